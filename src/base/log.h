@@ -1,0 +1,26 @@
+/* Named loggers with inherited levels. Any thread. Control characters in a message are escaped. */
+#pragma once
+
+#include "base/base.h"
+
+enum log_level { LEVEL_INHERIT, LEVEL_TRACE, LEVEL_DEBUG, LEVEL_INFO, LEVEL_WARN, LEVEL_ERROR, LEVEL_OFF };
+
+bool log_enabled(const char *logger, enum log_level level);
+/* `context` is NULL or lines of "name=value", shown as fields. */
+void log_write(const char *logger, enum log_level level, const char *context, const char *format, ...)
+    G_GNUC_PRINTF(4, 5);
+
+/* A file that uses these defines LOGGER, such as "taskd.store". */
+#define log_debug(...) log_write(LOGGER, LEVEL_DEBUG, NULL, __VA_ARGS__)
+#define log_info(...) log_write(LOGGER, LEVEL_INFO, NULL, __VA_ARGS__)
+#define log_warn(...) log_write(LOGGER, LEVEL_WARN, NULL, __VA_ARGS__)
+#define log_error(...) log_write(LOGGER, LEVEL_ERROR, NULL, __VA_ARGS__)
+
+const char *log_level_name(enum log_level level);
+bool log_level_parse(const char *text, enum log_level *level);
+/* The root logger is "ROOT". */
+void log_set_level(const char *logger, enum log_level level);
+/* Visits every logger that has been used or configured, in order of name. */
+void log_each_logger(void (*visit)(const char *logger, enum log_level configured, enum log_level effective,
+                                   void *context),
+                     void *context);

@@ -1,0 +1,47 @@
+/* The daemon's one event loop. Everything here is for the loop's thread unless it says otherwise. */
+#pragma once
+
+#include <systemd/sd-event.h>
+
+#include "base/base.h"
+
+void loop_open(void);
+void loop_close(void);
+sd_event *loop_events(void);
+
+/* Waits for one event and handles it, then the calls left for later. Returns false if none came in time. */
+bool loop_turn(int64_t timeout_us /* -1: no limit */);
+
+/* A call to make on the loop's thread. Embed it; CONTAINER_OF leads back. */
+struct message {
+    void (*deliver)(struct message *);
+    struct message *next;
+    bool pending;
+};
+
+/* Any thread. Delivered in order; a crowd of messages costs one wake-up. Post again only after delivery. */
+void loop_post(struct message *message);
+/* Delivers at the end of this turn, with no system call. Harmless while it is already pending. */
+void loop_later(struct message *message);
+
+/* Zero it and set `fire`. It may be started again, or stopped and freed, from inside `fire`. */
+struct timer {
+    void (*fire)(struct timer *);
+    sd_event_source *source;
+};
+
+void timer_start(struct timer *timer, int64_t delay_us);
+/* Follows the wall clock through steps. */
+void timer_start_at(struct timer *timer, int64_t wall_ms);
+void timer_stop(struct timer *timer);
+
+/* Blocking work, kept off the loop: `work` runs on a helper thread, then `done` on the loop. */
+struct errand {
+    void (*work)(struct errand *);
+    void (*done)(struct errand *);
+    struct message back;
+};
+
+/* Quick errands never queue behind slow ones. */
+enum errand_pace { ERRAND_QUICK, ERRAND_SLOW };
+void errand_start(struct errand *errand, enum errand_pace pace);

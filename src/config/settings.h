@@ -1,0 +1,153 @@
+/*
+ * The configuration in force: typed, checked and immutable, so any thread may read it while it holds a
+ * reference. Names of executors, types, handlers, plugins and tokens are interned (g_intern_string): they
+ * outlive every reload and compare by pointer. Text that is not set is NULL.
+ */
+#pragma once
+
+#include "base/base.h"
+#include "cron/cron.h"
+#include "executor/options.h"
+
+#define DEFAULT_EXECUTOR "applicationTaskExecutor"
+#define SCHEDULER_EXECUTOR "taskScheduler"
+
+/* One of `settings.*`, named as written below that prefix: "url", "command[0]", "env.PATH". */
+struct setting {
+    char *name;
+    char *value;
+};
+
+struct executor_settings {
+    const char *name;
+    struct executor_options options;
+    const char *on_rejected;
+    bool durable;
+    int64_t target_wait_ms; /* 0: no self-tuning */
+    bool await_termination;
+    int64_t await_termination_period_ms;
+};
+
+struct retry_settings {
+    int max_attempts;
+    int64_t delay_ms;
+    double multiplier;
+    int64_t max_delay_ms;
+};
+
+struct rate_limit {
+    int count; /* 0: no limit */
+    int64_t window_ms;
+};
+
+enum missed_runs { MISSED_ONCE, MISSED_SKIP };
+
+/* At most one of `cron`, `fixed_rate_ms` and `fixed_delay_ms` is set. */
+struct schedule_settings {
+    char *expression;
+    char *zone;
+    struct cron *cron;
+    int64_t fixed_rate_ms;
+    int64_t fixed_delay_ms;
+    int64_t initial_delay_ms;
+    char *payload;
+    enum missed_runs missed;
+};
+
+struct type_settings {
+    const char *name;
+    const char *handler;  /* NULL only in `default_type`: the handler has the type's name */
+    const char *executor; /* never NULL */
+    GArray *settings;     /* struct setting, in the order written; never NULL */
+    int64_t timeout_ms;   /* 0: none */
+    int64_t kill_after_ms;
+    struct retry_settings retry;
+    int concurrency; /* 0: no limit */
+    struct rate_limit rate_limit;
+    const char *then;
+    const char *on_failure;
+    struct schedule_settings schedule;
+};
+
+enum isolation { ISOLATION_PLUGIN, ISOLATION_WORKER, ISOLATION_NONE };
+
+struct plugin_settings {
+    const char *name;
+    enum isolation isolation;
+    int64_t max_memory_bytes; /* 0: no limit */
+    GArray *settings;         /* struct setting; never NULL */
+};
+
+struct store_settings {
+    char *url;
+    int64_t lease_ms;
+    int64_t keep_succeeded_ms;
+    int64_t keep_failed_ms;
+    int keep_at_most;
+    int64_t max_size_bytes;
+};
+
+struct limit_settings {
+    int pending;
+    int64_t payload_bytes;
+    int64_t result_bytes;
+    int64_t log_bytes;
+    int batch_size;
+    int threads;
+    int64_t memory_bytes;
+};
+
+enum token_role { ROLE_READ, ROLE_SUBMIT, ROLE_ADMIN };
+
+struct token_settings {
+    const char *name;
+    char *secret; /* read from `secret-file` if that is set */
+    enum token_role role;
+    char **types; /* NULL: every type */
+};
+
+struct server_settings {
+    int port; /* 0: any free port */
+    char *address;
+    char *certificate_file;
+    char *private_key_file;
+};
+
+struct management_settings {
+    char *base_path; /* "" or "/x", with no slash at the end */
+    char **include;
+    char **exclude;
+    bool shutdown_allowed;
+    char *admin_url;
+};
+
+struct settings {
+    GPtrArray *executors; /* struct executor_settings; the default one is first */
+    GPtrArray *types;     /* struct type_settings */
+    GPtrArray *plugins;   /* struct plugin_settings */
+    GPtrArray *tokens;    /* struct token_settings */
+    struct type_settings default_type;
+    struct plugin_settings default_plugin;
+
+    char **plugin_dirs;
+    char *state_dir;
+    struct store_settings store;
+    struct limit_settings limits;
+    bool trust_local;
+    struct server_settings server;
+    struct management_settings management;
+
+    char *application_name;
+    char *log_format;   /* logging.structured.format.console */
+    GArray *log_levels; /* struct setting: logger and level */
+    GArray *info;       /* struct setting: the keys below `info.` */
+};
+
+const struct settings *settings_ref(const struct settings *settings);
+void settings_unref(const struct settings *settings);
+
+/* NULL if there is none of that name. */
+const struct executor_settings *settings_executor(const struct settings *settings, const char *name);
+/* These two give the defaults for a name that the configuration does not mention. */
+const struct type_settings *settings_type(const struct settings *settings, const char *name);
+const struct plugin_settings *settings_plugin(const struct settings *settings, const char *name);

@@ -1,0 +1,13 @@
+/* Spring's six-field cron expressions, in a time zone. */
+#pragma once
+
+#include "base/base.h"
+
+struct cron;
+
+/* `zone` is a name that tzdata lists, or NULL for the machine's. Refuses what can never fire. */
+struct cron *cron_new(const char *expression, const char *zone, GError **error);
+void cron_free(struct cron *cron);
+
+/* The first firing after `wall_ms`, or -1 if the calendar ends first. */
+int64_t cron_next(const struct cron *cron, int64_t wall_ms);

@@ -1,0 +1,139 @@
+/*
+ * Where tasks are kept: SQLite in the state folder, or PostgreSQL shared with other nodes.
+ *
+ * Writes are handed over on the loop's thread. One writer thread commits all that has gathered while its last
+ * commit was flushing, in order, and the loop hears back once it is on disk. Reads block, so they are for
+ * errands and pool threads; they see every write whose `done` has been called.
+ *
+ * A private store tells only final states apart: an unfinished task comes back in the state last written, and
+ * the task layer knows the true one.
+ */
+#pragma once
+
+#include "base/loop.h"
+#include "config/settings.h"
+#include "store/record.h"
+
+struct store;
+
+/* Creates the store if it is new. The caller has made the state folder and holds its lock. */
+struct store *store_open(const struct settings *settings, GError **error);
+/* Commits what it still can, without calling back. */
+void store_close(struct store *store);
+/* Retention and size. The store prunes by itself, in small steps between commits. */
+void store_configure(struct store *store, const struct store_settings *settings);
+/* Whether other nodes use it too. */
+bool store_is_shared(const struct store *store);
+
+/* One line of a batch's body. */
+struct span {
+    const char *data;
+    size_t size;
+};
+
+#define FINGERPRINT_SIZE 32
+#define IDEMPOTENCY_MS (INT64_C(24) * 60 * 60 * 1000)
+
+struct idempotency {
+    char *key; /* already scoped to its owner */
+    uint64_t id;
+    uint8_t fingerprint[FINGERPRINT_SIZE];
+};
+
+/* The store itself keeps each batch's counts, and keeps the `after` of a blocked task from being pruned. */
+enum change_kind {
+    CHANGE_INSERT,       /* record; it may be final already */
+    CHANGE_INSERT_BATCH, /* record, as the pattern with `batch` set; lines, count */
+    CHANGE_UPDATE,       /* record after an attempt: executor, state, due_at, finished_at, alone, the counts,
+                            attempts, result and error */
+    CHANGE_END,          /* id, state, text as the error, at: ends an unfinished task that is not running */
+    CHANGE_UNBLOCK,      /* id, and payload if it inherits one */
+    CHANGE_REOPEN,       /* record: what CHANGE_UPDATE writes except attempts, and sequence and blocked.
+                            Conflicts unless the task is there, final and not succeeded */
+    CHANGE_ERASE,        /* id. Conflicts unless the task is final and no blocked task needs it */
+    CHANGE_REMEMBER,     /* idempotency. Conflicts if its key is known and has not expired */
+    CHANGE_NOTE,         /* name, text (NULL removes the note) */
+    CHANGE_SWAP_NOTE,    /* the same. Conflicts unless the note now reads `expected` (NULL: is absent) */
+};
+
+/* Everything it points to is borrowed, and must not change until the write is done. */
+struct change {
+    enum change_kind kind;
+    enum task_state state;
+    uint64_t id;
+    union {
+        const struct record *record;
+        const struct idempotency *idempotency;
+        const char *name;
+        GBytes *payload;
+    };
+    union {
+        const struct span *lines;
+        const char *text;
+    };
+    union {
+        size_t count;
+        int64_t at;
+        const char *expected;
+    };
+};
+
+enum write_result {
+    WRITE_DONE,
+    WRITE_CONFLICT,
+    WRITE_FULL,      /* it inserts, and the store is at its size limit or a shared queue at its capacity */
+    WRITE_FAILED,    /* certainly not stored, even after a crash */
+    WRITE_UNSETTLED, /* may or may not be stored */
+};
+
+#define WRITE_CHANGES 4
+
+/* Changes that are stored together or not at all. Only the first of them may be one that can conflict. */
+struct store_write {
+    void (*done)(struct store_write *, enum write_result);
+    bool insists; /* kept and tried again, in order, until it is done or conflicts */
+    bool judged;  /* a single submission that could run at once, so a shared queue's capacity applies */
+    unsigned count;
+    struct change changes[WRITE_CHANGES];
+    struct store_write *next; /* this and `result` are the store's */
+    enum write_result result;
+};
+
+/* `done` is called on the loop, never from inside this call. A turn's writes wake the writer once. */
+void store_write(struct store *store, struct store_write *write);
+
+struct store_status {
+    const char *kind;    /* "sqlite" or "postgresql" */
+    const char *problem; /* why it cannot be written, or NULL; valid until the loop's next turn */
+    int64_t size_bytes;
+    uint64_t finished; /* records kept */
+    uint64_t commits;
+};
+
+/* Loop thread; does not block. While there is a problem the store keeps probing, and recovers by itself. */
+void store_read_status(struct store *store, struct store_status *status);
+/* `changed` is called on the loop whenever a problem starts or ends. */
+void store_watch(struct store *store, void (*changed)(void));
+
+/* A read fails with ERROR_NOT_FOUND or ERROR_UNAVAILABLE. */
+struct record *store_get(struct store *store, uint64_t id, enum record_parts parts, GError **error);
+/* A private store counts only final states. */
+bool store_get_batch(struct store *store, uint64_t id, struct batch_record *batch, GError **error);
+/* Fills in the id and fingerprint for `idempotency->key`. */
+bool store_get_idempotency(struct store *store, struct idempotency *idempotency, GError **error);
+/* Every note, as owned text by name. */
+GHashTable *store_get_notes(struct store *store, GError **error);
+/* Records without heavy parts, newest first; the array owns them. A private store lists only final tasks. */
+GPtrArray *store_list(struct store *store, const struct task_filter *filter, size_t limit, GError **error);
+/* Those of `ids` that it has, in that order, without heavy parts. */
+GPtrArray *store_get_many(struct store *store, const uint64_t *ids, size_t count, GError **error);
+
+/* What a start needs. The callbacks borrow their argument. A shared store calls neither. */
+struct store_recovery {
+    void (*batch)(const struct batch_record *batch); /* first, each batch with unfinished tasks */
+    void (*task)(const struct record *record); /* then each unfinished task, by sequence, without heavy parts */
+    unsigned node;                             /* out: for id_start */
+    uint64_t last_id;                          /* out: no id or sequence ever stored is larger */
+};
+
+bool store_recover(struct store *store, struct store_recovery *recovery, GError **error);

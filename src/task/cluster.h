@@ -1,0 +1,66 @@
+/*
+ * This daemon as one node on a shared store. There the table is the queue: a durable task is in this node's
+ * memory only from its claim until the outcome of that attempt is stored. The database applies the gates that
+ * span nodes (time, parents, key, limits, pause); what an attempt's end means is decided here, as always.
+ *
+ * With a private store none of this is called but `cluster_each_node`, which then visits nothing.
+ */
+#pragma once
+
+#include "store/store.h"
+#include "task/engine.h"
+#include "task/pool.h"
+
+bool cluster_start(GError **error);
+/* The settings or the handlers on offer have changed. */
+void cluster_publish(void);
+/* Claim nothing more, but keep the leases. */
+void cluster_stop_claiming(void);
+void cluster_close(void);
+
+const char *cluster_node_name(void);
+/* The executor that another node has published for a type, interned, or NULL if none has the type. */
+const char *cluster_executor_of(const char *type);
+/* A pool may have room, or a write of this node's may have made a task ready. */
+void cluster_look_for_work(void);
+
+/*
+ * While an id is watched, `waiters_ended_elsewhere` is called for it soon after that task or batch is final or
+ * gone, even if it already is. Each watch is undone by one unwatch.
+ */
+void cluster_watch(uint64_t id);
+void cluster_unwatch(uint64_t id);
+
+/* Ends a task that this node does not hold, or has its node stop it. `changed` is false if it was final. */
+void cluster_cancel(uint64_t id, void (*done)(bool changed, const GError *, void *context), void *context);
+
+/* Replaces the counts of durable tasks with the whole cluster's, as last seen. `stats` holds the others. */
+void cluster_add_stats(struct engine_stats *stats);
+/* The tasks that are ready and unclaimed for this executor in the whole cluster, as last seen. */
+int64_t cluster_queued(const struct pool *pool);
+
+struct node_status {
+    const char *name;
+    bool self;
+    bool alive;
+    int64_t started_at;
+    int64_t seen_at;
+    uint64_t running;
+};
+
+void cluster_each_node(void (*visit)(const struct node_status *, void *context), void *context);
+
+/* What the rest of the task layer offers in return. */
+
+/*
+ * Runs a claimed task, taking over its record, which has its payload, logs and fence. `lost`, if not NULL, is
+ * the attempt of a node whose lease ran out; what it owns is taken over too.
+ */
+void task_run_claimed(struct record *record, struct attempt *lost);
+/* Another node has claimed it: stop the work, and store nothing. */
+void task_claim_lost(uint64_t id, uint64_t fence);
+/* Someone has cancelled it through another node. */
+void task_cancel_claimed(uint64_t id);
+void waiters_ended_elsewhere(uint64_t id);
+/* All notes as they now stand, after any has changed. Borrowed. */
+void engine_notes_changed(GHashTable *notes);
