@@ -7,7 +7,8 @@
 #include <stdint.h>
 
 /* For our own bugs, in release builds too. Input gets an error instead. */
-#define INVARIANT(condition) (G_LIKELY(condition) ? (void)0 : invariant_failed(#condition, __FILE__, __LINE__))
+#define INVARIANT(condition) \
+    (G_LIKELY(condition) ? (void)0 : invariant_failed(#condition, __FILE__, __LINE__))
 _Noreturn void invariant_failed(const char *condition, const char *file, int line);
 
 #define CONTAINER_OF(pointer, type, member) ((type *)(void *)((char *)(pointer)-offsetof(type, member)))

@@ -1,0 +1,46 @@
+#include "base/id.h"
+
+#include <string.h>
+
+#include "base/clock.h"
+
+static const char digits[] = "0123456789ABCDEFGHJKMNPQRSTVWXYZ";
+
+static unsigned this_node;
+static uint64_t next_tick = 1;
+
+void id_start(unsigned node, uint64_t floor)
+{
+    this_node = node;
+    next_tick = MAX(next_tick, (floor >> ID_NODE_BITS) + 1);
+}
+
+uint64_t id_take(size_t count)
+{
+    uint64_t by_clock = (uint64_t)MAX(clock_wall_ms() - ID_EPOCH_MS, 0) << ID_COUNTER_BITS;
+    uint64_t tick = MAX(next_tick, by_clock);
+    next_tick = tick + count;
+    return tick << ID_NODE_BITS | this_node;
+}
+
+char *id_format(uint64_t id, char text[ID_TEXT_SIZE])
+{
+    text[ID_TEXT_SIZE - 1] = '\0';
+    for (int i = ID_TEXT_SIZE - 2; i >= 0; i--, id >>= 5)
+        text[i] = digits[id & 31];
+    return text;
+}
+
+uint64_t id_parse(const char *text)
+{
+    if (strlen(text) != ID_TEXT_SIZE - 1 || text[0] > '7')
+        return 0;
+    uint64_t id = 0;
+    for (; *text; text++) {
+        const char *digit = strchr(digits, g_ascii_toupper(*text));
+        if (!digit)
+            return 0;
+        id = id << 5 | (uint64_t)(digit - digits);
+    }
+    return id >> 63 ? 0 : id;
+}
