@@ -113,12 +113,35 @@ struct server_settings {
     char *private_key_file;
 };
 
+enum disclosure { SHOW_NEVER, SHOW_WHEN_AUTHORIZED, SHOW_ALWAYS };
+enum endpoint_access { ENDPOINT_NONE, ENDPOINT_READ_ONLY, ENDPOINT_UNRESTRICTED };
+
+struct endpoint_settings {
+    const char *name;
+    enum endpoint_access access;
+};
+
 struct management_settings {
     char *base_path; /* "" or "/x", with no slash at the end */
     char **include;
     char **exclude;
     bool shutdown_allowed;
+    GPtrArray *endpoints; /* struct endpoint_settings; see settings_endpoint_access */
+    enum endpoint_access default_access;
+    enum endpoint_access max_access;
+    enum disclosure health_details;     /* when-authorized unless set */
+    enum disclosure health_components;  /* as `health_details` unless set */
+    enum disclosure env_values;         /* never unless set */
+    enum disclosure configprops_values; /* never unless set */
+    GArray *metric_tags;                /* struct setting */
     char *admin_url;
+    bool admin_enabled;
+    int64_t admin_period_ms;
+    char *admin_username;
+    char *admin_password;
+    char *admin_instance_name;
+    char *admin_instance_url; /* instance.service-base-url or instance.service-url */
+    GArray *admin_metadata;   /* struct setting: instance.metadata.*, such as "user.password" */
 };
 
 struct settings {
@@ -151,3 +174,5 @@ const struct executor_settings *settings_executor(const struct settings *setting
 /* These two give the defaults for a name that the configuration does not mention. */
 const struct type_settings *settings_type(const struct settings *settings, const char *name);
 const struct plugin_settings *settings_plugin(const struct settings *settings, const char *name);
+/* What `management.endpoint.<id>.access` and its defaults allow. Exposure is a separate matter. */
+enum endpoint_access settings_endpoint_access(const struct settings *settings, const char *id);

@@ -1,0 +1,71 @@
+/*
+ * Reading the configuration: files, environment and arguments become flat properties with origins, and those
+ * become `struct settings`. A `struct config` is the outcome of one such reading. It never changes afterwards
+ * and has one owner; its `settings` may be kept for longer with settings_ref.
+ */
+#pragma once
+
+#include "config/settings.h"
+
+/* What stands in for a value that may not be shown. */
+#define CONFIG_MASK "******"
+
+/* A key as it was written. */
+struct config_property {
+    char *key;
+    char *value;  /* before placeholders are resolved; may be a secret: show config_property_shown instead */
+    char *origin; /* "conf/pools.yml:14:5", "environment variable X" or "argument --x" */
+    bool harmless;
+    bool secret;
+};
+
+/* The arguments, the environment, or one document of a file. */
+struct config_source {
+    char *name;            /* as Spring's /env names it, such as "commandLineArgs" */
+    GPtrArray *properties; /* struct config_property, in the order written */
+};
+
+/* A setting in force. Secrets are already masked. */
+struct config_value {
+    char *key;          /* "taskd.executors.applicationTaskExecutor.keep-alive" */
+    char *text;         /* for people: "1m" */
+    char *origin;       /* a property's origin, "default" or "preset io" */
+    struct cJSON *json; /* for programs: durations in milliseconds, sizes in bytes */
+};
+
+struct config {
+    /* Of char *, each one line "origin: key: cause; fix". With any error, `settings` is NULL. */
+    GPtrArray *errors;
+    GPtrArray *warnings;
+    const struct settings *settings;
+
+    /* Of char *, absolute, also after an error. A change in one of these folders means "load again". */
+    GPtrArray *folders;
+    GPtrArray *files; /* of char *: those that were read and were not empty */
+
+    GPtrArray *profiles; /* of char *: the active ones */
+    GPtrArray *sources;  /* struct config_source, strongest first */
+    GPtrArray *values;   /* struct config_value */
+
+    /* Of char *, compared with `running`; empty without it. */
+    GPtrArray *changed;  /* keys added, changed or removed, and now in force */
+    GPtrArray *pending;  /* keys that differ but need a restart: `settings` keeps their running values */
+    const char *emptied; /* a file that `running` was read from and is now empty or gone, or NULL */
+
+    GHashTable *fingerprints; /* private: key to a digest of its value */
+};
+
+/*
+ * Never NULL. `arguments` (those after the command's name: `--config PATH`, `--key=value`) and `environment`
+ * end with NULL. `running` is the configuration in force, or NULL at the start.
+ */
+struct config *config_load(char *const *arguments, char *const *environment, const struct config *running);
+void config_free(struct config *config);
+
+/* The errors, one a line. */
+char *config_error_text(const struct config *config);
+
+/* The value, or CONFIG_MASK unless taskd reads it, and only for settings that are no secret. */
+const char *config_property_shown(const struct config_property *property);
+/* The property of `source` that `key` names in any spelling, or NULL. */
+const struct config_property *config_source_find(const struct config_source *source, const char *key);
