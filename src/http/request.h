@@ -1,0 +1,74 @@
+/*
+ * What a handler reads and how it replies. A request, and all that it lends, stays valid until the reply,
+ * even if the client has gone; it must not be touched afterwards. Waiting to reply holds no thread.
+ */
+#pragma once
+
+#include <cjson/cJSON.h>
+
+#include "http/route.h"
+
+/* A copy of the credential's rights, so a reload does not change it under a request. */
+struct caller {
+    unsigned audiences; /* a bit, 1 << audience, for each that it belongs to */
+    const char *token;  /* the token's name, interned, or NULL */
+    bool is_private;    /* it has the credential that the daemon recorded */
+};
+
+const struct caller *http_caller(const struct http_request *request);
+bool http_caller_is(const struct http_request *request, enum audience audience);
+/* Whether the caller may submit tasks of this type. */
+bool http_caller_may_submit(const struct http_request *request, const char *type);
+
+const struct route *http_route(const struct http_request *request);
+/* The prefix under which the route was found; never NULL. Valid only until the handler returns. */
+const char *http_prefix(const struct http_request *request);
+/* The scheme, host and port that the client used, such as "http://localhost:8080". Free it. */
+char *http_base_url(const struct http_request *request);
+
+/* Text from the path and the query is decoded, valid UTF-8 and free of NULs. */
+const char *http_path_part(const struct http_request *request, size_t index /* among the {names} */);
+/* NULL if it is absent. */
+const char *http_option(const struct http_request *request, const char *name);
+const char *http_option_nth(const struct http_request *request, const char *name, size_t index);
+/* NULL if it is absent. Headers are not checked for UTF-8. */
+const char *http_header(const struct http_request *request, const char *name);
+void http_each_header(const struct http_request *request,
+                      void (*visit)(const char *name, const char *value, void *context), void *context);
+
+/* The caller owns it, and the body no longer counts against the memory budget. Never NULL. */
+GBytes *http_take_body(struct http_request *request);
+/* The body as a JSON object, which the request owns. An empty body gives an empty object. */
+const cJSON *http_json_body(struct http_request *request, GError **error);
+
+/* Zeroed memory that is freed with the request. At most once for each request. */
+void *http_allocate(struct http_request *request, size_t size);
+
+/*
+ * Call it before a wait that may be long. It fails if too many requests wait already. `hurry` is called, at
+ * most once, if the client goes or the server closes before the reply, which must still follow.
+ */
+bool http_hold(struct http_request *request, void (*hurry)(void *context), void *context, GError **error);
+
+/* Says what was changed, for this request's line in the log of changes. */
+void http_note_change(struct http_request *request, const char *format, ...) G_GNUC_PRINTF(2, 3);
+
+/* For the reply that follows. Both are copied. */
+void http_add_header(struct http_request *request, const char *name, const char *value);
+
+/*
+ * `media` is the Content-Type, and must be a constant. Replies other than JSON get `nosniff`, a ban on frames
+ * and, unless the handler added its own, a Content-Security-Policy that allows nothing.
+ */
+void http_reply(struct http_request *request, unsigned status, const char *media, const void *data,
+                size_t size);
+/* Gains a reference and copies nothing. NULL is an empty body. */
+void http_reply_bytes(struct http_request *request, unsigned status, const char *media, GBytes *bytes);
+/* These two free what they are given. */
+void http_reply_string(struct http_request *request, unsigned status, const char *media, GString *text);
+void http_reply_json(struct http_request *request, unsigned status, const char *media, cJSON *json);
+void http_reply_empty(struct http_request *request, unsigned status);
+/* problem+json. ERROR_UNSETTLED closes the connection unanswered. */
+void http_reply_error(struct http_request *request, const GError *error);
+void http_reply_problem(struct http_request *request, unsigned status, const char *format, ...)
+    G_GNUC_PRINTF(3, 4);
