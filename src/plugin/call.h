@@ -1,6 +1,8 @@
 /* One run of a handler, wherever its plugin's isolation puts it. */
 #pragma once
 
+#include <stdatomic.h>
+
 #include "config/settings.h"
 #include "executor/executor.h"
 
@@ -54,6 +56,8 @@ struct plugin_call {
     int64_t cpu_us;
 
     /* The rest is the plugin layer's. */
+    _Atomic unsigned requests; /* to stop, to kill */
+    struct twin *_Atomic twin; /* while it runs */
 };
 
 /* Runs the handler for this pool thread, and returns only when its code has really stopped. */

@@ -1,0 +1,382 @@
+/*
+ * The interface between taskd and its plugins, for C and C++. There is nothing to link:
+ *
+ *     cc -shared -fPIC $(pkg-config --cflags taskd) shout.c -o shout.so
+ *
+ * A handler runs on many threads at once. Use a task only on the thread that it was given to; other threads
+ * may call taskd_cancelled, taskd_progress and the log functions until the handler returns. Whatever a task
+ * hands out stays valid until then, and needs no freeing.
+ *
+ * Other languages need only the binary interface: export the two functions that TASKD_PLUGIN defines, and
+ * call through `struct taskd_api`, to which the first word of every task and plugin points. It only ever
+ * grows.
+ */
+#ifndef TASKD_PLUGIN_H
+#define TASKD_PLUGIN_H
+
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define TASKD_INTERFACE_VERSION 1
+
+/* What a handler returns. Any other value counts as TASKD_FAILED. */
+enum { TASKD_OK = 0, TASKD_FAILED = 1, TASKD_GAVE_UP = 2 };
+
+typedef struct taskd_task {
+    const struct taskd_api *api;
+} taskd_task;
+
+typedef struct taskd_plugin {
+    const struct taskd_api *api;
+} taskd_plugin;
+
+typedef struct taskd_child taskd_child;
+
+typedef int (*taskd_handler)(taskd_task *task);
+typedef void (*taskd_after_hook)(taskd_task *task, int status);
+typedef void (*taskd_stop_hook)(taskd_plugin *plugin);
+
+/* Start from TASKD_OPTIONS_INIT. A field left at zero takes its default. */
+typedef struct taskd_options {
+    uint32_t size; /* of this struct, so that it can grow */
+    int32_t priority;
+    const char *executor;
+    const char *key;
+    int64_t delay_ms;
+    int64_t timeout_ms;
+} taskd_options;
+
+/* clang-format off */
+#define TASKD_OPTIONS_INIT {sizeof(taskd_options), 0, NULL, NULL, 0, 0}
+/* clang-format on */
+
+/* The functions below say what each of these does. */
+struct taskd_api {
+    int (*register_handler)(taskd_plugin *, const char *name, taskd_handler);
+    void (*on_before)(taskd_plugin *, taskd_handler);
+    void (*on_after)(taskd_plugin *, taskd_after_hook);
+    void (*on_stop)(taskd_plugin *, taskd_stop_hook);
+    void (*set_state)(taskd_plugin *, void *state);
+    void *(*plugin_state)(taskd_plugin *);
+    const char *(*plugin_setting)(taskd_plugin *, const char *name);
+    const char *(*plugin_setting_at)(taskd_plugin *, const char *prefix, size_t index, const char **name);
+    int (*plugin_vfail)(taskd_plugin *, const char *format, va_list);
+    int (*plugin_fail)(taskd_plugin *, const char *message);
+
+    taskd_plugin *(*plugin)(taskd_task *);
+    const char *(*payload)(taskd_task *, size_t *size);
+    int (*write)(taskd_task *, const void *bytes, size_t size);
+    int (*fail)(taskd_task *, int status, const char *message);
+    int (*vfail)(taskd_task *, int status, const char *format, va_list);
+    void (*log_bytes)(taskd_task *, const void *bytes, size_t size);
+    void (*vlog)(taskd_task *, const char *format, va_list);
+    void (*progress)(taskd_task *, double fraction);
+
+    int (*cancelled)(taskd_task *);
+    int (*cancel_fd)(taskd_task *);
+    int (*sleep)(taskd_task *, int64_t ms);
+
+    const char *(*id)(taskd_task *);
+    const char *(*type)(taskd_task *);
+    uint32_t (*attempt)(taskd_task *);
+    int64_t (*timeout_ms)(taskd_task *);
+    int64_t (*kill_after_ms)(taskd_task *);
+    size_t (*result_limit)(taskd_task *);
+
+    const char *(*setting)(taskd_task *, const char *name);
+    const char *(*setting_at)(taskd_task *, const char *prefix, size_t index, const char **name);
+    const char *(*setting_item)(taskd_task *, const char *name, size_t index);
+    const char *(*context)(taskd_task *, const char *name);
+    const char *(*context_at)(taskd_task *, size_t index, const char **name);
+    int (*set_context)(taskd_task *, const char *name, const char *value);
+
+    taskd_child *(*submit)(taskd_task *, const char *type, const void *payload, size_t size,
+                           const taskd_options *);
+    int (*await_child)(taskd_task *, taskd_child *, const char **result, size_t *size);
+    const char *(*child_id)(taskd_task *, taskd_child *);
+    const char *(*child_error)(taskd_task *);
+};
+
+#define TASKD_EXPORT __attribute__((visibility("default")))
+#define TASKD_PRINTF(format_at) __attribute__((format(printf, format_at, (format_at) + 1)))
+
+TASKD_EXPORT uint32_t taskd_plugin_version(void);
+TASKD_EXPORT int taskd_plugin_start(taskd_plugin *plugin);
+
+/* Opens the function that starts the plugin. It runs once in each process that loads the plugin. */
+#define TASKD_PLUGIN(plugin)            \
+    uint32_t taskd_plugin_version(void) \
+    {                                   \
+        return TASKD_INTERFACE_VERSION; \
+    }                                   \
+    int taskd_plugin_start(taskd_plugin *plugin) /* NOLINT(bugprone-macro-parentheses) */
+
+/* Starting */
+
+/* A name has up to 64 letters, digits, '.', '_' and '-'. A bad or repeated one fails the load. */
+static inline int taskd_register(taskd_plugin *plugin, const char *name, taskd_handler handler)
+{
+    return plugin->api->register_handler(plugin, name, handler);
+}
+
+/* Runs before each handler, on its thread. Anything but TASKD_OK ends the attempt with that status. */
+static inline void taskd_on_before(taskd_plugin *plugin, taskd_handler hook)
+{
+    plugin->api->on_before(plugin, hook);
+}
+
+/* Runs after each handler, however it returned, and after a `before` hook that refused. */
+static inline void taskd_on_after(taskd_plugin *plugin, taskd_after_hook hook)
+{
+    plugin->api->on_after(plugin, hook);
+}
+
+/* Runs once, after the last task, when the plugin is replaced or removed or taskd stops. */
+static inline void taskd_on_stop(taskd_plugin *plugin, taskd_stop_hook hook)
+{
+    plugin->api->on_stop(plugin, hook);
+}
+
+static inline void taskd_set_state(taskd_plugin *plugin, void *state)
+{
+    plugin->api->set_state(plugin, state);
+}
+
+static inline void *taskd_plugin_state(taskd_plugin *plugin)
+{
+    return plugin->api->plugin_state(plugin);
+}
+
+/* taskd.plugins.<plugin>.settings.<name>, or NULL. Valid until the plugin has stopped. */
+static inline const char *taskd_plugin_setting(taskd_plugin *plugin, const char *name)
+{
+    return plugin->api->plugin_setting(plugin, name);
+}
+
+/* Like taskd_setting_at. */
+static inline const char *taskd_plugin_setting_at(taskd_plugin *plugin, const char *prefix, size_t index,
+                                                  const char **name)
+{
+    return plugin->api->plugin_setting_at(plugin, prefix, index, name);
+}
+
+/* Says why the plugin cannot start. Return what it returns. */
+TASKD_PRINTF(2) static inline int taskd_plugin_fail(taskd_plugin *plugin, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    int status = plugin->api->plugin_vfail(plugin, format, arguments);
+    va_end(arguments);
+    return status;
+}
+
+/* Input and output */
+
+/* Never NULL, and followed by a NUL that `size` does not count. `size` may be NULL. */
+static inline const char *taskd_payload(taskd_task *task, size_t *size)
+{
+    return task->api->payload(task, size);
+}
+
+/* Appends to the result. Past taskd_result_limit it returns TASKD_FAILED, and the attempt will fail. */
+static inline int taskd_write(taskd_task *task, const void *bytes, size_t size)
+{
+    return task->api->write(task, bytes, size);
+}
+
+static inline size_t taskd_result_limit(taskd_task *task)
+{
+    return task->api->result_limit(task);
+}
+
+/* Sets the error of an attempt that may be retried. Return what it returns. */
+TASKD_PRINTF(2) static inline int taskd_fail(taskd_task *task, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    int status = task->api->vfail(task, TASKD_FAILED, format, arguments);
+    va_end(arguments);
+    return status;
+}
+
+/* The same for a failure that no retry can mend. */
+TASKD_PRINTF(2) static inline int taskd_give_up(taskd_task *task, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    int status = task->api->vfail(task, TASKD_GAVE_UP, format, arguments);
+    va_end(arguments);
+    return status;
+}
+
+/* Either of those, by `status`, for callers that cannot pass variable arguments. */
+static inline int taskd_fail_with(taskd_task *task, int status, const char *message)
+{
+    return task->api->fail(task, status, message);
+}
+
+/* Adds a line to the task's log. A log that grows too long keeps its start and its end. */
+TASKD_PRINTF(2) static inline void taskd_log(taskd_task *task, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    task->api->vlog(task, format, arguments);
+    va_end(arguments);
+}
+
+/* Adds exactly these bytes to the log. */
+static inline void taskd_log_bytes(taskd_task *task, const void *bytes, size_t size)
+{
+    task->api->log_bytes(task, bytes, size);
+}
+
+/* From 0 to 1. Cheap enough for an inner loop. */
+static inline void taskd_progress(taskd_task *task, double fraction)
+{
+    task->api->progress(task, fraction);
+}
+
+/* Stopping */
+
+/*
+ * Not 0 once a cancel, a time-out or a shutdown has asked the task to stop. Blocking calls on its thread then
+ * end with EINTR, and it has taskd_kill_after_ms to return.
+ */
+static inline int taskd_cancelled(taskd_task *task)
+{
+    return task->api->cancelled(task);
+}
+
+/* For poll: readable once the task is asked to stop. Do not read or close it. -1, with errno, on failure. */
+static inline int taskd_cancel_fd(taskd_task *task)
+{
+    return task->api->cancel_fd(task);
+}
+
+/* TASKD_OK after the whole time; TASKD_FAILED as soon as the task is asked to stop. */
+static inline int taskd_sleep(taskd_task *task, int64_t ms)
+{
+    return task->api->sleep(task, ms);
+}
+
+/* The limit for this attempt; 0 if there is none. */
+static inline int64_t taskd_timeout_ms(taskd_task *task)
+{
+    return task->api->timeout_ms(task);
+}
+
+static inline int64_t taskd_kill_after_ms(taskd_task *task)
+{
+    return task->api->kill_after_ms(task);
+}
+
+/* About the task */
+
+static inline const char *taskd_id(taskd_task *task)
+{
+    return task->api->id(task);
+}
+
+static inline const char *taskd_type(taskd_task *task)
+{
+    return task->api->type(task);
+}
+
+/* 1 for the first. */
+static inline uint32_t taskd_attempt(taskd_task *task)
+{
+    return task->api->attempt(task);
+}
+
+/* What the plugin gave to taskd_set_state. */
+static inline void *taskd_state(taskd_task *task)
+{
+    return task->api->plugin_state(task->api->plugin(task));
+}
+
+/*
+ * taskd.tasks.<type>.settings.<name>, or NULL. Failing an exact match, case, '-' and '_' are ignored, so
+ * "payload-as" also finds payloadAs.
+ */
+static inline const char *taskd_setting(taskd_task *task, const char *name)
+{
+    return task->api->setting(task, name);
+}
+
+/* Item `index` of the list `name`, or NULL past its end. A single value counts as a list of one. */
+static inline const char *taskd_setting_item(taskd_task *task, const char *name, size_t index)
+{
+    return task->api->setting_item(task, name, index);
+}
+
+/*
+ * Goes through the settings whose names begin with `prefix` ("env.", or "" for all), in the order written.
+ * Returns the value, or NULL past the end, and sets `name` to the rest of the name, spelt as written.
+ */
+static inline const char *taskd_setting_at(taskd_task *task, const char *prefix, size_t index,
+                                           const char **name)
+{
+    return task->api->setting_at(task, prefix, index, name);
+}
+
+/* A field of the context that follows the task from its request, or NULL. Case is ignored. */
+static inline const char *taskd_context(taskd_task *task, const char *name)
+{
+    return task->api->context(task, name);
+}
+
+/* Goes through the context: the value of field `index`, or NULL past the end. */
+static inline const char *taskd_context_at(taskd_task *task, size_t index, const char **name)
+{
+    return task->api->context_at(task, index, name);
+}
+
+/*
+ * Adds or replaces a field for the rest of this attempt, and for the children that it submits from now on.
+ * TASKD_FAILED if the name is empty or has '=', if either has a control character, or if the context is full.
+ */
+static inline int taskd_set_context(taskd_task *task, const char *name, const char *value)
+{
+    return task->api->set_context(task, name, value);
+}
+
+/* Child tasks */
+
+/* NULL if it was refused; taskd_child_error says why. `options` may be NULL. */
+static inline taskd_child *taskd_submit(taskd_task *task, const char *type, const void *payload, size_t size,
+                                        const taskd_options *options)
+{
+    return task->api->submit(task, type, payload, size, options);
+}
+
+/*
+ * Waits for the child to be final, and lends its place in the pool meanwhile. TASKD_OK gives the result,
+ * followed by a NUL. Otherwise the child did not succeed or this task was asked to stop, and `result` is the
+ * text of taskd_child_error. `result` and `size` may be NULL.
+ */
+static inline int taskd_await(taskd_task *task, taskd_child *child, const char **result, size_t *size)
+{
+    return task->api->await_child(task, child, result, size);
+}
+
+static inline const char *taskd_child_id(taskd_task *task, taskd_child *child)
+{
+    return task->api->child_id(task, child);
+}
+
+/* Why the last taskd_submit or taskd_await that failed did so; "" if none has. */
+static inline const char *taskd_child_error(taskd_task *task)
+{
+    return task->api->child_error(task);
+}
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
