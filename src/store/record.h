@@ -89,6 +89,7 @@ enum record_parts {
 #define SHORT_RESULT_BYTES 65536
 
 struct record *record_copy(const struct record *record);
+/* Takes NULL. */
 void record_free(struct record *record);
 /* Takes over what `attempt` owns. */
 void record_add_attempt(struct record *record, const struct attempt *attempt);

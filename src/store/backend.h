@@ -1,0 +1,85 @@
+/*
+ * What a database must do to be a store. store.c owns the writer thread, the order of writes, trying again
+ * and the status; a back end only talks to its database.
+ */
+#pragma once
+
+#include "store/store.h"
+
+/* Embed it; CONTAINER_OF leads back. */
+struct backend {
+    const struct backend_methods *methods;
+};
+
+struct backend_usage {
+    int64_t size_bytes;
+    uint64_t finished;
+};
+
+#define TIDY_NEVER INT64_C(-1)
+
+struct backend_methods {
+    const char *kind;
+    bool shared;
+    /* After the writer thread has ended. */
+    void (*close)(struct backend *);
+
+    /* These run on the writer thread. Their errors are shown in health and the log, so hold no secrets. */
+
+    /* Before the first commit and after each reload. `settings` is borrowed, and its url is NULL. */
+    void (*configure)(struct backend *, const struct store_settings *settings);
+    /*
+     * Stores the list, which is linked by `next`, in order and durably, and sets every `result`. A write that
+     * insists is never WRITE_FULL. Returns false if the database cannot be written: the writes that are then
+     * WRITE_FAILED or WRITE_UNSETTLED and insist come again, first, once `probe` has succeeded. On the way
+     * in, `result` is WRITE_UNSETTLED if an earlier try may have stored the write, and otherwise
+     * WRITE_FAILED.
+     */
+    bool (*commit)(struct backend *, struct store_write *writes, GError **error);
+    /* While there is a problem, a few times a second: mends what it can, and says whether writing works
+     * again. */
+    bool (*probe)(struct backend *, GError **error);
+    /*
+     * One short step of retention. Called when no write is waiting and the time that it last asked for in
+     * `again_ms` (0: at once) has come, and after each commit or `configure`. With `busy`, writes are waiting
+     * or have just been committed: do only what cannot be put off. Failing starts a problem.
+     */
+    bool (*tidy)(struct backend *, bool busy, int64_t *again_ms, GError **error);
+    /* After each of the above, so it only reports what is already known. */
+    void (*usage)(struct backend *, struct backend_usage *usage);
+
+    /* These run on any thread, several at once, and mean what their namesakes in store.h do. */
+
+    struct record *(*get)(struct backend *, uint64_t id, enum record_parts parts, GError **error);
+    bool (*get_batch)(struct backend *, uint64_t id, struct batch_record *batch, GError **error);
+    bool (*get_idempotency)(struct backend *, struct idempotency *idempotency, GError **error);
+    GHashTable *(*get_notes)(struct backend *, GError **error);
+    GPtrArray *(*list)(struct backend *, const struct task_filter *filter, size_t limit, GError **error);
+    GPtrArray *(*get_many)(struct backend *, const uint64_t *ids, size_t count, GError **error);
+    bool (*recover)(struct backend *, struct store_recovery *recovery, GError **error);
+};
+
+struct backend *sqlite_backend_open(const struct settings *settings, GError **error);
+struct backend *postgres_backend_open(const struct settings *settings, GError **error);
+
+/* A store on a back end that is already open, which it takes over. */
+struct store *store_open_on(struct backend *backend, const struct store_settings *settings);
+struct backend *store_backend(const struct store *store);
+/* Any thread. A back end has noticed by itself that its database is gone: the writer probes it now. */
+void store_suspect(struct store *store);
+
+/* A whole private store, piece by piece and in this order. Arguments are borrowed; false stops the walk. */
+struct store_visitor {
+    bool (*batch)(const struct batch_record *batch, void *context, GError **error); /* final states only */
+    bool (*task)(const struct record *record, void *context, GError **error); /* by id, with every part */
+    bool (*idempotency)(const struct idempotency *idempotency, int64_t expires_at, void *context,
+                        GError **error);
+    bool (*note)(const char *name, const char *text, void *context, GError **error);
+    void *context;
+};
+
+bool sqlite_export(const char *state_dir, const struct store_visitor *visitor, GError **error);
+/* A consistent copy, also while a daemon runs. `file` must not exist. */
+bool sqlite_backup(const char *state_dir, const char *file, GError **error);
+/* For `taskd store copy`: all that `sqlite_export` gives goes into the database at `url`, or nothing does. */
+bool postgres_import(const char *url, const char *state_dir, uint64_t *task_count, GError **error);
