@@ -31,7 +31,8 @@ $(ARCHIVE): $(OBJECTS)
 	@rm -f $@
 	@$(AR) rcsTP $@ $^
 
-$(BUILD)/taskd: $(BUILD)/src/cli/main.o $(ARCHIVE)
+# Not from the archive: nothing refers to a command's file, since each registers itself.
+$(BUILD)/taskd: $(BUILD)/src/cli/main.o $(OBJECTS)
 	@echo "LD $@"
 	@$(LINK) $^ $(LIBS) -o $@
 

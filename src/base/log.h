@@ -28,5 +28,6 @@ void log_each_logger(void (*visit)(const char *logger, enum log_level configured
 /* NULL for plain lines, or one of Spring's structured formats: "ecs", "logstash" or "gelf". */
 void log_set_format(const char *format, const char *application_name);
 
-/* Appends `text` so that it cannot end the line or drive a terminal: such characters become \n, \x1b, \u202e. */
+/* Appends `text` so that it cannot end the line or drive a terminal: such characters become \n, \x1b, \u202e.
+ */
 void log_escape(GString *line, const char *text);

@@ -1,0 +1,144 @@
+/* Which messages are written. How they look is log_line.c's matter. */
+#include "base/log.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdio.h>
+
+#include "base/log_line.h"
+
+#define ROOT "ROOT"
+
+static const char *const level_names[] = {
+    [LEVEL_INHERIT] = NULL, [LEVEL_TRACE] = "TRACE", [LEVEL_DEBUG] = "DEBUG", [LEVEL_INFO] = "INFO",
+    [LEVEL_WARN] = "WARN",  [LEVEL_ERROR] = "ERROR", [LEVEL_OFF] = "OFF",
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards the next three */
+static GTree *levels;                                    /* logger to its configured level */
+static enum log_level root_level = LEVEL_INFO;
+static struct log_style style;
+
+/* No logger is below this level, so most disabled messages cost one comparison. */
+static _Atomic enum log_level lowest_level = LEVEL_INFO;
+
+const char *log_level_name(enum log_level level)
+{
+    return level_names[level];
+}
+
+bool log_level_parse(const char *text, enum log_level *level)
+{
+    /* Spring takes FATAL for ERROR, and false for OFF since YAML reads `off` so. */
+    if (g_ascii_strcasecmp(text, "FATAL") == 0)
+        text = "ERROR";
+    if (g_ascii_strcasecmp(text, "false") == 0)
+        text = "OFF";
+    for (enum log_level candidate = LEVEL_TRACE; candidate <= LEVEL_OFF; candidate++)
+        if (g_ascii_strcasecmp(text, level_names[candidate]) == 0) {
+            *level = candidate;
+            return true;
+        }
+    return false;
+}
+
+static GTree *levels_locked(void)
+{
+    if (!levels)
+        levels = g_tree_new((GCompareFunc)strcmp);
+    return levels;
+}
+
+/* Makes the logger and its ancestors known on the way. */
+static enum log_level effective_level_locked(const char *logger)
+{
+    g_autofree char *name = g_strdup(logger);
+    for (;;) {
+        void *level = NULL;
+        if (!g_tree_lookup_extended(levels_locked(), name, NULL, &level))
+            g_tree_insert(levels, (void *)g_intern_string(name), NULL);
+        if (level)
+            return GPOINTER_TO_INT(level);
+        char *dot = strrchr(name, '.');
+        if (!dot)
+            return root_level;
+        *dot = '\0';
+    }
+}
+
+bool log_enabled(const char *logger, enum log_level level)
+{
+    if (level < atomic_load_explicit(&lowest_level, memory_order_relaxed))
+        return false;
+    pthread_mutex_lock(&lock);
+    bool enabled = level >= effective_level_locked(logger);
+    pthread_mutex_unlock(&lock);
+    return enabled;
+}
+
+void log_set_level(const char *logger, enum log_level level)
+{
+    pthread_mutex_lock(&lock);
+    if (g_ascii_strcasecmp(logger, ROOT) == 0) {
+        root_level = level == LEVEL_INHERIT ? LEVEL_INFO : level;
+    } else {
+        effective_level_locked(logger);
+        g_tree_insert(levels, (void *)g_intern_string(logger), GINT_TO_POINTER(level));
+    }
+    enum log_level lowest = root_level;
+    for (GTreeNode *node = g_tree_node_first(levels_locked()); node; node = g_tree_node_next(node))
+        if (g_tree_node_value(node))
+            lowest = MIN(lowest, (enum log_level)GPOINTER_TO_INT(g_tree_node_value(node)));
+    lowest_level = lowest;
+    pthread_mutex_unlock(&lock);
+}
+
+void log_each_logger(void (*visit)(const char *logger, enum log_level configured, enum log_level effective,
+                                   void *context),
+                     void *context)
+{
+    struct logger {
+        const char *name;
+        enum log_level configured, effective;
+    };
+    /* Copied, so that `visit` may log. */
+    g_autoptr(GArray) loggers = g_array_new(false, false, sizeof(struct logger));
+    pthread_mutex_lock(&lock);
+    g_array_append_vals(loggers, &(struct logger){ROOT, root_level, root_level}, 1);
+    for (GTreeNode *node = g_tree_node_first(levels_locked()); node; node = g_tree_node_next(node)) {
+        const char *name = g_tree_node_key(node);
+        struct logger logger = {name, GPOINTER_TO_INT(g_tree_node_value(node)), effective_level_locked(name)};
+        g_array_append_val(loggers, logger);
+    }
+    pthread_mutex_unlock(&lock);
+    for (unsigned i = 0; i < loggers->len; i++) {
+        const struct logger *logger = &g_array_index(loggers, struct logger, i);
+        visit(logger->name, logger->configured, logger->effective, context);
+    }
+}
+
+void log_set_format(const char *format, const char *application_name)
+{
+    pthread_mutex_lock(&lock);
+    style = (struct log_style){g_intern_string(format), g_intern_string(application_name)};
+    pthread_mutex_unlock(&lock);
+}
+
+void log_write(const char *logger, enum log_level level, const char *context, const char *format, ...)
+{
+    int callers_errno = errno;
+    if (!log_enabled(logger, level))
+        return;
+    va_list arguments;
+    va_start(arguments, format);
+    g_autofree char *message = g_strdup_vprintf(format, arguments);
+    va_end(arguments);
+
+    pthread_mutex_lock(&lock);
+    struct log_style current_style = style;
+    pthread_mutex_unlock(&lock);
+    g_autofree char *line = log_line(&current_style, &(struct log_event){logger, level, context, message});
+    fputs(line, stderr);
+    errno = callers_errno;
+}

@@ -1,0 +1,190 @@
+#include "cli/command.h"
+
+#include "base/log.h"
+#include "base/suggest.h"
+#include "cli/help.h"
+
+static GPtrArray *commands;
+
+static const struct command_option config_option = {
+    "config", "PATH", "The configuration file or folder (default: conf/, else /etc/taskd/)"};
+static const struct command_option help_option = {"help", NULL, "Show this help"};
+
+static int compare_names(const void *a, const void *b)
+{
+    return strcmp((*(const struct command *const *)a)->name, (*(const struct command *const *)b)->name);
+}
+
+void command_register(const struct command *command)
+{
+    if (!commands)
+        commands = g_ptr_array_new();
+    g_ptr_array_add(commands, (void *)command);
+    g_ptr_array_sort(commands, compare_names);
+}
+
+const GPtrArray *command_all(void)
+{
+    return commands;
+}
+
+GPtrArray *command_options(const struct command *command)
+{
+    GPtrArray *options = g_ptr_array_new();
+    for (const struct command_option *option = command->options; option && option->name; option++)
+        g_ptr_array_add(options, (void *)option);
+    for (const struct command_option *option = command->shared_options; option && option->name; option++)
+        g_ptr_array_add(options, (void *)option);
+    if (command->takes_settings)
+        g_ptr_array_add(options, (void *)&config_option);
+    g_ptr_array_add(options, (void *)&help_option);
+    return options;
+}
+
+const char *option_value(const struct invocation *invocation, const char *name)
+{
+    return g_hash_table_lookup(invocation->options, name);
+}
+
+bool option_given(const struct invocation *invocation, const char *name)
+{
+    return option_value(invocation, name);
+}
+
+G_GNUC_PRINTF(1, 0) static void complain(const char *format, va_list arguments)
+{
+    g_autofree char *message = g_strdup_vprintf(format, arguments);
+    g_auto(GStrv) lines = g_strsplit(g_strchomp(message), "\n", -1);
+    g_autoptr(GString) shown = g_string_new("taskd: ");
+    for (char **line = lines; *line; line++) {
+        log_escape(shown, *line);
+        g_string_append_c(shown, '\n');
+    }
+    fputs(shown->str, stderr);
+}
+
+int command_fail(enum exit_status status, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    complain(format, arguments);
+    va_end(arguments);
+    return (int)status;
+}
+
+int command_misused(const struct command *command, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    complain(format, arguments);
+    va_end(arguments);
+    g_autofree char *synopsis = help_synopsis(command);
+    fprintf(stderr, "Usage: %s\nRun `taskd %s --help` for more.\n", synopsis, command->name);
+    return EXIT_USAGE;
+}
+
+/* GOption cannot do this job: it has no place for `--any.key=value`, and it guesses about unknown options. */
+struct parser {
+    const struct command *command;
+    char **next;
+    GPtrArray *known;
+    GPtrArray *operands;
+    GPtrArray *settings;
+    GHashTable *options;
+};
+
+static const struct command_option *find_option(const struct parser *parser, const char *name)
+{
+    for (unsigned i = 0; i < parser->known->len; i++) {
+        const struct command_option *option = parser->known->pdata[i];
+        if (g_str_equal(option->name, name))
+            return option;
+    }
+    bool is_location = parser->command->takes_settings && g_str_equal(name, "spring.config.location");
+    return is_location ? &config_option : NULL;
+}
+
+static int refuse_option(const struct parser *parser, const char *name)
+{
+    struct suggestion suggestion = {.typed = name};
+    for (unsigned i = 0; i < parser->known->len; i++)
+        suggestion_offer(&suggestion, ((const struct command_option *)parser->known->pdata[i])->name);
+    if (suggestion.best)
+        return command_misused(parser->command, "unknown option --%s; did you mean --%s?", name,
+                               suggestion.best);
+    return command_misused(parser->command, "unknown option --%s", name);
+}
+
+static int parse_option(struct parser *parser, const char *argument)
+{
+    const char *equals = strchrnul(argument, '=');
+    g_autofree char *name = g_strndup(argument + 2, equals - argument - 2);
+    const char *value = *equals ? equals + 1 : NULL;
+    const struct command_option *option = find_option(parser, name);
+
+    if (!option && parser->command->takes_settings && value && !g_str_has_prefix(name, "conf")) {
+        g_ptr_array_add(parser->settings, g_strdup(argument));
+        return EXIT_OK;
+    }
+    if (!option && parser->command->takes_settings && strchr(name, '.'))
+        return command_misused(parser->command, "a setting needs an equals sign: write --%s=VALUE", name);
+    if (!option)
+        return refuse_option(parser, name);
+    if (!option->value && value)
+        return command_misused(parser->command, "--%s takes no value", name);
+    if (option->value && !value) {
+        if (!*parser->next)
+            return command_misused(parser->command, "--%s needs a value: --%s %s", name, name, option->value);
+        value = *parser->next++;
+    }
+    if (option == &config_option)
+        g_ptr_array_add(parser->settings, g_strdup_printf("--%s=%s", name, value));
+    g_hash_table_insert(parser->options, (void *)option->name, (void *)(value ? value : ""));
+    return EXIT_OK;
+}
+
+static int parse(struct parser *parser)
+{
+    int status = EXIT_OK;
+    bool options_ended = false;
+    while (status == EXIT_OK && *parser->next) {
+        char *argument = *parser->next++;
+        if (options_ended || argument[0] != '-' || !argument[1] || g_ascii_isdigit(argument[1]))
+            g_ptr_array_add(parser->operands, argument);
+        else if (g_str_equal(argument, "--"))
+            options_ended = true;
+        else if (g_str_equal(argument, "-h"))
+            status = parse_option(parser, "--help");
+        else if (argument[1] == '-')
+            status = parse_option(parser, argument);
+        else
+            status = command_misused(
+                parser->command, "unknown option %s; options have two dashes, and `--` ends them", argument);
+    }
+    return status;
+}
+
+int command_run(const struct command *command, char **arguments)
+{
+    g_autoptr(GPtrArray) known = command_options(command);
+    g_autoptr(GPtrArray) operands = g_ptr_array_new_null_terminated(1, NULL, true);
+    g_autoptr(GPtrArray) settings = g_ptr_array_new_null_terminated(1, g_free, true);
+    g_autoptr(GHashTable) options = g_hash_table_new(g_str_hash, g_str_equal);
+    int status = parse(&(struct parser){command, arguments, known, operands, settings, options});
+    if (status != EXIT_OK)
+        return status;
+
+    struct invocation invocation = {command, (char **)operands->pdata, (int)operands->len,
+                                    (char **)settings->pdata, options};
+    if (option_given(&invocation, "help")) {
+        help_print_command(command);
+        return EXIT_OK;
+    }
+    if (invocation.operand_count < command->min_operands)
+        return command_misused(command, "%s needs %s", command->name, command->usage);
+    if (invocation.operand_count > command->max_operands)
+        return command_misused(command, "unexpected argument \"%s\"%s",
+                               invocation.operands[command->max_operands],
+                               command->max_operands ? "; quote an argument that has spaces" : "");
+    return command->run(&invocation);
+}

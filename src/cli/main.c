@@ -1,0 +1,49 @@
+#include <errno.h>
+
+#include "base/suggest.h"
+#include "cli/help.h"
+
+static int run_named(const char *name, char **arguments)
+{
+    struct suggestion suggestion = {.typed = name};
+    const GPtrArray *commands = command_all();
+    for (unsigned i = 0; i < commands->len; i++) {
+        const struct command *command = commands->pdata[i];
+        if (g_str_equal(command->name, name))
+            return command_run(command, arguments);
+        suggestion_offer(&suggestion, command->name);
+    }
+    if (suggestion.best)
+        return command_fail(EXIT_USAGE, "unknown command \"%s\"; did you mean \"%s\"?", name,
+                            suggestion.best);
+    if (name[0] == '-')
+        return command_fail(EXIT_USAGE, "the command comes first, as in `taskd serve %s`", name);
+    return command_fail(EXIT_USAGE, "unknown command \"%s\"; `taskd --help` lists the commands", name);
+}
+
+static int run(char **arguments)
+{
+    const char *first = arguments[0];
+    if (!first) {
+        help_print_overview(stderr);
+        return EXIT_USAGE;
+    }
+    if (g_strv_contains((const char *[]){"--version", "-V", "version", NULL}, first)) {
+        puts("taskd " TASKD_VERSION);
+        return EXIT_OK;
+    }
+    if (!g_strv_contains((const char *[]){"--help", "-h", "help", NULL}, first))
+        return run_named(first, arguments + 1);
+    if (arguments[1])
+        return run_named(arguments[1], (char *[]){"--help", NULL});
+    help_print_overview(stdout);
+    return EXIT_OK;
+}
+
+int main(UNUSED int count, char **arguments)
+{
+    int status = run(arguments + 1);
+    if (status == EXIT_OK && (fflush(stdout) != 0 || ferror(stdout)))
+        return command_fail(EXIT_FAILED, "cannot write the output: %s", g_strerror(errno));
+    return status;
+}
