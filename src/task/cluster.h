@@ -12,9 +12,9 @@
 #include "task/pool.h"
 
 bool cluster_start(GError **error);
-/* The settings or the handlers on offer have changed. */
+/* The settings, a pool's sizes or the handlers on offer have changed. */
 void cluster_publish(void);
-/* Claim nothing more, but keep the leases. */
+/* Claim nothing more but the children that running tasks await, and keep the leases. */
 void cluster_stop_claiming(void);
 void cluster_close(void);
 
@@ -33,6 +33,15 @@ void cluster_unwatch(uint64_t id);
 
 /* Ends a task that this node does not hold, or has its node stop it. `changed` is false if it was final. */
 void cluster_cancel(uint64_t id, void (*done)(bool changed, const GError *, void *context), void *context);
+
+/*
+ * A claimed task awaits `child`: it gives up its place under `concurrency`, and the child goes ahead of all
+ * other tasks. Call it once the child's insert is done. `cluster_rejoin` calls back when the task has its place
+ * again, perhaps before it returns. `cluster_forget_aside` is for an attempt that ends in between.
+ */
+void cluster_step_aside(uint64_t id, uint64_t child);
+void cluster_rejoin(uint64_t id, void (*rejoined)(void *context), void *context);
+void cluster_forget_aside(uint64_t id);
 
 /* Replaces the counts of durable tasks with the whole cluster's, as last seen. `stats` holds the others. */
 void cluster_add_stats(struct engine_stats *stats);
@@ -57,6 +66,8 @@ void cluster_each_node(void (*visit)(const struct node_status *, void *context),
  * the attempt of a node whose lease ran out; what it owns is taken over too.
  */
 void task_run_claimed(struct record *record, struct attempt *lost);
+/* Gives back the claimed tasks that stand in this pool's queue and have not started. */
+void task_give_back_queued(struct pool *pool);
 /* Another node has claimed it: stop the work, and store nothing. */
 void task_claim_lost(uint64_t id, uint64_t fence);
 /* Someone has cancelled it through another node. */

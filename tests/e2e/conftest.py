@@ -1,13 +1,54 @@
 import pytest
 from harness import Daemon
+from postgres import Proxy, Server
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "both_stores: runs once on SQLite and once on PostgreSQL")
+    config.addinivalue_line("markers", "sqlite_only: exempts a test from its module's both_stores")
+
+
+def pytest_generate_tests(metafunc):
+    marked = metafunc.definition.get_closest_marker
+    if "store" in metafunc.fixturenames and marked("both_stores") and not marked("sqlite_only"):
+        metafunc.parametrize("store", ["sqlite", "postgresql"])
 
 
 @pytest.fixture
-def taskd(tmp_path):
-    """taskd(config, ...) starts a daemon. Each must end cleanly, with no sanitizer report."""
+def store():
+    return "sqlite"
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    server = Server()
+    yield server
+    server.close()
+
+
+@pytest.fixture
+def database(postgres):
+    """An empty database. The test may stop its server."""
+    yield postgres.create_database()
+    postgres.start()
+
+
+@pytest.fixture
+def proxy(postgres):
+    proxy = Proxy(postgres)
+    yield proxy
+    proxy.close()
+
+
+@pytest.fixture
+def taskd(tmp_path, store, request):
+    """taskd(config, ...) starts a daemon on a store of its own. Each must end with no sanitizer report."""
     daemons = []
+    server = request.getfixturevalue("postgres") if store == "postgresql" else None
 
     def make(config="", start=True, **options):
+        if server:
+            options.setdefault("store_url", server.create_database().url)
         daemon = Daemon(tmp_path / f"node{len(daemons)}", config, **options)
         daemons.append(daemon)
         return daemon.start() if start else daemon
@@ -19,3 +60,14 @@ def taskd(tmp_path):
         print(log[-5000:])
         assert status == 0
         assert "taskd: bug at" not in log and "Sanitizer:" not in log and "runtime error:" not in log
+
+
+@pytest.fixture
+def node(database, taskd):
+    """node(config, ...) starts one more daemon on `database`, if need be `through` a proxy."""
+
+    def make(config="", lease="30s", through=None, args=(), **options):
+        url = database.url_through(through) if through else database.url
+        return taskd(config, args=[f"--taskd.store.lease={lease}", *args], store_url=url, **options)
+
+    return make

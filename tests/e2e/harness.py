@@ -47,9 +47,11 @@ class Reply:
 
 
 class Daemon:
-    def __init__(self, folder, config="", args=(), env=None, wrapper=()):
+    def __init__(self, folder, config="", args=(), env=None, wrapper=(), store_url=None):
         self.folder = Path(folder)
         self.args, self.env, self.wrapper = list(args), dict(env or {}), list(wrapper)
+        if store_url:
+            self.env["TASKD_STORE_URL"] = store_url
         self.plugins = self.folder / "plugins"
         self.state_dir = self.folder / "data"
         self.config_file = self.folder / "conf" / "pools.yml"
