@@ -76,7 +76,8 @@ GPtrArray *executor_remove_if(struct executor *executor, bool (*wanted)(struct j
 enum job_place { JOB_ABSENT, JOB_RESERVED, JOB_DEFERRED, JOB_QUEUED, JOB_TAKEN };
 enum job_place executor_place(struct executor *executor, const struct job *job);
 
-/* Between these two calls new jobs wake no worker unless the queue is filling, so a burst costs one wake-up. */
+/* Between these two calls new jobs wake no worker unless the queue is filling, so a burst costs one wake-up.
+ * They do not nest. */
 void executor_cork(struct executor *executor);
 void executor_uncork(struct executor *executor);
 
@@ -106,7 +107,7 @@ struct executor_stats {
     bool paused;
     int pool_size;
     int largest_pool_size;
-    int active;
+    int active; /* with the jobs that idle workers are about to take, which `queued` leaves out */
     int largest_active;
     int aside;   /* workers that have stepped aside */
     int outside; /* caller-runs jobs now */

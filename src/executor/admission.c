@@ -1,0 +1,277 @@
+/* How jobs come in, and how they are taken back. */
+#include "executor/internal.h"
+
+static bool hold_thread(struct executor *executor, struct job *job, enum role role)
+{
+    job->thread = staff_hire(executor, role);
+    if (job->thread)
+        job->place = PLACE_HOLDS_THREAD;
+    return job->thread != NULL;
+}
+
+static void hold_place(struct executor *executor, struct job *job)
+{
+    job->place = PLACE_HOLDS_QUEUE;
+    executor->held_places++;
+}
+
+static void hold_deferral(struct executor *executor, struct job *job)
+{
+    job->place = PLACE_HOLDS_DEFERRAL;
+    executor->held_deferrals++;
+}
+
+/* Java's order: a core thread, the queue, a thread up to max-size. VERDICT_REJECTED leaves it to the policy.
+ */
+static enum verdict admit(struct executor *executor, struct job *job)
+{
+    job->place = PLACE_NONE;
+    job->expedited = false;
+    if (executor->state != EXECUTOR_RUNNING)
+        return VERDICT_SHUT_DOWN;
+
+    int size = pool_size(executor);
+    bool room = queue_has_room(executor);
+    bool threads_first = executor->options.growth == GROWTH_THREADS_FIRST && queue_load(executor) >= 0;
+    int wanted = !room || threads_first ? executor->options.max_size : base_size(executor);
+    if (size < wanted && !executor->paused) {
+        if (hold_thread(executor, job, ROLE_PROMISED))
+            return VERDICT_ADMITTED;
+        if (size + aside_count(executor) == 0)
+            return VERDICT_NO_THREAD;
+    }
+    if (!room)
+        return VERDICT_REJECTED;
+    hold_place(executor, job);
+    return VERDICT_ADMITTED;
+}
+
+static bool evict(struct executor *executor, struct job **victim)
+{
+    /* Jobs that idle workers are about to take do not count as queued, so they leave first. */
+    while (takers(executor) > 0 && backlog(executor) > 0) {
+        struct pool_thread *thread = g_queue_peek_head(&executor->threads[ROLE_IDLE]);
+        staff_assign_next(thread);
+        thread_ring(thread);
+    }
+    *victim = job_queue_victim(&executor->queue);
+    if (!*victim)
+        return false;
+    job_queue_remove(&executor->queue, *victim);
+    (*victim)->place = PLACE_NONE;
+    return true;
+}
+
+static enum verdict apply_policy(struct executor *executor, struct job *job, struct job **victim)
+{
+    executor->rejected++;
+    switch (executor->options.policy) {
+    case POLICY_CALLER_RUNS:
+        if (!executor->paused && count_of(executor, ROLE_OUTSIDE) < executor->options.max_size &&
+            hold_thread(executor, job, ROLE_OUTSIDE))
+            return VERDICT_CALLER_RUNS;
+        return VERDICT_REJECTED;
+    case POLICY_DISCARD:
+        return VERDICT_DISCARDED;
+    case POLICY_DISCARD_OLDEST:
+        if (!evict(executor, victim))
+            return VERDICT_DISCARDED;
+        hold_place(executor, job);
+        return VERDICT_EVICTS;
+    case POLICY_DEFER:
+        hold_deferral(executor, job);
+        return VERDICT_DEFERRED;
+    case POLICY_ABORT:
+        break;
+    }
+    return VERDICT_REJECTED;
+}
+
+static enum verdict reserve(struct executor *executor, struct job *job, struct job **victim)
+{
+    if (victim)
+        *victim = NULL;
+    enum verdict verdict = admit(executor, job);
+    return verdict == VERDICT_REJECTED ? apply_policy(executor, job, victim) : verdict;
+}
+
+/* NULL for a place that is no queue. */
+static struct job_queue *queue_of(struct executor *executor, enum place place)
+{
+    switch (place) {
+    case PLACE_QUEUED:
+        return &executor->queue;
+    case PLACE_EXPEDITED:
+        return &executor->expedited;
+    case PLACE_DEFERRED:
+        return &executor->deferred;
+    default:
+        return NULL;
+    }
+}
+
+static void line_up(struct executor *executor, struct job *job, enum place place)
+{
+    job->place = job->expedited ? PLACE_EXPEDITED : place;
+    job_queue_push(queue_of(executor, job->place), job);
+}
+
+static void put_first(struct executor *executor, struct job *job)
+{
+    job->place = job->expedited ? PLACE_EXPEDITED : PLACE_QUEUED;
+    job_queue_push_front(queue_of(executor, job->place), job);
+}
+
+static void drop_reservation(struct executor *executor, struct job *job)
+{
+    if (job->place == PLACE_HOLDS_QUEUE)
+        executor->held_places--;
+    else if (job->place == PLACE_HOLDS_DEFERRAL)
+        executor->held_deferrals--;
+    else if (job->thread->role == ROLE_OUTSIDE)
+        staff_move(job->thread, ROLE_DISMISSED);
+    else {
+        thread_ring(job->thread); /* it has slept without a time limit so far */
+        staff_stand_down(job->thread);
+    }
+    job->place = PLACE_NONE;
+}
+
+static bool is_reserved(const struct job *job)
+{
+    return job->place >= PLACE_HOLDS_THREAD && job->place <= PLACE_HOLDS_DEFERRAL;
+}
+
+static void commit(struct executor *executor, struct job *job)
+{
+    enum place held = job->place;
+    if (held == PLACE_HOLDS_THREAD && (!executor->paused || job->thread->role == ROLE_OUTSIDE)) {
+        thread_ring(job->thread);
+        staff_assign(job->thread, job);
+        return;
+    }
+
+    drop_reservation(executor, job);
+    if (held == PLACE_HOLDS_THREAD)
+        put_first(executor, job);
+    else
+        line_up(executor, job, held == PLACE_HOLDS_QUEUE ? PLACE_QUEUED : PLACE_DEFERRED);
+    staff_balance_quietly(executor);
+    if (!executor->corked || backlog(executor) > executor->options.queue_capacity / 2)
+        staff_wake_one(executor);
+}
+
+enum verdict executor_reserve(struct executor *executor, struct job *job, struct job **victim)
+{
+    executor_lock(executor);
+    enum verdict verdict = reserve(executor, job, victim);
+    executor_unlock(executor);
+    return verdict;
+}
+
+void executor_commit(struct executor *executor, struct job *job)
+{
+    executor_lock(executor);
+    INVARIANT(is_reserved(job));
+    commit(executor, job);
+    executor_unlock(executor);
+}
+
+void executor_release(struct executor *executor, struct job *job, struct job *victim)
+{
+    executor_lock(executor);
+    INVARIANT(is_reserved(job));
+    drop_reservation(executor, job);
+    if (victim)
+        put_first(executor, victim);
+    staff_balance(executor);
+    executor_unlock(executor);
+}
+
+enum verdict executor_execute(struct executor *executor, struct job *job, struct job **victim)
+{
+    executor_lock(executor);
+    enum verdict verdict = reserve(executor, job, victim);
+    if (is_reserved(job))
+        commit(executor, job);
+    executor_unlock(executor);
+    return verdict;
+}
+
+bool executor_enqueue(struct executor *executor, struct job *job)
+{
+    executor_lock(executor);
+    enum verdict verdict = admit(executor, job);
+    if (verdict == VERDICT_REJECTED || verdict == VERDICT_NO_THREAD)
+        hold_deferral(executor, job);
+    if (verdict != VERDICT_SHUT_DOWN)
+        commit(executor, job);
+    executor_unlock(executor);
+    return verdict != VERDICT_SHUT_DOWN;
+}
+
+static bool take_back(struct executor *executor, struct job *job)
+{
+    struct job_queue *queue = queue_of(executor, job->place);
+    if (!queue)
+        return false;
+    job_queue_remove(queue, job);
+    job->place = PLACE_NONE;
+    return true;
+}
+
+bool executor_remove(struct executor *executor, struct job *job)
+{
+    executor_lock(executor);
+    bool removed = take_back(executor, job);
+    staff_balance(executor);
+    executor_unlock(executor);
+    return removed;
+}
+
+GPtrArray *admission_take_back(struct executor *executor, bool (*wanted)(struct job *))
+{
+    GPtrArray *jobs = g_ptr_array_new();
+    struct job *heads[] = {executor->expedited.head, executor->queue.head, executor->deferred.head};
+    for (size_t i = 0; i < G_N_ELEMENTS(heads); i++) {
+        for (struct job *job = heads[i], *next; job; job = next) {
+            next = job->next;
+            if ((!wanted || wanted(job)) && take_back(executor, job))
+                g_ptr_array_add(jobs, job);
+        }
+    }
+    staff_balance(executor);
+    return jobs;
+}
+
+GPtrArray *executor_remove_if(struct executor *executor, bool (*wanted)(struct job *))
+{
+    executor_lock(executor);
+    GPtrArray *jobs = admission_take_back(executor, wanted);
+    executor_unlock(executor);
+    return jobs;
+}
+
+void executor_expedite(struct executor *executor, struct job *job)
+{
+    executor_lock(executor);
+    job->expedited = true; /* for a reserved job, the commit acts on it */
+    if (job->place != PLACE_EXPEDITED && take_back(executor, job))
+        line_up(executor, job, PLACE_EXPEDITED);
+    staff_balance(executor);
+    executor_unlock(executor);
+}
+
+enum job_place executor_place(struct executor *executor, const struct job *job)
+{
+    static const enum job_place places[] = {
+        [PLACE_NONE] = JOB_ABSENT,          [PLACE_HOLDS_THREAD] = JOB_RESERVED,
+        [PLACE_HOLDS_QUEUE] = JOB_RESERVED, [PLACE_HOLDS_DEFERRAL] = JOB_RESERVED,
+        [PLACE_DEFERRED] = JOB_DEFERRED,    [PLACE_QUEUED] = JOB_QUEUED,
+        [PLACE_EXPEDITED] = JOB_QUEUED,     [PLACE_TAKEN] = JOB_TAKEN,
+    };
+    executor_lock(executor);
+    enum job_place place = places[job->place];
+    executor_unlock(executor);
+    return place;
+}

@@ -1,0 +1,131 @@
+/* The life of one thread. */
+#include "executor/internal.h"
+
+#include "base/clock.h"
+
+#define SPARE_LINGER_US 1000000
+#define CLAIMED_RECHECK_US 50000
+
+/* When a thread without a job may leave, or 0 for never. */
+static int64_t leaving_time_us(struct pool_thread *thread)
+{
+    const struct executor *executor = thread->executor;
+    const struct executor_options *options = &executor->options;
+    bool expendable = options->core_timeout || pool_size(executor) > options->core_size;
+    if (thread->role != ROLE_SPARE && !(thread->role == ROLE_IDLE && expendable)) {
+        thread->idle_since_us = 0;
+        return 0;
+    }
+    if (thread->idle_since_us == 0)
+        thread->idle_since_us = clock_steady_us();
+    return thread->idle_since_us +
+           (thread->role == ROLE_SPARE ? SPARE_LINGER_US : options->keep_alive_ms * 1000);
+}
+
+static void sleep_or_leave(struct pool_thread *thread)
+{
+    struct executor *executor = thread->executor;
+    int64_t deadline_us = leaving_time_us(thread);
+    if (deadline_us == 0 || clock_steady_us() < deadline_us)
+        thread_sleep(thread, deadline_us);
+    else if (thread->role == ROLE_IDLE && !executor->paused && queue_load(executor) >= 0)
+        thread_sleep(thread,
+                     clock_steady_us() + CLAIMED_RECHECK_US); /* a reserved job counts on this worker */
+    else
+        staff_move(thread, ROLE_DISMISSED);
+}
+
+/* NULL once the thread is dismissed. */
+static struct job *wait_for_job(struct pool_thread *thread)
+{
+    struct executor *executor = thread->executor;
+    executor_lock(executor);
+    while (!thread->job && thread->role != ROLE_DISMISSED) {
+        if (executor->waking == thread)
+            executor->waking = NULL;
+        if (thread->role == ROLE_IDLE && staff_assign_next(thread))
+            staff_balance(executor);
+        else
+            sleep_or_leave(thread);
+    }
+    struct job *job = thread->job;
+    executor_unlock(executor);
+    return job;
+}
+
+/* Returns the next job, if there is one to be had without waiting. */
+static struct job *finish_job(struct pool_thread *thread)
+{
+    struct executor *executor = thread->executor;
+    executor_lock(executor);
+    thread->job = NULL;
+    executor->completed += thread->role != ROLE_OUTSIDE;
+
+    if (thread->role != ROLE_ACTIVE) {
+        staff_move(thread, ROLE_DISMISSED);
+        staff_balance(executor);
+    } else if (count_of(executor, ROLE_REJOINING) > 0 || staff_must_leave(thread) ||
+               !staff_assign_next(thread)) {
+        staff_stand_down(thread);
+        staff_balance(executor);
+    } else if (executor->deferred.length > 0 || executor->state != EXECUTOR_RUNNING) {
+        staff_balance(executor);
+    }
+    struct job *next = thread->job;
+    executor_unlock(executor);
+    return next;
+}
+
+void *worker_main(void *pool_thread)
+{
+    struct pool_thread *thread = pool_thread;
+    struct executor *executor = thread->executor;
+    struct worker *worker = &thread->worker;
+    const struct executor_hooks hooks = executor->hooks;
+    thread_become(worker);
+
+    struct job *job = wait_for_job(thread);
+    while (job) {
+        if (hooks.before)
+            hooks.before(hooks.context, worker, job);
+        hooks.run(hooks.context, worker, job);
+        struct job *next = finish_job(thread);
+        if (hooks.after)
+            hooks.after(hooks.context, worker, job);
+        job = next ? next : wait_for_job(thread);
+    }
+
+    if (hooks.thread_ends)
+        hooks.thread_ends(hooks.context, worker);
+    executor_lock(executor);
+    g_queue_unlink(&executor->threads[ROLE_DISMISSED], &thread->link);
+    g_free(thread);
+    executor_unlock(executor);
+    return NULL;
+}
+
+void executor_step_aside(struct executor *executor, struct worker *worker)
+{
+    struct pool_thread *thread = CONTAINER_OF(worker, struct pool_thread, worker);
+    executor_lock(executor);
+    if (thread->role == ROLE_ACTIVE) {
+        staff_move(thread, ROLE_ASIDE);
+        if (count_of(executor, ROLE_REJOINING) == 0)
+            staff_reinforce(executor, 1);
+        staff_balance(executor);
+    }
+    executor_unlock(executor);
+}
+
+void executor_rejoin(struct executor *executor, struct worker *worker)
+{
+    struct pool_thread *thread = CONTAINER_OF(worker, struct pool_thread, worker);
+    executor_lock(executor);
+    if (thread->role == ROLE_ASIDE) {
+        staff_move(thread, ROLE_REJOINING);
+        staff_balance(executor);
+    }
+    while (thread->role == ROLE_REJOINING)
+        thread_sleep(thread, 0);
+    executor_unlock(executor);
+}
