@@ -1,0 +1,181 @@
+/*
+ * LOADING   The state folder, the port and the store are ours, and the plugins load. Clients wait in the
+ *           port's backlog, so none sees a daemon that is half started.
+ * SERVING
+ * DRAINING  The engine refuses submissions and lets tasks finish; reads go on.
+ * CLOSING   The last replies are sent.
+ * ENDED     The layers close in the reverse of the order in which they opened.
+ */
+#include "daemon/daemon.h"
+
+#include <inttypes.h>
+#include <signal.h>
+#include <unistd.h>
+
+#include "actuator/actuator.h"
+#include "api/api.h"
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/loop.h"
+#include "daemon/logging.h"
+#include "daemon/process.h"
+#include "daemon/record.h"
+#include "daemon/reload.h"
+#include "daemon/service.h"
+#include "daemon/state_dir.h"
+#include "plugin/registry.h"
+#include "task/engine.h"
+
+#define LOGGER "taskd.daemon"
+
+static enum { LOADING, SERVING, DRAINING, CLOSING, ENDED } phase;
+static bool plugins_loaded;
+
+static void configure(const struct settings *settings)
+{
+    logging_configure(settings);
+    store_configure(engine_store(), &settings->store);
+    plugins_configure(settings);
+    engine_configure(settings);
+    http_configure(settings);
+    actuator_configure(settings);
+}
+
+static void on_plugins_changed(void)
+{
+    plugins_loaded = true;
+    if (phase == SERVING || phase == DRAINING)
+        engine_plugins_changed();
+}
+
+static void on_closed(void)
+{
+    phase = ENDED;
+}
+
+static void on_drained(void)
+{
+    phase = CLOSING;
+    http_close(on_closed);
+}
+
+static void drain(void)
+{
+    phase = DRAINING;
+    reload_stop();
+    service_stopping(reload_settings());
+    engine_stop(on_drained);
+}
+
+static void shut_down(void)
+{
+    if (phase != SERVING)
+        return;
+    log_info("stopping on request");
+    drain();
+}
+
+static int on_stop_signal(UNUSED sd_event_source *source, const struct signalfd_siginfo *info,
+                          UNUSED void *context)
+{
+    const char *name = sigabbrev_np((int)info->ssi_signo);
+    if (phase == LOADING) {
+        phase = ENDED;
+    } else if (phase == SERVING) {
+        log_info("stopping on SIG%s; a second signal ends the grace period", name);
+        drain();
+    } else if (phase == DRAINING) {
+        log_info("SIG%s ends the grace period", name);
+        engine_stop(on_drained);
+    }
+    return 0;
+}
+
+static int on_hangup(UNUSED sd_event_source *source, UNUSED const struct signalfd_siginfo *info,
+                     UNUSED void *context)
+{
+    if (phase == LOADING || phase == SERVING)
+        reload_on_signal();
+    return 0;
+}
+
+static void catch_signal(int number, sd_event_signal_handler_t handler)
+{
+    /* The loop reads it from a descriptor. Every later thread inherits the mask. */
+    sigset_t set;
+    sigemptyset(&set);
+    sigaddset(&set, number);
+    pthread_sigmask(SIG_BLOCK, &set, NULL);
+    INVARIANT(sd_event_add_signal(loop_events(), NULL, number, handler, NULL) >= 0);
+}
+
+static bool serve(int64_t began_us, GError **error)
+{
+    static const struct actuator_daemon powers = {
+        .reload = reload_now,
+        .reload_problem = reload_problem,
+        .pending_keys = reload_pending_keys,
+        .config = reload_config,
+        .shut_down = shut_down,
+    };
+    api_start();
+    actuator_start(reload_settings(), &powers, http_url());
+    bool serving = http_serve(reload_settings(), &api_budget, error);
+    if (serving) {
+        phase = SERVING;
+        daemon_record_write(reload_settings()->state_dir, http_url(), http_private_token());
+        log_info("taskd %s is ready at %s after %" PRId64 " ms", TASKD_VERSION, http_url(),
+                 (clock_steady_us() - began_us) / 1000);
+        service_ready(http_url());
+        reload_start(configure);
+    } else {
+        phase = DRAINING;
+        engine_stop(on_closed);
+        engine_stop(on_closed);
+    }
+    while (phase != ENDED)
+        loop_turn(-1);
+    daemon_record_remove();
+    actuator_stop();
+    api_stop();
+    return serving;
+}
+
+bool daemon_run(struct config *config, char *const *arguments, GError **error)
+{
+    int64_t began_us = clock_steady_us();
+    const struct settings *settings = config->settings; /* only until the first reload */
+    process_prepare();
+    loop_open();
+    catch_signal(SIGTERM, on_stop_signal);
+    catch_signal(SIGINT, on_stop_signal);
+    catch_signal(SIGHUP, on_hangup);
+    logging_configure(settings);
+    reload_open(config, arguments);
+    service_starting();
+
+    struct store *store = NULL;
+    bool ok = state_dir_claim(settings->state_dir, error) && http_bind(&settings->server, error) &&
+              (store = store_open(settings, error)) && plugins_start(settings, on_plugins_changed, error);
+    bool plugins_started = ok;
+    while (ok && phase == LOADING && !plugins_loaded)
+        loop_turn(-1);
+    bool engine_started = ok && phase == LOADING && (ok = engine_start(settings, store, error));
+    ok = engine_started ? serve(began_us, error) : ok;
+
+    http_free();
+    bool handlers_ended = !engine_started || engine_close();
+    if (plugins_started)
+        plugins_stop();
+    if (store)
+        store_close(store);
+    if (ok)
+        log_info("stopped");
+    if (ok && !handlers_ended)
+        _exit(0); /* exit would run destructors under the handler's feet */
+    service_close();
+    reload_close();
+    logging_close();
+    loop_close();
+    return ok;
+}

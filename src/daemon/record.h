@@ -1,0 +1,20 @@
+/* daemon.json: how the owner's commands find the running daemon, whatever its configuration says by now. */
+#pragma once
+
+#include "base/base.h"
+
+typedef struct {
+    char *url;
+    char *token;
+    int pid;
+} daemon_record;
+
+/* Writes it to the state folder and to $RUNTIME_DIRECTORY. A failure is logged: the daemon can serve without.
+ */
+void daemon_record_write(const char *state_dir, const char *url, const char *token);
+void daemon_record_remove(void);
+
+/* Fails with G_FILE_ERROR_NOENT if there is none, or if its daemon has died. */
+daemon_record *daemon_record_read(const char *folder, GError **error);
+void daemon_record_free(daemon_record *record);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(daemon_record, daemon_record_free)

@@ -1,0 +1,66 @@
+#include "daemon/service.h"
+
+#include <inttypes.h>
+#include <systemd/sd-daemon.h>
+
+#include "base/loop.h"
+
+/* Recovering a large store is one long step, during which nothing else can be sent. */
+#define START_ALLOWANCE_US (INT64_C(10) * 60 * G_USEC_PER_SEC)
+/* For storing the last outcomes, the plugins' stop hooks and the last replies. */
+#define CLOSE_ALLOWANCE_MS 60000
+
+static const char *served_url;
+static uint64_t watchdog_us;
+
+static void ping(struct timer *timer)
+{
+    sd_notify(false, "WATCHDOG=1");
+    timer_start(timer, (int64_t)watchdog_us / 4);
+}
+
+static struct timer watchdog = {.fire = ping};
+
+void service_starting(void)
+{
+    sd_notifyf(false, "STATUS=Loading the plugins and the store\nEXTEND_TIMEOUT_USEC=%" PRId64,
+               START_ALLOWANCE_US);
+}
+
+void service_ready(const char *url)
+{
+    served_url = url;
+    sd_notifyf(false, "READY=1\nSTATUS=Serving at %s", url);
+    if (sd_watchdog_enabled(false, &watchdog_us) > 0)
+        ping(&watchdog);
+}
+
+void service_note(const char *note)
+{
+    sd_notifyf(false, "STATUS=Serving at %s%s%s", served_url, note ? "; " : "", note ? note : "");
+}
+
+static int64_t longest_stop_ms(const struct settings *settings)
+{
+    int64_t grace_ms = 0, kill_after_ms = settings->default_type.kill_after_ms;
+    for (unsigned i = 0; i < settings->executors->len; i++) {
+        const struct executor_settings *executor = settings->executors->pdata[i];
+        grace_ms = MAX(grace_ms, executor->await_termination_period_ms);
+    }
+    for (unsigned i = 0; i < settings->types->len; i++) {
+        const struct type_settings *type = settings->types->pdata[i];
+        kill_after_ms = MAX(kill_after_ms, type->kill_after_ms);
+    }
+    return grace_ms + kill_after_ms + CLOSE_ALLOWANCE_MS;
+}
+
+void service_stopping(const struct settings *settings)
+{
+    sd_notifyf(false, "STOPPING=1\nSTATUS=Letting running tasks finish\nEXTEND_TIMEOUT_USEC=%" PRId64,
+               longest_stop_ms(settings) * 1000);
+}
+
+void service_close(void)
+{
+    timer_stop(&watchdog);
+}
