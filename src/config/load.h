@@ -13,16 +13,22 @@
 /* A key as it was written. */
 struct config_property {
     char *key;
-    char *value;  /* before placeholders are resolved; may be a secret: show config_property_shown instead */
-    char *origin; /* "conf/pools.yml:14:5", "environment variable X" or "argument --x" */
-    bool harmless;
-    bool secret;
+    char *value;   /* before placeholders are resolved; may be a secret: show config_property_shown instead */
+    char *origin;  /* "conf/pools.yml:14:5", "environment variable X" or "argument --x" */
+    bool harmless; /* read for a setting that may be shown */
+    bool secret;   /* read for one that may not */
+    bool empty_collection; /* YAML's [] or {} */
 };
+
+enum source_kind { SOURCE_FILE, SOURCE_ENVIRONMENT, SOURCE_ARGUMENTS };
 
 /* The arguments, the environment, or one document of a file. */
 struct config_source {
     char *name;            /* as Spring's /env names it, such as "commandLineArgs" */
     GPtrArray *properties; /* struct config_property, in the order written */
+    enum source_kind kind;
+    GHashTable *by_key;
+    GHashTable *by_relaxed_key;
 };
 
 /* A setting in force. Secrets are already masked. */
@@ -52,7 +58,9 @@ struct config {
     GPtrArray *pending;  /* keys that differ but need a restart: `settings` keeps their running values */
     const char *emptied; /* a file that `running` was read from and is now empty or gone, or NULL */
 
-    GHashTable *fingerprints; /* private: key to a digest of its value */
+    /* Private. */
+    GHashTable *written;    /* each key that counts, as written, to its resolved value */
+    GPtrArray *all_sources; /* owns them, active or not */
 };
 
 /*

@@ -11,3 +11,6 @@ void cron_free(struct cron *cron);
 
 /* The first firing after `wall_ms`, or -1 if the calendar ends first. */
 int64_t cron_next(const struct cron *cron, int64_t wall_ms);
+
+/* The instant in the expression's zone, in ISO 8601 with its offset, and then the day of the week. */
+char *cron_describe_instant(const struct cron *cron, int64_t wall_ms);

@@ -1,0 +1,85 @@
+#include "config/key.h"
+
+#include <string.h>
+
+bool key_is_index(const char *element)
+{
+    if (*element != '[')
+        return false;
+    size_t digits = strspn(element + 1, "0123456789");
+    return digits && element[digits + 1] == ']';
+}
+
+GStrv key_split(const char *key)
+{
+    GPtrArray *elements = g_ptr_array_new();
+    for (const char *at = key; *at;) {
+        const char *close = *at == '[' ? strchr(at, ']') : NULL;
+        size_t length = close ? (size_t)(close - at) + 1 : strcspn(at + 1, ".[") + 1;
+        if (*at == '.')
+            length = 1;
+        else if (close && !key_is_index(at))
+            g_ptr_array_add(elements, g_strndup(at + 1, length - 2));
+        else
+            g_ptr_array_add(elements, g_strndup(at, length));
+        at += length;
+    }
+    g_ptr_array_add(elements, NULL);
+    return (GStrv)g_ptr_array_free(elements, false);
+}
+
+char *key_join(char *const *elements, unsigned count)
+{
+    GString *key = g_string_new(NULL);
+    for (unsigned i = 0; i < count && elements[i]; i++) {
+        if (i && !key_is_index(elements[i]))
+            g_string_append_c(key, '.');
+        g_string_append(key, elements[i]);
+    }
+    return g_string_free(key, false);
+}
+
+char *word_relax(const char *word)
+{
+    char *relaxed = g_malloc(strlen(word) + 1);
+    char *end = relaxed;
+    for (; *word; word++)
+        if (*word != '-' && *word != '_')
+            *end++ = g_ascii_tolower(*word);
+    *end = '\0';
+    return relaxed;
+}
+
+char *key_relax(const char *key)
+{
+    g_auto(GStrv) elements = key_split(key);
+    g_autofree char *joined = key_join(elements, G_MAXUINT);
+    return word_relax(joined);
+}
+
+/* Edit distance, with a swap of neighbours as one edit. */
+int word_distance(const char *one, const char *other)
+{
+    enum { LONGEST = 100 };
+    g_autofree char *a = word_relax(one);
+    g_autofree char *b = word_relax(other);
+    int rows = (int)strnlen(a, LONGEST);
+    int columns = (int)strnlen(b, LONGEST);
+    int cost[LONGEST + 1][LONGEST + 1];
+    for (int i = 0; i <= rows; i++)
+        for (int j = 0; j <= columns; j++) {
+            int best = i + j;
+            if (i && j)
+                best =
+                    MIN(cost[i - 1][j - 1] + (a[i - 1] != b[j - 1]), MIN(cost[i - 1][j], cost[i][j - 1]) + 1);
+            if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1])
+                best = MIN(best, cost[i - 2][j - 2] + 1);
+            cost[i][j] = best;
+        }
+    return cost[rows][columns];
+}
+
+bool word_resembles(const char *typed, const char *meant)
+{
+    return word_distance(typed, meant) <= (int)(strlen(meant) + 1) / 3;
+}

@@ -1,0 +1,20 @@
+/* Keys and Spring's relaxed spelling of them. */
+#pragma once
+
+#include "base/base.h"
+
+/* "a.b[0][c.d]" gives "a", "b", "[0]" and "c.d": only an index keeps its brackets. */
+GStrv key_split(const char *key);
+/* The reverse, for the first `count` elements. */
+char *key_join(char *const *elements, unsigned count);
+bool key_is_index(const char *element);
+
+/* Lower case, without `-` and `_`: what all spellings of a word have in common. */
+char *word_relax(const char *word);
+/* The same for a whole key. */
+char *key_relax(const char *key);
+
+/* How many slips of the hand lie between two words, in any spelling. */
+int word_distance(const char *one, const char *other);
+/* Whether `typed` could well be a slip for `meant`. */
+bool word_resembles(const char *typed, const char *meant);

@@ -1,0 +1,171 @@
+#include "config/placeholder.h"
+
+#include <string.h>
+
+struct expansion {
+    struct reading *reading;
+    const struct config_property *property; /* the one that errors name */
+    bool secret;
+    GPtrArray *open; /* the properties being expanded, to notice a cycle */
+};
+
+G_GNUC_PRINTF(2, 3) static bool refuse(const struct expansion *expansion, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    g_autofree char *message = g_strdup_vprintf(format, arguments);
+    va_end(arguments);
+    report_error(expansion->reading, expansion->property->origin, expansion->property->key, "%s", message);
+    return false;
+}
+
+/* The first `wanted` outside braces, or `end`. */
+static const char *find_outside_braces(const char *at, const char *end, char wanted)
+{
+    for (int depth = 0; at < end && (depth || *at != wanted); at++)
+        depth += (*at == '{') - (*at == '}');
+    return at;
+}
+
+static bool append_random(const char *name, GString *out)
+{
+    if (g_str_equal(name, "random.uuid") || g_str_equal(name, "random.value")) {
+        g_autofree char *uuid = g_uuid_string_random();
+        for (const char *at = uuid; *at; at++)
+            if (*at != '-' || g_str_equal(name, "random.uuid"))
+                g_string_append_c(out, *at);
+        return true;
+    }
+    g_auto(GStrv) parts = g_regex_split_simple(
+        "^random\\.(?:int|long)(?:[(\\[] *(?:(-?\\d{1,9}) *, *)?(-?\\d{1,9}) *[)\\]])?$", name, 0, 0);
+    if (!g_str_has_prefix(name, "random.") || *parts[0])
+        return false;
+    bool bounded = g_strv_length(parts) > 3;
+    int low = bounded ? (int)g_ascii_strtoll(parts[1], NULL, 10) : 0;
+    int high = bounded ? (int)g_ascii_strtoll(parts[2], NULL, 10) : G_MAXINT;
+    if (low < high)
+        g_string_append_printf(out, "%d", g_random_int_range(low, high));
+    return low < high;
+}
+
+static bool expand(struct expansion *expansion, const char *at, const char *end, int depth, GString *out);
+
+static bool expand_property(struct expansion *expansion, struct config_property *property, int depth,
+                            GString *out)
+{
+    if (g_ptr_array_find(expansion->open, property, NULL))
+        return refuse(expansion, "the placeholder ${%s} leads back to itself; give one key a plain value",
+                      property->key);
+    *(expansion->secret ? &property->secret : &property->harmless) = true;
+    g_ptr_array_add(expansion->open, property);
+    bool expanded = expand(expansion, property->value, property->value + strlen(property->value), depth, out);
+    g_ptr_array_remove_index(expansion->open, expansion->open->len - 1);
+    return expanded;
+}
+
+/* From `at` to `end` is what stands between the braces. */
+static bool expand_placeholder(struct expansion *expansion, const char *at, const char *end, int depth,
+                               GString *out)
+{
+    const char *colon = find_outside_braces(at, end, ':');
+    g_autoptr(GString) name = g_string_new(NULL);
+    if (!expand(expansion, at, colon, depth, name))
+        return false;
+    const GPtrArray *sources = expansion->reading->config->sources;
+    if (!reading_spend(expansion->reading, expansion->property->origin, name->len * sources->len))
+        return false;
+    struct config_property *property = sources_find(sources, name->str);
+    if (property)
+        return expand_property(expansion, property, depth, out);
+    if (g_str_has_prefix(name->str, "random.") && append_random(name->str, out))
+        return true;
+    if (colon < end)
+        return expand(expansion, colon + 1, end, depth, out);
+    int length = (int)MIN(colon - at, 100);
+    return refuse(
+        expansion,
+        "the placeholder ${%.*s} has no value; set it, give a default as in ${%.*s:default}, or write "
+        "\\${ for the characters themselves",
+        length, at, length, at);
+}
+
+static bool expand(struct expansion *expansion, const char *at, const char *end, int depth, GString *out)
+{
+    if (depth > MOST_NESTING)
+        return refuse(expansion, "placeholders are nested too deeply; keep to %d levels", MOST_NESTING);
+    if (!reading_spend(expansion->reading, expansion->property->origin, (size_t)(end - at)))
+        return false;
+    while (at < end) {
+        if (end - at >= 3 && memcmp(at, "\\${", 3) == 0) {
+            g_string_append(out, "${");
+            at += 3;
+        } else if (end - at >= 2 && memcmp(at, "${", 2) == 0) {
+            const char *close = find_outside_braces(at + 2, end, '}');
+            if (close == end)
+                return refuse(expansion, "a placeholder is not closed; add the }, or write \\${ for the "
+                                         "characters themselves");
+            if (!expand_placeholder(expansion, at + 2, close, depth + 1, out))
+                return false;
+            at = close + 1;
+        } else {
+            g_string_append_c(out, *at++);
+        }
+    }
+    return true;
+}
+
+char *resolve_property(struct reading *reading, struct config_property *property, bool secret)
+{
+    g_autoptr(GPtrArray) open = g_ptr_array_new();
+    struct expansion expansion = {reading, property, secret, open};
+    GString *out = g_string_new(NULL);
+    bool resolved = expand_property(&expansion, property, 0, out) &&
+                    (g_utf8_validate(out->str, -1, NULL) ||
+                     refuse(&expansion, "the value is not UTF-8; write it in that encoding"));
+    return g_string_free(out, !resolved);
+}
+
+void split_list(const char *text, GPtrArray *items)
+{
+    g_auto(GStrv) parts = g_strsplit(text, ",", -1);
+    for (char **part = parts; *part; part++)
+        if (*g_strstrip(*part))
+            g_ptr_array_add(items, g_strdup(*part));
+}
+
+static struct config_property *find_item(const struct config_source *source, const char *key, unsigned index)
+{
+    g_autofree char *indexed = g_strdup_printf("%s[%u]", key, index);
+    return source_find(source, indexed);
+}
+
+GPtrArray *resolve_list(struct reading *reading, const struct config_source *source, const char *key,
+                        const struct config_property **first)
+{
+    struct config_property *whole = source_find(source, key);
+    struct config_property *property = whole ? whole : find_item(source, key, 0);
+    if (!property)
+        return NULL;
+    *first = property;
+    GPtrArray *items = g_ptr_array_new_with_free_func(g_free);
+    for (unsigned next = 1; property; property = whole ? NULL : find_item(source, key, next++)) {
+        g_autofree char *text = resolve_property(reading, property, false);
+        if (text)
+            split_list(text, items);
+    }
+    if (items->len > MOST_SOURCES) {
+        report_error(reading, (*first)->origin, key, "the list is too long; keep to %d items", MOST_SOURCES);
+        g_ptr_array_set_size(items, 0);
+    }
+    return items;
+}
+
+GPtrArray *resolve_strongest_list(struct reading *reading, const char *key,
+                                  const struct config_property **first)
+{
+    const GPtrArray *sources = reading->config->sources;
+    GPtrArray *items = NULL;
+    for (unsigned i = 0; i < sources->len && !items; i++)
+        items = resolve_list(reading, sources->pdata[i], key, first);
+    return items;
+}

@@ -1,0 +1,75 @@
+/* The two sources that come with the process: its arguments and its environment. */
+#include "config/source.h"
+
+#include <string.h>
+
+static void add_argument(struct reading *reading, struct config_source *source, const char *name,
+                         const char *value)
+{
+    const char *key = g_str_equal(name, "config") ? "spring.config.location" : name;
+    const struct config_property *earlier = g_hash_table_lookup(source->by_key, key);
+    g_autofree char *joined = earlier ? g_strconcat(earlier->value, ",", value, NULL) : g_strdup(value);
+    g_autofree char *origin = g_strconcat("argument --", name, NULL);
+    if (!*value && g_str_equal(key, "spring.config.location"))
+        report_error(reading, origin, NULL, "the path is missing; name a file or a folder");
+    else if (!g_utf8_validate(name, -1, NULL))
+        report_error(reading, origin, NULL, "this is not UTF-8; write it in that encoding");
+    else
+        source_add(reading, source, key, joined, origin);
+}
+
+void read_arguments(struct reading *reading, char *const *arguments)
+{
+    struct config_source *source = source_new(reading, SOURCE_ARGUMENTS, "commandLineArgs");
+    g_ptr_array_add(reading->config->sources, source);
+    for (unsigned i = 0; arguments && arguments[i]; i++) {
+        const char *argument = arguments[i];
+        size_t length = strcspn(argument, "=");
+        if (!g_str_has_prefix(argument, "--") || length == 2) {
+            /* It is not quoted, as it may be a secret that was meant for the key before it. */
+            g_autofree char *origin = g_strdup_printf("argument %u", i + 1);
+            report_error(reading, origin, NULL, "this is not an option; write --config PATH or --key=value");
+            continue;
+        }
+        g_autofree char *name = g_strndup(argument + 2, length - 2);
+        const char *value = argument[length] ? argument + length + 1 : "";
+        bool takes_path = g_str_equal(name, "config") || g_str_equal(name, "spring.config.location");
+        if (takes_path && !argument[length] && arguments[i + 1] && !g_str_has_prefix(arguments[i + 1], "--"))
+            value = arguments[++i];
+        add_argument(reading, source, name, value);
+    }
+}
+
+/* JSON is YAML, near enough. It ranks between the arguments and the environment. */
+static void read_application_json(struct reading *reading)
+{
+    GPtrArray *sources = reading->config->sources;
+    struct config_property *json = sources_find(sources, "spring.application.json");
+    if (!json)
+        return;
+    json->secret = true;
+    g_autofree char *text = g_utf8_make_valid(json->value, -1);
+    g_autoptr(GPtrArray) documents = g_ptr_array_new();
+    read_yaml(reading, json->key, text, documents);
+    for (unsigned i = 0; i < documents->len; i++) {
+        struct config_source *document = documents->pdata[i];
+        g_free(document->name);
+        document->name = g_strdup("spring.application.json");
+        g_ptr_array_insert(sources, 1, document);
+    }
+}
+
+void read_environment(struct reading *reading, char *const *environment)
+{
+    struct config_source *source = source_new(reading, SOURCE_ENVIRONMENT, "systemEnvironment");
+    g_ptr_array_add(reading->config->sources, source);
+    for (; environment && *environment; environment++) {
+        const char *equals = strchr(*environment, '=');
+        if (!equals || equals - *environment > MOST_KEY_BYTES)
+            continue;
+        g_autofree char *name = g_utf8_make_valid(*environment, equals - *environment);
+        g_autofree char *origin = g_strconcat("environment variable ", name, NULL);
+        source_add(reading, source, name, equals + 1, origin);
+    }
+    read_application_json(reading);
+}
