@@ -20,9 +20,9 @@ ARCHIVE := $(BUILD)/libtaskd.a
 
 .PHONY: all clean
 .DELETE_ON_ERROR:
-all: $(BUILD)/taskd
+all: libraries $(BUILD)/taskd
 
-$(BUILD)/%.o: %.c
+$(BUILD)/%.o: %.c | libraries
 	@mkdir -p $(@D)
 	@echo "CC $<"
 	@$(COMPILE) -MMD -MP -c $< -o $@

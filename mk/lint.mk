@@ -1,0 +1,53 @@
+# make lint and make format. Another file adds a check with `lint-all: lint-NAME`.
+
+FIND_CODE = $(shell find $(wildcard src include plugins examples tests bench scripts) -name node_modules -prune \
+	-o -type f \( $(1) \) -print)
+C_FILES = $(call FIND_CODE,-name '*.[ch]' -o -name '*.cpp' -o -name '*.cc')
+SHELL_FILES = $(call FIND_CODE,-name '*.sh') .ci/run $(wildcard debian/*.post* debian/*.pre*)
+LINT_STAMPS := $(patsubst %.c,$(BUILD)/lint/%.ok,$(call FIND_CODE,-name '*.c'))
+
+# Debian 12 has no ruff.
+RUFF_VERSION := 0.6.9
+RUFF := $(TOOLS)/ruff-$(RUFF_VERSION)/bin/ruff
+
+.PHONY: lint lint-all lint-format lint-c lint-python lint-shell lint-layers format
+lint:
+	@$(PACKAGES) install build lint
+	@$(MAKE) $(IN_PARALLEL) --keep-going --output-sync lint-all
+	@echo "lint found nothing"
+
+lint-all: lint-format lint-layers lint-shell lint-python lint-c
+
+lint-format:
+	@clang-format --dry-run --Werror $(C_FILES)
+
+lint-layers:
+	@scripts/check-layers.sh
+
+lint-shell:
+	@shellcheck $(SHELL_FILES)
+
+lint-python: $(RUFF)
+	@$(RUFF) check --quiet
+	@$(RUFF) format --check --quiet
+
+lint-c: $(LINT_STAMPS)
+
+# Really compiled, since some of gcc's warnings come from its optimiser.
+$(BUILD)/lint/%.ok: %.c .clang-tidy
+	@mkdir -p $(@D)
+	@$(COMPILE) -g0 -Werror -MMD -MP -MT $@ -MF $(@:.ok=.d) -S $< -o /dev/null
+	@clang-tidy --quiet $< -- $(SOURCE_FLAGS) -fno-caret-diagnostics
+	@touch $@
+
+$(RUFF):
+	@echo "Installing ruff into $(TOOLS)"
+	@$(PYTHON) -m venv $(TOOLS)/ruff-$(RUFF_VERSION)
+	@$(@D)/pip install --quiet --disable-pip-version-check ruff==$(RUFF_VERSION)
+
+format:
+	@$(PACKAGES) install lint
+	@$(MAKE) --no-print-directory $(RUFF)
+	@clang-format -i $(C_FILES)
+	@$(RUFF) check --quiet --fix-only
+	@$(RUFF) format --quiet
