@@ -1,5 +1,5 @@
 /*
- * What a database must do to be a store. store.c owns the writer thread, the order of writes, trying again
+ * What a database must do to be a store. writer.c owns the writer thread, the order of writes, trying again
  * and the status; a back end only talks to its database.
  */
 #pragma once

@@ -81,6 +81,16 @@ void record_free(struct record *record)
     g_free(record);
 }
 
+static void free_element(void *record)
+{
+    record_free(record);
+}
+
+GPtrArray *record_array_new(void)
+{
+    return g_ptr_array_new_with_free_func(free_element);
+}
+
 void record_add_attempt(struct record *record, const struct attempt *attempt)
 {
     if (record->attempt_count < ATTEMPTS_KEPT) {

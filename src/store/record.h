@@ -91,6 +91,8 @@ enum record_parts {
 struct record *record_copy(const struct record *record);
 /* Takes NULL. */
 void record_free(struct record *record);
+/* An empty array that owns the records put in it. */
+GPtrArray *record_array_new(void);
 /* Takes over what `attempt` owns. */
 void record_add_attempt(struct record *record, const struct attempt *attempt);
 uint32_t record_next_attempt(const struct record *record);

@@ -1,0 +1,44 @@
+/* Reads go straight to the back end, on the caller's thread. */
+#include "store/backend.h"
+
+#define CALL(store, method, ...) (store_backend(store)->methods->method(store_backend(store), __VA_ARGS__))
+
+bool store_is_shared(const struct store *store)
+{
+    return store_backend(store)->methods->shared;
+}
+
+struct record *store_get(struct store *store, uint64_t id, enum record_parts parts, GError **error)
+{
+    return CALL(store, get, id, parts, error);
+}
+
+bool store_get_batch(struct store *store, uint64_t id, struct batch_record *batch, GError **error)
+{
+    return CALL(store, get_batch, id, batch, error);
+}
+
+bool store_get_idempotency(struct store *store, struct idempotency *idempotency, GError **error)
+{
+    return CALL(store, get_idempotency, idempotency, error);
+}
+
+GHashTable *store_get_notes(struct store *store, GError **error)
+{
+    return CALL(store, get_notes, error);
+}
+
+GPtrArray *store_list(struct store *store, const struct task_filter *filter, size_t limit, GError **error)
+{
+    return CALL(store, list, filter, limit, error);
+}
+
+GPtrArray *store_get_many(struct store *store, const uint64_t *ids, size_t count, GError **error)
+{
+    return CALL(store, get_many, ids, count, error);
+}
+
+bool store_recover(struct store *store, struct store_recovery *recovery, GError **error)
+{
+    return CALL(store, recover, recovery, error);
+}

@@ -1,0 +1,177 @@
+#include "store/sqlite/db.h"
+
+#include <pthread.h>
+
+#include "base/error.h"
+
+/* Counting allocations would take a global lock for each one. */
+static void configure_library(void)
+{
+    sqlite3_config(SQLITE_CONFIG_MEMSTATUS, 0);
+}
+
+static void finalize(void *statement)
+{
+    sqlite3_finalize(statement);
+}
+
+struct db *db_open(const char *path, bool writable)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, configure_library);
+
+    struct db *db = g_new0(struct db, 1);
+    /* Absolute, because SQLite takes a name that starts with "file:" for a URI. */
+    db->path = g_canonicalize_filename(path, NULL);
+    db->statements = g_hash_table_new_full(NULL, NULL, NULL, finalize);
+    db->names = g_hash_table_new(g_str_hash, g_str_equal);
+    int access = writable ? SQLITE_OPEN_READWRITE : SQLITE_OPEN_READONLY;
+    db_note(db, sqlite3_open_v2(db->path, &db->handle, access | SQLITE_OPEN_NOMUTEX | SQLITE_OPEN_EXRESCODE,
+                                NULL));
+    sqlite3_busy_timeout(db->handle, LOCK_PATIENCE_MS);
+    return db;
+}
+
+void db_close(struct db *db)
+{
+    if (!db)
+        return;
+    g_hash_table_unref(db->statements);
+    g_hash_table_unref(db->names);
+    sqlite3_close(db->handle);
+    g_free(db->failure_text);
+    g_free(db->path);
+    g_free(db);
+}
+
+void db_fail(struct db *db, int code, const char *text)
+{
+    if (db->failure)
+        return;
+    db->failure = code;
+    db->failure_text = g_strdup(text);
+}
+
+static const char *explain(struct db *db, int code)
+{
+    switch (code & 0xff) {
+    case SQLITE_FULL:
+        return "the disk is full; free some space on it";
+    case SQLITE_BUSY:
+        return "another program has locked it; end that program's transaction";
+    case SQLITE_CORRUPT:
+    case SQLITE_NOTADB:
+        return "it is damaged; restore a backup, or move it away to start with no tasks";
+    case SQLITE_IOERR:
+    case SQLITE_CANTOPEN:
+        if (sqlite3_system_errno(db->handle))
+            return g_strerror(sqlite3_system_errno(db->handle));
+        return sqlite3_errstr(code);
+    default:
+        return sqlite3_errmsg(db->handle);
+    }
+}
+
+void db_note(struct db *db, int code)
+{
+    if (code != SQLITE_OK && code != SQLITE_ROW && code != SQLITE_DONE)
+        db_fail(db, code, explain(db, code));
+}
+
+bool db_check(struct db *db, GError **error)
+{
+    if (!db->failure)
+        return true;
+    db->failure = SQLITE_OK;
+    g_autofree char *text = g_steal_pointer(&db->failure_text);
+    return error_set(error, ERROR_UNAVAILABLE, "%s: %s", db->path, text);
+}
+
+void db_script(struct db *db, const char *sql)
+{
+    if (!db->failure)
+        db_note(db, sqlite3_exec(db->handle, sql, NULL, NULL, NULL));
+}
+
+void db_roll_back(struct db *db)
+{
+    if (!sqlite3_get_autocommit(db->handle))
+        sqlite3_exec(db->handle, "ROLLBACK", NULL, NULL, NULL);
+}
+
+struct value db_bytes(GBytes *bytes)
+{
+    size_t size = 0;
+    const void *data = bytes ? g_bytes_get_data(bytes, &size) : NULL;
+    return (struct value)BLOB(bytes && !data ? "" : data, size);
+}
+
+static int bind_value(sqlite3_stmt *statement, int index, const struct value *value)
+{
+    if (value->type == SQLITE_INTEGER)
+        return sqlite3_bind_int64(statement, index, value->number);
+    if (!value->data)
+        return sqlite3_bind_null(statement, index);
+    if (value->type == SQLITE_TEXT)
+        return sqlite3_bind_text(statement, index, value->data, -1, SQLITE_STATIC);
+    return sqlite3_bind_blob64(statement, index, value->data, (uint64_t)value->number, SQLITE_STATIC);
+}
+
+sqlite3_stmt *db_bind(struct db *db, const char *sql, const struct value *values, size_t count)
+{
+    if (db->failure)
+        return NULL;
+    sqlite3_stmt *statement = g_hash_table_lookup(db->statements, sql);
+    if (!statement) {
+        db_note(db, sqlite3_prepare_v3(db->handle, sql, -1, SQLITE_PREPARE_PERSISTENT, &statement, NULL));
+        if (!statement)
+            return NULL;
+        g_hash_table_insert(db->statements, (void *)sql, statement);
+    }
+    for (size_t i = 1; i < count; i++)
+        db_note(db, bind_value(statement, (int)i, &values[i]));
+    return statement;
+}
+
+bool db_next(struct db *db, sqlite3_stmt *statement)
+{
+    if (db->failure)
+        return false;
+    int code = sqlite3_step(statement);
+    db_note(db, code);
+    return code == SQLITE_ROW;
+}
+
+void db_finish(struct db *db, sqlite3_stmt *statement)
+{
+    db_next(db, statement);
+    sqlite3_reset(statement);
+}
+
+int64_t db_first_number(struct db *db, sqlite3_stmt *statement)
+{
+    int64_t number = db_next(db, statement) ? sqlite3_column_int64(statement, 0) : 0;
+    sqlite3_reset(statement);
+    return number;
+}
+
+const char *column_name(struct db *db, sqlite3_stmt *row, int column)
+{
+    const char *text = column_text(row, column);
+    if (!text || !*text)
+        return NULL;
+    const char *name = g_hash_table_lookup(db->names, text);
+    if (!name) {
+        name = g_intern_string(text);
+        g_hash_table_add(db->names, (void *)name);
+    }
+    return name;
+}
+
+GBytes *column_bytes(sqlite3_stmt *row, int column)
+{
+    if (sqlite3_column_type(row, column) == SQLITE_NULL)
+        return NULL;
+    const void *data = sqlite3_column_blob(row, column);
+    return g_bytes_new(data, data ? (size_t)sqlite3_column_bytes(row, column) : 0);
+}

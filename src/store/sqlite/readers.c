@@ -1,0 +1,131 @@
+#include "store/sqlite/readers.h"
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/id.h"
+#include "store/sqlite/rows.h"
+
+/* Every commit empties a reader's cache, so a large one would be no use. */
+static struct db *open_reader(const char *path, GError **error)
+{
+    g_autoptr(db_connection) db = db_open(path, false);
+    db_script(db, "PRAGMA cache_size = -128; SELECT 1 FROM totals");
+    return db_check(db, error) ? g_steal_pointer(&db) : NULL;
+}
+
+bool readers_init(struct readers *readers, const char *path, GError **error)
+{
+    readers->path = g_strdup(path);
+    pthread_mutex_init(&readers->lock, NULL);
+    pthread_cond_init(&readers->returned, NULL);
+    readers->idle[0] = open_reader(path, error);
+    readers->idle_count = readers->open_count = readers->idle[0] ? 1 : 0;
+    return readers->open_count > 0;
+}
+
+void readers_clear(struct readers *readers)
+{
+    if (!readers->path)
+        return;
+    pthread_mutex_lock(&readers->lock);
+    while (readers->idle_count < readers->open_count)
+        pthread_cond_wait(&readers->returned, &readers->lock);
+    pthread_mutex_unlock(&readers->lock);
+    while (readers->idle_count > 0)
+        db_close(readers->idle[--readers->idle_count]);
+    pthread_cond_destroy(&readers->returned);
+    pthread_mutex_destroy(&readers->lock);
+    g_free(readers->path);
+}
+
+/* The one returned last comes first, since its cache is the most likely to be good still. */
+struct db *readers_borrow(struct backend *backend)
+{
+    struct readers *readers = CONTAINER_OF(backend, struct readers, backend);
+    pthread_mutex_lock(&readers->lock);
+    if (readers->idle_count == 0 && readers->open_count < READERS_MOST) {
+        readers->open_count++;
+        pthread_mutex_unlock(&readers->lock);
+        struct db *fresh = open_reader(readers->path, NULL);
+        if (fresh)
+            return fresh;
+        pthread_mutex_lock(&readers->lock);
+        readers->open_count--;
+    }
+    while (readers->idle_count == 0)
+        pthread_cond_wait(&readers->returned, &readers->lock);
+    struct db *db = readers->idle[--readers->idle_count];
+    pthread_mutex_unlock(&readers->lock);
+    return db;
+}
+
+bool readers_return(struct backend *backend, struct db *db, GError **error)
+{
+    struct readers *readers = CONTAINER_OF(backend, struct readers, backend);
+    bool sound = db_check(db, error);
+    pthread_mutex_lock(&readers->lock);
+    readers->idle[readers->idle_count++] = db;
+    pthread_cond_signal(&readers->returned);
+    pthread_mutex_unlock(&readers->lock);
+    return sound;
+}
+
+static bool not_found(const char *what, uint64_t id, GError **error)
+{
+    char text[ID_TEXT_SIZE];
+    return error_set(error, ERROR_NOT_FOUND, "there is no %s %s; finished ones are kept only for a time",
+                     what, id_format(id, text));
+}
+
+struct record *sqlite_get(struct backend *backend, uint64_t id, enum record_parts parts, GError **error)
+{
+    struct db *db = readers_borrow(backend);
+    struct record *record = rows_get(db, id, parts);
+    if (readers_return(backend, db, error) && !record)
+        not_found("task", id, error);
+    return record;
+}
+
+bool sqlite_get_batch(struct backend *backend, uint64_t id, struct batch_record *batch, GError **error)
+{
+    struct db *db = readers_borrow(backend);
+    sqlite3_stmt *row = db_query(db, "SELECT " BATCH_COLUMNS " FROM batches WHERE id = ?", NUMBER(id));
+    bool found = rows_next_batch(db, row, batch);
+    sqlite3_reset(row);
+    return readers_return(backend, db, error) && (found || not_found("batch", id, error));
+}
+
+bool sqlite_get_idempotency(struct backend *backend, struct idempotency *idempotency, GError **error)
+{
+    struct db *db = readers_borrow(backend);
+    sqlite3_stmt *row =
+        db_query(db, "SELECT id, fingerprint FROM idempotency WHERE key = ? AND expires_at > ?",
+                 TEXT(idempotency->key), NUMBER(clock_wall_ms()));
+    bool found = rows_next_idempotency(db, row, idempotency);
+    sqlite3_reset(row);
+    return readers_return(backend, db, error) &&
+           (found || error_set(error, ERROR_NOT_FOUND, "that idempotency key is not known"));
+}
+
+GHashTable *sqlite_get_notes(struct backend *backend, GError **error)
+{
+    g_autoptr(GHashTable) notes = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+    struct db *db = readers_borrow(backend);
+    sqlite3_stmt *rows = db_query(db, "SELECT name, text FROM notes");
+    while (db_next(db, rows))
+        g_hash_table_insert(notes, g_strdup(column_text(rows, 0)), g_strdup(column_text(rows, 1)));
+    sqlite3_reset(rows);
+    return readers_return(backend, db, error) ? g_steal_pointer(&notes) : NULL;
+}
+
+GPtrArray *sqlite_get_many(struct backend *backend, const uint64_t *ids, size_t count, GError **error)
+{
+    g_autoptr(GPtrArray) records = record_array_new();
+    struct db *db = readers_borrow(backend);
+    for (size_t i = 0; i < count; i++) {
+        struct record *record = rows_get(db, ids[i], 0);
+        if (record)
+            g_ptr_array_add(records, record);
+    }
+    return readers_return(backend, db, error) ? g_steal_pointer(&records) : NULL;
+}

@@ -1,0 +1,39 @@
+/*
+ * Reading, on a pool of read-only connections. Each statement is a transaction of its own, and a short one,
+ * so that no read keeps the log from starting again.
+ */
+#pragma once
+
+#include <pthread.h>
+
+#include "store/backend.h"
+#include "store/sqlite/db.h"
+
+#define READERS_MOST 6
+
+struct readers {
+    struct backend backend;
+    char *path;
+    pthread_mutex_t lock; /* guards the rest */
+    pthread_cond_t returned;
+    struct db *idle[READERS_MOST];
+    unsigned idle_count;
+    unsigned open_count;
+};
+
+/* Opens the first connection, so that reads work even when descriptors run out later. */
+bool readers_init(struct readers *readers, const char *path, GError **error);
+void readers_clear(struct readers *readers);
+
+struct db *readers_borrow(struct backend *backend);
+/* False if anything failed on the connection meanwhile. */
+bool readers_return(struct backend *backend, struct db *db, GError **error);
+
+struct record *sqlite_get(struct backend *backend, uint64_t id, enum record_parts parts, GError **error);
+bool sqlite_get_batch(struct backend *backend, uint64_t id, struct batch_record *batch, GError **error);
+bool sqlite_get_idempotency(struct backend *backend, struct idempotency *idempotency, GError **error);
+GHashTable *sqlite_get_notes(struct backend *backend, GError **error);
+GPtrArray *sqlite_get_many(struct backend *backend, const uint64_t *ids, size_t count, GError **error);
+GPtrArray *sqlite_list(struct backend *backend, const struct task_filter *filter, size_t limit,
+                       GError **error);
+bool sqlite_recover(struct backend *backend, struct store_recovery *recovery, GError **error);

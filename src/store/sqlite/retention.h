@@ -1,0 +1,28 @@
+/* Deciding what finished work to forget, and when. All of it runs on the writer's connection. */
+#pragma once
+
+#include "config/settings.h"
+#include "store/sqlite/ledger.h"
+
+struct retention {
+    struct ledger *ledger;
+    struct store_settings settings;
+    int64_t room_bytes; /* what the database file may take */
+
+    int64_t file_bytes; /* as last measured */
+    int64_t used_bytes;
+    int64_t added_bytes; /* an estimate of what has been written since */
+};
+
+void retention_measure(struct retention *retention);
+/* Counts `bytes` as written. */
+void retention_add(struct retention *retention, int64_t bytes);
+/* Prunes until `bytes` more will fit, if that can be done. Inside a transaction. */
+bool retention_make_room(struct retention *retention, int64_t bytes);
+
+/* The instant from which there may be something to prune, or INT64_MAX. */
+int64_t retention_due_at(const struct retention *retention);
+/* Whether so much is due that a commit should take some along. */
+bool retention_is_pressing(const struct retention *retention);
+/* Prunes for about a millisecond, or until `at_least` rows have gone. Inside a transaction. */
+void retention_step(struct retention *retention, int64_t at_least);

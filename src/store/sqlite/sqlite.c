@@ -1,0 +1,238 @@
+/*
+ * The private store: one SQLite file in WAL mode. One connection does every write and every checkpoint, since
+ * SQLite before 3.51.3 can corrupt a file when those race. A list of writes is one transaction and one flush,
+ * and under load pruning rides along in it.
+ */
+#include "base/clock.h"
+#include "store/sqlite/ballast.h"
+#include "store/sqlite/changes.h"
+#include "store/sqlite/readers.h"
+#include "store/sqlite/retention.h"
+#include "store/sqlite/schema.h"
+#include "store/sqlite/wal.h"
+
+/* Pruning on its own costs a flush, so it waits for a lull rather than follow each task. */
+#define LULL_MS 200
+/* Of taskd.store.max-size, the part that the log may take before it is moved into the database. */
+#define LOG_SHARE 16
+#define SCRATCH_KEPT_BYTES 65536
+
+struct sqlite_store {
+    struct readers readers;
+    struct db *db;
+    struct ledger ledger;
+    struct retention retention;
+    struct wal wal;
+    struct ballast ballast;
+    GByteArray *scratch;
+    bool stale;     /* the ledger has changes that were rolled back */
+    bool uncut;     /* a failed commit may still be in the log */
+    bool disk_full; /* and the ballast has been dropped */
+};
+
+static struct sqlite_store *store_of(struct backend *backend)
+{
+    return CONTAINER_OF(backend, struct sqlite_store, readers.backend);
+}
+
+static void begin(struct sqlite_store *store)
+{
+    db_run(store->db, "BEGIN IMMEDIATE");
+    if (store->stale) {
+        ledger_load(&store->ledger, store->db);
+        retention_measure(&store->retention);
+        store->stale = store->db->failure != SQLITE_OK;
+    }
+}
+
+static bool check(struct sqlite_store *store, GError **error)
+{
+    int failure = store->db->failure;
+    if (failure == SQLITE_FULL || failure == SQLITE_IOERR_SHMSIZE) {
+        store->disk_full = true;
+        ballast_drop(&store->ballast);
+    }
+    return db_check(store->db, error);
+}
+
+/* Ends the transaction one way or the other. */
+static enum write_result end(struct sqlite_store *store, GError **error)
+{
+    struct db *db = store->db;
+    ledger_flush(&store->ledger);
+    bool reached_commit = !db->failure;
+    db_run(db, "COMMIT");
+    if (!db->failure)
+        return WRITE_DONE;
+    db_roll_back(db);
+    store->stale = true;
+    check(store, error);
+    if (!reached_commit)
+        return WRITE_FAILED;
+    store->uncut = !wal_cut_uncommitted(&store->wal);
+    return store->uncut ? WRITE_UNSETTLED : WRITE_FAILED;
+}
+
+static enum write_result apply(struct sqlite_store *store, const struct store_write *write)
+{
+    if (write->count > 0 && change_conflicts(&store->ledger, &write->changes[0]))
+        return WRITE_CONFLICT;
+    int64_t bytes = 0;
+    bool inserts = false;
+    for (unsigned i = 0; i < write->count; i++) {
+        bytes += change_size(&write->changes[i]);
+        inserts |= write->changes[i].kind == CHANGE_INSERT || write->changes[i].kind == CHANGE_INSERT_BATCH;
+    }
+    if (inserts && !write->insists && !retention_make_room(&store->retention, bytes))
+        return WRITE_FULL;
+    for (unsigned i = 0; i < write->count; i++)
+        change_apply(&store->ledger, store->scratch, &write->changes[i]);
+    retention_add(&store->retention, bytes);
+    if (store->scratch->len > SCRATCH_KEPT_BYTES) {
+        g_byte_array_unref(store->scratch);
+        store->scratch = g_byte_array_new();
+    }
+    return WRITE_DONE;
+}
+
+static bool sqlite_commit(struct backend *backend, struct store_write *writes, GError **error)
+{
+    struct sqlite_store *store = store_of(backend);
+    begin(store);
+    int64_t changes = 0;
+    for (struct store_write *write = writes; write && !store->db->failure; write = write->next) {
+        write->result = apply(store, write);
+        changes += write->count;
+    }
+    if (!store->db->failure && retention_is_pressing(&store->retention))
+        retention_step(&store->retention, changes);
+
+    enum write_result result = end(store, error);
+    if (result == WRITE_DONE)
+        return true;
+    for (struct store_write *write = writes; write; write = write->next)
+        write->result = result;
+    return false;
+}
+
+static bool prune(struct sqlite_store *store, GError **error)
+{
+    begin(store);
+    retention_step(&store->retention, 0);
+    return end(store, error) == WRITE_DONE;
+}
+
+static bool sqlite_tidy(struct backend *backend, bool busy, int64_t *again_ms, GError **error)
+{
+    struct sqlite_store *store = store_of(backend);
+    struct retention *retention = &store->retention;
+    if (!busy) {
+        if (retention_due_at(retention) <= clock_wall_ms() && !prune(store, error))
+            return false;
+        retention_measure(retention);
+    }
+    wal_checkpoint_if_due(&store->wal);
+
+    int64_t due_at = retention_due_at(retention);
+    if (busy)
+        *again_ms = LULL_MS;
+    else
+        *again_ms = due_at == INT64_MAX ? TIDY_NEVER : MAX(due_at - clock_wall_ms(), 0);
+    return check(store, error);
+}
+
+static bool sqlite_probe(struct backend *backend, GError **error)
+{
+    struct sqlite_store *store = store_of(backend);
+    if (store->uncut)
+        store->uncut = !wal_cut_uncommitted(&store->wal);
+    /* Emptying the log may be what makes room; if it fails, it is tried again below. */
+    wal_empty(&store->wal);
+    check(store, NULL);
+
+    begin(store);
+    db_run(store->db, "UPDATE totals SET probes = probes + 1");
+    retention_step(&store->retention, 0);
+    if (end(store, error) != WRITE_DONE)
+        return false;
+    wal_empty(&store->wal);
+    const struct retention *retention = &store->retention;
+    if (store->disk_full && !ballast_has_room(&store->ballast, retention->file_bytes - retention->used_bytes))
+        db_note(store->db, SQLITE_FULL);
+    if (!check(store, error))
+        return false;
+    store->disk_full = false;
+    ballast_take(&store->ballast);
+    return true;
+}
+
+static void sqlite_configure(struct backend *backend, const struct store_settings *settings)
+{
+    struct sqlite_store *store = store_of(backend);
+    int64_t log_bytes = MIN(settings->max_size_bytes / LOG_SHARE, store->ballast.bytes);
+    wal_set_limit(&store->wal, log_bytes);
+    store->retention.settings = *settings;
+    store->retention.room_bytes = settings->max_size_bytes - 2 * log_bytes;
+}
+
+static void sqlite_usage(struct backend *backend, struct backend_usage *usage)
+{
+    const struct sqlite_store *store = store_of(backend);
+    *usage = (struct backend_usage){.size_bytes = store->retention.used_bytes + store->retention.added_bytes};
+    for (int shelf = 0; shelf < SHELF_COUNT; shelf++)
+        usage->finished += (uint64_t)store->ledger.stored_totals.shelved[shelf];
+}
+
+/* The writer closes last, since that moves the log into the database. */
+static void sqlite_close(struct backend *backend)
+{
+    struct sqlite_store *store = store_of(backend);
+    readers_clear(&store->readers);
+    db_close(store->db);
+    ballast_clear(&store->ballast);
+    g_byte_array_unref(store->scratch);
+    g_free(store);
+}
+
+static const struct backend_methods methods = {
+    .kind = "sqlite",
+    .close = sqlite_close,
+    .configure = sqlite_configure,
+    .commit = sqlite_commit,
+    .probe = sqlite_probe,
+    .tidy = sqlite_tidy,
+    .usage = sqlite_usage,
+    .get = sqlite_get,
+    .get_batch = sqlite_get_batch,
+    .get_idempotency = sqlite_get_idempotency,
+    .get_notes = sqlite_get_notes,
+    .list = sqlite_list,
+    .get_many = sqlite_get_many,
+    .recover = sqlite_recover,
+};
+
+static bool start(struct sqlite_store *store, const char *state_dir, GError **error)
+{
+    ballast_init(&store->ballast, state_dir);
+    store->db = schema_open(state_dir, schema_steps, error);
+    if (!store->db)
+        return false;
+    store->ledger.db = store->db;
+    store->retention.ledger = &store->ledger;
+    ledger_load(&store->ledger, store->db);
+    retention_measure(&store->retention);
+    wal_start(&store->wal, store->db);
+    ballast_take(&store->ballast);
+    return db_check(store->db, error) && readers_init(&store->readers, store->db->path, error);
+}
+
+struct backend *sqlite_backend_open(const struct settings *settings, GError **error)
+{
+    struct sqlite_store *store = g_new0(struct sqlite_store, 1);
+    store->readers.backend.methods = &methods;
+    store->scratch = g_byte_array_new();
+    if (start(store, settings->state_dir, error))
+        return &store->readers.backend;
+    sqlite_close(&store->readers.backend);
+    return NULL;
+}

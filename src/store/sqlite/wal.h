@@ -1,0 +1,23 @@
+/* The write-ahead log. Only the writer's connection may be given to these. */
+#pragma once
+
+#include "store/sqlite/db.h"
+
+struct wal {
+    struct db *db;
+    int frames;        /* in the log after the last commit */
+    int checkpoint_at; /* frames */
+    int limit;         /* frames */
+};
+
+/* Also flushes the log, since a daemon that was killed may have left a commit in it that is not yet on disk.
+ */
+void wal_start(struct wal *wal, struct db *db);
+void wal_set_limit(struct wal *wal, int64_t bytes);
+/* Once the log has reached its limit, moves it into the database so that it starts again from its beginning.
+ */
+void wal_checkpoint_if_due(struct wal *wal);
+/* The same at once, giving the log's space back. */
+void wal_empty(struct wal *wal);
+/* After a COMMIT that failed. True if it is now certain that no crash can bring the transaction back. */
+bool wal_cut_uncommitted(struct wal *wal);

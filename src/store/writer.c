@@ -1,0 +1,397 @@
+/*
+ * The writer thread, and the way of a write:
+ *
+ *   staged (loop, until its turn ends) -> waiting (shared) -> commit -> finished (shared) -> done (loop)
+ *
+ * A commit that fails starts a problem. Until it ends, writes that insist are `kept`, in order, and all
+ * others fail at once. It ends when a probe succeeds and everything kept has been stored.
+ */
+#include <pthread.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "store/backend.h"
+
+#define LOGGER "taskd.store"
+#define PROBE_INTERVAL_US 250000
+#define LONGEST_LINGER_US 20000
+#define NEVER INT64_MAX
+
+struct write_list {
+    struct store_write *first;
+    struct store_write *last;
+    bool hurried; /* one of them does not insist, so a client is waiting for it */
+};
+
+struct store {
+    struct backend *backend;
+    pthread_t thread;
+
+    /* The loop's. */
+    struct write_list staged;
+    struct message hand_over;
+    struct message report;
+    char *reported_problem;
+    void (*changed)(void);
+    bool closed;
+
+    /* The writer's. */
+    struct write_list kept;
+    int64_t chore_at_us; /* when to tidy or, during a problem, to probe */
+    int64_t linger_us;
+
+    pthread_mutex_t lock; /* guards the rest */
+    pthread_cond_t wake;
+    struct write_list waiting;
+    struct write_list finished;
+    struct store_settings settings;
+    char *problem; /* only the writer changes it */
+    struct backend_usage usage;
+    uint64_t commits;
+    bool report_posted;
+    bool lingering;
+    bool reconfigured;
+    bool suspected;
+    bool stopping;
+};
+
+static void list_add(struct write_list *list, struct store_write *write)
+{
+    write->next = NULL;
+    *(list->last ? &list->last->next : &list->first) = write;
+    list->last = write;
+    list->hurried |= !write->insists;
+}
+
+static struct write_list list_take(struct write_list *list)
+{
+    struct write_list taken = *list;
+    *list = (struct write_list){0};
+    return taken;
+}
+
+static void list_join(struct write_list *list, struct write_list more)
+{
+    if (!more.first)
+        return;
+    *(list->last ? &list->last->next : &list->first) = more.first;
+    list->last = more.last;
+    list->hurried |= more.hurried;
+}
+
+/* Moves the writes that need another try to `again`, and returns the others. */
+static struct write_list list_sift(struct write_list list, struct write_list *again)
+{
+    struct write_list answered = {0};
+    for (struct store_write *write = list.first, *next; write; write = next) {
+        next = write->next;
+        bool stored = write->result != WRITE_FAILED && write->result != WRITE_UNSETTLED;
+        list_add(write->insists && !stored ? again : &answered, write);
+    }
+    return answered;
+}
+
+/* The writer's side. */
+
+/* Tells the loop of finished writes, and of the problem as it now stands. */
+static void publish(struct store *store, struct write_list answered, const char *problem)
+{
+    struct backend_usage usage;
+    store->backend->methods->usage(store->backend, &usage);
+
+    pthread_mutex_lock(&store->lock);
+    store->usage = usage;
+    list_join(&store->finished, answered);
+    if (problem)
+        list_join(&store->finished, list_sift(list_take(&store->waiting), &store->kept));
+    bool changed = g_strcmp0(problem, store->problem) != 0;
+    if (changed) {
+        g_free(store->problem);
+        store->problem = g_strdup(problem);
+    }
+    bool post = (changed || store->finished.first) && !store->report_posted && !store->stopping;
+    store->report_posted |= post;
+    pthread_mutex_unlock(&store->lock);
+
+    if (post)
+        loop_post(&store->report);
+}
+
+static void publish_outcome(struct store *store, struct write_list answered, const GError *error)
+{
+    if (error && !store->problem)
+        log_error("The store cannot be written, so submissions are refused until it can: %s", error->message);
+    if (!error && store->problem)
+        log_info("The store can be written again");
+    if (error)
+        store->chore_at_us = clock_steady_us() + PROBE_INTERVAL_US;
+    publish(store, answered, error ? error->message : NULL);
+}
+
+/* Returns the writes that are over, and keeps the rest. */
+static struct write_list commit(struct store *store, struct write_list writes, GError **error)
+{
+    if (!writes.first)
+        return writes;
+    int64_t started_us = clock_steady_us();
+    if (!store->backend->methods->commit(store->backend, writes.first, error))
+        return list_sift(writes, &store->kept);
+
+    pthread_mutex_lock(&store->lock);
+    store->commits++;
+    if (!writes.hurried && store->waiting.hurried)
+        store->linger_us = MIN(clock_steady_us() - started_us, LONGEST_LINGER_US);
+    pthread_mutex_unlock(&store->lock);
+    return writes;
+}
+
+static void tidy(struct store *store, bool busy)
+{
+    g_autoptr(GError) error = NULL;
+    int64_t again_ms = TIDY_NEVER;
+    store->backend->methods->tidy(store->backend, busy, &again_ms, &error);
+    store->chore_at_us = again_ms == TIDY_NEVER ? NEVER : clock_steady_us() + again_ms * 1000;
+    publish_outcome(store, (struct write_list){0}, error);
+}
+
+static void probe(struct store *store)
+{
+    const struct backend_methods *methods = store->backend->methods;
+    g_autoptr(GError) error = NULL;
+    struct write_list answered = {0};
+    /* A disk too full for new tasks may still have room for the outcomes of old ones. */
+    if (methods->probe(store->backend, &error) || !methods->shared)
+        answered = commit(store, list_take(&store->kept), error ? NULL : &error);
+    store->chore_at_us = 0;
+    publish_outcome(store, answered, error);
+}
+
+static bool wait_until_locked(struct store *store, int64_t steady_us)
+{
+    if (steady_us == NEVER)
+        return pthread_cond_wait(&store->wake, &store->lock) == 0;
+    struct timespec until = {steady_us / G_USEC_PER_SEC, steady_us % G_USEC_PER_SEC * 1000};
+    return pthread_cond_clockwait(&store->wake, &store->lock, CLOCK_MONOTONIC, &until) == 0;
+}
+
+/*
+ * A client that submits one task after another would find the last one's outcome being flushed, and wait for
+ * two flushes each time. Once that has happened, outcomes wait up to a flush's time for a submission to share
+ * it with. The first wait in vain ends the habit, and a submission itself never waits.
+ */
+static void linger_locked(struct store *store)
+{
+    if (!store->waiting.first || store->waiting.hurried || store->linger_us == 0)
+        return;
+    int64_t until_us = clock_steady_us() + store->linger_us;
+    store->lingering = true;
+    while (!store->waiting.hurried && !store->stopping && wait_until_locked(store, until_us))
+        continue;
+    store->lingering = false;
+    if (!store->waiting.hurried)
+        store->linger_us = 0;
+}
+
+struct round {
+    struct write_list writes;
+    struct store_settings settings;
+    bool reconfigured;
+    bool suspected;
+    bool last;
+};
+
+static struct round await_round(struct store *store)
+{
+    pthread_mutex_lock(&store->lock);
+    while (!store->waiting.first && !store->reconfigured && !store->suspected && !store->stopping &&
+           wait_until_locked(store, store->chore_at_us))
+        continue;
+    linger_locked(store);
+    struct round round = {list_take(&store->waiting), store->settings, store->reconfigured, store->suspected,
+                          store->stopping};
+    store->reconfigured = store->suspected = false;
+    pthread_mutex_unlock(&store->lock);
+    return round;
+}
+
+static void run_round(struct store *store, const struct round *round)
+{
+    if (round->reconfigured)
+        store->backend->methods->configure(store->backend, &round->settings);
+    if (round->suspected && !store->problem)
+        probe(store);
+
+    if (store->problem) {
+        publish(store, list_sift(round->writes, &store->kept), store->problem);
+        if (round->last ? store->kept.first != NULL : clock_steady_us() >= store->chore_at_us)
+            probe(store);
+        return;
+    }
+    if (round->writes.first) {
+        g_autoptr(GError) error = NULL;
+        struct write_list answered = commit(store, round->writes, &error);
+        publish_outcome(store, answered, error);
+    }
+    if (!store->problem && !round->last)
+        tidy(store, round->writes.first != NULL);
+}
+
+static void *run_writer(void *context)
+{
+    struct store *store = context;
+    pthread_setname_np(pthread_self(), "store");
+    struct round round;
+    do {
+        round = await_round(store);
+        run_round(store, &round);
+    } while (!round.last);
+    if (store->kept.first)
+        log_error("Some outcomes could not be stored, so their tasks will run again: %s", store->problem);
+    return NULL;
+}
+
+/* The loop's side. */
+
+static void call_back(struct write_list writes)
+{
+    for (struct store_write *write = writes.first, *next; write; write = next) {
+        next = write->next;
+        write->done(write, write->result);
+    }
+}
+
+/* The loop cannot take a message back, so a closed store lasts until its last one has been delivered. */
+static void free_when_quiet(struct store *store)
+{
+    if (store->report_posted || store->staged.first)
+        return;
+    pthread_cond_destroy(&store->wake);
+    pthread_mutex_destroy(&store->lock);
+    g_free(store->reported_problem);
+    g_free(store->problem);
+    g_free(store);
+}
+
+static void hand_over(struct message *message)
+{
+    struct store *store = CONTAINER_OF(message, struct store, hand_over);
+    struct write_list staged = list_take(&store->staged), refused = {0};
+    if (store->closed) {
+        free_when_quiet(store);
+        return;
+    }
+    pthread_mutex_lock(&store->lock);
+    if (store->problem)
+        refused = list_sift(staged, &store->waiting);
+    else
+        list_join(&store->waiting, staged);
+    bool wake = !store->problem && (staged.hurried || !store->lingering);
+    pthread_mutex_unlock(&store->lock);
+    if (wake)
+        pthread_cond_signal(&store->wake);
+    call_back(refused);
+}
+
+static void report(struct message *message)
+{
+    struct store *store = CONTAINER_OF(message, struct store, report);
+    pthread_mutex_lock(&store->lock);
+    store->report_posted = false;
+    struct write_list finished = list_take(&store->finished);
+    char *problem = g_strdup(store->problem);
+    pthread_mutex_unlock(&store->lock);
+
+    bool changed = !problem != !store->reported_problem;
+    g_free(store->reported_problem);
+    store->reported_problem = problem;
+    if (store->closed) {
+        free_when_quiet(store);
+        return;
+    }
+    if (changed && store->changed)
+        store->changed();
+    call_back(finished);
+}
+
+void store_write(struct store *store, struct store_write *write)
+{
+    INVARIANT(write->count <= WRITE_CHANGES);
+    write->result = WRITE_FAILED;
+    if (!store->staged.first)
+        loop_later(&store->hand_over);
+    list_add(&store->staged, write);
+}
+
+struct store *store_open_on(struct backend *backend, const struct store_settings *settings)
+{
+    struct store *store = g_new(struct store, 1);
+    *store = (struct store){
+        .backend = backend,
+        .hand_over.deliver = hand_over,
+        .report.deliver = report,
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .wake = PTHREAD_COND_INITIALIZER,
+        .settings = *settings,
+    };
+    store->settings.url = NULL;
+    backend->methods->configure(backend, &store->settings);
+    backend->methods->usage(backend, &store->usage);
+    INVARIANT(pthread_create(&store->thread, NULL, run_writer, store) == 0);
+    return store;
+}
+
+void store_close(struct store *store)
+{
+    if (!store)
+        return;
+    pthread_mutex_lock(&store->lock);
+    list_join(&store->waiting, store->staged);
+    store->stopping = true;
+    pthread_mutex_unlock(&store->lock);
+    pthread_cond_signal(&store->wake);
+    pthread_join(store->thread, NULL);
+    store->backend->methods->close(store->backend);
+    store->closed = true;
+    free_when_quiet(store);
+}
+
+void store_configure(struct store *store, const struct store_settings *settings)
+{
+    pthread_mutex_lock(&store->lock);
+    store->settings = *settings;
+    store->settings.url = NULL;
+    store->reconfigured = true;
+    pthread_mutex_unlock(&store->lock);
+    pthread_cond_signal(&store->wake);
+}
+
+void store_suspect(struct store *store)
+{
+    pthread_mutex_lock(&store->lock);
+    store->suspected = true;
+    pthread_mutex_unlock(&store->lock);
+    pthread_cond_signal(&store->wake);
+}
+
+void store_read_status(struct store *store, struct store_status *status)
+{
+    pthread_mutex_lock(&store->lock);
+    *status = (struct store_status){
+        .kind = store->backend->methods->kind,
+        .problem = store->reported_problem,
+        .size_bytes = store->usage.size_bytes,
+        .finished = store->usage.finished,
+        .commits = store->commits,
+    };
+    pthread_mutex_unlock(&store->lock);
+}
+
+void store_watch(struct store *store, void (*changed)(void))
+{
+    store->changed = changed;
+}
+
+struct backend *store_backend(const struct store *store)
+{
+    return store->backend;
+}
