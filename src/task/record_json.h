@@ -1,0 +1,10 @@
+/* A task's record as users see it. Written straight into text, since every submission is answered with one.
+ */
+#pragma once
+
+#include "store/record.h"
+
+/* Never holds the payload or logs. `with_result` adds the result if it is short text. */
+void record_write_json(GString *out, const struct record *record, bool with_result);
+/* `with_tasks` lists the ids of its tasks. */
+void batch_write_json(GString *out, const struct batch_record *batch, bool with_tasks);
