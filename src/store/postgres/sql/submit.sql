@@ -1,0 +1,96 @@
+/*
+ * Submits a task inside the caller's transaction, and returns its id. It takes no lock that a node could wait
+ * for, however long that transaction lasts: a task with a key or parents is left for taskd.advance to place.
+ *
+ * The payload is bytea, or anything else as its text. It is never cast, since a cast could be the caller's own
+ * code, and this runs with the owner's rights.
+ */
+CREATE OR REPLACE FUNCTION taskd.submit(
+    type text, payload anycompatible DEFAULT ''::text, executor text DEFAULT NULL, priority int DEFAULT 0,
+    delay interval DEFAULT NULL, at timestamptz DEFAULT NULL, timeout interval DEFAULT NULL,
+    key text DEFAULT NULL, after text[] DEFAULT NULL, on_success text DEFAULT NULL, on_failure text DEFAULT NULL,
+    idempotency_key text DEFAULT NULL)
+RETURNS text LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    known taskd.type;
+    body bytea;
+    culprit text;
+    parents bigint[];
+    due_at bigint := ceil(date_part('epoch', coalesce(at, clock_timestamp() + delay)) * 1000);
+    task_id bigint := taskd.new_id();
+    request bytea;
+    first taskd.idempotency;
+BEGIN
+    IF pg_typeof(payload) = 'bytea'::regtype THEN
+        body := payload;
+    ELSE
+        body := convert_to(format('%s', payload), 'UTF8');
+    END IF;
+
+    SELECT * INTO known FROM taskd.type y WHERE y.name = type;
+    SELECT coalesce(n, 'NULL') INTO culprit FROM unnest(type || array_remove(ARRAY[on_success, on_failure], NULL)) n
+    WHERE NOT EXISTS (SELECT FROM taskd.type y WHERE y.name = n);
+    IF FOUND THEN
+        RAISE undefined_object USING MESSAGE = format('no node has published the type %s', culprit),
+            HINT = 'Check its spelling, or start a node that has its plugin or configuration.';
+    END IF;
+    executor := coalesce(executor, known.executor);
+    IF NOT EXISTS (SELECT FROM taskd.pool p WHERE p.name = executor AND p.durable) THEN
+        RAISE undefined_object USING MESSAGE = format('no node has a durable executor named %s', executor),
+            HINT = 'Name another with executor => ''...''.';
+    END IF;
+    IF octet_length(body) > known.payload_limit THEN
+        RAISE program_limit_exceeded USING HINT = 'Send less, or raise taskd.limits.payload-size.',
+            MESSAGE = format('the payload has %s bytes, and the limit is %s', octet_length(body), known.payload_limit);
+    END IF;
+    IF delay IS NOT NULL AND at IS NOT NULL THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'give delay or at, not both';
+    END IF;
+    IF delay NOT BETWEEN '0' AND '100 years' OR timeout NOT BETWEEN '0' AND '100 years'
+       OR at > now() + interval '100 years' THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'delay, at and timeout must lie within the next 100 years';
+    END IF;
+    IF cardinality(after) > 0 THEN
+        SELECT coalesce(a, 'NULL') INTO culprit FROM unnest(after) a
+        WHERE NOT EXISTS (SELECT FROM taskd.verdict v WHERE v.id = taskd.id_number(a));
+        IF FOUND THEN
+            RAISE undefined_object USING MESSAGE = format('after: there is no task or batch %s', culprit);
+        END IF;
+        parents := ARRAY(SELECT DISTINCT taskd.id_number(a) FROM unnest(after) a);
+    END IF;
+
+    IF idempotency_key IS NOT NULL THEN
+        request := sha256(convert_to(ROW(type, sha256(body), executor, priority, date_part('epoch', delay),
+                                         date_part('epoch', at), date_part('epoch', timeout), key, parents,
+                                         on_success, on_failure)::text, 'UTF8'));
+        -- No key from HTTP holds a NUL, so no node ever waits for this transaction.
+        INSERT INTO taskd.idempotency AS i
+        VALUES (sha256('\x00'::bytea || convert_to(idempotency_key, 'UTF8')), task_id, request,
+                taskd.now() + 86400000)
+        ON CONFLICT (digest) DO UPDATE
+        SET id = CASE WHEN i.expires_at > taskd.now() THEN i.id ELSE excluded.id END,
+            fingerprint = CASE WHEN i.expires_at > taskd.now() THEN i.fingerprint ELSE excluded.fingerprint END,
+            expires_at = CASE WHEN i.expires_at > taskd.now() THEN i.expires_at ELSE excluded.expires_at END
+        RETURNING * INTO first;
+        IF first.fingerprint <> request THEN
+            RAISE unique_violation USING MESSAGE = 'this idempotency_key was used for a different submission';
+        ELSIF first.id <> task_id THEN
+            RETURN taskd.id_text(first.id);
+        END IF;
+    END IF;
+
+    INSERT INTO taskd.task (id, submitted_at, due_at, timeout_ms, priority, rank, type, executor, on_success,
+                            on_failure, key, behind, after, blocked, inherits, payload, wake_at)
+    VALUES (task_id, taskd.clock(), due_at, ceil(date_part('epoch', timeout) * 1000), coalesce(priority, 0),
+            -coalesce(priority, 0)::bigint, type, executor, on_success, on_failure, convert_to(key, 'UTF8'),
+            key IS NOT NULL, parents, parents IS NOT NULL,
+            cardinality(parents) = 1 AND body = '' AND NOT EXISTS (SELECT FROM taskd.batch b WHERE b.id = parents[1]),
+            body, coalesce(due_at, CASE WHEN key IS NOT NULL THEN 0 END));
+    PERFORM taskd.announce(CASE WHEN num_nonnulls(due_at, key, parents) > 0 THEN 'due' ELSE 'work' END);
+    RETURN taskd.id_text(task_id);
+END $$;
+
+-- So that the right to execute taskd.submit is the only one needed, and the only one that gives anything.
+GRANT USAGE ON SCHEMA taskd TO PUBLIC;
+REVOKE ALL ON ALL FUNCTIONS IN SCHEMA taskd FROM PUBLIC;

@@ -1,0 +1,43 @@
+/* Tasks as users see them. */
+
+-- Why no task of a type can start now, by type; '' if one can.
+CREATE OR REPLACE FUNCTION taskd.type_obstacles() RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (SELECT jsonb_object_agg(name, CASE
+                WHEN nodes = '{}' THEN NULL
+                WHEN places <= 0 THEN format('type %s is at its concurrency limit of %s', name, concurrency)
+                WHEN starts <= 0 THEN format('type %s is at its rate limit', name)
+                ELSE '' END)
+            FROM taskd.allowance);
+END $$;
+
+-- Why an executor's queued tasks are not running, by executor.
+CREATE OR REPLACE FUNCTION taskd.pool_obstacles() RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (SELECT jsonb_object_agg(name, format(CASE WHEN taskd.is_paused(name) THEN 'executor %s is paused'
+                                                      ELSE 'it waits for a thread of executor %s' END, name))
+            FROM (SELECT DISTINCT p.name FROM taskd.pool p JOIN taskd.node n ON n.id = p.node WHERE n.alive) p);
+END $$;
+
+CREATE OR REPLACE VIEW taskd.every_task AS
+SELECT f.*, true AS final, NULL AS reason, 0 AS node, 0::bigint AS claimed_at FROM taskd.finished f
+UNION ALL
+SELECT id, submitted_at, due_at, timeout_ms, batch, parent, priority, depth, blocked, inherits, type, owner,
+       on_success, on_failure, key, context, after, payload, executor,
+       CASE WHEN node <> 0 THEN 3
+            WHEN blocked THEN 1
+            WHEN wake_at IS NOT NULL AND due_at IS NOT NULL THEN 0
+            WHEN NOT behind AND (SELECT taskd.type_obstacles()) ->> type = ''
+                 AND (SELECT taskd.pool_obstacles()) ? executor THEN 2
+            ELSE 1 END,
+       finished_at, attempts_used, interruptions, alone, error, attempts, logs, result, lost, false,
+       CASE WHEN node <> 0 THEN NULL
+            WHEN blocked THEN 'it waits for its parents to succeed'
+            WHEN wake_at IS NOT NULL AND due_at IS NOT NULL THEN 'it is not due yet'
+            WHEN behind THEN 'it waits for an earlier task with the same key'
+            ELSE coalesce(nullif(coalesce((SELECT taskd.type_obstacles()) ->> type,
+                                          format('no running node has a plugin for type %s', type)), ''),
+                          (SELECT taskd.pool_obstacles()) ->> executor,
+                          format('no running node has executor %s', executor)) END,
+       node, claimed_at
+FROM taskd.task;
