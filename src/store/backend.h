@@ -78,6 +78,7 @@ struct store_visitor {
     void *context;
 };
 
+bool sqlite_exists(const char *state_dir);
 bool sqlite_export(const char *state_dir, const struct store_visitor *visitor, GError **error);
 /* A consistent copy, also while a daemon runs. `file` must not exist. */
 bool sqlite_backup(const char *state_dir, const char *file, GError **error);

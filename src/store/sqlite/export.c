@@ -8,6 +8,12 @@
 #include "store/sqlite/rows.h"
 #include "store/sqlite/schema.h"
 
+bool sqlite_exists(const char *state_dir)
+{
+    g_autofree char *path = schema_path(state_dir);
+    return access(path, R_OK) == 0;
+}
+
 static bool export_batches(struct db *db, const struct store_visitor *visitor, GError **error)
 {
     g_autoptr(sqlite3_stmt) rows = db_query(db, "SELECT " BATCH_COLUMNS " FROM batches ORDER BY id");
