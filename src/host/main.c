@@ -1,0 +1,89 @@
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+
+#include "host/host.h"
+
+void report_send(struct report_header header, const char *text)
+{
+    struct iovec parts[] = {{&header, sizeof header}, {(void *)text, strlen(text)}};
+    TEMP_FAILURE_RETRY(sendmsg(HOST_CONTROL_FD, &(struct msghdr){.msg_iov = parts, .msg_iovlen = 2}, MSG_NOSIGNAL));
+}
+
+static struct pairs read_settings(void)
+{
+    off_t size = lseek(HOST_SETTINGS_FD, 0, SEEK_END);
+    char *bytes = size > 0 ? mmap(NULL, size, PROT_READ, MAP_PRIVATE, HOST_SETTINGS_FD, 0) : NULL;
+    if (size < 0 || bytes == MAP_FAILED)
+        _exit(EXIT_FAILURE);
+    close(HOST_SETTINGS_FD);
+    return (struct pairs){bytes, size};
+}
+
+/* False at the end of the orders. `*fd` is -1 if none came, or if the plugin has left no room for it. */
+static bool receive_order(struct order *order, int *fd)
+{
+    alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof *fd)];
+    struct msghdr message = {.msg_iov = &(struct iovec){order, sizeof *order},
+                             .msg_iovlen = 1,
+                             .msg_control = control,
+                             .msg_controllen = sizeof control};
+    ssize_t size = TEMP_FAILURE_RETRY(recvmsg(HOST_CONTROL_FD, &message, MSG_CMSG_CLOEXEC));
+    if (size < 0)
+        crash_now("the plugin closed a descriptor that belongs to its host");
+    const struct cmsghdr *rights = CMSG_FIRSTHDR(&message);
+    *fd = -1;
+    if (rights && rights->cmsg_len == CMSG_LEN(sizeof *fd))
+        memcpy(fd, CMSG_DATA(rights), sizeof *fd);
+    return size == sizeof *order;
+}
+
+static void take_orders(void)
+{
+    struct order order;
+    int fd;
+    while (receive_order(&order, &fd)) {
+        int error = order.kind != ORDER_TWIN ? 0 : fd < 0 ? EMFILE : twins_add(&order, fd);
+        if (fd >= 0)
+            close(fd);
+        if (error)
+            report_send((struct report_header){REPORT_NO_TWIN, error, order.twin}, "");
+        twins_interrupt_cancelled();
+    }
+}
+
+int main(int count, char **arguments)
+{
+    if (count != 4 || fcntl(HOST_CONTROL_FD, F_SETFD, FD_CLOEXEC) < 0) {
+        fputs("taskd-host is started by taskd. To run a plugin by hand, use `taskd try`.\n", stderr);
+        return 2;
+    }
+    const char *name = arguments[1];
+    const char *path = arguments[3];
+    warden_start();
+    setlinebuf(stdout);
+    crash_catch(path, name);
+    crash_catch_exit();
+
+    static struct module module;
+    char *handlers = module_start(&module, path, read_settings()) ? module_list_handlers(&module) : NULL;
+    if (!handlers) {
+        report_send((struct report_header){.kind = REPORT_FAILED}, module.error);
+        module_stop(&module);
+        _exit(EXIT_FAILURE);
+    }
+    crash_catch_exit();
+    twins_prepare(&module, strcmp(arguments[2], HOST_SHARED) == 0);
+    report_send((struct report_header){.kind = REPORT_READY}, handlers);
+    free(handlers);
+
+    take_orders();
+    twins_end();
+    module_stop(&module);
+    crash_allow_exit();
+    return EXIT_SUCCESS;
+}

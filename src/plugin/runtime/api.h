@@ -1,0 +1,46 @@
+/* Joins the files that implement `struct taskd_api`. */
+#pragma once
+
+#include "plugin/runtime/module.h"
+#include "plugin/runtime/run.h"
+
+extern const struct taskd_api runtime_api;
+
+static inline struct run *run_of(taskd_task *task)
+{
+    return (struct run *)task;
+}
+
+/* module.c */
+int api_register(taskd_plugin *plugin, const char *name, taskd_handler handler);
+void api_on_before(taskd_plugin *plugin, taskd_handler hook);
+void api_on_after(taskd_plugin *plugin, taskd_after_hook hook);
+void api_on_stop(taskd_plugin *plugin, taskd_stop_hook hook);
+void api_set_state(taskd_plugin *plugin, void *state);
+void *api_plugin_state(taskd_plugin *plugin);
+const char *api_plugin_setting(taskd_plugin *plugin, const char *name);
+const char *api_plugin_setting_at(taskd_plugin *plugin, const char *prefix, size_t index, const char **name);
+int api_plugin_vfail(taskd_plugin *plugin, const char *format, va_list arguments);
+int api_plugin_fail(taskd_plugin *plugin, const char *message);
+
+/* run.c */
+int api_cancel_fd(taskd_task *task);
+
+/* questions.c */
+const char *api_setting(taskd_task *task, const char *name);
+const char *api_setting_at(taskd_task *task, const char *prefix, size_t index, const char **name);
+const char *api_setting_item(taskd_task *task, const char *name, size_t index);
+const char *api_context(taskd_task *task, const char *name);
+const char *api_context_at(taskd_task *task, size_t index, const char **name);
+int api_set_context(taskd_task *task, const char *name, const char *value);
+taskd_child *api_submit(taskd_task *task, const char *type, const void *payload, size_t size,
+                        const taskd_options *options);
+int api_await(taskd_task *task, taskd_child *child, const char **result, size_t *size);
+const char *api_child_id(taskd_task *task, taskd_child *child);
+const char *api_child_error(taskd_task *task);
+
+/* `question` may be NULL. Any thread of the handler. */
+uint64_t run_ask(struct run *run, enum ask ask, const struct question *question);
+/* A copy followed by a NUL, freed when the attempt ends. NULL, and the attempt fails, without memory. */
+char *run_fetch(struct run *run, enum piece piece, size_t *size);
+void run_free_kept(struct run *run);

@@ -1,0 +1,40 @@
+/* A word, perhaps in shared memory, at which one thread waits and others ring. A ring is never lost. */
+#pragma once
+
+#include <linux/futex.h>
+#include <stdatomic.h>
+#include <stdint.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+typedef _Atomic uint32_t bell;
+
+/* Unlikely values: a word that a plugin has scribbled on then causes a needless wake-up, not a missed one. */
+enum { BELL_QUIET = 0x51554945, BELL_SLEEPER = 0x534c4550, BELL_RUNG = 0x52554e47 };
+
+static inline void futex_wake(_Atomic uint32_t *word)
+{
+    syscall(SYS_futex, word, FUTEX_WAKE, INT32_MAX, NULL, NULL, 0);
+}
+
+/* `deadline` is on the monotonic clock, or NULL. */
+static inline long futex_wait(_Atomic uint32_t *word, uint32_t value, const struct timespec *deadline)
+{
+    return syscall(SYS_futex, word, FUTEX_WAIT_BITSET, value, deadline, NULL, FUTEX_BITSET_MATCH_ANY);
+}
+
+static inline void bell_ring(bell *word)
+{
+    if (atomic_exchange(word, BELL_RUNG) != BELL_QUIET)
+        futex_wake(word);
+}
+
+static inline void bell_wait(bell *word)
+{
+    uint32_t quiet = BELL_QUIET;
+    if (atomic_compare_exchange_strong(word, &quiet, BELL_SLEEPER))
+        while (atomic_load(word) == BELL_SLEEPER)
+            futex_wait(word, BELL_SLEEPER, NULL);
+    atomic_exchange(word, BELL_QUIET);
+}

@@ -1,0 +1,44 @@
+/* What passes between the daemon and a host outside the slots. */
+#pragma once
+
+#include <stdint.h>
+
+/* The descriptors that a host starts with. */
+enum {
+    HOST_LIFELINE_FD = 3, /* the daemon shuts it to kill the host; the wait status comes back on it */
+    HOST_CONTROL_FD,      /* orders and reports; the daemon shuts it to ask for an orderly end */
+    HOST_SETTINGS_FD,     /* a file of the plugin's settings */
+    HOST_FIRST_FREE_FD,
+};
+
+#define HOST_SHARED "shared"
+#define HOST_PRIVATE "private"
+
+enum order_kind {
+    ORDER_TWIN,      /* comes with the descriptor of its slot */
+    ORDER_INTERRUPT, /* any order makes the host look for cancelled tasks; this one does nothing else */
+};
+
+struct order {
+    uint32_t kind;
+    int32_t nice;
+    uint64_t twin;
+    uint64_t stack_bytes;
+    char thread_name[16];
+};
+
+enum report_kind {
+    REPORT_READY = 0x52455000, /* text: the handlers, each followed by a newline */
+    REPORT_FAILED,             /* text: why the plugin did not load */
+    REPORT_CRASH,              /* text: a crash outside any handler */
+    REPORT_NO_TWIN,            /* with `twin` and `error_number` */
+};
+
+enum { HANDLER_NAME_MOST = 64, HANDLERS_MOST = 1000, REPORT_TEXT_MOST = (HANDLER_NAME_MOST + 1) * HANDLERS_MOST };
+
+/* The text fills the rest of the packet. */
+struct report_header {
+    uint32_t kind;
+    int32_t error_number;
+    uint64_t twin;
+};
