@@ -2,7 +2,14 @@
 #pragma once
 
 #include "task/pool.h"
+#include "task/tuning_rules.h"
 
-/* Called after each arrival, so that an idle daemon needs no timer. */
+/*
+ * Called after each arrival, so that an idle daemon needs no timer. Also after a resume or a change of
+ * settings, which may leave tasks waiting without any arrival.
+ */
 void tuning_notice_arrival(struct pool *pool);
 void tuning_stop(void);
+
+/* The pool's load over about the last minute. */
+struct pool_load tuning_measure(struct pool *pool);
