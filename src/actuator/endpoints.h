@@ -1,0 +1,40 @@
+/* What the files of src/actuator share. The routes are in actuator.c. */
+#pragma once
+
+#include "actuator/actuator.h"
+#include "actuator/reply.h"
+#include "task/pool.h"
+
+const struct settings *actuator_settings(void);
+const struct actuator_daemon *actuator_daemon(void);
+/* Whether this caller sees what a `show-details` or `show-values` key governs. */
+bool actuator_discloses(const struct http_request *request, enum disclosure disclosure);
+/* The executor's counts, with the tasks that wait for it in a cluster's table as queued. */
+void actuator_read_pool(const struct pool *pool, struct executor_stats *stats);
+/* Empty unless the store is shared. */
+cJSON *actuator_describe_nodes(void);
+
+extern const char actuator_schemas[];
+
+void get_health(struct http_request *request);
+void get_health_part(struct http_request *request);
+void get_info(struct http_request *request);
+void get_metrics(struct http_request *request);
+void get_metric(struct http_request *request);
+void get_prometheus(struct http_request *request);
+void get_env(struct http_request *request);
+void get_env_key(struct http_request *request);
+void get_configprops(struct http_request *request);
+void get_configprops_prefix(struct http_request *request);
+void get_loggers(struct http_request *request);
+void get_logger(struct http_request *request);
+void post_logger(struct http_request *request);
+void get_threaddump(struct http_request *request);
+void get_scheduledtasks(struct http_request *request);
+void get_executors(struct http_request *request);
+void get_executor(struct http_request *request);
+void post_executor(struct http_request *request);
+void post_pause(struct http_request *request);
+void post_resume(struct http_request *request);
+void get_plugins(struct http_request *request);
+void get_nodes(struct http_request *request);

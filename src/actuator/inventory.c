@@ -1,0 +1,135 @@
+/* The endpoints that list what the daemon is made of: info, plugins, nodes and scheduledtasks. */
+#include "actuator/endpoints.h"
+
+#include <sys/utsname.h>
+#include <unistd.h>
+
+#include "base/id.h"
+#include "plugin/registry.h"
+#include "task/cluster.h"
+#include "task/schedule.h"
+
+static const char *const isolation_names[] = {"plugin", "worker", "none"};
+
+void get_info(struct http_request *request)
+{
+    const struct settings *settings = actuator_settings();
+    cJSON *json = cJSON_CreateObject();
+    for (guint i = 0; i < settings->info->len; i++) {
+        const struct setting *entry = &g_array_index(settings->info, struct setting, i);
+        json_put_nested(json, entry->name, cJSON_CreateString(entry->value));
+    }
+
+    struct utsname system = {0};
+    uname(&system);
+    json_put_nested(json, "build.name", cJSON_CreateString("taskd"));
+    json_put_nested(json, "build.version", cJSON_CreateString(TASKD_VERSION));
+    json_put_nested(json, "os.name", cJSON_CreateString(system.sysname));
+    json_put_nested(json, "os.version", cJSON_CreateString(system.release));
+    json_put_nested(json, "os.arch", cJSON_CreateString(system.machine));
+    json_put_nested(json, "process.pid", cJSON_CreateNumber(getpid()));
+    json_put_nested(json, "process.parentPid", cJSON_CreateNumber(getppid()));
+    json_put_nested(json, "process.owner", cJSON_CreateString(g_get_user_name()));
+    json_put_nested(json, "process.cpus", cJSON_CreateNumber(g_get_num_processors()));
+    reply_json(request, 200, json);
+}
+
+static void add_plugin(const struct plugin_status *plugin, void *plugins)
+{
+    cJSON *json = json_append_object(plugins);
+    json_add_text(json, "name", plugin->name);
+    json_add_text(json, "state", plugin->loaded ? "LOADED" : "FAILED");
+    json_add_text(json, "error", plugin->error);
+    json_add_text(json, "hash", plugin->hash);
+    json_add_texts(json, "handlers", plugin->handlers, -1);
+    json_add_text(json, "path", plugin->path);
+    json_add_text(json, "isolation", isolation_names[plugin->isolation]);
+    json_add_instant(json, "loadedAt", plugin->loaded_at);
+    json_add_integer(json, "hosts", plugin->hosts);
+    json_add_integer(json, "hostRestarts", (int64_t)plugin->host_restarts);
+}
+
+void get_plugins(struct http_request *request)
+{
+    cJSON *json = cJSON_CreateObject();
+    plugins_each(add_plugin, cJSON_AddArrayToObject(json, "plugins"));
+    reply_json(request, 200, json);
+}
+
+static void add_node(const struct node_status *node, void *nodes)
+{
+    cJSON *json = json_append_object(nodes);
+    json_add_text(json, "name", node->name);
+    cJSON_AddBoolToObject(json, "self", node->self);
+    cJSON_AddBoolToObject(json, "alive", node->alive);
+    json_add_instant(json, "startedAt", node->started_at);
+    json_add_instant(json, "seenAt", node->seen_at);
+    json_add_integer(json, "running", (int64_t)node->running);
+}
+
+cJSON *actuator_describe_nodes(void)
+{
+    cJSON *nodes = cJSON_CreateArray();
+    cluster_each_node(add_node, nodes);
+    return nodes;
+}
+
+void get_nodes(struct http_request *request)
+{
+    struct store_status store;
+    store_read_status(engine_store(), &store);
+    cJSON *json = cJSON_CreateObject();
+    json_add_text(json, "store", store.kind);
+    cJSON_AddBoolToObject(json, "clustered", store_is_shared(engine_store()));
+    cJSON_AddItemToObject(json, "nodes", actuator_describe_nodes());
+    reply_json(request, 200, json);
+}
+
+static void add_last_execution(cJSON *json, const struct schedule_status *schedule)
+{
+    char id[ID_TEXT_SIZE];
+    enum task_state state = schedule->last_state;
+    json_add_instant(json, "time", schedule->last_at);
+    json_add_text(json, "status",
+                  !state_is_final(state)     ? "STARTED"
+                  : state == STATE_SUCCEEDED ? "SUCCESS"
+                                             : "ERROR");
+    if (schedule->last_task)
+        json_add_text(json, "task", id_format(schedule->last_task, id));
+    if (state > STATE_SUCCEEDED) {
+        cJSON *exception = cJSON_AddObjectToObject(json, "exception");
+        json_add_text(exception, "type", state_name(state));
+        json_add_text(exception, "message", schedule->last_error);
+    }
+}
+
+static void add_schedule(const struct schedule_status *schedule, void *kinds)
+{
+    const struct schedule_settings *settings = schedule->settings;
+    const char *kind = settings->cron ? "cron" : settings->fixed_rate_ms ? "fixedRate" : "fixedDelay";
+    cJSON *json = json_append_object(json_member(kinds, kind));
+    json_add_text(json_member(json, "runnable"), "target", schedule->type);
+    if (settings->cron) {
+        json_add_text(json, "expression", settings->expression);
+        json_add_text(json, "zone", settings->zone);
+    } else {
+        json_add_integer(json, "initialDelay", settings->initial_delay_ms);
+        json_add_integer(json, "interval", MAX(settings->fixed_rate_ms, settings->fixed_delay_ms));
+    }
+    if (schedule->next_at > 0)
+        json_add_instant(json_member(json, "nextExecution"), "time", schedule->next_at);
+    if (schedule->last_at)
+        add_last_execution(json_member(json, "lastExecution"), schedule);
+    json_add_instant(json, "lastSuccess", schedule->last_success_at);
+    json_add_integer(json, "skipped", (int64_t)schedule->skipped);
+}
+
+void get_scheduledtasks(struct http_request *request)
+{
+    static const char *const kinds[] = {"cron", "fixedDelay", "fixedRate", "custom"};
+    cJSON *json = cJSON_CreateObject();
+    for (size_t i = 0; i < G_N_ELEMENTS(kinds); i++)
+        cJSON_AddArrayToObject(json, kinds[i]);
+    schedules_each(add_schedule, json);
+    reply_json(request, 200, json);
+}
