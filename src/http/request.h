@@ -30,6 +30,8 @@ char *http_base_url(const struct http_request *request);
 const char *http_path_part(const struct http_request *request, size_t index /* among the {names} */);
 /* NULL if it is absent. */
 const char *http_option(const struct http_request *request, const char *name);
+/* The first value, or NULL, of each of the route's options, in their order. */
+const char *const *http_options(const struct http_request *request);
 const char *http_option_nth(const struct http_request *request, const char *name, size_t index);
 /* NULL if it is absent. Headers are not checked for UTF-8. */
 const char *http_header(const struct http_request *request, const char *name);
@@ -57,8 +59,8 @@ void http_note_change(struct http_request *request, const char *format, ...) G_G
 void http_add_header(struct http_request *request, const char *name, const char *value);
 
 /*
- * `media` is the Content-Type, and must be a constant. Replies other than JSON get `nosniff`, a ban on frames
- * and, unless the handler added its own, a Content-Security-Policy that allows nothing.
+ * `media` is the Content-Type, and must be a constant. Replies get `nosniff` and a ban on frames and, unless
+ * the handler added its own, a Content-Security-Policy that allows nothing and a ban on caching.
  */
 void http_reply(struct http_request *request, unsigned status, const char *media, const void *data,
                 size_t size);

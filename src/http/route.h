@@ -41,6 +41,7 @@ enum body_kind {
 
 #define MEDIA_JSON "application/json"
 #define MEDIA_BYTES "application/octet-stream"
+#define MEDIA_PROBLEM "application/problem+json"
 
 struct route {
     const char *method; /* a GET route also answers HEAD */
@@ -59,6 +60,9 @@ struct route {
     bool unlogged;                      /* not a GET, yet left out of the log of changes */
     const void *data;                   /* the table's own, such as an endpoint's id */
 };
+
+/* JSON as a string constant, without the escaped quotes. */
+#define JSON_TEXT(...) #__VA_ARGS__
 
 /* It must outlive the server. Its owner may change `prefix` between requests. */
 struct route_table {

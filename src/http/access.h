@@ -1,0 +1,35 @@
+/* Who a caller is and what it may do. */
+#pragma once
+
+#include "config/settings.h"
+#include "http/head.h"
+#include "http/peer.h"
+#include "http/request.h"
+
+/* Makes the private token. */
+bool access_open(bool tls, GError **error);
+void access_configure(const struct settings *settings);
+void access_close(void);
+
+/* Why a caller lacks rights, which decides what a refusal advises. */
+enum shortfall {
+    SHORT_OF_ROLE,
+    SHORT_BAD_TOKEN,
+    SHORT_FOREIGN_HOST,
+    SHORT_REMOTE,
+    SHORT_FORWARDED,
+    SHORT_OTHER_USER,
+    SHORT_TRUST_OFF,
+};
+
+struct identity {
+    struct caller caller;
+    enum shortfall shortfall;
+};
+
+/* Fails for a browser's request from another origin, whatever its credentials. */
+bool access_identify(const struct head *head, struct peer *peer, struct identity *identity, GError **error);
+bool access_check(const struct identity *identity, enum audience audience, GError **error);
+bool access_may_submit(const struct caller *caller, const char *type);
+/* For the log, such as "token ci at 10.0.0.7:4312". Free it. */
+char *access_describe(const struct caller *caller, const struct peer *peer);

@@ -1,0 +1,259 @@
+/*
+ * BEGUN      The request line has come.
+ * READING    The headers have been judged, and the body is collected or, after a refusal, discarded.
+ * HANDLING   The route's handler runs. If it replies before it returns, nothing is suspended.
+ * SUSPENDED  It returned without a reply. libmicrohttpd leaves the connection alone, so the request lives on.
+ * ANSWERED   The response is sent from libmicrohttpd's next call; the request is freed when that is done.
+ *
+ * libmicrohttpd takes a response only before the body, which closes the connection, or after all of it.
+ */
+#include "http/exchange.h"
+
+#include <string.h>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "base/loop.h"
+#include "http/pump.h"
+
+#define LOGGER "taskd.audit"
+#define HEADWAY_BYTES 65536
+#define DISCARD_US (INT64_C(5) * G_USEC_PER_SEC)
+#define FLUSH_US (INT64_C(2) * G_USEC_PER_SEC)
+
+static struct finishing {
+    bool begun;
+    bool patient; /* with clients that have yet to read their answers */
+    void (*ended)(void);
+    struct timer patience;
+    struct message check;
+} finishing;
+static unsigned suspended_count, answered_count;
+
+static void check_finished(UNUSED struct message *message)
+{
+    if (finishing.ended && !suspended_count && !(answered_count && finishing.patient))
+        g_steal_pointer (&finishing.ended)();
+}
+
+static void lose_patience(UNUSED struct timer *timer)
+{
+    finishing.patient = false;
+    check_finished(NULL);
+}
+
+void exchanges_finish(void (*ended)(void))
+{
+    finishing.begun = finishing.patient = true;
+    finishing.ended = ended;
+    finishing.patience.fire = lose_patience;
+    finishing.check.deliver = check_finished;
+    timer_start(&finishing.patience, FLUSH_US);
+    holds_hurry_all();
+    loop_later(&finishing.check);
+}
+
+void exchanges_reset(void)
+{
+    timer_stop(&finishing.patience);
+    finishing.begun = false;
+    finishing.ended = NULL;
+}
+
+void *exchange_begin(UNUSED void *context, const char *target, struct MHD_Connection *handle)
+{
+    struct connection *connection =
+        MHD_get_connection_info(handle, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+    exchange_end(connection);
+    size_t size = strlen(target) + 1;
+    struct http_request *request = g_malloc(sizeof *request + 2 * size);
+    memset(request, 0, offsetof(struct http_request, options));
+    request->connection = connection;
+    request->handle = handle;
+    memcpy(request->raw, target, size);
+    request->decoded = memcpy(request->raw + size, target, size);
+
+    connection->request = request;
+    connection->may_send_more = true;
+    if (connection->phase != PHASE_GREETING)
+        connection_enter(connection, PHASE_GREETING);
+    return request;
+}
+
+void exchange_end(struct connection *connection)
+{
+    struct http_request *request = g_steal_pointer(&connection->request);
+    if (!request)
+        return;
+    INVARIANT(request->stage != STAGE_SUSPENDED);
+    answered_count -= request->stage == STAGE_ANSWERED;
+    body_clear(&request->body);
+    bodies_forget_reply(request->counted_reply_bytes);
+    if (request->response)
+        MHD_destroy_response(request->response);
+    while (request->reply_headers) {
+        struct reply_header *header = request->reply_headers;
+        request->reply_headers = header->next;
+        g_free(header);
+    }
+    g_clear_error(&request->refusal);
+    cJSON_Delete(request->json);
+    g_free(request->change);
+    g_free(request->handler_memory);
+    g_free(request);
+    connection_enter(connection, PHASE_IDLE);
+    if (finishing.begun)
+        loop_later(&finishing.check);
+}
+
+void exchange_completed(UNUSED void *context, UNUSED struct MHD_Connection *handle, void **request_context,
+                        UNUSED enum MHD_RequestTerminationCode code)
+{
+    struct http_request *request = g_steal_pointer(request_context);
+    if (request)
+        exchange_end(request->connection);
+}
+
+static void log_outcome(const struct http_request *request)
+{
+    const struct route *route = request->match.route;
+    bool changed = route && !route->unlogged && request->status < 400 && strcmp(route->method, "GET") != 0;
+    bool denied = request->status == 401 || request->status == 403;
+    if (!changed && !(denied && log_enabled(LOGGER, LEVEL_DEBUG)))
+        return;
+    g_autofree char *who = access_describe(&request->identity.caller, &request->connection->peer);
+    log_write(LOGGER, changed ? LEVEL_INFO : LEVEL_DEBUG, NULL, "%s: %s %s answered %u%s%s", who,
+              request->method, request->raw, request->status, request->change ? ": " : "",
+              request->change ? request->change : "");
+}
+
+void exchange_answer(struct http_request *request, unsigned status, struct MHD_Response *response)
+{
+    INVARIANT(request->stage != STAGE_ANSWERED);
+    request->status = status;
+    request->response = response;
+    if (response && finishing.begun)
+        MHD_add_response_header(response, MHD_HTTP_HEADER_CONNECTION, "close");
+    log_outcome(request);
+    hold_end(&request->hold);
+    connection_enter(request->connection, PHASE_TRANSFERRING);
+    if (request->stage == STAGE_SUSPENDED) {
+        suspended_count--;
+        MHD_resume_connection(request->handle);
+        pump_soon();
+        if (finishing.begun)
+            loop_later(&finishing.check);
+    }
+    request->stage = STAGE_ANSWERED;
+    answered_count++;
+}
+
+void exchange_refuse_body(struct http_request *request, GError *error)
+{
+    body_clear(&request->body);
+    request->refusal = error;
+    request->refused_at_us = pump_now_us();
+}
+
+/* A request that passes without a route is for a path or a method that does not exist. */
+static bool judge_head(struct http_request *request, GError **error)
+{
+    head_read(&request->head, request->handle);
+    if (!head_check(&request->head, error) ||
+        !access_identify(&request->head, &request->connection->peer, &request->identity, error) ||
+        !target_parse(&request->target, request->decoded, error))
+        return false;
+    struct match *match = &request->match;
+    if (!router_find(&request->target, request->method, request->identity.caller.is_private, match))
+        return access_check(&request->identity, FOR_VISITORS, error);
+    return access_check(&request->identity, match->route->audience, error) &&
+           target_match_options(&request->target, match->route->options,
+                                match->table->ignores_unknown_options, request->options, error) &&
+           body_expect(&request->body, match->route->body, head_declared_bytes(&request->head), error);
+}
+
+static void answer_without_route(struct http_request *request)
+{
+    g_autofree char *methods = router_list_methods(&request->target, request->identity.caller.is_private);
+    if (!methods) {
+        http_reply_problem(request, 404, "there is nothing at this path; /openapi.json lists the routes");
+        return;
+    }
+    http_add_header(request, MHD_HTTP_HEADER_ALLOW, methods);
+    if (strcmp(request->method, "OPTIONS") == 0)
+        http_reply_empty(request, 204);
+    else
+        http_reply_problem(request, 405, "this path takes only %s", methods);
+}
+
+static void dispatch(struct http_request *request)
+{
+    request->stage = STAGE_HANDLING;
+    if (request->refusal)
+        http_reply_error(request, request->refusal);
+    else if (!request->match.route)
+        answer_without_route(request);
+    else if (finishing.begun)
+        http_reply_problem(request, 503, "taskd is stopping; try again once it has restarted");
+    else
+        request->match.route->handle(request);
+    if (request->stage == STAGE_ANSWERED)
+        return;
+    request->stage = STAGE_SUSPENDED;
+    suspended_count++;
+    connection_enter(request->connection, PHASE_HANDLED);
+    MHD_suspend_connection(request->handle);
+}
+
+static void take_head(struct http_request *request)
+{
+    request->stage = STAGE_READING;
+    bool passed = judge_head(request, &request->refusal) && request->match.route;
+    /* Past this, libmicrohttpd might find no room for the reply, after the handler had acted. */
+    if (MHD_get_connection_info(request->handle, MHD_CONNECTION_INFO_REQUEST_HEADER_SIZE)->header_size >
+        HEADER_BYTES_MAX)
+        http_reply_problem(request, 431, "the URL and headers are larger than %d bytes; send less",
+                           HEADER_BYTES_MAX);
+    else if (passed)
+        connection_enter(request->connection, PHASE_TRANSFERRING);
+    else if (request->head.transfer_encoding || head_declared_bytes(&request->head))
+        dispatch(request); /* before the body is read */
+}
+
+/* False when a refused body has gone on for too long to wait for its end. */
+static bool take_body(struct http_request *request, const char *data, size_t size)
+{
+    if (request->refusal)
+        return pump_now_us() - request->refused_at_us < DISCARD_US;
+    size_t before = request->body.size;
+    GError *error = NULL;
+    if (!body_append(&request->body, data, size, &error))
+        exchange_refuse_body(request, error);
+    else if (before / HEADWAY_BYTES != request->body.size / HEADWAY_BYTES)
+        connection_enter(request->connection, PHASE_TRANSFERRING);
+    return true;
+}
+
+enum MHD_Result exchange_advance(UNUSED void *context, struct MHD_Connection *handle, UNUSED const char *path,
+                                 const char *method, UNUSED const char *version, const char *data,
+                                 size_t *size, void **request_context)
+{
+    struct http_request *request = *request_context;
+    /* No answer could reach an evicted client, so nothing that it sent may take effect. */
+    if (!request || request->connection->phase == PHASE_EVICTED)
+        return MHD_NO;
+    if (request->stage == STAGE_BEGUN) {
+        request->method = method;
+        take_head(request);
+    } else if (*size) {
+        bool go_on = take_body(request, data, *size);
+        *size = 0;
+        return go_on ? MHD_YES : MHD_NO;
+    } else if (request->stage == STAGE_READING) {
+        request->connection->may_send_more = false;
+        dispatch(request);
+    }
+    if (request->stage != STAGE_ANSWERED)
+        return MHD_YES;
+    return request->response ? MHD_queue_response(handle, request->status, request->response) : MHD_NO;
+}

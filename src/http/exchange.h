@@ -1,0 +1,64 @@
+/* The life of one request, and its insides, which only src/http sees. */
+#pragma once
+
+#include "http/access.h"
+#include "http/body.h"
+#include "http/connection.h"
+#include "http/hold.h"
+#include "http/router.h"
+
+enum stage { STAGE_BEGUN, STAGE_READING, STAGE_HANDLING, STAGE_SUSPENDED, STAGE_ANSWERED };
+
+struct reply_header {
+    struct reply_header *next;
+    const char *value;
+    char name[];
+};
+
+struct http_request {
+    enum stage stage;
+    struct connection *connection;
+    struct MHD_Connection *handle;
+    const char *method;
+    struct head head;
+    struct identity identity;
+    struct match match;
+    struct body body;
+    GError *refusal; /* answered once the rest of the request has been discarded */
+    int64_t refused_at_us;
+
+    struct hold hold;
+    void *handler_memory;
+    cJSON *json;
+    char *change;
+
+    struct reply_header *reply_headers;
+    struct MHD_Response *response; /* NULL when answered: close the connection */
+    unsigned status;
+    size_t counted_reply_bytes;
+
+    /* What follows is not zeroed. */
+    const char *options[ROUTE_OPTIONS_MAX];
+    struct target target;
+    char *decoded; /* the copy of `raw` that `target` points into */
+    char raw[];
+};
+
+/* libmicrohttpd's callbacks. */
+void *exchange_begin(void *context, const char *target, struct MHD_Connection *handle);
+enum MHD_Result exchange_advance(void *context, struct MHD_Connection *handle, const char *path,
+                                 const char *method, const char *version, const char *data, size_t *size,
+                                 void **request_context);
+void exchange_completed(void *context, struct MHD_Connection *handle, void **request_context,
+                        enum MHD_RequestTerminationCode code);
+
+/* Frees the connection's request, if it has one. */
+void exchange_end(struct connection *connection);
+/* Drops what has been read. Takes the error. */
+void exchange_refuse_body(struct http_request *request, GError *error);
+/* Takes the response. */
+void exchange_answer(struct http_request *request, unsigned status, struct MHD_Response *response);
+
+/* Refuses further requests, and calls `ended` from the loop once none is under way. */
+void exchanges_finish(void (*ended)(void));
+void exchanges_reset(void);

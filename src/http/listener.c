@@ -1,0 +1,135 @@
+#include "http/listener.h"
+
+#include <errno.h>
+#include <netdb.h>
+#include <netinet/tcp.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/log.h"
+#include "base/loop.h"
+#include "http/connection.h"
+#include "http/pump.h"
+
+#define LOGGER "taskd.http"
+#define ACCEPTS_PER_TURN 64
+#define PAUSE_US (G_USEC_PER_SEC / 10)
+#define QUIET_US (INT64_C(60) * G_USEC_PER_SEC)
+
+static void on_pause_end(UNUSED struct timer *timer)
+{
+    listener_resume();
+}
+
+static int listener = -1;
+static sd_event_source *arrivals;
+static struct timer pause_timer = {.fire = on_pause_end};
+
+static int listen_on(const struct addrinfo *place)
+{
+    const int yes = 1, no = 0;
+    int fd = socket(place->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (fd < 0)
+        return -errno;
+    setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes);
+    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &yes, sizeof yes);
+    if (place->ai_family == AF_INET6)
+        setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &no, sizeof no);
+    if (bind(fd, place->ai_addr, place->ai_addrlen) == 0 && listen(fd, SOMAXCONN) == 0)
+        return fd;
+    int cause = errno;
+    close(fd);
+    return -cause;
+}
+
+static const char *advise(int cause)
+{
+    switch (cause) {
+    case EADDRINUSE:
+        return "stop the program that has the port, or set server.port to another";
+    case EACCES:
+        return "set server.port to 1024 or more, or grant CAP_NET_BIND_SERVICE";
+    default:
+        return "set server.address to an address of this machine";
+    }
+}
+
+bool listener_bind(const struct server_settings *settings, struct address *bound, GError **error)
+{
+    g_autofree char *port = g_strdup_printf("%d", settings->port);
+    const struct addrinfo hints = {.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
+    struct addrinfo *places;
+    int status = getaddrinfo(settings->address, port, &hints, &places);
+    if (status)
+        return error_set(error, ERROR_INVALID, "cannot listen on %s: %s; %s", settings->address,
+                         gai_strerror(status), advise(EADDRNOTAVAIL));
+    /* A name such as localhost has both kinds of address, and more clients try IPv4. */
+    const struct addrinfo *place = places;
+    while (place && place->ai_family != AF_INET)
+        place = place->ai_next;
+    int fd = listen_on(place ? place : places);
+    freeaddrinfo(places);
+    if (fd < 0)
+        return error_set(error, ERROR_SYSTEM, "cannot listen on %s port %s: %s; %s", settings->address, port,
+                         g_strerror(-fd), advise(-fd));
+    listener = fd;
+    INVARIANT(address_read_local(listener, bound));
+    return true;
+}
+
+/* Clients wait in the kernel's backlog meanwhile. Left enabled, the socket would wake the loop without end.
+ */
+static void make_room(const char *cause)
+{
+    static int64_t quiet_until;
+    if (clock_steady_us() >= quiet_until) {
+        quiet_until = clock_steady_us() + QUIET_US;
+        log_warn("new connections have to wait (%s), so idle ones are being closed; for more connections, "
+                 "raise the limit on open files (LimitNOFILE)",
+                 cause);
+    }
+    connections_evict_one();
+    sd_event_source_set_enabled(arrivals, SD_EVENT_OFF);
+    timer_start(&pause_timer, PAUSE_US);
+}
+
+static int on_arrival(UNUSED sd_event_source *source, UNUSED int fd, UNUSED uint32_t mask,
+                      UNUSED void *context)
+{
+    if (connections_are_full())
+        make_room("connections have used their share of descriptors");
+    for (int i = 0; i < ACCEPTS_PER_TURN && !connections_are_full(); i++) {
+        struct sockaddr_storage peer = {0};
+        socklen_t size = sizeof peer;
+        int client = accept4(listener, (struct sockaddr *)&peer, &size, SOCK_CLOEXEC | SOCK_NONBLOCK);
+        if (client < 0) {
+            if (errno == EMFILE || errno == ENFILE || errno == ENOBUFS || errno == ENOMEM)
+                make_room(g_strerror(errno));
+            break;
+        }
+        pump_adopt(client, &peer, size);
+    }
+    return 0;
+}
+
+void listener_start(void)
+{
+    INVARIANT(sd_event_add_io(loop_events(), &arrivals, listener, EPOLLIN, on_arrival, NULL) >= 0);
+}
+
+void listener_resume(void)
+{
+    timer_stop(&pause_timer);
+    if (arrivals)
+        sd_event_source_set_enabled(arrivals, SD_EVENT_ON);
+}
+
+void listener_close(void)
+{
+    timer_stop(&pause_timer);
+    arrivals = sd_event_source_disable_unref(arrivals);
+    if (listener >= 0)
+        close(listener);
+    listener = -1;
+}

@@ -1,0 +1,134 @@
+/*
+ * libmicrohttpd gets no thread of its own: its epoll thread stalls when exactly 128 requests are ready, and
+ * handlers need the loop's thread anyway. It is run when its epoll descriptor is readable, when it says that
+ * work is left, when a time-out is due, and after a resume, which by itself wakes nobody.
+ */
+#include "http/pump.h"
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/loop.h"
+#include "http/exchange.h"
+#include "http/tls.h"
+
+static void on_wanted(struct message *message);
+static void on_alarm(struct timer *timer);
+
+static struct MHD_Daemon *server;
+static sd_event_source *readable, *unfinished;
+static struct message wanted = {.deliver = on_wanted};
+static struct timer alarm_timer = {.fire = on_alarm};
+static int64_t alarm_us = INT64_MAX;
+static int64_t run_began_us; /* 0 between runs */
+
+/* An alarm that comes early does no harm, so busy connections cost no call to move it. */
+static void plan_next_run(int64_t now_us)
+{
+    int64_t due_us = connections_expire(now_us);
+    MHD_UNSIGNED_LONG_LONG timeout_ms;
+    if (MHD_get_timeout(server, &timeout_ms) == MHD_YES) {
+        if (timeout_ms == 0) /* as an event, so that the loop's other work gets its turn */
+            sd_event_source_set_enabled(unfinished, SD_EVENT_ONESHOT);
+        else
+            due_us = MIN(due_us, now_us + (int64_t)timeout_ms * 1000);
+    }
+    const int64_t slack_us = 10000;
+    if (due_us < alarm_us - slack_us) {
+        alarm_us = due_us;
+        timer_start(&alarm_timer, due_us - now_us);
+    }
+}
+
+static void run(void)
+{
+    run_began_us = clock_steady_us();
+    MHD_run(server);
+    plan_next_run(run_began_us);
+    run_began_us = 0;
+}
+
+static void on_wanted(UNUSED struct message *message)
+{
+    if (server)
+        run();
+}
+
+static void on_alarm(UNUSED struct timer *timer)
+{
+    alarm_us = INT64_MAX;
+    run();
+}
+
+static int on_readable(UNUSED sd_event_source *source, UNUSED int fd, UNUSED uint32_t mask,
+                       UNUSED void *context)
+{
+    run();
+    return 0;
+}
+
+static int on_unfinished(UNUSED sd_event_source *source, UNUSED void *context)
+{
+    run();
+    return 0;
+}
+
+void pump_soon(void)
+{
+    loop_later(&wanted);
+}
+
+int64_t pump_now_us(void)
+{
+    return run_began_us ? run_began_us : clock_steady_us();
+}
+
+/* The target is decoded by target_parse, from its own copy. */
+static size_t keep_escaped(UNUSED void *context, UNUSED struct MHD_Connection *handle, char *text)
+{
+    return strlen(text);
+}
+
+bool pump_start(bool tls, GError **error)
+{
+    struct MHD_OptionItem tls_options[] = {
+        {tls ? MHD_OPTION_HTTPS_CERT_CALLBACK2 : MHD_OPTION_END, 0, (void *)tls_present},
+        {MHD_OPTION_HTTPS_PRIORITIES, 0, TLS_PRIORITIES},
+        {MHD_OPTION_END, 0, NULL},
+    };
+    unsigned flags = MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME | MHD_USE_NO_LISTEN_SOCKET |
+                     MHD_USE_SUPPRESS_DATE_NO_CLOCK | (tls ? MHD_USE_TLS : 0);
+    /* clang-format off */
+    server = MHD_start_daemon(flags, 0, NULL, NULL, exchange_advance, NULL,
+        MHD_OPTION_CONNECTION_LIMIT, connections_limit() + 1,
+        MHD_OPTION_CONNECTION_MEMORY_LIMIT, (size_t)CONNECTION_MEMORY_BYTES,
+        MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)SILENCE_SECONDS,
+        MHD_OPTION_NOTIFY_CONNECTION, connection_notify, NULL,
+        MHD_OPTION_URI_LOG_CALLBACK, exchange_begin, NULL,
+        MHD_OPTION_NOTIFY_COMPLETED, exchange_completed, NULL,
+        MHD_OPTION_UNESCAPE_CALLBACK, keep_escaped, NULL,
+        MHD_OPTION_ARRAY, tls_options,
+        MHD_OPTION_END);
+    /* clang-format on */
+    if (!server)
+        return error_set(error, ERROR_SYSTEM, "cannot start the HTTP server; check the limit on open files");
+    int events = MHD_get_daemon_info(server, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd;
+    INVARIANT(sd_event_add_io(loop_events(), &readable, events, EPOLLIN, on_readable, NULL) >= 0);
+    INVARIANT(sd_event_add_defer(loop_events(), &unfinished, on_unfinished, NULL) >= 0);
+    return true;
+}
+
+void pump_adopt(int fd, const struct sockaddr_storage *peer, socklen_t size)
+{
+    /* It closes the socket if it fails. */
+    MHD_add_connection(server, fd, (const struct sockaddr *)peer, size);
+    pump_soon();
+}
+
+void pump_stop(void)
+{
+    readable = sd_event_source_disable_unref(readable);
+    unfinished = sd_event_source_disable_unref(unfinished);
+    timer_stop(&alarm_timer);
+    alarm_us = INT64_MAX;
+    g_clear_pointer(&server, MHD_stop_daemon);
+}

@@ -1,0 +1,20 @@
+/* Runs libmicrohttpd on the daemon's loop. */
+#pragma once
+
+#include <sys/socket.h>
+
+#include "base/base.h"
+
+/* libmicrohttpd clears this much for every request. It holds the headers, and a body on its way through. */
+#define CONNECTION_MEMORY_BYTES 16384
+#define HEADER_BYTES_MAX 12288
+#define SILENCE_SECONDS 60
+
+bool pump_start(bool tls, GError **error);
+/* Takes over an accepted socket. */
+void pump_adopt(int fd, const struct sockaddr_storage *peer, socklen_t size);
+/* Runs it once at the end of this turn, however often it is asked. */
+void pump_soon(void);
+/* The steady clock, read once for each run. */
+int64_t pump_now_us(void);
+void pump_stop(void);

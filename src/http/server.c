@@ -1,0 +1,84 @@
+/*
+ * listener -> pump (libmicrohttpd) -> exchange -> head, access, target, router, body -> a route's handler
+ *
+ * Beside these, connection limits what idle and slow clients can take, and hold looks after long waits.
+ */
+#include "http/server.h"
+
+#include "base/log.h"
+#include "http/exchange.h"
+#include "http/listener.h"
+#include "http/openapi.h"
+#include "http/pump.h"
+#include "http/tls.h"
+
+#define LOGGER "taskd.http"
+
+static bool uses_tls;
+static char *url;
+
+static char *make_url(struct address bound)
+{
+    if (address_is_wildcard(&bound)) {
+        const struct in_addr loopback = {htonl(INADDR_LOOPBACK)};
+        bound = address_make(AF_INET, &loopback, bound.port);
+    }
+    g_autofree char *place = address_format(&bound);
+    return g_strconcat(uses_tls ? "https://" : "http://", place, NULL);
+}
+
+bool http_bind(const struct server_settings *settings, GError **error)
+{
+    uses_tls = settings->certificate_file || settings->private_key_file;
+    struct address bound;
+    if ((uses_tls && !tls_open(settings, error)) || !access_open(uses_tls, error) ||
+        !listener_bind(settings, &bound, error))
+        return false;
+    url = make_url(bound);
+    return true;
+}
+
+const char *http_url(void)
+{
+    return url;
+}
+
+bool http_serve(const struct settings *settings, const struct http_budget *budget, GError **error)
+{
+    bodies_set_budget(budget);
+    http_configure(settings);
+    connections_open();
+    if (!pump_start(uses_tls, error))
+        return false;
+    http_add_routes(&openapi_routes);
+    listener_start();
+    return true;
+}
+
+void http_configure(const struct settings *settings)
+{
+    access_configure(settings);
+    bodies_configure(&settings->limits);
+    g_autoptr(GError) error = NULL;
+    if (uses_tls && !tls_refresh(&error))
+        log_warn("keeping the certificate in use: %s", error->message);
+}
+
+void http_close(void (*closed)(void))
+{
+    listener_close();
+    exchanges_finish(closed);
+}
+
+void http_free(void)
+{
+    listener_close();
+    holds_hurry_all();
+    exchanges_reset();
+    pump_stop();
+    connections_close();
+    http_remove_routes(&openapi_routes);
+    access_close();
+    tls_close();
+    g_clear_pointer(&url, g_free);
+}
