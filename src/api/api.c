@@ -1,0 +1,54 @@
+#include "api/api.h"
+
+#include "api/handlers.h"
+#include "api/options.h"
+#include "api/question.h"
+#include "task/engine.h"
+
+static const struct route routes[] = {
+    {"POST", "/tasks", FOR_SUBMITTERS, api_submit_task, "Submit a task; the body is its payload",
+     submit_options, BODY_PAYLOAD, "200 202 422 429", .schema = "SubmittedTask", .headers = submit_headers,
+     .unlogged = true},
+    {"GET", "/tasks", FOR_FOLLOWERS, api_list_tasks, "List tasks, newest first", list_options,
+     .statuses = "200 429", .schema = "Page"},
+    {"GET", "/tasks/{id}", FOR_FOLLOWERS, api_get_task, "A task's record", wait_options,
+     .statuses = "200 429", .schema = "Task"},
+    {"DELETE", "/tasks/{id}", FOR_ADMINS, api_erase_task, "Erase a final task", .statuses = "204 409"},
+    {"GET", "/tasks/{id}/result", FOR_SUBMITTERS, api_get_result, "The result of a task that has succeeded",
+     wait_options, .statuses = "200 409 429", .media = MEDIA_BYTES},
+    {"GET", "/tasks/{id}/payload", FOR_SUBMITTERS, api_get_payload, "A task's payload", .statuses = "200 429",
+     .media = MEDIA_BYTES},
+    {"GET", "/tasks/{id}/log", FOR_SUBMITTERS, api_get_log, "The logs of a task's attempts, oldest first",
+     log_options, .statuses = "200 429", .media = MEDIA_BYTES},
+    {"POST", "/tasks/{id}/cancel", FOR_ADMINS, api_cancel_task, "Cancel a task", .statuses = "200 409",
+     .schema = "Task"},
+    {"POST", "/tasks/{id}/retry", FOR_ADMINS, api_retry_task,
+     "Give a final, unsuccessful task fresh attempts", .statuses = "200 409 429", .schema = "Task"},
+    {"POST", "/tasks/cancel", FOR_ADMINS, api_cancel_tasks, "Cancel all tasks that match", filter_options,
+     .statuses = "200", .schema = "Count"},
+    {"POST", "/tasks/retry", FOR_ADMINS, api_retry_tasks, "Retry all tasks that match", filter_options,
+     .statuses = "200 429", .schema = "Count"},
+    {"POST", "/batches", FOR_SUBMITTERS, api_submit_batch,
+     "Submit a task for each non-empty line of the body", submit_options, BODY_LINES, "200 202 422 429",
+     .schema = "SubmittedBatch", .headers = submit_headers, .unlogged = true},
+    {"GET", "/batches/{id}", FOR_FOLLOWERS, api_get_batch, "How far a batch is", wait_options,
+     .statuses = "200 429", .schema = "Batch"},
+    {"GET", "/types", FOR_FOLLOWERS, api_list_types, "The types that can be submitted", .statuses = "200",
+     .schema = "Types"},
+};
+
+static const struct route_table table = {
+    .name = "tasks", .routes = routes, .count = G_N_ELEMENTS(routes), .schemas = api_schemas};
+
+const struct http_budget api_budget = {engine_reserve_memory, engine_release_memory};
+
+void api_start(void)
+{
+    http_add_routes(&table);
+}
+
+void api_stop(void)
+{
+    http_remove_routes(&table);
+    questions_close();
+}

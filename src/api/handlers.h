@@ -1,0 +1,27 @@
+/* The handlers that api.c lists. */
+#pragma once
+
+#include "http/route.h"
+
+/* submit.c */
+void api_submit_task(struct http_request *request);
+void api_submit_batch(struct http_request *request);
+
+/* follow.c */
+void api_get_task(struct http_request *request);
+void api_get_result(struct http_request *request);
+void api_get_payload(struct http_request *request);
+void api_get_log(struct http_request *request);
+void api_get_batch(struct http_request *request);
+void api_erase_task(struct http_request *request);
+void api_cancel_task(struct http_request *request);
+void api_retry_task(struct http_request *request);
+
+/* search.c */
+void api_list_tasks(struct http_request *request);
+void api_cancel_tasks(struct http_request *request);
+void api_retry_tasks(struct http_request *request);
+void api_list_types(struct http_request *request);
+
+/* schemas.c */
+extern const char api_schemas[];

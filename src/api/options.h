@@ -1,0 +1,29 @@
+/* The query options of the task routes, and their strict reading. */
+#pragma once
+
+#include "http/route.h"
+#include "task/inquiry.h"
+
+#define LISTING_MAX 1000
+
+extern const struct route_option submit_options[], submit_headers[], wait_options[], log_options[],
+    list_options[], filter_options[];
+
+/* Each function takes the values of its table's options, in the table's order. */
+
+/* Zero it first. It points into the values. */
+struct submit_request {
+    struct submission submission;
+    int64_t wait_ms;
+    bool lifts_timeout; /* timeout=0 */
+    GArray *after;
+};
+
+bool options_read_submit(const char *const *values, struct submit_request *request, GError **error);
+void submit_request_clear(struct submit_request *request);
+bool options_read_wait(const char *const *values, int64_t *wait_ms, GError **error);
+/* 0 for all attempts. */
+bool options_read_log(const char *const *values, uint32_t *attempt, GError **error);
+bool options_read_list(const char *const *values, struct task_filter *filter, size_t *limit, GError **error);
+/* For changes, where a filter that is missing or empty would reach more tasks than were meant. */
+bool options_read_filter(const char *const *values, struct task_filter *filter, GError **error);

@@ -1,0 +1,71 @@
+#include "api/question.h"
+
+#include "task/record_json.h"
+
+/* Kept between replies, so that writing a record allocates nothing. */
+static GString *scratch;
+
+static void on_answer(struct inquiry *inquiry, const struct answer *answer)
+{
+    const struct question *question = CONTAINER_OF(inquiry, struct question, inquiry);
+    if (answer->error)
+        http_reply_error(question->request, answer->error);
+    else
+        question->render(question, answer);
+}
+
+static void on_hurry(void *inquiry)
+{
+    inquiry_hurry(inquiry);
+}
+
+struct question *question_new(struct http_request *request, question_render *render, enum record_parts parts,
+                              int64_t wait_ms)
+{
+    struct question *question = http_allocate(request, sizeof *question);
+    question->request = request;
+    question->render = render;
+    question->inquiry.answered = on_answer;
+    question->inquiry.owner = http_caller(request)->token;
+    question->inquiry.own_only = !http_caller_is(request, FOR_READERS);
+    question->inquiry.wait_ms = wait_ms;
+    question->inquiry.parts = parts;
+    GError *error = NULL;
+    if (wait_ms && !http_hold(request, on_hurry, &question->inquiry, &error)) {
+        refuse(request, error);
+        return NULL;
+    }
+    return question;
+}
+
+enum record_parts visible_result(const struct http_request *request)
+{
+    return http_caller_is(request, FOR_SUBMITTERS) ? PART_SHORT_RESULT : 0;
+}
+
+void reply_with_record(const struct question *question, unsigned status, const struct record *record)
+{
+    scratch = scratch ? g_string_truncate(scratch, 0) : g_string_new(NULL);
+    record_write_json(scratch, record, question->inquiry.parts & PART_SHORT_RESULT);
+    http_reply(question->request, status, MEDIA_JSON, scratch->str, scratch->len);
+}
+
+void reply_with_batch(const struct question *question, unsigned status, const struct batch_record *batch,
+                      bool with_tasks)
+{
+    GString *text = g_string_new(NULL);
+    batch_write_json(text, batch, with_tasks);
+    http_reply_string(question->request, status, MEDIA_JSON, text);
+}
+
+void refuse(struct http_request *request, GError *error)
+{
+    http_reply_error(request, error);
+    g_error_free(error);
+}
+
+void questions_close(void)
+{
+    if (scratch)
+        g_string_free(g_steal_pointer(&scratch), true);
+}

@@ -1,0 +1,29 @@
+/* A request that has been put to the task layer and waits for its answer. */
+#pragma once
+
+#include "http/request.h"
+#include "task/inquiry.h"
+
+struct question;
+/* Gets only answers without an error, and replies. */
+typedef void question_render(const struct question *question, const struct answer *answer);
+
+struct question {
+    struct inquiry inquiry;
+    struct http_request *request;
+    question_render *render;
+    uint32_t attempt; /* for a log */
+};
+
+/* It lives as long as the request. NULL, with the request refused, if it may not wait. */
+struct question *question_new(struct http_request *request, question_render *render, enum record_parts parts,
+                              int64_t wait_ms);
+
+/* PART_SHORT_RESULT, unless results are hidden from the caller. */
+enum record_parts visible_result(const struct http_request *request);
+void reply_with_record(const struct question *question, unsigned status, const struct record *record);
+void reply_with_batch(const struct question *question, unsigned status, const struct batch_record *batch,
+                      bool with_tasks);
+/* Frees the error. */
+void refuse(struct http_request *request, GError *error);
+void questions_close(void);

@@ -1,0 +1,99 @@
+/* Requests about many tasks, or types. */
+#include "api/handlers.h"
+#include "api/options.h"
+#include "api/question.h"
+#include "base/id.h"
+#include "task/engine.h"
+#include "task/record_json.h"
+
+static void render_page(const struct question *question, const struct answer *answer)
+{
+    GString *text = g_string_new("{\"tasks\":[");
+    for (guint i = 0; i < answer->records->len; i++) {
+        if (i)
+            g_string_append_c(text, ',');
+        record_write_json(text, answer->records->pdata[i], false);
+    }
+    char cursor[ID_TEXT_SIZE];
+    if (answer->next)
+        g_string_append_printf(text, "],\"next\":\"%s\"}", id_format(answer->next, cursor));
+    else
+        g_string_append(text, "],\"next\":null}");
+    http_reply_string(question->request, 200, MEDIA_JSON, text);
+}
+
+void api_list_tasks(struct http_request *request)
+{
+    struct task_filter filter;
+    size_t limit;
+    GError *error = NULL;
+    if (!options_read_list(http_options(request), &filter, &limit, &error)) {
+        refuse(request, error);
+        return;
+    }
+    struct inquiry *inquiry = &question_new(request, render_page, 0, 0)->inquiry;
+    if (inquiry->own_only)
+        filter.owner = inquiry->owner;
+    tasks_list(&filter, limit, inquiry);
+}
+
+static void render_count(const struct question *question, const struct answer *answer)
+{
+    http_note_change(question->request, "%" G_GUINT64_FORMAT " tasks", answer->count);
+    cJSON *json = cJSON_CreateObject();
+    cJSON_AddNumberToObject(json, "count", (double)answer->count);
+    http_reply_json(question->request, 200, MEDIA_JSON, json);
+}
+
+static void change_all(struct http_request *request,
+                       void (*change)(const struct task_filter *, struct inquiry *))
+{
+    struct task_filter filter;
+    GError *error = NULL;
+    if (options_read_filter(http_options(request), &filter, &error))
+        change(&filter, &question_new(request, render_count, 0, 0)->inquiry);
+    else
+        refuse(request, error);
+}
+
+void api_cancel_tasks(struct http_request *request)
+{
+    change_all(request, tasks_cancel_all);
+}
+
+void api_retry_tasks(struct http_request *request)
+{
+    change_all(request, tasks_retry_all);
+}
+
+static void collect_type(const struct type_stats *type, void *names)
+{
+    g_ptr_array_add(names, (char *)type->name);
+}
+
+static int compare_names(const void *a, const void *b)
+{
+    return g_strcmp0(*(const char *const *)a, *(const char *const *)b);
+}
+
+void api_list_types(struct http_request *request)
+{
+    g_autoptr(GPtrArray) names = g_ptr_array_new();
+    engine_each_type(collect_type, names);
+    g_ptr_array_sort(names, compare_names);
+
+    cJSON *json = cJSON_CreateObject();
+    cJSON *types = cJSON_AddArrayToObject(json, "types");
+    for (guint i = 0; i < names->len; i++) {
+        const char *name = names->pdata[i];
+        if (!http_caller_is(request, FOR_READERS) && !http_caller_may_submit(request, name))
+            continue;
+        const struct type_settings *settings = settings_type(engine_settings(), name);
+        cJSON *type = cJSON_CreateObject();
+        cJSON_AddStringToObject(type, "name", name);
+        cJSON_AddStringToObject(type, "handler", settings->handler ? settings->handler : name);
+        cJSON_AddStringToObject(type, "executor", settings->executor);
+        cJSON_AddItemToArray(types, type);
+    }
+    http_reply_json(request, 200, MEDIA_JSON, json);
+}

@@ -1,0 +1,175 @@
+/* Submitting tasks and batches. */
+#include <string.h>
+
+#include "api/handlers.h"
+#include "api/options.h"
+#include "api/question.h"
+#include "base/error.h"
+#include "base/id.h"
+#include "base/units.h"
+#include "task/engine.h"
+
+#define CONTEXT_MAX_BYTES 4096
+#define IDEMPOTENCY_KEY_MAX_BYTES 1024
+
+struct carried_headers {
+    GString *context;
+    char *idempotency_key;
+    const char *unusable; /* the name of a header that is not text */
+};
+
+static bool is_context(const char *name)
+{
+    switch (g_ascii_tolower(*name)) {
+    case 't':
+        return g_ascii_strcasecmp(name, "traceparent") == 0;
+    case 'x':
+        return g_ascii_strcasecmp(name, "x-request-id") == 0 ||
+               g_ascii_strncasecmp(name, "x-context-", strlen("x-context-")) == 0;
+    default:
+        return false;
+    }
+}
+
+static void on_header(const char *name, const char *value, void *context)
+{
+    struct carried_headers *carried = context;
+    bool is_key = g_ascii_tolower(*name) == 'i' && g_ascii_strcasecmp(name, "idempotency-key") == 0;
+    if (!is_key && !is_context(name))
+        return;
+    g_autofree char *text = g_strstrip(g_strdup(value));
+    if (!g_str_is_ascii(name) || strpbrk(name, "=\r\n") || !g_utf8_validate(text, -1, NULL) ||
+        strpbrk(text, "\r\n") || (is_key && carried->idempotency_key)) {
+        carried->unusable = name;
+    } else if (is_key) {
+        carried->idempotency_key = g_steal_pointer(&text);
+    } else {
+        g_autofree char *lower = g_ascii_strdown(name, -1);
+        carried->context = carried->context ? carried->context : g_string_new(NULL);
+        g_string_append_printf(carried->context, "%s=%s\n", lower, text);
+    }
+}
+
+static bool read_headers(const struct http_request *request, struct carried_headers *carried, GError **error)
+{
+    http_each_header(request, on_header, carried);
+    if (carried->unusable)
+        return error_set(error, ERROR_INVALID, "the header %s must be one line of UTF-8 text",
+                         carried->unusable);
+    if (carried->context && carried->context->len > CONTEXT_MAX_BYTES)
+        return error_set(error, ERROR_INVALID,
+                         "the context headers are larger than %d bytes together; put data in the body",
+                         CONTEXT_MAX_BYTES);
+    const char *key = carried->idempotency_key;
+    if (key && (!*key || strlen(key) > IDEMPOTENCY_KEY_MAX_BYTES))
+        return error_set(error, ERROR_INVALID, "Idempotency-Key must have from 1 to %d bytes",
+                         IDEMPOTENCY_KEY_MAX_BYTES);
+    return true;
+}
+
+static bool check_token(const struct http_request *request, const struct submit_request *wanted,
+                        GError **error)
+{
+    const struct submission *submission = &wanted->submission;
+    const char *token = http_caller(request)->token;
+    const char *const types[] = {submission->type, submission->then, submission->on_failure};
+    for (size_t i = 0; i < G_N_ELEMENTS(types); i++)
+        if (types[i] && !http_caller_may_submit(request, types[i]))
+            return error_set(error, ERROR_FORBIDDEN,
+                             "the token %s may not submit %s; add it to taskd.security.tokens.%s.types",
+                             token, types[i], token);
+    if (submission->executor)
+        return error_set(error, ERROR_FORBIDDEN, "the token %s may not choose an executor; leave it out",
+                         token);
+    if (!submission->timeout_ms && !wanted->lifts_timeout)
+        return true;
+    int64_t limit_ms = settings_type(engine_settings(), submission->type)->timeout_ms;
+    if (!limit_ms || (!wanted->lifts_timeout && submission->timeout_ms <= limit_ms))
+        return true;
+    g_autofree char *limit = duration_format(limit_ms);
+    return error_set(error, ERROR_FORBIDDEN, "the token %s may not lengthen the timeout; ask for %s or less",
+                     token, limit);
+}
+
+static bool check_rules(const struct http_request *request, const struct submit_request *wanted,
+                        GError **error)
+{
+    if (!http_caller_is(request, FOR_ADMINS) && !check_token(request, wanted, error))
+        return false;
+    if (wanted->lifts_timeout && settings_type(engine_settings(), wanted->submission.type)->timeout_ms)
+        return error_set(error, ERROR_INVALID, "timeout=0 cannot lift the type's timeout; give a long one");
+    return true;
+}
+
+static void submit(struct http_request *request, void (*put)(const struct submission *, struct inquiry *),
+                   question_render *render)
+{
+    struct submit_request wanted = {0};
+    struct carried_headers carried = {0};
+    struct question *question = NULL;
+    GError *error = NULL;
+    if (options_read_submit(http_options(request), &wanted, &error) &&
+        check_rules(request, &wanted, &error) && read_headers(request, &carried, &error))
+        question = question_new(request, render, PART_SHORT_RESULT, wanted.wait_ms);
+    else
+        refuse(request, error);
+
+    if (question) {
+        g_autoptr(GBytes) payload = http_take_body(request);
+        wanted.submission.payload = payload;
+        wanted.submission.idempotency_key = carried.idempotency_key;
+        wanted.submission.context = carried.context ? carried.context->str : NULL;
+        put(&wanted.submission, &question->inquiry);
+    }
+    submit_request_clear(&wanted);
+    g_free(carried.idempotency_key);
+    if (carried.context)
+        g_string_free(carried.context, true);
+}
+
+static void add_location(struct http_request *request, const char *collection, uint64_t id)
+{
+    char location[sizeof "/batches/" + ID_TEXT_SIZE];
+    id_format(id, g_stpcpy(location, collection));
+    http_add_header(request, "Location", location);
+}
+
+/* An idempotency key outlasts the record, so all that is left to tell is the id. */
+static void reply_pruned(struct http_request *request, uint64_t id)
+{
+    char text[ID_TEXT_SIZE];
+    cJSON *json = cJSON_CreateObject();
+    cJSON_AddStringToObject(json, "id", id_format(id, text));
+    cJSON_AddTrueToObject(json, "pruned");
+    http_reply_json(request, 200, MEDIA_JSON, json);
+}
+
+static void render_task(const struct question *question, const struct answer *answer)
+{
+    const struct record *record = answer->record;
+    add_location(question->request, "/tasks/", record ? record->id : answer->pruned);
+    if (record)
+        reply_with_record(question, state_is_final(record->state) ? 200 : 202, record);
+    else
+        reply_pruned(question->request, answer->pruned);
+}
+
+static void render_batch(const struct question *question, const struct answer *answer)
+{
+    const struct batch_record *batch = answer->batch;
+    add_location(question->request, "/batches/", batch ? batch->id : answer->pruned);
+    if (batch)
+        reply_with_batch(question, 202, batch, true);
+    else
+        reply_pruned(question->request, answer->pruned);
+}
+
+void api_submit_task(struct http_request *request)
+{
+    submit(request, tasks_submit, render_task);
+}
+
+void api_submit_batch(struct http_request *request)
+{
+    submit(request, batches_submit, render_batch);
+}
