@@ -1,5 +1,6 @@
 #include "store/sqlite/db.h"
 
+#include <errno.h>
 #include <pthread.h>
 
 #include "base/error.h"
@@ -64,9 +65,8 @@ static const char *explain(struct db *db, int code)
         return "it is damaged; restore a backup, or move it away to start with no tasks";
     case SQLITE_IOERR:
     case SQLITE_CANTOPEN:
-        if (sqlite3_system_errno(db->handle))
-            return g_strerror(sqlite3_system_errno(db->handle));
-        return sqlite3_errstr(code);
+        /* sqlite3_system_errno misses the failures of a commit. */
+        return errno ? g_strerror(errno) : sqlite3_errstr(code);
     default:
         return sqlite3_errmsg(db->handle);
     }
@@ -137,6 +137,7 @@ bool db_next(struct db *db, sqlite3_stmt *statement)
 {
     if (db->failure)
         return false;
+    errno = 0;
     int code = sqlite3_step(statement);
     db_note(db, code);
     return code == SQLITE_ROW;
