@@ -4,8 +4,6 @@
 PYTHON ?= $(if $(wildcard /etc/debian_version),/usr/bin/python3,python3)
 PACKAGES = CC='$(CC)' PYTHON='$(PYTHON)' scripts/packages.sh
 IN_PARALLEL = --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
-# Tools that are fetched for tests and lint, and outlive `make clean`.
-TOOLS := build-tools
 
 .PHONY: libraries run
 libraries:

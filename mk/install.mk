@@ -1,0 +1,51 @@
+# make install and make uninstall, with PREFIX and DESTDIR. The program finds its host and plugins from its own
+# place, so PREFIX is not compiled in.
+
+PREFIX ?= /usr/local
+SYSTEM_WIDE = $(filter /usr /usr/local,$(PREFIX:%/=%))
+# The commands look in /etc/taskd by default, so a system-wide install keeps its configuration there.
+SYSCONFDIR ?= $(if $(SYSTEM_WIDE),/etc,$(PREFIX)/etc)
+UNITDIR ?= $(PREFIX)/lib/systemd/system
+PKGCONFIGDIR ?= $(PREFIX)/lib/pkgconfig
+DOCDIR ?= $(PREFIX)/share/doc/taskd
+
+ROOT = $(DESTDIR)$(PREFIX)
+CONFIGURATION = $(DESTDIR)$(SYSCONFDIR)/taskd
+# True when the files go live on a machine whose systemd will see them.
+SYSTEMD_IS_OURS = [ -z "$(DESTDIR)" ] && [ -n "$(SYSTEM_WIDE)" ] && [ "$$(id -u)" = 0 ] && [ -d /run/systemd/system ]
+
+.PHONY: install uninstall
+install: all
+	install -D -m 755 $(BUILD)/taskd "$(ROOT)/bin/taskd"
+	install -D -m 755 $(BUILD)/taskd-host "$(ROOT)/lib/taskd/taskd-host"
+	install -D -m 644 -t "$(ROOT)/lib/taskd/plugins" $(SHIPPED_PLUGINS)
+	install -D -m 644 -t "$(ROOT)/include/taskd" include/taskd/plugin.h
+	install -D -m 644 -t "$(ROOT)/share/taskd" conf/pools.yml
+	install -D -m 644 -t "$(DESTDIR)$(DOCDIR)" $(wildcard README.md docs/*.md)
+	install -D -m 644 systemd/taskd.sysusers "$(ROOT)/lib/sysusers.d/taskd.conf"
+	sed -e 's|@PREFIX@|$(PREFIX)|; s|@VERSION@|$(VERSION)|; s|@SYSCONFDIR@|$(SYSCONFDIR)|' mk/taskd.pc.in \
+		| install -D -m 644 /dev/stdin "$(DESTDIR)$(PKGCONFIGDIR)/taskd.pc"
+	sed -e 's|=/usr/bin/|=$(PREFIX)/bin/|; s|/etc/taskd|$(SYSCONFDIR)/taskd|; s|file:/.*/|file:$(DOCDIR)/|' \
+		systemd/taskd.service | install -D -m 644 /dev/stdin "$(DESTDIR)$(UNITDIR)/taskd.service"
+	install -d -m 755 "$(CONFIGURATION)/plugins"
+	@# The defaults would override an owner's application.yml, so any configuration at all is left alone.
+	@ls "$(CONFIGURATION)" | grep -Eq '\.(ya?ml|properties)$$' || install -v -m 644 conf/pools.yml "$(CONFIGURATION)"
+	@if $(SYSTEMD_IS_OURS); then \
+		systemd-sysusers taskd.conf && systemctl daemon-reload && \
+		echo "Start it with: systemctl enable --now taskd"; \
+	elif [ -z "$(DESTDIR)" ]; then \
+		echo "To run it under systemd, as root:"; \
+		echo "  systemd-sysusers $(PREFIX)/lib/sysusers.d/taskd.conf"; \
+		echo "  systemctl enable --now $(UNITDIR)/taskd.service"; \
+	fi
+
+uninstall:
+	@if $(SYSTEMD_IS_OURS) && [ -e "$(UNITDIR)/taskd.service" ]; then systemctl disable --now taskd; fi
+	@if cmp -s "$(ROOT)/share/taskd/pools.yml" "$(CONFIGURATION)/pools.yml"; then rm "$(CONFIGURATION)/pools.yml"; fi
+	rm -f "$(ROOT)/bin/taskd" "$(ROOT)/lib/taskd/taskd-host" $(SHIPPED_PLUGINS:%="$(ROOT)/lib/taskd/%") \
+		"$(ROOT)/lib/sysusers.d/taskd.conf" "$(DESTDIR)$(PKGCONFIGDIR)/taskd.pc" "$(DESTDIR)$(UNITDIR)/taskd.service"
+	rm -rf "$(ROOT)/include/taskd" "$(ROOT)/share/taskd" "$(ROOT)/share/doc/taskd"
+	@rmdir "$(ROOT)/lib/taskd/plugins" "$(ROOT)/lib/taskd" "$(CONFIGURATION)/plugins" "$(CONFIGURATION)" \
+		2>/dev/null || true
+	@if $(SYSTEMD_IS_OURS); then systemctl daemon-reload; fi
+	@echo "Your own configuration and plugins, the stored tasks and the user taskd remain."

@@ -1,0 +1,50 @@
+/* The HTTP client behind every command that talks to a running daemon. */
+#pragma once
+
+#include <cjson/cJSON.h>
+
+#include "cli/command.h"
+
+/* --url and --json: a client command's `shared_options`. */
+extern const struct command_option client_options[];
+
+typedef struct client client;
+
+/*
+ * The address is --url, else TASKD_URL, else the one that the running daemon recorded. The token is
+ * TASKD_TOKEN, else the recorded one, which is sent only to the recorded address.
+ */
+client *client_new(const struct invocation *invocation, GError **error);
+void client_free(client *self);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(client, client_free)
+
+struct client_request {
+    const char *method;
+    const char *path;           /* with its query, escaped; see client_add_query */
+    GBytes *body;               /* may be NULL */
+    const char *const *headers; /* "Name: value", ending with NULL; may be NULL */
+    int64_t wait_ms;            /* how long the daemon was asked to hold the request */
+};
+
+typedef struct {
+    long status;
+    GString *body;
+    cJSON *json; /* NULL unless the answer's type is JSON */
+} client_reply;
+
+/* NULL if there was no answer. GETs share one connection. */
+client_reply *client_send(client *self, const struct client_request *request, GError **error);
+/* The same, but an answer other than 2xx fails too, with the daemon's explanation. */
+client_reply *client_call(client *self, const struct client_request *request, GError **error);
+/* Whether it is a 2xx. If not, `error` gets the daemon's explanation. */
+bool client_reply_check(const client_reply *reply, GError **error);
+/* Prints the body untouched, for --json. */
+void client_reply_print(const client_reply *reply);
+void client_reply_free(client_reply *reply);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(client_reply, client_reply_free)
+
+/* Appends "?name=value" or "&name=value", escaped. Does nothing if `value` is NULL. */
+void client_add_query(GString *path, const char *name, const char *value);
+
+/* Prints an error from this module and returns its exit status. */
+int client_fail(const GError *error);
