@@ -225,8 +225,11 @@ bool ledger_oldest(struct ledger *ledger, enum shelf shelf, struct bundle *bundl
                  " WHERE (state > 4) = ? AND second > ? ORDER BY second, span",
                  NUMBER(shelf == SHELF_FAILED), NUMBER(HELD_SECOND));
     ledger->oldest_finish[shelf] = INT64_MAX;
-    if (!db_next(db, row))
+    if (!db_next(db, row)) {
+        /* Otherwise a count made wrong from outside would keep retention busy for ever. */
+        ledger->totals.shelved[shelf] = 0;
         return false;
+    }
     *bundle = (struct bundle){
         .type = column_name(db, row, 0),
         .executor = column_name(db, row, 1),
