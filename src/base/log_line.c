@@ -1,6 +1,6 @@
 #include "base/log_line.h"
 
-#include <cJSON.h>
+#include <cjson/cJSON.h>
 #include <pthread.h>
 #include <sys/stat.h>
 #include <sys/syslog.h>
@@ -8,8 +8,10 @@
 
 #include "base/clock.h"
 
-/* The journal cuts lines at 48 KiB and reads the rest as a new entry, which a long message could forge. */
-#define TEXT_MAX_BYTES 4000
+/* The journal cuts lines at 48 KiB and reads the rest as a new entry, which a long message could forge.
+ * These leave room for every byte to be escaped. */
+#define MESSAGE_MAX_BYTES 4000
+#define CONTEXT_MAX_BYTES 2000
 
 static const struct {
     int priority;
@@ -58,9 +60,9 @@ void log_escape(GString *line, const char *text)
     }
 }
 
-static char *shortened(const char *text)
+static char *shortened(const char *text, int most)
 {
-    return g_strdup_printf("%.*s%s", TEXT_MAX_BYTES, text, strlen(text) > TEXT_MAX_BYTES ? "..." : "");
+    return g_strdup_printf("%.*s%s", most, text, strlen(text) > (size_t)most ? "..." : "");
 }
 
 static void append_plain(GString *line, const struct log_event *event, char **fields)
@@ -166,7 +168,8 @@ static void add_fields(cJSON *json, const char *prefix, char **fields)
         /* Users name fields, and must not replace the level or the message. GELF reserves _id. */
         if (cJSON_GetObjectItemCaseSensitive(json, name->str) || g_str_equal(name->str, "_id"))
             g_string_insert(name, (gssize)strlen(prefix), "context_");
-        add_text(json, name->str, equals + 1);
+        if (!cJSON_GetObjectItemCaseSensitive(json, name->str))
+            add_text(json, name->str, equals + 1);
         g_string_free(name, true);
     }
 }
@@ -198,8 +201,8 @@ char *log_line(const struct log_style *style, const struct log_event *event)
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, find_destination);
 
-    g_autofree char *message = shortened(event->message);
-    g_autofree char *context = shortened(event->context ? event->context : "");
+    g_autofree char *message = shortened(event->message, MESSAGE_MAX_BYTES);
+    g_autofree char *context = shortened(event->context ? event->context : "", CONTEXT_MAX_BYTES);
     g_auto(GStrv) fields = g_strsplit(context, "\n", -1);
     struct log_event shown = {event->logger, event->level, context, message};
 

@@ -104,15 +104,28 @@ static const struct command_option *find_option(const struct parser *parser, con
     return is_location ? &config_option : NULL;
 }
 
-static int refuse_option(const struct parser *parser, const char *name)
+static const char *similar_option(const struct parser *parser, const char *name)
 {
     struct suggestion suggestion = {.typed = name};
     for (unsigned i = 0; i < parser->known->len; i++)
         suggestion_offer(&suggestion, ((const struct command_option *)parser->known->pdata[i])->name);
-    if (suggestion.best)
-        return command_misused(parser->command, "unknown option --%s; did you mean --%s?", name,
-                               suggestion.best);
-    return command_misused(parser->command, "unknown option --%s", name);
+    return suggestion.best;
+}
+
+/* Any name may be a setting, for a placeholder to use, unless it looks like a slip for an option. */
+static int parse_undeclared(struct parser *parser, const char *name, const char *value)
+{
+    const struct command *command = parser->command;
+    bool is_key = command->takes_settings && strchr(name, '.');
+    const char *meant = is_key ? NULL : similar_option(parser, name);
+    if (meant)
+        return command_misused(command, "unknown option --%s; did you mean --%s?", name, meant);
+    if (is_key && !value)
+        return command_misused(command, "a setting needs an equals sign: write --%s=VALUE", name);
+    if (!command->takes_settings || !value)
+        return command_misused(command, "unknown option --%s", name);
+    g_ptr_array_add(parser->settings, g_strdup_printf("--%s=%s", name, value));
+    return EXIT_OK;
 }
 
 static int parse_option(struct parser *parser, const char *argument)
@@ -122,14 +135,8 @@ static int parse_option(struct parser *parser, const char *argument)
     const char *value = *equals ? equals + 1 : NULL;
     const struct command_option *option = find_option(parser, name);
 
-    if (!option && parser->command->takes_settings && value && !g_str_has_prefix(name, "conf")) {
-        g_ptr_array_add(parser->settings, g_strdup(argument));
-        return EXIT_OK;
-    }
-    if (!option && parser->command->takes_settings && strchr(name, '.'))
-        return command_misused(parser->command, "a setting needs an equals sign: write --%s=VALUE", name);
     if (!option)
-        return refuse_option(parser, name);
+        return parse_undeclared(parser, name, value);
     if (!option->value && value)
         return command_misused(parser->command, "--%s takes no value", name);
     if (option->value && !value) {
@@ -185,6 +192,8 @@ int command_run(const struct command *command, char **arguments)
     if (invocation.operand_count > command->max_operands)
         return command_misused(command, "unexpected argument \"%s\"%s",
                                invocation.operands[command->max_operands],
-                               command->max_operands ? "; quote an argument that has spaces" : "");
+                               command->max_operands     ? "; quote an argument that has spaces"
+                               : command->takes_settings ? "; a file is named with --config"
+                                                         : "");
     return command->run(&invocation);
 }

@@ -1,0 +1,78 @@
+import os
+import shutil
+import subprocess
+
+import harness
+import pytest
+from harness import BUILD, ROOT
+from operating import run_taskd
+
+
+def make(*arguments):
+    """`--old-file` keeps it from rebuilding the program under the other tests."""
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("MAKE")}
+    command = ["make", "--old-file=all", f"BUILD={BUILD}", *arguments]
+    return subprocess.run(command, cwd=ROOT, env=environment, check=True, capture_output=True)
+
+
+def files_under(folder):
+    return {str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()}
+
+
+def test_the_installed_program_finds_its_own_plugins(taskd, tmp_path, monkeypatch):
+    prefix = tmp_path / "prefix"
+    make("install", f"PREFIX={prefix}")
+    monkeypatch.setattr(harness, "TASKD", prefix / "bin" / "taskd")
+    daemon = taskd((prefix / "etc/taskd/pools.yml").read_text())
+
+    assert daemon.run("echo", "hello")["result"] == "hello"
+    plugins = daemon.get("/actuator/plugins").json["plugins"]
+    assert {plugin["name"] for plugin in plugins if plugin["state"] == "LOADED"} == {"demo", "exec", "http"}
+    assert all(plugin["path"].startswith(str(prefix)) for plugin in plugins)
+    assert run_taskd("check", "--config", prefix / "etc/taskd", program=prefix / "bin/taskd").returncode == 0
+
+    search = {**os.environ, "PKG_CONFIG_PATH": str(prefix / "lib/pkgconfig")}
+    flags = subprocess.check_output(["pkg-config", "--cflags", "taskd"], env=search, text=True).split()
+    subprocess.run(
+        ["cc", "-fsyntax-only", *flags, "-xc", "-"], input=b"#include <taskd/plugin.h>", check=True
+    )
+
+
+@pytest.mark.parametrize("prefix, etc", [("/opt/taskd", "/opt/taskd/etc"), ("/usr/local", "/etc")])
+def test_a_staged_install_names_its_final_paths_and_can_be_undone(tmp_path, prefix, etc):
+    places = [f"DESTDIR={tmp_path}", f"PREFIX={prefix}"]
+    make("install", *places)
+    unit = (tmp_path / prefix[1:] / "lib/systemd/system/taskd.service").read_text()
+    assert f"ExecStart={prefix}/bin/taskd serve --config {etc}/taskd/\n" in unit
+    assert f"ExecReload={prefix}/bin/taskd reload\n" in unit
+    assert str(tmp_path) not in unit
+
+    make("uninstall", *places)
+    assert files_under(tmp_path) == set()
+
+
+def test_the_owners_configuration_outlives_install_and_uninstall(tmp_path):
+    make("install", f"PREFIX={tmp_path}")
+    (tmp_path / "etc/taskd/pools.yml").write_text("info.owner: me\n")
+    make("install", f"PREFIX={tmp_path}")
+    make("uninstall", f"PREFIX={tmp_path}")
+    assert files_under(tmp_path) == {"etc/taskd/pools.yml"}
+    assert (tmp_path / "etc/taskd/pools.yml").read_text() == "info.owner: me\n"
+
+
+def test_plain_make_names_a_missing_library(tmp_path):
+    hidden = {**os.environ, "PKG_CONFIG_LIBDIR": str(tmp_path), "PKG_CONFIG_PATH": "", "MAKEFLAGS": ""}
+    built = subprocess.run(
+        ["make", f"BUILD={tmp_path}"], cwd=ROOT, env=hidden, capture_output=True, text=True
+    )
+    assert built.returncode != 0 and "libmicrohttpd-dev" in built.stderr
+    assert files_under(tmp_path) == set()
+
+
+def test_the_layer_check_catches_an_include_that_points_up(tmp_path):
+    shutil.copytree(ROOT / "src", tmp_path / "src")
+    (tmp_path / "src/http/wrong.c").write_text('#include "task/engine.h"\n')
+    check = subprocess.run(
+        [ROOT / "scripts/check-layers.sh", tmp_path / "src"], capture_output=True, text=True
+    )
+    assert check.returncode == 1 and "src/http/wrong.c:1: http may not include task" in check.stderr
