@@ -12,4 +12,25 @@ plugins/%.so: plugins/%.c include/taskd/plugin.h
 		-fPIC -fvisibility=hidden $(CPPFLAGS) $(CFLAGS) $(LDFLAGS) $< \
 		$(if $(PLUGIN_PACKAGES_$*),$(shell pkg-config --cflags --libs $(PLUGIN_PACKAGES_$*))) -o $@
 
-all: $(SHIPPED_PLUGINS)
+# taskd finds its shipped plugins beside its host, in a build folder as when installed.
+$(BUILD)/plugins/%.so: | plugins/%.so
+	@mkdir -p $(@D)
+	@ln -sfr plugins/$*.so $@
+
+# Not instrumented either: a sanitizer would take over the crashes that the host is there to report.
+HOST_SOURCES := $(wildcard src/host/*.c src/plugin/runtime/*.c)
+HOST_OBJECTS := $(HOST_SOURCES:%.c=$(BUILD)/host/%.o)
+
+$(BUILD)/host/%.o: %.c
+	@mkdir -p $(@D)
+	@echo "CC $< (host)"
+	@$(CC) -std=gnu17 -D_GNU_SOURCE -Isrc -Iinclude -Wall -Wextra -pthread $(CPPFLAGS) $(CFLAGS) -MMD -MP -c $< -o $@
+
+# Bound at the start, so that a crash report needs nothing of the loader.
+$(BUILD)/taskd-host: $(HOST_OBJECTS)
+	@echo "LD $@"
+	@$(CC) -pthread -Wl,-z,now $(CFLAGS) $(LDFLAGS) $^ -o $@
+
+.PHONY: plugins
+plugins: $(BUILD)/taskd-host $(SHIPPED_PLUGINS) $(SHIPPED_PLUGINS:%=$(BUILD)/%)
+all: plugins

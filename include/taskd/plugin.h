@@ -324,7 +324,10 @@ static inline const char *taskd_setting_at(taskd_task *task, const char *prefix,
     return task->api->setting_at(task, prefix, index, name);
 }
 
-/* A field of the context that follows the task from its request, or NULL. Case is ignored. */
+/*
+ * A field of the context that follows the task from its request, or NULL. Names are matched like those of
+ * settings, and "tenant" also finds the header X-Context-Tenant.
+ */
 static inline const char *taskd_context(taskd_task *task, const char *name)
 {
     return task->api->context(task, name);

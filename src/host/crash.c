@@ -51,7 +51,8 @@ static const char *function_in_file(const char *path, uintptr_t offset)
     struct elf_table table = elf_find_table(image, SHT_SYMTAB, sizeof(ElfW(Sym)));
     const ElfW(Sym) *symbols = table.items;
     for (size_t i = 0; i < table.count; i++)
-        if (ELF64_ST_TYPE(symbols[i].st_info) == STT_FUNC && offset - symbols[i].st_value < symbols[i].st_size)
+        if (ELF64_ST_TYPE(symbols[i].st_info) == STT_FUNC &&
+            offset - symbols[i].st_value < symbols[i].st_size)
             return elf_name(&table, symbols[i].st_name);
     return NULL;
 }
@@ -119,10 +120,12 @@ static void on_fault(int number, siginfo_t *info, void *context)
     if (getpid() == runner && !comes_from_outside(info)) {
         enum { NEARBY = 1024 * 1024 };
         uintptr_t address = (uintptr_t)info->si_addr;
-        bool overflow = number == SIGSEGV && stack_end && address < stack_end + 4096 && address + NEARBY > stack_end;
+        bool overflow =
+            number == SIGSEGV && stack_end && address < stack_end + 4096 && address + NEARBY > stack_end;
         char cause[160];
         snprintf(cause, sizeof cause, "the plugin crashed with SIG%s (%s)", sigabbrev_np(number),
-                 overflow ? "stack overflow; recurse less or raise the executor's stack-size" : sigdescr_np(number));
+                 overflow ? "stack overflow; recurse less or raise the executor's stack-size"
+                          : sigdescr_np(number));
         report_crash(cause);
     }
     die_of(number);
@@ -177,7 +180,8 @@ void crash_catch(const char *plugin_path, const char *plugin_name)
     /* Caught rather than ignored, because commands that the plugin runs would inherit that. */
     static const int polite[] = {SIGTERM, SIGINT, SIGHUP, SIGPIPE};
     static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT, SIGTRAP, SIGSYS, SIGXFSZ};
-    struct sigaction action = {.sa_sigaction = on_polite_signal, .sa_flags = SA_SIGINFO | SA_ONSTACK | SA_RESTART};
+    struct sigaction action = {.sa_sigaction = on_polite_signal,
+                               .sa_flags = SA_SIGINFO | SA_ONSTACK | SA_RESTART};
     for (size_t i = 0; i < sizeof polite / sizeof *polite; i++)
         sigaction(polite[i], &action, NULL);
     action.sa_sigaction = on_fault;
@@ -210,7 +214,8 @@ void *crash_thread_starts(void)
         pthread_attr_destroy(&attributes);
         stack_end = (uintptr_t)lowest;
     }
-    void *stack = mmap(NULL, SIGNAL_STACK_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK, -1, 0);
+    void *stack =
+        mmap(NULL, SIGNAL_STACK_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK, -1, 0);
     if (stack == MAP_FAILED)
         return NULL;
     sigaltstack(&(stack_t){.ss_sp = stack, .ss_size = SIGNAL_STACK_SIZE}, NULL);

@@ -3,9 +3,9 @@
  *
  *   daemon -> warden (warden.c) -> runner (main.c) -> whatever the plugin starts
  *
- * The warden runs no plugin code, so it outlives any accident. It adopts and reaps orphans, and when the runner
- * ends, or the daemon lets go of the lifeline, it kills everything below it before it exits. In the runner the
- * main thread takes orders, and each pool thread that uses the plugin has a twin (twins.c).
+ * The warden runs no plugin code, so it outlives any accident. It adopts and reaps orphans, and when the
+ * runner ends, or the daemon lets go of the lifeline, it kills everything below it before it exits. In the
+ * runner the main thread takes orders, and each pool thread that uses the plugin has a twin (twins.c).
  */
 #pragma once
 
@@ -48,7 +48,7 @@ bool processes_have_children(void);
 /* Whether this process may have started another since the last call. */
 bool processes_were_started(void);
 /*
- * Kills what this thread has started since `since`, with descendants, and with `all` whatever else has appeared
- * in the host since then. Returns false if orphans remain that might be this thread's.
+ * Kills what this thread has started since `since`, with descendants, and with `all` whatever else has
+ * appeared in the host since then. Returns false if orphans remain that might be this thread's.
  */
 bool processes_kill_strays(uint64_t since, bool all);

@@ -11,7 +11,8 @@
 void report_send(struct report_header header, const char *text)
 {
     struct iovec parts[] = {{&header, sizeof header}, {(void *)text, strlen(text)}};
-    TEMP_FAILURE_RETRY(sendmsg(HOST_CONTROL_FD, &(struct msghdr){.msg_iov = parts, .msg_iovlen = 2}, MSG_NOSIGNAL));
+    TEMP_FAILURE_RETRY(
+        sendmsg(HOST_CONTROL_FD, &(struct msghdr){.msg_iov = parts, .msg_iovlen = 2}, MSG_NOSIGNAL));
 }
 
 static struct pairs read_settings(void)
@@ -66,6 +67,7 @@ int main(int count, char **arguments)
     const char *path = arguments[3];
     warden_start();
     setlinebuf(stdout);
+    unsetenv("LD_LIBRARY_PATH"); /* the loader has read it; it was for the plugin, not for its commands */
     crash_catch(path, name);
     crash_catch_exit();
 

@@ -1,5 +1,6 @@
 /* Finds descendants through /proc, since a process can leave its group and session but not its ancestry. */
 #include <dirent.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
@@ -55,8 +56,8 @@ static struct census take_census(uint64_t since)
         return census;
     for (const struct dirent *entry; (entry = readdir(proc));) {
         struct process process;
-        if (entry->d_name[0] < '1' || entry->d_name[0] > '9' || !read_process(dirfd(proc), entry->d_name, &process) ||
-            process.started < since)
+        if (entry->d_name[0] < '1' || entry->d_name[0] > '9' ||
+            !read_process(dirfd(proc), entry->d_name, &process) || process.started < since)
             continue;
         struct process *grown = reallocarray(census.processes, census.count + 1, sizeof process);
         if (!grown)

@@ -33,7 +33,8 @@ void twins_prepare(struct module *module, bool shared)
     twins.module = module;
     twins.shared = shared;
     twins.statm = open("/proc/self/statm", O_RDONLY | O_CLOEXEC);
-    /* Processes that the plugin started for itself must be older than any task, or they would pass for strays. */
+    /* Processes that the plugin started for itself must be older than any task, or they would pass for
+     * strays. */
     if (processes_were_started())
         for (uint64_t now = processes_now(); processes_now() == now;)
             usleep(1000);
@@ -87,7 +88,8 @@ static void serve(struct twin *twin)
     crash_blame(NULL);
 
     uint64_t memory_limit = twin->run.now.request.memory_limit;
-    slot->outcome.spent = !end_processes_of_task(twin, began) || (memory_limit && resident_bytes() > memory_limit);
+    slot->outcome.spent =
+        !end_processes_of_task(twin, began) || (memory_limit && resident_bytes() > memory_limit);
     twin->busy = false;
     slot->phase = PHASE_FINISHED;
     slot->ask = ASK_DONE;

@@ -29,7 +29,8 @@ static int watch_over(pid_t runner, int child_signals)
 
 void warden_start(void)
 {
-    /* Signals meant for the plugin's process group, or for everything called taskd, must not end the warden. */
+    /* Signals meant for the plugin's process group, or for everything called taskd, must not end the warden.
+     */
     sigset_t all;
     sigset_t before;
     sigset_t children;

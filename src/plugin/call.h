@@ -42,11 +42,14 @@ struct plugin_call {
     bool alone;        /* give it a host of its own */
     bool measures_cpu; /* costs system calls, so the caller samples */
 
-    /* These block the pool thread. `await_child` ends early, with an error, when the call is asked to stop. */
+    /* These block the pool thread. `await_child` ends early, with an error, when the call is asked to stop.
+     */
     uint64_t (*submit_child)(struct plugin_call *, const struct child_request *, GError **); /* 0: refused */
     GBytes *(*await_child)(struct plugin_call *, uint64_t child, GError **); /* NULL: did not succeed */
     /* If set, called on the pool thread just before the handler starts, once `plugin` is filled in. */
     void (*starting)(struct plugin_call *);
+    /* If set, called on the loop when the call's host has died, so that `await_child` can end early. */
+    void (*host_died)(struct plugin_call *);
 
     /* Set by plugin_call_run; the caller may steal the pointers. */
     char plugin[80]; /* "demo@3fa9c2" */
@@ -58,6 +61,8 @@ struct plugin_call {
     /* The rest is the plugin layer's. */
     _Atomic unsigned requests; /* to stop, to kill */
     struct twin *_Atomic twin; /* while it runs */
+    bool has_progress;         /* once it has run */
+    double progress;
 };
 
 /* Runs the handler for this pool thread, and returns only when its code has really stopped. */

@@ -30,7 +30,8 @@ struct elf_table {
 static inline struct elf_table elf_find_table(struct elf_image image, unsigned type, size_t item_size)
 {
     const ElfW(Ehdr) *header = elf_range(image, 0, 1, sizeof *header);
-    const ElfW(Shdr) *sections = header ? elf_range(image, header->e_shoff, header->e_shnum, sizeof *sections) : NULL;
+    const ElfW(Shdr) *sections =
+        header ? elf_range(image, header->e_shoff, header->e_shnum, sizeof *sections) : NULL;
     for (size_t i = 0; sections && i < header->e_shnum; i++) {
         if (sections[i].sh_type != type || sections[i].sh_link >= header->e_shnum)
             continue;

@@ -31,8 +31,9 @@ static bool add_handler(struct module *module, const char *name, taskd_handler h
     if (!name || !handler)
         return refuse(module, "it gave taskd_register a NULL name or handler");
     if (!handler_name_is_valid(name))
-        return refuse(module, "it registers \"%.100s\"; a handler's name has 1 to %d letters, digits, '.', '_' or '-'",
-                      name, HANDLER_NAME_MOST);
+        return refuse(
+            module, "it registers \"%.100s\"; a handler's name has 1 to %d letters, digits, '.', '_' or '-'",
+            name, HANDLER_NAME_MOST);
     for (size_t i = 0; i < module->handler_count; i++)
         if (strcmp(module->handlers[i].name, name) == 0)
             return refuse(module, "it registers the handler %s twice; rename one", name);

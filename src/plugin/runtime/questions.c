@@ -155,7 +155,11 @@ static const struct pairs *context_of(taskd_task *task)
 
 const char *api_context(taskd_task *task, const char *name)
 {
-    return pairs_find(context_of(task), name);
+    const char *value = pairs_find(context_of(task), name);
+    char header[256];
+    if (value || !name || snprintf(header, sizeof header, "x-context-%s", name) >= (int)sizeof header)
+        return value;
+    return pairs_find(context_of(task), header);
 }
 
 const char *api_context_at(taskd_task *task, size_t index, const char **name)
@@ -194,7 +198,8 @@ int api_set_context(taskd_task *task, const char *name, const char *value)
 }
 
 /* Returns the reply to a question about a child, or notes it as the error and returns NULL. */
-static const char *ask_about_child(struct run *run, enum ask ask, const struct question *question, size_t *size)
+static const char *ask_about_child(struct run *run, enum ask ask, const struct question *question,
+                                   size_t *size)
 {
     bool granted = run_ask(run, ask, question);
     const char *reply = run_fetch(run, PIECE_REPLY, size);

@@ -15,8 +15,8 @@ struct run {
     void (*deliver)(struct run *); /* has the daemon answer the slot's question */
     pid_t thread;
 
-    pthread_mutex_t log_lock; /* guards the slot's log; take before ask_lock */
-    pthread_mutex_t ask_lock; /* one question at a time */
+    pthread_mutex_t log_lock;  /* guards the slot's log; take before ask_lock */
+    pthread_mutex_t ask_lock;  /* one question at a time */
     pthread_mutex_t stop_lock; /* guards the next five */
     bool running;
     bool interrupted;

@@ -1,9 +1,9 @@
 /*
  * The memory through which one pool thread talks to the handlers that it runs.
  *
- * The daemon fills in `request`. From then on the handler's side leads: it puts a question, the daemon answers,
- * and the last question is ASK_DONE. In a host each question and answer is a ring of a bell; inside the daemon
- * it is a function call. An ordinary task puts no question but the last.
+ * The daemon fills in `request`. From then on the handler's side leads: it puts a question, the daemon
+ * answers, and the last question is ASK_DONE. In a host each question and answer is a ring of a bell; inside
+ * the daemon it is a function call. An ordinary task puts no question but the last.
  *
  * A slot has one size whatever the limits are: what does not fit goes through a window, a piece at a time.
  * Pages that no task has touched cost nothing. To the daemon, all that it reads here is input.

@@ -34,7 +34,11 @@ enum report_kind {
     REPORT_NO_TWIN,            /* with `twin` and `error_number` */
 };
 
-enum { HANDLER_NAME_MOST = 64, HANDLERS_MOST = 1000, REPORT_TEXT_MOST = (HANDLER_NAME_MOST + 1) * HANDLERS_MOST };
+enum {
+    HANDLER_NAME_MOST = 64,
+    HANDLERS_MOST = 1000,
+    REPORT_TEXT_MOST = (HANDLER_NAME_MOST + 1) * HANDLERS_MOST
+};
 
 /* The text fills the rest of the packet. */
 struct report_header {

@@ -1,0 +1,267 @@
+/* The life of a host: new, starting, ready, ended. A retired one is asked to end after its last call. */
+#include "base/clock.h"
+#include "base/log.h"
+#include "plugin/internal.h"
+#include "plugin/report.h"
+
+pthread_mutex_t plugin_lock = PTHREAD_MUTEX_INITIALIZER;
+pthread_cond_t plugin_news = PTHREAD_COND_INITIALIZER;
+
+static GQueue all_hosts;
+static bool stopped; /* the loop looks at hosts no more */
+
+static void tend(struct message *nudge);
+static void on_deadline(struct timer *timer);
+
+struct host *host_new_locked(struct version *version, enum host_kind kind)
+{
+    struct host *host = g_new(struct host, 1);
+    *host = (struct host){
+        .version = version,
+        .kind = kind,
+        .deadline.fire = on_deadline,
+        .in_version.data = host,
+        .in_all.data = host,
+        .nudge.deliver = tend,
+        .process = {.lifeline = -1, .control = -1},
+        .local.wanted = PTHREAD_COND_INITIALIZER,
+    };
+    g_queue_push_tail_link(&version->hosts, &host->in_version);
+    g_queue_push_tail_link(&all_hosts, &host->in_all);
+    if (kind != HOST_FOR_ONE_THREAD)
+        version->shared = host;
+    host_nudge_locked(host);
+    return host;
+}
+
+void host_nudge_locked(struct host *host)
+{
+    if (!host->nudged && !stopped)
+        loop_post(&host->nudge);
+    host->nudged = true;
+}
+
+void host_retire_locked(struct host *host)
+{
+    host->retired = true;
+    if (host->version->shared == host)
+        host->version->shared = NULL;
+    host_nudge_locked(host);
+}
+
+void host_kill_locked(struct host *host, const char *cause)
+{
+    if (host->state == HOST_ENDED)
+        return;
+    if (!host->cause)
+        host->cause = g_strdup(cause);
+    host->killed = true;
+    host_retire_locked(host);
+    if (host->kind == HOST_IN_DAEMON)
+        pthread_cond_signal(&host->local.wanted);
+    else
+        host_process_kill_locked(host);
+}
+
+void host_loaded(struct host *host, const char *list)
+{
+    g_auto(GStrv) handlers = report_parse_handlers(list);
+    pthread_mutex_lock(&plugin_lock);
+    if (!handlers || host->state != HOST_STARTING)
+        host_kill_locked(host, "its host sent garbage");
+    else if (!version_accepts_handlers(host->version, handlers))
+        host_kill_locked(host, "it registers other handlers than when it first started; they must not vary");
+    bool ready = !host->killed;
+    if (ready) {
+        host->state = HOST_READY;
+        host->served = true;
+        pthread_cond_broadcast(&plugin_news);
+    }
+    pthread_mutex_unlock(&plugin_lock);
+    if (ready) {
+        timer_stop(&host->deadline);
+        version_host_ready(host);
+    }
+}
+
+/* Returns the calls that want to be told. None is cleared before the loop has heard from it again. */
+static GPtrArray *count_casualties_locked(struct host *host)
+{
+    GPtrArray *calls = g_ptr_array_new();
+    for (GList *link = host->twins.head; link; link = link->next) {
+        struct twin *twin = link->data;
+        struct slot *slot = twin->dialogue.slot;
+        if (!twin->call)
+            continue;
+        host->casualties += slot->phase == PHASE_RUNNING;
+        if (slot->crashed)
+            host->excuses_all = true;
+        if (twin->call->host_died)
+            g_ptr_array_add(calls, twin->call);
+        if (slot->crashed && !host->killed) {
+            g_free(host->cause);
+            host->cause = dialogue_read_crash(&twin->dialogue) ?: g_strdup("");
+        }
+    }
+    return calls;
+}
+
+void host_ended(struct host *host, const char *cause)
+{
+    timer_stop(&host->deadline);
+    pthread_mutex_lock(&plugin_lock);
+    host_process_release(host);
+    if (!host->cause)
+        host->cause = g_strdup(cause);
+    g_autoptr(GPtrArray) calls = count_casualties_locked(host);
+    host->state = HOST_ENDED;
+    for (GList *link = host->twins.head; link; link = link->next)
+        bell_ring(&((struct twin *)link->data)->dialogue.slot->daemon_bell);
+    version_host_ended_locked(host);
+    host_retire_locked(host);
+    bool expected = host->quitting || stopped || host->version->on_trial;
+    pthread_cond_broadcast(&plugin_news);
+    pthread_mutex_unlock(&plugin_lock);
+
+    if (!expected)
+        log_warn("a host of %s %s: %.*s", host->version->label, host->served ? "has ended" : "did not start",
+                 (int)strcspn(host->cause, "\n"), host->cause);
+    for (unsigned i = 0; i < calls->len; i++)
+        ((struct plugin_call *)calls->pdata[i])->host_died(calls->pdata[i]);
+}
+
+static void on_deadline(struct timer *timer)
+{
+    struct host *host = CONTAINER_OF(timer, struct host, deadline);
+    pthread_mutex_lock(&plugin_lock);
+    bool loading = host->state == HOST_STARTING;
+    bool quitting = host->quitting;
+    host_kill_locked(
+        host, loading
+                  ? "it did not finish loading within " G_STRINGIFY(
+                        LOAD_PATIENCE_SECONDS) "s; "
+                                               "its constructors and TASKD_PLUGIN function must return sooner"
+                  : "the plugin cut its host off from taskd");
+    pthread_mutex_unlock(&plugin_lock);
+    if (quitting && !loading)
+        log_warn("%s did not stop within %ds; its stop hook must return sooner", host->version->label,
+                 STOP_PATIENCE_SECONDS);
+    if (host->kind == HOST_IN_DAEMON)
+        host_ended(host, NULL);
+}
+
+static void start(struct host *host)
+{
+    g_autoptr(GError) error = NULL;
+    timer_start(&host->deadline, (int64_t)LOAD_PATIENCE_SECONDS * G_USEC_PER_SEC);
+    if (!(host->kind == HOST_IN_DAEMON ? host_local_start(host, &error) : host_process_start(host, &error))) {
+        host->cause_may_pass = true;
+        host_ended(host, error->message);
+    }
+}
+
+static void quit_locked(struct host *host)
+{
+    host->quitting = true;
+    if (host->kind == HOST_IN_DAEMON)
+        pthread_cond_signal(&host->local.wanted);
+    else if (host->state == HOST_READY)
+        host_process_quit_locked(host);
+    else
+        host_kill_locked(host, "it was no longer needed");
+}
+
+static void release_locked(struct host *host)
+{
+    while (host->twins.head)
+        twin_detach_locked(host->twins.head->data);
+    g_queue_unlink(&host->version->hosts, &host->in_version);
+    g_queue_unlink(&all_hosts, &host->in_all);
+    g_free(host->cause);
+    free(host->local.handlers);
+    g_free(host);
+}
+
+static void tend(struct message *nudge)
+{
+    struct host *host = CONTAINER_OF(nudge, struct host, nudge);
+    struct version *version = host->version;
+    enum { NOTHING, START, LOADED, QUITTING, ENDED, ABANDONED, GONE } step = NOTHING;
+    if (stopped)
+        return;
+
+    pthread_mutex_lock(&plugin_lock);
+    host->nudged = false;
+    bool idle = host->retired && host->calls == 0;
+    if (host->state == HOST_ENDED) {
+        /* A thread that hangs in the daemon keeps its host, but a trial must not wait for it. */
+        step = host->local.has_thread ? ABANDONED : idle ? GONE : NOTHING;
+    } else if (host->state == HOST_NEW) {
+        host->quitting = idle;
+        host->state = HOST_STARTING;
+        step = idle ? ENDED : START;
+    } else if (host->kind == HOST_IN_DAEMON && !host->local.has_thread) {
+        step = ENDED;
+    } else if (idle && !host->quitting) {
+        quit_locked(host);
+        step = host->state == HOST_READY ? QUITTING : NOTHING;
+    } else if (host->state == HOST_STARTING && host->local.handlers && !host->quitting) {
+        step = LOADED;
+    }
+    if (step == GONE)
+        release_locked(host);
+    pthread_mutex_unlock(&plugin_lock);
+
+    if (step == START)
+        start(host);
+    else if (step == LOADED)
+        host_loaded(host, host->local.handlers);
+    else if (step == QUITTING)
+        timer_start(&host->deadline, (int64_t)STOP_PATIENCE_SECONDS * G_USEC_PER_SEC);
+    else if (step == ENDED)
+        host_ended(host, host->local.module.error);
+    else if (step == GONE || step == ABANDONED)
+        version_host_gone(version);
+}
+
+static void await_local_locked(const struct host *host, int64_t deadline_us)
+{
+    struct timespec until = {deadline_us / G_USEC_PER_SEC, deadline_us % G_USEC_PER_SEC * 1000};
+    while (host->local.has_thread && host->quitting &&
+           pthread_cond_clockwait(&plugin_news, &plugin_lock, CLOCK_MONOTONIC, &until) == 0)
+        continue;
+}
+
+/* Frees nothing: a pool thread that could not be stopped may still use its host. */
+void hosts_stop(void)
+{
+    g_autoptr(GPtrArray) hosts = g_ptr_array_new();
+    pthread_mutex_lock(&plugin_lock);
+    stopped = true;
+    for (GList *link = all_hosts.head; link; link = link->next) {
+        struct host *host = link->data;
+        g_ptr_array_add(hosts, host);
+        timer_stop(&host->deadline);
+        host->excuses_all = true;
+        if (host->calls > 0 && host->kind != HOST_IN_DAEMON)
+            host_kill_locked(host, "taskd is stopping");
+        else if (host->calls == 0 && !host->quitting && host->state != HOST_ENDED)
+            quit_locked(host);
+        if (host->state == HOST_NEW) {
+            host->state = HOST_ENDED;
+            host->cause = host->cause ?: g_strdup("taskd is stopping");
+        }
+    }
+    pthread_cond_broadcast(&plugin_news);
+    int64_t deadline_us = clock_steady_us() + (int64_t)STOP_PATIENCE_SECONDS * G_USEC_PER_SEC;
+    for (unsigned i = 0; i < hosts->len; i++)
+        await_local_locked(hosts->pdata[i], deadline_us);
+    pthread_mutex_unlock(&plugin_lock);
+
+    for (unsigned i = 0; i < hosts->len; i++)
+        if (!host_process_await(hosts->pdata[i], deadline_us))
+            on_deadline(&((struct host *)hosts->pdata[i])->deadline);
+    for (unsigned i = 0; i < hosts->len; i++)
+        if (!host_process_await(hosts->pdata[i], deadline_us + G_USEC_PER_SEC))
+            host_ended(hosts->pdata[i], NULL);
+}
