@@ -1,0 +1,250 @@
+/* taskd try: one handler in this process, where a debugger can see it. */
+#include <errno.h>
+#include <signal.h>
+#include <stdio.h>
+
+#include "base/error.h"
+#include "base/id.h"
+#include "base/units.h"
+#include "cli/command.h"
+#include "plugin/dialogue.h"
+#include "plugin/file.h"
+
+enum { CHILD_DEPTH_MOST = 64 };
+
+static struct module module;
+static struct type_settings type_settings = {.kill_after_ms = 5000};
+/* The daemon's defaults, so that a handler meets them here first. */
+static const struct limit_settings limits = {.payload_bytes = 16 << 20, .result_bytes = 16 << 20};
+
+struct trial {
+    struct plugin_call call;
+    struct trial *parent;
+    int depth;
+    enum call_result result;
+    GPtrArray *children; /* struct trial */
+    struct dialogue dialogue;
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards these two */
+static struct trial *innermost;
+static bool stopping;
+
+static void print_log(const char *bytes, size_t size)
+{
+    fwrite(bytes, 1, size, stderr);
+}
+
+static int find_handler(const char *name)
+{
+    for (size_t i = 0; i < module.handler_count; i++)
+        if (g_str_equal(module.handlers[i].name, name))
+            return (int)i;
+    return -1;
+}
+
+static void trial_free(void *data)
+{
+    struct trial *trial = data;
+    plugin_call_clear(&trial->call);
+    g_ptr_array_unref(trial->children);
+    g_free(trial);
+}
+
+static void set_innermost(struct trial *trial)
+{
+    pthread_mutex_lock(&lock);
+    innermost = trial;
+    if (trial && stopping)
+        trial->dialogue.slot->cancelled = true;
+    pthread_mutex_unlock(&lock);
+}
+
+static uint64_t submit_child(struct plugin_call *call, const struct child_request *request, GError **error);
+static GBytes *await_child(struct plugin_call *call, uint64_t id, GError **error);
+
+static struct trial *run_trial(struct trial *parent, const struct child_request *request)
+{
+    struct trial *trial = g_new(struct trial, 1);
+    *trial = (struct trial){
+        .call = {.type_settings = &type_settings,
+                 .limits = &limits,
+                 .type = request->type,
+                 .context = request->context,
+                 .id = id_take(1),
+                 .attempt = 1,
+                 .timeout_ms = request->timeout_ms,
+                 .payload = request->payload,
+                 .submit_child = submit_child,
+                 .await_child = await_child},
+        .parent = parent,
+        .depth = parent ? parent->depth + 1 : 0,
+        .children = g_ptr_array_new_with_free_func(trial_free),
+    };
+    struct dialogue *dialogue = &trial->dialogue;
+    if (!dialogue_open(dialogue, -1))
+        g_error("cannot map memory: %s", g_strerror(errno));
+    dialogue->follow_log = print_log;
+    dialogue_run_here(dialogue, &module);
+    dialogue_post(dialogue, &trial->call, &(struct destination){.handler = find_handler(request->type)});
+    set_innermost(trial);
+    run_request(dialogue->run);
+    set_innermost(parent);
+    if (!dialogue_read_outcome(dialogue, &trial->result)) {
+        trial->result = CALL_FAILED;
+        trial->call.error = g_strdup("the plugin wrote over memory that is not its own");
+    }
+    dialogue_clear(dialogue);
+    dialogue_close(dialogue);
+    return trial;
+}
+
+/* A child runs at once, on the same thread. */
+static uint64_t submit_child(struct plugin_call *call, const struct child_request *request, GError **error)
+{
+    struct trial *parent = CONTAINER_OF(call, struct trial, call);
+    if (find_handler(request->type) < 0)
+        return error_set(error, ERROR_NOT_FOUND, "taskd try has only this plugin's handlers, and %s is none",
+                         request->type);
+    if (parent->depth == CHILD_DEPTH_MOST)
+        return error_set(error, ERROR_INVALID, "children may be nested only %d deep", CHILD_DEPTH_MOST);
+    struct trial *child = run_trial(parent, request);
+    g_ptr_array_add(parent->children, child);
+    return child->call.id;
+}
+
+static GBytes *await_child(struct plugin_call *call, uint64_t id, GError **error)
+{
+    struct trial **child = (struct trial **)CONTAINER_OF(call, struct trial, call)->children->pdata;
+    while ((*child)->call.id != id)
+        child++;
+    if ((*child)->result == CALL_SUCCEEDED)
+        return (*child)->call.result ? g_bytes_ref((*child)->call.result) : g_bytes_new(NULL, 0);
+    error_set(error, ERROR_CONFLICT, "%s", (*child)->call.error);
+    return NULL;
+}
+
+static void *stop_later(void *timeout_ms)
+{
+    g_usleep(GPOINTER_TO_SIZE(timeout_ms) * 1000);
+    pthread_mutex_lock(&lock);
+    stopping = true;
+    for (struct trial *trial = innermost; trial; trial = trial->parent) {
+        trial->dialogue.slot->cancelled = true;
+        run_interrupt(trial->dialogue.run);
+    }
+    pthread_mutex_unlock(&lock);
+    return NULL;
+}
+
+static GBytes *read_payload(GError **error)
+{
+    g_autoptr(GByteArray) payload = g_byte_array_new();
+    guint8 block[65536];
+    for (size_t size;
+         payload->len <= limits.payload_bytes && (size = fread(block, 1, sizeof block, stdin)) > 0;)
+        g_byte_array_append(payload, block, size);
+    if (ferror(stdin))
+        error_set(error, ERROR_INVALID, "cannot read standard input: %s", g_strerror(errno));
+    else if (payload->len > limits.payload_bytes)
+        error_set(error, ERROR_TOO_LARGE, "the payload is over 16MB, which the daemon would refuse");
+    else
+        return g_byte_array_free_to_bytes(g_steal_pointer(&payload));
+    return NULL;
+}
+
+static int report(const struct trial *trial)
+{
+    if (trial->result != CALL_SUCCEEDED)
+        return command_fail(EXIT_FAILED, "%s: %s", trial->result == CALL_GAVE_UP ? "gave up" : "failed",
+                            trial->call.error);
+    size_t size = 0;
+    const void *result = trial->call.result ? g_bytes_get_data(trial->call.result, &size) : "";
+    if (fwrite(result, 1, size, stdout) != size || fflush(stdout) != 0)
+        return command_fail(EXIT_FAILED, "cannot write the result: %s", g_strerror(errno));
+    return EXIT_OK;
+}
+
+static int run_handler(const char *path, struct child_request *request)
+{
+    if (find_handler(request->type) < 0) {
+        char *list = module_list_handlers(&module);
+        int status = command_fail(EXIT_USAGE, "%s has no handler %s; it has:\n%s", path, request->type, list);
+        free(list);
+        return status;
+    }
+    g_autoptr(GError) error = NULL;
+    g_autoptr(GBytes) payload = read_payload(&error);
+    if (!payload)
+        return command_fail(EXIT_USAGE, "%s", error->message);
+    request->payload = payload;
+
+    pthread_t stopper;
+    if (request->timeout_ms &&
+        pthread_create(&stopper, NULL, stop_later, GSIZE_TO_POINTER(request->timeout_ms)) == 0)
+        pthread_detach(stopper);
+    id_start(0, 0);
+    struct trial *trial = run_trial(NULL, request);
+    int status = report(trial);
+    trial_free(trial);
+    return status;
+}
+
+static void do_nothing(UNUSED int number)
+{
+}
+
+static int run_try(const struct invocation *invocation)
+{
+    const char *path = invocation->operands[0];
+    g_autoptr(GError) error = NULL;
+    struct child_request request = {.type = invocation->operands[1],
+                                    .context = option_value(invocation, "context")};
+    const char *timeout = option_value(invocation, "timeout");
+    if (timeout && !duration_parse(timeout, BARE_ONLY_ZERO, &request.timeout_ms, &error))
+        return command_misused(invocation->command, "--timeout: %s", error->message);
+    if (request.context && !strchr(request.context, '='))
+        return command_misused(invocation->command, "--context takes NAME=VALUE");
+
+    g_autoptr(GArray) settings = g_array_new(false, false, sizeof(struct setting));
+    g_autoptr(GStringChunk) names = g_string_chunk_new(256);
+    for (char **operand = invocation->operands + 2; *operand; operand++) {
+        char *equals = strchr(*operand, '=');
+        if (!equals || equals == *operand)
+            return command_misused(invocation->command,
+                                   "\"%s\" is no NAME=VALUE setting; the payload comes on standard input",
+                                   *operand);
+        struct setting setting = {g_string_chunk_insert_len(names, *operand, equals - *operand), equals + 1};
+        g_array_append_val(settings, setting);
+    }
+    type_settings.settings = settings;
+    g_autoptr(GBytes) packed = settings_as_pairs(settings);
+    struct pairs pairs;
+    pairs.bytes = (char *)g_bytes_get_data(packed, &pairs.size);
+
+    if (!plugin_file_copy(path, path, NULL, NULL, &error))
+        return command_fail(EXIT_USAGE, "%s: %s", path, error->message);
+    signal(SIGPIPE, do_nothing); /* as in a host */
+    /* Without a slash, the loader would search the system's folders. */
+    g_autofree char *located = strchr(path, '/') ? g_strdup(path) : g_strconcat("./", path, NULL);
+    int status = module_start(&module, located, pairs)
+                     ? run_handler(path, &request)
+                     : command_fail(EXIT_USAGE, "%s: %s", path, module.error);
+    module_stop(&module);
+    return status;
+}
+
+COMMAND(try, .summary = "Run one handler of a plugin in this process",
+        .usage = "FILE.so HANDLER [NAME=VALUE ...]",
+        .description = "The payload is standard input. The result goes to standard output and the log\n"
+                       "to standard error. No daemon is needed, and nothing catches a crash, so gdb\n"
+                       "and valgrind see the plugin as it is.\n\n"
+                       "Each NAME=VALUE is a setting, of the task and of the plugin. A child task runs\n"
+                       "at once, and must be one of this plugin's handlers.",
+        .examples = "echo hello | taskd try plugins/shout.so shout\n"
+                    "valgrind taskd try plugins/resize.so resize width=640 < photo.jpg > small.jpg",
+        .min_operands = 2, .max_operands = ANY_NUMBER,
+        .options = OPTIONS({"timeout", "DURATION", "Ask the handler to stop after this long"},
+                           {"context", "NAME=VALUE",
+                            "A field for taskd_context; put several on separate lines"}),
+        .run = run_try)
