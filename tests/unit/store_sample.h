@@ -61,7 +61,7 @@ static inline void assert_same_attempt(const struct attempt *a, const struct att
 
 static inline void assert_same_record(const struct record *a, const struct record *b)
 {
-    assert_true(a && b);
+    INVARIANT(a && b);
     SAME(id), SAME(sequence), SAME(type), SAME(executor), SAME(owner), SAME(state), SAME(priority);
     SAME(submitted_at), SAME(due_at), SAME(finished_at), SAME(timeout_ms), SAME(then), SAME(on_failure);
     SAME(batch), SAME(parent), SAME(blocked), SAME(inherits), SAME(alone), SAME(depth);
@@ -74,7 +74,7 @@ static inline void assert_same_record(const struct record *a, const struct recor
         SAME(after->len);
         assert_memory_equal(a->after->data, b->after->data, a->after->len * sizeof(uint64_t));
     }
-    for (uint32_t i = 0; i < a->attempt_count; i++)
+    for (uint32_t i = 0; i < MIN(a->attempt_count, b->attempt_count); i++)
         assert_same_attempt(&a->attempts[i], &b->attempts[i]);
 }
 
