@@ -24,6 +24,7 @@
 
 struct watch {
     const char *const *suffixes;
+    enum watch_pace pace;
     void (*changed)(void);
     sd_event_source *source;
     int fd;
@@ -31,20 +32,45 @@ struct watch {
     GHashTable *names;   /* of followed files, links and missing folders */
     GHashTable *writers; /* names that were written to and not yet closed */
     struct timer quiet;
+    struct timer writers_silent;
     bool complained;
 };
 
 static void on_quiet(struct timer *timer)
 {
     struct watch *watch = CONTAINER_OF(timer, struct watch, quiet);
-    g_hash_table_remove_all(watch->writers);
-    watch->changed();
+    if (watch->pace == WATCH_EAGER || !g_hash_table_size(watch->writers))
+        watch->changed();
 }
 
 static void look_soon(struct watch *watch)
 {
     if (!watch->quiet.source)
         timer_start(&watch->quiet, QUIET_US);
+}
+
+static void on_writers_silent(struct timer *timer)
+{
+    struct watch *watch = CONTAINER_OF(timer, struct watch, writers_silent);
+    g_hash_table_remove_all(watch->writers);
+    look_soon(watch);
+}
+
+static void track_writer(struct watch *watch, const char *name, uint32_t mask)
+{
+    if (mask & IN_MODIFY) {
+        g_hash_table_add(watch->writers, g_strdup(name));
+        timer_start(&watch->writers_silent, WRITER_PATIENCE_US);
+    } else if (!(mask & IN_ATTRIB)) {
+        g_hash_table_remove(watch->writers, name);
+    }
+    if (!g_hash_table_size(watch->writers))
+        timer_stop(&watch->writers_silent);
+}
+
+bool watch_is_being_written(const struct watch *watch, const char *name)
+{
+    return g_hash_table_contains(watch->writers, name);
 }
 
 static bool has_suffix(const struct watch *watch, const char *name)
@@ -60,11 +86,10 @@ static void notice(struct watch *watch, const struct inotify_event *event)
     const char *name = event->len ? event->name : "";
     bool all_matters = g_hash_table_lookup(watch->folders, GINT_TO_POINTER(event->wd));
     if (g_hash_table_contains(watch->names, name) || (all_matters && has_suffix(watch, name))) {
-        if (event->mask & IN_MODIFY)
-            g_hash_table_add(watch->writers, g_strdup(name));
-        else if (!(event->mask & IN_ATTRIB))
-            g_hash_table_remove(watch->writers, name);
-        timer_start(&watch->quiet, g_hash_table_size(watch->writers) ? WRITER_PATIENCE_US : QUIET_US);
+        track_writer(watch, name, event->mask);
+        if (watch->pace == WATCH_PATIENT)
+            timer_stop(&watch->quiet);
+        look_soon(watch);
     } else if (!*name || (all_matters && !(event->mask & IN_MODIFY))) {
         /* A busy neighbour, such as a log, must not put the look off. */
         look_soon(watch);
@@ -157,17 +182,19 @@ void watch_follow(struct watch *watch, const GPtrArray *paths)
         inotify_rm_watch(watch->fd, GPOINTER_TO_INT(descriptor));
 }
 
-struct watch *watch_new(const char *const *suffixes, void (*changed)(void))
+struct watch *watch_new(const char *const *suffixes, enum watch_pace pace, void (*changed)(void))
 {
     struct watch *watch = g_new(struct watch, 1);
     *watch = (struct watch){
         .suffixes = suffixes,
+        .pace = pace,
         .changed = changed,
         .fd = inotify_init1(IN_CLOEXEC | IN_NONBLOCK),
         .folders = g_hash_table_new(NULL, NULL),
         .names = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
         .writers = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
         .quiet.fire = on_quiet,
+        .writers_silent.fire = on_writers_silent,
     };
     if (watch->fd < 0) {
         complain(watch, "files");
@@ -181,6 +208,7 @@ struct watch *watch_new(const char *const *suffixes, void (*changed)(void))
 void watch_free(struct watch *watch)
 {
     timer_stop(&watch->quiet);
+    timer_stop(&watch->writers_silent);
     sd_event_source_disable_unref(watch->source);
     g_hash_table_unref(watch->folders);
     g_hash_table_unref(watch->names);

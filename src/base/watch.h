@@ -5,12 +5,20 @@
 
 struct watch;
 
-/*
- * Writing to a followed file, or to one whose name ends in one of `suffixes` (a constant list that ends with
- * NULL), puts `changed` off until the writer is done. Never NULL: what the system refuses is logged.
+/* Files "of interest" are those that are followed, and those with one of the suffixes in a followed folder.
  */
-struct watch *watch_new(const char *const *suffixes, void (*changed)(void));
+enum watch_pace {
+    WATCH_PATIENT, /* for files that belong together: waits until none of interest changes or is being written
+                    */
+    WATCH_EAGER,   /* for files that stand alone: tells soon after the first change, whatever follows */
+};
+
+/* `suffixes` is a constant list that ends with NULL. Never NULL: what the system refuses is logged. */
+struct watch *watch_new(const char *const *suffixes, enum watch_pace pace, void (*changed)(void));
 void watch_free(struct watch *watch);
+
+/* Whether a file of interest with this base name awaits its writer's close. `changed` follows the end. */
+bool watch_is_being_written(const struct watch *watch, const char *name);
 
 /*
  * Replaces the files and folders (char *) to follow. They need not exist, and may lie behind symbolic links,

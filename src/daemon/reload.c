@@ -162,7 +162,7 @@ void reload_start(void (*apply)(const struct settings *))
 {
     apply_settings = apply;
     static const char *const suffixes[] = {".yml", ".yaml", ".properties", NULL};
-    watch = watch_new(suffixes, on_files_changed);
+    watch = watch_new(suffixes, WATCH_PATIENT, on_files_changed);
     follow_files(running);
     if (signalled_early)
         reload(true);

@@ -1,0 +1,169 @@
+"""The package and `make install` as a new user meets them, under a real systemd. Needs root."""
+
+import json
+import os
+import shlex
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+from harness import BUILD, ROOT, until
+
+SDBOX = Path(__file__).with_name("sdbox.sh")
+POOLS = "/etc/taskd/pools.yml"
+SHOUT = """
+#include <taskd/plugin.h>
+
+static int shout(taskd_task *task)
+{
+    size_t size;
+    const char *text = taskd_payload(task, &size);
+    taskd_write(task, text, size);
+    taskd_write(task, "!", 1);
+    return TASKD_OK;
+}
+
+TASKD_PLUGIN(plugin)
+{
+    taskd_register(plugin, "shout", shout);
+    return TASKD_OK;
+}
+"""
+
+
+class Box:
+    def __init__(self, root):
+        self.root = root
+
+    def attempt(self, script):
+        command = [SDBOX, "run", self.root, "sh", "-c", f"PATH=/usr/local/bin:$PATH; cd /root; {script}"]
+        return subprocess.run(
+            command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, timeout=180
+        )
+
+    def run(self, script):
+        done = self.attempt(script)
+        assert done.returncode == 0, f"{script}\n{done.stdout}"
+        return done.stdout.strip()
+
+    def path(self, inside):
+        return self.root / inside.lstrip("/")
+
+    def curl(self, path, options=""):
+        return json.loads(self.run(f"curl -sS {options} {shlex.quote('localhost:8080' + path)}"))
+
+    def submit(self, query, payload=""):
+        return self.curl(f"/tasks?{query}", f"--data-binary {shlex.quote(payload)}")
+
+    def unit(self, property):
+        return self.run(f"systemctl show taskd --value --property {property}")
+
+    def core_size(self):
+        return self.curl("/actuator/metrics/executor.pool.core")["measurements"][0]["value"]
+
+
+@pytest.fixture(scope="session")
+def pristine():
+    """The box has no network, so all that a build needs goes in now. SDBOX_ROOT keeps it between runs."""
+    assert os.geteuid() == 0, "booting systemd needs root"
+    rows = [line.split() for line in (ROOT / "scripts/packages.txt").read_text().splitlines()]
+    packages = [row[1] for row in rows if row[0] in ("build", "run")]
+    with tempfile.TemporaryDirectory() as folder:
+        root = Path(os.environ.get("SDBOX_ROOT", f"{folder}/root"))
+        if not root.exists():
+            subprocess.run([SDBOX, "build", root, "make", *packages], check=True)
+        yield root
+
+
+@pytest.fixture
+def box(pristine):
+    with tempfile.TemporaryDirectory() as folder:
+        box = Box(Path(folder) / "root")
+        subprocess.run(["cp", "-a", pristine, box.root], check=True)
+        subprocess.run([SDBOX, "boot", box.root], check=True)
+        yield box
+        print(box.attempt("journalctl -u taskd --no-pager").stdout)
+        subprocess.run([SDBOX, "stop", box.root], check=True)
+
+
+def use_as_a_newcomer(box):
+    box.run("systemctl start taskd")
+    assert box.curl("/actuator/health")["status"] == "UP"
+    assert box.run(f"ps -o user= -p {box.unit('MainPID')}") == "taskd"
+    assert box.submit("type=sha256&wait=30s", "abc")["result"].startswith("ba7816bf")
+    stranger = "setpriv --reuid nobody --regid nogroup --clear-groups curl -s -o /dev/null -w '%{http_code}'"
+    assert box.run(f"{stranger} -d x 'localhost:8080/tasks?type=noop'") in ("401", "403")
+
+    box.path(POOLS).write_text("spring.task.execution.pool.core-size: 3\n")
+    until(lambda: box.core_size() == 3)
+
+    box.path(POOLS).write_text("spring.task.execution.pool.core-sise: 4\n")
+    assert box.attempt("systemctl reload taskd").returncode != 0
+    assert (box.unit("ActiveState"), box.core_size()) == ("active", 3)
+    assert "refused" in box.unit("StatusText")
+    until(lambda: "core-sise" in box.run("journalctl -u taskd --priority err --no-pager"))
+
+    box.path(POOLS).write_text(
+        "spring.task.execution.pool.core-size: 1\n"
+        "taskd.tasks.whoami: {handler: exec, settings.command: [id, --user, --name]}\n"
+    )
+    box.run("systemctl reload taskd && taskd check && taskd reload")
+    assert box.core_size() == 1
+    assert box.submit("type=whoami&wait=30s")["result"] == "taskd\n"
+
+    box.path("/root/shout.c").write_text(SHOUT)
+    box.run('cc -shared -fPIC shout.c -o "$(pkg-config --variable plugindir taskd)/shout.so"')
+    until(lambda: box.submit("type=shout&wait=30s", "hi").get("result") == "hi!")
+
+
+def survives(box, disruption):
+    process = box.unit("MainPID")
+    tasks = [box.submit("type=sleep", "1500")] + [box.submit("type=shout", str(n)) for n in range(5)]
+    assert box.curl(f"/tasks/{tasks[-1]['id']}")["state"] == "QUEUED"
+    box.run(disruption)
+    until(lambda: box.unit("MainPID") not in ("0", process) and box.unit("ActiveState") == "active")
+    assert {box.curl(f"/tasks/{task['id']}?wait=30s")["state"] for task in tasks} == {"SUCCEEDED"}
+
+
+def test_the_package_from_install_to_purge(box):
+    (package,) = BUILD.glob("taskd-executor_*.deb")
+    shutil.copy(package, box.path("/root/taskd.deb"))
+    box.run("apt-get install -y ./taskd.deb")
+    assert box.unit("UnitFileState") == "enabled"
+    use_as_a_newcomer(box)
+    survives(box, "systemctl restart taskd")
+    survives(box, "systemctl kill --signal KILL --kill-whom main taskd")
+
+    configuration = box.path(POOLS).read_text()
+    box.run("dpkg-deb -R taskd.deb next && sed -i 's/^Version: .*/&.1/' next/DEBIAN/control")
+    box.run("dpkg-deb -Znone -b next next.deb")
+    survives(box, "dpkg -i next.deb")
+    assert box.path(POOLS).read_text() == configuration
+
+    box.run("apt-get remove -y taskd-executor")
+    assert box.attempt("pgrep -u taskd").returncode == 1
+    assert box.path(POOLS).exists() and any(box.path("/var/lib/taskd").iterdir())
+    box.run("apt-get purge -y taskd-executor")
+    assert not box.path(POOLS).exists() and not box.path("/var/lib/taskd").exists()
+    assert box.path("/etc/taskd/plugins/shout.so").exists()
+
+
+def test_make_install_from_start_to_uninstall(box):
+    clutter = shutil.ignore_patterns(".git", "build-*", "data", "deb", "node_modules", "tests")
+    shutil.copytree(ROOT, box.path("/root/taskd"), ignore=clutter)
+    box.run("make -C taskd install")
+    use_as_a_newcomer(box)
+    survives(box, "systemctl restart taskd")
+
+    box.run("systemctl stop taskd")
+    assert (box.unit("Result"), box.unit("ExecMainStatus")) == ("success", "0")
+    assert box.attempt("pgrep -u taskd").returncode == 1
+
+    box.path(POOLS).write_text("spring: [unclosed\n")
+    assert box.attempt("systemctl start taskd").returncode != 0
+    assert (box.unit("ActiveState"), box.unit("ExecMainStatus")) == ("failed", "2")
+
+    box.run("make -C taskd uninstall")
+    assert box.run("find /usr/local -name '*taskd*'") == ""
