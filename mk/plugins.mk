@@ -17,8 +17,12 @@ $(BUILD)/plugins/%.so: | plugins/%.so
 	@mkdir -p $(@D)
 	@ln -sfr plugins/$*.so $@
 
+# The handler's side of a call is in the daemon too, for isolation `none` and `taskd try`.
+RUNTIME_SOURCES := $(wildcard src/host/runtime/*.c)
+$(ARCHIVE) $(BUILD)/taskd: $(RUNTIME_SOURCES:%.c=$(BUILD)/%.o)
+
 # Not instrumented either: a sanitizer would take over the crashes that the host is there to report.
-HOST_SOURCES := $(wildcard src/host/*.c src/plugin/runtime/*.c)
+HOST_SOURCES := $(wildcard src/host/*.c) $(RUNTIME_SOURCES)
 HOST_OBJECTS := $(HOST_SOURCES:%.c=$(BUILD)/host/%.o)
 
 $(BUILD)/host/%.o: %.c
@@ -34,3 +38,22 @@ $(BUILD)/taskd-host: $(HOST_OBJECTS)
 .PHONY: plugins
 plugins: $(BUILD)/taskd-host $(SHIPPED_PLUGINS) $(SHIPPED_PLUGINS:%=$(BUILD)/%)
 all: plugins
+
+$(BUILD)/bench/futex: $(BUILD)/bench/futex.o
+	@echo "LD $@"
+	@$(LINK) $^ -o $@
+
+$(BUILD)/bench/calls: $(BUILD)/bench/calls.o $(ARCHIVE)
+	@echo "LD $@"
+	@$(LINK) $^ $(LIBS) -o $@
+
+CYCLES ?= 1000
+
+.PHONY: bench-plugins test-plugin-churn
+bench-plugins: plugins $(BUILD)/bench/futex $(BUILD)/bench/calls
+	@$(BUILD)/bench/futex
+	@for isolation in none plugin worker; do for threads in 1 8; do \
+		$(BUILD)/bench/calls $$isolation $$threads || exit; done; done
+
+test-plugin-churn: all
+	@TASKD_BUILD=$(BUILD) PYTHONPATH=tests/e2e $(PYTHON) tests/long/plugin_churn.py $(CYCLES)

@@ -15,7 +15,7 @@
 #include <sys/param.h>
 
 #include "host/host.h"
-#include "plugin/runtime/elf_image.h"
+#include "host/runtime/elf_image.h"
 
 enum { SIGNAL_STACK_SIZE = 128 * 1024, FRAMES_MOST = 40, PATIENCE_SECONDS = 3 };
 

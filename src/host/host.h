@@ -11,7 +11,7 @@
 
 #include <sys/types.h>
 
-#include "plugin/runtime/run.h"
+#include "host/runtime/run.h"
 
 /* Returns in the runner only. */
 void warden_start(void);

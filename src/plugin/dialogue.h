@@ -1,8 +1,8 @@
 /* The daemon's side of a slot: it posts a call, answers the handler's questions and gathers the outcome. */
 #pragma once
 
+#include "host/runtime/run.h"
 #include "plugin/call.h"
-#include "plugin/runtime/run.h"
 #include "plugin/task_log.h"
 
 struct dialogue {

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "base/error.h"
-#include "plugin/runtime/elf_image.h"
+#include "host/runtime/elf_image.h"
 
 #define FILE_MOST_BYTES (INT64_C(1) << 30)
 #define BUILD_HINT "build it with cc -shared -fPIC"

@@ -1,6 +1,6 @@
 #include "plugin/report.h"
 
-#include "plugin/runtime/module.h"
+#include "host/runtime/module.h"
 
 char *report_parse(const char *packet, size_t size, struct report_header *header)
 {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/base.h"
-#include "plugin/runtime/wire.h"
+#include "host/runtime/wire.h"
 
 /* The report's text, as UTF-8, or NULL if the packet is garbage. */
 char *report_parse(const char *packet, size_t size, struct report_header *header);

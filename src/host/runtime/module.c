@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "plugin/runtime/api.h"
+#include "host/runtime/api.h"
 
 static struct module *module_of(taskd_plugin *plugin)
 {

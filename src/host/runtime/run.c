@@ -9,7 +9,7 @@
 #include <string.h>
 #include <sys/eventfd.h>
 
-#include "plugin/runtime/api.h"
+#include "host/runtime/api.h"
 
 #define INTERRUPT_SIGNAL (SIGRTMIN + 6)
 

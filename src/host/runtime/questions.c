@@ -4,7 +4,7 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include "plugin/runtime/api.h"
+#include "host/runtime/api.h"
 
 struct kept {
     struct kept *next;

@@ -3,8 +3,8 @@
 
 #include <pthread.h>
 
-#include "plugin/runtime/module.h"
-#include "plugin/runtime/slot.h"
+#include "host/runtime/module.h"
+#include "host/runtime/slot.h"
 
 enum { SETTINGS_CACHE_SIZE = 8 };
 

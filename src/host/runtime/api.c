@@ -1,5 +1,5 @@
 /* The table that plugins call through, and the functions in it that need little but the slot. */
-#include "plugin/runtime/api.h"
+#include "host/runtime/api.h"
 
 #include <errno.h>
 #include <math.h>

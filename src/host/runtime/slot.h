@@ -14,7 +14,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-#include "plugin/runtime/bell.h"
+#include "host/runtime/bell.h"
 
 enum {
     SLOT_ID_SIZE = 16,

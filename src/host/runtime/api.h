@@ -1,8 +1,8 @@
 /* Joins the files that implement `struct taskd_api`. */
 #pragma once
 
-#include "plugin/runtime/module.h"
-#include "plugin/runtime/run.h"
+#include "host/runtime/module.h"
+#include "host/runtime/run.h"
 
 extern const struct taskd_api runtime_api;
 

@@ -1,4 +1,4 @@
-#include "plugin/runtime/pairs.h"
+#include "host/runtime/pairs.h"
 
 #include <stdio.h>
 #include <string.h>

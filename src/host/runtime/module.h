@@ -5,8 +5,8 @@
 
 #include <taskd/plugin.h>
 
-#include "plugin/runtime/pairs.h"
-#include "plugin/runtime/wire.h"
+#include "host/runtime/pairs.h"
+#include "host/runtime/wire.h"
 
 struct module_handler {
     char name[HANDLER_NAME_MOST + 1];
