@@ -258,6 +258,14 @@ static void admit_candidates(UNUSED struct message *message)
         registry.changed();
 }
 
+/* A linker may give a file its size and its header before the rest. */
+static bool is_being_written(const char *path)
+{
+    g_autofree char *real = realpath(path, NULL);
+    g_autofree char *name = g_path_get_basename(real ?: path);
+    return watch_is_being_written(registry.watch, name);
+}
+
 static void look_at_file(struct plugin *plugin, const struct found_file *file)
 {
     int64_t now_us = clock_steady_us();
@@ -266,7 +274,7 @@ static void look_at_file(struct plugin *plugin, const struct found_file *file)
     plugin->needs_reading |=
         differs || plugin->absent_since_us || (plugin->retry_at_us && plugin->retry_at_us <= now_us);
     plugin->absent_since_us = 0;
-    if (plugin->needs_reading && !plugin->copying) {
+    if (plugin->needs_reading && !plugin->copying && !is_being_written(file->path)) {
         g_free(plugin->path);
         plugin->path = g_strdup(file->path);
         plugin->identity = file->identity;
@@ -399,7 +407,7 @@ bool plugins_start(const struct settings *settings, void (*changed)(void), GErro
     folder_empty(registry.copies);
     registry.changed = changed;
     registry.plugins = g_tree_new_full(compare_names, NULL, NULL, plugin_free);
-    registry.watch = watch_new(suffixes, look);
+    registry.watch = watch_new(suffixes, WATCH_EAGER, look);
     plugins_configure(settings);
     return true;
 }
