@@ -109,10 +109,16 @@ static cJSON *status_json(enum status status)
     return json;
 }
 
+/* The command line learns of pending keys here, so no setting hides them from it. */
+static bool shows(const struct http_request *request, enum disclosure disclosure)
+{
+    return http_caller(request)->is_private || actuator_discloses(request, disclosure);
+}
+
 static cJSON *component_json(const struct http_request *request, const struct component *component)
 {
     cJSON *json = status_json(component_status(component));
-    if (component->describe && actuator_discloses(request, actuator_settings()->management.health_details)) {
+    if (component->describe && shows(request, actuator_settings()->management.health_details)) {
         cJSON *details = cJSON_AddObjectToObject(json, "details");
         component->describe(details);
         if (!details->child)
@@ -123,7 +129,7 @@ static cJSON *component_json(const struct http_request *request, const struct co
 
 static bool shows_components(const struct http_request *request)
 {
-    return actuator_discloses(request, actuator_settings()->management.health_components);
+    return shows(request, actuator_settings()->management.health_components);
 }
 
 static void reply_health(struct http_request *request, enum status status, cJSON *json)
