@@ -1,0 +1,74 @@
+/* The input is a request's target, such as "/tasks?type=echo&wait=5s". Every route's options read it. */
+#include <string.h>
+
+#include "api/options.h"
+#include "base/error.h"
+#include "http/target.h"
+
+static bool read_submit(const char *const *values, GError **error)
+{
+    struct submit_request request = {0};
+    bool read = options_read_submit(values, &request, error);
+    const struct submission *submission = &request.submission;
+    INVARIANT(!read || (*submission->type && request.wait_ms >= 0 && request.wait_ms <= 300000 &&
+                        submission->timeout_ms >= 0 && submission->delay_ms >= 0 && submission->at >= 0));
+    for (size_t i = 0; read && i < submission->after_count; i++)
+        INVARIANT(submission->after[i]);
+    submit_request_clear(&request);
+    return read;
+}
+
+static bool read_list(const char *const *values, GError **error)
+{
+    struct task_filter filter;
+    size_t limit;
+    bool read = options_read_list(values, &filter, &limit, error);
+    INVARIANT(!read || (limit >= 1 && limit <= LISTING_MAX && filter.states < 1U << STATE_COUNT));
+    return read;
+}
+
+static bool read_filter(const char *const *values, GError **error)
+{
+    struct task_filter filter;
+    bool read = options_read_filter(values, &filter, error);
+    INVARIANT(!read || filter.type || filter.executor || filter.states || filter.batch);
+    return read;
+}
+
+static bool read_log(const char *const *values, GError **error)
+{
+    uint32_t attempt;
+    return options_read_log(values, &attempt, error);
+}
+
+static void check_verdict(bool accepted, GError *error)
+{
+    INVARIANT(accepted == !error);
+    INVARIANT(accepted || g_utf8_validate(error->message, -1, NULL));
+    g_clear_error(&error);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    static const struct {
+        const struct route_option *options;
+        bool (*read)(const char *const *values, GError **error);
+    } readers[] = {
+        {submit_options, read_submit},
+        {list_options, read_list},
+        {filter_options, read_filter},
+        {log_options, read_log},
+    };
+    g_autofree char *text = g_strndup(size ? (const char *)data : "", size);
+    struct target target;
+    GError *error = NULL;
+    bool parsed = target_parse(&target, text, &error);
+    check_verdict(parsed, g_steal_pointer(&error));
+    for (size_t i = 0; parsed && i < G_N_ELEMENTS(readers); i++) {
+        const char *values[ROUTE_OPTIONS_MAX];
+        bool read = target_match_options(&target, readers[i].options, false, values, &error) &&
+                    readers[i].read(values, &error);
+        check_verdict(read, g_steal_pointer(&error));
+    }
+    return 0;
+}
