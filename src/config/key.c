@@ -56,30 +56,3 @@ char *key_relax(const char *key)
     g_autofree char *joined = key_join(elements, G_MAXUINT);
     return word_relax(joined);
 }
-
-/* Edit distance, with a swap of neighbours as one edit. */
-int word_distance(const char *one, const char *other)
-{
-    enum { LONGEST = 100 };
-    g_autofree char *a = word_relax(one);
-    g_autofree char *b = word_relax(other);
-    int rows = (int)strnlen(a, LONGEST);
-    int columns = (int)strnlen(b, LONGEST);
-    int cost[LONGEST + 1][LONGEST + 1];
-    for (int i = 0; i <= rows; i++)
-        for (int j = 0; j <= columns; j++) {
-            int best = i + j;
-            if (i && j)
-                best =
-                    MIN(cost[i - 1][j - 1] + (a[i - 1] != b[j - 1]), MIN(cost[i - 1][j], cost[i][j - 1]) + 1);
-            if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1])
-                best = MIN(best, cost[i - 2][j - 2] + 1);
-            cost[i][j] = best;
-        }
-    return cost[rows][columns];
-}
-
-bool word_resembles(const char *typed, const char *meant)
-{
-    return word_distance(typed, meant) <= (int)(strlen(meant) + 1) / 3;
-}

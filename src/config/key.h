@@ -13,8 +13,3 @@ bool key_is_index(const char *element);
 char *word_relax(const char *word);
 /* The same for a whole key. */
 char *key_relax(const char *key);
-
-/* How many slips of the hand lie between two words, in any spelling. */
-int word_distance(const char *one, const char *other);
-/* Whether `typed` could well be a slip for `meant`. */
-bool word_resembles(const char *typed, const char *meant);

@@ -18,8 +18,11 @@ struct setting {
     char *value;
 };
 
+enum preset { PRESET_NONE, PRESET_FIXED, PRESET_CACHED, PRESET_SINGLE, PRESET_CPU, PRESET_IO };
+
 struct executor_settings {
     const char *name;
+    enum preset preset; /* already applied to `options` */
     struct executor_options options;
     const char *on_rejected;
     bool durable;
@@ -69,6 +72,11 @@ struct type_settings {
     struct schedule_settings schedule;
 };
 
+static inline bool type_is_scheduled(const struct type_settings *type)
+{
+    return type->schedule.expression || type->schedule.fixed_rate_ms || type->schedule.fixed_delay_ms;
+}
+
 enum isolation { ISOLATION_PLUGIN, ISOLATION_WORKER, ISOLATION_NONE };
 
 struct plugin_settings {
@@ -102,6 +110,7 @@ enum token_role { ROLE_READ, ROLE_SUBMIT, ROLE_ADMIN };
 struct token_settings {
     const char *name;
     char *secret; /* read from `secret-file` if that is set */
+    char *secret_file;
     enum token_role role;
     char **types; /* NULL: every type */
 };
@@ -109,6 +118,7 @@ struct token_settings {
 struct server_settings {
     int port; /* 0: any free port */
     char *address;
+    bool ssl_enabled; /* if not, the next two are NULL */
     char *certificate_file;
     char *private_key_file;
 };
@@ -152,6 +162,7 @@ struct settings {
     struct type_settings default_type;
     struct plugin_settings default_plugin;
 
+    int cores; /* those that affinity and the cgroup quota allow */
     char **plugin_dirs;
     char *state_dir;
     struct store_settings store;

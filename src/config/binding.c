@@ -1,0 +1,328 @@
+#include "config/binding.h"
+
+#include "config/key.h"
+#include "config/match.h"
+#include "config/value.h"
+
+#include <string.h>
+
+struct binder {
+    struct reading *reading;
+    GPtrArray *patterns;
+    struct binding *root;
+    const struct config_source *source;
+    struct config_property *property;
+    struct written_key key;
+    bool doubted; /* one warning about this source's layout is enough */
+};
+
+static void item_clear(void *item)
+{
+    g_free(((struct item *)item)->suffix);
+}
+
+static struct binding *binding_new(const char *name)
+{
+    struct binding *binding = g_new0(struct binding, 1);
+    binding->name = g_strdup(name);
+    binding->items = g_array_new(false, false, sizeof(struct item));
+    g_array_set_clear_func(binding->items, item_clear);
+    binding->children = g_ptr_array_new_with_free_func((GDestroyNotify)binding_free);
+    return binding;
+}
+
+void binding_free(struct binding *binding)
+{
+    g_clear_pointer(&binding->by_name, g_hash_table_unref);
+    g_clear_pointer(&binding->by_relaxed_name, g_hash_table_unref);
+    g_ptr_array_unref(binding->children);
+    g_array_unref(binding->items);
+    g_free(binding->name);
+    g_free(binding);
+}
+
+/* A variable cannot tell a dot from a dash, so neither counts. */
+static char *relax_name(const char *name)
+{
+    g_autofree char *dashed = g_strdelimit(g_strdup(name), ".", '-');
+    return word_relax(dashed);
+}
+
+struct binding *binding_find(const struct binding *parent, const char *name)
+{
+    return parent->by_name ? g_hash_table_lookup(parent->by_name, name) : NULL;
+}
+
+struct binding *binding_child(struct binding *parent, const char *name)
+{
+    struct binding *child = binding_find(parent, name);
+    if (child)
+        return child;
+    if (!parent->by_name) {
+        parent->by_name = g_hash_table_new(g_str_hash, g_str_equal);
+        parent->by_relaxed_name = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    }
+    child = binding_new(name);
+    g_ptr_array_add(parent->children, child);
+    g_hash_table_insert(parent->by_name, child->name, child);
+    char *relaxed = relax_name(name);
+    g_hash_table_insert(parent->by_relaxed_name, relaxed,
+                        g_hash_table_contains(parent->by_relaxed_name, relaxed) ? NULL : child);
+    return child;
+}
+
+/* Whether some child has the name in some spelling. `*only` is that child, or NULL if there are several. */
+static bool find_similar(const struct binding *parent, const char *name, struct binding **only)
+{
+    g_autofree char *relaxed = relax_name(name);
+    return parent->by_name &&
+           g_hash_table_lookup_extended(parent->by_relaxed_name, relaxed, NULL, (void **)only);
+}
+
+struct binding *binding_find_similar(const struct binding *parent, const char *name)
+{
+    struct binding *child = binding_find(parent, name);
+    if (!child)
+        find_similar(parent, name, &child);
+    return child;
+}
+
+static struct binding *binding_of_group(const struct binder *binder, const struct group *group)
+{
+    return binder->root->children->pdata[group - groups];
+}
+
+static bool is_known(const struct group *group, const char *name, void *binder)
+{
+    return find_similar(binding_of_group(binder, group), name, NULL);
+}
+
+#define REFUSE(binder, ...) \
+    report_error((binder)->reading, (binder)->property->origin, (binder)->property->key, __VA_ARGS__)
+#define WARN(binder, ...) \
+    report_warning((binder)->reading, (binder)->property->origin, (binder)->property->key, __VA_ARGS__)
+
+/*
+ * Names keep the spelling of the weakest source that has them, and stronger ones may use any other. Within
+ * one file, two spellings are two names, as with the variables http_proxy and HTTP_PROXY.
+ */
+static struct binding *choose_child(struct binder *binder, struct binding *parent, const char *name)
+{
+    struct binding *similar = NULL;
+    struct binding *child = binding_find(parent, name);
+    if (!child && find_similar(parent, name, &similar)) {
+        if (similar && (similar->named_in != binder->source || binder->key.variable))
+            return similar;
+        if (!similar && binder->source->kind != SOURCE_FILE) {
+            REFUSE(binder, "\"%s\" fits several names; use an argument that spells one of them exactly",
+                   name);
+            return NULL;
+        }
+    }
+    if (!child && parent->children->len >= MOST_NAMES) {
+        REFUSE(binder, "there are too many names here; keep to %d", MOST_NAMES);
+        return NULL;
+    }
+    child = binding_child(parent, name);
+    child->named_in = binder->source;
+    if (!child->named_at)
+        child->named_at = binder->property;
+    return child;
+}
+
+static struct binding *choose_named(struct binder *binder, const struct match *match)
+{
+    const struct group *group = match->pattern->group;
+    struct binding *names = binding_of_group(binder, group);
+    if (!match->name)
+        return binding_child(names, match->pattern->name ? match->pattern->name : "");
+    g_autoptr(GError) error = NULL;
+    if (!check_name(match->name, &error)) {
+        REFUSE(binder, "%s", error->message);
+        return NULL;
+    }
+    struct binding *similar = NULL;
+    find_similar(names, match->name, &similar);
+    struct binding *named = choose_child(binder, names, match->name);
+    if (similar && named && named != similar)
+        WARN(binder, "this %s is not the same as \"%s\"; if one is meant, spell both alike", group->noun,
+             similar->name);
+    return named;
+}
+
+/* A stronger source replaces all items, so a list comes whole from one. */
+static void add_item(struct binder *binder, struct binding *binding, const struct match *match, unsigned from)
+{
+    struct item item = {key_join(binder->key.elements + from, G_MAXUINT), binder->property,
+                        !g_str_equal(match->pattern->words[0], "taskd")};
+    bool rival = binding->source == binder->source &&
+                 (!*item.suffix || !*g_array_index(binding->items, struct item, 0).suffix);
+    if (rival) {
+        const struct config_property *earlier = g_array_index(binding->items, struct item, 0).property;
+        bool wins = match->canonical && !binding->canonical;
+        if (!g_str_equal(earlier->value, item.property->value))
+            WARN(binder, "%s sets this too, and %s wins; remove one", earlier->origin,
+                 wins ? "this one" : "that one");
+        if (!wins) {
+            item_clear(&item);
+            return;
+        }
+    }
+    if (rival || binding->source != binder->source)
+        g_array_set_size(binding->items, 0);
+    binding->source = binder->source;
+    binding->canonical = match->canonical;
+    g_array_append_val(binding->items, item);
+}
+
+static void bind_setting(struct binder *binder, const struct match *match)
+{
+    const struct field *field = match->pattern->field;
+    const struct written_key *key = &binder->key;
+    struct binding *named = choose_named(binder, match);
+    if (!named)
+        return;
+    struct binding *binding = binding_child(named, field->key);
+    unsigned end = match->rest;
+    if (field->kind == KIND_MAP) {
+        for (end++; end < key->count && !key_is_index(key->elements[end]);)
+            end++;
+        g_autofree char *name = key_join(key->elements + match->rest, end - match->rest);
+        binding = choose_child(binder, binding, name);
+    } else if (key->count - end > (field->kind == KIND_LIST) ||
+               (field->kind != KIND_LIST && binder->property->empty_collection)) {
+        REFUSE(binder, "this takes %s; put text that starts with [ or { in quotes",
+               field->kind == KIND_LIST ? "a plain list" : "one value, not a list");
+        return;
+    }
+    if (binding)
+        add_item(binder, binding, match, end);
+}
+
+/* Other programs' variables share our prefix: those of the clients, and those for a Kubernetes service. */
+static bool must_be_known(const struct binder *binder, const struct match *match)
+{
+    char *const *words = match->pattern->words;
+    bool ours = g_str_equal(words[0], "taskd");
+    if (binder->key.variable &&
+        (strstr(binder->property->key, "_PORT") || strstr(binder->property->key, "_SERVICE_")))
+        return false;
+    if (ours)
+        return match->words >= (binder->key.variable ? 2 : 1);
+    return match->words >= 2 && g_str_equal(words[0], "spring") && g_str_equal(words[1], "task");
+}
+
+static void refuse_unknown(struct binder *binder, const struct match *match)
+{
+    if (binder->reading->config->errors->len > MOST_MESSAGES)
+        return;
+    g_autofree char *meant = suggest_key(binder->patterns, &binder->key);
+    if (meant)
+        REFUSE(binder, "unknown key; did you mean %s?", meant);
+    else if (match->name && match->pattern->group == &groups[GROUP_TYPES])
+        REFUSE(binder,
+               "unknown key; a handler's own values go under settings, and a name with a dot in [brackets]");
+    else
+        REFUSE(binder, "unknown key; remove it, or look it up in the manual's configuration page");
+}
+
+/* The key stops where more keys were expected, such as `io:` with nothing below it. */
+static void bind_heading(struct binder *binder, const struct match *match)
+{
+    const struct config_property *property = binder->property;
+    const struct pattern *pattern = match->pattern;
+    bool pool = pattern->name && g_str_equal(pattern->words[match->words - 1], "pool");
+    if (*property->value)
+        REFUSE(binder, "this takes keys, not a value; indent them below it, with a space after each colon");
+    else if (pool && !property->empty_collection)
+        REFUSE(binder, "there is nothing below this key; indent the pool's keys below it, or remove it");
+    else if (match->name)
+        choose_named(binder, match);
+}
+
+/* Other trees are left alone, but these slips would make all of a file's settings vanish without a word. */
+static void doubt_foreign(struct binder *binder, const struct match *match)
+{
+    static const char *const strays[] = {"task",      "tasks",     "tasked", "taksd", "takd",
+                                         "executors", "execution", "pool",   NULL};
+    const struct written_key *key = &binder->key;
+    if (binder->source->kind != SOURCE_FILE || binder->doubted || !key->count)
+        return;
+    bool stray = key->count > 1 && (g_strv_contains(strays, key->relaxed[0]) ||
+                                    (match->words == 1 && g_str_equal(key->relaxed[0], "spring") &&
+                                     g_strv_contains(strays, key->relaxed[1])));
+    bool run_together = match->words && match->rest == key->count && strchr(binder->property->value, ':');
+    if (stray)
+        WARN(
+            binder,
+            "taskd does not read this; its keys start with taskd. or spring.task., so check the indentation");
+    else if (run_together)
+        WARN(binder, "taskd does not read this; put a space after each colon below it");
+    binder->doubted = stray || run_together;
+}
+
+/* `{secret:abc}` is one key to YAML, and what follows the colon may not be shown. */
+static bool refuse_run_together(struct binder *binder, const struct match *match)
+{
+    bool in_secret_map = match->pattern->field && match->pattern->field->secret;
+    if (!must_be_known(binder, match) || (match_is_complete(match, &binder->key) && !in_secret_map))
+        return false;
+    unsigned from =
+        match->rest - (match->name && match->rest == binder->key.count && strchr(match->name, '='));
+    for (unsigned i = from; i < binder->key.count; i++) {
+        size_t length = strcspn(binder->key.elements[i], ":=");
+        if (binder->key.elements[i][length]) {
+            binder->key.elements[i][length] = '\0';
+            g_autofree char *shown = key_join(binder->key.elements, i + 1);
+            report_error(binder->reading, binder->property->origin, shown,
+                         "the value has become part of the key; write \"key: value\", with the space");
+            return true;
+        }
+    }
+    return false;
+}
+
+static void bind_property(struct binder *binder)
+{
+    const struct written_key *key = &binder->key;
+    struct match match = match_key(binder->patterns, key, is_known, binder);
+    g_autofree char *name = match.name;
+    if (refuse_run_together(binder, &match))
+        return;
+    if (match_is_complete(&match, key)) {
+        if (match.pattern->field)
+            bind_setting(binder, &match);
+        else if (match.pattern->warning)
+            WARN(binder, "%s", match.pattern->warning);
+    } else if (!must_be_known(binder, &match)) {
+        doubt_foreign(binder, &match);
+    } else if (match.rest == key->count && !key->variable) {
+        bind_heading(binder, &match);
+    } else {
+        refuse_unknown(binder, &match);
+    }
+}
+
+struct binding *bind_properties(struct reading *reading)
+{
+    g_autoptr(GPtrArray) patterns = patterns_new();
+    struct binder binder = {.reading = reading, .patterns = patterns, .root = binding_new("")};
+    for (const struct group *group = groups; group < groups + GROUP_COUNT; group++)
+        binding_child(binder.root, group->noun);
+    binding_child(binding_of_group(&binder, &groups[GROUP_EXECUTORS]), DEFAULT_EXECUTOR);
+    binding_child(binding_of_group(&binder, &groups[GROUP_EXECUTORS]), SCHEDULER_EXECUTOR);
+    binding_child(binding_of_group(&binder, &groups[GROUP_DAEMON]), "");
+
+    const GPtrArray *sources = reading->config->sources;
+    for (unsigned i = sources->len; i-- > 0 && !reading->exhausted;) {
+        binder.source = sources->pdata[i];
+        binder.doubted = false;
+        for (unsigned k = 0; k < binder.source->properties->len; k++) {
+            binder.property = binder.source->properties->pdata[k];
+            binder.key = written_key_new(binder.property->key, binder.source->kind == SOURCE_ENVIRONMENT);
+            bind_property(&binder);
+            written_key_clear(&binder.key);
+        }
+    }
+    return binder.root;
+}

@@ -1,0 +1,251 @@
+#include "config/draft.h"
+
+#include "config/placeholder.h"
+#include "config/value.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+bool is_set(const struct binding *named, const char *key)
+{
+    const struct binding *binding = binding_find(named, key);
+    return binding && binding->set;
+}
+
+const struct config_property *blame(const struct binding *named, ...)
+{
+    va_list keys;
+    va_start(keys, named);
+    const char *key;
+    do
+        key = va_arg(keys, const char *);
+    while (key && !is_set(named, key));
+    va_end(keys);
+    return key ? g_array_index(binding_find(named, key)->items, struct item, 0).property : named->named_at;
+}
+
+void draft_refuse(const struct draft *draft, const struct config_property *property, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    g_autofree char *message = g_strdup_vprintf(format, arguments);
+    va_end(arguments);
+    report_error(draft->reading, property ? property->origin : NULL, property ? property->key : NULL, "%s",
+                 message);
+}
+
+static void note_written(const struct draft *draft, const char *key, const char *value)
+{
+    g_hash_table_insert(draft->reading->config->written, g_strdup(key), g_strdup(value));
+}
+
+static char *resolve_item(const struct draft *draft, const struct field *field, const struct item *item)
+{
+    char *text = resolve_property(draft->reading, item->property, field->secret || field->kind == KIND_URL);
+    if (text && !field->needs_restart)
+        note_written(draft, item->property->key, text);
+    return text;
+}
+
+static long index_of(const struct item *item)
+{
+    return *item->suffix ? strtol(item->suffix + 1, NULL, 10) : 0;
+}
+
+static int by_index(const void *a, const void *b)
+{
+    return (index_of(a) > index_of(b)) - (index_of(a) < index_of(b));
+}
+
+static bool sort_items(const struct draft *draft, GArray *items)
+{
+    g_array_sort(items, by_index);
+    long previous = -1;
+    for (unsigned i = 0; i < items->len; i++) {
+        const struct item *item = &g_array_index(items, struct item, i);
+        if (index_of(item) > previous + 1) {
+            draft_refuse(draft, item->property,
+                         "the list has no item %ld; number its items from 0, without gaps", previous + 1);
+            return false;
+        }
+        previous = index_of(item);
+    }
+    return true;
+}
+
+static bool fill_list(const struct draft *draft, const struct field *field, struct binding *binding,
+                      void *place)
+{
+    GPtrArray *list = g_ptr_array_new();
+    bool valid = sort_items(draft, binding->items);
+    for (unsigned i = 0; i < binding->items->len; i++) {
+        g_autofree char *text = resolve_item(draft, field, &g_array_index(binding->items, struct item, i));
+        valid &= text != NULL;
+        if (text)
+            split_list(text, list);
+    }
+    value_set_list(draft->settings, list, place);
+    binding->set = true;
+    return valid;
+}
+
+static bool add_to_map(const struct draft *draft, const struct field *field, const char *name,
+                       const struct item *item, GArray *map)
+{
+    g_autofree char *text = resolve_item(draft, field, item);
+    if (!text || item->property->empty_collection || (field->words && !*text))
+        return text;
+    g_autoptr(GError) error = NULL;
+    g_autofree char *word = field->words ? value_choose_word(field, text, NULL, &error) : NULL;
+    if (error) {
+        draft_refuse(draft, item->property, "%s", error->message);
+        return false;
+    }
+    struct setting setting = {settings_own(draft->settings, g_strconcat(name, item->suffix, NULL), g_free),
+                              settings_copy_text(draft->settings, word ? word : text)};
+    g_array_append_val(map, setting);
+    return true;
+}
+
+static bool fill_map(const struct draft *draft, const struct field *field, struct binding *binding,
+                     GArray *map)
+{
+    bool valid = true;
+    for (unsigned i = 0; i < binding->children->len; i++) {
+        struct binding *entry = binding->children->pdata[i];
+        valid &= sort_items(draft, entry->items);
+        for (unsigned k = 0; k < entry->items->len; k++)
+            valid &= add_to_map(draft, field, entry->name, &g_array_index(entry->items, struct item, k), map);
+    }
+    return valid;
+}
+
+/* As in Spring, an empty value keeps the default, except for a number or a boolean that has one. */
+static bool keeps_default(const struct field *field, const char *text)
+{
+    bool needs_value = field->kind == KIND_BOOLEAN || (field->kind == KIND_INTEGER && field->fallback);
+    return !text[strspn(text, " \t")] && !needs_value && field->kind != KIND_VERBATIM;
+}
+
+static bool fill_scalar(const struct draft *draft, const struct field *field, struct binding *binding,
+                        void *place)
+{
+    const struct item *item = &g_array_index(binding->items, struct item, 0);
+    g_autofree char *text = resolve_item(draft, field, item);
+    if (!text || keeps_default(field, text))
+        return text;
+    g_autoptr(GError) error = NULL;
+    binding->set = value_parse(draft->settings, field, text,
+                               item->spring_key ? BARE_MILLISECONDS : BARE_ONLY_ZERO, place, &error);
+    if (error && (strstr(text, " #") || strchr("\"'", *text)))
+        draft_refuse(draft, item->property,
+                     "%s. In a .properties file, quotes and a # after the value are part of it",
+                     error->message);
+    else if (error)
+        draft_refuse(draft, item->property, "%s", error->message);
+    return binding->set;
+}
+
+static void fill_defaults(struct settings *settings, const struct group *group, void *target)
+{
+    for (const struct field *field = group->fields; field->key; field++) {
+        void *place = (char *)target + field->offset;
+        if (field->kind == KIND_MAP)
+            *(GArray **)place = settings_own(settings, g_array_new(false, false, sizeof(struct setting)),
+                                             (GDestroyNotify)g_array_unref);
+        else if (field->fallback)
+            INVARIANT(value_parse(settings, field, field->fallback, BARE_ONLY_ZERO, place, NULL));
+    }
+}
+
+static void fill_named(const struct draft *draft, const struct group *group, struct binding *named)
+{
+    fill_defaults(draft->settings, group, named->target);
+    if (named->named_at && !*named->named_at->value)
+        note_written(draft, named->named_at->key, "");
+    for (unsigned i = 0; i < named->children->len; i++) {
+        struct binding *binding = named->children->pdata[i];
+        const struct field *field = group_field(group, binding->name);
+        void *place = (char *)named->target + field->offset;
+        if (field->kind == KIND_MAP)
+            named->broken |= !fill_map(draft, field, binding, *(GArray **)place);
+        else if (binding->items->len)
+            named->broken |=
+                !(field->kind == KIND_LIST ? fill_list : fill_scalar)(draft, field, binding, place);
+        if (binding->set)
+            binding->origin = g_array_index(binding->items, struct item, 0).property->origin;
+    }
+}
+
+void draft_fill(struct draft *draft)
+{
+    struct settings *settings = draft->settings;
+    fill_defaults(settings, &groups[GROUP_TYPES], &settings->default_type);
+    fill_defaults(settings, &groups[GROUP_PLUGINS], &settings->default_plugin);
+    for (enum group_id id = 0; id < GROUP_COUNT; id++) {
+        const struct group *group = &groups[id];
+        GPtrArray *list = NULL;
+        if (id != GROUP_DAEMON) {
+            list = settings_own(settings, g_ptr_array_new(), (GDestroyNotify)g_ptr_array_unref);
+            G_STRUCT_MEMBER(GPtrArray *, settings, (long)group->list_offset) = list;
+        }
+        const GPtrArray *names = draft_names(draft, id);
+        for (unsigned i = 0; i < names->len; i++) {
+            struct binding *named = names->pdata[i];
+            named->target = list ? settings_own(settings, g_malloc0(group->size), g_free) : settings;
+            if (list) {
+                *(const char **)named->target = g_intern_string(named->name);
+                g_ptr_array_add(list, named->target);
+            }
+            fill_named(draft, group, named);
+        }
+    }
+}
+
+static void add_value(const struct draft *draft, char *key, const struct field *field, const void *place,
+                      const char *origin)
+{
+    struct config_value *value = g_new(struct config_value, 1);
+    *value = (struct config_value){key, value_text(field, place), g_strdup(origin ? origin : "default"),
+                                   value_json(field, place)};
+    g_ptr_array_add(draft->reading->config->values, value);
+}
+
+static void list_map(const struct draft *draft, const struct field *field, const struct binding *binding,
+                     const char *prefix, const GArray *map)
+{
+    const struct field text = {.kind = KIND_TEXT, .secret = field->secret};
+    for (unsigned i = 0; i < map->len; i++) {
+        const struct setting *setting = &g_array_index(map, struct setting, i);
+        g_autofree char *name = g_strndup(setting->name, strcspn(setting->name, "["));
+        const struct binding *entry = binding_find_similar(binding, name);
+        add_value(draft, g_strconcat(prefix, ".", setting->name, NULL), &text, &setting->value,
+                  entry ? g_array_index(entry->items, struct item, 0).property->origin : NULL);
+    }
+}
+
+static void list_named(const struct draft *draft, const struct group *group, const struct binding *named)
+{
+    for (const struct field *field = group->fields; field->key; field++) {
+        const struct binding *binding = binding_find(named, field->key);
+        const void *place = (const char *)named->target + field->offset;
+        g_autofree char *key = group_key(group, *named->name ? named->name : NULL, field->key);
+        bool optional = !field->fallback && !(field->kind == KIND_WORD && field->computed);
+        if (field->kind == KIND_MAP)
+            list_map(draft, field, binding, key, *(GArray *const *)place);
+        else if (!optional || !value_is_blank(field, place))
+            add_value(draft, g_steal_pointer(&key), field, place, binding ? binding->origin : NULL);
+    }
+}
+
+void draft_list_values(const struct draft *draft)
+{
+    for (enum group_id id = 0; id < GROUP_COUNT; id++) {
+        const GPtrArray *names = draft_names(draft, id);
+        for (unsigned i = 0; i < names->len; i++) {
+            const struct binding *named = names->pdata[i];
+            if (named->target)
+                list_named(draft, &groups[id], named);
+        }
+    }
+}

@@ -1,0 +1,38 @@
+/* Settings on their way from bindings to being in force, while each value can still be traced to its origin.
+ */
+#pragma once
+
+#include "config/binding.h"
+#include "config/builder.h"
+
+struct draft {
+    struct reading *reading;
+    struct settings *settings;
+    struct binding *root;
+    bool clustered;
+};
+
+/* The group's names: of struct binding, each with its struct as `target`. */
+static inline GPtrArray *draft_names(const struct draft *draft, enum group_id group)
+{
+    return ((struct binding *)draft->root->children->pdata[group])->children;
+}
+
+/* Gives every field its default and then its value. */
+void draft_fill(struct draft *draft);
+/* Works out the defaults that depend on other values, and checks values against each other. */
+void draft_complete_types(struct draft *draft);
+void draft_complete_executors(struct draft *draft);
+void draft_complete_daemon(struct draft *draft);
+/* Fills `config->values`. */
+void draft_list_values(const struct draft *draft);
+
+bool is_set(const struct binding *named, const char *key);
+/* The property that set the first of the NULL-terminated keys that is set; failing that, where the name is.
+ */
+const struct config_property *blame(const struct binding *named, ...) G_GNUC_NULL_TERMINATED;
+void draft_refuse(const struct draft *draft, const struct config_property *property, const char *format, ...)
+    G_GNUC_PRINTF(3, 4);
+
+/* Those that affinity and the cgroup quota allow. */
+int count_cores(void);

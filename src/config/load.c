@@ -1,0 +1,172 @@
+/*
+ * One reading, step by step:
+ *
+ *   process.c, files.c   sources of flat properties (yaml.c, properties.c; profiles.c picks the documents)
+ *   binding.c            the winning property for each setting of schema.c (match.c knows the spellings)
+ *   draft.c              typed values (placeholder.c, value.c)
+ *   *_rules.c            computed defaults, and checks across values
+ *
+ * Each step goes on after an error, so that all are reported together.
+ */
+#include "config/load.h"
+
+#include "config/draft.h"
+#include "config/files.h"
+#include "config/value.h"
+
+#include <string.h>
+
+static void value_free(void *data)
+{
+    struct config_value *value = data;
+    g_free(value->key);
+    g_free(value->text);
+    g_free(value->origin);
+    cJSON_Delete(value->json);
+    g_free(value);
+}
+
+static struct config *config_new(void)
+{
+    struct config *config = g_new(struct config, 1);
+    *config = (struct config){
+        .errors = g_ptr_array_new_with_free_func(g_free),
+        .warnings = g_ptr_array_new_with_free_func(g_free),
+        .folders = g_ptr_array_new_with_free_func(g_free),
+        .files = g_ptr_array_new_with_free_func(g_free),
+        .profiles = g_ptr_array_new_with_free_func(g_free),
+        .sources = g_ptr_array_new(),
+        .values = g_ptr_array_new_with_free_func(value_free),
+        .changed = g_ptr_array_new_with_free_func(g_free),
+        .pending = g_ptr_array_new_with_free_func(g_free),
+        .written = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free),
+        .all_sources = g_ptr_array_new_with_free_func((GDestroyNotify)source_free),
+    };
+    return config;
+}
+
+void config_free(struct config *config)
+{
+    if (!config)
+        return;
+    GPtrArray *arrays[] = {config->errors,   config->warnings,   config->folders, config->files,
+                           config->profiles, config->sources,    config->values,  config->changed,
+                           config->pending,  config->all_sources};
+    for (size_t i = 0; i < G_N_ELEMENTS(arrays); i++)
+        g_ptr_array_unref(arrays[i]);
+    g_hash_table_unref(config->written);
+    settings_unref(config->settings);
+    g_free((char *)config->emptied);
+    g_free(config);
+}
+
+char *config_error_text(const struct config *config)
+{
+    GString *text = g_string_new(NULL);
+    for (unsigned i = 0; i < config->errors->len; i++)
+        g_string_append_printf(text, "%s%s", i ? "\n" : "", (const char *)config->errors->pdata[i]);
+    return g_string_free(text, false);
+}
+
+/* Returns whether the two differed. */
+static bool copy_field(struct settings *settings, const struct field *field, const struct settings *from)
+{
+    void *place = (char *)settings + field->offset;
+    const void *wanted = (const char *)from + field->offset;
+    if (field->kind == KIND_INTEGER || field->kind == KIND_BOOLEAN) {
+        size_t size = field->kind == KIND_INTEGER ? sizeof(int) : sizeof(bool);
+        bool differs = memcmp(place, wanted, size) != 0;
+        memcpy(place, wanted, size);
+        return differs;
+    }
+    bool differs = g_strcmp0(*(char **)place, *(char *const *)wanted) != 0;
+    *(char **)place = settings_copy_text(settings, *(char *const *)wanted);
+    return differs;
+}
+
+static void keep_running_values(const struct draft *draft, const struct settings *running)
+{
+    struct binding *named = draft_names(draft, GROUP_DAEMON)->pdata[0];
+    for (const struct field *field = groups[GROUP_DAEMON].fields; field->key; field++)
+        if (field->needs_restart && copy_field(draft->settings, field, running)) {
+            g_ptr_array_add(draft->reading->config->pending, g_strdup(field->key));
+            binding_child(named, field->key)->origin = "kept until a restart";
+        }
+}
+
+static int compare_texts(const void *a, const void *b)
+{
+    return strcmp(*(char *const *)a, *(char *const *)b);
+}
+
+static void list_changes(struct config *config, const struct config *running)
+{
+    GHashTableIter iterator;
+    void *key, *value;
+    for (g_hash_table_iter_init(&iterator, config->written); g_hash_table_iter_next(&iterator, &key, &value);)
+        if (g_strcmp0(value, g_hash_table_lookup(running->written, key)) != 0)
+            g_ptr_array_add(config->changed, g_strdup(key));
+    for (g_hash_table_iter_init(&iterator, running->written); g_hash_table_iter_next(&iterator, &key, NULL);)
+        if (!g_hash_table_contains(config->written, key))
+            g_ptr_array_add(config->changed, g_strdup(key));
+    g_ptr_array_sort(config->changed, compare_texts);
+}
+
+/* A file that is merely no longer imported, or belongs to a profile that was left, still has its text. */
+static char *find_emptied(const struct config *config, const struct config *running)
+{
+    for (unsigned i = 0; i < running->files->len; i++) {
+        const char *path = running->files->pdata[i];
+        if (g_ptr_array_find_with_equal_func(config->files, path, g_str_equal, NULL))
+            continue;
+        g_autofree char *text = read_text_file(path, NULL);
+        if (!text || !*g_strstrip(text))
+            return g_strdup(path);
+    }
+    return NULL;
+}
+
+/* A mistyped option, such as --port, would otherwise pass for a key that some placeholder may want. */
+static void warn_of_unread_arguments(struct reading *reading)
+{
+    const struct config_source *arguments = reading->config->sources->pdata[0];
+    for (unsigned i = 0; i < arguments->properties->len; i++) {
+        const struct config_property *property = arguments->properties->pdata[i];
+        if (!property->harmless && !property->secret && !strchr(property->key, '.'))
+            report_warning(reading, property->origin, NULL,
+                           "nothing reads this; settings have their full keys, as in --server.port=8081");
+    }
+}
+
+struct config *config_load(char *const *arguments, char *const *environment, const struct config *running)
+{
+    struct config *config = config_new();
+    struct reading reading = {.config = config};
+    read_arguments(&reading, arguments);
+    read_environment(&reading, environment);
+    read_files(&reading);
+
+    struct draft draft = {&reading, settings_new(), bind_properties(&reading), false};
+    draft_fill(&draft);
+    draft_complete_daemon(&draft);
+    /* A cluster's rules hold for the one that is running and for the one that a restart would join. */
+    draft.clustered = draft.settings->store.url || (running && running->settings->store.url);
+    draft_complete_types(&draft);
+    draft_complete_executors(&draft);
+    warn_of_unread_arguments(&reading);
+
+    if (running)
+        config->emptied = find_emptied(config, running);
+    if (config->errors->len) {
+        settings_unref(draft.settings);
+    } else {
+        if (running) {
+            keep_running_values(&draft, running->settings);
+            list_changes(config, running);
+        }
+        draft_list_values(&draft);
+        config->settings = draft.settings;
+    }
+    binding_free(draft.root);
+    return config;
+}

@@ -1,0 +1,79 @@
+/* Every setting, declared once. Parsing, checks, suggestions, `taskd check` and the manual all read this. */
+#pragma once
+
+#include "config/settings.h"
+
+/* What a value looks like, and the C type that holds it. */
+enum kind {
+    KIND_INTEGER,  /* int */
+    KIND_NUMBER,   /* double */
+    KIND_BOOLEAN,  /* bool */
+    KIND_DURATION, /* int64_t, milliseconds */
+    KIND_SIZE,     /* int64_t, bytes */
+    KIND_RATE,     /* struct rate_limit */
+    KIND_WORD,     /* an enum, in the order of `words` */
+    KIND_NAME,     /* interned text */
+    KIND_TEXT,     /* char *, trimmed; empty text is "not set" */
+    KIND_VERBATIM, /* char *, as it is */
+    KIND_PATH,     /* as text, without "file:" */
+    KIND_URL,      /* as text; shown without its password */
+    KIND_LIST,     /* char ** */
+    KIND_MAP,      /* GArray of struct setting */
+};
+
+struct field {
+    const char *key; /* below its group's prefix */
+    enum kind kind;
+    size_t offset;
+    const char *fallback; /* the default, as a user would write it */
+    const char *help;
+    const char *computed; /* for the manual: a default that rules.c works out */
+    int64_t min;
+    int64_t max;       /* 0: whatever the type holds */
+    const char *words; /* the values allowed, between blanks; other spellings of one follow a | */
+    bool secret;
+    bool needs_restart;
+};
+
+enum group_id {
+    GROUP_EXECUTORS,
+    GROUP_TYPES,
+    GROUP_PLUGINS,
+    GROUP_TOKENS,
+    GROUP_ENDPOINTS,
+    GROUP_DAEMON,
+    GROUP_COUNT
+};
+
+/* The keys of one struct. In a named group there are many of those, and each struct begins with its name. */
+struct group {
+    const char *prefix; /* ends in ".*" for the name; "" for `struct settings` itself */
+    const char *noun;
+    const struct field *fields; /* ends with a NULL key */
+    size_t size;
+    size_t list_offset; /* of the GPtrArray in `struct settings` */
+};
+
+extern const struct group groups[GROUP_COUNT];
+
+/* Another key for a field. With a NULL `field`, `key` is another prefix for all of the group's. */
+struct alias {
+    const char *key;
+    enum group_id group;
+    const char *name;
+    const char *field;
+};
+
+/* A key of Spring's that means nothing here, with all below it. */
+struct ignored_key {
+    const char *key;
+    const char *warning; /* if passing over it in silence could mislead */
+};
+
+/* Each ends with a NULL key. */
+extern const struct alias aliases[];
+extern const struct ignored_key ignored_keys[];
+
+const struct field *group_field(const struct group *group, const char *key);
+/* Such as "taskd.executors.io.core-size". `name` is NULL for `struct settings` itself. */
+char *group_key(const struct group *group, const char *name, const char *key);
