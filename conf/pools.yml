@@ -32,7 +32,8 @@ taskd:
   # Every handler of every plugin is already a type that tasks can be submitted under. Here a type gets
   # rules of its own, or a new type is made from a handler and its settings.
   tasks:
-    spin:
+    crunch:
+      handler: spin                        # from the demo plugin: busy for as many ms as the payload says
       executor: compute
       timeout: 1m
 

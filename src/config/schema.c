@@ -12,14 +12,18 @@
         .help = (text), __VA_ARGS__                                                                        \
     }
 
-#define DISCLOSURE "never when-authorized always"
-#define ACCESS "none|false read-only unrestricted|true"
+#define DISCLOSURE WORDS("never", "when-authorized", "always")
+#define ACCESS WORDS("none|false", "read-only", "unrestricted|true")
+
+const char *const growth_names[] = {"queue-first", "threads-first", NULL};
+const char *const policy_names[] = {"abort", "caller-runs", "discard", "discard-oldest", "defer", NULL};
+const char *const isolation_names[] = {"plugin", "worker", "none", NULL};
 
 /* clang-format off */
 #define OWNER executor_settings
 static const struct field executor_fields[] = {
     FIELD("preset", WORD, preset, NULL, "Other defaults for the next five keys; see Presets.",
-          .words = "none fixed cached single cpu io"),
+          .words = WORDS("none", "fixed", "cached", "single", "cpu", "io")),
     FIELD("core-size", INTEGER, options.core_size, "8", "Threads that start before anything is queued."),
     FIELD("max-size", INTEGER, options.max_size, "unbounded", "The most threads.", .min = 1),
     FIELD("queue-capacity", INTEGER, options.queue_capacity, "unbounded",
@@ -30,9 +34,9 @@ static const struct field executor_fields[] = {
           .computed = "`task-`; `<name>-` for the others"),
     FIELD("growth", WORD, options.growth, "queue-first",
           "Whether to grow past `core-size` once the queue is full, or as soon as no thread is idle.",
-          .words = "queue-first threads-first"),
+          .words = growth_names),
     FIELD("rejection-policy", WORD, options.policy, "abort", "What happens to a submission that finds no room.",
-          .words = "abort caller-runs discard discard-oldest defer"),
+          .words = policy_names),
     FIELD("on-rejected", NAME, on_rejected, NULL,
           "A type, on another executor, that gets each refused or discarded task's payload."),
     FIELD("prestart", BOOLEAN, options.prestart, "false", "Start the core threads at once."),
@@ -75,7 +79,7 @@ static const struct field type_fields[] = {
     FIELD("initial-delay", DURATION, schedule.initial_delay_ms, NULL, "The wait before a schedule's first run."),
     FIELD("payload", VERBATIM, schedule.payload, NULL, "The payload of scheduled runs.", .secret = true),
     FIELD("missed", WORD, schedule.missed, "once", "What becomes of runs missed while taskd was down.",
-          .words = "once skip"),
+          .words = WORDS("once", "skip")),
     {0},
 };
 #undef OWNER
@@ -83,7 +87,7 @@ static const struct field type_fields[] = {
 #define OWNER plugin_settings
 static const struct field plugin_fields[] = {
     FIELD("isolation", WORD, isolation, "plugin",
-          "One host for the plugin, one for each pool thread, or inside the daemon.", .words = "plugin worker none"),
+          "One host for the plugin, one for each pool thread, or inside the daemon.", .words = isolation_names),
     FIELD("max-memory", SIZE, max_memory_bytes, NULL, "A host above it is replaced between tasks."),
     FIELD("settings", MAP, settings, NULL, "Values that the plugin reads when it starts.", .secret = true),
     {0},
@@ -94,7 +98,7 @@ static const struct field plugin_fields[] = {
 static const struct field token_fields[] = {
     FIELD("secret", TEXT, secret, NULL, "What the caller sends.", .secret = true),
     FIELD("secret-file", PATH, secret_file, NULL, "A file that holds the secret, read at each reload."),
-    FIELD("role", WORD, role, "read", "What the caller may do.", .words = "read submit admin"),
+    FIELD("role", WORD, role, "read", "What the caller may do.", .words = WORDS("read", "submit", "admin")),
     FIELD("types", LIST, types, NULL, "The types that a `submit` token may submit.", .computed = "all"),
     {0},
 };
@@ -178,8 +182,8 @@ static const struct field daemon_fields[] = {
           "Sent along. `user.name` and `user.password` are what it logs in with.", .secret = true),
 
     FIELD("logging.level", MAP, log_levels, NULL, "The level of `root` or of a named logger.",
-          .words = "TRACE DEBUG INFO WARN ERROR|FATAL OFF|false", .computed = "`INFO`"),
-    FIELD("logging.structured.format.console", TEXT, log_format, NULL, "Log as JSON.", .words = "ecs logstash gelf"),
+          .words = WORDS("TRACE", "DEBUG", "INFO", "WARN", "ERROR|FATAL", "OFF|false"), .computed = "`INFO`"),
+    FIELD("logging.structured.format.console", TEXT, log_format, NULL, "Log as JSON.", .words = WORDS("ecs", "logstash", "gelf")),
     FIELD("info", MAP, info, NULL, "Shown by the `info` endpoint."),
     {0},
 };

@@ -21,6 +21,8 @@ enum kind {
     KIND_MAP,      /* GArray of struct setting */
 };
 
+#define WORDS(...) ((const char *const[]){__VA_ARGS__, NULL})
+
 struct field {
     const char *key; /* below its group's prefix */
     enum kind kind;
@@ -29,8 +31,8 @@ struct field {
     const char *help;
     const char *computed; /* for the manual: a default that rules.c works out */
     int64_t min;
-    int64_t max;       /* 0: whatever the type holds */
-    const char *words; /* the values allowed, between blanks; other spellings of one follow a | */
+    int64_t max;              /* 0: whatever the type holds */
+    const char *const *words; /* the values allowed; other spellings of one follow a | */
     bool secret;
     bool needs_restart;
 };

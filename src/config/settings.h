@@ -177,6 +177,9 @@ struct settings {
     GArray *info;       /* struct setting: the keys below `info.` */
 };
 
+/* As the configuration spells them, by enum. */
+extern const char *const growth_names[], *const policy_names[], *const isolation_names[];
+
 const struct settings *settings_ref(const struct settings *settings);
 void settings_unref(const struct settings *settings);
 

@@ -24,14 +24,13 @@ bool check_name(const char *text, GError **error)
 
 static char *nth_word(const struct field *field, int index)
 {
-    g_auto(GStrv) words = g_strsplit(field->words, " ", -1);
-    return words[index] ? g_strndup(words[index], strcspn(words[index], "|")) : NULL;
+    return g_strndup(field->words[index], strcspn(field->words[index], "|"));
 }
 
 char *value_list_words(const struct field *field, const char *quote)
 {
     GString *list = g_string_new(NULL);
-    g_auto(GStrv) words = g_strsplit(field->words, " ", -1);
+    const char *const *words = field->words;
     for (int i = 0; words[i]; i++) {
         if (i)
             g_string_append(list, words[i + 1] ? ", " : " or ");
@@ -43,10 +42,9 @@ char *value_list_words(const struct field *field, const char *quote)
 char *value_choose_word(const struct field *field, const char *text, int *index, GError **error)
 {
     g_autofree char *typed = g_strstrip(word_relax(text));
-    g_autofree char *relaxed = word_relax(field->words);
-    g_auto(GStrv) words = g_strsplit(relaxed, " ", -1);
-    for (int i = 0; words[i]; i++) {
-        g_auto(GStrv) spellings = g_strsplit(words[i], "|", -1);
+    for (int i = 0; field->words[i]; i++) {
+        g_autofree char *relaxed = word_relax(field->words[i]);
+        g_auto(GStrv) spellings = g_strsplit(relaxed, "|", -1);
         if (g_strv_contains((const char *const *)spellings, typed)) {
             if (index)
                 *index = i;
@@ -60,7 +58,7 @@ char *value_choose_word(const struct field *field, const char *text, int *index,
 
 static bool parse_boolean(const char *text, bool *value, GError **error)
 {
-    static const struct field truth = {.words = "false|off|no|0 true|on|yes|1"};
+    const struct field truth = {.words = WORDS("false|off|no|0", "true|on|yes|1")};
     int index;
     g_autofree char *word = value_choose_word(&truth, text, &index, error);
     if (word)
