@@ -25,8 +25,8 @@ const char *cluster_executor_of(const char *type);
 void cluster_look_for_work(void);
 
 /*
- * While an id is watched, `waiters_ended_elsewhere` is called for it soon after that task or batch is final or
- * gone, even if it already is. Each watch is undone by one unwatch.
+ * While an id is watched, `waiters_ended_elsewhere` is called for it soon after that task or batch is final
+ * or gone, even if it already is. Each watch is undone by one unwatch.
  */
 void cluster_watch(uint64_t id);
 void cluster_unwatch(uint64_t id);
@@ -36,8 +36,8 @@ void cluster_cancel(uint64_t id, void (*done)(bool changed, const GError *, void
 
 /*
  * A claimed task awaits `child`: it gives up its place under `concurrency`, and the child goes ahead of all
- * other tasks. Call it once the child's insert is done. `cluster_rejoin` calls back when the task has its place
- * again, perhaps before it returns. `cluster_forget_aside` is for an attempt that ends in between.
+ * other tasks. Call it once the child's insert is done. `cluster_rejoin` calls back when the task has its
+ * place again, perhaps before it returns. `cluster_forget_aside` is for an attempt that ends in between.
  */
 void cluster_step_aside(uint64_t id, uint64_t child);
 void cluster_rejoin(uint64_t id, void (*rejoined)(void *context), void *context);

@@ -158,3 +158,11 @@ BEGIN
     SELECT array_agg(DISTINCT parent) INTO parents FROM linked;
     PERFORM taskd.conclude(taskd.tell_dependents(parents));
 END $$;
+
+-- Gives the unfinished tasks of a copied store their old order, ahead of all others, and opens their gates.
+CREATE OR REPLACE FUNCTION taskd.place_copied(ids bigint[], sequences bigint[]) RETURNS void LANGUAGE sql AS $$
+    UPDATE taskd.task t SET turn = c.sequence - 9223372036854775807
+    FROM unnest(ids, sequences) c (id, sequence) WHERE t.id = c.id;
+    SELECT taskd.take_turns(array_agg(type), array_agg(key)) FROM taskd.task WHERE key IS NOT NULL;
+    SELECT taskd.link_dependents(), taskd.announce('notes');
+$$;

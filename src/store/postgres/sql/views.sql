@@ -41,3 +41,9 @@ SELECT id, submitted_at, due_at, timeout_ms, batch, parent, priority, depth, blo
                           format('no running node has executor %s', executor)) END,
        node, claimed_at
 FROM taskd.task;
+
+CREATE OR REPLACE FUNCTION taskd.census()
+RETURNS TABLE (executor text, state int, node int, tasks bigint, oldest bigint)
+LANGUAGE sql STABLE SET enable_seqscan = on AS $$
+    SELECT executor, state, node, count(*), min(submitted_at) FROM taskd.every_task WHERE NOT final GROUP BY 1, 2, 3
+$$;

@@ -187,7 +187,7 @@ BEGIN
                 ids := array_append(ids, s.id);
                 states := array_append(states, s.number);
                 errors := array_append(errors, s.text);
-            ELSIF s.other = 'first' THEN
+            ELSIF s.other = 'alone' THEN
                 conflicts := conflicts || s.write;
             END IF;
         ELSIF s.kind IN ('admit', 'evict') THEN

@@ -1,0 +1,145 @@
+#include <errno.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "store/postgres/postgres.h"
+
+#define PATIENCE_MS 30000
+#define LONG_PATIENCE_MS 600000
+
+static struct link *borrow_reader(struct postgres *postgres)
+{
+    pthread_mutex_lock(&postgres->lock);
+    for (;;) {
+        for (int i = 0; i < READERS; i++)
+            if (!postgres->reader_busy[i]) {
+                postgres->reader_busy[i] = true;
+                pthread_mutex_unlock(&postgres->lock);
+                return &postgres->readers[i];
+            }
+        pthread_cond_wait(&postgres->reader_returned, &postgres->lock);
+    }
+}
+
+PGresult *postgres_read(struct postgres *postgres, const char *sql, const struct pack *arguments,
+                        GError **error)
+{
+    struct link *reader = borrow_reader(postgres);
+    PGresult *result = link_run(reader, sql, arguments, error);
+    pthread_mutex_lock(&postgres->lock);
+    postgres->reader_busy[reader - postgres->readers] = false;
+    pthread_cond_signal(&postgres->reader_returned);
+    pthread_mutex_unlock(&postgres->lock);
+    return result;
+}
+
+static void configure(struct backend *backend, const struct store_settings *settings)
+{
+    struct postgres *postgres = postgres_of(backend);
+    pthread_mutex_lock(&postgres->lock);
+    postgres->settings = *settings;
+    postgres->settings.url = NULL;
+    pthread_mutex_unlock(&postgres->lock);
+}
+
+/* Retention here means counting a large table, which must not hold up the writer: see shared_prune. */
+static bool tidy(struct backend *backend UNUSED, bool busy UNUSED, int64_t *again_ms, GError **error UNUSED)
+{
+    *again_ms = TIDY_NEVER;
+    return true;
+}
+
+static void read_usage(struct backend *backend, struct backend_usage *usage)
+{
+    const struct postgres *postgres = postgres_of(backend);
+    *usage =
+        (struct backend_usage){.size_bytes = postgres->size_bytes, .finished = (uint64_t)postgres->finished};
+}
+
+static void close_backend(struct backend *backend)
+{
+    struct postgres *postgres = postgres_of(backend);
+    listener_stop(postgres);
+    link_close(&postgres->writer);
+    link_close(&postgres->renewer);
+    link_close(&postgres->claimer);
+    link_close(&postgres->pruner);
+    for (int i = 0; i < READERS; i++)
+        link_close(&postgres->readers[i]);
+    close(postgres->interrupt);
+    pthread_cond_destroy(&postgres->reader_returned);
+    pthread_mutex_destroy(&postgres->lock);
+    g_clear_pointer(&postgres->doubted, g_ptr_array_unref);
+    g_hash_table_unref(postgres->settled);
+    g_hash_table_unref(postgres->held);
+    g_array_unref(postgres->queues);
+    g_free(postgres->database.url);
+    g_free(postgres->name);
+    g_free(postgres->home);
+    g_free(postgres);
+}
+
+static const struct backend_methods methods = {
+    .kind = "postgresql",
+    .shared = true,
+    .close = close_backend,
+    .configure = configure,
+    .commit = postgres_commit,
+    .probe = postgres_probe,
+    .tidy = tidy,
+    .usage = read_usage,
+    .get = postgres_get,
+    .get_batch = postgres_get_batch,
+    .get_idempotency = postgres_get_idempotency,
+    .get_notes = postgres_get_notes,
+    .list = postgres_list,
+    .get_many = postgres_get_many,
+    .recover = postgres_join,
+};
+
+static struct link new_link(struct postgres *postgres, const char *purpose, int patience_ms)
+{
+    return (struct link){.database = &postgres->database,
+                         .purpose = purpose,
+                         .patience_ms = patience_ms,
+                         .interrupt = postgres->interrupt};
+}
+
+struct backend *postgres_backend_open(const struct settings *settings, GError **error)
+{
+    if (!link_check_url(settings->store.url, error))
+        return NULL;
+    int interrupt = eventfd(0, EFD_CLOEXEC);
+    if (interrupt < 0) {
+        error_set(error, ERROR_SYSTEM, "cannot open the store: %s", g_strerror(errno));
+        return NULL;
+    }
+    g_autofree char *folder = g_canonicalize_filename(settings->state_dir, NULL);
+    struct postgres *postgres = g_new0(struct postgres, 1);
+    postgres->backend.methods = &methods;
+    postgres->database.url = g_strdup(settings->store.url);
+    postgres->name = g_strdup_printf("%s:%d", g_get_host_name(), getpid());
+    postgres->home = g_strdup_printf("%s:%s", g_get_host_name(), folder);
+    postgres->interrupt = interrupt;
+    postgres->settled = g_hash_table_new(NULL, NULL);
+    postgres->held = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
+    postgres->queues = g_array_new(FALSE, FALSE, sizeof(struct pool_offer));
+    postgres->unfinished_limit = settings->limits.pending;
+    pthread_mutex_init(&postgres->lock, NULL);
+    pthread_cond_init(&postgres->reader_returned, NULL);
+    configure(&postgres->backend, &settings->store);
+
+    postgres->writer = new_link(postgres, "writer", PATIENCE_MS);
+    postgres->writer.interrupt = -1;
+    postgres->renewer = new_link(postgres, "renewer", PATIENCE_MS);
+    postgres->claimer = new_link(postgres, "claimer", PATIENCE_MS);
+    postgres->pruner = new_link(postgres, "pruner", LONG_PATIENCE_MS);
+    for (int i = 0; i < READERS; i++)
+        postgres->readers[i] = new_link(postgres, "reader", PATIENCE_MS);
+
+    if (schema_prepare(&postgres->pruner, error))
+        return &postgres->backend;
+    close_backend(&postgres->backend);
+    return NULL;
+}

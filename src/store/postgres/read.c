@@ -1,0 +1,176 @@
+#include <string.h>
+
+#include "base/error.h"
+#include "base/id.h"
+#include "store/postgres/postgres.h"
+
+#define LIGHT_COLUMNS                                                                                   \
+    "t.id, submitted_at, due_at, timeout_ms, batch, parent, priority, depth, blocked, inherits, type, " \
+    "owner,"                                                                                            \
+    "on_success, on_failure, key, context, after, executor, state, finished_at, attempts_used, "        \
+    "interruptions,"                                                                                    \
+    "alone, error, attempts, lost, reason, claimed_at,"                                                 \
+    "CASE WHEN node <> 0 THEN (SELECT name FROM taskd.node n WHERE n.id = node) END AS holder"
+
+static GPtrArray *read_records(struct backend *backend, const char *sql, const struct pack *arguments,
+                               GError **error)
+{
+    g_autoptr(PGresult) result = postgres_read(postgres_of(backend), sql, arguments, error);
+    if (!result)
+        return NULL;
+    struct record_columns columns;
+    record_columns_find(&columns, result);
+    GPtrArray *records = g_ptr_array_new_with_free_func((GDestroyNotify)record_free);
+    for (struct row row = {result, 0}; row.number < PQntuples(result); row.number++)
+        g_ptr_array_add(records, record_from_row(row, &columns, NULL));
+    return records;
+}
+
+static bool not_found(const char *what, uint64_t id, GError **error)
+{
+    char text[ID_TEXT_SIZE];
+    return error_set(error, ERROR_NOT_FOUND, "there is no %s %s", what, id_format(id, text));
+}
+
+struct record *postgres_get(struct backend *backend, uint64_t id, enum record_parts parts, GError **error)
+{
+    AUTO_PACK arguments = {0};
+    pack_bigint(&arguments, (int64_t)id);
+    pack_bool(&arguments, parts & PART_PAYLOAD);
+    pack_bool(&arguments, parts & PART_LOGS);
+    pack_int(&arguments, parts & PART_RESULT         ? INT32_MAX
+                         : parts & PART_SHORT_RESULT ? SHORT_RESULT_BYTES
+                                                     : -1);
+    g_autoptr(GPtrArray) records = read_records(
+        backend,
+        "SELECT " LIGHT_COLUMNS ", CASE WHEN $2 THEN coalesce(payload, '') END AS payload,"
+        "CASE WHEN $3 THEN logs END AS logs, CASE WHEN octet_length(result) <= $4 THEN result END AS result "
+        "FROM taskd.every_task t WHERE id = $1",
+        &arguments, error);
+    if (!records || (records->len == 0 && !not_found("task", id, error)))
+        return NULL;
+    return g_ptr_array_steal_index(records, 0);
+}
+
+GPtrArray *postgres_get_many(struct backend *backend, const uint64_t *ids, size_t count, GError **error)
+{
+    AUTO_PACK arguments = {0};
+    pack_ids(&arguments, &(GArray){.data = (char *)ids, .len = (guint)count});
+    return read_records(backend,
+                        "SELECT " LIGHT_COLUMNS " FROM unnest($1) WITH ORDINALITY wanted (id, place) "
+                        "JOIN taskd.every_task t ON t.id = wanted.id ORDER BY wanted.place",
+                        &arguments, error);
+}
+
+GPtrArray *postgres_list(struct backend *backend, const struct task_filter *filter, size_t limit,
+                         GError **error)
+{
+    unsigned unfinished = (1U << STATE_SUCCEEDED) - 1;
+    unsigned states = filter->states ? filter->states : (1U << STATE_COUNT) - 1;
+    AUTO_PACK arguments = {0};
+    pack_text(&arguments, filter->type);
+    pack_text(&arguments, filter->executor);
+    pack_text(&arguments, filter->owner);
+    pack_optional_bigint(&arguments, (int64_t)filter->batch);
+    pack_int(&arguments, (int32_t)states);
+    pack_bool(&arguments, states & ~unfinished);
+    pack_bool(&arguments, states & unfinished);
+    pack_bigint(&arguments, filter->before ? (int64_t)filter->before : INT64_MAX);
+    pack_bigint(&arguments, (int64_t)MIN(limit, INT64_MAX));
+    /* A batch's ids follow its own. */
+    return read_records(
+        backend,
+        "SELECT " LIGHT_COLUMNS " FROM taskd.every_task t "
+        "WHERE ($1 IS NULL OR type = $1) AND ($2 IS NULL OR executor = $2) AND ($3 IS NULL OR owner = $3) "
+        "AND ($4 IS NULL OR batch = $4) AND ($5 >> state) & 1 = 1 AND CASE WHEN final THEN $6 ELSE $7 END "
+        "AND id > coalesce($4, 0) AND id < least($8, (SELECT b.id + 256::bigint * total + 1 FROM taskd.batch "
+        "b "
+        "WHERE b.id = $4)) ORDER BY id DESC LIMIT $9",
+        &arguments, error);
+}
+
+bool postgres_get_batch(struct backend *backend, uint64_t id, struct batch_record *batch, GError **error)
+{
+    enum { OWNER, TOTAL, UNFINISHED, FIRST_FINAL };
+    AUTO_PACK arguments = {0};
+    pack_bigint(&arguments, (int64_t)id);
+    g_autoptr(PGresult) result = postgres_read(
+        postgres_of(backend),
+        "SELECT owner, total, (SELECT ARRAY[count(*) FILTER (WHERE state = 0), count(*) FILTER (WHERE state "
+        "= 1),"
+        "                                   count(*) FILTER (WHERE state = 2), count(*) FILTER (WHERE state "
+        "= 3)]"
+        "                      FROM taskd.every_task t WHERE NOT final AND NOT b.done AND t.batch = b.id"
+        "                        AND t.id BETWEEN b.id AND b.id + 256::bigint * total),"
+        "succeeded, failed, timed_out, cancelled, discarded FROM taskd.batch b WHERE id = $1",
+        &arguments, error);
+    if (!result)
+        return false;
+    if (PQntuples(result) == 0)
+        return not_found("batch", id, error);
+    struct row row = {result, 0};
+    *batch = (struct batch_record){.id = id,
+                                   .owner = g_intern_string(cell_data(row, OWNER)),
+                                   .total = (uint32_t)cell_number(row, TOTAL)};
+    g_autoptr(GArray) unfinished = cell_numbers(row, UNFINISHED);
+    for (int state = 0; state < STATE_SUCCEEDED; state++)
+        batch->states[state] = (uint32_t)g_array_index(unfinished, uint64_t, state);
+    for (int state = STATE_SUCCEEDED; state < STATE_COUNT; state++)
+        batch->states[state] = (uint32_t)cell_number(row, FIRST_FINAL + state - STATE_SUCCEEDED);
+    return true;
+}
+
+bool postgres_get_idempotency(struct backend *backend, struct idempotency *idempotency, GError **error)
+{
+    AUTO_PACK arguments = {0};
+    pack_string_as_data(&arguments, idempotency->key);
+    g_autoptr(PGresult) result = postgres_read(postgres_of(backend),
+                                               "SELECT id, fingerprint FROM taskd.idempotency WHERE digest = "
+                                               "sha256($1) AND expires_at > taskd.now()",
+                                               &arguments, error);
+    if (!result)
+        return false;
+    struct row row = {result, 0};
+    if (PQntuples(result) == 0 || cell_size(row, 1) != FINGERPRINT_SIZE)
+        return error_set(error, ERROR_NOT_FOUND, "the idempotency key is not known");
+    idempotency->id = (uint64_t)cell_number(row, 0);
+    memcpy(idempotency->fingerprint, cell_data(row, 1), FINGERPRINT_SIZE);
+    return true;
+}
+
+GHashTable *postgres_get_notes(struct backend *backend, GError **error)
+{
+    g_autoptr(PGresult) result =
+        postgres_read(postgres_of(backend), "SELECT name, text FROM taskd.note", NULL, error);
+    if (!result)
+        return NULL;
+    GHashTable *notes = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+    for (struct row row = {result, 0}; row.number < PQntuples(result); row.number++)
+        g_hash_table_insert(notes, g_strdup(cell_data(row, 0)), g_strdup(cell_data(row, 1)));
+    return notes;
+}
+
+GArray *shared_ended(struct store *store, const GArray *ids, GError **error)
+{
+    AUTO_PACK arguments = {0};
+    pack_ids(&arguments, ids);
+    g_autoptr(PGresult) result = postgres_read(
+        postgres_of(store_backend(store)),
+        "SELECT id FROM unnest($1) w (id) WHERE NOT EXISTS (SELECT FROM taskd.task WHERE id = w.id) "
+        "AND NOT EXISTS (SELECT FROM taskd.batch WHERE id = w.id AND NOT done)",
+        &arguments, error);
+    return result ? column_numbers(result) : NULL;
+}
+
+GHashTable *shared_types(struct store *store, GError **error)
+{
+    g_autoptr(PGresult) result = postgres_read(postgres_of(store_backend(store)),
+                                               "SELECT name, executor FROM taskd.type", NULL, error);
+    if (!result)
+        return NULL;
+    GHashTable *types = g_hash_table_new(g_str_hash, g_str_equal);
+    for (struct row row = {result, 0}; row.number < PQntuples(result); row.number++)
+        g_hash_table_insert(types, (char *)g_intern_string(cell_data(row, 0)),
+                            (char *)g_intern_string(cell_data(row, 1)));
+    return types;
+}

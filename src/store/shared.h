@@ -1,0 +1,128 @@
+/*
+ * What only a shared store does. Each call blocks, and fails with ERROR_UNAVAILABLE; any may be repeated.
+ * `store_recover` has made this daemon a node.
+ */
+#pragma once
+
+#include "store/store.h"
+
+enum news {
+    NEWS_WORK = 1,   /* a task may have become ready */
+    NEWS_DUE = 2,    /* `shared_advance` may have a new time */
+    NEWS_ENDED = 4,  /* a task has become final */
+    NEWS_NOTES = 8,  /* a note has changed */
+    NEWS_NODES = 16, /* a node has come, gone or published */
+    NEWS_CANCEL = 32,
+    NEWS_BREAK = 64, /* listening has begun, so anything may have been missed */
+};
+
+/* Does not block. `hear` is called on a thread of the store's; `task` goes with NEWS_CANCEL. */
+void shared_listen(struct store *store, void (*hear)(enum news, uint64_t task));
+/* Stops listening, and makes the calls below fail at once, those under way too. */
+void shared_interrupt(struct store *store);
+/* After `shared_interrupt`. Other nodes may take this one's tasks at once. */
+bool shared_leave(struct store *store, GError **error);
+
+const char *shared_node_name(struct store *store);
+
+struct renewal {
+    bool lapsed;     /* others may have taken this node for dead: publish and reconcile again */
+    unsigned number; /* if not 0, it had been forgotten, and this is its new number for ids */
+};
+
+/* One thread at a time. `after_break` keeps this node from judging others for one lease. */
+bool shared_renew(struct store *store, int64_t lease_ms, bool after_break, struct renewal *renewal,
+                  GError **error);
+
+/* One thread at a time may be in the calls from here to `shared_advance`. */
+
+struct pool_offer {
+    const char *name;
+    int threads;
+    int capacity;
+    enum rejection_policy policy;
+    const char *on_rejected;
+    bool durable;
+};
+
+struct type_offer {
+    const char *name;
+    const char *executor;
+    bool runnable; /* this node has its handler */
+    int concurrency;
+    struct rate_limit rate_limit;
+};
+
+struct offers {
+    GArray *pools; /* struct pool_offer */
+    GArray *types; /* struct type_offer */
+    struct limit_settings limits;
+};
+
+bool shared_publish(struct store *store, const struct offers *offers, GError **error);
+
+struct demand {
+    const char *executor;
+    int room;  /* tasks that would start at once */
+    int ahead; /* more that may wait here for a moment */
+};
+
+struct claim {
+    struct record *record; /* with its payload, logs and fence */
+    struct attempt lost;   /* the latest attempt that a dead node never reported; number 0 if there is none */
+    uint64_t overtaken;    /* the fence under which this node still runs the same task, or 0 */
+};
+
+/*
+ * Gives struct claim, in the order to run them; the caller takes over what they own. With `parents`
+ * (uint64_t), only children of those. After a failure, reconcile before claiming again.
+ */
+GArray *shared_claim(struct store *store, const GArray *demands, const GArray *parents, GError **error);
+/* Does not block. The claims whose outcome is not stored yet. */
+size_t shared_held(struct store *store);
+
+struct correction {
+    uint64_t id;
+    uint64_t fence;
+    bool lost; /* otherwise it has been cancelled */
+};
+
+/* Gives struct correction: what happened to this node's claims while it was out of touch. */
+GArray *shared_reconcile(struct store *store, GError **error);
+
+/* All arrays hold uint64_t. Gives those of `rejoining` that have their place under `concurrency` again. */
+GArray *shared_trade_places(struct store *store, const GArray *aside, const GArray *children,
+                            const GArray *rejoining, GError **error);
+
+/* Wakes the tasks that are due, and frees those of dead nodes. `again_ms` is -1 if nothing is pending. */
+bool shared_advance(struct store *store, int64_t *again_ms, GError **error);
+
+/* Those of `ids` (uint64_t) that are final tasks, finished batches, or unknown. */
+GArray *shared_ended(struct store *store, const GArray *ids, GError **error);
+/* The executor for each published type; both are interned. */
+GHashTable *shared_types(struct store *store, GError **error);
+
+struct peer {
+    char *name;
+    bool self;
+    bool alive;
+    int64_t started_at;
+    int64_t seen_at;
+    uint64_t running;
+};
+
+struct census {
+    uint64_t unfinished[STATE_SUCCEEDED];
+    int64_t oldest_submitted_at; /* 0 if there is none */
+    GHashTable *queued;          /* counts, as pointers, by interned executor */
+    GArray *peers;               /* struct peer */
+};
+
+/* Reads every unfinished task. */
+struct census *shared_census(struct store *store, GError **error);
+/* Takes NULL. */
+void census_free(struct census *census);
+
+/* One short step of retention; one thread at a time. `again_ms` is as for `shared_advance`, and 0 for more.
+ */
+bool shared_prune(struct store *store, int64_t *again_ms, GError **error);

@@ -1,0 +1,248 @@
+/*
+ * Claiming. A pool asks for as many tasks as would start at once. Where tasks are so short that a trip to the
+ * database would leave its threads idle, it also claims what it would run in the next few hundredths of a
+ * second, and gives that back if it stalls.
+ */
+#include "base/clock.h"
+#include "task/cluster_parts.h"
+
+#define SAMPLE_TASKS 16
+#define SAMPLE_US 200000
+#define SHORT_TASK_US 2000
+#define AHEAD_US 50000
+#define AHEAD_MOST 2000
+#define STALL_US 100000
+/* Claims may run this far ahead of the storing of outcomes. */
+#define UNSTORED_MOST 10000
+#define PROBLEM_PAUSE_MS 100
+
+struct appetite {
+    bool drained; /* the last claim came short, and there has been no news since */
+    int ahead;
+    int64_t sampled_at;
+    uint64_t sampled_count;
+    uint64_t sampled_us;
+    uint64_t count_at_last_check;
+};
+
+static GHashTable *appetites; /* by executor */
+static bool stopping;
+static GArray *early_cancels; /* they may have overtaken the claim that is under way */
+
+/* Shared with the lane. */
+static GArray *demands;
+static GArray *parents;
+static GArray *claims;
+static GArray *corrections;
+
+static struct chore claiming;
+static struct chore reconciling;
+
+static struct appetite *appetite_of(const char *executor)
+{
+    if (!appetites)
+        appetites = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+    struct appetite *appetite = g_hash_table_lookup(appetites, executor);
+    if (!appetite)
+        g_hash_table_insert(appetites, (char *)executor, appetite = g_new0(struct appetite, 1));
+    return appetite;
+}
+
+static void sample_pace(struct appetite *appetite, const struct histogram *run_time)
+{
+    int64_t now = clock_steady_us(), elapsed = now - appetite->sampled_at;
+    int64_t count = (int64_t)(run_time->count - appetite->sampled_count);
+    if (elapsed < SAMPLE_US && (count < MAX(SAMPLE_TASKS, appetite->ahead / 2) || elapsed == 0))
+        return;
+    bool is_short =
+        count >= SAMPLE_TASKS && (int64_t)(run_time->total_us - appetite->sampled_us) < count * SHORT_TASK_US;
+    appetite->ahead = is_short ? (int)MIN(MIN(count * AHEAD_US / elapsed, 4 * count), AHEAD_MOST) : 0;
+    appetite->sampled_at = now;
+    appetite->sampled_count = run_time->count;
+    appetite->sampled_us = run_time->total_us;
+}
+
+static void add_demand(const struct pool *pool)
+{
+    struct appetite *appetite = appetite_of(pool->name);
+    if (appetite->drained || pool->paused || pool->retired)
+        return;
+    struct executor_stats stats;
+    executor_read_stats(pool->executor, &stats);
+    sample_pace(appetite, &pool->run_time);
+    int64_t waiting = stats.queued + stats.deferred;
+    struct demand demand = {.executor = pool->name, .room = (int)CLAMP(stats.room, 0, AHEAD_MOST)};
+    if (!stopping && waiting <= appetite->ahead / 2)
+        demand.ahead = appetite->ahead - (int)waiting;
+    if (demand.room + demand.ahead == 0)
+        return;
+    appetite->drained = true;
+    g_array_append_val(demands, demand);
+}
+
+static bool prepare_claim(void)
+{
+    if (reconciling.wanted || reconciling.busy ||
+        shared_held(cluster_store()) > (size_t)engine_settings()->limits.threads + UNSTORED_MOST)
+        return false;
+    struct store_status status;
+    store_read_status(cluster_store(), &status);
+    if (status.problem) {
+        chore_request_after(&claiming, PROBLEM_PAUSE_MS);
+        return false;
+    }
+    g_clear_pointer(&parents, g_array_unref);
+    if (stopping && (parents = places_aside())->len == 0)
+        return false;
+
+    demands = demands ? g_array_set_size(demands, 0) : g_array_new(FALSE, FALSE, sizeof(struct demand));
+    for (guint i = 0; i < pools_all()->len; i++)
+        add_demand(pools_all()->pdata[i]);
+    return demands->len > 0;
+}
+
+static bool claim(GError **error)
+{
+    claims = shared_claim(cluster_store(), demands, parents, error);
+    return claims != NULL;
+}
+
+static void check_for_stalls(struct timer *timer)
+{
+    for (guint i = 0; i < pools_all()->len; i++) {
+        struct pool *pool = pools_all()->pdata[i];
+        struct appetite *appetite = appetite_of(pool->name);
+        struct executor_stats stats;
+        executor_read_stats(pool->executor, &stats);
+        uint64_t waiting = (uint64_t)(stats.queued + stats.deferred);
+        uint64_t ran = pool->run_time.count - appetite->count_at_last_check;
+        appetite->count_at_last_check = pool->run_time.count;
+        if (waiting == 0 || !pool->settings.durable)
+            continue;
+        if (ran < waiting) {
+            appetite->ahead = 0;
+            task_give_back_queued(pool);
+        } else {
+            timer_start(timer, STALL_US);
+        }
+    }
+}
+
+static struct timer stall_check = {.fire = check_for_stalls};
+static int64_t stall_check_at;
+
+static void follow_up(const struct demand *demand, int count)
+{
+    struct pool *pool = pool_find(demand->executor);
+    if (count == 0 || !pool)
+        return;
+    executor_grow(pool->executor, count);
+    if (count >= demand->room) {
+        appetite_of(pool->name)->drained = false;
+        chore_request(&claiming);
+    }
+    if (clock_steady_us() >= stall_check_at) {
+        stall_check_at = clock_steady_us() + STALL_US;
+        timer_start(&stall_check, STALL_US);
+    }
+}
+
+static void run_claims(void)
+{
+    g_autoptr(GArray) arrived = g_steal_pointer(&claims);
+    for (guint d = 0; d < demands->len; d++) {
+        const struct demand *demand = &g_array_index(demands, struct demand, d);
+        int count = 0;
+        for (guint i = 0; i < arrived->len; i++) {
+            struct claim *claim = &g_array_index(arrived, struct claim, i);
+            if (!claim->record || claim->record->executor != demand->executor)
+                continue;
+            if (claim->overtaken)
+                task_claim_lost(claim->record->id, claim->overtaken);
+            task_run_claimed(g_steal_pointer(&claim->record), claim->lost.number ? &claim->lost : NULL);
+            count++;
+        }
+        follow_up(demand, count);
+    }
+}
+
+static void claimed(bool worked)
+{
+    if (worked)
+        run_claims();
+    else
+        chore_request(&reconciling);
+    g_autoptr(GArray) cancels = g_steal_pointer(&early_cancels);
+    for (guint i = 0; cancels && i < cancels->len; i++)
+        task_cancel_claimed(g_array_index(cancels, uint64_t, i));
+}
+
+static struct chore claiming = {
+    .name = "claim tasks", .lane = LANE_WORK, .prepare = prepare_claim, .work = claim, .done = claimed};
+
+static bool reconcile(GError **error)
+{
+    corrections = shared_reconcile(cluster_store(), error);
+    return corrections != NULL;
+}
+
+static void reconciled(bool worked)
+{
+    if (!worked)
+        return;
+    g_autoptr(GArray) found = g_steal_pointer(&corrections);
+    for (guint i = 0; i < found->len; i++) {
+        const struct correction *correction = &g_array_index(found, struct correction, i);
+        if (correction->lost)
+            task_claim_lost(correction->id, correction->fence);
+        else
+            task_cancel_claimed(correction->id);
+    }
+    claims_hear(NEWS_WORK);
+}
+
+static struct chore reconciling = {
+    .name = "check this node's claims", .lane = LANE_WORK, .work = reconcile, .done = reconciled};
+
+void claims_hear(enum news news)
+{
+    if (news & NEWS_BREAK)
+        chore_request(&reconciling);
+    if (news & (NEWS_WORK | NEWS_NOTES))
+        for (guint i = 0; i < pools_all()->len; i++)
+            appetite_of(((const struct pool *)pools_all()->pdata[i])->name)->drained = false;
+    chore_request(&claiming);
+}
+
+void claims_hear_cancel(uint64_t id)
+{
+    task_cancel_claimed(id);
+    if (!claiming.on_lane)
+        return;
+    early_cancels = early_cancels ? early_cancels : ids_new();
+    g_array_append_val(early_cancels, id);
+}
+
+void cluster_look_for_work(void)
+{
+    chore_request(&claiming);
+}
+
+void cluster_stop_claiming(void)
+{
+    stopping = true;
+}
+
+void claims_close(void)
+{
+    timer_stop(&stall_check);
+    for (guint i = 0; claims && i < claims->len; i++) {
+        struct claim *claim = &g_array_index(claims, struct claim, i);
+        record_add_attempt(claim->record, &claim->lost);
+        record_free(claim->record);
+    }
+    GArray **arrays[] = {&claims, &demands, &parents, &corrections, &early_cancels};
+    for (size_t i = 0; i < G_N_ELEMENTS(arrays); i++)
+        g_clear_pointer(arrays[i], g_array_unref);
+    g_clear_pointer(&appetites, g_hash_table_unref);
+}
