@@ -15,9 +15,9 @@
 #define DISCLOSURE WORDS("never", "when-authorized", "always")
 #define ACCESS WORDS("none|false", "read-only", "unrestricted|true")
 
-const char *const growth_names[] = {"queue-first", "threads-first", NULL};
-const char *const policy_names[] = {"abort", "caller-runs", "discard", "discard-oldest", "defer", NULL};
-const char *const isolation_names[] = {"plugin", "worker", "none", NULL};
+const char *const growth_words[] = {"queue-first", "threads-first", NULL};
+const char *const policy_words[] = {"abort", "caller-runs", "discard", "discard-oldest", "defer", NULL};
+const char *const isolation_words[] = {"plugin", "worker", "none", NULL};
 
 /* clang-format off */
 #define OWNER executor_settings
@@ -34,9 +34,9 @@ static const struct field executor_fields[] = {
           .computed = "`task-`; `<name>-` for the others"),
     FIELD("growth", WORD, options.growth, "queue-first",
           "Whether to grow past `core-size` once the queue is full, or as soon as no thread is idle.",
-          .words = growth_names),
+          .words = growth_words),
     FIELD("rejection-policy", WORD, options.policy, "abort", "What happens to a submission that finds no room.",
-          .words = policy_names),
+          .words = policy_words),
     FIELD("on-rejected", NAME, on_rejected, NULL,
           "A type, on another executor, that gets each refused or discarded task's payload."),
     FIELD("prestart", BOOLEAN, options.prestart, "false", "Start the core threads at once."),
@@ -87,7 +87,7 @@ static const struct field type_fields[] = {
 #define OWNER plugin_settings
 static const struct field plugin_fields[] = {
     FIELD("isolation", WORD, isolation, "plugin",
-          "One host for the plugin, one for each pool thread, or inside the daemon.", .words = isolation_names),
+          "One host for the plugin, one for each pool thread, or inside the daemon.", .words = isolation_words),
     FIELD("max-memory", SIZE, max_memory_bytes, NULL, "A host above it is replaced between tasks."),
     FIELD("settings", MAP, settings, NULL, "Values that the plugin reads when it starts.", .secret = true),
     {0},

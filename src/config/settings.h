@@ -178,7 +178,7 @@ struct settings {
 };
 
 /* As the configuration spells them, by enum. */
-extern const char *const growth_names[], *const policy_names[], *const isolation_names[];
+extern const char *const growth_words[], *const policy_words[], *const isolation_words[];
 
 const struct settings *settings_ref(const struct settings *settings);
 void settings_unref(const struct settings *settings);
