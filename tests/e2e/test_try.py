@@ -1,0 +1,56 @@
+import signal
+import subprocess
+
+import pytest
+from harness import ROOT, TASKD
+from plugin_kit import build, put, sha
+
+
+@pytest.fixture
+def attempt(tmp_path):
+    for name in "probe", "rogue":
+        put(tmp_path, name, build(f"{name}.c"))
+
+    def run(*arguments, payload=b""):
+        done = subprocess.run(
+            [TASKD, "try", *arguments], input=payload, capture_output=True, cwd=tmp_path, timeout=60
+        )
+        return done.returncode, done.stdout.decode(), done.stderr.decode()
+
+    return run
+
+
+def test_the_result_goes_to_standard_output_and_the_log_to_standard_error(attempt):
+    payload = bytes(range(256)) * 1000
+    assert attempt(ROOT / "plugins/demo.so", "sha256", payload=payload) == (0, sha(payload), "")
+    assert attempt("probe.so", "log", payload=b"2") == (0, "", "línea 1\nlínea 2\n")
+    assert attempt("probe.so", "give-up", payload=b"no") == (1, "", "taskd: gave up: no\n")
+
+
+def test_settings_context_children_and_time_outs_work_without_a_daemon(attempt):
+    assert attempt("probe.so", "settings", "page-size=a=b", "words[0]=x", "env.K=v")[1] == "a=b x K=v"
+    assert '"state":"hi"' in attempt("probe.so", "describe", "greeting=hi")[1]
+    assert attempt("probe.so", "context", "--context", "tenant=a")[1] == "tenant=a;tenant is a"
+    assert attempt("probe.so", "recurse", payload=b"3")[:2] == (0, "3 2 1 0")
+    assert "64 deep" in attempt("probe.so", "recurse", payload=b"65")[2]
+    assert "echo is none" in attempt("probe.so", "call", payload=b"echo x")[2]
+    assert "EINTR" in attempt("probe.so", "block", "--timeout=300ms")[2]
+
+
+def test_a_crash_is_left_to_the_debugger(attempt):
+    assert attempt("rogue.so", "crash", payload=b"abort")[0] == -signal.SIGABRT
+
+
+@pytest.mark.parametrize(
+    "arguments, phrase",
+    [
+        (["absent.so", "x"], "No such file"),
+        ([ROOT / "Makefile", "x"], "text"),
+        (["probe.so", "describ"], "\ndescribe\n"),
+        (["probe.so", "describe", "hello"], "standard input"),
+        (["probe.so", "describe", "--timeout=5"], "--timeout"),
+    ],
+)
+def test_bad_usage_says_what_to_do(attempt, arguments, phrase):
+    status, _, error = attempt(*arguments)
+    assert status == 2 and phrase in error
