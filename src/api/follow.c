@@ -15,7 +15,7 @@ static void ask(struct http_request *request, put_by_id *put, question_render *r
     GError *error = NULL;
     if ((options == wait_options && !options_read_wait(http_options(request), &wait_ms, &error)) ||
         (options == log_options && !options_read_log(http_options(request), &attempt, &error))) {
-        refuse(request, error);
+        api_refuse(request, error);
         return;
     }
     uint64_t id = id_parse(http_path_part(request, 0));

@@ -32,7 +32,7 @@ struct question *question_new(struct http_request *request, question_render *ren
     question->inquiry.parts = parts;
     GError *error = NULL;
     if (wait_ms && !http_hold(request, on_hurry, &question->inquiry, &error)) {
-        refuse(request, error);
+        api_refuse(request, error);
         return NULL;
     }
     return question;
@@ -58,7 +58,7 @@ void reply_with_batch(const struct question *question, unsigned status, const st
     http_reply_string(question->request, status, MEDIA_JSON, text);
 }
 
-void refuse(struct http_request *request, GError *error)
+void api_refuse(struct http_request *request, GError *error)
 {
     http_reply_error(request, error);
     g_error_free(error);

@@ -25,5 +25,5 @@ void reply_with_record(const struct question *question, unsigned status, const s
 void reply_with_batch(const struct question *question, unsigned status, const struct batch_record *batch,
                       bool with_tasks);
 /* Frees the error. */
-void refuse(struct http_request *request, GError *error);
+void api_refuse(struct http_request *request, GError *error);
 void questions_close(void);

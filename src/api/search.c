@@ -28,7 +28,7 @@ void api_list_tasks(struct http_request *request)
     size_t limit;
     GError *error = NULL;
     if (!options_read_list(http_options(request), &filter, &limit, &error)) {
-        refuse(request, error);
+        api_refuse(request, error);
         return;
     }
     struct inquiry *inquiry = &question_new(request, render_page, 0, 0)->inquiry;
@@ -53,7 +53,7 @@ static void change_all(struct http_request *request,
     if (options_read_filter(http_options(request), &filter, &error))
         change(&filter, &question_new(request, render_count, 0, 0)->inquiry);
     else
-        refuse(request, error);
+        api_refuse(request, error);
 }
 
 void api_cancel_tasks(struct http_request *request)

@@ -112,7 +112,7 @@ static void submit(struct http_request *request, void (*put)(const struct submis
         check_rules(request, &wanted, &error) && read_headers(request, &carried, &error))
         question = question_new(request, render, PART_SHORT_RESULT, wanted.wait_ms);
     else
-        refuse(request, error);
+        api_refuse(request, error);
 
     if (question) {
         g_autoptr(GBytes) payload = http_take_body(request);
