@@ -10,8 +10,8 @@ void engine_configure(const struct settings *settings);
 void engine_plugins_changed(void);
 
 /*
- * Refuses new submissions and drains. `stopped` is called once all outcomes are stored, or no more can be, and
- * every inquiry has been answered. A second call ends the grace period at once.
+ * Refuses new submissions and drains. `stopped` is called once all outcomes are stored, or no more can be,
+ * and every inquiry has been answered. A second call ends the grace period at once.
  */
 void engine_stop(void (*stopped)(void));
 /* After `stopped`. False if a handler still runs inside the daemon, which must then leave by _exit. */
@@ -35,6 +35,8 @@ void engine_read_stats(struct engine_stats *stats);
 
 struct type_stats {
     const char *name;
+    const char *executor;
+    bool known;                  /* can be submitted */
     uint64_t ended[STATE_COUNT]; /* by final state, since the start */
 };
 

@@ -22,13 +22,16 @@ struct pool {
     bool paused;  /* by an operator */
     bool retired; /* gone from the configuration, and draining */
 
-    uint64_t arrivals; /* tasks offered to it, refused ones too */
+    uint64_t arrivals;          /* tasks offered to it, refused ones too */
+    uint64_t rejected_by_store; /* uses of its policy on a shared queue, beyond the executor's own count */
     struct histogram wait_time;
     struct histogram run_time;
     uint64_t sampled_run_us; /* over the attempts whose CPU time was measured */
     uint64_t sampled_cpu_us;
     struct tuning *tuning; /* tuning.c's, NULL at first; freed with g_free */
 
+    bool expired; /* taskd is stopping, and its period is over */
+    struct timer period;
     struct message uncork;
     struct message terminated;
 };

@@ -22,4 +22,5 @@ void schedules_each(void (*visit)(const struct schedule_status *, void *context)
 /* For the rest of the task layer. */
 void schedules_start(GHashTable *notes);
 void schedules_configure(void);
+void schedules_follow_notes(GHashTable *notes);
 void schedules_stop(void);

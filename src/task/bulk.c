@@ -1,0 +1,110 @@
+/* Cancel and retry by filter: list what matches, then treat each task as a single request would. */
+#include "base/error.h"
+#include "task/lookup.h"
+#include "task/state.h"
+
+#define PAGE 1000
+#define UNFINISHED_STATES ((1U << STATE_SUCCEEDED) - 1)
+#define RETRYABLE_STATES ((1U << STATE_COUNT) - (1U << STATE_FAILED))
+
+struct item {
+    struct inquiry inquiry;
+    struct bulk *bulk;
+};
+
+struct bulk {
+    struct inquiry *client;
+    struct inquiry listing;
+    struct task_filter filter;
+    void (*apply)(uint64_t id, struct inquiry *);
+    /* Retries go oldest first, to keep their order. Cancels go newest first, so no freed place is refilled.
+     */
+    bool oldest_first;
+    GArray *ids; /* newest first */
+    unsigned applied;
+    unsigned open;
+    uint64_t count;
+    GError *error;
+    struct message proceed;
+    struct item items[PAGE];
+};
+
+static void conclude(struct bulk *bulk)
+{
+    if (bulk->error)
+        inquiry_fail(bulk->client, bulk->error);
+    else
+        inquiry_answer(bulk->client, &(struct answer){.count = bulk->count});
+    g_array_unref(bulk->ids);
+    g_free(bulk);
+}
+
+static void item_done(struct inquiry *inquiry, const struct answer *answer)
+{
+    struct bulk *bulk = CONTAINER_OF(inquiry, struct item, inquiry)->bulk;
+    const GError *error = answer->error;
+    bulk->count += answer->count;
+    /* A task that has changed since it was listed no longer matches. */
+    if (error && error->code != ERROR_NOT_FOUND && error->code != ERROR_CONFLICT && !bulk->error)
+        bulk->error = g_error_copy(error);
+    if (--bulk->open == 0)
+        loop_post(&bulk->proceed);
+}
+
+static void apply_page(struct message *message)
+{
+    struct bulk *bulk = CONTAINER_OF(message, struct bulk, proceed);
+    unsigned size = bulk->open = MIN(PAGE, bulk->ids->len - bulk->applied);
+    if (!size || bulk->error) {
+        conclude(bulk);
+        return;
+    }
+    for (unsigned i = 0; i < size; i++, bulk->applied++) {
+        bulk->items[i] =
+            (struct item){{item_done, bulk->client->owner, .own_only = bulk->client->own_only}, bulk};
+        unsigned index = bulk->oldest_first ? bulk->ids->len - 1 - bulk->applied : bulk->applied;
+        bulk->apply(g_array_index(bulk->ids, uint64_t, index), &bulk->items[i].inquiry);
+    }
+}
+
+static void page_listed(struct inquiry *inquiry, const struct answer *answer)
+{
+    struct bulk *bulk = CONTAINER_OF(inquiry, struct bulk, listing);
+    if (answer->error)
+        bulk->error = g_error_copy(answer->error);
+    for (unsigned i = 0; answer->records && i < answer->records->len; i++)
+        g_array_append_val(bulk->ids, ((const struct record *)answer->records->pdata[i])->id);
+    bulk->filter.before = answer->next;
+    if (answer->next)
+        tasks_list(&bulk->filter, PAGE, &bulk->listing);
+    else
+        apply_page(&bulk->proceed);
+}
+
+static void start(const struct task_filter *filter, unsigned states,
+                  void (*apply)(uint64_t, struct inquiry *), struct inquiry *inquiry)
+{
+    struct bulk *bulk = g_new0(struct bulk, 1);
+    bulk->client = inquiry;
+    bulk->listing = (struct inquiry){page_listed, inquiry->owner, .own_only = inquiry->own_only};
+    bulk->filter = *filter;
+    bulk->filter.states = (filter->states ?: states) & states;
+    bulk->apply = apply;
+    bulk->oldest_first = states == RETRYABLE_STATES;
+    bulk->ids = g_array_new(false, false, sizeof(uint64_t));
+    bulk->proceed.deliver = apply_page;
+    if (bulk->filter.states)
+        tasks_list(&bulk->filter, PAGE, &bulk->listing);
+    else
+        conclude(bulk);
+}
+
+void tasks_cancel_all(const struct task_filter *filter, struct inquiry *inquiry)
+{
+    start(filter, UNFINISHED_STATES, tasks_cancel, inquiry);
+}
+
+void tasks_retry_all(const struct task_filter *filter, struct inquiry *inquiry)
+{
+    start(filter, RETRYABLE_STATES, tasks_retry, inquiry);
+}

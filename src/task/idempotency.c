@@ -1,0 +1,200 @@
+/*
+ * Idempotency-Key. Submissions with one key take turns here, and each first asks whether the key is known.
+ * The store remembers the keys of durable tasks, in the commit that inserts them; memory-only ones are kept
+ * here.
+ */
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "task/admission.h"
+#include "task/lookup.h"
+#include "task/memory.h"
+
+#define REMEMBERED_OVERHEAD_BYTES 128
+
+struct repeat_guard {
+    struct admission *admission;
+    struct idempotency own;
+    struct idempotency earlier;
+    int64_t at; /* this and the executor as the request gave them */
+    const char *executor;
+    GError *error;
+    struct errand errand;
+};
+
+struct remembered {
+    struct idempotency idempotency;
+    int64_t expires_us;
+};
+
+struct repeat {
+    struct inquiry inquiry;
+    struct inquiry *client;
+    uint64_t id;
+};
+
+/* Trees, because clients choose the keys. */
+static GTree *turns;      /* key -> GQueue of guards; the first is at work */
+static GTree *remembered; /* key -> struct remembered */
+static GQueue by_age;
+
+static int compare_keys(const void *a, const void *b, UNUSED void *context)
+{
+    return strcmp(a, b);
+}
+
+static size_t remembered_weight(const struct remembered *entry)
+{
+    return sizeof *entry + strlen(entry->idempotency.key) + REMEMBERED_OVERHEAD_BYTES;
+}
+
+static void forget_expired(struct timer *timer)
+{
+    struct remembered *oldest;
+    while ((oldest = g_queue_peek_head(&by_age)) && oldest->expires_us <= clock_steady_us()) {
+        g_tree_remove(remembered, oldest->idempotency.key);
+        engine_release_memory(remembered_weight(oldest));
+        g_free(oldest->idempotency.key);
+        g_free(g_queue_pop_head(&by_age));
+    }
+    if (oldest)
+        timer_start(timer, oldest->expires_us - clock_steady_us() + G_USEC_PER_SEC);
+}
+
+static struct timer expiry = {.fire = forget_expired};
+
+static void take_fingerprint(struct repeat_guard *guard)
+{
+    const struct admission *admission = guard->admission;
+    const struct record *record = admission->record;
+    g_autoptr(GString) options = g_string_new(NULL);
+    g_string_printf(options, "%d %s %s %s %d %" G_GINT64_FORMAT " %" G_GINT64_FORMAT " %" G_GINT64_FORMAT,
+                    admission->lines != NULL, record->type, record->then ?: "", record->on_failure ?: "",
+                    record->priority, record->timeout_ms, admission->delay_ms, guard->at);
+    for (unsigned i = 0; record->after && i < record->after->len; i++)
+        g_string_append_printf(options, " %" G_GUINT64_FORMAT, g_array_index(record->after, uint64_t, i));
+    g_string_append_printf(options, "\n%s\n%s", guard->executor ?: "", record->key ?: "");
+
+    g_autoptr(GChecksum) hash = g_checksum_new(G_CHECKSUM_SHA256);
+    size_t size, length = FINGERPRINT_SIZE;
+    const guchar *payload = g_bytes_get_data(record->payload, &size);
+    g_checksum_update(hash, (const guchar *)options->str, (gssize)options->len + 1);
+    g_checksum_update(hash, payload, (gssize)size);
+    g_checksum_get_digest(hash, guard->own.fingerprint, &length);
+}
+
+static void ask_store(struct errand *errand)
+{
+    struct repeat_guard *guard = CONTAINER_OF(errand, struct repeat_guard, errand);
+    take_fingerprint(guard);
+    if (!guard->earlier.id)
+        store_get_idempotency(engine.store, &guard->earlier, &guard->error);
+}
+
+static void first_found(struct inquiry *inquiry, const struct answer *answer)
+{
+    g_autofree struct repeat *repeat = CONTAINER_OF(inquiry, struct repeat, inquiry);
+    if (answer->error && answer->error->code == ERROR_NOT_FOUND)
+        inquiry_answer(repeat->client, &(struct answer){.pruned = repeat->id});
+    else
+        inquiry_answer(repeat->client, answer);
+}
+
+static void answer_with_first(struct admission *admission, uint64_t id)
+{
+    struct repeat *repeat = g_new(struct repeat, 1);
+    *repeat = (struct repeat){*admission->inquiry, admission->inquiry, id};
+    repeat->inquiry.answered = first_found;
+    enum subject subject = admission->lines ? SUBJECT_BATCH : SUBJECT_TASK;
+    admission_free(admission);
+    lookup(id, subject, &repeat->inquiry);
+}
+
+static void store_answered(struct errand *errand)
+{
+    struct repeat_guard *guard = CONTAINER_OF(errand, struct repeat_guard, errand);
+    struct admission *admission = guard->admission;
+    g_autoptr(GError) error = g_steal_pointer(&guard->error);
+    engine_errand_done();
+    if (error && error->code != ERROR_NOT_FOUND && admission->durable)
+        admission_refuse(admission, g_steal_pointer(&error));
+    else if (error)
+        submit_check_parents(admission);
+    else if (memcmp(guard->own.fingerprint, guard->earlier.fingerprint, FINGERPRINT_SIZE) == 0)
+        answer_with_first(admission, guard->earlier.id);
+    else
+        admission_refuse(admission, g_error_new(TASKD_ERROR, ERROR_MISMATCH,
+                                                "this Idempotency-Key came with a different request in the "
+                                                "last 24 hours; use a new key for a new task"));
+}
+
+static void take_turn(struct repeat_guard *guard)
+{
+    const struct remembered *entry = g_tree_lookup(remembered, guard->own.key);
+    guard->earlier = entry ? entry->idempotency : (struct idempotency){.key = guard->own.key};
+    guard->errand = (struct errand){.work = ask_store, .done = store_answered};
+    engine_errand_start(&guard->errand, ERRAND_QUICK);
+}
+
+void idempotency_check(struct admission *admission, const struct submission *submission)
+{
+    if (!turns) {
+        turns = g_tree_new_full(compare_keys, NULL, g_free, (GDestroyNotify)g_queue_free);
+        remembered = g_tree_new_with_data(compare_keys, NULL);
+    }
+    const struct inquiry *inquiry = admission->inquiry;
+    struct repeat_guard *guard = admission->guard = g_new0(struct repeat_guard, 1);
+    guard->admission = admission;
+    guard->at = submission->at;
+    guard->executor = submission->executor ? admission->record->executor : NULL;
+    guard->own.key =
+        g_strconcat(inquiry->own_only ? inquiry->owner : "", "\n", submission->idempotency_key, NULL);
+
+    GQueue *line = g_tree_lookup(turns, guard->own.key);
+    if (!line)
+        g_tree_insert(turns, g_strdup(guard->own.key), line = g_queue_new());
+    g_queue_push_tail(line, guard);
+    if (line->length == 1)
+        take_turn(guard);
+}
+
+void idempotency_recheck(struct admission *admission)
+{
+    admission->write.count = 0;
+    admission->record->id = 0;
+    take_turn(admission->guard);
+}
+
+void idempotency_prepare(struct admission *admission, uint64_t id)
+{
+    admission->guard->own.id = id;
+    if (admission->durable)
+        write_add(&admission->write, CHANGE_REMEMBER)->idempotency = &admission->guard->own;
+}
+
+void idempotency_accepted(struct admission *admission)
+{
+    if (admission->durable)
+        return;
+    struct remembered *entry = g_new(struct remembered, 1);
+    *entry = (struct remembered){admission->guard->own, clock_steady_us() + IDEMPOTENCY_MS * 1000};
+    entry->idempotency.key = g_strdup(entry->idempotency.key);
+    g_tree_insert(remembered, entry->idempotency.key, entry);
+    g_queue_push_tail(&by_age, entry);
+    memory_charge(remembered_weight(entry));
+    if (by_age.length == 1)
+        forget_expired(&expiry);
+}
+
+void idempotency_release(struct repeat_guard *guard)
+{
+    GQueue *line = g_tree_lookup(turns, guard->own.key);
+    g_queue_pop_head(line);
+    if (line->length)
+        take_turn(g_queue_peek_head(line));
+    else
+        g_tree_remove(turns, guard->own.key);
+    g_free(guard->own.key);
+    g_free(guard);
+}

@@ -1,0 +1,171 @@
+/*
+ * A page of tasks, merged from the table and the store. The table is searched first, in slices that do not
+ * hold up the loop; a task that ends meanwhile is then in the store's answer, so none is missed.
+ */
+#include "task/batch.h"
+#include "task/gates.h"
+#include "task/lookup.h"
+#include "task/state.h"
+#include "task/view.h"
+
+#define VISITS_PER_TURN 20000
+#define FINAL_STATES ((1U << STATE_COUNT) - (1U << STATE_SUCCEEDED))
+
+struct listing {
+    struct inquiry *inquiry;
+    struct task_filter filter;
+    size_t wanted; /* one more than the page, to know whether another follows */
+
+    bool in_finished; /* which part of the table is being searched */
+    uint64_t position;
+    size_t found;
+    unsigned visits_left;
+    GPtrArray *records; /* of memory-only tasks, then all */
+    GArray *durable_ids;
+
+    GError *error;
+    struct message proceed;
+    struct errand errand;
+};
+
+static struct record *copy_view(struct task *task, const struct record *record)
+{
+    struct view view;
+    view_open(&view, task, record, 0);
+    struct record *copy = record_copy(&view.record);
+    view_close(&view);
+    return copy;
+}
+
+static bool matches(struct task *task, const struct task_filter *filter)
+{
+    const struct route *route = task->route;
+    return !task_is_claimed(task) && (!filter->type || filter->type == route->kind->name) &&
+           (!filter->executor || filter->executor == route->executor) &&
+           (!filter->owner || filter->owner == route->owner) &&
+           (!filter->batch || filter->batch == batch_of(task)) &&
+           filter->states & 1U << task_state(task, NULL);
+}
+
+static bool visit(void *item, void *context)
+{
+    struct task *task = item;
+    struct listing *listing = context;
+    if (task->id < listing->filter.batch)
+        return false;
+    listing->position = task->id;
+    if (matches(task, &listing->filter)) {
+        listing->found++;
+        if (task->durable)
+            g_array_append_val(listing->durable_ids, task->id);
+        else
+            g_ptr_array_add(listing->records, copy_view(task, view_record_of(task)));
+    }
+    return listing->found < listing->wanted && --listing->visits_left;
+}
+
+static void read_store(struct errand *errand)
+{
+    struct listing *listing = CONTAINER_OF(errand, struct listing, errand);
+    GPtrArray *more = store_get_many(engine.store, (const uint64_t *)(void *)listing->durable_ids->data,
+                                     listing->durable_ids->len, &listing->error);
+    if (more)
+        g_ptr_array_extend_and_steal(listing->records, more);
+    if (more && (engine.shared || listing->filter.states & FINAL_STATES) &&
+        (more = store_list(engine.store, &listing->filter, listing->wanted, &listing->error)))
+        g_ptr_array_extend_and_steal(listing->records, more);
+}
+
+static const struct record *record_at(const GPtrArray *records, unsigned index)
+{
+    return records->pdata[index];
+}
+
+/* Newest first; of two readings of one task, the final one first. */
+static int compare_records(const void *a, const void *b)
+{
+    const struct record *first = *(struct record *const *)a, *second = *(struct record *const *)b;
+    if (first->id != second->id)
+        return first->id > second->id ? -1 : 1;
+    return (int)second->state - (int)first->state;
+}
+
+static void answer_page(struct listing *listing)
+{
+    g_autoptr(GPtrArray) page = record_array_new();
+    struct answer answer = {.records = page};
+    size_t seen = 0;
+    g_ptr_array_sort(listing->records, compare_records);
+    for (unsigned i = 0; i < listing->records->len; i++) {
+        const struct record *record = record_at(listing->records, i);
+        if (i && record->id == record_at(listing->records, i - 1)->id)
+            continue;
+        if (++seen == listing->wanted) {
+            answer.next = record_at(listing->records, i - 1)->id;
+            break;
+        }
+        struct task *task = engine.shared ? NULL : table_find(record->id);
+        struct record *current =
+            task && task->durable ? copy_view(task, view_record_of(task) ?: record) : record_copy(record);
+        if (listing->filter.states & 1U << current->state)
+            g_ptr_array_add(page, current);
+        else
+            record_free(current);
+    }
+    inquiry_answer(listing->inquiry, &answer);
+}
+
+static void store_was_read(struct errand *errand)
+{
+    g_autofree struct listing *listing = CONTAINER_OF(errand, struct listing, errand);
+    engine_errand_done();
+    if (listing->error)
+        inquiry_fail(listing->inquiry, listing->error);
+    else
+        answer_page(listing);
+    g_ptr_array_unref(listing->records);
+    g_array_unref(listing->durable_ids);
+}
+
+static void begin_part(struct listing *listing, bool finished)
+{
+    listing->in_finished = finished;
+    listing->position = listing->filter.before ?: UINT64_MAX;
+    listing->found = 0;
+}
+
+static void search(struct message *message)
+{
+    struct listing *listing = CONTAINER_OF(message, struct listing, proceed);
+    listing->visits_left = VISITS_PER_TURN;
+    if (listing->filter.states & (listing->in_finished ? FINAL_STATES : ~FINAL_STATES))
+        table_descend(listing->in_finished, listing->position, visit, listing);
+    if (!listing->visits_left) {
+        loop_post(message);
+    } else if (!listing->in_finished) {
+        begin_part(listing, true);
+        loop_later(message);
+    } else {
+        errand_start(&listing->errand, ERRAND_SLOW);
+    }
+}
+
+void tasks_list(const struct task_filter *filter, size_t limit, struct inquiry *inquiry)
+{
+    struct listing *listing = g_new(struct listing, 1);
+    *listing = (struct listing){
+        .inquiry = inquiry,
+        .filter = *filter,
+        .wanted = MAX(limit, 1) + 1,
+        .records = record_array_new(),
+        .durable_ids = g_array_new(false, false, sizeof(uint64_t)),
+        .proceed.deliver = search,
+        .errand = {.work = read_store, .done = store_was_read},
+    };
+    listing->filter.states = filter->states ?: (1U << STATE_COUNT) - 1;
+    if (inquiry->own_only)
+        listing->filter.owner = inquiry->owner;
+    engine.errands++;
+    begin_part(listing, false);
+    search(&listing->proceed);
+}

@@ -1,0 +1,145 @@
+#include "task/memory.h"
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "task/state.h"
+
+#define PRUNED_PER_TURN 5000
+/* Records that expire within this of each other go together. */
+#define PRUNE_SLACK_US 100000
+
+static void prune_by_timer(struct timer *timer);
+static void prune_by_message(struct message *message);
+
+static size_t in_use;
+/* Oldest first. */
+static struct job_queue succeeded, failed;
+static struct timer expiry = {.fire = prune_by_timer};
+static struct message prune_soon = {.deliver = prune_by_message};
+
+static struct task *oldest(const struct job_queue *queue)
+{
+    return queue->length ? CONTAINER_OF(job_queue_peek(queue), struct task, job) : NULL;
+}
+
+static struct job_queue *queue_of(const struct task *task)
+{
+    return task->record->state == STATE_SUCCEEDED ? &succeeded : &failed;
+}
+
+static int64_t expires_at(const struct job_queue *queue)
+{
+    const struct store_settings *keep = &engine.settings->store;
+    int64_t keep_ms = queue == &succeeded ? keep->keep_succeeded_ms : keep->keep_failed_ms;
+    return queue->length ? oldest(queue)->time + keep_ms * 1000 : INT64_MAX;
+}
+
+static void drop_oldest(struct job_queue *queue)
+{
+    task_free(CONTAINER_OF(job_queue_pop(queue), struct task, job));
+}
+
+/* Failures own up to half the places, so a stream of successes does not push them out. */
+static bool give_way(void)
+{
+    if (!succeeded.length && !failed.length)
+        return false;
+    drop_oldest(failed.length > succeeded.length ? &failed : &succeeded);
+    return true;
+}
+
+static bool prune_one(int64_t now)
+{
+    size_t most = engine.settings->store.keep_at_most;
+    if (failed.length > (most + 1) / 2 || expires_at(&failed) <= now)
+        drop_oldest(&failed);
+    else if (expires_at(&succeeded) <= now)
+        drop_oldest(&succeeded);
+    else if (succeeded.length + failed.length > most || in_use > (size_t)engine.settings->limits.memory_bytes)
+        return give_way();
+    else
+        return false;
+    return true;
+}
+
+static int64_t expiry_at = INT64_MAX;
+
+void memory_prune(void)
+{
+    int64_t now = clock_steady_us();
+    int pruned = 0;
+    while (pruned < PRUNED_PER_TURN && prune_one(now))
+        pruned++;
+    int64_t next = MIN(expires_at(&succeeded), expires_at(&failed));
+    if (next != INT64_MAX)
+        next = pruned == PRUNED_PER_TURN ? now : next + PRUNE_SLACK_US;
+    if (next < expiry_at && !engine.stopped) {
+        expiry_at = next;
+        timer_start(&expiry, next - now);
+    }
+}
+
+static void prune_by_timer(UNUSED struct timer *timer)
+{
+    expiry_at = INT64_MAX;
+    memory_prune();
+}
+
+static void prune_by_message(UNUSED struct message *message)
+{
+    memory_prune();
+}
+
+void memory_retain(struct task *task)
+{
+    task->time = clock_steady_us();
+    task->job = (struct job){0};
+    job_queue_push(queue_of(task), &task->job);
+    loop_later(&prune_soon);
+}
+
+void memory_unretain(struct task *task)
+{
+    job_queue_remove(queue_of(task), &task->job);
+    task->job = (struct job){.priority = task->record->priority};
+}
+
+void memory_charge(size_t bytes)
+{
+    in_use += bytes;
+}
+
+bool memory_make_room(size_t bytes, GError **error)
+{
+    size_t limit = engine.settings->limits.memory_bytes;
+    while (in_use + bytes > limit)
+        if (bytes > limit || !give_way())
+            return error_set(
+                error, ERROR_FULL,
+                "request bodies and memory-only tasks fill the memory allowed; try again later, or "
+                "raise taskd.limits.memory");
+    return true;
+}
+
+size_t memory_in_use(void)
+{
+    return in_use;
+}
+
+bool engine_reserve_memory(size_t bytes, GError **error)
+{
+    if (!memory_make_room(bytes, error))
+        return false;
+    memory_charge(bytes);
+    return true;
+}
+
+void engine_release_memory(size_t bytes)
+{
+    in_use -= bytes;
+}
+
+void memory_close(void)
+{
+    timer_stop(&expiry);
+}

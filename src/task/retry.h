@@ -1,0 +1,21 @@
+/* What an attempt's end means for its task. No I/O. */
+#pragma once
+
+#include "config/settings.h"
+#include "store/record.h"
+
+#define MOST_INTERRUPTIONS 10
+
+/* Beyond its outcome, what decides whether an attempt is repeated. */
+enum attempt_cost {
+    COSTS_USUAL,   /* an attempt, or for INTERRUPTED one of the interruptions */
+    COSTS_ALL,     /* the handler gave up */
+    COSTS_NOTHING, /* a graceful stop */
+};
+
+/*
+ * Adds the attempt to the record, taking over what it owns, and sets the state: a final one, SCHEDULED for a
+ * retry or QUEUED for a repeat. Returns the delay before the next attempt.
+ */
+int64_t retry_judge(struct record *record, const struct attempt *attempt, enum attempt_cost cost,
+                    const struct retry_settings *settings);

@@ -1,0 +1,265 @@
+#include "task/run.h"
+
+#include "base/clock.h"
+#include "base/id.h"
+#include "base/log.h"
+#include "task/children.h"
+#include "task/cluster.h"
+#include "task/gates.h"
+#include "task/limits.h"
+#include "task/outcome.h"
+#include "task/state.h"
+
+#define LOGGER "taskd.task"
+/* Outcomes count as at least this large, which bounds how many can wait for the store. */
+#define LEAST_OUTCOME_BYTES 16384
+/* Measuring CPU time costs two system calls, which only a slow task can afford every time. */
+#define SLOW_RUN_US 1000
+#define CPU_SAMPLE_EVERY 64
+
+/* In `task->run`: it was stopped after a pool thread took it and before that thread published its run. */
+static struct run forestalled;
+
+static _Thread_local struct run *current;
+static _Thread_local unsigned runs_unmeasured = CPU_SAMPLE_EVERY;
+
+static void on_began(struct message *message);
+static void on_ended(struct message *message);
+
+static void on_starting(struct plugin_call *call)
+{
+    struct run *run = CONTAINER_OF(call, struct run, call);
+    run->started_us = clock_steady_us();
+    run->started_at = clock_wall_ms();
+    if (run->slot) {
+        run->slot->started_at = run->started_at;
+        run->slot->attempt = call->attempt;
+        g_strlcpy(run->slot->thread, run->thread, sizeof run->slot->thread);
+        g_strlcpy(run->slot->plugin, call->plugin, sizeof run->slot->plugin);
+        atomic_store_explicit(&run->slot->task, call->id, memory_order_release);
+    }
+    atomic_store_explicit(&run->started, true, memory_order_release);
+    if (call->timeout_ms || call->type_settings->rate_limit.count)
+        loop_post(&run->began);
+}
+
+static enum call_result call_handler(struct run *run)
+{
+    struct plugin_call *call = &run->call;
+    g_autoptr(GError) error = NULL;
+    run->record =
+        run->task->record ?: store_get(engine.store, run->task->id, PART_PAYLOAD | PART_LOGS, &error);
+    if (!run->record) {
+        call->error = g_strconcat("it could not be read: ", error->message, NULL);
+        return CALL_NO_HOST;
+    }
+    const struct record *record = run->record;
+    call->limits = &run->settings->limits;
+    call->type = record->type;
+    call->context = record->context;
+    call->id = record->id;
+    call->attempt = record_next_attempt(record);
+    call->timeout_ms = record->timeout_ms ?: call->type_settings->timeout_ms;
+    call->payload = record->payload;
+    call->alone = record->alone;
+    call->measures_cpu = ++runs_unmeasured > CPU_SAMPLE_EVERY;
+    call->submit_child = children_submit;
+    call->await_child = children_await;
+    call->host_died = children_host_died;
+    call->starting = on_starting;
+    return plugin_call_run(call, run->worker);
+}
+
+void run_perform(void *pool, struct worker *worker, struct job *job)
+{
+    struct task *task = CONTAINER_OF(job, struct task, job);
+    struct run *run = current = g_new(struct run, 1), *none = NULL;
+    *run = (struct run){
+        .task = task,
+        .pool = pool,
+        .worker = worker,
+        .outside = worker->outside,
+        .slot = task->durable && !engine.shared ? slot_acquire() : NULL,
+        .began.deliver = on_began,
+        .ended.deliver = on_ended,
+    };
+    memcpy(run->thread, worker->name, sizeof run->thread);
+    run->settings = kind_acquire(task->route->kind, &run->call.type_settings, &run->call.handler);
+    run->result =
+        atomic_compare_exchange_strong(&task->run, &none, run) ? call_handler(run) : CALL_NO_HANDLER;
+    run->ended_us = clock_steady_us();
+    run->ended_at = clock_wall_ms();
+    if (run->ended_us - run->started_us > SLOW_RUN_US)
+        runs_unmeasured = CPU_SAMPLE_EVERY;
+    else if (run->call.measures_cpu)
+        runs_unmeasured = 0;
+    if (run->slot) {
+        run->weight = LEAST_OUTCOME_BYTES + (run->record ? record_weight(run->record) : 0) +
+                      (run->call.result ? g_bytes_get_size(run->call.result) : 0);
+        slot_finish(run->weight);
+    }
+}
+
+void run_report(UNUSED void *pool, UNUSED struct worker *worker, UNUSED struct job *job)
+{
+    loop_post(&current->ended);
+}
+
+void run_thread_ends(UNUSED void *pool, UNUSED struct worker *worker)
+{
+    plugin_thread_ends();
+    slots_thread_ends();
+}
+
+struct run *task_started_run(struct task *task)
+{
+    struct run *run = atomic_load(&task->run);
+    return run && atomic_load(&run->started) ? run : NULL;
+}
+
+static void on_grace_over(struct timer *timer)
+{
+    struct run *run = CONTAINER_OF(timer, struct run, timer);
+    char id[ID_TEXT_SIZE];
+    run->overdue = !plugin_call_kill(&run->call);
+    if (run->overdue)
+        log_warn("task %s of type %s is overdue: it ignores the request to stop, and with isolation none it "
+                 "cannot be killed",
+                 id_format(run->task->id, id), run->task->route->kind->name);
+}
+
+void run_stop(struct task *task, enum stop_cause cause)
+{
+    struct run *run = NULL;
+    if (atomic_compare_exchange_strong(&task->run, &run, &forestalled) || run == &forestalled)
+        return;
+    if (run->slot && cause == STOP_CANCEL)
+        run->slot->cancelled = true;
+    bool first = !run->cause;
+    run->cause = MAX(run->cause, cause);
+    if (!first)
+        return;
+    run->stopped_us = clock_steady_us();
+    plugin_call_stop(&run->call);
+    run->timer.fire = on_grace_over;
+    timer_start(&run->timer, run->call.type_settings->kill_after_ms * 1000);
+    children_stop_awaiting(run);
+    /* Now, and not only at its end: it may need a child's thread to get that far. */
+    if (cause != STOP_SHUTDOWN)
+        children_cancel(run);
+}
+
+const char *run_describe_stop(const struct run *run)
+{
+    static const char *const descriptions[] = {
+        [STOP_SHUTDOWN] = "asked to stop, because taskd is stopping",
+        [STOP_TIMEOUT] = "asked to stop, because its time is up",
+        [STOP_CANCEL] = "asked to stop, because it was cancelled",
+        [STOP_CLAIM_LOST] = "asked to stop, because another node has claimed it",
+    };
+    return run->overdue ? "overdue: it was asked to stop and still holds its thread, since code inside the "
+                          "daemon cannot be killed"
+                        : descriptions[run->cause];
+}
+
+static void on_time_up(struct timer *timer)
+{
+    run_stop(CONTAINER_OF(timer, struct run, timer)->task, STOP_TIMEOUT);
+}
+
+static void on_began(struct message *message)
+{
+    struct run *run = CONTAINER_OF(message, struct run, began);
+    limits_started(run->task, run->started_us);
+    if (run->call.timeout_ms && !run->cause) {
+        run->timer.fire = on_time_up;
+        timer_start(&run->timer, run->started_us + run->call.timeout_ms * 1000 - clock_steady_us());
+    }
+}
+
+static void measure(const struct run *run)
+{
+    struct pool *pool = run->pool;
+    int64_t run_us = run->ended_us - run->started_us;
+    histogram_add(&pool->wait_time, MAX(run->started_us - run->task->time, 0), run->ended_us);
+    histogram_add(&pool->run_time, run_us, run->ended_us);
+    if (run->call.measures_cpu) {
+        pool->sampled_run_us += run_us;
+        pool->sampled_cpu_us += run->call.cpu_us;
+    }
+}
+
+static void on_ended(struct message *message)
+{
+    struct run *run = CONTAINER_OF(message, struct run, ended);
+    struct task *task = run->task;
+    timer_stop(&run->timer);
+    if (run->started) {
+        limits_started(task, run->started_us);
+        if (!run->outside)
+            measure(run);
+    }
+    limits_release(task);
+    /* It had returned before it could have heard. */
+    if (run->cause != STOP_CLAIM_LOST && run->stopped_us > run->ended_us)
+        run->cause = STOP_NONE;
+    if (task->record)
+        run->record = task_take_record(task);
+    atomic_store(&task->run, run);
+    if (engine.shared)
+        cluster_look_for_work();
+    outcome_of_run(run);
+}
+
+void run_free(struct run *run)
+{
+    if (run->slot)
+        slot_release(run->slot, run->weight);
+    if (run->children)
+        g_array_unref(run->children);
+    plugin_call_clear(&run->call);
+    record_free(run->record);
+    record_free(run->follow_up);
+    g_free(run->rate_note);
+    if (run->settings)
+        settings_unref(run->settings);
+    g_free(run);
+}
+
+struct thread_visit {
+    void (*visit)(const struct thread_status *, void *context);
+    void *context;
+    const struct pool *pool;
+    bool times_out;
+};
+
+static void visit_worker(const struct worker *worker, struct job *job, void *context)
+{
+    const struct thread_visit *each = context;
+    struct thread_status status = {worker->name, worker->serial, each->pool->name,
+                                   .times_out = each->times_out};
+    struct task *task = job ? CONTAINER_OF(job, struct task, job) : NULL;
+    const struct run *run = task ? task_started_run(task) : NULL;
+    if (run) {
+        status.task = task->id;
+        status.type = run->call.type;
+        status.handler = run->call.handler;
+        status.plugin = run->call.plugin;
+        status.running_ms = (clock_steady_us() - run->started_us) / 1000;
+        status.awaiting = run->awaiting;
+    }
+    each->visit(&status, each->context);
+}
+
+void engine_each_thread(void (*visit)(const struct thread_status *, void *context), void *context)
+{
+    for (unsigned i = 0; i < pools_all()->len; i++) {
+        const struct pool *pool = pools_all()->pdata[i];
+        struct executor_stats stats;
+        executor_read_stats(pool->executor, &stats);
+        bool times_out =
+            pool->settings.options.core_timeout || stats.pool_size > pool->settings.options.core_size;
+        executor_each_worker(pool->executor, visit_worker,
+                             &(struct thread_visit){visit, context, pool, times_out});
+    }
+}

@@ -1,0 +1,62 @@
+/*
+ * One attempt, from the moment a pool thread takes the task until the outcome is stored.
+ *
+ * The pool thread makes the run and publishes it in `task->run`. It owns the run until it posts `ended`,
+ * except for the fields marked as the loop's. Once `started` is set the loop may also read the others.
+ */
+#pragma once
+
+#include "plugin/call.h"
+#include "store/store.h"
+#include "task/pool.h"
+#include "task/slots.h"
+#include "task/task.h"
+
+enum stop_cause { STOP_NONE, STOP_SHUTDOWN, STOP_TIMEOUT, STOP_CANCEL, STOP_CLAIM_LOST };
+
+struct run {
+    struct plugin_call call;
+    struct task *task;
+    struct pool *pool;
+    struct worker *worker;
+    const struct settings *settings;
+    struct record *record; /* the task's own, or one read from the store; the run's once it has ended */
+    struct slot *slot;
+    size_t weight;
+    char thread[THREAD_NAME_SIZE];
+    bool outside;
+    _Atomic bool started;
+    enum call_result result;
+    int64_t started_us;
+    int64_t started_at;
+    int64_t ended_us;
+    int64_t ended_at;
+    struct message began;
+    struct message ended;
+
+    /* The loop's. */
+    enum stop_cause cause;
+    int64_t stopped_us;
+    bool overdue; /* it could not be killed */
+    struct timer timer;
+    GArray *children; /* their ids */
+    struct child_wait *awaiting;
+    int64_t delay_ms; /* before the next attempt */
+    struct store_write write;
+    struct record *follow_up;
+    bool follow_up_durable;
+    char *rate_note;
+};
+
+/* An executor's hooks, with its pool as the context. */
+void run_perform(void *pool, struct worker *worker, struct job *job);
+void run_report(void *pool, struct worker *worker, struct job *job);
+void run_thread_ends(void *pool, struct worker *worker);
+
+/* The task's run once its handler has started, or NULL. */
+struct run *task_started_run(struct task *task);
+/* For a task that a pool thread has. Asks it to stop, and kills it after `kill-after`. */
+void run_stop(struct task *task, enum stop_cause cause);
+/* Why it is being stopped, or NULL. */
+const char *run_describe_stop(const struct run *run);
+void run_free(struct run *run);

@@ -1,0 +1,88 @@
+#include "task/state.h"
+
+#include "base/error.h"
+
+struct engine engine;
+
+const struct settings *engine_settings(void)
+{
+    return engine.settings;
+}
+
+struct store *engine_store(void)
+{
+    return engine.store;
+}
+
+bool engine_is_stopping(void)
+{
+    return engine.stopping;
+}
+
+void engine_errand_start(struct errand *errand, enum errand_pace pace)
+{
+    engine.errands++;
+    errand_start(errand, pace);
+}
+
+void engine_errand_done(void)
+{
+    engine.errands--;
+}
+
+bool engine_can_write(GError **error)
+{
+    if (engine.stopped)
+        return error_set(error, ERROR_UNAVAILABLE, "taskd is stopping; try again once it is back");
+    if (engine.unwritable)
+        g_propagate_error(error, write_error(WRITE_FAILED));
+    return !engine.unwritable;
+}
+
+GError *write_error(enum write_result result)
+{
+    struct store_status status;
+    store_read_status(engine.store, &status);
+    if (result == WRITE_FULL)
+        return g_error_new(TASKD_ERROR, ERROR_FULL,
+                           "the store is full of unfinished tasks; try again later, or raise "
+                           "taskd.store.max-size or taskd.limits.pending");
+    if (result == WRITE_UNSETTLED)
+        return g_error_new(TASKD_ERROR, ERROR_UNSETTLED, "it is not known whether the store took the change");
+    return g_error_new(TASKD_ERROR, ERROR_UNAVAILABLE, "the store cannot be written (%s); try again later",
+                       status.problem ?: "a commit failed");
+}
+
+struct change *write_add(struct store_write *write, enum change_kind kind)
+{
+    INVARIANT(write->count < WRITE_CHANGES);
+    struct change *change = &write->changes[write->count++];
+    *change = (struct change){.kind = kind};
+    return change;
+}
+
+struct note {
+    struct store_write write;
+    char *name;
+    char *text;
+};
+
+static void note_stored(struct store_write *write, UNUSED enum write_result result)
+{
+    struct note *note = CONTAINER_OF(write, struct note, write);
+    g_free(note->name);
+    g_free(note->text);
+    g_free(note);
+    engine_errand_done();
+}
+
+void note_write(const char *name, const char *text)
+{
+    struct note *note = g_new(struct note, 1);
+    *note = (struct note){{.done = note_stored, .insists = true}, g_strdup(name), g_strdup(text)};
+    struct change *change = write_add(&note->write, CHANGE_NOTE);
+    change->name = note->name;
+    change->text = note->text;
+    engine.errands++;
+    store_write(engine.store, &note->write);
+}

@@ -1,0 +1,222 @@
+/* Turns a submission into an admission, refusing what can be known to be wrong. */
+#include "task/submit.h"
+
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "task/admission.h"
+#include "task/batch.h"
+#include "task/lookup.h"
+
+#define UTF8_BOM "\xEF\xBB\xBF"
+
+static bool find_follow_up(const char *name, const char *option, const char **type, GError **error)
+{
+    const struct kind *kind = name ? kind_find(name, error) : NULL;
+    *type = kind ? kind->name : NULL;
+    if (name && !kind)
+        g_prefix_error(error, "%s: ", option);
+    return !name || kind;
+}
+
+static bool check_size(size_t size, GError **error)
+{
+    int64_t limit = engine.settings->limits.payload_bytes;
+    return (int64_t)size <= limit || error_set(error, ERROR_TOO_LARGE,
+                                               "a payload of %zu bytes is over the limit of %" G_GINT64_FORMAT
+                                               "; raise taskd.limits.payload-size",
+                                               size, limit);
+}
+
+static GArray *split_lines(GBytes *body, GError **error)
+{
+    size_t size;
+    const char *at = g_bytes_get_data(body, &size) ?: "", *end = at + size;
+    if (size >= 2 && (!memcmp(at, "\xFF\xFE", 2) || !memcmp(at, "\xFE\xFF", 2))) {
+        error_set(error, ERROR_INVALID, "the body starts with a UTF-16 byte order mark; save it as UTF-8");
+        return NULL;
+    }
+    if (size >= strlen(UTF8_BOM) && !memcmp(at, UTF8_BOM, strlen(UTF8_BOM)))
+        at += strlen(UTF8_BOM);
+    const char *first_return = memchr(at, '\r', end - at);
+    if (first_return && first_return + 1 < end && !memchr(at, '\n', end - at)) {
+        error_set(error, ERROR_INVALID, "the lines of the body end in CR alone; save it with LF or CRLF");
+        return NULL;
+    }
+
+    g_autoptr(GArray) lines = g_array_new(false, false, sizeof(struct span));
+    for (size_t number = 1; at < end; number++) {
+        const char *stop = memchr(at, '\n', end - at) ?: end;
+        struct span line = {at, stop - at - (stop > at && stop[-1] == '\r')};
+        if (!check_size(line.size, error)) {
+            g_prefix_error(error, "line %zu: ", number);
+            return NULL;
+        }
+        if (line.size)
+            g_array_append_val(lines, line);
+        if (lines->len > (unsigned)engine.settings->limits.batch_size) {
+            error_set(error, ERROR_TOO_LARGE,
+                      "the batch has more than %d lines; split it, or raise taskd.limits.batch-size",
+                      engine.settings->limits.batch_size);
+            return NULL;
+        }
+        at = stop + (stop < end);
+    }
+    if (!lines->len) {
+        error_set(error, ERROR_INVALID, "the batch is empty; send one payload on each line of the body");
+        return NULL;
+    }
+    return g_steal_pointer(&lines);
+}
+
+static bool describe(struct admission *admission, const struct submission *submission, GError **error)
+{
+    struct record *record = admission->record;
+    struct kind *kind = kind_find(submission->type, error);
+    if (!kind || !find_follow_up(submission->then, "then", &record->then, error) ||
+        !find_follow_up(submission->on_failure, "on-failure", &record->on_failure, error))
+        return false;
+    const struct pool *pool = pool_find(submission->executor ?: kind_executor(kind));
+    if (submission->executor && (!pool || pool->retired))
+        return error_set(error, ERROR_INVALID, "there is no executor \"%s\"; /actuator/executors lists them",
+                         submission->executor);
+    /* With no such pool here, it is another node's. */
+    admission->durable = !pool || pool->settings.durable || (engine.shared && !kind->known);
+    admission->delay_ms = submission->delay_ms;
+    record->type = kind->name;
+    record->executor = pool ? pool->name : kind_executor(kind);
+    record->owner = admission->inquiry->owner;
+    record->priority = submission->priority;
+    record->due_at = submission->at;
+    record->timeout_ms = submission->timeout_ms;
+    record->key = g_strdup(submission->key);
+    record->context = g_strdup(submission->context);
+    record->payload = submission->payload ? g_bytes_ref(submission->payload) : g_bytes_new_static("", 0);
+    if (submission->after_count) {
+        record->after = g_array_new(false, false, sizeof(uint64_t));
+        g_array_append_vals(record->after, submission->after, submission->after_count);
+        record->blocked = true;
+    }
+    return true;
+}
+
+/* NULL if it has been refused. */
+static struct admission *admission_new(const struct submission *submission, bool batch,
+                                       struct inquiry *inquiry)
+{
+    GError *error = NULL;
+    struct admission *admission = g_new(struct admission, 1);
+    *admission = (struct admission){inquiry, .record = g_memdup2(&(struct record){0}, sizeof(struct record))};
+    if (describe(admission, submission, &error) &&
+        (batch ? (admission->lines = split_lines(admission->record->payload, &error)) != NULL
+               : check_size(g_bytes_get_size(admission->record->payload), &error)))
+        return admission;
+    admission_refuse(admission, error);
+    return NULL;
+}
+
+struct parent_check {
+    struct inquiry inquiry;
+    struct admission *admission;
+    unsigned next;
+    struct message proceed;
+};
+
+static bool is_memory_only(uint64_t id)
+{
+    const struct task *task = table_find(id);
+    return task ? !task->durable : batch_find(id) && !batch_find(id)->durable;
+}
+
+static void parent_found(struct inquiry *inquiry, const struct answer *answer)
+{
+    struct parent_check *check = CONTAINER_OF(inquiry, struct parent_check, inquiry);
+    struct admission *admission = check->admission;
+    struct record *record = admission->record;
+    GError *error = answer->error ? g_error_copy(answer->error) : NULL;
+    if (!error && engine.shared && admission->durable &&
+        is_memory_only(answer->record ? answer->record->id : answer->batch->id))
+        error_set(&error, ERROR_INVALID, "in a cluster a durable task cannot wait for a memory-only one");
+    if (error) {
+        g_free(check);
+        g_prefix_error(&error, "after: ");
+        admission_refuse(admission, error);
+        return;
+    }
+    record->inherits = answer->record && record->after->len == 1 && !g_bytes_get_size(record->payload);
+    loop_later(&check->proceed);
+}
+
+static void check_next_parent(struct message *message)
+{
+    struct parent_check *check = CONTAINER_OF(message, struct parent_check, proceed);
+    struct admission *admission = check->admission;
+    if (check->next < admission->record->after->len) {
+        lookup(g_array_index(admission->record->after, uint64_t, check->next++), SUBJECT_EITHER,
+               &check->inquiry);
+        return;
+    }
+    g_free(check);
+    admission_judge(admission);
+}
+
+void submit_check_parents(struct admission *admission)
+{
+    if (!admission->record->after) {
+        admission_judge(admission);
+        return;
+    }
+    struct parent_check *check = g_new(struct parent_check, 1);
+    *check = (struct parent_check){
+        .inquiry = {parent_found, admission->inquiry->owner, .own_only = admission->inquiry->own_only},
+        .admission = admission,
+        .proceed.deliver = check_next_parent,
+    };
+    check_next_parent(&check->proceed);
+}
+
+static void submit_from_outside(const struct submission *submission, bool batch, struct inquiry *inquiry)
+{
+    struct admission *admission = admission_new(submission, batch, inquiry);
+    if (!admission)
+        return;
+    admission->from_outside = true;
+    admission->unjudged = batch;
+    if (submission->idempotency_key)
+        idempotency_check(admission, submission);
+    else
+        submit_check_parents(admission);
+}
+
+void tasks_submit(const struct submission *submission, struct inquiry *inquiry)
+{
+    submit_from_outside(submission, false, inquiry);
+}
+
+void batches_submit(const struct submission *submission, struct inquiry *inquiry)
+{
+    submit_from_outside(submission, true, inquiry);
+}
+
+void submit_child(const struct submission *submission, const struct record *parent, struct inquiry *inquiry)
+{
+    struct admission *admission = admission_new(submission, false, inquiry);
+    if (!admission)
+        return;
+    admission->record->parent = parent->id;
+    admission->record->depth = parent->depth + 1;
+    admission_judge(admission);
+}
+
+void submit_tick(const struct submission *submission, uint64_t id, const struct change *claim,
+                 struct inquiry *inquiry)
+{
+    struct admission *admission = admission_new(submission, false, inquiry);
+    if (!admission)
+        return;
+    admission->record->id = id;
+    admission->unjudged = true;
+    *write_add(&admission->write, claim->kind) = *claim;
+    admission_judge(admission);
+}

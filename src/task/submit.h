@@ -1,0 +1,10 @@
+/* Submissions that come from inside the daemon. */
+#pragma once
+
+#include "store/store.h"
+#include "task/inquiry.h"
+
+void submit_child(const struct submission *submission, const struct record *parent, struct inquiry *inquiry);
+/* The task gets `id`, and exists only if `claim` succeeds; otherwise the error is ERROR_CONFLICT. */
+void submit_tick(const struct submission *submission, uint64_t id, const struct change *claim,
+                 struct inquiry *inquiry);

@@ -1,0 +1,16 @@
+/* A task's record with what is true of it right now laid over it. */
+#pragma once
+
+#include "task/task.h"
+
+/* Borrows from the task and the record, so it lasts only until the loop changes either. */
+struct view {
+    struct record record;
+    struct attempt attempts[ATTEMPTS_KEPT + 1];
+    GBytes *live_log;
+};
+
+/* NULL if only the store has it. */
+const struct record *view_record_of(struct task *task);
+void view_open(struct view *view, struct task *task, const struct record *record, enum record_parts parts);
+void view_close(struct view *view);
