@@ -129,10 +129,10 @@ static void answer_task(const struct admission *admission)
     } else if (inquiry->wait_ms && !state_is_final(record->state)) {
         lookup(record->id, SUBJECT_TASK, inquiry);
     } else if (task) {
-        struct view view;
-        view_open(&view, task, record, 0);
+        struct task_view view;
+        task_view_open(&view, task, record, 0);
         inquiry_answer(inquiry, &(struct answer){.record = &view.record});
-        view_close(&view);
+        task_view_close(&view);
     } else {
         inquiry_answer(inquiry, &(struct answer){.record = record});
     }

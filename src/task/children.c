@@ -24,6 +24,7 @@ struct child_wait {
     uint64_t child;
     bool aside;
     bool answered;
+    bool cut_short;
     GBytes *result;
     GError *error;
 };
@@ -52,7 +53,7 @@ static bool shares_key_with_ancestor(const struct record *ancestor, const struct
         if (g_str_equal(ancestor->type, request->type) && g_strcmp0(ancestor->key, request->key) == 0)
             return true;
         struct task *parent = ancestor->parent ? table_find(ancestor->parent) : NULL;
-        ancestor = parent ? view_record_of(parent) : NULL;
+        ancestor = parent ? task_view_record_of(parent) : NULL;
     }
     return false;
 }
@@ -173,7 +174,8 @@ GBytes *children_await(struct plugin_call *call, uint64_t child, GError **error)
     struct run *run = CONTAINER_OF(call, struct run, call);
     struct child_wait wait = {.message.deliver = await_on_loop, .run = run, .child = child};
     ask_loop(&wait, error);
-    if (wait.aside)
+    /* A handler that is being stopped must not wait for a busy pool to notice. */
+    if (wait.aside && !wait.cut_short)
         executor_rejoin(run->pool->executor, run->worker);
     return wait.result;
 }
@@ -183,6 +185,7 @@ void children_stop_awaiting(struct run *run)
     struct child_wait *wait = run->awaiting;
     if (!wait)
         return;
+    wait->cut_short = true;
     inquiry_abandon(&wait->inquiry);
     if (wait->aside && engine.shared)
         cluster_forget_aside(run->task->id);

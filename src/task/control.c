@@ -125,7 +125,7 @@ void tasks_cancel(uint64_t id, struct inquiry *inquiry)
     GError *error = NULL;
     if (engine.shared && (!task || task->durable)) {
         find_then(order, 0, cancel_elsewhere);
-    } else if (!task || task->stage == STAGE_FINAL || !inquiry_may_see(inquiry, task->route->owner)) {
+    } else if (!task || task->stage == STAGE_FINAL || !inquiry_may_see(inquiry, task->lane->owner)) {
         show(order, 0);
     } else if (task->durable && !engine_can_write(&error)) {
         fail(order, error);

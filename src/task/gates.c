@@ -68,17 +68,17 @@ void task_set_delay(struct task *task, int64_t delay_ms)
 
 static struct pool *find_or_move(struct task *task)
 {
-    struct route *route = task->route;
-    struct pool *pool = pool_find(route->executor);
+    struct lane *lane = task->lane;
+    struct pool *pool = pool_find(lane->executor);
     if (pool && !pool->retired)
         return pool;
-    pool = pool_find(route->kind->type->executor);
-    if (route->tasks == 1)
-        log_warn("executor %s is gone, so its tasks of type %s moved to %s", route->executor,
-                 route->kind->name, pool->name);
-    route->tasks--;
-    task->route = kind_route(route->kind, pool->name, route->owner);
-    task->route->tasks++;
+    pool = pool_find(lane->kind->type->executor);
+    if (lane->tasks == 1)
+        log_warn("executor %s is gone, so its tasks of type %s moved to %s", lane->executor, lane->kind->name,
+                 pool->name);
+    lane->tasks--;
+    task->lane = kind_lane(lane->kind, pool->name, lane->owner);
+    task->lane->tasks++;
     return pool;
 }
 
@@ -97,7 +97,7 @@ enum stage task_next_stage(struct task *task)
         return STAGE_TIME;
     if (keys_ahead_of(task))
         return STAGE_KEY;
-    if (!task->route->kind->offered)
+    if (!task->lane->kind->offered)
         return STAGE_PLUGIN;
     if (is_shut_out(task, pool))
         return STAGE_PARKED;
@@ -142,7 +142,7 @@ void task_advance(struct task *task)
             set_alarm(&alarms[task->due]);
         break;
     case STAGE_PLUGIN:
-        job_queue_push(&task->route->kind->without_plugin, &task->job);
+        job_queue_push(&task->lane->kind->without_plugin, &task->job);
         break;
     case STAGE_LIMIT:
         limits_hold(task);
@@ -165,10 +165,10 @@ bool task_withdraw(struct task *task)
         sorted_set_remove(&alarms[task->due].tasks, task);
         break;
     case STAGE_PLUGIN:
-        job_queue_remove(&task->route->kind->without_plugin, &task->job);
+        job_queue_remove(&task->lane->kind->without_plugin, &task->job);
         break;
     case STAGE_LIMIT:
-        job_queue_remove(&task->route->kind->limits.held, &task->job);
+        job_queue_remove(&task->lane->kind->limits.held, &task->job);
         break;
     case STAGE_POOL:
         if (atomic_load(&task->run) || !executor_remove(task_pool(task)->executor, &task->job))
@@ -259,9 +259,9 @@ static char *describe_wait(struct task *task)
                                id_format(keys_ahead_of(task), text));
     case STAGE_PLUGIN:
         return g_strdup_printf("waiting for a missing plugin: none offers the handler %s",
-                               task->route->kind->handler);
+                               task->lane->kind->handler);
     case STAGE_LIMIT:
-        return limits_describe(task->route->kind);
+        return limits_describe(task->lane->kind);
     case STAGE_PARKED:
         return g_strdup("taskd is stopping");
     default:

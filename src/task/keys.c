@@ -25,7 +25,7 @@ static int compare_keys(const void *a, const void *b)
 
 void keys_join(struct task *task, const char *key)
 {
-    struct kind *kind = task->route->kind;
+    struct kind *kind = task->lane->kind;
     if (!places)
         places = g_hash_table_new_full(NULL, NULL, NULL, g_free);
     /* A tree, because clients choose the keys and could make them collide in a hash. */
@@ -57,7 +57,7 @@ void keys_leave(struct task *task)
 
     struct task *next = g_queue_peek_head(&line->places);
     if (!next) {
-        g_tree_remove(task->route->kind->lines, line->key);
+        g_tree_remove(task->lane->kind->lines, line->key);
         g_free(line);
     } else if (next->stage == STAGE_KEY) {
         task_advance(next);

@@ -62,17 +62,17 @@ const char *kind_executor(const struct kind *kind)
     return (engine.shared && !kind->known ? cluster_executor_of(kind->name) : NULL) ?: kind->type->executor;
 }
 
-struct route *kind_route(struct kind *kind, const char *executor, const char *owner)
+struct lane *kind_lane(struct kind *kind, const char *executor, const char *owner)
 {
-    struct route *route = kind->routes;
-    while (route && (route->executor != executor || route->owner != owner))
-        route = route->next;
-    if (!route) {
-        route = g_new(struct route, 1);
-        *route = (struct route){.kind = kind, .executor = executor, .owner = owner, .next = kind->routes};
-        kind->routes = route;
+    struct lane *lane = kind->lanes;
+    while (lane && (lane->executor != executor || lane->owner != owner))
+        lane = lane->next;
+    if (!lane) {
+        lane = g_new(struct lane, 1);
+        *lane = (struct lane){.kind = kind, .executor = executor, .owner = owner, .next = kind->lanes};
+        kind->lanes = lane;
     }
-    return route;
+    return lane;
 }
 
 const struct settings *kind_acquire(struct kind *kind, const struct type_settings **type,
@@ -131,7 +131,7 @@ void engine_each_type(void (*visit)(const struct type_stats *, void *context), v
         const struct kind *kind = kinds->pdata[i];
         struct type_stats stats = {.name = kind->name, .known = kind->known, .executor = kind_executor(kind)};
         memcpy(stats.ended, kind->ended, sizeof stats.ended);
-        if (kind->known || kind->routes)
+        if (kind->known || kind->lanes)
             visit(&stats, context);
     }
 }

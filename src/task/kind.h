@@ -6,12 +6,12 @@
 #include "task/task.h"
 
 /* What many tasks have in common, kept once. */
-struct route {
+struct lane {
     struct kind *kind;
     const char *executor;
     const char *owner;
     size_t tasks;
-    struct route *next;
+    struct lane *next;
 };
 
 /* limits.c's. */
@@ -35,7 +35,7 @@ struct kind {
     const char *handler;
     bool known;   /* can be submitted */
     bool offered; /* a plugin offers its handler */
-    struct route *routes;
+    struct lane *lanes;
     struct job_queue without_plugin;
     struct limits limits;
     GTree *lines; /* keys.c's */
@@ -53,7 +53,7 @@ struct kind *kind_get(const char *name);
 struct kind *kind_find(const char *name, GError **error);
 /* Where its tasks go unless they say otherwise. */
 const char *kind_executor(const struct kind *kind);
-struct route *kind_route(struct kind *kind, const char *executor, const char *owner);
+struct lane *kind_lane(struct kind *kind, const char *executor, const char *owner);
 /* Any thread. `type` lasts as long as the returned reference. */
 const struct settings *kind_acquire(struct kind *kind, const struct type_settings **type,
                                     const char **handler);

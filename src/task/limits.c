@@ -73,7 +73,7 @@ static const struct kind *changed_kind;
 
 static bool is_of_changed_kind(struct job *job)
 {
-    return CONTAINER_OF(job, struct task, job)->route->kind == changed_kind;
+    return CONTAINER_OF(job, struct task, job)->lane->kind == changed_kind;
 }
 
 void limits_configure(struct kind *kind)
@@ -107,14 +107,14 @@ void limits_configure(struct kind *kind)
 
 bool limits_admit(const struct task *task)
 {
-    struct limits *limits = &task->route->kind->limits;
+    struct limits *limits = &task->lane->kind->limits;
     return task->holds_place || task_is_claimed(task) ||
            (!limits->held.length && !limits->returning.length && has_place(limits) && has_start(limits));
 }
 
 void limits_hold(struct task *task)
 {
-    struct limits *limits = &task->route->kind->limits;
+    struct limits *limits = &task->lane->kind->limits;
     (task->awaited ? job_queue_push_front : job_queue_push)(&limits->held, &task->job);
     if (limits->held.length == 1)
         reopen_soon(limits);
@@ -125,8 +125,8 @@ void limits_take(struct task *task)
     if (task->holds_place || task_is_claimed(task))
         return;
     task->holds_place = task->holds_start = true;
-    task->route->kind->limits.places++;
-    task->route->kind->limits.unstarted++;
+    task->lane->kind->limits.places++;
+    task->lane->kind->limits.unstarted++;
 }
 
 static void add_start(struct limits *limits, int64_t steady_us)
@@ -145,15 +145,15 @@ void limits_started(struct task *task, int64_t steady_us)
     if (!task->holds_start)
         return;
     task->holds_start = false;
-    task->route->kind->limits.unstarted--;
-    add_start(&task->route->kind->limits, steady_us);
+    task->lane->kind->limits.unstarted--;
+    add_start(&task->lane->kind->limits, steady_us);
 }
 
 void limits_release(struct task *task)
 {
     if (!task->holds_place)
         return;
-    struct limits *limits = &task->route->kind->limits;
+    struct limits *limits = &task->lane->kind->limits;
     limits->places--;
     limits->unstarted -= task->holds_start;
     task->holds_place = task->holds_start = false;
@@ -162,7 +162,7 @@ void limits_release(struct task *task)
 
 void limits_regain(struct task *task, struct message *granted)
 {
-    struct limits *limits = &task->route->kind->limits;
+    struct limits *limits = &task->lane->kind->limits;
     g_queue_push_tail(&limits->returning,
                       g_memdup2(&(struct returner){task, granted}, sizeof(struct returner)));
     reopen_soon(limits);
@@ -170,7 +170,7 @@ void limits_regain(struct task *task, struct message *granted)
 
 void limits_stop_regaining(struct task *task, struct message *granted)
 {
-    GQueue *returning = &task->route->kind->limits.returning;
+    GQueue *returning = &task->lane->kind->limits.returning;
     for (GList *link = returning->head; link; link = link->next) {
         if (((struct returner *)link->data)->granted == granted) {
             g_free(link->data);

@@ -30,19 +30,19 @@ struct listing {
 
 static struct record *copy_view(struct task *task, const struct record *record)
 {
-    struct view view;
-    view_open(&view, task, record, 0);
+    struct task_view view;
+    task_view_open(&view, task, record, 0);
     struct record *copy = record_copy(&view.record);
-    view_close(&view);
+    task_view_close(&view);
     return copy;
 }
 
 static bool matches(struct task *task, const struct task_filter *filter)
 {
-    const struct route *route = task->route;
-    return !task_is_claimed(task) && (!filter->type || filter->type == route->kind->name) &&
-           (!filter->executor || filter->executor == route->executor) &&
-           (!filter->owner || filter->owner == route->owner) &&
+    const struct lane *lane = task->lane;
+    return !task_is_claimed(task) && (!filter->type || filter->type == lane->kind->name) &&
+           (!filter->executor || filter->executor == lane->executor) &&
+           (!filter->owner || filter->owner == lane->owner) &&
            (!filter->batch || filter->batch == batch_of(task)) &&
            filter->states & 1U << task_state(task, NULL);
 }
@@ -59,7 +59,7 @@ static bool visit(void *item, void *context)
         if (task->durable)
             g_array_append_val(listing->durable_ids, task->id);
         else
-            g_ptr_array_add(listing->records, copy_view(task, view_record_of(task)));
+            g_ptr_array_add(listing->records, copy_view(task, task_view_record_of(task)));
     }
     return listing->found < listing->wanted && --listing->visits_left;
 }
@@ -105,8 +105,8 @@ static void answer_page(struct listing *listing)
             break;
         }
         struct task *task = engine.shared ? NULL : table_find(record->id);
-        struct record *current =
-            task && task->durable ? copy_view(task, view_record_of(task) ?: record) : record_copy(record);
+        struct record *current = task && task->durable ? copy_view(task, task_view_record_of(task) ?: record)
+                                                       : record_copy(record);
         if (listing->filter.states & 1U << current->state)
             g_ptr_array_add(page, current);
         else

@@ -128,10 +128,10 @@ static void refuse(struct waiter *waiter)
 
 static void show_task(struct waiter *waiter, struct task *task, const struct record *record)
 {
-    struct view view;
-    view_open(&view, task, record, waiter->inquiry->parts);
+    struct task_view view;
+    task_view_open(&view, task, record, waiter->inquiry->parts);
     inquiry_answer(waiter_free(waiter), &(struct answer){.record = &view.record});
-    view_close(&view);
+    task_view_close(&view);
 }
 
 static bool keeps_waiting(const struct waiter *waiter)
@@ -205,12 +205,12 @@ static void look(struct waiter *waiter)
     struct batch *batch = !task && waiter->subject & SUBJECT_BATCH ? batch_find(waiter->id) : NULL;
     if (!task && !batch) {
         start_reading(waiter);
-    } else if (!inquiry_may_see(waiter->inquiry, task ? task->route->owner : batch->record.owner)) {
+    } else if (!inquiry_may_see(waiter->inquiry, task ? task->lane->owner : batch->record.owner)) {
         refuse(waiter);
     } else if (keeps_waiting(waiter) && (task ? task->stage != STAGE_FINAL : batch->unfinished > 0)) {
         park(waiter, task && task_is_claimed(task));
-    } else if (task && view_record_of(task)) {
-        show_task(waiter, task, view_record_of(task));
+    } else if (task && task_view_record_of(task)) {
+        show_task(waiter, task, task_view_record_of(task));
     } else if (batch && !batch->durable) {
         struct batch_record record = batch->record;
         batch_add_live_states(&record);

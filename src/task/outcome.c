@@ -23,7 +23,7 @@
 static void finish(struct task *task, enum task_state state, struct record *record)
 {
     uint64_t id = task->id;
-    task->route->kind->ended[state]++;
+    task->lane->kind->ended[state]++;
     task->cancelled = task->awaited = false;
     keys_leave(task);
     limits_release(task);
@@ -94,11 +94,11 @@ static void store_run(struct run *run)
     struct task *task = run->task;
     task_set_stage(task, STAGE_STORING);
     run->write = (struct store_write){.done = run_stored, .insists = true};
-    run->record->executor = task->route->executor;
+    run->record->executor = task->lane->executor;
     if (task->durable)
         write_add(&run->write, CHANGE_UPDATE)->record = run->record;
     if (task->durable && run->started)
-        run->rate_note = limits_note_start(task->route->kind, run->started_at, &run->write);
+        run->rate_note = limits_note_start(task->lane->kind, run->started_at, &run->write);
     if (state_is_final(run->record->state) && (run->follow_up = follow_up_of_outcome(run->record)))
         run->follow_up_durable = follow_up_join_write(run->follow_up, &run->write);
     if (run->write.count)
@@ -156,7 +156,7 @@ static void stall(struct run *run)
     run->task->stalled = true;
     if (run->ended_us >= next_warning_us) {
         next_warning_us = run->ended_us + STALL_WARNING_EVERY_US;
-        log_warn("tasks of type %s cannot be started, and wait: %s", run->task->route->kind->name,
+        log_warn("tasks of type %s cannot be started, and wait: %s", run->task->lane->kind->name,
                  run->call.error ?: "no host");
     }
 }
@@ -200,7 +200,7 @@ void outcome_of_run(struct run *run)
                   outcome_name(attempt.outcome), attempt.error);
         children_cancel(run);
     }
-    run->delay_ms = retry_judge(run->record, &attempt, cost, &run->task->route->kind->type->retry);
+    run->delay_ms = retry_judge(run->record, &attempt, cost, &run->task->lane->kind->type->retry);
     store_run(run);
 }
 

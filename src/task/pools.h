@@ -20,5 +20,5 @@ void pool_notice_arrival(struct pool *pool);
 
 static inline struct pool *task_pool(const struct task *task)
 {
-    return pool_find(task->route->executor);
+    return pool_find(task->lane->executor);
 }

@@ -84,7 +84,7 @@ void run_perform(void *pool, struct worker *worker, struct job *job)
         .ended.deliver = on_ended,
     };
     memcpy(run->thread, worker->name, sizeof run->thread);
-    run->settings = kind_acquire(task->route->kind, &run->call.type_settings, &run->call.handler);
+    run->settings = kind_acquire(task->lane->kind, &run->call.type_settings, &run->call.handler);
     run->result =
         atomic_compare_exchange_strong(&task->run, &none, run) ? call_handler(run) : CALL_NO_HANDLER;
     run->ended_us = clock_steady_us();
@@ -125,7 +125,7 @@ static void on_grace_over(struct timer *timer)
     if (run->overdue)
         log_warn("task %s of type %s is overdue: it ignores the request to stop, and with isolation none it "
                  "cannot be killed",
-                 id_format(run->task->id, id), run->task->route->kind->name);
+                 id_format(run->task->id, id), run->task->lane->kind->name);
 }
 
 void run_stop(struct task *task, enum stop_cause cause)

@@ -90,7 +90,7 @@ static void shut_out(void)
         if (task->stage == STAGE_LIMIT && task_next_stage(task) == STAGE_PARKED && task_withdraw(task))
             task_advance(task);
         if (task->stage == STAGE_POOL && task_pool(task) && task_pool(task)->expired) {
-            longest_grace_ms = MAX(longest_grace_ms, task->route->kind->type->kill_after_ms);
+            longest_grace_ms = MAX(longest_grace_ms, task->lane->kind->type->kill_after_ms);
             run_stop(task, STOP_SHUTDOWN);
         }
     }

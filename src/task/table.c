@@ -56,13 +56,13 @@ struct task *task_new(const struct record *record, bool durable)
         .job.priority = record->priority,
         .id = record->id,
         .time = record->due_at,
-        .route = kind_route(kind_get(record->type), record->executor, record->owner),
+        .lane = kind_lane(kind_get(record->type), record->executor, record->owner),
         .durable = durable,
         .due = record->due_at ? DUE_WALL_MS : DUE_NOW,
         .blocked = record->blocked,
     };
     counts[durable][STAGE_ADMITTING]++;
-    task->route->tasks++;
+    task->lane->tasks++;
     if (task_is_claimed(task))
         return task;
     if (record->key)
@@ -77,7 +77,7 @@ void task_free(struct task *task)
     if (task->stage != STAGE_ADMITTING)
         sorted_set_remove(task->stage == STAGE_FINAL ? &finished : &unfinished, task);
     counts[task->durable][task->stage]--;
-    task->route->tasks--;
+    task->lane->tasks--;
     keys_leave(task);
     limits_release(task);
     batch_leave(task);
@@ -115,7 +115,7 @@ bool task_would_keep_record(const struct task *task)
         return true;
     if (task->blocked || task->due != DUE_NOW)
         return false;
-    return cached_bytes < (task->route->tasks <= SHORT_BACKLOG ? CACHE_WITH_RESERVE_BYTES : CACHE_BYTES);
+    return cached_bytes < (task->lane->tasks <= SHORT_BACKLOG ? CACHE_WITH_RESERVE_BYTES : CACHE_BYTES);
 }
 
 void task_keep_record(struct task *task, struct record *record)

@@ -7,7 +7,7 @@
  *
  * The entry is small because a million may wait. A durable task keeps its record only while there is room in
  * the cache; otherwise the pool thread reads it from the store. A pool thread reads `id`, `time`, `record`,
- * `route` and `durable`, so none of them changes in STAGE_POOL.
+ * `lane` and `durable`, so none of them changes in STAGE_POOL.
  */
 #pragma once
 
@@ -38,7 +38,7 @@ struct task {
     uint64_t id;
     int64_t time; /* when it is due; from then on, when it became ready or final, in steady µs */
     struct record *record;
-    struct route *route;
+    struct lane *lane;
     struct run *_Atomic run;
     bool durable;
     uint8_t stage;

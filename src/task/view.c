@@ -4,13 +4,13 @@
 #include "task/kind.h"
 #include "task/run.h"
 
-const struct record *view_record_of(struct task *task)
+const struct record *task_view_record_of(struct task *task)
 {
     const struct run *run = task_started_run(task);
     return task->record ?: run ? run->record : NULL;
 }
 
-static void show_run(struct view *view, struct run *run, enum record_parts parts)
+static void show_run(struct task_view *view, struct run *run, enum record_parts parts)
 {
     struct record *record = &view->record;
     /* Its outcome may be in the record already, but must not show before it is stored. */
@@ -34,7 +34,8 @@ static void show_run(struct view *view, struct run *run, enum record_parts parts
     record->has_progress = plugin_call_progress(&run->call, &record->progress);
 }
 
-void view_open(struct view *view, struct task *task, const struct record *record, enum record_parts parts)
+void task_view_open(struct task_view *view, struct task *task, const struct record *record,
+                    enum record_parts parts)
 {
     view->record = *record;
     view->record.reason = NULL;
@@ -42,7 +43,7 @@ void view_open(struct view *view, struct task *task, const struct record *record
     if (task->stage == STAGE_FINAL)
         return;
     view->record.state = task_state(task, &view->record.reason);
-    view->record.executor = task->route->executor;
+    view->record.executor = task->lane->executor;
     view->record.finished_at = 0;
     view->record.result = NULL;
     view->record.error = NULL;
@@ -53,7 +54,7 @@ void view_open(struct view *view, struct task *task, const struct record *record
     }
 }
 
-void view_close(struct view *view)
+void task_view_close(struct task_view *view)
 {
     g_free(view->record.reason);
     g_bytes_unref(view->live_log);

@@ -4,13 +4,14 @@
 #include "task/task.h"
 
 /* Borrows from the task and the record, so it lasts only until the loop changes either. */
-struct view {
+struct task_view {
     struct record record;
     struct attempt attempts[ATTEMPTS_KEPT + 1];
     GBytes *live_log;
 };
 
 /* NULL if only the store has it. */
-const struct record *view_record_of(struct task *task);
-void view_open(struct view *view, struct task *task, const struct record *record, enum record_parts parts);
-void view_close(struct view *view);
+const struct record *task_view_record_of(struct task *task);
+void task_view_open(struct task_view *view, struct task *task, const struct record *record,
+                    enum record_parts parts);
+void task_view_close(struct task_view *view);
