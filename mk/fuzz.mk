@@ -12,6 +12,7 @@ $(BUILD)/tests/fuzz/%: $(BUILD)/tests/fuzz/%.o $(ARCHIVE)
 fuzz: $(FUZZ_RUNS)
 
 $(FUZZ_RUNS): fuzz-%:
+	@$(PACKAGES) install build fuzz
 	@$(MAKE) --no-print-directory build-fuzz/tests/fuzz/fuzz_$* BUILD=build-fuzz CC=clang CFLAGS='-O1 -g' \
 		SANITIZE=address,undefined,fuzzer-no-link
 	@mkdir -p build-fuzz/corpus/$*

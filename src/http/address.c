@@ -15,9 +15,9 @@ struct address address_make(int family, const void *ip, in_port_t port)
     return address;
 }
 
-struct address address_from_socket(const struct sockaddr_storage *socket)
+struct address address_from_socket(const struct sockaddr *socket)
 {
-    if (socket->ss_family == AF_INET) {
+    if (socket->sa_family == AF_INET) {
         const struct sockaddr_in *v4 = (const struct sockaddr_in *)socket;
         return address_make(AF_INET, &v4->sin_addr, v4->sin_port);
     }
@@ -27,11 +27,11 @@ struct address address_from_socket(const struct sockaddr_storage *socket)
 
 bool address_read_local(int fd, struct address *address)
 {
-    struct sockaddr_storage socket = {0};
+    struct sockaddr_in6 socket = {0}; /* the larger kind */
     socklen_t size = sizeof socket;
     if (getsockname(fd, (struct sockaddr *)&socket, &size) < 0)
         return false;
-    *address = address_from_socket(&socket);
+    *address = address_from_socket((struct sockaddr *)&socket);
     return true;
 }
 

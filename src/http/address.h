@@ -12,7 +12,7 @@ struct address {
 
 /* `ip` is an in_addr or an in6_addr, by `family`. */
 struct address address_make(int family, const void *ip, in_port_t port);
-struct address address_from_socket(const struct sockaddr_storage *socket);
+struct address address_from_socket(const struct sockaddr *socket);
 bool address_read_local(int fd, struct address *address);
 /* A literal, with no brackets or port. */
 bool address_parse(const char *text, struct address *address);

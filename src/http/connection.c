@@ -155,7 +155,8 @@ static struct connection *connection_new(struct MHD_Connection *handle)
     struct connection *connection = g_new0(struct connection, 1);
     connection->link.data = connection;
     connection->fd = MHD_get_connection_info(handle, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
-    const void *peer = MHD_get_connection_info(handle, MHD_CONNECTION_INFO_CLIENT_ADDRESS)->client_addr;
+    const struct sockaddr *peer =
+        MHD_get_connection_info(handle, MHD_CONNECTION_INFO_CLIENT_ADDRESS)->client_addr;
     connection->peer = (struct peer){.address = address_from_socket(peer), .uid = NO_UID};
     if (!address_read_local(connection->fd, &connection->peer.local))
         connection->peer.standing = PEER_REMOTE;

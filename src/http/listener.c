@@ -66,9 +66,9 @@ bool listener_bind(const struct server_settings *settings, struct address *bound
                          gai_strerror(status), advise(EADDRNOTAVAIL));
     /* A name such as localhost has both kinds of address, and more clients try IPv4. */
     const struct addrinfo *place = places;
-    while (place && place->ai_family != AF_INET)
+    while (place->ai_family != AF_INET && place->ai_next)
         place = place->ai_next;
-    int fd = listen_on(place ? place : places);
+    int fd = listen_on(place);
     freeaddrinfo(places);
     if (fd < 0)
         return error_set(error, ERROR_SYSTEM, "cannot listen on %s port %s: %s; %s", settings->address, port,
