@@ -1,7 +1,6 @@
 /* The endpoint executors: all that a live chart needs in one answer, and resize, pause and resume. */
 #include "actuator/endpoints.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/clock.h"
@@ -19,9 +18,6 @@ static const struct size_field {
     {"maxSize", offsetof(struct pool_sizes, max_size), 1},
     {"queueCapacity", offsetof(struct pool_sizes, queue_capacity), 0},
 };
-
-static const char *const growth_names[] = {"queue-first", "threads-first"};
-static const char *const policy_names[] = {"abort", "caller-runs", "discard", "discard-oldest", "defer"};
 
 #define SIZE_OF(sizes, field) G_STRUCT_MEMBER(int, sizes, (field)->offset)
 
@@ -51,8 +47,8 @@ static void add_settings(cJSON *json, const struct pool *pool)
     json_add_integer(json, "keepAliveMs", options->keep_alive_ms);
     cJSON_AddBoolToObject(json, "allowCoreThreadTimeout", options->core_timeout);
     json_add_text(json, "threadNamePrefix", options->thread_name_prefix);
-    json_add_text(json, "growth", growth_names[options->growth]);
-    json_add_text(json, "rejectionPolicy", policy_names[options->policy]);
+    json_add_text(json, "growth", growth_words[options->growth]);
+    json_add_text(json, "rejectionPolicy", policy_words[options->policy]);
     json_add_text(json, "onRejected", settings->on_rejected);
     cJSON_AddBoolToObject(json, "prestart", options->prestart);
     json_add_integer(json, "nice", options->nice);

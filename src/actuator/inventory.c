@@ -9,8 +9,6 @@
 #include "task/cluster.h"
 #include "task/schedule.h"
 
-static const char *const isolation_names[] = {"plugin", "worker", "none"};
-
 void get_info(struct http_request *request)
 {
     const struct settings *settings = actuator_settings();
@@ -30,7 +28,7 @@ void get_info(struct http_request *request)
     json_put_nested(json, "process.pid", cJSON_CreateNumber(getpid()));
     json_put_nested(json, "process.parentPid", cJSON_CreateNumber(getppid()));
     json_put_nested(json, "process.owner", cJSON_CreateString(g_get_user_name()));
-    json_put_nested(json, "process.cpus", cJSON_CreateNumber(g_get_num_processors()));
+    json_put_nested(json, "process.cpus", cJSON_CreateNumber(settings->cores));
     reply_json(request, 200, json);
 }
 
@@ -43,7 +41,7 @@ static void add_plugin(const struct plugin_status *plugin, void *plugins)
     json_add_text(json, "hash", plugin->hash);
     json_add_texts(json, "handlers", plugin->handlers, -1);
     json_add_text(json, "path", plugin->path);
-    json_add_text(json, "isolation", isolation_names[plugin->isolation]);
+    json_add_text(json, "isolation", isolation_words[plugin->isolation]);
     json_add_instant(json, "loadedAt", plugin->loaded_at);
     json_add_integer(json, "hosts", plugin->hosts);
     json_add_integer(json, "hostRestarts", (int64_t)plugin->host_restarts);

@@ -147,7 +147,7 @@ static void read_process(struct scrape *scrape)
 {
     const struct tag *tags = TAGS(scrape, {0});
     struct process_usage usage = process_read_usage();
-    int cores = (int)g_get_num_processors();
+    int cores = actuator_settings()->cores;
     RECORD(CPU_TIME, usage.cpu_us * 1000);
     RECORD(CPU_USAGE, MIN(usage.cores_used / cores, 1));
     RECORD(MAX_FILES, usage.max_files);

@@ -98,7 +98,7 @@ struct pool_load tuning_measure(struct pool *pool)
         .runs = runs.count,
         .run_s = runs.count ? (double)runs.mean_us / 1e6 : NAN,
         .cpu_share = cpu_share_since(pool, start),
-        .cores = (int)g_get_num_processors(),
+        .cores = engine_settings()->cores,
         .thread_limit = engine_settings()->limits.threads,
         .idle_cores = machine_idle_cores(&start->machine, &machine),
         .runnable = machine.runnable,
