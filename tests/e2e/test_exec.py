@@ -1,0 +1,165 @@
+import os
+import random
+from pathlib import Path
+
+import pytest
+from harness import until
+from shipped import RETRIED, assert_failed, configuration, each_isolation, part
+
+pytestmark = each_isolation
+
+# Three processes that ignore SIGTERM: a child, a grandchild, and an orphan in a session of its own.
+STUBBORN = """
+trap '' TERM
+echo $$ >>pids
+sh -c 'sleep 300 & echo $! >>pids; wait' &
+(setsid sh -c 'echo $$ >>pids; exec sleep 300' &)
+until [ "$(wc -l <pids)" = 3 ]; do sleep 0.01; done
+"""
+
+
+def shell(script, **keys):
+    return {"command": ["sh", "-c", script], **keys}
+
+
+@pytest.fixture
+def serve(taskd, isolation):
+    def start(types, limits=None, **options):
+        return taskd(configuration("exec", isolation, types, limits), **options)
+
+    return start
+
+
+def recorded_processes(daemon):
+    file = daemon.folder / "pids"
+    until(lambda: file.exists() and file.read_text().count("\n") == 3)
+    return file.read_text().split()
+
+
+def survivors(pids):
+    """Zombies count."""
+    return [pid for pid in pids if Path("/proc", pid).exists()]
+
+
+def test_input_output_log_and_exit_status(serve):
+    daemon = serve(
+        {
+            "tee": {"command": ["tee", "/dev/stderr"]},
+            "deaf": {"command": "true"},
+            "literal": {"command": ["printf", "[%s]", "a b", "", "$HOME;*", "1,2"]},
+            "three": shell("echo why >&2; exit 3") | RETRIED,
+            "shot": shell("kill -USR1 $$"),
+            "flood": {"command": ["yes"]} | RETRIED,
+        },
+        {"result-size": "4MB"},
+    )
+    payload = random.Random(1).randbytes(3_000_000)
+    task = daemon.run("tee", payload)
+    assert part(daemon, task, "result") == payload
+    assert len(part(daemon, task, "log")) < 70_000
+    assert daemon.run("deaf", payload)["state"] == "SUCCEEDED"
+    assert daemon.run("literal")["result"] == "[a b][][$HOME;*][1,2]"
+
+    task = daemon.run("three")
+    assert_failed(task, "exit status 3", attempts=2)
+    assert b"why\n" in part(daemon, task, "log")
+    assert_failed(daemon.run("shot"), "SIGUSR1")
+    assert_failed(daemon.run("flood"), "result-size")
+
+    tasks = [daemon.submit("tee", str(number)) for number in range(40)]
+    assert [daemon.wait(task)["result"] for task in tasks] == [str(number) for number in range(40)]
+
+
+def test_a_payload_is_one_argument_and_never_an_option(serve):
+    show = ["sh", "-c", 'printf "[%s]" "$@"; cat', "sh"]
+    daemon = serve(
+        {
+            "show": {"command": show, "payload-as": "argument"} | RETRIED,
+            "guarded": {"command": [*show, "--"], "payload-as": "argument"},
+        }
+    )
+    assert daemon.run("show", "a b; $(id)")["result"] == "[a b; $(id)]"
+    assert daemon.run("show")["result"] == "[]"
+    assert daemon.run("guarded", "-n")["result"] == "[--][-n]"
+    assert_failed(daemon.run("show", "--help"), "option")
+    assert_failed(daemon.run("show", "a\0b"), "NUL")
+    assert_failed(daemon.run("show", "a" * 200_000), "128KB")
+
+
+def test_a_command_starts_clean(serve, tmp_path):
+    daemon = serve(
+        {
+            "env": {"command": ["env"], "env": {"Mixed_Case": "a=b", "HOME": "/elsewhere"}},
+            "fds": {"command": ["ls", "/proc/self/fd"]},
+            "signals": {"command": ["grep", "-E", "^Sig(Blk|Ign)", "/proc/self/status"]},
+            "place": shell("pwd; ulimit -n", directory=str(tmp_path)),
+        },
+        env={"DAEMON_ONLY": "1"},
+    )
+    task = daemon.run("env")
+    variables = dict(line.split("=", 1) for line in task["result"].splitlines())
+    for name in ["USER", "LOGNAME", "LANG", "LC_ALL", "TZ", "TMPDIR"]:
+        assert variables.pop(name, None) == os.environ.get(name)
+    assert variables == {
+        "PATH": os.environ["PATH"],
+        "HOME": "/elsewhere",
+        "Mixed_Case": "a=b",
+        "TASKD_TASK_ID": task["id"],
+        "TASKD_TASK_TYPE": "env",
+        "TASKD_TASK_ATTEMPT": "1",
+    }
+    assert daemon.run("fds")["result"].split() == ["0", "1", "2", "3"]  # the last is ls's own
+    assert daemon.run("signals")["result"].split()[1::2] == ["0" * 16] * 2
+    assert daemon.run("place")["result"].split() == [str(tmp_path), "1024"]
+
+
+def test_bad_settings_are_explained_but_not_quoted(serve, tmp_path):
+    script = tmp_path / "SECRET"
+    script.write_text("echo no first line")
+    script.chmod(0o755)
+    cases = {
+        "absent": ({"command": ["SECRET"]}, "not found"),
+        "one-string": ({"command": "echo SECRET"}, "write a list"),
+        "no-file": ({"command": ["/SECRET"]}, "No such file"),
+        "no-shebang": ({"command": [str(script)]}, "#!/bin/sh"),
+        "no-folder": (shell("true", directory="/SECRET"), "settings.directory"),
+        "bad-mode": (shell("true") | {"payload-as": "SECRET"}, "stdin or argument"),
+    }
+    daemon = serve({name: keys for name, (keys, _) in cases.items()})
+    for name, (_, cause) in cases.items():
+        assert_failed(daemon.run(name), cause)
+    assert_failed(daemon.run("exec", "echo hi"), "settings.command")
+    assert "SECRET" not in daemon.log
+
+
+@pytest.mark.parametrize("ending", ["CANCELLED", "TIMED_OUT", "SUCCEEDED"])
+def test_no_process_outlives_its_task(serve, ending):
+    script = STUBBORN + ("" if ending == "SUCCEEDED" else "wait")
+    daemon = serve({"stubborn": shell(script) | {".kill-after": "600ms"}})
+    task = daemon.submit("stubborn", **({"timeout": "1s"} if ending == "TIMED_OUT" else {}))
+    pids = recorded_processes(daemon)
+    if ending == "CANCELLED":
+        daemon.cancel(task)
+    assert daemon.wait(task)["state"] == ending
+    assert survivors(pids) == []
+    assert (b"left processes running" in part(daemon, task, "log")) == (ending == "SUCCEEDED")
+
+
+def test_no_process_outlives_a_killed_daemon(serve):
+    daemon = serve({"stubborn": shell(STUBBORN + "wait") | {".kill-after": "1h"}})
+    daemon.submit("stubborn")
+    pids = recorded_processes(daemon)
+    daemon.kill()
+    until(lambda: not survivors(pids))
+
+
+def test_a_stopped_command_may_tidy_up_and_spares_its_neighbours(serve):
+    tidy = "trap 'echo tidied >&2; exit 0' TERM; touch ready; while :; do sleep 0.01; done"
+    daemon = serve({"tidy": shell(tidy), "patient": shell("until [ -e go ]; do sleep 0.01; done")})
+    neighbour, task = daemon.submit("patient"), daemon.submit("tidy")
+    until((daemon.folder / "ready").exists)
+    daemon.cancel(task)
+    assert daemon.wait(task)["state"] == "CANCELLED"
+    assert b"tidied" in part(daemon, task, "log")
+    (daemon.folder / "go").touch()
+    assert [attempt["outcome"] for attempt in daemon.wait(neighbour)["attempts"]] == ["SUCCEEDED"]

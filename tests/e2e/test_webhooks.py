@@ -1,0 +1,159 @@
+import contextlib
+import queue
+import random
+import re
+import socket
+import ssl
+import subprocess
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+from harness import PATIENCE, ROOT
+from shipped import RETRIED, assert_failed, configuration, each_isolation, part
+
+
+class Receiver(BaseHTTPRequestHandler):
+    """Echoes the body. The path names a status, or a way to misbehave."""
+
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def answer(self):
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        self.server.seen.put((self.command, self.headers, body, self.client_address))
+        action = self.path.split("/")[1]
+        self.close_connection = not action.isdigit()
+        if action == "hang":
+            self.rfile.read()
+            self.server.seen.put("closed")
+            return
+        self.send_response(int(action) if action.isdigit() else 200)
+        self.send_header("Location", "/200")
+        self.send_header("Content-Length", len(body) if action.isdigit() else 1 << 30)
+        self.end_headers()
+        with contextlib.suppress(ConnectionError):
+            self.wfile.write(bytes(8 << 20) if action == "flood" else b"" if self.command == "HEAD" else body)
+
+    do_POST = do_PUT = do_GET = do_HEAD = answer
+
+
+@contextlib.contextmanager
+def receiving(tls=None):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Receiver) as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+        server.seen = queue.Queue()
+        server.next = lambda: server.seen.get(timeout=PATIENCE)
+        server.url = f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=[0.02]).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
+
+
+@pytest.fixture
+def server():
+    with receiving() as server:
+        yield server
+
+
+@pytest.fixture
+def refusing_url():
+    with socket.socket() as bound:
+        bound.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{bound.getsockname()[1]}"
+
+
+@each_isolation
+def test_the_payload_is_sent_and_the_reply_is_the_result(taskd, isolation, server, refusing_url):
+    url = f"{server.url}/200"
+    headers = {"content-type": "text/csv", "X-Key": "k\n", "User-Agent": ""}
+    types = {
+        "post": {"url": url},
+        "put": {"url": url, "method": "put", "headers": headers},
+        "get": {"url": url, "method": "GET"},
+        "head": {"url": url, "method": "HEAD"},
+    }
+    daemon = taskd(configuration("http", isolation, types), env={"http_proxy": refusing_url})
+    payload = random.Random(1).randbytes(2_000_000)
+    task = daemon.run("post", payload, headers={"X-Request-Id": "r1"})
+    assert part(daemon, task, "result") == payload
+    method, sent, _, _ = server.next()
+    assert (method, sent["Content-Type"], sent["Expect"]) == ("POST", "application/octet-stream", None)
+    assert (sent["X-Task-Id"], sent["X-Request-Id"]) == (task["id"], "r1")
+
+    assert daemon.run("put", "a,b")["result"] == "a,b"
+    method, sent, _, _ = server.next()
+    assert (method, sent.get_all("Content-Type"), sent["X-Key"]) == ("PUT", ["text/csv"], "k")
+    assert "User-Agent" not in sent and "X-Request-Id" not in sent
+    for name in ["get", "head"]:
+        assert daemon.run(name)["state"] == "SUCCEEDED"
+        method, sent, _, _ = server.next()
+        assert (method, sent["Content-Length"]) == (name.upper(), None)
+
+    for _ in range(24):
+        daemon.run("post")
+    assert len({server.next()[3] for _ in range(24)}) <= (8 if isolation == "worker" else 1)
+
+
+@each_isolation
+def test_only_passing_faults_are_retried_and_none_shows_the_address(taskd, isolation, server, refusing_url):
+    cases = {
+        f"status-{status}": ({"url": f"{server.url}/{status}/SECRET"}, str(status), attempts)
+        for status, attempts in {302: 1, 400: 1, 404: 1, 408: 2, 429: 2, 500: 2, 503: 2}.items()
+    } | {
+        "refused": ({"url": f"{refusing_url}/SECRET"}, "Connection refused", 2),
+        "cut": ({"url": f"{server.url}/cut/SECRET"}, "request failed", 2),
+        "flood": ({"url": f"{server.url}/flood/SECRET"}, "result-size", 1),
+        "file": ({"url": "file:///SECRET"}, "http://", 1),
+        "spaced": ({"url": f"{server.url}/SECRET x"}, "not a valid address", 1),
+        "method": ({"url": server.url, "method": "GET /SECRET"}, "settings.method", 1),
+        "header": ({"url": server.url, "headers": {"A": "SECRET\r\nB: c"}}, "settings.headers", 1),
+    }
+    types = {name: keys | RETRIED for name, (keys, _, _) in cases.items()}
+    daemon = taskd(configuration("http", isolation, types, {"result-size": "1MB"}))
+    for name, (_, cause, attempts) in cases.items():
+        assert_failed(daemon.run(name), cause, attempts)
+    assert_failed(daemon.run("http", server.url), "settings.url")
+    assert "SECRET" not in daemon.log
+
+    task = daemon.run("status-400", "x" * 100_000)
+    assert_failed(task, "400")
+    assert part(daemon, task, "log").count(b"x") == 4096
+
+
+@each_isolation
+def test_a_cancel_or_time_out_closes_the_connection(taskd, isolation, server):
+    daemon = taskd(configuration("http", isolation, {"hang": {"url": f"{server.url}/hang", ".kill-after": "1h"}}))
+    task = daemon.submit("hang")
+    server.next()
+    daemon.cancel(task)
+    assert daemon.wait(task)["state"] == "CANCELLED"
+    assert server.next() == "closed"
+    assert daemon.run("hang", timeout="100ms")["state"] == "TIMED_OUT"
+
+
+def test_https_checks_the_certificate(taskd, tmp_path):
+    certificate, key = tmp_path / "cert.pem", tmp_path / "key.pem"
+    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
+    names = ["-addext", "subjectAltName=IP:127.0.0.1"]
+    subprocess.run(["openssl", *request.split(), *names, "-out", certificate, "-keyout", key], check=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate, key)
+    with receiving(tls) as server:
+        stranger = {"url": f"{server.url}/200"} | RETRIED
+        types = {"stranger": stranger, "trusted": stranger | {"ca-file": str(certificate)}}
+        daemon = taskd(configuration("http", "plugin", types))
+        assert_failed(daemon.run("stranger"), "ca-file")
+        assert daemon.run("trusted", "hi")["result"] == "hi"
+
+
+def test_the_manuals_command_feeds_its_webhook(taskd, server):
+    manual = (ROOT / "docs/commands-and-webhooks.md").read_text()
+    daemon = taskd(re.search("```yaml\n(.*?)```", manual, re.S)[1], env={"WEBHOOK_URL": f"{server.url}/200"})
+    task = daemon.run("top-words", "b a b c b a d d b d")
+    assert task["result"].split() == ["4", "b", "3", "d", "2", "a"]
+    _, headers, body, _ = server.next()
+    assert (headers["Content-Type"], body.decode()) == ("text/plain", task["result"])
