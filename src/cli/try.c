@@ -137,20 +137,15 @@ static void *stop_later(void *timeout_ms)
     return NULL;
 }
 
-static GBytes *read_payload(GError **error)
+/* Stops soon after the limit. */
+static GBytes *read_payload(void)
 {
-    g_autoptr(GByteArray) payload = g_byte_array_new();
+    GByteArray *payload = g_byte_array_new();
     guint8 block[65536];
     for (size_t size;
          payload->len <= limits.payload_bytes && (size = fread(block, 1, sizeof block, stdin)) > 0;)
         g_byte_array_append(payload, block, size);
-    if (ferror(stdin))
-        error_set(error, ERROR_INVALID, "cannot read standard input: %s", g_strerror(errno));
-    else if (payload->len > limits.payload_bytes)
-        error_set(error, ERROR_TOO_LARGE, "the payload is over 16MB, which the daemon would refuse");
-    else
-        return g_byte_array_free_to_bytes(g_steal_pointer(&payload));
-    return NULL;
+    return g_byte_array_free_to_bytes(payload);
 }
 
 static int report(const struct trial *trial)
@@ -173,10 +168,11 @@ static int run_handler(const char *path, struct child_request *request)
         free(list);
         return status;
     }
-    g_autoptr(GError) error = NULL;
-    g_autoptr(GBytes) payload = read_payload(&error);
-    if (!payload)
-        return command_fail(EXIT_USAGE, "%s", error->message);
+    g_autoptr(GBytes) payload = read_payload();
+    if (ferror(stdin))
+        return command_fail(EXIT_USAGE, "cannot read standard input: %s", g_strerror(errno));
+    if (g_bytes_get_size(payload) > (size_t)limits.payload_bytes)
+        return command_fail(EXIT_USAGE, "the payload is over 16MB, the daemon's default limit");
     request->payload = payload;
 
     pthread_t stopper;

@@ -206,7 +206,7 @@ static enum call_result arrive(struct visit *visit)
         result = end_with(call, CALL_NO_HOST, "%s: its host does not start: %s", version->path, host->cause);
     pthread_mutex_unlock(&plugin_lock);
 
-    int failure = result == CALL_SUCCEEDED && !visit->twin ? add_twin(visit) : 0;
+    int failure = host && result == CALL_SUCCEEDED && !visit->twin ? add_twin(visit) : 0;
     if (failure)
         return call->requests ? end_unstarted(call) : lack_thread(visit, failure);
     return result;
@@ -348,7 +348,7 @@ enum call_result plugin_call_run(struct plugin_call *call, const struct worker *
     for (int posts = 1;; posts++) {
         visit = (struct visit){.call = call, .worker = worker, .announced = visit.announced};
         enum call_result result = arrive(&visit);
-        if (result == CALL_SUCCEEDED)
+        if (result == CALL_SUCCEEDED && visit.twin)
             result = perform(&visit);
         leave(&visit);
         if (!visit.again || posts == POSTS_MOST)
