@@ -104,6 +104,7 @@ struct pool_load tuning_measure(struct pool *pool)
         .runnable = machine.runnable,
     };
     executor_read_stats(pool->executor, &load.stats);
+    load.held = load.stats.paused && !pool->paused;
     load.rejections = load.stats.rejected - start->rejected;
     return load;
 }

@@ -222,7 +222,9 @@ struct advice tuning_advise(const struct executor_settings *settings, const stru
 
     if (load->stats.paused) {
         add_reason(&advice, "It starts no task, and %.0f wait.", (double)waiting(load));
-        conclude(&advice, ADVICE_PAUSED, "It is paused. Resume it to run its tasks.");
+        conclude(&advice, ADVICE_PAUSED, "%s",
+                 load->held ? "It is held until the store can be written."
+                            : "It is paused. Resume it to run its tasks.");
     } else if (load->runs < FEWEST_RUNS) {
         add_reason(&advice, "Advice rests on at least %d attempts, and %d ended in the last few minutes.",
                    FEWEST_RUNS, (int)load->runs);

@@ -7,6 +7,7 @@
 /* NaN stands for "not measured". */
 struct pool_load {
     struct executor_stats stats;
+    bool held; /* paused by taskd itself, for want of a store */
     int64_t head_wait_us;
 
     double span_s; /* what the next two cover */
