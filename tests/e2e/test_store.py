@@ -16,8 +16,10 @@ def command(daemon, *words):
     return subprocess.run([TASKD, *words], cwd=daemon.folder, capture_output=True, text=True, timeout=PATIENCE)
 
 
-def run_batch(daemon, type, lines, **options):
-    batch = daemon.post("/batches", lines, type=type, **options).json
+def run_batch(daemon, type, lines):
+    reply = daemon.post("/batches", lines, type=type)
+    assert reply.status == 202, reply
+    batch = reply.json
     assert daemon.get(f"/batches/{batch['id']}", wait=f"{PATIENCE}s").json["done"]
     return batch
 

@@ -73,10 +73,10 @@ static int64_t prunable(const struct retention *retention)
     return shelved[SHELF_SUCCEEDED] + shelved[SHELF_FAILED];
 }
 
-/* Pruning starts below the limit, so that a submission seldom has to wait for it. */
+/* Submissions make their own room, so this comes only from outcomes or from a lowered limit. */
 static bool is_crowded(const struct retention *retention)
 {
-    return retention->used_bytes > retention->room_bytes / 16 * 15 && prunable(retention) > 0;
+    return retention->used_bytes > retention->room_bytes && prunable(retention) > 0;
 }
 
 static int64_t aged_at(const struct retention *retention)
@@ -191,24 +191,31 @@ void retention_step(struct retention *retention, int64_t at_least)
     retention_measure(retention);
 }
 
+/* Submissions stop this far below the limit, so that an outcome does not at once push out its own task. */
+static int64_t margin(const struct retention *retention)
+{
+    return MIN(retention->room_bytes / 64, BITE_BYTES);
+}
+
 /* Estimates can be low by the part of each page that stays empty. */
 static bool fits(const struct retention *retention, int64_t bytes)
 {
-    return retention->used_bytes + 2 * retention->added_bytes + bytes <= retention->room_bytes;
+    return retention->used_bytes + 2 * retention->added_bytes + bytes + margin(retention) <=
+           retention->room_bytes;
 }
 
 bool retention_make_room(struct retention *retention, int64_t bytes)
 {
     if (fits(retention, bytes))
         return true;
-    if (bytes > retention->room_bytes)
+    if (bytes + margin(retention) > retention->room_bytes)
         return false;
     ledger_flush(retention->ledger);
     retention_measure(retention);
-    while (!fits(retention, bytes) && !retention->ledger->db->failure) {
-        if (!prune_oldest(retention) && !prune_batch(retention, 0, true))
-            return false;
+    /* A little more than is needed, so that the next submissions find room without all this. */
+    while (!fits(retention, bytes + margin(retention)) && prune_oldest(retention))
+        continue;
+    while (!fits(retention, bytes) && prune_batch(retention, 0, true))
         retention_measure(retention);
-    }
-    return true;
+    return fits(retention, bytes);
 }
