@@ -223,22 +223,26 @@ void task_expedite(struct task *task)
         task_advance(task);
 }
 
+static char *describe_pool_wait(const struct pool *pool, enum job_place place)
+{
+    if (place != JOB_QUEUED && place != JOB_DEFERRED)
+        return g_strdup("about to start");
+    if (pool->paused)
+        return g_strconcat("executor ", pool->name, " is paused", NULL);
+    if (pool_is_held(pool))
+        return g_strdup("the store cannot be written");
+    return g_strconcat(place == JOB_QUEUED ? "waiting for a thread of executor "
+                                           : "waiting for room in executor ",
+                       pool->name, NULL);
+}
+
 static enum task_state state_in_pool(struct task *task, char **reason)
 {
     const struct pool *pool = task_pool(task);
-    enum job_place place =
-        atomic_load(&task->run) || !pool ? JOB_TAKEN : executor_place(pool->executor, &task->job);
-    if (place != JOB_QUEUED && place != JOB_DEFERRED)
-        return STATE_RUNNING;
-    if (reason && pool->paused)
-        *reason = g_strconcat("executor ", pool->name, " is paused", NULL);
-    else if (reason && pool_is_held(pool))
-        *reason = g_strdup("the store cannot be written");
-    else if (reason)
-        *reason = g_strconcat(place == JOB_QUEUED ? "waiting for a thread of executor "
-                                                  : "waiting for room in executor ",
-                              pool->name, NULL);
-    return place == JOB_QUEUED ? STATE_QUEUED : STATE_WAITING;
+    enum job_place place = pool ? executor_place(pool->executor, &task->job) : JOB_TAKEN;
+    if (reason)
+        *reason = describe_pool_wait(pool, place);
+    return place == JOB_DEFERRED ? STATE_WAITING : STATE_QUEUED;
 }
 
 static char *describe_wait(struct task *task)
@@ -273,7 +277,9 @@ enum task_state task_state(struct task *task, char **reason)
 {
     if (task->stage == STAGE_FINAL)
         return task->record->state;
-    if (task->stage == STAGE_POOL || atomic_load(&task->run))
+    if (task_started_run(task))
+        return STATE_RUNNING;
+    if (task->stage == STAGE_POOL)
         return state_in_pool(task, reason);
     if (reason)
         *reason = describe_wait(task);

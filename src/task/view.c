@@ -47,8 +47,8 @@ void task_view_open(struct task_view *view, struct task *task, const struct reco
     view->record.finished_at = 0;
     view->record.result = NULL;
     view->record.error = NULL;
-    struct run *run = task_started_run(task);
-    if (run) {
+    if (view->record.state == STATE_RUNNING) {
+        struct run *run = task_started_run(task);
         show_run(view, run, parts);
         view->record.reason = g_strdup(run_describe_stop(run));
     }
