@@ -60,7 +60,7 @@ static char *tidy_url(const char *typed, GError **error)
     g_autofree char *url = g_strconcat(strstr(typed, "://") ? "" : "http://", typed, NULL);
     g_autoptr(GUri) parts = g_uri_parse(url, G_URI_FLAGS_NONE, NULL);
     bool is_web = parts && g_str_has_prefix(g_uri_get_scheme(parts), "http") && *g_uri_get_host(parts);
-    if (!is_web || g_uri_get_query(parts) || g_uri_get_userinfo(parts)) {
+    if (!is_web || strchr(url, ' ') || g_uri_get_query(parts) || g_uri_get_userinfo(parts)) {
         error_set(error, ERROR_INVALID,
                   "the daemon's address must look like http://127.0.0.1:8080; a token goes in TASKD_TOKEN");
         return NULL;

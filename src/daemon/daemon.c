@@ -126,8 +126,8 @@ static bool serve(int64_t began_us, GError **error)
         daemon_record_write(reload_settings()->state_dir, http_url(), http_private_token());
         log_info("taskd %s is ready at %s after %" PRId64 " ms", TASKD_VERSION, http_url(),
                  (clock_steady_us() - began_us) / 1000);
-        service_ready(http_url());
         reload_start(configure);
+        service_ready(http_url());
     } else {
         phase = DRAINING;
         engine_stop(on_closed);

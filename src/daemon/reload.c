@@ -1,5 +1,6 @@
 #include "daemon/reload.h"
 
+#include <signal.h>
 #include <unistd.h>
 
 #include "base/error.h"
@@ -165,7 +166,7 @@ void reload_start(void (*apply)(const struct settings *))
     watch = watch_new(suffixes, WATCH_PATIENT, on_files_changed);
     follow_files(running);
     if (signalled_early)
-        reload(true);
+        kill(getpid(), SIGHUP); /* comes back through the loop, once the start is over */
 }
 
 void reload_stop(void)
