@@ -107,7 +107,7 @@ class Proxy:
         self.lock = threading.Lock()
         self.sockets = set()
         self.is_cut = False
-        self.trap = None
+        self.trap = self.reply_trap = None
         threading.Thread(target=self._accept, daemon=True).start()
 
     def cut(self):
@@ -128,6 +128,9 @@ class Proxy:
     def drop_at(self, marker, delivered, stay_cut=False):
         """Ends the next connection that sends `marker`: before the server sees it, or in place of the reply."""
         self.trap = (marker, delivered, stay_cut)
+
+    def drop_reply_with(self, marker):
+        self.reply_trap = marker
 
     def _accept(self):
         with contextlib.suppress(OSError):
@@ -152,6 +155,9 @@ class Proxy:
     def _pass_on(self, client, server):
         source = select.select([client, server], [], [])[0][0]
         data = source.recv(1 << 20)
+        if source is server and self.reply_trap and self.reply_trap in data:
+            self.reply_trap = None
+            return False
         trap = self.trap
         if source is server or not trap or trap[0] not in data:
             (client if source is server else server).sendall(data)

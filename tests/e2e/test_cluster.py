@@ -1,0 +1,262 @@
+"""Several nodes on one database are one service."""
+
+import shutil
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from clustering import (
+    FOREVER, answer_or_none, gated, holder, most_at_once, name_of, outcomes, peers, seconds, span, starts, threads,
+)
+from durability import every_task
+from harness import ROOT, TASKD, until
+from postgres import PASSWORD
+
+POOL = "/actuator/executors/applicationTaskExecutor"
+
+
+def test_nodes_that_start_together_share_one_schema_and_see_each_other(node, database):
+    nodes = [node(start=False) for _ in range(3)]
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(lambda daemon: daemon.start(), nodes))
+
+    assert database.sql("SELECT count(*) FROM taskd.version") == "1"
+    assert database.sql("SELECT count(DISTINCT number) FROM taskd.node") == "3"
+    until(lambda: [peer["alive"] for peer in peers(nodes[0])] == [True] * 3)
+    assert name_of(nodes[2]) in nodes[0].get("/actuator/health").text
+    nodes[1].stop()
+    until(lambda: len(peers(nodes[0])) == 2)
+
+
+def test_a_schema_from_a_newer_release_is_left_alone(node, database):
+    node().stop()
+    database.sql("INSERT INTO taskd.version VALUES (999)")
+    with pytest.raises(AssertionError, match="version 999.*upgrade taskd"):
+        node()
+
+
+def test_any_node_shows_cancels_and_retries_any_task(node):
+    nodes = [node(), node()]
+    task = nodes[0].submit("sleep", FOREVER)
+    busy, other = holder(nodes, task)
+
+    shown = other.task(task)
+    assert (shown["state"], shown["attempts"][0]["node"]) == ("RUNNING", name_of(busy))
+    assert [record["id"] for record in every_task(other, state="RUNNING")] == [task["id"]]
+    other.cancel(task)
+    assert outcomes(other.wait(task)) == ["CANCELLED"]
+
+    assert other.post(f"/tasks/{task['id']}/retry").status == 200
+    holder(nodes, task)[1].cancel(task)
+    assert outcomes(busy.wait(task)) == ["CANCELLED", "CANCELLED"]
+
+
+def test_a_node_claims_only_what_it_has_threads_for_and_grows_to_its_maximum(node, tmp_path):
+    gate = tmp_path / "gate"
+    types = {"taskd.tasks.gated": gated(gate)}
+    small, large = node({**threads(1), **types}), node({**threads(1, max_size=3), **types})
+    batch = small.post("/batches", "x\n" * 6, type="gated").json
+
+    until(lambda: starts(gate) == 4)
+    assert (small.meters()["executor.active"], large.meters()["executor.active"]) == (1, 3)
+    states = large.get(f"/batches/{batch['id']}").json["states"]
+    assert (states["RUNNING"], states["QUEUED"]) == (4, 2)
+    until(lambda: small.meters()["executor.queued"] == 2)
+    gate.touch()
+    assert large.get(f"/batches/{batch['id']}", wait="60s").json["states"]["SUCCEEDED"] == 6
+
+
+def test_tasks_claimed_ahead_go_back_when_their_node_stalls(node):
+    first = node(threads(1))
+    first.post(f"{POOL}/pause")
+    first.post("/batches", "0\n" * 600, type="sleep")
+    first.submit("sleep", FOREVER)
+    batch = first.post("/batches", "0\n" * 50, type="sleep").json
+    first.post(f"{POOL}/resume")
+
+    until(lambda: len(list(every_task(first, state="SUCCEEDED"))) == 600)
+    second = node(threads(1))
+    assert second.get(f"/batches/{batch['id']}", wait="60s").json["states"]["SUCCEEDED"] == 50
+    assert all(outcomes(record) == ["SUCCEEDED"] for record in every_task(second, batch=batch["id"]))
+
+
+def test_a_pause_holds_on_every_node(node):
+    first, second = node(), node()
+    assert first.post(f"{POOL}/pause").status == 200
+    task = second.submit("noop")
+
+    until(lambda: second.get(POOL).json["paused"])
+    shown = first.task(task, wait="200ms")
+    assert shown["state"] == "QUEUED" and "paused" in shown["reason"]
+    second.post(f"{POOL}/resume")
+    assert first.wait(task)["state"] == "SUCCEEDED"
+
+
+def test_the_queue_capacity_is_the_whole_clusters(node):
+    nodes = [node(threads(1, queue_capacity=2)) for _ in range(2)]
+    statuses = [nodes[i % 2].post("/tasks", FOREVER, type="sleep").status for i in range(6)]
+    assert statuses == [202] * 4 + [429] * 2
+    assert nodes[0].post("/batches", "1\n2", type="sleep").status == 202
+
+
+def test_discard_oldest_hands_its_victim_to_the_custom_policy(node):
+    config = {
+        **threads(1, queue_capacity=1, rejection_policy="discard-oldest", on_rejected="spill"),
+        "taskd.executors.other.core-size": 1,
+        "taskd.tasks.spill": {"handler": "echo", "executor": "other"},
+    }
+    daemon = node(config)
+    daemon.wait_for_state(daemon.submit("sleep", FOREVER), "RUNNING")
+    old, new = daemon.submit("echo", "old"), daemon.submit("echo", "new")
+
+    assert (daemon.wait(old)["state"], daemon.task(new)["state"]) == ("DISCARDED", "QUEUED")
+    assert [daemon.wait(task)["result"] for task in every_task(daemon, type="spill")] == ["old"]
+
+
+def test_concurrency_holds_across_nodes(node):
+    nodes = [node({"taskd.tasks.sleep.concurrency": 2}) for _ in range(2)]
+    tasks = [nodes[i % 2].submit("sleep", "40") for i in range(12)]
+    assert most_at_once([nodes[0].wait(task) for task in tasks]) == 2
+
+
+def test_a_rate_limit_holds_across_nodes(node):
+    nodes = [node({"taskd.tasks.noop.rate-limit": "4/s"}) for _ in range(2)]
+    tasks = [nodes[i % 2].submit("noop") for i in range(6)]
+    began = sorted(span(nodes[0].wait(task))[0] for task in tasks)
+    # On a busy machine a start can trail its claim by more than the limit's margin.
+    assert min(began[4] - began[0], began[5] - began[1]) > 0.7
+
+
+def test_a_key_keeps_its_order_across_nodes(node):
+    nodes = [node(), node()]
+    tasks = [nodes[i % 2].submit("sleep", "5", key="account 7") for i in range(20)]
+    spans = [span(nodes[1].wait(task)) for task in tasks]
+    assert all(earlier[1] <= later[0] for earlier, later in zip(spans, spans[1:]))
+
+
+def test_dependents_follow_parents_that_end_on_any_node(node):
+    nodes = [node(), node()]
+
+    def chain(number):
+        task = nodes[number % 2].submit("echo" if number % 4 else "fail", f"chain {number}")
+        for link in range(5):
+            task = nodes[link % 2].submit("echo", after=task["id"])
+        record = nodes[0].wait(task)
+        return record.get("result", record["state"])
+
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(chain, range(24))) == [f"chain {n}" if n % 4 else "CANCELLED" for n in range(24)]
+
+
+def test_a_memory_only_executor_stays_local(node):
+    config = {"taskd.executors.quick.durable": False}
+    first, second = node(config), node(config)
+    task = first.run("echo", "here", executor="quick")
+    assert task["result"] == "here"
+    assert second.get(f"/tasks/{task['id']}").status == 404
+
+
+def test_one_idempotency_key_makes_one_task_although_a_node_dies(node):
+    survivor, victim = node(lease="1s"), node(lease="1s")
+
+    def send(daemon):
+        return daemon.post("/tasks", "once", type="echo", headers={"Idempotency-Key": "order-1"})
+
+    def client(number):
+        if number == 11:
+            victim.kill()
+        reply = answer_or_none(lambda: send(victim if number % 2 else survivor)) or send(survivor)
+        assert reply.status in (200, 202), reply
+        return reply.json["id"]
+
+    with ThreadPoolExecutor(50) as pool:
+        ids = set(pool.map(client, range(50)))
+    assert [record["id"] for record in every_task(survivor)] == list(ids)
+    assert survivor.wait(ids.pop())["result"] == "once"
+
+
+def test_tasks_wait_for_the_one_node_that_has_their_plugin(node):
+    without, equipped = node(), node(threads(1), start=False)
+    build = ["cc", "-shared", "-fPIC", f"-I{ROOT}/include", "-xc", "-", "-o", equipped.plugins / "rare.so"]
+    source = """#include <taskd/plugin.h>
+        static int rare(taskd_task *task) { taskd_sleep(task, 15); return TASKD_OK; }
+        TASKD_PLUGIN(plugin) { return taskd_register(plugin, "rare", rare); }"""
+    subprocess.run(build, input=source, text=True, check=True)
+    assert without.post("/tasks", type="rare").status == 404
+    equipped.start()
+    batch = until(lambda: (reply := without.post("/batches", "x\n" * 40, type="rare")).status == 202 and reply.json)
+    without.wait(batch["tasks"][0])
+    equipped.stop()
+
+    last = without.submit("rare")
+    shown = without.task(last)
+    assert (shown["state"], shown["attempts"]) == ("WAITING", []) and "plugin" in shown["reason"]
+    equipped.start()
+    without.wait(last)
+    records = list(every_task(without))
+    assert len(records) == 41 and all(outcomes(record) == ["SUCCEEDED"] for record in records)
+    assert without.meters()["executor.completed"] == 0
+
+
+def test_a_schedule_fires_once_however_many_nodes_come_and_go(node):
+    nodes = [node({"taskd.tasks.noop.cron": "* * * * * *"}, lease="1s") for _ in range(3)]
+
+    def ticks():
+        return [int(seconds(record["submittedAt"])) for record in every_task(nodes[0])]
+
+    for daemon in nodes[1:]:
+        wanted = len(ticks()) + 1
+        until(lambda wanted=wanted: len(ticks()) >= wanted)
+        daemon.kill()
+        daemon.start()
+    until(lambda: len(ticks()) >= 4)
+    fired = ticks()
+    assert len(fired) == len(set(fired))
+
+
+def test_retention_counts_the_tasks_of_all_nodes(node):
+    nodes = [node({"taskd.store.keep-at-most": 10}) for _ in range(2)]
+    for number in range(30):
+        last = nodes[number % 2].run("noop")
+    until(lambda: len(list(every_task(nodes[1]))) == 10)
+    assert nodes[0].task(last)["state"] == "SUCCEEDED"
+
+
+def test_a_copied_store_goes_on_where_it_stopped(taskd, node, database):
+    alone = taskd()
+    once = {"Idempotency-Key": "order-1"}
+    done = alone.run("echo", b"\0\xff", headers=once)
+    failed = alone.run("fail", "no good")
+    alone.post(f"{POOL}/pause")
+    batch = alone.post("/batches", "a\nb", type="echo").json
+    keyed = [alone.submit("sleep", "5", key="k") for _ in range(3)]
+    heir = alone.submit("echo", after=batch["tasks"][1])
+
+    def copy():
+        command = [TASKD, "store", "copy", database.url]
+        return subprocess.run(command, cwd=alone.folder, capture_output=True, text=True, check=False)
+
+    assert "stopped" in copy().stderr
+    alone.stop()
+    assert "Copied 8 tasks" in copy().stdout
+    assert "already" in copy().stderr
+    shutil.rmtree(alone.state_dir)
+
+    daemon = node()
+    assert (daemon.task(done), daemon.task(failed)) == (done, failed)
+    assert daemon.get(f"/tasks/{done['id']}/result").body == b"\0\xff"
+    assert daemon.submit("echo", b"\0\xff", headers=once)["id"] == done["id"]
+    assert "paused" in daemon.task(keyed[0])["reason"]
+    daemon.post(f"{POOL}/resume")
+    assert daemon.wait(heir)["result"] == "b"
+    assert daemon.get(f"/batches/{batch['id']}", wait="60s").json["states"]["SUCCEEDED"] == 2
+    spans = [span(daemon.wait(task)) for task in keyed]
+    assert spans[0][1] <= spans[1][0] and spans[1][1] <= spans[2][0]
+
+
+@pytest.mark.parametrize("password", ["hush@{}", "hush/{}", "{}%zz", "wrong-{}"])
+def test_a_password_that_does_not_work_is_not_quoted(taskd, database, password):
+    daemon = taskd(store_url=database.url.replace(PASSWORD, password.format(PASSWORD)), start=False)
+    with pytest.raises(AssertionError, match="URL|password authentication failed"):
+        daemon.start()
+    assert "hush" not in daemon.log
