@@ -50,10 +50,11 @@ static size_t size_of_text(const char *text)
     return text ? strlen(text) : 0;
 }
 
+/* Without its payload, which for the pattern of a batch is the whole body. */
 static size_t size_of_task(const struct record *record)
 {
-    return ROW_BYTES + size_of_bytes(record->payload) + size_of_text(record->key) +
-           size_of_text(record->context) + (record->after ? record->after->len * sizeof(uint64_t) : 0);
+    return ROW_BYTES + size_of_text(record->key) + size_of_text(record->context) +
+           (record->after ? record->after->len * sizeof(uint64_t) : 0);
 }
 
 static size_t size_of_status(const struct record *record)
@@ -68,7 +69,8 @@ int64_t change_size(const struct change *change)
 {
     size_t size = ROW_BYTES;
     if (change->kind == CHANGE_INSERT) {
-        size = size_of_task(change->record) + size_of_status(change->record);
+        size = size_of_task(change->record) + size_of_bytes(change->record->payload) +
+               size_of_status(change->record);
     } else if (change->kind == CHANGE_INSERT_BATCH) {
         size += change->count * size_of_task(change->record);
         for (size_t i = 0; i < change->count; i++)
