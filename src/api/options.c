@@ -9,7 +9,7 @@
 
 #define WAIT_MAX_MS (INT64_C(5) * 60 * 1000)
 #define TEXT_MAX_BYTES 1024
-#define UNKNOWN_NAMES_MAX 4096
+#define UNKNOWN_NAMES_MAX 1000
 
 #define WAIT_OPTION                                                                                   \
     {                                                                                                 \

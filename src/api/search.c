@@ -66,34 +66,35 @@ void api_retry_tasks(struct http_request *request)
     change_all(request, tasks_retry_all);
 }
 
-static void collect_type(const struct type_stats *type, void *names)
+static void collect_type(const struct type_stats *type, void *types)
 {
-    g_ptr_array_add(names, (char *)type->name);
+    if (type->known)
+        g_array_append_vals(types, type, 1);
 }
 
-static int compare_names(const void *a, const void *b)
+static int compare_types(const void *a, const void *b)
 {
-    return g_strcmp0(*(const char *const *)a, *(const char *const *)b);
+    return g_strcmp0(((const struct type_stats *)a)->name, ((const struct type_stats *)b)->name);
 }
 
 void api_list_types(struct http_request *request)
 {
-    g_autoptr(GPtrArray) names = g_ptr_array_new();
-    engine_each_type(collect_type, names);
-    g_ptr_array_sort(names, compare_names);
+    g_autoptr(GArray) types = g_array_new(false, false, sizeof(struct type_stats));
+    engine_each_type(collect_type, types);
+    g_array_sort(types, compare_types);
 
     cJSON *json = cJSON_CreateObject();
-    cJSON *types = cJSON_AddArrayToObject(json, "types");
-    for (guint i = 0; i < names->len; i++) {
-        const char *name = names->pdata[i];
-        if (!http_caller_is(request, FOR_READERS) && !http_caller_may_submit(request, name))
+    cJSON *list = cJSON_AddArrayToObject(json, "types");
+    for (guint i = 0; i < types->len; i++) {
+        const struct type_stats *type = &g_array_index(types, struct type_stats, i);
+        if (!http_caller_is(request, FOR_READERS) && !http_caller_may_submit(request, type->name))
             continue;
-        const struct type_settings *settings = settings_type(engine_settings(), name);
-        cJSON *type = cJSON_CreateObject();
-        cJSON_AddStringToObject(type, "name", name);
-        cJSON_AddStringToObject(type, "handler", settings->handler ? settings->handler : name);
-        cJSON_AddStringToObject(type, "executor", settings->executor);
-        cJSON_AddItemToArray(types, type);
+        const char *handler = settings_type(engine_settings(), type->name)->handler;
+        cJSON *item = cJSON_CreateObject();
+        cJSON_AddStringToObject(item, "name", type->name);
+        cJSON_AddStringToObject(item, "handler", handler ? handler : type->name);
+        cJSON_AddStringToObject(item, "executor", type->executor);
+        cJSON_AddItemToArray(list, item);
     }
     http_reply_json(request, 200, MEDIA_JSON, json);
 }
