@@ -74,7 +74,7 @@ static enum verdict apply_policy(struct executor *executor, struct job *job, str
     case POLICY_DISCARD:
         return VERDICT_DISCARDED;
     case POLICY_DISCARD_OLDEST:
-        if (!evict(executor, victim))
+        if (!victim || !evict(executor, victim))
             return VERDICT_DISCARDED;
         hold_place(executor, job);
         return VERDICT_EVICTS;

@@ -13,7 +13,13 @@
 
 #define THREAD_NAME_SIZE 64
 
-enum executor_state { EXECUTOR_RUNNING, EXECUTOR_SHUTDOWN, EXECUTOR_STOP, EXECUTOR_TIDYING, EXECUTOR_TERMINATED };
+enum executor_state {
+    EXECUTOR_RUNNING,
+    EXECUTOR_SHUTDOWN,
+    EXECUTOR_STOP,
+    EXECUTOR_TIDYING,
+    EXECUTOR_TERMINATED
+};
 
 struct executor;
 
@@ -59,6 +65,7 @@ enum verdict {
     VERDICT_SHUT_DOWN,
 };
 
+/* Without `victim` it evicts nothing. */
 enum verdict executor_reserve(struct executor *executor, struct job *job, struct job **victim);
 /* Holds even if the executor was shut down in between: a reservation keeps it from terminating. */
 void executor_commit(struct executor *executor, struct job *job);
@@ -124,5 +131,6 @@ const char *executor_state_name(enum executor_state state);
 
 /* These call back under the lock. `job` is NULL for an idle worker, or if nothing is queued. */
 void executor_each_worker(struct executor *executor,
-                          void (*visit)(const struct worker *, struct job *job, void *context), void *context);
+                          void (*visit)(const struct worker *, struct job *job, void *context),
+                          void *context);
 void executor_peek(struct executor *executor, void (*visit)(struct job *job, void *context), void *context);

@@ -5,7 +5,13 @@
 #include <stdint.h>
 
 enum growth { GROWTH_QUEUE_FIRST, GROWTH_THREADS_FIRST };
-enum rejection_policy { POLICY_ABORT, POLICY_CALLER_RUNS, POLICY_DISCARD, POLICY_DISCARD_OLDEST, POLICY_DEFER };
+enum rejection_policy {
+    POLICY_ABORT,
+    POLICY_CALLER_RUNS,
+    POLICY_DISCARD,
+    POLICY_DISCARD_OLDEST,
+    POLICY_DEFER
+};
 
 struct executor_options {
     int core_size;

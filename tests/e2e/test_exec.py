@@ -1,5 +1,6 @@
 import os
 import random
+import signal
 from pathlib import Path
 
 import pytest
@@ -36,6 +37,10 @@ def recorded_processes(daemon):
     return file.read_text().split()
 
 
+def parent_of(pid):
+    return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
+
+
 def survivors(pids):
     """Zombies count."""
     return [pid for pid in pids if Path("/proc", pid).exists()]
@@ -48,6 +53,7 @@ def test_input_output_log_and_exit_status(serve):
             "deaf": {"command": "true"},
             "literal": {"command": ["printf", "[%s]", "a b", "", "$HOME;*", "1,2"]},
             "three": shell("echo why >&2; exit 3") | RETRIED,
+            "escaped": shell(r"echo \${TASKD_TASK_TYPE}"),
             "shot": shell("kill -USR1 $$"),
             "flood": {"command": ["yes"]} | RETRIED,
         },
@@ -59,6 +65,7 @@ def test_input_output_log_and_exit_status(serve):
     assert len(part(daemon, task, "log")) < 70_000
     assert daemon.run("deaf", payload)["state"] == "SUCCEEDED"
     assert daemon.run("literal")["result"] == "[a b][][$HOME;*][1,2]"
+    assert daemon.run("escaped")["result"] == "escaped\n"
 
     task = daemon.run("three")
     assert_failed(task, "exit status 3", attempts=2)
@@ -151,6 +158,17 @@ def test_no_process_outlives_a_killed_daemon(serve):
     pids = recorded_processes(daemon)
     daemon.kill()
     until(lambda: not survivors(pids))
+
+
+def test_no_process_outlives_a_killed_host(serve, isolation):
+    if isolation == "none":
+        pytest.skip("there is no host")
+    daemon = serve({"stubborn": shell(STUBBORN + "wait") | {".kill-after": "1h"}})
+    task = daemon.submit("stubborn")
+    pids = recorded_processes(daemon)
+    os.kill(parent_of(parent_of(pids[0])), signal.SIGKILL)
+    assert daemon.wait(task)["state"] == "FAILED"
+    assert survivors(pids) == []
 
 
 def test_a_stopped_command_may_tidy_up_and_spares_its_neighbours(serve):

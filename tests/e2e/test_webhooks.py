@@ -126,7 +126,9 @@ def test_only_passing_faults_are_retried_and_none_shows_the_address(taskd, isola
 
 @each_isolation
 def test_a_cancel_or_time_out_closes_the_connection(taskd, isolation, server):
-    daemon = taskd(configuration("http", isolation, {"hang": {"url": f"{server.url}/hang", ".kill-after": "1h"}}))
+    daemon = taskd(
+        configuration("http", isolation, {"hang": {"url": f"{server.url}/hang", ".kill-after": "1h"}})
+    )
     task = daemon.submit("hang")
     server.next()
     daemon.cancel(task)
