@@ -48,4 +48,4 @@ clean:
 	rm -rf $(BUILD) plugins/*.so
 
 include $(wildcard mk/*.mk)
--include $(shell find $(BUILD) -name '*.d' 2>/dev/null)
+-include $(shell find $(BUILD) -name deb -prune -o -name '*.d' -print 2>/dev/null)

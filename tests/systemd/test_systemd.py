@@ -65,11 +65,18 @@ class Box:
 
 
 @pytest.fixture(scope="session")
-def pristine():
-    """The box has no network, so all that a build needs goes in now. SDBOX_ROOT keeps it between runs."""
+def package():
+    return max(BUILD.glob("taskd-executor_*.deb"), key=os.path.getmtime)
+
+
+@pytest.fixture(scope="session")
+def pristine(package):
+    """The box has no network, so all that the tests need goes in now. SDBOX_ROOT keeps it between runs."""
     assert os.geteuid() == 0, "booting systemd needs root"
     rows = [line.split() for line in (ROOT / "scripts/packages.txt").read_text().splitlines()]
     packages = [row[1] for row in rows if row[0] in ("build", "run")]
+    depends = subprocess.check_output(["dpkg-deb", "--field", package, "Depends"], text=True)
+    packages += [dependency.split()[0] for dependency in depends.split(",")]
     with tempfile.TemporaryDirectory() as folder:
         root = Path(os.environ.get("SDBOX_ROOT", f"{folder}/root"))
         if not root.exists():
@@ -127,8 +134,7 @@ def survives(box, disruption):
     assert {box.curl(f"/tasks/{task['id']}?wait=30s")["state"] for task in tasks} == {"SUCCEEDED"}
 
 
-def test_the_package_from_install_to_purge(box):
-    (package,) = BUILD.glob("taskd-executor_*.deb")
+def test_the_package_from_install_to_purge(box, package):
     shutil.copy(package, box.path("/root/taskd.deb"))
     box.run("apt-get install -y ./taskd.deb")
     assert box.unit("UnitFileState") == "enabled"
