@@ -105,10 +105,6 @@ static void time_listing(const char *what, struct task_filter filter)
     report(what, started_us, rounds);
 }
 
-static void skip_batch(const struct batch_record *batch UNUSED)
-{
-}
-
 static void skip_task(const struct record *record UNUSED)
 {
 }
@@ -120,7 +116,7 @@ static void time_backlog(size_t count)
     for (size_t i = 0; i < batch_count; i++)
         batches[i] = submit_batch();
 
-    struct store_recovery recovery = {.batch = skip_batch, .task = skip_task};
+    struct store_recovery recovery = {.task = skip_task};
     g_autofree char *what = g_strdup_printf("recovering one of %zu tasks", count);
     double started_us = cpu_us();
     INVARIANT(backend->methods->recover(backend, &recovery, NULL));

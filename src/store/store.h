@@ -128,13 +128,11 @@ GPtrArray *store_list(struct store *store, const struct task_filter *filter, siz
 /* Those of `ids` that it has, in that order, without heavy parts. */
 GPtrArray *store_get_many(struct store *store, const uint64_t *ids, size_t count, GError **error);
 
-/* What a start needs. The callbacks borrow their argument. A shared store calls neither. */
+/* What a start needs. `task` borrows its argument, and a shared store never calls it. */
 struct store_recovery {
-    void (*batch)(const struct batch_record *batch); /* first, each batch with unfinished tasks */
-    void (*task)(
-        const struct record *record); /* then each unfinished task, by sequence, without heavy parts */
-    unsigned node;                    /* out: for id_start */
-    uint64_t last_id;                 /* out: no id or sequence ever stored is larger */
+    void (*task)(const struct record *record); /* each unfinished task, by sequence, without heavy parts */
+    unsigned node;                             /* out: for id_start */
+    uint64_t last_id;                          /* out: no id or sequence ever stored is larger */
 };
 
 bool store_recover(struct store *store, struct store_recovery *recovery, GError **error);

@@ -99,10 +99,6 @@ static void recover_task(const struct record *summary)
     (record->state == STATE_QUEUED ? requeue : settle)(record, slot);
 }
 
-static void ignore_batch(UNUSED const struct batch_record *batch)
-{
-}
-
 static void release_stale(UNUSED void *id, void *slot, UNUSED void *context)
 {
     slot_release(slot, 0);
@@ -110,7 +106,7 @@ static void release_stale(UNUSED void *id, void *slot, UNUSED void *context)
 
 bool recovery_run(GError **error)
 {
-    struct store_recovery recovery = {.batch = ignore_batch, .task = recover_task};
+    struct store_recovery recovery = {.task = recover_task};
     if (!engine.shared && !(left_running = slots_open(engine.settings->state_dir, error)))
         return false;
     orphans = g_array_new(false, false, sizeof(uint64_t));

@@ -271,21 +271,21 @@ static void check_a_listing(void)
         }
     }
     assert_int_equal(records->len, listed);
+    if (filter.batch)
+        check_batch(filter.batch);
 }
 
-static void check_recovered_batch(const struct batch_record *batch)
+static void check_batch(uint64_t id)
 {
-    uint32_t total = 0, finished = 0, states[STATE_COUNT] = {0};
+    struct batch_record batch, expected = {0};
+    assert_true(store_get_batch(store, id, &batch, NULL));
     for (size_t i = 0; i < model_count; i++) {
         const struct record *record = &model[i].record;
-        bool final = record->batch == batch->id && state_is_final(record->state);
-        total += record->batch == batch->id;
-        finished += final;
-        states[record->state] += final;
+        expected.total += record->batch == id;
+        expected.states[record->state] += record->batch == id && state_is_final(record->state);
     }
-    assert_int_equal(batch->total, total);
-    assert_true(finished < total);
-    assert_memory_equal(batch->states, states, sizeof states);
+    assert_int_equal(batch.total, expected.total);
+    assert_memory_equal(batch.states, expected.states, sizeof batch.states);
 }
 
 static void note_recovered_task(const struct record *record)
@@ -302,7 +302,7 @@ static void check_recovery(void)
 {
     g_autoptr(GArray) expected = g_array_new(FALSE, FALSE, sizeof(uint64_t));
     g_autoptr(GArray) found = recovered = g_array_new(FALSE, FALSE, sizeof(uint64_t));
-    struct store_recovery recovery = {.batch = check_recovered_batch, .task = note_recovered_task};
+    struct store_recovery recovery = {.task = note_recovered_task};
     assert_true(store_recover(store, &recovery, NULL));
     uint64_t finished = 0;
     for (size_t i = 0; i < model_count; i++) {

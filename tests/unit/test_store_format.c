@@ -12,12 +12,6 @@ static void restore(const char *file)
 
 static GString *visited;
 
-static void visit_batch(const struct batch_record *batch)
-{
-    g_string_append_printf(visited, "batch of %u with %u failed, ", batch->total,
-                           batch->states[STATE_FAILED]);
-}
-
 static void visit_task(const struct record *record)
 {
     g_string_append_printf(visited, "%s %d, ", state_name(record->state),
@@ -30,11 +24,14 @@ static void assert_holds_the_fixture(void)
     assert_stored_as(sample);
 
     g_autoptr(GString) text = visited = g_string_new("");
-    struct store_recovery recovery = {.batch = visit_batch, .task = visit_task};
+    struct store_recovery recovery = {.task = visit_task};
     assert_true(store_recover(store, &recovery, NULL));
-    assert_string_equal(text->str, "batch of 3 with 1 failed, QUEUED 13, SCHEDULED 0, ");
+    assert_string_equal(text->str, "QUEUED 13, SCHEDULED 0, ");
     assert_int_equal(recovery.last_id, sample->sequence);
 
+    struct batch_record batch;
+    assert_true(store_get_batch(store, FIXTURE_BATCH, &batch, NULL));
+    assert_true(batch.total == 3 && batch.states[STATE_SUCCEEDED] == 1 && batch.states[STATE_FAILED] == 1);
     g_autoptr(GPtrArray) listed = store_list(store, &(struct task_filter){.batch = FIXTURE_BATCH}, 10, NULL);
     assert_int_equal(listed->len, 2);
     assert_string_equal(((struct record *)listed->pdata[0])->error, "no");

@@ -53,21 +53,12 @@ static void visit_tasks(struct db *db, const struct store_recovery *recovery)
     visit_reopened_before(&walk, UINT64_MAX);
 }
 
-static void visit_batches(struct db *db, const struct store_recovery *recovery)
-{
-    g_autoptr(sqlite3_stmt) rows =
-        db_query(db, "SELECT " BATCH_COLUMNS " FROM batches WHERE finished_at IS NULL ORDER BY id");
-    for (struct batch_record batch; rows_next_batch(db, rows, &batch);)
-        recovery->batch(&batch);
-}
-
 bool sqlite_recover(struct backend *backend, struct store_recovery *recovery, GError **error)
 {
     struct db *db = readers_borrow(backend);
     db_run(db, "BEGIN");
     recovery->node = 0;
     recovery->last_id = (uint64_t)db_number(db, "SELECT last_id FROM totals");
-    visit_batches(db, recovery);
     visit_tasks(db, recovery);
     db_roll_back(db);
     return readers_return(backend, db, error);
