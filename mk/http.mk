@@ -15,4 +15,4 @@ $(SCHEMATHESIS):
 
 .PHONY: test-openapi
 test-openapi: all $(SCHEMATHESIS)
-	@SCHEMATHESIS=$(abspath $(SCHEMATHESIS)) $(PYTEST) -p conftest -s tests/long/openapi.py
+	@PYTHONPATH=tests/e2e SCHEMATHESIS=$(abspath $(SCHEMATHESIS)) $(PYTEST) -p conftest -s tests/long/openapi.py

@@ -46,7 +46,7 @@ CALLERS = {
 RULES = [
     (r"GET /actuator/health(/.*)?", set(CALLERS) - {"other origin"}),
     (r"GET /actuator(/|/info|/metrics.*|/prometheus)?", {"read", "neighbour"}),
-    (r"GET /actuator/(env|configprops|loggers|threaddump|scheduledtasks|executors|plugins)(/.*)?", {"read"}),
+    (r"GET /actuator/(env|configprops|loggers|threaddump|scheduledtasks|executors|plugins|nodes)(/.*)?", {"read"}),
     (r"POST /actuator/(refresh|shutdown|loggers/.*|executors/.*)", set()),
     (r"GET /tasks/{id}/(result|payload|log)", {"submit"}),
     (r"GET /(tasks|tasks/{id}|batches/{id}|types|openapi\.json)", {"read", "submit"}),

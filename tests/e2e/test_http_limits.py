@@ -170,13 +170,13 @@ def test_a_process_with_no_descriptor_left_waits_quietly_and_recovers(taskd, soc
     limits = resource.prlimit(daemon.pid, resource.RLIMIT_NOFILE)
     resource.prlimit(daemon.pid, resource.RLIMIT_NOFILE, (3, limits[1]))
     sockets.append(begin(daemon, head("GET", "/types")))
-    until(lambda: "Too many open files" in daemon.log)
+    until(lambda: "have to wait (Too many open files)" in daemon.log)
     cpu_before = cpu_seconds(daemon)
     assert not select.select(sockets, [], [], 1)[0]
     assert cpu_seconds(daemon) - cpu_before < 0.2
     resource.prlimit(daemon.pid, resource.RLIMIT_NOFILE, limits)
     assert receive(sockets[0]).status == 200
-    assert daemon.log.count("Too many open files") == 1
+    assert daemon.log.count("have to wait") == 1
 
 
 def test_stalled_uploads_give_their_memory_to_others(taskd, sockets):
@@ -211,6 +211,6 @@ def test_clients_that_never_read_cannot_pile_up_replies(taskd, sockets):
 def test_a_port_in_use_is_named(taskd):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
-        daemon = taskd(start=False, args=[f"--server.port={port}"])
+        daemon = taskd(start=False, wrapper=["sh", "-c", f'exec "$0" serve --server.port={port}'])
         with pytest.raises(AssertionError, match=f"port {port}: Address already in use.*server.port"):
             daemon.start()
