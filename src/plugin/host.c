@@ -119,7 +119,7 @@ void host_ended(struct host *host, const char *cause)
         bell_ring(&((struct twin *)link->data)->dialogue.slot->daemon_bell);
     version_host_ended_locked(host);
     host_retire_locked(host);
-    bool expected = host->quitting || stopped || host->version->on_trial;
+    bool expected = host->dismissed || stopped || host->version->on_trial;
     pthread_cond_broadcast(&plugin_news);
     pthread_mutex_unlock(&plugin_lock);
 
@@ -135,7 +135,7 @@ static void on_deadline(struct timer *timer)
     struct host *host = CONTAINER_OF(timer, struct host, deadline);
     pthread_mutex_lock(&plugin_lock);
     bool loading = host->state == HOST_STARTING;
-    bool quitting = host->quitting;
+    bool dismissed = host->dismissed;
     host_kill_locked(
         host, loading
                   ? "it did not finish loading within " G_STRINGIFY(
@@ -143,7 +143,7 @@ static void on_deadline(struct timer *timer)
                                                "its constructors and TASKD_PLUGIN function must return sooner"
                   : "the plugin cut its host off from taskd");
     pthread_mutex_unlock(&plugin_lock);
-    if (quitting && !loading)
+    if (dismissed && !loading)
         log_warn("%s did not stop within %ds; its stop hook must return sooner", host->version->label,
                  STOP_PATIENCE_SECONDS);
     if (host->kind == HOST_IN_DAEMON)
@@ -163,6 +163,7 @@ static void start(struct host *host)
 static void quit_locked(struct host *host)
 {
     host->quitting = true;
+    host->dismissed = !host->cause;
     if (host->kind == HOST_IN_DAEMON)
         pthread_cond_signal(&host->local.wanted);
     else if (host->state == HOST_READY)
@@ -197,7 +198,7 @@ static void tend(struct message *nudge)
         /* A thread that hangs in the daemon keeps its host, but a trial must not wait for it. */
         step = host->local.has_thread ? ABANDONED : idle ? GONE : NOTHING;
     } else if (host->state == HOST_NEW) {
-        host->quitting = idle;
+        host->quitting = host->dismissed = idle;
         host->state = HOST_STARTING;
         step = idle ? ENDED : START;
     } else if (host->kind == HOST_IN_DAEMON && !host->local.has_thread) {

@@ -67,8 +67,9 @@ struct host {
     _Atomic enum host_state state;
     GQueue twins;
     unsigned calls;
-    bool retired;  /* takes no more calls */
-    bool quitting; /* has been asked to end */
+    bool retired;   /* takes no more calls */
+    bool quitting;  /* has been asked to end */
+    bool dismissed; /* and nothing was wrong with it then */
     bool killed;
     bool excuses_all;    /* it was killed on purpose: no task is to blame just for being in it */
     bool served;         /* it has been ready */

@@ -107,11 +107,12 @@ void version_host_ready(struct host *host)
 void version_host_ended_locked(struct host *host)
 {
     struct version *version = host->version;
-    if (host->quitting)
+    if (host->dismissed)
         return;
-    if (host->served) {
+    if (host->served && !version->on_trial) {
         version->restarts++;
     } else if (version->on_trial) {
+        g_clear_error(&version->trial_error);
         error_set(&version->trial_error, host->cause_may_pass ? ERROR_SYSTEM : ERROR_INVALID, "%s",
                   host->cause);
     } else if (clock_steady_us() >= version->next_start_us) {
@@ -126,8 +127,10 @@ void version_host_gone(struct version *version)
 {
     pthread_mutex_lock(&plugin_lock);
     bool unused = version->hosts.length == 0;
-    if (version->on_trial && !version->retired && !version->trial_error)
+    if (version->on_trial && !version->retired && !version->trial_error) {
+        INVARIANT(version->isolation == ISOLATION_NONE && version->handlers);
         host_new_locked(version, HOST_IN_DAEMON);
+    }
     pthread_mutex_unlock(&plugin_lock);
     if (version->retired && unused)
         version_free(version);

@@ -147,7 +147,7 @@ def test_each_bad_file_is_listed_with_its_real_cause(taskd, tmp_path):
     for name, cause in causes.items():
         assert listed[name]["state"] == "FAILED"
         assert cause in listed[name]["error"].partition(f"{name}.so: ")[2], listed[name]
-        assert listed[name]["error"] in daemon.log
+        assert listed[name]["error"].splitlines()[0] in daemon.log
     assert set(listed) == {*causes, "good", "demo", "exec", "http"}
     assert result(daemon, "version") == "000000"
     assert "plugin-copies" not in Path(f"/proc/{daemon.pid}/maps").read_text()

@@ -181,7 +181,7 @@ def test_a_cancel_ends_blocking_calls_and_spares_the_next_task(taskd, isolation)
 
 
 def test_results_logs_and_errors_are_bounded(taskd, isolation):
-    daemon = start(taskd, "probe", isolation, {"taskd.limits": {"result-size": 100000, "log-size": "4KB"}})
+    daemon = start(taskd, "probe", isolation, {"taskd.limits": {"result-size": "100000B", "log-size": "4KB"}})
     task = daemon.run("write", "100000")
     assert daemon.get(f"/tasks/{task['id']}/result").body == b"0123456789" * 10000
     task = daemon.run("write", "100001")
