@@ -252,6 +252,19 @@ static bool should_list(const struct modelled *task, const struct task_filter *f
            (!filter->before || record->id < filter->before);
 }
 
+static void check_batch(uint64_t id)
+{
+    struct batch_record batch, expected = {0};
+    assert_true(store_get_batch(store, id, &batch, NULL));
+    for (size_t i = 0; i < model_count; i++) {
+        const struct record *record = &model[i].record;
+        expected.total += record->batch == id;
+        expected.states[record->state] += record->batch == id && state_is_final(record->state);
+    }
+    assert_int_equal(batch.total, expected.total);
+    assert_memory_equal(batch.states, expected.states, sizeof batch.states);
+}
+
 static void check_a_listing(void)
 {
     struct task_filter filter = {
@@ -273,19 +286,6 @@ static void check_a_listing(void)
     assert_int_equal(records->len, listed);
     if (filter.batch)
         check_batch(filter.batch);
-}
-
-static void check_batch(uint64_t id)
-{
-    struct batch_record batch, expected = {0};
-    assert_true(store_get_batch(store, id, &batch, NULL));
-    for (size_t i = 0; i < model_count; i++) {
-        const struct record *record = &model[i].record;
-        expected.total += record->batch == id;
-        expected.states[record->state] += record->batch == id && state_is_final(record->state);
-    }
-    assert_int_equal(batch.total, expected.total);
-    assert_memory_equal(batch.states, expected.states, sizeof batch.states);
 }
 
 static void note_recovered_task(const struct record *record)
