@@ -15,4 +15,4 @@ $(SCHEMATHESIS):
 
 .PHONY: test-openapi
 test-openapi: all $(SCHEMATHESIS)
-	@PYTHONPATH=tests/e2e SCHEMATHESIS=$(abspath $(SCHEMATHESIS)) $(PYTEST) -p conftest -s tests/long/openapi.py
+	@TASKD_BUILD=$(BUILD) PYTHONPATH=tests/e2e $(PYTHON) tests/long/openapi.py $(abspath $(SCHEMATHESIS))

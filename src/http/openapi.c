@@ -128,7 +128,7 @@ static void describe_response(cJSON *responses, const char *code, const struct r
     }
 }
 
-static void describe_responses(cJSON *operation, const struct route *route)
+static void describe_responses(cJSON *operation, const struct route_table *table, const struct route *route)
 {
     g_autofree char *all =
         g_strconcat(route->statuses ? route->statuses : "200", route->audience == FOR_ANYONE ? "" : " 401",
@@ -136,6 +136,9 @@ static void describe_responses(cJSON *operation, const struct route *route)
     g_auto(GStrv) codes = g_strsplit(all, " ", -1);
     for (char **code = codes; *code; code++)
         describe_response(object_in(operation, "responses"), *code, route);
+    if (table->has_empty_404s)
+        cJSON_DeleteItemFromObjectCaseSensitive(object_in(object_in(operation, "responses"), "404"),
+                                                "content");
 }
 
 /* Such as "getTasksIdResult". */
@@ -191,7 +194,7 @@ static void describe_route(const struct route_table *table, const struct route *
     if (route->body != BODY_NONE)
         describe_content(object_in(operation, "requestBody"),
                          route->body == BODY_JSON ? MEDIA_JSON : MEDIA_BYTES, route->body_schema);
-    describe_responses(operation, route);
+    describe_responses(operation, table, route);
 }
 
 static void describe(struct http_request *request)

@@ -75,6 +75,7 @@ struct route_table {
     /* NULL, or says whether the route exists just now. It always does for the private credential. */
     bool (*is_exposed)(const struct route *);
     bool ignores_unknown_options; /* otherwise they are a 400 */
+    bool has_empty_404s;          /* as Spring has; for the description */
     const char *schemas;          /* a JSON object of named JSON Schemas, or NULL */
 };
 

@@ -1,19 +1,42 @@
-"""Checks the daemon against the OpenAPI description that it serves, with schemathesis."""
+"""Checks the daemon against the OpenAPI description that it serves. The argument is schemathesis's path."""
 
 import os
 import subprocess
+import sys
+import tempfile
+
+from harness import Daemon
+
+CHECKS = [
+    "not_a_server_error",
+    "status_code_conformance",
+    "content_type_conformance",
+    "response_schema_conformance",
+    "unsupported_method",
+]
 
 
-def test_the_daemon_keeps_to_its_description(taskd):
-    daemon = taskd({"taskd.limits.batch-size": 100})
-    known = [daemon.run("echo", "hi")["id"], daemon.run("fail", "no")["id"]]
-    checks = ["not_a_server_error", "status_code_conformance", "content_type_conformance"]
-    checks += ["response_schema_conformance", "unsupported_method"]
-    command = [os.environ["SCHEMATHESIS"], "--config-file", "schemathesis.toml", "run", f"{daemon.url}/openapi.json"]
-    command += ["--checks", ",".join(checks), "--max-examples", "25", "--seed", "1"]
-    # Random names reach only the refusals, so a second round uses names that exist.
-    real = f'[parameters]\ntype = "echo"\nname = "applicationTaskExecutor"\nid = "{known[0]}"\n'
-    for parameters in ("", real):
-        (daemon.folder / "schemathesis.toml").write_text(parameters)
-        environment = {**os.environ, "NO_PROXY": "*"}
-        assert subprocess.run(command, cwd=daemon.folder, env=environment, check=False).returncode == 0
+def conforms(daemon, parameters):
+    config = daemon.folder / "schemathesis.toml"
+    config.write_text("[parameters]\n" + "".join(f'"{name}" = "{value}"\n' for name, value in parameters.items()))
+    command = [sys.argv[1], "--config-file", config, "run", f"{daemon.url}/openapi.json"]
+    command += ["--checks", ",".join(CHECKS), "--max-examples", "25", "--seed", "1"]
+    environment = {**os.environ, "NO_PROXY": "*"}
+    return subprocess.run(command, cwd=daemon.folder, env=environment, check=False).returncode == 0
+
+
+def main():
+    with tempfile.TemporaryDirectory() as folder:
+        daemon = Daemon(folder).start()
+        try:
+            # Random names reach only the refusals, so the other rounds use names that exist.
+            real = {"query.type": "echo", "path.name": "applicationTaskExecutor"}
+            ids = [daemon.run("fail", "no")["id"], daemon.post("/batches", "a", type="echo").json["id"]]
+            rounds = [real | {"path.id": id} for id in ids] + [{}]
+            passed = all([conforms(daemon, parameters) for parameters in rounds])
+        finally:
+            status = daemon.finish()
+    return 0 if passed and status == 0 else 1
+
+
+sys.exit(main())
