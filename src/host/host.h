@@ -44,7 +44,8 @@ bool crash_in_fork(void);
 void processes_kill_all(void);
 /* The clock by which processes are dated. */
 uint64_t processes_now(void);
-bool processes_have_children(void);
+/* The CPU time of the children reaped since the last call. Right in sum, though not for each task. */
+int64_t processes_take_cpu_us(void);
 /* Whether this process may have started another since the last call. */
 bool processes_were_started(void);
 /*

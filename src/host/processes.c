@@ -104,7 +104,7 @@ static void reap_doomed_children(struct census census)
             TEMP_FAILURE_RETRY(waitpid(census.processes[i].pid, NULL, 0));
 }
 
-bool processes_have_children(void)
+static bool have_children(void)
 {
     return is_child(P_ALL, 0, 0);
 }
@@ -112,7 +112,7 @@ bool processes_have_children(void)
 void processes_kill_all(void)
 {
     /* What a victim forks in its last moment is adopted, and found in the next round. */
-    for (size_t killed = 1; killed > 0 && processes_have_children();) {
+    for (size_t killed = 1; killed > 0 && have_children();) {
         struct census census = take_census(0);
         for (size_t i = 0; i < census.count; i++)
             census.processes[i].doomed = census.processes[i].parent == getpid();
@@ -130,13 +130,24 @@ uint64_t processes_now(void)
     return now.tv_sec * TICKS_A_SECOND + now.tv_nsec / (1000000000 / TICKS_A_SECOND);
 }
 
+int64_t processes_take_cpu_us(void)
+{
+    static _Atomic int64_t taken_us;
+    struct rusage reaped;
+    getrusage(RUSAGE_CHILDREN, &reaped);
+    int64_t total_us = (reaped.ru_utime.tv_sec + reaped.ru_stime.tv_sec) * 1000000 + reaped.ru_utime.tv_usec +
+                       reaped.ru_stime.tv_usec;
+    int64_t before_us = atomic_exchange(&taken_us, total_us);
+    return total_us > before_us ? total_us - before_us : 0;
+}
+
 bool processes_were_started(void)
 {
     /* A child either still exists, or has been reaped and has added its page faults to ours. */
     static _Atomic long faults;
     struct rusage reaped;
     getrusage(RUSAGE_CHILDREN, &reaped);
-    return atomic_exchange(&faults, reaped.ru_minflt) != reaped.ru_minflt || processes_have_children();
+    return atomic_exchange(&faults, reaped.ru_minflt) != reaped.ru_minflt || have_children();
 }
 
 bool processes_kill_strays(uint64_t since, bool all)

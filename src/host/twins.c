@@ -87,6 +87,8 @@ static void serve(struct twin *twin)
         _exit(twin->run.now.outcome.status);
     crash_blame(NULL);
 
+    if (twin->run.now.request.measures_cpu)
+        slot->outcome.cpu_us += processes_take_cpu_us();
     uint64_t memory_limit = twin->run.now.request.memory_limit;
     slot->outcome.spent =
         !end_processes_of_task(twin, began) || (memory_limit && resident_bytes() > memory_limit);
