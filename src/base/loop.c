@@ -4,6 +4,9 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "base/clock.h"
+#include "base/timers.h"
+
 static sd_event *events;
 static sd_event_source *doorbell_source;
 /* Never closed: a thread that could not be stopped may still post. */
@@ -65,10 +68,24 @@ bool loop_turn(int64_t timeout_us)
 {
     if (deliver_later())
         return true;
-    int handled = sd_event_run(events, (uint64_t)timeout_us);
+    uint64_t next_timer_us = timers_next_us();
+    int handled = sd_event_run(events, MIN((uint64_t)timeout_us, next_timer_us));
     INVARIANT(handled >= 0);
+    timers_fire();
     deliver_later();
-    return handled;
+    return handled || next_timer_us < (uint64_t)timeout_us;
+}
+
+bool loop_turn_while(bool (*busy)(void), int64_t timeout_us)
+{
+    int64_t deadline_us = clock_steady_us() + timeout_us;
+    while (busy()) {
+        int64_t left_us = deadline_us - clock_steady_us();
+        if (left_us <= 0)
+            return false;
+        loop_turn(left_us);
+    }
+    return true;
 }
 
 void loop_post(struct message *message)
@@ -89,37 +106,4 @@ void loop_later(struct message *message)
     message->next = NULL;
     *later_tail = message;
     later_tail = &message->next;
-}
-
-static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t now, void *context)
-{
-    struct timer *timer = context;
-    timer_stop(timer);
-    timer->fire(timer);
-    return 0;
-}
-
-static void timer_set(struct timer *timer, clockid_t clock, int64_t at_us)
-{
-    /* sd-event would otherwise fire up to 250 ms late. */
-    const uint64_t accuracy_us = 100;
-    timer_stop(timer);
-    INVARIANT(sd_event_add_time(events, &timer->source, clock, MAX(at_us, 0), accuracy_us, on_timer, timer) >=
-              0);
-}
-
-void timer_start(struct timer *timer, int64_t delay_us)
-{
-    timer_set(timer, CLOCK_MONOTONIC, g_get_monotonic_time() + delay_us);
-}
-
-void timer_start_at(struct timer *timer, int64_t wall_ms)
-{
-    timer_set(timer, CLOCK_REALTIME, wall_ms * 1000);
-}
-
-void timer_stop(struct timer *timer)
-{
-    if (timer->source)
-        timer->source = sd_event_source_disable_unref(timer->source);
 }

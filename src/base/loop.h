@@ -12,6 +12,9 @@ sd_event *loop_events(void);
 /* Waits for one event and handles it, then the calls left for later. Returns false if none came in time. */
 bool loop_turn(int64_t timeout_us /* -1: no limit */);
 
+/* Turns the loop while `busy` holds. False if the time ran out first. */
+bool loop_turn_while(bool (*busy)(void), int64_t timeout_us);
+
 /* A call to make on the loop's thread. Embed it; CONTAINER_OF leads back. */
 struct message {
     void (*deliver)(struct message *);
@@ -27,11 +30,12 @@ void loop_later(struct message *message);
 /* Zero it and set `fire`. It may be started again, or stopped and freed, from inside `fire`. */
 struct timer {
     void (*fire)(struct timer *);
-    sd_event_source *source;
+    struct sorted_set *source; /* the clock that it waits on; NULL unless it is running */
+    int64_t at_us;
 };
 
 void timer_start(struct timer *timer, int64_t delay_us);
-/* Follows the wall clock through steps. */
+/* Follows the wall clock through steps, within ten seconds. */
 void timer_start_at(struct timer *timer, int64_t wall_ms);
 void timer_stop(struct timer *timer);
 

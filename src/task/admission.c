@@ -21,6 +21,7 @@ void admission_free(struct admission *admission)
     struct repeat_guard *guard = admission->guard;
     record_free(admission->record);
     record_free(admission->follow_up);
+    g_bytes_unref(admission->body);
     if (admission->lines)
         g_array_unref(admission->lines);
     if (admission->members)
@@ -69,14 +70,12 @@ static void enter(const struct admission *admission, struct task *task, struct r
 
 static void start_batch(struct admission *admission)
 {
-    struct record pattern = *admission->record;
-    pattern.payload = NULL;
     for (unsigned i = 0; i < admission->members->len; i++) {
         struct task *task = admission->members->pdata[i];
         const struct span *line = &g_array_index(admission->lines, struct span, i);
-        enter(admission, task, &pattern);
+        enter(admission, task, admission->record);
         if (task_would_keep_record(task)) {
-            struct record *record = record_copy(&pattern);
+            struct record *record = record_copy(admission->record);
             record->id = record->sequence = task->id;
             record->payload = g_bytes_new(line->data, line->size);
             task_keep_record(task, record);
@@ -305,8 +304,8 @@ static bool has_room(const struct admission *admission, size_t count, GError **e
                          table_pending());
     if (admission->durable)
         return true;
-    size_t body = g_bytes_get_size(record->payload);
-    return memory_make_room(body + count * (sizeof(struct task) + record_weight(record) - body), error);
+    size_t body = admission->body ? g_bytes_get_size(admission->body) : 0;
+    return memory_make_room(body + count * (sizeof(struct task) + record_weight(record)), error);
 }
 
 static void stamp(struct admission *admission, size_t count)

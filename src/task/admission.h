@@ -10,7 +10,8 @@
 
 struct admission {
     struct inquiry *inquiry;
-    struct record *record; /* for a batch, the pattern; its payload is the body */
+    struct record *record; /* for a batch, the pattern */
+    GBytes *body;          /* a batch's */
     GArray *lines;         /* struct span; NULL unless it is a batch */
     int64_t delay_ms;
     bool durable;

@@ -69,18 +69,22 @@ void engine_notes_changed(GHashTable *notes)
     schedules_follow_notes(notes);
 }
 
+static bool has_errands(void)
+{
+    return engine.errands;
+}
+
 bool engine_close(void)
 {
     tuning_stop();
-    while (engine.errands && loop_turn(ERRAND_WAIT_US))
-        ;
+    bool quiet = loop_turn_while(has_errands, ERRAND_WAIT_US);
     gates_close();
     kinds_close();
     memory_close();
     bool idle = !table_count(false, STAGE_POOL) && !table_count(true, STAGE_POOL) && pools_close();
     if (engine.shared)
         cluster_close();
-    return idle;
+    return idle && quiet;
 }
 
 static void add_counts(struct engine_stats *stats, bool durable)

@@ -78,7 +78,7 @@ static void take_fingerprint(struct repeat_guard *guard)
 
     g_autoptr(GChecksum) hash = g_checksum_new(G_CHECKSUM_SHA256);
     size_t size, length = FINGERPRINT_SIZE;
-    const guchar *payload = g_bytes_get_data(record->payload, &size);
+    const guchar *payload = g_bytes_get_data(admission->body ?: record->payload, &size);
     g_checksum_update(hash, (const guchar *)options->str, (gssize)options->len + 1);
     g_checksum_update(hash, payload, (gssize)size);
     g_checksum_get_digest(hash, guard->own.fingerprint, &length);

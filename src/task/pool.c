@@ -12,7 +12,7 @@
 
 #define LOGGER "taskd.executor"
 #define PAUSE_NOTE "paused/"
-#define CLOSE_WAIT_MS 1000
+#define CLOSE_WAIT_US 2000000
 
 static GPtrArray *pools;
 /* Retired pools whose name has been given to a new one while they drain. */
@@ -300,11 +300,14 @@ void task_give_back_queued(struct pool *pool)
         task_give_back(CONTAINER_OF(jobs->pdata[i], struct task, job));
 }
 
+static bool any_pool_is_left(void)
+{
+    return pools->len || superseded;
+}
+
 bool pools_close(void)
 {
     for (unsigned i = 0; i < pools->len; i++)
         g_ptr_array_unref(executor_shutdown_now(((struct pool *)pools->pdata[i])->executor));
-    while ((pools->len || superseded) && loop_turn((int64_t)CLOSE_WAIT_MS * 1000))
-        ;
-    return !pools->len && !superseded;
+    return loop_turn_while(any_pool_is_left, CLOSE_WAIT_US);
 }

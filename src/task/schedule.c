@@ -23,6 +23,8 @@
 /* A last tick less far ahead than this is waited out; nodes' clocks differ more than one machine's does. */
 #define CLOCK_SLACK_MS (engine.shared ? 60000 : 5000)
 #define MOST_TICKS_COUNTED 20000
+/* Keeps times from before the machine booted positive. */
+#define STEADY_ORIGIN_MS (INT64_C(1) << 48)
 
 struct schedule {
     const char *type;
@@ -50,7 +52,7 @@ static GPtrArray *schedules;
 
 static int64_t now_for(const struct schedule *schedule)
 {
-    return schedule->settings->cron ? clock_wall_ms() : clock_steady_us() / 1000;
+    return schedule->settings->cron ? clock_wall_ms() : STEADY_ORIGIN_MS + clock_steady_us() / 1000;
 }
 
 static int64_t to_wall(const struct schedule *schedule, int64_t time)

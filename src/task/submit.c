@@ -108,10 +108,13 @@ static struct admission *admission_new(const struct submission *submission, bool
     GError *error = NULL;
     struct admission *admission = g_new(struct admission, 1);
     *admission = (struct admission){inquiry, .record = g_memdup2(&(struct record){0}, sizeof(struct record))};
-    if (describe(admission, submission, &error) &&
-        (batch ? (admission->lines = split_lines(admission->record->payload, &error)) != NULL
-               : check_size(g_bytes_get_size(admission->record->payload), &error)))
-        return admission;
+    if (describe(admission, submission, &error)) {
+        if (batch)
+            admission->body = g_steal_pointer(&admission->record->payload);
+        if (batch ? (admission->lines = split_lines(admission->body, &error)) != NULL
+                  : check_size(g_bytes_get_size(admission->record->payload), &error))
+            return admission;
+    }
     admission_refuse(admission, error);
     return NULL;
 }
@@ -144,7 +147,8 @@ static void parent_found(struct inquiry *inquiry, const struct answer *answer)
         admission_refuse(admission, error);
         return;
     }
-    record->inherits = answer->record && record->after->len == 1 && !g_bytes_get_size(record->payload);
+    record->inherits =
+        answer->record && record->after->len == 1 && record->payload && !g_bytes_get_size(record->payload);
     loop_later(&check->proceed);
 }
 
