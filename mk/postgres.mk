@@ -1,2 +1,13 @@
 # The assembler embeds these, so the compiler does not list them as dependencies.
 $(BUILD)/src/store/postgres/schema.o: $(wildcard src/store/postgres/sql/*.sql)
+
+CHAOS_SECONDS ?= 300
+WITH_HARNESS = TASKD_BUILD=$(BUILD) PYTHONPATH=tests/e2e $(PYTHON)
+
+.PHONY: bench-cluster test-cluster
+# Needs go, npm and wrk. BENCH_ARGS=--help lists the options.
+bench-cluster: all
+	@$(WITH_HARNESS) bench/cluster/run.py $(BENCH_ARGS)
+
+test-cluster: all
+	@$(WITH_HARNESS) tests/long/cluster.py $(CHAOS_SECONDS)

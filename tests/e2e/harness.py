@@ -17,7 +17,7 @@ from urllib.parse import urlencode, urlsplit
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / os.environ.get("TASKD_BUILD", "build")
 TASKD = BUILD / "taskd"
-PATIENCE = 60
+PATIENCE = int(os.environ.get("TASKD_PATIENCE", "60"))
 FINAL = {"SUCCEEDED", "FAILED", "TIMED_OUT", "CANCELLED", "DISCARDED"}
 
 
