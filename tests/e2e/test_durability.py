@@ -144,7 +144,11 @@ def test_many_clients_share_each_flush(taskd, tmp_path):
 
 @pytest.mark.parametrize(
     "call, error, places",
-    [("write", errno.EIO, (1, 2, 7, 12, 25)), ("write", errno.ENOSPC, (3, 14)), ("flush", errno.EIO, (1, 2, 3))],
+    [
+        ("write", errno.EIO, (1, 2, 7, 12, 25)),
+        ("write", errno.ENOSPC, (3, 14)),
+        ("flush", errno.EIO, (1, 2, 3)),
+    ],
 )
 @pytest.mark.parametrize("then_killed", [True, False])
 def test_the_promise_holds_whichever_call_fails(taskd, tmp_path, call, error, places, then_killed):
@@ -206,7 +210,9 @@ def test_while_writes_fail_results_are_kept_and_no_task_starts(taskd, tmp_path):
 
     disk.mend()
     record = daemon.wait(running)
-    assert record["result"] == "through\n" and outcomes(record) == outcomes(daemon.wait(queued)) == ["SUCCEEDED"]
+    assert record["result"] == "through\n" and outcomes(record) == outcomes(daemon.wait(queued)) == [
+        "SUCCEEDED"
+    ]
 
 
 @pytest.fixture

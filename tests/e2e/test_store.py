@@ -13,7 +13,9 @@ from postgres import PASSWORD
 
 
 def command(daemon, *words):
-    return subprocess.run([TASKD, *words], cwd=daemon.folder, capture_output=True, text=True, timeout=PATIENCE)
+    return subprocess.run(
+        [TASKD, *words], cwd=daemon.folder, capture_output=True, text=True, timeout=PATIENCE
+    )
 
 
 def run_batch(daemon, type, lines):
@@ -34,7 +36,11 @@ def end_in_every_state(daemon, executor):
     discarded = daemon.submit("noop", executor=executor)
     daemon.cancel(busy)
     ended = [discarded, daemon.wait(busy)]
-    for type, payload, options in [("sleep", "60000", {"timeout": "10ms"}), ("fail", "no", {}), ("noop", "", {})]:
+    for type, payload, options in [
+        ("sleep", "60000", {"timeout": "10ms"}),
+        ("fail", "no", {}),
+        ("noop", "", {}),
+    ]:
         ended.append(daemon.submit(type, payload, executor=executor, delay="1ms", wait="60s", **options))
     assert {task["state"] for task in ended} == FINAL
     return ended

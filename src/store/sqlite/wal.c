@@ -8,8 +8,9 @@
 #define INDEX_REGION_BYTES 32768
 #define INDEX_LAST_FRAME_OFFSET 16
 
-#define READER_PATIENCE_US 100
-#define READER_WAITS 20
+#define READER_WAIT_US 100
+#define FEW_WAITS 20
+#define MANY_WAITS 300
 #define CUT_TRIES 3
 
 static sqlite3_file *file_of(struct db *db, int pointer)
@@ -19,11 +20,17 @@ static sqlite3_file *file_of(struct db *db, int pointer)
     return file && file->pMethods ? file : NULL;
 }
 
+static void expect_short_log(struct wal *wal)
+{
+    wal->checkpoint_at = wal->limit;
+    wal->patient_at = 2 * wal->limit;
+}
+
 static int count_frames(void *context, sqlite3 *handle UNUSED, const char *name UNUSED, int frames)
 {
     struct wal *wal = context;
     if (frames < wal->frames)
-        wal->checkpoint_at = wal->limit;
+        expect_short_log(wal);
     wal->frames = frames;
     return SQLITE_OK;
 }
@@ -39,18 +46,24 @@ void wal_start(struct wal *wal, struct db *db)
 
 void wal_set_limit(struct wal *wal, int64_t bytes)
 {
-    wal->checkpoint_at = wal->limit = (int)(bytes / FRAME_BYTES);
+    wal->limit = (int)(bytes / FRAME_BYTES);
+    expect_short_log(wal);
     /* A flush is much cheaper in a file that need not grow, so only an unusually long log is cut back. */
     g_autofree char *sql = g_strdup_printf("PRAGMA journal_size_limit = %" G_GINT64_FORMAT, bytes / 2 * 3);
     db_script(wal->db, sql);
 }
 
-/* Our own readers take microseconds. A backup may take minutes, and commits must not wait for it. */
-static int wait_for_readers(void *context UNUSED, int waits)
+/*
+ * Our own readers take microseconds, unless a busy machine has set one aside. A backup may take minutes, and
+ * commits must not wait for it. So the wait is short, and longer only once each time that the log has
+ * doubled.
+ */
+static int wait_for_readers(void *context, int waits)
 {
-    if (waits >= READER_WAITS)
+    const struct wal *wal = context;
+    if (waits >= (wal->frames >= wal->patient_at ? MANY_WAITS : FEW_WAITS))
         return false;
-    g_usleep(READER_PATIENCE_US);
+    g_usleep(READER_WAIT_US);
     return true;
 }
 
@@ -59,16 +72,18 @@ static void checkpoint(struct wal *wal, int mode)
     struct db *db = wal->db;
     if (db->failure)
         return;
-    sqlite3_busy_handler(db->handle, wait_for_readers, NULL);
+    sqlite3_busy_handler(db->handle, wait_for_readers, wal);
     int code = sqlite3_wal_checkpoint_v2(db->handle, "main", mode, NULL, NULL);
     sqlite3_busy_timeout(db->handle, LOCK_PATIENCE_MS);
     if ((code & 0xff) == SQLITE_BUSY) {
         wal->checkpoint_at = wal->frames + wal->limit / 8 + 1;
+        if (wal->frames >= wal->patient_at)
+            wal->patient_at = 2 * wal->frames;
         return;
     }
     db_note(db, code);
     wal->frames = 0;
-    wal->checkpoint_at = wal->limit;
+    expect_short_log(wal);
 }
 
 void wal_checkpoint_if_due(struct wal *wal)

@@ -3,11 +3,13 @@
 
 #include "store/sqlite/db.h"
 
+/* Lengths are in frames, of one page each. */
 struct wal {
     struct db *db;
-    int frames;        /* in the log after the last commit */
-    int checkpoint_at; /* frames */
-    int limit;         /* frames */
+    int frames; /* after the last commit */
+    int limit;
+    int checkpoint_at;
+    int patient_at; /* from here a checkpoint waits longer for readers */
 };
 
 /* Also flushes the log, since a daemon that was killed may have left a commit in it that is not yet on disk.
