@@ -232,7 +232,11 @@ static void bind_heading(struct binder *binder, const struct match *match)
     const struct config_property *property = binder->property;
     const struct pattern *pattern = match->pattern;
     bool pool = pattern->name && g_str_equal(pattern->words[match->words - 1], "pool");
-    if (*property->value)
+    bool nameless = *property->value && match->name && binder->reading->config->errors->len < MOST_MESSAGES;
+    g_autofree char *meant = nameless ? suggest_key(binder->patterns, &binder->key) : NULL;
+    if (meant)
+        REFUSE(binder, "unknown key; did you mean %s?", meant);
+    else if (*property->value)
         REFUSE(binder, "this takes keys, not a value; indent them below it, with a space after each colon");
     else if (pool && !property->empty_collection)
         REFUSE(binder, "there is nothing below this key; indent the pool's keys below it, or remove it");

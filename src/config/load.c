@@ -26,7 +26,7 @@ static void value_free(void *data)
     g_free(value);
 }
 
-static struct config *config_new(void)
+struct config *config_new(void)
 {
     struct config *config = g_new(struct config, 1);
     *config = (struct config){

@@ -170,7 +170,7 @@ static GStrv spell_out(const struct pattern *pattern, const struct written_key *
         g_strv_builder_add(words, *pattern->words[i] != '*' ? pattern->words[i]
                                   : i + 1 < key->count      ? key->elements[i]
                                                             : "<name>");
-    for (; pattern->field->kind >= KIND_LIST && i < key->count; i++)
+    for (; (pattern->field->kind == KIND_LIST || pattern->field->kind == KIND_MAP) && i < key->count; i++)
         g_strv_builder_add(words, key->elements[i]);
     return g_strv_builder_end(words);
 }
@@ -191,6 +191,11 @@ static size_t slip(const char *typed, const char *known)
 {
     g_autofree char *a = word_relax(typed);
     g_autofree char *b = word_relax(known);
+    /* ThreadPoolTaskExecutor's own names: maxPoolSize, keepAliveSeconds. */
+    g_autoptr(GString) plain = g_string_new(a);
+    if (g_string_replace(plain, "poolsize", "size", 1) + g_string_replace(plain, "seconds", "", 1) &&
+        g_str_equal(plain->str, b))
+        return 1;
     struct suggestion suggestion = {.typed = a};
     suggestion_offer(&suggestion, b);
     return suggestion.best ? suggestion.distance : SIZE_MAX;
@@ -198,21 +203,21 @@ static size_t slip(const char *typed, const char *known)
 
 /* Lower is likelier. A key is misspelt from some word on, or its last word is right but in the wrong place.
  */
-static size_t unlikeliness(char *const *words, const struct written_key *key)
+static size_t unlikeliness(const struct pattern *pattern, char *const *words, const struct written_key *key)
 {
     unsigned count = g_strv_length((GStrv)words);
     unsigned shared = shared_words(words, key);
     g_autofree char *typed = key_join(key->elements + shared, G_MAXUINT);
     g_autofree char *known = key_join(words + shared, G_MAXUINT);
     size_t misspelt = slip(typed, known);
-    size_t misplaced = slip(key->elements[key->count - 1], words[count - 1]);
+    /* The last word of a map's key was copied from the user's, so its agreement says nothing. */
+    size_t misplaced = count > g_strv_length(pattern->words)
+                           ? SIZE_MAX
+                           : slip(key->elements[key->count - 1], words[count - 1]);
     if (!shared || (misspelt == SIZE_MAX && misplaced == SIZE_MAX))
         return SIZE_MAX;
-    bool made_up =
-        count > 1 && words[count - 1] && g_str_equal(words[count - 2], "settings") && shared < count - 1;
-    size_t cost =
-        misspelt <= 2 ? misspelt : MIN(misspelt, made_up || misplaced == SIZE_MAX ? SIZE_MAX : misplaced + 3);
-    return cost == SIZE_MAX ? cost : cost + (size_t)3 * (key->count - shared);
+    return (misplaced == SIZE_MAX ? misspelt : MIN(misspelt, misplaced + 3)) +
+           (size_t)3 * (key->count - shared);
 }
 
 char *suggest_key(const GPtrArray *patterns, const struct written_key *key)
@@ -222,7 +227,7 @@ char *suggest_key(const GPtrArray *patterns, const struct written_key *key)
     for (unsigned i = 0; i < patterns->len; i++) {
         const struct pattern *pattern = patterns->pdata[i];
         g_auto(GStrv) words = pattern->field ? spell_out(pattern, key) : NULL;
-        size_t cost = words ? unlikeliness(words, key) : SIZE_MAX;
+        size_t cost = words ? unlikeliness(pattern, words, key) : SIZE_MAX;
         if (cost < lowest) {
             g_free(best);
             best = key_join(words, G_MAXUINT);

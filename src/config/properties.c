@@ -39,7 +39,7 @@ static char *read_logical_line(struct scanner *scanner)
         size_t kept = text->len;
         continued = false;
         for (; !ends_line(*at); at++) {
-            if (*at == '\\' && ends_line(*skip_blanks(at + 1))) {
+            if (*at == '\\' && ends_line(at[1])) {
                 continued = true;
                 break;
             }
@@ -102,6 +102,10 @@ static void read_property(struct scanner *scanner, struct config_source *source)
     g_autofree char *origin =
         g_strdup_printf("%s:%u:%zu", scanner->path, scanner->line, strspn(scanner->at, BLANKS) + 1);
     g_autofree char *line = read_logical_line(scanner);
+    if (g_str_has_suffix(line, "\\ ") || g_str_has_suffix(line, "\\\t"))
+        report_warning(scanner->reading, origin, NULL,
+                       "a blank follows the last backslash, so the next line is not joined; remove it, or "
+                       "write \\u0020 for a blank");
     const char *at = line;
     g_autofree char *key = unescape(&at, "=:" BLANKS);
     at = skip_blanks(at);

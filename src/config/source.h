@@ -22,6 +22,9 @@ struct reading {
     bool exhausted;
 };
 
+/* With nothing read yet. */
+struct config *config_new(void);
+
 /* `origin` and `key` may be NULL. */
 void report_error(struct reading *reading, const char *origin, const char *key, const char *format, ...)
     G_GNUC_PRINTF(4, 5);

@@ -288,8 +288,22 @@ static bool read_document(struct parser *parser, GPtrArray *documents)
     return flatten(parser, source, root, key, root->mark, 0);
 }
 
-void read_yaml(struct reading *reading, const char *path, const char *text, GPtrArray *documents)
+/* libyaml takes a tab on an otherwise empty line for indentation. */
+static char *untab_empty_lines(const char *text)
 {
+    char *copy = g_strdup(text);
+    for (char *line = copy; *line; line += strspn(line, "\r\n")) {
+        size_t length = strcspn(line, "\r\n");
+        if (strspn(line, " \t") == length)
+            memset(line, ' ', length);
+        line += length;
+    }
+    return copy;
+}
+
+void read_yaml(struct reading *reading, const char *path, const char *written, GPtrArray *documents)
+{
+    g_autofree char *text = untab_empty_lines(written);
     g_autoptr(GPtrArray) nodes = g_ptr_array_new_with_free_func(node_free);
     g_autoptr(GHashTable) anchors = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     struct parser parser = {
