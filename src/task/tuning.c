@@ -37,6 +37,7 @@ static void tick(struct timer *timer);
 
 static struct timer ticker = {.fire = tick};
 static bool ticking;
+static bool stopped;
 static struct machine_sample last_tick;
 
 static void take_snapshot_if_due(struct pool *pool, int64_t now_us)
@@ -147,7 +148,7 @@ void tuning_notice_arrival(struct pool *pool)
 {
     take_snapshot_if_due(pool, clock_steady_us());
     pool->tuning->noticed = pool->arrivals;
-    if (pool->settings.target_wait_ms && !ticking) {
+    if (pool->settings.target_wait_ms && !ticking && !stopped) {
         ticking = true;
         timer_start(&ticker, TICK_US);
     }
@@ -156,5 +157,5 @@ void tuning_notice_arrival(struct pool *pool)
 void tuning_stop(void)
 {
     timer_stop(&ticker);
-    ticking = false;
+    stopped = true;
 }

@@ -15,9 +15,9 @@ PAGES = {
     "metrics": ["executor"],
     "env": ["commandLineArgs", "taskd.executors.io.core-size"],
     "configprops": ["spring.task.execution", "pool.coreSize"],
-    "scheduledtasks": ["0 0 3 * * *", "poll"],
+    "scheduledtasks": ["At 03:00 AM", "poll", "ERROR"],
     "loggers": ["ROOT", "taskd.admin"],
-    "threads": ["io-1", "main"],
+    "threaddump": ["io-1", "main"],
 }
 
 

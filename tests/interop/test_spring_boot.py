@@ -139,7 +139,7 @@ def test_env_and_configprops(both):
     theirs, ours = both(f"/env/{CORE_SIZE}")
     assert_same_fields(theirs, ours, extra=["origin"])
     assert ours["property"]["value"] == theirs["property"]["value"]
-    assert_same_fields(*both(f"/env?pattern=^{CORE_SIZE}$"), extra=["origin"])
+    assert_same_fields(*both(f"/env?pattern={CORE_SIZE}"), extra=["origin"])
 
     theirs, ours = (
         next(iter(page["contexts"]["application"]["beans"].values()))

@@ -23,7 +23,8 @@ public class Reference {
 
     @Bean
     ApplicationRunner fillPool(ThreadPoolTaskExecutor pool, MeterRegistry registry) {
-        Executor timed = ExecutorServiceMetrics.monitor(registry, (Executor) pool::execute, "applicationTaskExecutor");
+        Executor timed = ExecutorServiceMetrics.monitor(registry, pool.getThreadPoolExecutor(),
+                "applicationTaskExecutor");
         return arguments -> {
             for (int i = 0; i < 5; i++)
                 timed.execute(Reference::block);
