@@ -30,6 +30,7 @@ static enum MHD_Result on_header(void *context, UNUSED enum MHD_ValueKind kind, 
                                  size_t length, const char *value, UNUSED size_t value_length)
 {
     struct head *head = context;
+    head->malformed |= length && g_ascii_isspace(name[length - 1]);
     for (const struct known_header *known = known_headers;
          known < known_headers + G_N_ELEMENTS(known_headers); known++) {
         if (known->length != length || g_ascii_strcasecmp(known->name, name) != 0)
@@ -51,6 +52,8 @@ void head_read(struct head *head, struct MHD_Connection *connection)
 
 bool head_check(const struct head *head, GError **error)
 {
+    if (head->malformed)
+        return error_set(error, ERROR_INVALID, "a header has a blank before its colon; remove it");
     if (head->repeated)
         return error_set(error, ERROR_INVALID, "the header %s is given twice; give it once", head->repeated);
     if (head->transfer_encoding &&

@@ -16,6 +16,7 @@ struct head {
     const char *forwarded; /* either header that a proxy adds */
     const char *content_length;
     const char *transfer_encoding;
+    bool malformed;       /* a name ends in a blank */
     const char *repeated; /* the name of one that came twice, with different values */
 };
 

@@ -17,7 +17,11 @@ from wire import NOBODY, begin, exchange, head, problem
 
 TOKENS = {
     "taskd.security.tokens.watcher": {"secret": "watcher-secret-0123456789", "role": "read"},
-    "taskd.security.tokens.shop": {"secret": "shop-secret-0123456789", "role": "submit", "types": ["echo", "slow"]},
+    "taskd.security.tokens.shop": {
+        "secret": "shop-secret-0123456789",
+        "role": "submit",
+        "types": ["echo", "slow"],
+    },
     "taskd.security.tokens.mail": {"secret": "mail-secret-0123456789", "role": "submit"},
     "taskd.security.tokens.boss": {"secret": "boss-secret-0123456789", "role": "admin"},
     "taskd.tasks.slow": {"handler": "noop", "timeout": "1m"},
@@ -46,7 +50,10 @@ CALLERS = {
 RULES = [
     (r"GET /actuator/health(/.*)?", set(CALLERS) - {"other origin"}),
     (r"GET /actuator(/|/info|/metrics.*|/prometheus)?", {"read", "neighbour"}),
-    (r"GET /actuator/(env|configprops|loggers|threaddump|scheduledtasks|executors|plugins|nodes)(/.*)?", {"read"}),
+    (
+        r"GET /actuator/(env|configprops|loggers|threaddump|scheduledtasks|executors|plugins|nodes)(/.*)?",
+        {"read"},
+    ),
     (r"POST /actuator/(refresh|shutdown|loggers/.*|executors/.*)", set()),
     (r"GET /tasks/{id}/(result|payload|log)", {"submit"}),
     (r"GET /(tasks|tasks/{id}|batches/{id}|types|openapi\.json)", {"read", "submit"}),
@@ -58,7 +65,10 @@ RULES = [
 
 @pytest.fixture(scope="module")
 def daemon(tmp_path_factory):
-    config = TOKENS | {"taskd.security.trust-local": True, "management.endpoint.shutdown.access": "unrestricted"}
+    config = TOKENS | {
+        "taskd.security.trust-local": True,
+        "management.endpoint.shutdown.access": "unrestricted",
+    }
     daemon = Daemon(tmp_path_factory.mktemp("access"), config).start()
     yield daemon
     assert daemon.finish() == 0, daemon.log
@@ -78,7 +88,9 @@ def test_every_described_route_admits_exactly_the_callers_it_should(daemon, call
         rule = next((who for pattern, who in RULES if re.fullmatch(pattern, f"{method} {path}")), None)
         assert rule is not None, f"say in RULES who may call {method} {path}"
         # Access is judged first, so a body too large for any route keeps an admitted call from acting.
-        reply = exchange(daemon, method, re.sub("{.*?}", "x", path), headers | {"Content-Length": 1 << 40}, uid)
+        reply = exchange(
+            daemon, method, re.sub("{.*?}", "x", path), headers | {"Content-Length": 1 << 40}, uid
+        )
         if caller in rule | {"owner", "admin"}:
             assert reply.status in (400, 413), (method, path, reply)
         else:
@@ -149,7 +161,9 @@ def test_a_member_of_the_group_is_trusted(taskd, tmp_path):
         pytest.skip("the daemon needs a mount namespace, to see a group file of the test's own")
     groups = tmp_path / "group"
     groups.write_text("taskd:x:64000:nobody\n")
-    daemon = taskd(wrapper=["unshare", "--mount", "sh", "-c", 'mount --bind "$0" /etc/group && exec "$@"', groups])
+    daemon = taskd(
+        wrapper=["unshare", "--mount", "sh", "-c", 'mount --bind "$0" /etc/group && exec "$@"', groups]
+    )
     assert exchange(daemon, "GET", "/tasks", uid=NOBODY).status == 200
     problem(exchange(daemon, "GET", "/tasks", uid=1), 401)
 
@@ -229,7 +243,10 @@ def test_a_submit_token_sees_only_its_own(daemon):
     shop, mail, key = bearer("shop"), bearer("mail"), {"Idempotency-Key": "same"}
     task = daemon.submit("echo", "order", headers=shop | key, wait="1m")
     batch = daemon.post("/batches", "a", headers=shop, type="echo").json["id"]
-    for path in [f"/batches/{batch}", *(f"/tasks/{task['id']}{part}" for part in ("", "/result", "/payload", "/log"))]:
+    for path in [
+        f"/batches/{batch}",
+        *(f"/tasks/{task['id']}{part}" for part in ("", "/result", "/payload", "/log")),
+    ]:
         assert daemon.get(path, headers=shop).status == 200
         problem(daemon.get(path, headers=mail), 404)
     for parent in (task["id"], batch):
@@ -268,10 +285,16 @@ def test_changes_are_logged_with_their_author_but_submissions_and_secrets_are_no
     daemon.post(f"/tasks/{task['id']}/cancel", headers=bearer("boss"))
     daemon.post("/tasks/retry", state="FAILED")
     daemon.post("/tasks/retry", headers=bearer("wrong"))
-    shown = "".join(daemon.get(path).text for path in ("/tasks", f"/tasks/{task['id']}", "/types", "/openapi.json"))
+    shown = "".join(
+        daemon.get(path).text for path in ("/tasks", f"/tasks/{task['id']}", "/types", "/openapi.json")
+    )
     until(lambda: "answered 401" in daemon.log)
-    assert re.search(rf"token boss at 127.0.0.1:\d+: POST /tasks/{task['id']}/cancel answered 200", daemon.log)
-    assert re.search(rf"uid {os.geteuid()} at \S+ POST /tasks/retry\?state=FAILED answered 200: 0 tasks", daemon.log)
+    assert re.search(
+        rf"token boss at 127.0.0.1:\d+: POST /tasks/{task['id']}/cancel answered 200", daemon.log
+    )
+    assert re.search(
+        rf"uid {os.geteuid()} at \S+ POST /tasks/retry\?state=FAILED answered 200: 0 tasks", daemon.log
+    )
     assert "POST /tasks?" not in daemon.log
     for secret in ("PAYLOAD-MARKER", "secret-0123456789", private(daemon)["Authorization"].split()[1]):
         assert secret not in daemon.log + shown
@@ -279,8 +302,18 @@ def test_changes_are_logged_with_their_author_but_submissions_and_secrets_are_no
 
 def make_certificate(folder, name):
     certificate, key = folder / f"{name}.crt", folder / f"{name}.key"
-    request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN=localhost"
-    command = [*request.split(), "-addext", "subjectAltName=IP:127.0.0.1", "-out", certificate, "-keyout", key]
+    request = (
+        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN=localhost"
+    )
+    command = [
+        *request.split(),
+        "-addext",
+        "subjectAltName=IP:127.0.0.1",
+        "-out",
+        certificate,
+        "-keyout",
+        key,
+    ]
     subprocess.run(command, check=True, capture_output=True)
     return certificate, key
 
@@ -327,6 +360,8 @@ def test_a_reload_takes_a_renewed_certificate_and_keeps_the_old_over_a_broken_on
 
 
 def test_a_key_of_another_certificate_stops_the_start(taskd, tmp_path):
-    daemon = taskd(secure(make_certificate(tmp_path, "a")[0], make_certificate(tmp_path, "b")[1]), start=False)
+    daemon = taskd(
+        secure(make_certificate(tmp_path, "a")[0], make_certificate(tmp_path, "b")[1]), start=False
+    )
     with pytest.raises(AssertionError, match="a.crt with the key .*b.key"):
         daemon.start()

@@ -27,7 +27,10 @@ def sockets():
 
 
 def upload(daemon, declared, sent=0, headers=None):
-    return begin(daemon, head("POST", "/tasks?type=noop", {"Content-Length": declared, **(headers or {})}) + bytes(sent))
+    return begin(
+        daemon,
+        head("POST", "/tasks?type=noop", {"Content-Length": declared, **(headers or {})}) + bytes(sent),
+    )
 
 
 def is_readable(connection):
@@ -77,6 +80,7 @@ def test_a_request_that_could_be_framed_two_ways_is_refused(taskd):
         {"Content-Length": 0, "Transfer-Encoding": "chunked"},
         {"Content-Length": 0, "content-length": 5},
         {"Transfer-Encoding": "gzip"},
+        {"Content-Length ": 5},
         {"host": "elsewhere.example"},
     ):
         problem(exchange(daemon, "POST", "/tasks?type=noop", headers), 400)
@@ -88,6 +92,12 @@ def test_requests_sent_back_to_back_are_answered_in_order(taskd):
     with begin(daemon, b"".join(requests) + head("GET", "/nowhere", {"Connection": "close"})) as connection:
         replies = connection.makefile("rb").read().split(b'"priority":')[1:]
     assert [int(reply.partition(b",")[0]) for reply in replies] == list(range(20))
+
+
+def test_a_client_that_has_finished_sending_still_gets_its_answer(taskd):
+    with begin(taskd(), head("POST", "/tasks?type=noop&delay=1h&wait=5m")) as connection:
+        connection.shutdown(socket.SHUT_WR)
+        assert receive(connection).status == 202
 
 
 @pytest.mark.parametrize("count", [128, 256])
@@ -131,7 +141,12 @@ def test_a_stop_answers_those_who_wait_and_is_not_held_up_by_the_rest(taskd, soc
     daemon = taskd()
     large, task = daemon.run("echo", bytes(15 * MB)), daemon.submit("noop", delay="1h")
     waiter = begin(daemon, head("GET", f"/tasks/{task['id']}?wait=5m"))
-    sockets += [waiter, dial(daemon), upload(daemon, 10, 5), begin(daemon, head("GET", f"/tasks/{large['id']}/result"))]
+    sockets += [
+        waiter,
+        dial(daemon),
+        upload(daemon, 10, 5),
+        begin(daemon, head("GET", f"/tasks/{large['id']}/result")),
+    ]
     until(lambda: is_readable(sockets[-1]))
     assert daemon.stop() == 0
     assert receive(waiter).json["state"] == "SCHEDULED"
@@ -182,16 +197,31 @@ def test_a_process_with_no_descriptor_left_waits_quietly_and_recovers(taskd, soc
 def test_stalled_uploads_give_their_memory_to_others(taskd, sockets):
     daemon = taskd("taskd.limits: {payload-size: 1MB, memory: 2MB}")
     sockets += [upload(daemon, MB) for _ in range(10)]
-    assert daemon.post("/tasks", bytes(MB), type="noop", wait="1m").status == 200  # a mere claim holds nothing
+    assert (
+        daemon.post("/tasks", bytes(MB), type="noop", wait="1m").status == 200
+    )  # a mere claim holds nothing
 
     stalled = [upload(daemon, MB, MB - 1) for _ in range(2)]
     sockets += stalled
-    until(lambda: daemon.post("/tasks", bytes(KB), type="noop").status == 429)
+    until(
+        lambda: daemon.get("/actuator/metrics/taskd.memory.used").json["measurements"][0]["value"] == 2 * MB
+    )
     assert daemon.post("/actuator/loggers/taskd", "{}").status == 204
     until(lambda: daemon.post("/tasks", bytes(KB), type="noop").status < 300)
     for connection in stalled:
         connection.sendall(b"x")
     assert any("too slowly" in receive(connection).text for connection in stalled)
+
+
+def test_a_body_for_which_memory_has_no_room_gets_429(taskd):
+    daemon = taskd(
+        {"taskd.limits": {"payload-size": "1MB", "memory": "2MB"}, "taskd.executors.mem.durable": False}
+    )
+    for _ in range(2):
+        daemon.submit("noop", bytes(800 * KB), executor="mem", delay="1h")
+    assert "taskd.limits.memory" in problem(daemon.post("/tasks", bytes(MB), type="noop"), 429)
+    daemon.post("/tasks/cancel", executor="mem")
+    assert daemon.run("noop", bytes(MB))["state"] == "SUCCEEDED"
 
 
 def test_clients_that_never_read_cannot_pile_up_replies(taskd, sockets):

@@ -34,7 +34,12 @@ def test_a_submission_is_202_until_final_and_location_names_it(daemon):
     waited = daemon.post("/tasks", "hi", type="echo", wait="1m", priority=-12)
     assert waited.status == 200
     assert waited.headers["Location"] == f"/tasks/{waited.json['id']}"
-    assert {"type": "echo", "state": "SUCCEEDED", "priority": -12, "result": "hi"}.items() <= waited.json.items()
+    assert {
+        "type": "echo",
+        "state": "SUCCEEDED",
+        "priority": -12,
+        "result": "hi",
+    }.items() <= waited.json.items()
     assert waited.json["attempts"][0].keys() >= {"thread", "plugin", "startedAt", "finishedAt", "outcome"}
 
 
@@ -158,7 +163,12 @@ def test_options_are_decoded_once_and_an_offset_needs_no_escape(daemon):
 
 
 def test_context_headers_follow_the_task_and_no_others_do(daemon):
-    headers = {"traceparent": "00-ab-cd-01", "X-Request-ID": "r=1", "X-Context-Tenant": "é".encode(), "X-Other": "no"}
+    headers = {
+        "traceparent": "00-ab-cd-01",
+        "X-Request-ID": "r=1",
+        "X-Context-Tenant": "é".encode(),
+        "X-Other": "no",
+    }
     assert daemon.run("noop", headers=headers)["context"] == {
         "traceparent": "00-ab-cd-01",
         "x-request-id": "r=1",
@@ -197,7 +207,9 @@ def test_a_batch_can_be_followed_and_listed_in_pages(daemon):
 
     listed, cursor = [], ""
     while cursor is not None:
-        page = daemon.get("/tasks", batch=batch["id"], state="succeeded,FAILED", type="", limit=2, cursor=cursor)
+        page = daemon.get(
+            "/tasks", batch=batch["id"], state="succeeded,FAILED", type="", limit=2, cursor=cursor
+        )
         assert len(page.json["tasks"]) <= 2
         listed += page.json["tasks"]
         cursor = page.json["next"]

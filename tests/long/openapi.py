@@ -18,7 +18,9 @@ CHECKS = [
 
 def conforms(daemon, parameters):
     config = daemon.folder / "schemathesis.toml"
-    config.write_text("[parameters]\n" + "".join(f'"{name}" = "{value}"\n' for name, value in parameters.items()))
+    config.write_text(
+        "[parameters]\n" + "".join(f'"{name}" = "{value}"\n' for name, value in parameters.items())
+    )
     command = [sys.argv[1], "--config-file", config, "run", f"{daemon.url}/openapi.json"]
     command += ["--checks", ",".join(CHECKS), "--max-examples", "25", "--seed", "1"]
     environment = {**os.environ, "NO_PROXY": "*"}
