@@ -140,7 +140,7 @@ static void read_attempt(struct run *run, struct attempt *attempt, enum attempt_
         *cost = COSTS_NOTHING;
     } else if (succeeded) {
         attempt->outcome = OUTCOME_SUCCEEDED;
-        run->record->result = g_steal_pointer(&call->result);
+        run->record->result = g_steal_pointer(&call->result) ?: g_bytes_new_static("", 0);
     } else {
         attempt->outcome = run->result == CALL_INTERRUPTED ? OUTCOME_INTERRUPTED : OUTCOME_FAILED;
         attempt->error = g_steal_pointer(&call->error) ?: g_strdup("the handler failed without saying why");
