@@ -1,7 +1,9 @@
 #include <errno.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
@@ -27,8 +29,19 @@ static int watch_over(pid_t runner, int child_signals)
     }
 }
 
+/* A command that asks for a password then fails, where it would be stopped for reading in the background. */
+static void leave_terminal(void)
+{
+    int terminal = open("/dev/tty", O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    if (terminal >= 0) {
+        ioctl(terminal, TIOCNOTTY);
+        close(terminal);
+    }
+}
+
 void warden_start(void)
 {
+    leave_terminal();
     /* Signals meant for the plugin's process group, or for everything called taskd, must not end the warden.
      */
     sigset_t all;

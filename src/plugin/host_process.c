@@ -82,8 +82,9 @@ static int spawn(struct host *host, const int fds[3])
     posix_spawnattr_setsigmask(&attributes, &signals);
     sigfillset(&signals);
     posix_spawnattr_setsigdefault(&attributes, &signals);
+    /* Not a session: the scheduler would make that a group of its own, outside which nice means nothing. */
     posix_spawnattr_setflags(&attributes,
-                             POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
+                             POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
 
     const char *arguments[] = {program, version->name,
                                host->kind == HOST_FOR_ALL ? HOST_SHARED : HOST_PRIVATE, version->file.copy,
