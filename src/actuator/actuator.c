@@ -205,6 +205,7 @@ static struct route_table table = {
     .private_prefix = DEFAULT_BASE_PATH,
     .is_exposed = is_exposed,
     .ignores_unknown_options = true,
+    .has_empty_404s = true,
     .schemas = actuator_schemas,
 };
 

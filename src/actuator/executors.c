@@ -29,6 +29,7 @@ static bool queues_in_cluster(const struct pool *pool)
 void actuator_read_pool(const struct pool *pool, struct executor_stats *stats)
 {
     executor_read_stats(pool->executor, stats);
+    stats->rejected += pool->rejected_by_store;
     if (queues_in_cluster(pool)) {
         stats->queued += cluster_queued(pool);
         stats->queue_remaining = MAX(pool->settings.options.queue_capacity - stats->queued, 0);

@@ -55,7 +55,7 @@ static void take_snapshot_if_due(struct pool *pool, int64_t now_us)
     tuning->snapshots[tuning->newest] = (struct snapshot){
         .taken_us = now_us,
         .arrivals = tuning->noticed,
-        .rejected = stats.rejected,
+        .rejected = stats.rejected + pool->rejected_by_store,
         .sampled_run_us = pool->sampled_run_us,
         .sampled_cpu_us = pool->sampled_cpu_us,
         .machine = machine_read(MACHINE_FRESH_US),
@@ -106,7 +106,7 @@ struct pool_load tuning_measure(struct pool *pool)
     };
     executor_read_stats(pool->executor, &load.stats);
     load.held = load.stats.paused && !pool->paused;
-    load.rejections = load.stats.rejected - start->rejected;
+    load.rejections = load.stats.rejected + pool->rejected_by_store - start->rejected;
     return load;
 }
 

@@ -193,8 +193,8 @@ static void advise_on_size(struct advice *advice, const struct executor_settings
     } else if (advice->threads > present) {
         if (!grows_before_queueing(settings) && options->max_size > present)
             add_reason(advice, "It grows past core-size only while its queue is full.");
-        conclude(advice, ADVICE_GROW, "This load needs about %d threads, and tasks queue for %d.",
-                 advice->threads, present);
+        conclude(advice, ADVICE_GROW, "Raise its threads from %d to %d, which is what %s.", present,
+                 advice->threads, needed > useful ? "the processors can serve" : "this load needs");
         add_resize(advice, settings);
     } else if (needed > useful && (waiting(load) || load->rejections)) {
         conclude(advice, ADVICE_CPU_LIMITED,

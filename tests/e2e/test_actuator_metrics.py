@@ -143,3 +143,16 @@ def test_alerts_dashboard_and_manual_name_the_meters_that_exist(taskd):
     manual = (ROOT / "docs" / "monitoring.md").read_text()
     listed = [*daemon.get("/actuator/metrics").json["names"], only_in_a_cluster]
     assert [name for name in listed if f"`{name}`" not in manual] == []
+
+
+def test_in_a_cluster_the_queue_and_the_nodes_are_the_whole_clusters(node):
+    first, second = (node(pool(core_size=1, max_size=1, queue_capacity=2)) for _ in range(2))
+    first.post("/actuator/executors/io/pause")
+    until(lambda: second.meters("io")["executor.paused"])
+    statuses = [first.post("/tasks", type="noop", executor="io").status for _ in range(3)]
+    assert statuses == [202, 202, 429] and first.meters("io")["executor.rejected"] == 1
+    until(
+        lambda: second.meters("io").items() >= {"executor.queued": 2, "executor.queue.remaining": 0}.items()
+    )
+    until(lambda: scrape(first)['taskd_nodes{state="alive"}'] == 2)
+    assert sorted(one["self"] for one in first.get("/actuator/nodes").json["nodes"]) == [False, True]
