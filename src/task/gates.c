@@ -217,6 +217,9 @@ void task_adopt_stored(const struct record *record)
 void task_expedite(struct task *task)
 {
     task->awaited = true;
+    /* It cannot run before those ahead of it in its key have. */
+    for (struct task *ahead; (ahead = keys_previous(task)) && !ahead->awaited; task = ahead)
+        ahead->awaited = true;
     if (task->stage == STAGE_POOL && !atomic_load(&task->run))
         executor_expedite(task_pool(task)->executor, &task->job);
     else if ((task->stage == STAGE_LIMIT || task->stage == STAGE_PARKED) && task_withdraw(task))

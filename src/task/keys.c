@@ -72,3 +72,9 @@ uint64_t keys_ahead_of(const struct task *task)
     const struct task *head = place->line->places.head->data;
     return head == task ? 0 : head->id;
 }
+
+struct task *keys_previous(const struct task *task)
+{
+    const struct place *place = task->keyed ? g_hash_table_lookup(places, task) : NULL;
+    return place && place->link.prev ? place->link.prev->data : NULL;
+}

@@ -8,3 +8,5 @@ void keys_join(struct task *task, const char *key);
 void keys_leave(struct task *task);
 /* The id of the task at the head of its line, or 0 if nothing is ahead of it. */
 uint64_t keys_ahead_of(const struct task *task);
+/* The task just ahead of it in its line, or NULL. */
+struct task *keys_previous(const struct task *task);

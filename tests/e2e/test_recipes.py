@@ -1,0 +1,66 @@
+"""The recipes of the manual, each with the daemon killed in the middle."""
+
+import itertools
+import json
+import re
+
+from gate import batch, listed, spans
+from harness import ROOT, until
+from test_webhooks import receiving
+
+BACKUP, COMPRESS, WEBHOOKS = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/recipes.md").read_text(), re.DOTALL)
+
+
+def restart(daemon):
+    daemon.kill()
+    daemon.start()
+
+
+def test_nightly_backup_is_retried_and_pages(taskd, tmp_path):
+    shop, archive = tmp_path / "shop", tmp_path / "shop.tar.gz"
+    with receiving() as pager:
+        daemon = taskd(
+            BACKUP,
+            args=["--taskd.tasks.backup.cron=* * * * * *", "--taskd.tasks.backup.retry.delay=300ms"],
+            env={"PAGER_URL": f"{pager.url}/200", "SHOP_DIR": str(shop), "BACKUP_FILE": str(archive)},
+        )
+        first = until(lambda: [task for task in listed(daemon, type="backup") if task["attempts"]])[0]
+        restart(daemon)
+        page = json.loads(pager.next()[2])
+        assert (page["id"], page["state"]) == (first["id"], "FAILED")
+        assert [attempt["outcome"] for attempt in page["attempts"]].count("FAILED") == 3
+        shop.mkdir()
+        until(lambda: listed(daemon, type="backup", state="SUCCEEDED"))
+    assert archive.exists()
+
+
+def test_ten_thousand_files_four_at_a_time(taskd, tmp_path):
+    logs = tmp_path / "logs"
+    logs.mkdir()
+    files = [logs / f"{n}.log" for n in range(10_000)]
+    for file in files:
+        file.touch()
+    daemon = taskd(COMPRESS)
+    work = batch(daemon, "compress", files)
+    summary = daemon.submit("summary", str(logs), after=work["id"])
+    daemon.wait(work["tasks"][500])
+    restart(daemon)
+    until(lambda: daemon.get(f"/batches/{work['id']}", wait="30s").json["done"], patience=600)
+    assert daemon.wait(summary)["result"].strip() == "10000"
+    assert daemon.meters()["executor.active.largest"] == 4
+
+
+def test_webhooks_keep_each_customers_order_and_the_rate(taskd):
+    events = list(itertools.product(range(12), range(4)))
+    with receiving() as receiver:
+        daemon = taskd(WEBHOOKS, env={"WEBHOOK_URL": f"{receiver.url}/200"})
+        tasks = [daemon.submit("webhook", json.dumps(event), key=f"customer-{event[1]}") for event in events]
+        daemon.wait(tasks[24])
+        restart(daemon)
+        records = [daemon.wait(task) for task in tasks]
+        received = [json.loads(receiver.next()[2]) for _ in range(receiver.seen.qsize())]
+    for customer in range(4):
+        numbers = [number for number, whose in received if whose == customer]
+        assert [number for number, _ in itertools.groupby(numbers)] == list(range(12))
+    starts = [start for start, _ in spans(records)]
+    assert all(later - earlier >= 1000 for earlier, later in zip(starts, starts[20:]))
