@@ -33,7 +33,7 @@ def bearer(name):
     return {"Authorization": f"Bearer {name}-secret-0123456789"}
 
 
-# Each is a request's headers and the user who owns its socket. Tokens come by proxy, so that nothing else counts.
+# Headers, and the user who owns the socket. Tokens come by proxy, so that nothing else counts.
 CALLERS = {
     "owner": ({}, None),
     "admin": (bearer("boss") | PROXIED, None),

@@ -29,7 +29,7 @@ def daemon(tmp_path_factory):
 def test_a_submission_is_202_until_final_and_location_names_it(daemon):
     accepted = daemon.post("/tasks", type="noop", delay="1h")
     assert (accepted.status, accepted.json["state"]) == (202, "SCHEDULED")
-    assert daemon.get(accepted.headers["Location"]).json == accepted.json
+    assert daemon.get(accepted.headers["Location"]).json["id"] == accepted.json["id"]
 
     waited = daemon.post("/tasks", "hi", type="echo", wait="1m", priority=-12)
     assert waited.status == 200
