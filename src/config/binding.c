@@ -255,13 +255,14 @@ static void doubt_foreign(struct binder *binder, const struct match *match)
     bool stray = key->count > 1 && (g_strv_contains(strays, key->relaxed[0]) ||
                                     (match->words == 1 && g_str_equal(key->relaxed[0], "spring") &&
                                      g_strv_contains(strays, key->relaxed[1])));
-    bool run_together = match->words && match->rest == key->count && strchr(binder->property->value, ':');
+    const char *value = binder->property->value;
+    bool run_together = match->rest == key->count && (strchr(value, ':') || (*value && match->words > 1));
     if (stray)
         WARN(
             binder,
             "taskd does not read this; its keys start with taskd. or spring.task., so check the indentation");
     else if (run_together)
-        WARN(binder, "taskd does not read this; put a space after each colon below it");
+        WARN(binder, "taskd reads only keys below this; indent them, with a space after each colon");
     binder->doubted = stray || run_together;
 }
 
@@ -286,11 +287,9 @@ static bool refuse_run_together(struct binder *binder, const struct match *match
     return false;
 }
 
-static void bind_property(struct binder *binder)
+static void bind_property(struct binder *binder, struct match match)
 {
     const struct written_key *key = &binder->key;
-    struct match match = match_key(binder->patterns, key, is_known, binder);
-    g_autofree char *name = match.name;
     if (refuse_run_together(binder, &match))
         return;
     if (match_is_complete(&match, key)) {
@@ -324,7 +323,9 @@ struct binding *bind_properties(struct reading *reading)
         for (unsigned k = 0; k < binder.source->properties->len; k++) {
             binder.property = binder.source->properties->pdata[k];
             binder.key = written_key_new(binder.property->key, binder.source->kind == SOURCE_ENVIRONMENT);
-            bind_property(&binder);
+            struct match match = match_key(patterns, &binder.key, is_known, &binder);
+            bind_property(&binder, match);
+            g_free(match.name);
             written_key_clear(&binder.key);
         }
     }

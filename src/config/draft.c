@@ -34,6 +34,15 @@ void draft_refuse(const struct draft *draft, const struct config_property *prope
                  message);
 }
 
+void draft_refuse_value(const struct draft *draft, const struct config_property *property,
+                        const GError *error)
+{
+    const char *value = property->value;
+    bool decorated = strstr(value, " #") || *value == '"' || *value == '\'';
+    draft_refuse(draft, property, "%s%s", error->message,
+                 decorated ? ". In a .properties file, quotes and a # after the value are part of it" : "");
+}
+
 static void note_written(const struct draft *draft, const char *key, const char *value)
 {
     g_hash_table_insert(draft->reading->config->written, g_strdup(key), g_strdup(value));
@@ -137,12 +146,8 @@ static bool fill_scalar(const struct draft *draft, const struct field *field, st
     g_autoptr(GError) error = NULL;
     binding->set = value_parse(draft->settings, field, text,
                                item->spring_key ? BARE_MILLISECONDS : BARE_ONLY_ZERO, place, &error);
-    if (error && (strstr(text, " #") || strchr("\"'", *text)))
-        draft_refuse(draft, item->property,
-                     "%s. In a .properties file, quotes and a # after the value are part of it",
-                     error->message);
-    else if (error)
-        draft_refuse(draft, item->property, "%s", error->message);
+    if (error)
+        draft_refuse_value(draft, item->property, error);
     return binding->set;
 }
 

@@ -33,6 +33,8 @@ bool is_set(const struct binding *named, const char *key);
 const struct config_property *blame(const struct binding *named, ...) G_GNUC_NULL_TERMINATED;
 void draft_refuse(const struct draft *draft, const struct config_property *property, const char *format, ...)
     G_GNUC_PRINTF(3, 4);
+void draft_refuse_value(const struct draft *draft, const struct config_property *property,
+                        const GError *error);
 
 /* Those that affinity and the cgroup quota allow. */
 int count_cores(void);

@@ -84,8 +84,7 @@ static void remember(GPtrArray *paths, const char *path)
 static void watch_folder_of(struct search *search, const char *path)
 {
     g_autofree char *folder = g_path_get_dirname(path);
-    if (g_file_test(folder, G_FILE_TEST_IS_DIR))
-        remember(search->reading->config->folders, folder);
+    remember(search->reading->config->folders, folder);
 }
 
 /* A file that may not be looked at counts as present, so that it is reported and not passed over. */

@@ -36,9 +36,10 @@ static bool append_random(const char *name, GString *out)
                 g_string_append_c(out, *at);
         return true;
     }
-    g_auto(GStrv) parts = g_regex_split_simple(
-        "^random\\.(?:int|long)(?:[(\\[] *(?:(-?\\d{1,9}) *, *)?(-?\\d{1,9}) *[)\\]])?$", name, 0, 0);
-    if (!g_str_has_prefix(name, "random.") || *parts[0])
+    g_auto(GStrv) parts =
+        g_regex_split_simple("^random\\.(?:int|long)(?:[(\\[] *(?:(-?\\d{1,9}) *, *)?(-?\\d{1,9}) *[)\\]])?$",
+                             name, G_REGEX_RAW, 0);
+    if (*parts[0])
         return false;
     bool bounded = g_strv_length(parts) > 3;
     int low = bounded ? (int)g_ascii_strtoll(parts[1], NULL, 10) : 0;
@@ -77,7 +78,7 @@ static bool expand_placeholder(struct expansion *expansion, const char *at, cons
     struct config_property *property = sources_find(sources, name->str);
     if (property)
         return expand_property(expansion, property, depth, out);
-    if (g_str_has_prefix(name->str, "random.") && append_random(name->str, out))
+    if (g_str_has_prefix(name->str, "random.") && name->len < 50 && append_random(name->str, out))
         return true;
     if (colon < end)
         return expand(expansion, colon + 1, end, depth, out);

@@ -10,7 +10,7 @@ static void compile_cron(const struct draft *draft, const struct binding *named)
     if (!error)
         return;
     struct cron *without_zone = cron_new(schedule->expression, "UTC", NULL);
-    draft_refuse(draft, blame(named, without_zone ? "zone" : "cron", NULL), "%s", error->message);
+    draft_refuse_value(draft, blame(named, without_zone ? "zone" : "cron", NULL), error);
     cron_free(without_zone);
 }
 

@@ -68,6 +68,8 @@ static const char *syntax_hint(const struct parser *parser)
     char found = *text_at(parser, parser->yaml.problem_mark);
     if (found == '\t')
         return "indent with spaces, not tabs";
+    if (g_regex_match_simple("(:\u00a0|^ *\u00a0)", parser->text, G_REGEX_MULTILINE, 0))
+        return "the file has a no-break space after a colon or as indentation; use plain spaces";
     if (found == '@')
         return "put a value that starts with @ in quotes, or let the build replace a token such as @name@";
     if (strstr(context, "alias") || strstr(context, "anchor") || found == '%' || found == '`')

@@ -140,6 +140,8 @@ REFUSALS = [
     ("a: !secret x", "tag"),
     ('a: "\\0"', "NUL"),
     ("just words", "key: value"),
+    ("a:\n  b:\u00a01\n  c: 2", "no-break space"),
+    ("taskd.tasks.a.cron: '\"@daily\"'", "quotes and a # after the value are part of it"),
     ("taskd:\n\u00a0\u00a0state-dir: x", ":2:1: .*U\\+00A0"),
     (b"a: 1\nb: \xe9", ":2: .*save the file as UTF-8"),
     ("a: 1".encode("utf-16"), "save the file as UTF-8"),
@@ -231,6 +233,7 @@ def test_the_longest_chain_of_follow_ups_is_accepted(folder):
         ),
         ("executors: {io: {core-size: 2}}", "check the indentation"),
         ("server:\n  port:9000", "space after each colon"),
+        ("logging.level: debug", "only keys below this"),
         ("server.ssl.key-store: x.p12", "server.ssl.certificate"),
         (f"{POOL}: {{coreSize: 2, core-size: 3}}", "sets this too"),
         ("taskd.executors: {io.nice: 1, IO.nice: 2}", "spell both alike"),
@@ -245,7 +248,8 @@ def test_a_likely_slip_gets_a_warning(folder, yaml, warning):
 
 
 def test_a_scalar_takes_its_type_from_its_key(folder):
-    yaml = f"{POOL}: {{core-size: 010, max-size: 1_000, queue-capacity: 0x10, thread-name-prefix: on, prestart: 1}}"
+    keys = "core-size: 010, max-size: 1_000, queue-capacity: 0x10, thread-name-prefix: on, prestart: 1"
+    yaml = f"{POOL}: {{{keys}}}"
     pool = below(folder.settings(yaml), DEFAULT)
     expected = {
         "core-size": 10,
@@ -255,6 +259,18 @@ def test_a_scalar_takes_its_type_from_its_key(folder):
         "prestart": True,
     }
     assert expected.items() <= pool.items()
+
+
+def test_random_placeholders_keep_to_their_bounds(folder):
+    yaml = """
+        info:
+          a: ${random.int(5,6)} ${random.int[1]} ${random.int(2,1):none}
+          b: ${random.long} ${random.value} ${random.uuid}
+    """
+    info = below(folder.settings(yaml), "info.")
+    assert info["a"] == "5 0 none"
+    assert re.fullmatch(r"\d+ [0-9a-f]{32} [0-9a-f-]{36}", info["b"])
+    assert "has no value" in folder.errors(env={"INFO_A": b"${random.int(0,\xcf}"})
 
 
 def test_own_keys_beat_merged_ones_and_the_first_merge_the_later(folder):
@@ -445,7 +461,8 @@ SAVINGS = {
 }
 SAMPLES = {
     "application.yml": (ROOT / "conf/pools.yml").read_text(),
-    "application.properties": f"{POOL}.core-size=2\n{POOL}.keep-alive=60s\n{POOL}.thread-name-prefix=a-\ntaskd.executors.io.growth=threads-first\n",
+    "application.properties": f"{POOL}.core-size=2\n{POOL}.keep-alive=60s\n"
+    f"{POOL}.thread-name-prefix=a-\ntaskd.executors.io.growth=threads-first\n",
 }
 
 
