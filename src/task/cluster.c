@@ -55,7 +55,7 @@ static bool gather_offers(void)
         const struct pool *pool = pools_all()->pdata[i];
         const struct executor_options *options = &pool->settings.options;
         struct pool_offer offer = {.name = pool->name,
-                                   .threads = options->max_size,
+                                   .threads = claims_threads(pool),
                                    .capacity = options->queue_capacity,
                                    .policy = options->policy,
                                    .on_rejected = pool->settings.on_rejected,

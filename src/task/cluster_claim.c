@@ -62,6 +62,14 @@ static void sample_pace(struct appetite *appetite, const struct histogram *run_t
     appetite->sampled_us = run_time->total_us;
 }
 
+int claims_threads(const struct pool *pool)
+{
+    /* Spring's default, no maximum at all, is not a wish for a thread for every task in the queue. */
+    const struct executor_options *options = &pool->settings.options;
+    bool keeps_to_core = options->max_size == INT32_MAX && options->growth == GROWTH_QUEUE_FIRST;
+    return keeps_to_core ? MAX(options->core_size, 1) : options->max_size;
+}
+
 static void add_demand(const struct pool *pool)
 {
     struct appetite *appetite = appetite_of(pool->name);
@@ -71,7 +79,8 @@ static void add_demand(const struct pool *pool)
     executor_read_stats(pool->executor, &stats);
     sample_pace(appetite, &pool->run_time);
     int64_t waiting = stats.queued + stats.deferred;
-    struct demand demand = {.executor = pool->name, .room = (int)CLAMP(stats.room, 0, AHEAD_MOST)};
+    int64_t room = MIN(stats.room, MAX(claims_threads(pool), stats.pool_size) - stats.active - waiting);
+    struct demand demand = {.executor = pool->name, .room = (int)CLAMP(room, 0, AHEAD_MOST)};
     if (!stopping && waiting <= appetite->ahead / 2)
         demand.ahead = appetite->ahead - (int)waiting;
     if (demand.room + demand.ahead == 0)
@@ -136,7 +145,10 @@ static void follow_up(const struct demand *demand, int count)
     struct pool *pool = pool_find(demand->executor);
     if (count == 0 || !pool)
         return;
-    executor_grow(pool->executor, count);
+    struct executor_stats stats;
+    executor_read_stats(pool->executor, &stats);
+    if (stats.pool_size < claims_threads(pool))
+        executor_grow(pool->executor, MIN(count, claims_threads(pool) - stats.pool_size));
     if (count >= demand->room) {
         appetite_of(pool->name)->drained = false;
         chore_request(&claiming);

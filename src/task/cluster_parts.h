@@ -8,6 +8,9 @@
 /* For the lanes, which may not call engine_store. */
 struct store *cluster_store(void);
 
+/* How many tasks the pool runs at once when there is work to claim. */
+int claims_threads(const struct pool *pool);
+
 /* Each part asks the database again for whatever the news may have changed. */
 void claims_hear(enum news news);
 void places_hear(enum news news);

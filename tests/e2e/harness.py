@@ -1,5 +1,6 @@
 """Runs the real daemon in a folder of its own and talks to it over HTTP."""
 
+import contextlib
 import http.client
 import json
 import os
@@ -30,6 +31,14 @@ def until(condition, patience=PATIENCE):
     return value
 
 
+def relay(source, outlet):
+    """A daemon would block once a few of its notifications lay unread."""
+    with source, outlet:
+        while message := source.recv(4096):
+            with contextlib.suppress(OSError):
+                outlet.send(message, socket.MSG_DONTWAIT)
+
+
 class Reply:
     def __init__(self, response):
         self.status, self.headers, self.body = response.status, response.headers, response.read()
@@ -56,7 +65,7 @@ class Daemon:
         self.state_dir = self.folder / "data"
         self.config_file = self.folder / "conf" / "pools.yml"
         self.log_file = self.folder / "taskd.log"
-        self.process = self.url = self.notify = None
+        self.process = self.url = self.listener = self.notify = None
         self.connections = threading.local()
         self.plugins.mkdir(parents=True, exist_ok=True)
         self.config_file.parent.mkdir(exist_ok=True)
@@ -75,10 +84,11 @@ class Daemon:
 
     def start(self):
         name = f"taskd-test-{uuid.uuid4()}"
-        if self.notify:
-            self.notify.close()
-        self.notify = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
-        self.notify.bind(f"\0{name}")
+        self._stop_listening()
+        self.listener = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+        self.listener.bind(f"\0{name}")
+        self.notify, outlet = socket.socketpair(type=socket.SOCK_DGRAM)
+        threading.Thread(target=relay, args=[self.listener, outlet], daemon=True).start()
         with self.log_file.open("ab") as log:
             self.process = subprocess.Popen(
                 [*self.wrapper, TASKD, "serve", "--server.port=0", *self.args],
@@ -92,6 +102,11 @@ class Daemon:
         self.url = json.loads((self.state_dir / "daemon.json").read_text())["url"]
         self.connections = threading.local()
         return self
+
+    def _stop_listening(self):
+        if self.listener:
+            self.listener.shutdown(socket.SHUT_RDWR)
+            self.notify.close()
 
     def _is_ready(self):
         assert self.process.poll() is None, f"taskd ended with {self.process.returncode}:\n{self.log}"

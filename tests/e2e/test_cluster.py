@@ -66,6 +66,13 @@ def test_a_node_claims_only_what_it_has_threads_for_and_grows_to_its_maximum(nod
     assert large.get(f"/batches/{batch['id']}", wait="60s").json["states"]["SUCCEEDED"] == 6
 
 
+def test_without_a_maximum_a_node_keeps_to_its_core_size(node):
+    daemon = node()
+    batch = daemon.post("/batches", "20\n" * 50, type="sleep").json
+    assert daemon.get(f"/batches/{batch['id']}", wait="60s").json["done"]
+    assert daemon.meters()["executor.pool.largest"] == 8
+
+
 def test_tasks_claimed_ahead_go_back_when_their_node_stalls(node):
     first = node(threads(1))
     first.post(f"{POOL}/pause")
