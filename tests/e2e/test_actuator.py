@@ -7,6 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from harness import PATIENCE, until
+from postgres import PASSWORD
 
 V3 = "application/vnd.spring-boot.actuator.v3+json"
 V2 = "application/vnd.spring-boot.actuator.v2+json"
@@ -180,6 +181,7 @@ def test_env_and_configprops_give_origins_and_mask_values_unless_asked(taskd):
     assert "pools.yml:1:" in executors["inputs"]["my-io"]["keepAlive"]["origin"]
 
 
+@pytest.mark.both_stores
 def test_no_endpoint_or_log_shows_a_secret_a_setting_or_a_payload(taskd):
     marker = "marker-7f3a9c-0123456789abcdef"
     daemon = taskd(
@@ -213,8 +215,8 @@ def test_no_endpoint_or_log_shows_a_secret_a_setting_or_a_payload(taskd):
     assert "/actuator/env/OPS_TOKEN" in paths
     for path in paths:
         reply = daemon.get(path)
-        assert reply.status == 200 and marker not in reply.text, path
-    assert marker not in daemon.log
+        assert reply.status == 200 and marker not in reply.text and PASSWORD not in reply.text, path
+    assert marker not in daemon.log and PASSWORD not in daemon.log
 
 
 def test_a_logger_can_be_set_and_reset(taskd):
