@@ -46,7 +46,8 @@ void processes_kill_all(void);
 uint64_t processes_now(void);
 /* The CPU time of the children reaped since the last call. Right in sum, though not for each task. */
 int64_t processes_take_cpu_us(void);
-/* Whether this process may have started another since the last call. */
+/* Whether this process has started another: ever, and since the last call. Far cheaper than a search. */
+bool processes_ever_started(void);
 bool processes_were_started(void);
 /*
  * Kills what this thread has started since `since`, with descendants, and with `all` whatever else has

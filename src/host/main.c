@@ -59,12 +59,16 @@ static void take_orders(void)
 
 int main(int count, char **arguments)
 {
-    if (count != 4 || fcntl(HOST_CONTROL_FD, F_SETFD, FD_CLOEXEC) < 0) {
+    if (count != 5 || fcntl(HOST_CONTROL_FD, F_SETFD, FD_CLOEXEC) < 0) {
         fputs("taskd-host is started by taskd. To run a plugin by hand, use `taskd try`.\n", stderr);
         return 2;
     }
     const char *name = arguments[1];
     const char *path = arguments[3];
+    if (strcmp(arguments[4], TASKD_VERSION) != 0) {
+        report_send((struct report_header){.kind = REPORT_FAILED}, "taskd has been upgraded; restart it");
+        return EXIT_FAILURE;
+    }
     warden_start();
     setlinebuf(stdout);
     unsetenv("LD_LIBRARY_PATH"); /* the loader has read it; it was for the plugin, not for its commands */

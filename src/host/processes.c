@@ -141,13 +141,24 @@ int64_t processes_take_cpu_us(void)
     return total_us > before_us ? total_us - before_us : 0;
 }
 
-bool processes_were_started(void)
+/* A child either still exists, or has been reaped and has added its page faults to ours. */
+static long faults_of_reaped(void)
 {
-    /* A child either still exists, or has been reaped and has added its page faults to ours. */
-    static _Atomic long faults;
     struct rusage reaped;
     getrusage(RUSAGE_CHILDREN, &reaped);
-    return atomic_exchange(&faults, reaped.ru_minflt) != reaped.ru_minflt || have_children();
+    return reaped.ru_minflt;
+}
+
+bool processes_ever_started(void)
+{
+    return have_children() || faults_of_reaped() > 0;
+}
+
+bool processes_were_started(void)
+{
+    static _Atomic long seen;
+    long faults = faults_of_reaped();
+    return atomic_exchange(&seen, faults) != faults || have_children();
 }
 
 bool processes_kill_strays(uint64_t since, bool all)

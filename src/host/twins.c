@@ -71,7 +71,9 @@ static bool end_processes_of_task(const struct twin *twin, uint64_t began)
 {
     if (!twins.shared)
         return !processes_were_started() || processes_kill_strays(began, true);
-    return !twin->slot->cancelled || processes_kill_strays(began, false) ||
+    if (!twin->slot->cancelled || !processes_ever_started())
+        return true;
+    return processes_kill_strays(began, false) ||
            (!others_are_busy(twin) && processes_kill_strays(began, true));
 }
 

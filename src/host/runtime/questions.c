@@ -2,12 +2,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/param.h>
 
 #include "host/runtime/api.h"
 
 struct kept {
     struct kept *next;
+    size_t mapped; /* 0 if it is from malloc */
     alignas(max_align_t) char bytes[];
 };
 
@@ -20,11 +22,17 @@ struct taskd_child {
 
 static void *allocate(struct run *run, size_t size)
 {
-    struct kept *kept = malloc(sizeof *kept + size);
-    if (!kept) {
+    /* malloc would hold on to a large block for each thread, long after its task. */
+    enum { LARGE = 1024 * 1024 };
+    size_t mapped = size < LARGE ? 0 : sizeof(struct kept) + size;
+    struct kept *kept =
+        mapped ? mmap(NULL, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0)
+               : malloc(sizeof *kept + size);
+    if (!kept || kept == MAP_FAILED) {
         run->now.out_of_memory = true;
         return NULL;
     }
+    kept->mapped = mapped;
     kept->next = run->now.kept;
     run->now.kept = kept;
     return kept->bytes;
@@ -35,7 +43,10 @@ void run_free_kept(struct run *run)
     while (run->now.kept) {
         struct kept *kept = run->now.kept;
         run->now.kept = kept->next;
-        free(kept);
+        if (kept->mapped)
+            munmap(kept, kept->mapped);
+        else
+            free(kept);
     }
 }
 
