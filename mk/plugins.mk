@@ -1,5 +1,8 @@
 # The host program and the shipped plugins: each plugins/NAME.c becomes plugins/NAME.so.
 
+COMPILE_PLAIN = $(CC) -std=gnu17 -D_GNU_SOURCE -DTASKD_VERSION='"$(VERSION)"' -Iinclude -Wall -Wextra -pthread \
+	$(CPPFLAGS) $(CFLAGS)
+
 # Whatever BUILD and SANITIZE say there is one plugins/NAME.so, so it is never instrumented.
 PLUGIN_SOURCES := $(wildcard plugins/demo.c plugins/exec.c plugins/http.c)
 SHIPPED_PLUGINS := $(PLUGIN_SOURCES:.c=.so)
@@ -8,8 +11,7 @@ PLUGIN_PACKAGES_http := libcurl
 
 plugins/%.so: plugins/%.c include/taskd/plugin.h
 	@echo "CC $<"
-	@$(CC) -std=gnu17 -D_GNU_SOURCE -DTASKD_VERSION='"$(VERSION)"' -Iinclude -Wall -Wextra -pthread -shared \
-		-fPIC -fvisibility=hidden $(CPPFLAGS) $(CFLAGS) $(LDFLAGS) $< \
+	@$(COMPILE_PLAIN) -shared -fPIC -fvisibility=hidden $(LDFLAGS) $< \
 		$(if $(PLUGIN_PACKAGES_$*),$(shell pkg-config --cflags --libs $(PLUGIN_PACKAGES_$*))) -o $@
 
 # taskd finds its shipped plugins beside its host, in a build folder as when installed.
@@ -28,7 +30,7 @@ HOST_OBJECTS := $(HOST_SOURCES:%.c=$(BUILD)/host/%.o)
 $(BUILD)/host/%.o: %.c
 	@mkdir -p $(@D)
 	@echo "CC $< (host)"
-	@$(CC) -std=gnu17 -D_GNU_SOURCE -Isrc -Iinclude -Wall -Wextra -pthread $(CPPFLAGS) $(CFLAGS) -MMD -MP -c $< -o $@
+	@$(COMPILE_PLAIN) -Isrc -MMD -MP -c $< -o $@
 
 # Bound at the start, so that a crash report needs nothing of the loader.
 $(BUILD)/taskd-host: $(HOST_OBJECTS)

@@ -86,8 +86,11 @@ static int spawn(struct host *host, const int fds[3])
     posix_spawnattr_setflags(&attributes,
                              POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
 
-    const char *arguments[] = {program, version->name,
-                               host->kind == HOST_FOR_ALL ? HOST_SHARED : HOST_PRIVATE, version->file.copy,
+    const char *arguments[] = {program,
+                               version->name,
+                               host->kind == HOST_FOR_ALL ? HOST_SHARED : HOST_PRIVATE,
+                               version->file.copy,
+                               TASKD_VERSION,
                                NULL};
     g_auto(GStrv) environment = clean_environment(version->file.library_path);
     int failure =
