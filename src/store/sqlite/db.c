@@ -57,7 +57,7 @@ static const char *explain(struct db *db, int code)
 {
     switch (code & 0xff) {
     case SQLITE_FULL:
-        return "the disk is full; free some space on it";
+        return "the disk is full; free some space on it, or lower taskd.store.max-size";
     case SQLITE_BUSY:
         return "another program has locked it; end that program's transaction";
     case SQLITE_CORRUPT:
