@@ -5,20 +5,12 @@
  */
 #include "plugin/call.h"
 
-#include <errno.h>
-#include <sys/mman.h>
-#include <sys/prctl.h>
-#include <sys/resource.h>
-
 #include "base/clock.h"
 #include "base/log.h"
 #include "plugin/internal.h"
 
 enum { WANTS_STOP = 1, WANTS_KILL = 2 };
 enum { POSTS_MOST = 4 };
-
-/* The twins of this pool thread. */
-static _Thread_local struct twin *own_twins;
 
 /* One try at running a call. */
 struct visit {
@@ -48,58 +40,6 @@ static enum call_result end_unstarted(struct plugin_call *call)
                     "asked to stop before it began");
 }
 
-void twin_detach_locked(struct twin *twin)
-{
-    struct host *host = g_steal_pointer(&twin->host);
-    if (!host)
-        return;
-    g_queue_unlink(&host->twins, &twin->in_host);
-    if (host->kind == HOST_FOR_ONE_THREAD && !host->retired)
-        host_retire_locked(host);
-    twin->dialogue.slot->phase = PHASE_LEAVE;
-    bell_ring(&twin->dialogue.slot->twin_bell);
-    dialogue_close(&twin->dialogue);
-}
-
-static void drop_twin_locked(struct twin **place)
-{
-    struct twin *twin = *place;
-    *place = twin->next_of_thread;
-    twin_detach_locked(twin);
-    g_free(twin);
-}
-
-void plugin_thread_ends(void)
-{
-    pthread_mutex_lock(&plugin_lock);
-    while (own_twins)
-        drop_twin_locked(&own_twins);
-    pthread_mutex_unlock(&plugin_lock);
-}
-
-static bool is_like(const struct twin *twin, const struct worker *worker)
-{
-    const struct worker *model = &twin->made_for;
-    return model->nice == worker->nice && model->stack_bytes == worker->stack_bytes &&
-           strcmp(model->name, worker->name) == 0;
-}
-
-/* Drops those of no more use on its way. */
-static struct twin *find_twin_locked(const struct version *version, const struct worker *worker)
-{
-    for (struct twin **place = &own_twins; *place;) {
-        struct twin *twin = *place;
-        if (!twin->host || twin->host->retired || twin->refusal ||
-            (twin->host->version == version && !is_like(twin, worker)))
-            drop_twin_locked(place);
-        else if (twin->host->version == version)
-            return twin;
-        else
-            place = &twin->next_of_thread;
-    }
-    return NULL;
-}
-
 static struct host *choose_host_locked(struct version *version, bool alone)
 {
     bool shares = version->isolation != ISOLATION_WORKER && !alone;
@@ -108,66 +48,6 @@ static struct host *choose_host_locked(struct version *version, bool alone)
     if (clock_steady_us() < version->next_start_us)
         return NULL;
     return host_new_locked(version, shares ? HOST_FOR_ALL : HOST_FOR_ONE_THREAD);
-}
-
-static int order_twin(const struct visit *visit, const struct twin *twin, int slot_fd)
-{
-    struct order order = {
-        .kind = ORDER_TWIN,
-        .twin = twin->serial,
-        .nice = getpriority(PRIO_PROCESS, 0),
-        .stack_bytes = visit->worker->stack_bytes ? MAX(visit->worker->stack_bytes, PTHREAD_STACK_MIN) : 0,
-    };
-    prctl(PR_GET_NAME, order.thread_name);
-    for (;;) {
-        pthread_mutex_lock(&plugin_lock);
-        int failure = host_process_order_locked(visit->host, &order, slot_fd);
-        pthread_mutex_unlock(&plugin_lock);
-        /* These two mean that the host is behind with its orders, as when thousands of threads start at once.
-         */
-        if ((failure != EAGAIN && failure != ETOOMANYREFS) || visit->call->requests)
-            return failure;
-        g_usleep(2000);
-    }
-}
-
-/* Returns 0 or an errno. */
-static int add_twin(struct visit *visit)
-{
-    static _Atomic uint64_t last_serial;
-    struct host *host = visit->host;
-    struct twin *twin = g_new0(struct twin, 1);
-    bool local = host->kind == HOST_IN_DAEMON;
-    int fd = local ? -1 : memfd_create("taskd-slot", MFD_CLOEXEC);
-    bool opened =
-        (local || (fd >= 0 && ftruncate(fd, sizeof(struct slot)) == 0)) && dialogue_open(&twin->dialogue, fd);
-    int failure = opened ? 0 : errno;
-    if (opened && local)
-        dialogue_run_here(&twin->dialogue, &host->local.module);
-    twin->serial = ++last_serial;
-    twin->made_for = (struct worker){.nice = visit->worker->nice, .stack_bytes = visit->worker->stack_bytes};
-    g_strlcpy(twin->made_for.name, visit->worker->name, sizeof twin->made_for.name);
-    twin->next_of_thread = own_twins;
-    own_twins = twin;
-
-    if (opened) {
-        pthread_mutex_lock(&plugin_lock);
-        twin->host = host;
-        twin->call = visit->call;
-        twin->in_host.data = twin;
-        g_queue_push_tail_link(&host->twins, &twin->in_host);
-        pthread_mutex_unlock(&plugin_lock);
-        visit->twin = twin;
-        failure = local ? 0 : order_twin(visit, twin, fd);
-    }
-    if (fd >= 0)
-        close(fd);
-    /* A host that takes no orders is dying, and the call will learn that in the usual way. */
-    if (opened && (failure == EPIPE || failure == ECONNRESET || failure == EBADF))
-        return 0;
-    if (failure)
-        twin->refusal = failure;
-    return failure;
 }
 
 static enum call_result lack_thread(struct visit *visit, int failure)
@@ -185,7 +65,7 @@ static enum call_result arrive(struct visit *visit)
     struct version *version = offers_find_locked(call, &visit->destination);
     if (version) {
         bool alone = call->alone && version->isolation == ISOLATION_PLUGIN;
-        visit->twin = alone ? NULL : find_twin_locked(version, visit->worker);
+        visit->twin = alone ? NULL : twin_find_locked(version, visit->worker);
         visit->host = visit->twin ? visit->twin->host : choose_host_locked(version, alone);
     }
     struct host *host = visit->host;
@@ -206,7 +86,9 @@ static enum call_result arrive(struct visit *visit)
         result = end_with(call, CALL_NO_HOST, "%s: its host does not start: %s", version->path, host->cause);
     pthread_mutex_unlock(&plugin_lock);
 
-    int failure = host && result == CALL_SUCCEEDED && !visit->twin ? add_twin(visit) : 0;
+    int failure = host && result == CALL_SUCCEEDED && !visit->twin
+                      ? twin_add(host, call, visit->worker, &visit->twin)
+                      : 0;
     if (failure)
         return call->requests ? end_unstarted(call) : lack_thread(visit, failure);
     return result;

@@ -4,14 +4,13 @@
 #include <inttypes.h>
 #include <sys/mman.h>
 
-#include "base/error.h"
 #include "base/id.h"
 #include "base/log.h"
 #include "base/units.h"
 
 #define TASK_LOGGER "taskd.task.log"
 
-enum { UPLOAD_TEXTS_MOST = 16 * 1024, DEBUG_LINE_MOST = 4096 };
+enum { DEBUG_LINE_MOST = 4096 };
 
 /* Memory that another process writes is no ordinary object: the compiler must not read it twice. */
 #define READ_ONCE(place) (*(const volatile typeof(place) *)&(place))
@@ -123,7 +122,7 @@ void dialogue_post(struct dialogue *dialogue, struct plugin_call *call, const st
     atomic_store_explicit(&slot->phase, PHASE_POSTED, memory_order_release);
 }
 
-static const char *current_context(const struct dialogue *dialogue)
+const char *dialogue_context(const struct dialogue *dialogue)
 {
     return dialogue->now.context ?: dialogue->now.call->context;
 }
@@ -134,7 +133,7 @@ static void debug_line(struct dialogue *dialogue, GString *line)
     char id[ID_TEXT_SIZE];
     g_autofree char *text = g_utf8_make_valid(line->str, line->len);
     g_autofree char *context = g_strdup_printf("task=%s\ntype=%s\n%s", id_format(call->id, id), call->type,
-                                               current_context(dialogue) ?: "");
+                                               dialogue_context(dialogue) ?: "");
     log_write(TASK_LOGGER, LEVEL_DEBUG, context, "%s", text);
     g_string_truncate(line, 0);
 }
@@ -194,19 +193,6 @@ static bool hand_out(struct dialogue *dialogue, uint32_t piece, uint64_t offset)
     return true;
 }
 
-static bool take_upload(struct dialogue *dialogue, uint64_t size)
-{
-    if (size > SLOT_WINDOW_SIZE)
-        return false;
-    GString *upload = dialogue->now.upload ?: (dialogue->now.upload = g_string_new(""));
-    if (upload->len > (size_t)dialogue->now.call->limits->payload_bytes + UPLOAD_TEXTS_MOST)
-        dialogue->now.upload_overflowed = true;
-    else
-        g_string_append_len(upload, dialogue->slot->window, size);
-    dialogue->now.bytes_moved += size;
-    return true;
-}
-
 static bool change_context(struct dialogue *dialogue, uint64_t size)
 {
     if (size > CONTEXT_MOST_BYTES)
@@ -221,83 +207,6 @@ static bool change_context(struct dialogue *dialogue, uint64_t size)
     return true;
 }
 
-/* Takes `reply`. Without one, the reply is the error. */
-static void set_reply(struct dialogue *dialogue, GBytes *reply, const GError *error)
-{
-    dialogue->slot->answer = reply != NULL;
-    g_bytes_unref(dialogue->now.reply);
-    dialogue->now.reply = reply ?: g_bytes_new(error->message, strlen(error->message));
-}
-
-static bool read_child_request(struct dialogue *dialogue, GBytes *upload, struct child_request *request,
-                               GError **error)
-{
-    size_t size;
-    const char *bytes = g_bytes_get_data(upload, &size);
-    const char **texts[] = {&request->type, &request->executor, &request->key};
-    size_t used = 0;
-    for (size_t i = 0; i < G_N_ELEMENTS(texts); i++) {
-        const char *end = memchr(bytes + used, '\0', MIN(size, UPLOAD_TEXTS_MOST) - used);
-        if (!end || !g_utf8_validate(bytes + used, -1, NULL))
-            return error_set(error, ERROR_INVALID,
-                             "a child's type, executor and key must be short UTF-8 text");
-        *texts[i] = bytes[used] ? bytes + used : NULL;
-        used = end + 1 - bytes;
-    }
-    int64_t most = dialogue->now.call->limits->payload_bytes;
-    if (dialogue->now.upload_overflowed || size - used > (size_t)most) {
-        g_autofree char *limit = size_format(most);
-        return error_set(error, ERROR_TOO_LARGE,
-                         "a child's payload is over %s; raise taskd.limits.payload-size", limit);
-    }
-    if (!request->type)
-        return error_set(error, ERROR_INVALID, "a child needs a type");
-    const int64_t century_ms = INT64_C(36525) * 24 * 3600 * 1000;
-    if (MIN(request->delay_ms, request->timeout_ms) < 0 ||
-        MAX(request->delay_ms, request->timeout_ms) > century_ms)
-        return error_set(error, ERROR_INVALID, "a child's delay and timeout must be from 0 to 100 years");
-    request->payload = g_bytes_new(bytes + used, size - used);
-    return true;
-}
-
-static bool submit_child(struct dialogue *dialogue, const struct question *question)
-{
-    if (!take_upload(dialogue, question->number))
-        return false;
-    struct plugin_call *call = dialogue->now.call;
-    g_autoptr(GBytes) upload = g_string_free_to_bytes(g_steal_pointer(&dialogue->now.upload));
-    g_autoptr(GError) error = NULL;
-    struct child_request request = {.context = current_context(dialogue),
-                                    .priority = question->priority,
-                                    .delay_ms = question->delay_ms,
-                                    .timeout_ms = question->timeout_ms};
-    uint64_t id = read_child_request(dialogue, upload, &request, &error)
-                      ? call->submit_child(call, &request, &error)
-                      : 0;
-    g_bytes_unref(request.payload);
-    dialogue->now.upload_overflowed = false;
-
-    if (id && !dialogue->now.children)
-        dialogue->now.children = g_array_new(false, false, sizeof id);
-    if (id)
-        g_array_append_val(dialogue->now.children, id);
-    char text[ID_TEXT_SIZE];
-    set_reply(dialogue, id ? g_bytes_new(id_format(id, text), ID_TEXT_SIZE - 1) : NULL, error);
-    return true;
-}
-
-static bool await_child(struct dialogue *dialogue, uint64_t number)
-{
-    const GArray *children = dialogue->now.children;
-    if (!children || number >= children->len)
-        return false;
-    struct plugin_call *call = dialogue->now.call;
-    g_autoptr(GError) error = NULL;
-    GBytes *result = call->await_child(call, g_array_index(children, uint64_t, number), &error);
-    set_reply(dialogue, result, error);
-    return true;
-}
-
 bool dialogue_answer(struct dialogue *dialogue, uint32_t ask)
 {
     struct question question = READ_ONCE(dialogue->slot->question);
@@ -305,7 +214,7 @@ bool dialogue_answer(struct dialogue *dialogue, uint32_t ask)
     case ASK_FETCH:
         return hand_out(dialogue, question.piece, question.number);
     case ASK_UPLOAD:
-        return take_upload(dialogue, question.number);
+        return dialogue_take_upload(dialogue, question.number);
     case ASK_FLUSH_RESULT:
         return take_result(dialogue);
     case ASK_FLUSH_LOG:
@@ -313,9 +222,9 @@ bool dialogue_answer(struct dialogue *dialogue, uint32_t ask)
     case ASK_CONTEXT:
         return change_context(dialogue, question.number);
     case ASK_SUBMIT:
-        return submit_child(dialogue, &question);
+        return dialogue_submit_child(dialogue, &question);
     case ASK_AWAIT:
-        return await_child(dialogue, question.number);
+        return dialogue_await_child(dialogue, question.number);
     default:
         return false;
     }

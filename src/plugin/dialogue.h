@@ -60,3 +60,10 @@ bool dialogue_read_progress(const struct dialogue *dialogue, double *fraction);
 
 /* Of struct setting, as `struct pairs`. */
 GBytes *settings_as_pairs(const GArray *settings);
+
+/* The call's context, with the handler's changes. */
+const char *dialogue_context(const struct dialogue *dialogue);
+/* Parts of dialogue_answer. */
+bool dialogue_take_upload(struct dialogue *dialogue, uint64_t size);
+bool dialogue_submit_child(struct dialogue *dialogue, const struct question *question);
+bool dialogue_await_child(struct dialogue *dialogue, uint64_t number);

@@ -1,9 +1,9 @@
 /*
  * How the plugin layer fits together.
  *
- *   plugin (registry.c)   a name in the watched folders; it has a version that serves, and perhaps a
+ *   plugin (plugin.c)     a name in the watched folders; it has a version that serves, and perhaps a
  * candidate version (version.c)   one private copy with one isolation and one set of settings host (host.c)
- * that copy, loaded: in a process (host_process.c) or in the daemon (host_local.c) twin (call.c)         one
+ * that copy, loaded: in a process (host_process.c) or in the daemon (host_local.c) twin (twin.c)         one
  * pool thread's slot in one host
  *
  * Pool threads make hosts and twins as they need them, but only the loop starts, ends and frees hosts and
@@ -156,5 +156,10 @@ void host_process_release(struct host *host);
 /* host_local.c */
 bool host_local_start(struct host *host, GError **error);
 
-/* call.c */
+/* twin.c */
+/* This thread's twin for the version, or NULL. Drops those of no more use on its way. */
+struct twin *twin_find_locked(const struct version *version, const struct worker *worker);
+/* For a call that counts in a host that has been ready. Returns 0 or an errno, and may set `added` either
+ * way. */
+int twin_add(struct host *host, struct plugin_call *call, const struct worker *worker, struct twin **added);
 void twin_detach_locked(struct twin *twin);

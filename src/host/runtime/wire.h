@@ -11,6 +11,7 @@ enum {
     HOST_FIRST_FREE_FD,
 };
 
+/* Its arguments: the plugin's name, one of these two, the file to load, and the daemon's version. */
 #define HOST_SHARED "shared"
 #define HOST_PRIVATE "private"
 

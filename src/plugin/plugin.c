@@ -1,0 +1,235 @@
+/*
+ * Keeps one plugin in step with its file.
+ *
+ * A changed file is copied off the loop and tried in a host. Only a candidate that has passed takes the place
+ * of the version that serves, in one step, so whatever is wrong with a file, what served goes on serving.
+ * A candidate whose handler another plugin has is kept, and admitted as soon as the name is free.
+ */
+#include "plugin/plugin.h"
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/log.h"
+
+/* Tools that replace a file often delete it first. */
+#define ABSENCE_GRACE_US 400000
+#define RETRY_FIRST_US 500000
+#define RETRY_MOST_US 30000000
+
+struct copy_job {
+    struct errand errand;
+    struct plugin *plugin;
+    char *from;
+    char *origin;
+    bool of_old_code;
+    struct plugin_file file;
+    GError *error;
+};
+
+const struct plugin_settings *plugin_settings_of(const struct plugin *plugin)
+{
+    return settings_plugin(registry.settings, plugin->name);
+}
+
+void plugin_set_error(struct plugin *plugin, const char *cause)
+{
+    g_autofree char *raw = g_strdup_printf("%s: %s", plugin->path, cause);
+    char *error = g_utf8_make_valid(raw, -1);
+    if (g_strcmp0(error, plugin->error) != 0)
+        log_error("cannot load %s%s", error, plugin->serving ? "; the earlier version goes on serving" : "");
+    g_free(plugin->error);
+    plugin->error = error;
+}
+
+static void serve(struct plugin *plugin, struct version *version)
+{
+    struct version *old = plugin->serving;
+    offers_replace(old, version);
+    if (old) {
+        pthread_mutex_lock(&plugin_lock);
+        plugin->earlier_restarts += old->restarts;
+        pthread_mutex_unlock(&plugin_lock);
+    }
+    version_retire(old);
+    plugin->serving = version;
+    plugin->loaded_at = version ? clock_wall_ms() : 0;
+    registry.has_news = true;
+}
+
+static void start_copy(struct plugin *plugin, bool of_old_code);
+
+static void fail(struct plugin *plugin, const GError *error, bool of_old_code)
+{
+    if (!of_old_code)
+        plugin_set_error(plugin, error->message);
+    if (error->code == ERROR_SYSTEM) {
+        plugin->retry_delay_us = CLAMP(plugin->retry_delay_us * 2, RETRY_FIRST_US, RETRY_MOST_US);
+        plugin->retry_at_us = clock_steady_us() + plugin->retry_delay_us;
+        registry_look_again_at(plugin->retry_at_us);
+    } else if (!of_old_code && !plugin->copying && plugin->serving &&
+               !version_is_current(plugin->serving, plugin_settings_of(plugin))) {
+        start_copy(plugin, true);
+    }
+}
+
+static void on_judged(struct version *version)
+{
+    struct plugin *plugin = version->owner;
+    loop_later(&registry.admission);
+    if (!version->trial_error)
+        return;
+    fail(plugin, version->trial_error, plugin->candidate_is_old_code);
+    version_retire(g_steal_pointer(&plugin->candidate));
+}
+
+static void copy_file(struct errand *errand)
+{
+    struct copy_job *job = CONTAINER_OF(errand, struct copy_job, errand);
+    plugin_file_copy(job->from, job->origin, registry.copies, &job->file, &job->error);
+}
+
+static bool is_same(const struct version *version, const struct copy_job *job)
+{
+    return version && !job->error && g_str_equal(version->file.hash, job->file.hash) &&
+           g_str_equal(version->path, job->origin) &&
+           version_is_current(version, plugin_settings_of(job->plugin));
+}
+
+static void try_copy(struct plugin *plugin, struct copy_job *job)
+{
+    if (is_same(plugin->candidate, job)) {
+        plugin->candidate_is_old_code &= job->of_old_code;
+        return;
+    }
+    version_retire(g_steal_pointer(&plugin->candidate));
+    if (job->error) {
+        fail(plugin, job->error, job->of_old_code);
+    } else if (is_same(plugin->serving, job)) {
+        if (!job->of_old_code)
+            g_clear_pointer(&plugin->error, g_free);
+    } else {
+        /* The copy that this was read from may have been adapted. */
+        if (job->of_old_code && plugin->serving) {
+            g_free(job->file.hash);
+            job->file.hash = g_strdup(plugin->serving->file.hash);
+        }
+        plugin->candidate =
+            version_try(plugin_settings_of(plugin), plugin->name, job->origin, &job->file, on_judged, plugin);
+        plugin->candidate_is_old_code = job->of_old_code;
+    }
+}
+
+static void on_copied(struct errand *errand)
+{
+    struct copy_job *job = CONTAINER_OF(errand, struct copy_job, errand);
+    job->plugin->copying = false;
+    if (registry.watch) {
+        try_copy(job->plugin, job);
+        loop_later(&registry.admission);
+        if (job->plugin->needs_reading || job->plugin->absent_since_us)
+            registry_look_again_at(clock_steady_us() + ABSENCE_GRACE_US / 10);
+    }
+    plugin_file_clear(&job->file);
+    g_clear_error(&job->error);
+    g_free(job->from);
+    g_free(job->origin);
+    g_free(job);
+}
+
+static void start_copy(struct plugin *plugin, bool of_old_code)
+{
+    struct copy_job *job = g_new(struct copy_job, 1);
+    *job = (struct copy_job){
+        .errand = {.work = copy_file, .done = on_copied},
+        .plugin = plugin,
+        .from = g_strdup(of_old_code ? plugin->serving->file.copy : plugin->path),
+        .origin = g_strdup(plugin->path),
+        .of_old_code = of_old_code,
+    };
+    plugin->copying = true;
+    errand_start(&job->errand, ERRAND_QUICK);
+}
+
+bool plugin_has_passed(const struct plugin *plugin)
+{
+    return plugin->candidate && !plugin->candidate->on_trial;
+}
+
+bool plugin_admit(struct plugin *plugin)
+{
+    struct version *version = plugin->candidate;
+    for (char **handler = version->handlers; *handler; handler++) {
+        const struct version *owner = offers_owner(*handler);
+        if (owner && owner != plugin->serving) {
+            g_autofree char *clash = g_strdup_printf(
+                "its handler %s is already offered by %s; rename the handler, or remove one file", *handler,
+                owner->path);
+            plugin_set_error(plugin, clash);
+            version_rest(version);
+            return false;
+        }
+    }
+    g_autofree char *handlers = g_strjoinv(", ", version->handlers);
+    log_info("%s %s from %s: %s", plugin->serving ? "reloaded" : "loaded", version->label, version->path,
+             handlers);
+    if (!plugin->candidate_is_old_code)
+        g_clear_pointer(&plugin->error, g_free);
+    plugin->retry_delay_us = 0;
+    serve(plugin, g_steal_pointer(&plugin->candidate));
+    return true;
+}
+
+/* A linker may give a file its size and its header before the rest. */
+static bool is_being_written(const char *path)
+{
+    g_autofree char *real = realpath(path, NULL);
+    g_autofree char *name = g_path_get_basename(real ?: path);
+    return watch_is_being_written(registry.watch, name);
+}
+
+void plugin_look_at_file(struct plugin *plugin, const struct found_file *file)
+{
+    int64_t now_us = clock_steady_us();
+    bool differs =
+        !file_identity_equal(&plugin->identity, &file->identity) || !g_str_equal(plugin->path, file->path);
+    plugin->needs_reading |=
+        differs || plugin->absent_since_us || (plugin->retry_at_us && plugin->retry_at_us <= now_us);
+    plugin->absent_since_us = 0;
+    if (plugin->needs_reading && !plugin->copying && !is_being_written(file->path)) {
+        g_free(plugin->path);
+        plugin->path = g_strdup(file->path);
+        plugin->identity = file->identity;
+        plugin->needs_reading = file_is_fresh(&file->identity);
+        plugin->retry_at_us = 0;
+        start_copy(plugin, false);
+    }
+    if (plugin->retry_at_us > now_us)
+        registry_look_again_at(plugin->retry_at_us);
+}
+
+bool plugin_look_at_absence(struct plugin *plugin)
+{
+    int64_t now_us = clock_steady_us();
+    if (!plugin->absent_since_us)
+        plugin->absent_since_us = now_us;
+    if (plugin->copying)
+        return false;
+    if (plugin->serving && now_us < plugin->absent_since_us + ABSENCE_GRACE_US) {
+        registry_look_again_at(plugin->absent_since_us + ABSENCE_GRACE_US);
+        return false;
+    }
+    version_retire(g_steal_pointer(&plugin->candidate));
+    if (plugin->serving) {
+        log_info("unloaded %s: %s is gone", plugin->serving->label, plugin->path);
+        serve(plugin, NULL);
+    }
+    return true;
+}
+
+void plugin_free(void *data)
+{
+    struct plugin *plugin = data;
+    g_free(plugin->path);
+    g_free(plugin->error);
+    g_free(plugin);
+}

@@ -1,0 +1,52 @@
+/* One name in the watched folders, and the registry of them all. For the loop's thread. */
+#pragma once
+
+#include "base/watch.h"
+#include "plugin/folders.h"
+#include "plugin/internal.h"
+
+struct plugin {
+    const char *name;
+    char *path;
+    struct file_identity identity; /* of the file when it was last read */
+    bool needs_reading;
+    bool copying;
+    struct version *serving;
+    struct version *candidate;
+    bool candidate_is_old_code; /* the file is bad, so the code that serves restarts with new settings */
+    char *error;
+    int64_t loaded_at;
+    int64_t absent_since_us;
+    int64_t retry_delay_us;
+    int64_t retry_at_us;
+    uint64_t earlier_restarts;
+};
+
+struct registry {
+    const struct settings *settings;
+    void (*changed)(void);
+    GTree *plugins; /* by name */
+    char *copies;
+    struct watch *watch; /* NULL once stopped */
+    struct timer look_again;
+    int64_t look_again_at_us;
+    struct message admission;
+    bool announced;
+    bool has_news;
+    bool had_trouble;
+};
+
+extern struct registry registry;
+
+void registry_look_again_at(int64_t at_us);
+
+const struct plugin_settings *plugin_settings_of(const struct plugin *plugin);
+void plugin_look_at_file(struct plugin *plugin, const struct found_file *file);
+/* Returns true once nothing is left of it. */
+bool plugin_look_at_absence(struct plugin *plugin);
+/* Whether it has a candidate that is fit to serve. */
+bool plugin_has_passed(const struct plugin *plugin);
+/* Lets that candidate serve, unless another plugin has one of its handlers. */
+bool plugin_admit(struct plugin *plugin);
+void plugin_set_error(struct plugin *plugin, const char *cause);
+void plugin_free(void *data);
