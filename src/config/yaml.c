@@ -150,7 +150,7 @@ static bool merge(struct parser *parser, struct node *node, GHashTable *seen, st
     bool several = merged->values && !merged->keys;
     for (unsigned i = 0; i < (several ? merged->values->len : 1); i++) {
         const struct node *from = several ? merged->values->pdata[i] : merged;
-        if (!from->keys)
+        if (!from->keys || !from->values)
             return refuse(parser, node->mark, "<< is not given a mapping; write <<: *name");
         for (unsigned k = 0; k < from->keys->len; k++) {
             struct node *key = from->keys->pdata[k];

@@ -79,8 +79,9 @@ static bool parse_range(const char *at, int kind, uint64_t *set)
     }
     if ((skip(&at, '/') && !read_number(&at, 1, G_MAXINT, &step)) || *at || first > last)
         return false;
-    for (int value = first; value <= last; value += step)
-        *set |= BIT(kind == WEEKDAY && value == 0 ? 7 : value);
+    for (int value = 0; value < 60; value++)
+        if (value >= first && value <= last && (value - first) % step == 0)
+            *set |= BIT(kind == WEEKDAY && value == 0 ? 7 : value);
     return true;
 }
 
