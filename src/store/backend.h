@@ -31,18 +31,17 @@ struct backend_methods {
     /*
      * Stores the list, which is linked by `next`, in order and durably, and sets every `result`. A write that
      * insists is never WRITE_FULL. Returns false if the database cannot be written: the writes that are then
-     * WRITE_FAILED or WRITE_UNSETTLED and insist come again, first, once `probe` has succeeded. On the way
-     * in, `result` is WRITE_UNSETTLED if an earlier try may have stored the write, and otherwise
-     * WRITE_FAILED.
+     * WRITE_FAILED or WRITE_UNSETTLED and insist come again after each `probe` (in a shared store, only one
+     * that succeeded). On the way in, `result` is what the last try left, or WRITE_FAILED at the first.
      */
     bool (*commit)(struct backend *, struct store_write *writes, GError **error);
     /* While there is a problem, a few times a second: mends what it can, and says whether writing works
      * again. */
     bool (*probe)(struct backend *, GError **error);
     /*
-     * One short step of retention. Called when no write is waiting and the time that it last asked for in
-     * `again_ms` (0: at once) has come, and after each commit or `configure`. With `busy`, writes are waiting
-     * or have just been committed: do only what cannot be put off. Failing starts a problem.
+     * One short step of retention. Called after `configure`, when the time that it last asked for in
+     * `again_ms` (0: at once) has come and no write is waiting, and with `busy` after each commit: then it
+     * does only what cannot be put off. Failing starts a problem.
      */
     bool (*tidy)(struct backend *, bool busy, int64_t *again_ms, GError **error);
     /* After each of the above, so it only reports what is already known. */
