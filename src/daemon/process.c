@@ -1,6 +1,7 @@
 #include "daemon/process.h"
 
 #include <fcntl.h>
+#include <malloc.h>
 #include <signal.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -17,6 +18,10 @@ void process_prepare(void)
         descriptors.rlim_cur = descriptors.rlim_max;
         setrlimit(RLIMIT_NOFILE, &descriptors);
     }
+
+    /* Left to adapt, glibc would keep freed payloads of up to 32 MB in each thread's arena. */
+    mallopt(M_MMAP_THRESHOLD, 1 << 20);
+    mallopt(M_TRIM_THRESHOLD, 2 << 20);
 
     /* A failed write is an error to handle, not a reason to die. */
     signal(SIGPIPE, SIG_IGN);

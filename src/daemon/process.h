@@ -1,5 +1,5 @@
 /* What a process inherits, put in order. */
 #pragma once
 
-/* Opens missing standard descriptors, raises the limit on descriptors and sets how signals are taken. */
+/* The standard descriptors, the limit on descriptors, the allocator and how signals are taken. */
 void process_prepare(void);
