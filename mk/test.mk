@@ -30,4 +30,5 @@ test-asan:
 	@G_SLICE=always-malloc $(MAKE) --no-print-directory test BUILD=build-asan SANITIZE=address,undefined
 
 test-tsan:
-	@G_SLICE=always-malloc $(MAKE) --no-print-directory test BUILD=build-tsan SANITIZE=thread
+	@G_SLICE=always-malloc TSAN_OPTIONS="suppressions=$(CURDIR)/tests/tsan.supp" \
+		$(MAKE) --no-print-directory test BUILD=build-tsan SANITIZE=thread
