@@ -24,6 +24,21 @@ void shared_interrupt(struct store *store);
 bool shared_leave(struct store *store, GError **error);
 
 const char *shared_node_name(struct store *store);
+/* Before `store_recover`. This task brought down the last daemon in this state folder, which costs an
+ * attempt. */
+bool shared_blame(struct store *store, uint64_t id, const char *cause, GError **error);
+
+/* What only the node that runs a task knows of it. Names are owned. */
+struct sighting {
+    uint64_t id;
+    uint64_t fence;
+    char *thread;
+    char *plugin;
+    double progress; /* negative if it has reported none */
+};
+
+/* Replaces this node's sightings. On the thread that calls `shared_renew`. */
+bool shared_report(struct store *store, const GArray *sightings, GError **error);
 
 struct renewal {
     bool lapsed;     /* others may have taken this node for dead: publish and reconcile again */

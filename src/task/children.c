@@ -134,6 +134,8 @@ static void child_ended(struct inquiry *inquiry, const struct answer *answer)
         wait->result = child->result ? g_bytes_ref(child->result) : g_bytes_new_static("", 0);
 
     wait->message.deliver = place_regained;
+    if (engine.shared && !task_is_claimed(task))
+        cluster_forget_aside(task->id);
     if (!wait->aside)
         resume(wait);
     else if (task_is_claimed(task))

@@ -85,7 +85,7 @@ static void published(bool worked UNUSED)
 }
 
 static struct chore publishing = {.name = "publish this node's types",
-                                  .lane = LANE_WORK,
+                                  .thread = CHORES_WORK,
                                   .prepare = gather_offers,
                                   .work = publish,
                                   .done = published};
@@ -105,7 +105,7 @@ static void advanced(bool worked)
 }
 
 static struct chore advancing = {.name = "wake the tasks that are due",
-                                 .lane = LANE_WORK,
+                                 .thread = CHORES_WORK,
                                  .work = advance,
                                  .done = advanced,
                                  .rest_us = 1000};
@@ -158,7 +158,7 @@ static void renewed(bool worked)
 }
 
 static struct chore renewing = {.name = "renew the lease",
-                                .lane = LANE_LEASE,
+                                .thread = CHORES_LEASE,
                                 .prepare = prepare_renewal,
                                 .work = renew,
                                 .done = renewed};
@@ -238,6 +238,7 @@ void cluster_close(void)
         log_warn("cannot sign off, so the other nodes will wait for this one's lease: %s", error->message);
     claims_close();
     places_close();
+    report_close();
     view_close();
     clear_offers();
     g_clear_pointer(&mail.cancels, g_array_unref);

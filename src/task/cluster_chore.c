@@ -8,37 +8,37 @@
 #define LOGGER "taskd.cluster"
 #define RETRY_US 200000
 
-static struct lane_thread {
+static struct runner {
     const char *name;
     pthread_t thread;
     pthread_cond_t wake;
     GQueue queue;
-} lanes[LANE_COUNT] = {
-    [LANE_LEASE] = {.name = "taskd-lease"},
-    [LANE_WORK] = {.name = "taskd-claimer"},
-    [LANE_NEWS] = {.name = "taskd-news"},
-    [LANE_UPKEEP] = {.name = "taskd-upkeep"},
+} runners[CHORES_COUNT] = {
+    [CHORES_LEASE] = {.name = "taskd-lease"},
+    [CHORES_WORK] = {.name = "taskd-claimer"},
+    [CHORES_NEWS] = {.name = "taskd-news"},
+    [CHORES_UPKEEP] = {.name = "taskd-upkeep"},
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards the queues, and writes to `running` */
 static bool running;
 static struct chore *known;
 
-static struct chore *await_chore(struct lane_thread *lane)
+static struct chore *await_chore(struct runner *runner)
 {
     pthread_mutex_lock(&lock);
-    while (running && g_queue_is_empty(&lane->queue))
-        pthread_cond_wait(&lane->wake, &lock);
-    struct chore *chore = g_queue_pop_head(&lane->queue);
+    while (running && g_queue_is_empty(&runner->queue))
+        pthread_cond_wait(&runner->wake, &lock);
+    struct chore *chore = g_queue_pop_head(&runner->queue);
     pthread_mutex_unlock(&lock);
     return chore;
 }
 
-static void *serve_lane(void *argument)
+static void *serve(void *argument)
 {
-    struct lane_thread *lane = argument;
-    pthread_setname_np(pthread_self(), lane->name);
-    for (struct chore *chore; (chore = await_chore(lane));) {
+    struct runner *runner = argument;
+    pthread_setname_np(pthread_self(), runner->name);
+    for (struct chore *chore; (chore = await_chore(runner));) {
         int64_t began = clock_steady_us();
         chore->work(&chore->error);
         chore->took_us = clock_steady_us() - began;
@@ -61,11 +61,11 @@ static void start(struct message *message)
     chore->wanted = false;
     if (chore->prepare && !chore->prepare())
         return;
-    chore->busy = chore->on_lane = true;
+    chore->busy = chore->under_way = true;
     pthread_mutex_lock(&lock);
-    g_queue_push_tail(&lanes[chore->lane].queue, chore);
+    g_queue_push_tail(&runners[chore->thread].queue, chore);
     pthread_mutex_unlock(&lock);
-    pthread_cond_signal(&lanes[chore->lane].wake);
+    pthread_cond_signal(&runners[chore->thread].wake);
 }
 
 static void end_rest(struct timer *timer)
@@ -78,17 +78,18 @@ static void end_rest(struct timer *timer)
 static void come_back(struct message *message)
 {
     struct chore *chore = CONTAINER_OF(message, struct chore, back);
-    if (!chore->on_lane)
+    if (!chore->under_way)
         return;
     g_autoptr(GError) error = g_steal_pointer(&chore->error);
     if (error && !chore->failing && running)
         log_warn("cannot %s, and will keep trying: %s", chore->name, error->message);
     chore->failing = error != NULL;
-    chore->busy = chore->on_lane = false;
+    chore->busy = chore->under_way = false;
     chore->wanted |= chore->failing;
     int64_t rest_us = error ? RETRY_US : MAX(chore->rest_us, chore->took_us * chore->rest_factor);
     chore->rests_until_us = clock_steady_us() + rest_us;
-    chore->done(!error);
+    if (chore->done)
+        chore->done(!error);
     if (chore->wanted && running)
         loop_later(&chore->start);
 }
@@ -134,9 +135,9 @@ void chore_request_after(struct chore *chore, int64_t delay_ms)
 void chores_start(void)
 {
     running = true;
-    for (struct lane_thread *lane = lanes; lane < lanes + LANE_COUNT; lane++) {
-        pthread_cond_init(&lane->wake, NULL);
-        INVARIANT(pthread_create(&lane->thread, NULL, serve_lane, lane) == 0);
+    for (struct runner *runner = runners; runner < runners + CHORES_COUNT; runner++) {
+        pthread_cond_init(&runner->wake, NULL);
+        INVARIANT(pthread_create(&runner->thread, NULL, serve, runner) == 0);
     }
 }
 
@@ -145,15 +146,15 @@ void chores_stop(void)
     pthread_mutex_lock(&lock);
     running = false;
     pthread_mutex_unlock(&lock);
-    for (struct lane_thread *lane = lanes; lane < lanes + LANE_COUNT; lane++) {
-        pthread_cond_signal(&lane->wake);
-        pthread_join(lane->thread, NULL);
-        pthread_cond_destroy(&lane->wake);
+    for (struct runner *runner = runners; runner < runners + CHORES_COUNT; runner++) {
+        pthread_cond_signal(&runner->wake);
+        pthread_join(runner->thread, NULL);
+        pthread_cond_destroy(&runner->wake);
     }
     for (struct chore *chore = known; chore; chore = chore->next_known) {
         timer_stop(&chore->rested);
         timer_stop(&chore->alarm);
         g_clear_error(&chore->error);
-        chore->on_lane = false;
+        chore->under_way = false;
     }
 }

@@ -1,20 +1,21 @@
 /*
  * A recurring errand to the database. Requests made while it waits or runs merge into one more run, and a run
- * that fails is repeated. Each lane is a thread, so a slow count never delays a claim, nor a claim the lease.
+ * that fails is repeated. There are several threads, so a slow count never delays a claim, nor a claim the
+ * lease.
  */
 #pragma once
 
 #include "base/loop.h"
 
-enum lane { LANE_LEASE, LANE_WORK, LANE_NEWS, LANE_UPKEEP, LANE_COUNT };
+enum chore_thread { CHORES_LEASE, CHORES_WORK, CHORES_NEWS, CHORES_UPKEEP, CHORES_COUNT };
 
 /* A static object. Its three functions never run at the same time, so they may share variables. */
 struct chore {
     const char *name;
-    enum lane lane;
+    enum chore_thread thread;
     bool (*prepare)(void);        /* on the loop; false if there is nothing to do. May be NULL */
-    bool (*work)(GError **error); /* on the lane */
-    void (*done)(bool worked);    /* on the loop */
+    bool (*work)(GError **error); /* on its thread */
+    void (*done)(bool worked);    /* on the loop. May be NULL */
     int64_t rest_us;              /* the least pause after a run */
     int rest_factor;              /* and the least, as a multiple of the time that the run took */
 
@@ -29,7 +30,7 @@ struct chore {
     struct timer rested;
     struct timer alarm;
     struct chore *next_known;
-    bool on_lane;
+    bool under_way;
 };
 
 void chores_start(void);

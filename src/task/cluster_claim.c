@@ -29,7 +29,7 @@ static GHashTable *appetites; /* by executor */
 static bool stopping;
 static GArray *early_cancels; /* they may have overtaken the claim that is under way */
 
-/* Shared with the lane. */
+/* Shared with the chores' threads. */
 static GArray *demands;
 static GArray *parents;
 static GArray *claims;
@@ -149,6 +149,7 @@ static void follow_up(const struct demand *demand, int count)
     executor_read_stats(pool->executor, &stats);
     if (stats.pool_size < claims_threads(pool))
         executor_grow(pool->executor, MIN(count, claims_threads(pool) - stats.pool_size));
+    report_soon();
     if (count >= demand->room) {
         appetite_of(pool->name)->drained = false;
         chore_request(&claiming);
@@ -190,7 +191,7 @@ static void claimed(bool worked)
 }
 
 static struct chore claiming = {
-    .name = "claim tasks", .lane = LANE_WORK, .prepare = prepare_claim, .work = claim, .done = claimed};
+    .name = "claim tasks", .thread = CHORES_WORK, .prepare = prepare_claim, .work = claim, .done = claimed};
 
 static bool reconcile(GError **error)
 {
@@ -214,7 +215,7 @@ static void reconciled(bool worked)
 }
 
 static struct chore reconciling = {
-    .name = "check this node's claims", .lane = LANE_WORK, .work = reconcile, .done = reconciled};
+    .name = "check this node's claims", .thread = CHORES_WORK, .work = reconcile, .done = reconciled};
 
 void claims_hear(enum news news)
 {
@@ -229,7 +230,7 @@ void claims_hear(enum news news)
 void claims_hear_cancel(uint64_t id)
 {
     task_cancel_claimed(id);
-    if (!claiming.on_lane)
+    if (!claiming.under_way)
         return;
     early_cancels = early_cancels ? early_cancels : ids_new();
     g_array_append_val(early_cancels, id);

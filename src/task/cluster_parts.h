@@ -5,7 +5,7 @@
 #include "task/cluster.h"
 #include "task/cluster_chore.h"
 
-/* For the lanes, which may not call engine_store. */
+/* For the chores' threads, which may not call engine_store. */
 struct store *cluster_store(void);
 
 /* How many tasks the pool runs at once when there is work to claim. */
@@ -19,12 +19,15 @@ void view_hear(enum news news);
 void claims_hear_cancel(uint64_t id);
 /* The tasks that await a child now, as uint64_t. */
 GArray *places_aside(void);
+/* Tasks have been claimed. */
+void report_soon(void);
 /* Blocks. */
 bool view_load(GError **error);
 
 /* After `chores_stop`. */
 void claims_close(void);
 void places_close(void);
+void report_close(void);
 void view_close(void);
 
 static inline GArray *ids_new(void)

@@ -12,7 +12,7 @@ struct absence {
 
 static GHashTable *absences; /* by id */
 
-/* Shared with the lane. */
+/* Shared with the chores' threads. */
 static struct {
     GArray *aside;
     GArray *children;
@@ -79,7 +79,7 @@ static void traded(bool worked)
 }
 
 static struct chore trading = {.name = "move the places of awaiting tasks",
-                               .lane = LANE_WORK,
+                               .thread = CHORES_WORK,
                                .prepare = prepare_trade,
                                .work = trade_places,
                                .done = traded};

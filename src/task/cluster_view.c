@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "task/cluster_parts.h"
+#include "task/outcome.h"
 
 /* Counting reads whole tables, so it gets a small share of the database's time however large they are. */
 #define COUNT_REST_US 100000
@@ -14,7 +15,7 @@ static GHashTable *types;
 static struct census *census;
 static GHashTable *watched; /* how often, by id */
 
-/* Shared with the lanes. */
+/* Shared with the chores' threads. */
 static struct {
     GHashTable *types;
     GHashTable *notes;
@@ -39,7 +40,7 @@ static void take_types(bool worked)
 }
 
 static struct chore reading_types = {
-    .name = "read the cluster's types", .lane = LANE_NEWS, .work = fetch_types, .done = take_types};
+    .name = "read the cluster's types", .thread = CHORES_NEWS, .work = fetch_types, .done = take_types};
 
 const char *cluster_executor_of(const char *type)
 {
@@ -60,7 +61,7 @@ static void take_notes(bool worked)
 }
 
 static struct chore reading_notes = {
-    .name = "read pauses and schedules", .lane = LANE_NEWS, .work = fetch_notes, .done = take_notes};
+    .name = "read pauses and schedules", .thread = CHORES_NEWS, .work = fetch_notes, .done = take_notes};
 
 static bool gather_watched(void)
 {
@@ -89,7 +90,7 @@ static void tell_waiters(bool worked)
 }
 
 static struct chore watching = {.name = "look for tasks that have ended",
-                                .lane = LANE_NEWS,
+                                .thread = CHORES_NEWS,
                                 .prepare = gather_watched,
                                 .work = fetch_ended,
                                 .done = tell_waiters};
@@ -138,7 +139,7 @@ static void take_census(bool worked)
 }
 
 static struct chore counting = {.name = "count the cluster's tasks",
-                                .lane = LANE_UPKEEP,
+                                .thread = CHORES_UPKEEP,
                                 .work = fetch_census,
                                 .done = take_census,
                                 .rest_us = COUNT_REST_US,
@@ -191,7 +192,7 @@ static void pruned(bool worked)
 }
 
 static struct chore pruning = {.name = "prune finished tasks",
-                               .lane = LANE_UPKEEP,
+                               .thread = CHORES_UPKEEP,
                                .work = prune,
                                .done = pruned,
                                .rest_us = PRUNE_REST_US,
@@ -247,11 +248,13 @@ static void cancelled(struct store_write *write, enum write_result result)
 void cluster_cancel(uint64_t id, void (*done)(bool changed, const GError *, void *context), void *context)
 {
     struct cancellation *cancellation = g_new(struct cancellation, 1);
-    *cancellation = (struct cancellation){
-        .write = {.done = cancelled,
-                  .count = 1,
-                  .changes = {{.kind = CHANGE_END, .id = id, .state = STATE_CANCELLED, .text = "cancelled"}}},
-        .done = done,
-        .context = context};
+    *cancellation = (struct cancellation){.write = {.done = cancelled,
+                                                    .count = 1,
+                                                    .changes = {{.kind = CHANGE_END,
+                                                                 .id = id,
+                                                                 .state = STATE_CANCELLED,
+                                                                 .text = CANCELLED_BY_REQUEST}}},
+                                          .done = done,
+                                          .context = context};
     store_write(cluster_store(), &cancellation->write);
 }

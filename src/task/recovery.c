@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/id.h"
 #include "base/log.h"
+#include "store/shared.h"
 #include "task/cluster.h"
 #include "task/control.h"
 #include "task/gates.h"
@@ -104,11 +105,25 @@ static void release_stale(UNUSED void *id, void *slot, UNUSED void *context)
     slot_release(slot, 0);
 }
 
+/* On a shared store, whichever node claims the task next records the attempt. */
+static void blame(UNUSED void *id, void *value, UNUSED void *context)
+{
+    const struct slot *slot = value;
+    struct attempt attempt = read_slot(slot);
+    if (slot->fault)
+        shared_blame(engine.store, slot->task, attempt.error, NULL);
+    g_free(attempt.thread);
+    g_free(attempt.plugin);
+    g_free(attempt.error);
+}
+
 bool recovery_run(GError **error)
 {
     struct store_recovery recovery = {.task = recover_task};
-    if (!engine.shared && !(left_running = slots_open(engine.settings->state_dir, error)))
+    if (!(left_running = slots_open(engine.settings->state_dir, error)))
         return false;
+    if (engine.shared)
+        g_hash_table_foreach(left_running, blame, NULL);
     orphans = g_array_new(false, false, sizeof(uint64_t));
     bool ok = store_recover(engine.store, &recovery, error);
     id_start(recovery.node, recovery.last_id);

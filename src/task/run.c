@@ -79,7 +79,7 @@ void run_perform(void *pool, struct worker *worker, struct job *job)
         .pool = pool,
         .worker = worker,
         .outside = worker->outside,
-        .slot = task->durable && !engine.shared ? slot_acquire() : NULL,
+        .slot = task->durable ? slot_acquire() : NULL,
         .began.deliver = on_began,
         .ended.deliver = on_ended,
     };

@@ -20,17 +20,22 @@ def store():
 
 
 @pytest.fixture(scope="session")
-def postgres():
+def postgres_server():
     server = Server()
     yield server
     server.close()
 
 
 @pytest.fixture
+def postgres(postgres_server):
+    """The test may stop it."""
+    yield postgres_server
+    postgres_server.take_back()
+
+
+@pytest.fixture
 def database(postgres):
-    """An empty database. The test may stop its server."""
-    yield postgres.create_database()
-    postgres.start()
+    return postgres.create_database()
 
 
 @pytest.fixture

@@ -31,6 +31,7 @@ class Server:
         self.folder = Path(tempfile.mkdtemp(prefix="taskd-postgres-"))
         self.port = free_port()
         self.numbers = itertools.count()
+        self.spare, self.lent = [], []
         self.running = False
         self.user = "postgres" if os.geteuid() == 0 else None
         (self.folder / "password").write_text(PASSWORD)
@@ -71,9 +72,20 @@ class Server:
 
     def create_database(self):
         """Owned by a role with no special rights."""
-        name = f"test{next(self.numbers)}"
-        self.admin.sql(f"CREATE DATABASE {name} OWNER taskd")
-        return Database(self, name)
+        if self.spare:
+            database = self.spare.pop()
+            database.sql("DROP SCHEMA IF EXISTS taskd CASCADE")
+        else:
+            database = Database(self, f"test{next(self.numbers)}")
+            self.admin.sql(f"CREATE DATABASE {database.name} OWNER taskd")
+        self.lent.append(database)
+        return database
+
+    def take_back(self):
+        """Emptying a database is much quicker than making and removing one."""
+        self.start()
+        self.spare += self.lent
+        self.lent = []
 
 
 class Database:

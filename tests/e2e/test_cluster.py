@@ -9,7 +9,8 @@ from clustering import (
     FOREVER, answer_or_none, gated, holder, most_at_once, name_of, outcomes, peers, seconds, span, starts, threads,
 )
 from durability import every_task
-from harness import ROOT, TASKD, until
+from harness import TASKD, until
+from plugin_kit import build, put
 from postgres import PASSWORD
 
 POOL = "/actuator/executors/applicationTaskExecutor"
@@ -43,6 +44,8 @@ def test_any_node_shows_cancels_and_retries_any_task(node):
     shown = other.task(task)
     assert (shown["state"], shown["attempts"][0]["node"]) == ("RUNNING", name_of(busy))
     assert [record["id"] for record in every_task(other, state="RUNNING")] == [task["id"]]
+    shown = until(lambda: "progress" in (record := other.task(task)) and record)
+    assert shown["attempts"][0]["thread"] == busy.task(task)["attempts"][0]["thread"]
     other.cancel(task)
     assert outcomes(other.wait(task)) == ["CANCELLED"]
 
@@ -155,6 +158,15 @@ def test_dependents_follow_parents_that_end_on_any_node(node):
         assert list(pool.map(chain, range(24))) == [f"chain {n}" if n % 4 else "CANCELLED" for n in range(24)]
 
 
+def test_parents_that_await_children_deadlock_neither_a_pool_nor_a_limit(node):
+    nodes = [node({**threads(1), "taskd.tasks.recurse.concurrency": 1}, start=False) for _ in range(2)]
+    for daemon in nodes:
+        put(daemon.plugins, "probe", build("probe.c"))
+        daemon.start()
+    tasks = [nodes[i % 2].submit("recurse", "4") for i in range(4)]
+    assert [nodes[0].wait(task)["result"] for task in tasks] == ["4 3 2 1 0"] * 4
+
+
 def test_a_memory_only_executor_stays_local(node):
     config = {"taskd.executors.quick.durable": False}
     first, second = node(config), node(config)
@@ -184,18 +196,14 @@ def test_one_idempotency_key_makes_one_task_although_a_node_dies(node):
 
 def test_tasks_wait_for_the_one_node_that_has_their_plugin(node):
     without, equipped = node(), node(threads(1), start=False)
-    build = ["cc", "-shared", "-fPIC", f"-I{ROOT}/include", "-xc", "-", "-o", equipped.plugins / "rare.so"]
-    source = """#include <taskd/plugin.h>
-        static int rare(taskd_task *task) { taskd_sleep(task, 15); return TASKD_OK; }
-        TASKD_PLUGIN(plugin) { return taskd_register(plugin, "rare", rare); }"""
-    subprocess.run(build, input=source, text=True, check=True)
-    assert without.post("/tasks", type="rare").status == 404
+    put(equipped.plugins, "probe", build("probe.c"))
+    assert without.post("/tasks", type="nap").status == 404
     equipped.start()
-    batch = until(lambda: (reply := without.post("/batches", "x\n" * 40, type="rare")).status == 202 and reply.json)
+    batch = until(lambda: (reply := without.post("/batches", "15\n" * 40, type="nap")).status == 202 and reply.json)
     without.wait(batch["tasks"][0])
     equipped.stop()
 
-    last = without.submit("rare")
+    last = without.submit("nap", "0")
     shown = without.task(last)
     assert (shown["state"], shown["attempts"]) == ("WAITING", []) and "plugin" in shown["reason"]
     equipped.start()

@@ -7,7 +7,8 @@ from clustering import (
     FOREVER, answer_or_none, freeze, gated, holder, name_of, outcomes, peers, readiness, seconds, span, starts, thaw,
 )
 from durability import Load, every_task
-from harness import until
+from harness import PATIENCE, until
+from plugin_kit import build, put
 from postgres import PASSWORD
 
 
@@ -59,6 +60,29 @@ def test_a_restarted_node_takes_up_its_tasks_without_waiting_for_the_lease(node,
     daemon.kill()
     gate.touch()
     assert outcomes(daemon.start().wait(task)) == ["INTERRUPTED", "SUCCEEDED"]
+
+
+def test_a_task_that_crashes_its_node_pays_for_it_and_its_neighbour_does_not(node, config, gate):
+    daemon = node({**config, "taskd.plugins.rogue.isolation": "none"}, start=False)
+    put(daemon.plugins, "rogue", build("rogue.c"))
+    neighbour = daemon.start().submit("gated")
+    holder([daemon], neighbour)
+    culprit = daemon.submit("crash", "abort", delay="100ms")
+    daemon.process.wait(PATIENCE)
+    gate.touch()
+
+    record = daemon.start().wait(culprit)
+    assert outcomes(record) == ["FAILED"] and "SIGABRT" in record["error"]
+    assert outcomes(daemon.wait(neighbour)) == ["INTERRUPTED", "SUCCEEDED"]
+
+
+def test_a_stopping_node_still_runs_the_children_that_its_tasks_await(node):
+    daemon = node(start=False)
+    put(daemon.plugins, "probe", build("probe.c"))
+    task = daemon.start().submit("recurse", "60")
+    until(lambda: daemon.task(task)["attempts"])
+    assert daemon.stop() == 0
+    assert outcomes(daemon.start().task(task)) == ["SUCCEEDED"]
 
 
 def test_a_frozen_nodes_late_result_is_refused(node, config, gate):

@@ -5,8 +5,9 @@
 
 #include "store/postgres/pack.h"
 
-#define ROW_TYPES(X) \
-    X(RECORD, "record") X(OUTCOME, "outcome") X(STEP, "step") X(POOL, "pool") X(OFFER, "offer")
+#define ROW_TYPES(X)    \
+    X(RECORD, "record") \
+    X(OUTCOME, "outcome") X(STEP, "step") X(POOL, "pool") X(OFFER, "offer") X(SIGHTING, "sighting")
 #define AS_ROW_TYPE(name, text) ROW_##name,
 enum row_type { ROW_TYPES(AS_ROW_TYPE) ROW_TYPE_COUNT };
 

@@ -34,6 +34,44 @@ const char *shared_node_name(struct store *store)
     return postgres_of(store_backend(store))->name;
 }
 
+bool shared_blame(struct store *store, uint64_t id, const char *cause, GError **error)
+{
+    struct postgres *postgres = postgres_of(store_backend(store));
+    AUTO_PACK arguments = {0};
+    pack_bigint(&arguments, (int64_t)id);
+    pack_text(&arguments, cause);
+    pack_text(&arguments, postgres->home);
+    return link_do(&postgres->renewer,
+                   "UPDATE taskd.task SET blame = $2 "
+                   "WHERE id = $1 AND node IN (SELECT id FROM taskd.node WHERE home = $3)",
+                   &arguments, error);
+}
+
+bool shared_report(struct store *store, const GArray *sightings, GError **error)
+{
+    struct postgres *postgres = postgres_of(store_backend(store));
+    Oid type = postgres->database.row_types[ROW_SIGHTING];
+    AUTO_PACK arguments = {0};
+    pack_int(&arguments, postgres->database.node);
+    pack_begin_array(&arguments, type);
+    for (guint i = 0; i < sightings->len; i++) {
+        const struct sighting *sighting = &g_array_index(sightings, struct sighting, i);
+        pack_begin_row(&arguments, type);
+        pack_int(&arguments, postgres->database.node);
+        pack_bigint(&arguments, (int64_t)sighting->id);
+        pack_bigint(&arguments, (int64_t)sighting->fence);
+        pack_text(&arguments, sighting->thread);
+        pack_text(&arguments, sighting->plugin);
+        if (sighting->progress >= 0)
+            pack_int(&arguments, (int32_t)(sighting->progress * PROGRESS_SCALE));
+        else
+            pack_null(&arguments, OID_INT);
+        pack_end(&arguments);
+    }
+    pack_end(&arguments);
+    return link_do(&postgres->renewer, "SELECT taskd.report($1, $2)", &arguments, error);
+}
+
 bool shared_renew(struct store *store, int64_t lease_ms, bool after_break, struct renewal *renewal,
                   GError **error)
 {

@@ -4,13 +4,17 @@
 #include "base/id.h"
 #include "store/postgres/postgres.h"
 
-#define LIGHT_COLUMNS                                                                                   \
-    "t.id, submitted_at, due_at, timeout_ms, batch, parent, priority, depth, blocked, inherits, type, " \
-    "owner,"                                                                                            \
-    "on_success, on_failure, key, context, after, executor, state, finished_at, attempts_used, "        \
-    "interruptions,"                                                                                    \
-    "alone, error, attempts, lost, reason, claimed_at,"                                                 \
-    "CASE WHEN node <> 0 THEN (SELECT name FROM taskd.node n WHERE n.id = node) END AS holder"
+#define SIGHTED(column)                                                   \
+    "CASE WHEN node <> 0 THEN (SELECT " #column " FROM taskd.sighting s " \
+    "WHERE s.node = t.node AND s.id = t.id AND s.fence = t.fence) END AS " #column
+#define LIGHT_COLUMNS                                                                                    \
+    "t.id, submitted_at, due_at, timeout_ms, batch, parent, priority, depth, blocked, inherits, type, "  \
+    "owner,"                                                                                             \
+    "on_success, on_failure, key, context, after, executor, state, finished_at, attempts_used, "         \
+    "interruptions,"                                                                                     \
+    "alone, error, attempts, lost, reason, claimed_at,"                                                  \
+    "CASE WHEN node <> 0 THEN (SELECT name FROM taskd.node n WHERE n.id = node) END AS holder," SIGHTED( \
+        thread) "," SIGHTED(plugin) "," SIGHTED(progress)
 
 static GPtrArray *read_records(struct backend *backend, const char *sql, const struct pack *arguments,
                                GError **error)

@@ -105,17 +105,19 @@ static void read_lost_attempts(struct record *record, const char *text, struct a
 {
     g_auto(GStrv) lines = g_strsplit(text, "\n", -1);
     for (char **line = lines; *line && **line; line++) {
-        struct attempt attempt = {.number = record_next_attempt(record), .outcome = OUTCOME_INTERRUPTED};
+        struct attempt attempt = {.number = record_next_attempt(record)};
         char *rest;
         attempt.started_at = g_ascii_strtoll(*line, &rest, 10);
         attempt.finished_at = g_ascii_strtoll(rest, &rest, 10);
-        attempt.node = g_strdup(g_strchug(rest));
-        attempt.error = g_strdup_printf("node %s ended or lost its lease", attempt.node);
+        attempt.node = g_strdup(strsep(&rest, "\t") + 1);
+        attempt.error =
+            rest ? g_strdup(rest) : g_strdup_printf("node %s ended or lost its lease", attempt.node);
+        attempt.outcome = rest ? OUTCOME_FAILED : OUTCOME_INTERRUPTED;
         if (last && (!line[1] || !*line[1])) {
             *last = attempt;
         } else {
             record_add_attempt(record, &attempt);
-            record->interruptions++;
+            ++*(rest ? &record->attempts_used : &record->interruptions);
         }
     }
 }
@@ -151,6 +153,8 @@ struct record *record_from_row(struct row row, const struct record_columns *at, 
         .result = cell_bytes(row, at->result),
         .error = g_strdup(cell_data(row, at->error)),
         .reason = g_strdup(cell_data(row, at->reason)),
+        .has_progress = !cell_is_null(row, at->progress),
+        .progress = (double)cell_number(row, at->progress) / PROGRESS_SCALE,
         .fence = (uint64_t)cell_number(row, at->fence),
     };
     record->sequence = record->id;
@@ -162,6 +166,8 @@ struct record *record_from_row(struct row row, const struct record_columns *at, 
         record_add_attempt(record, &(struct attempt){.number = record_next_attempt(record),
                                                      .outcome = OUTCOME_RUNNING,
                                                      .started_at = cell_number(row, at->claimed_at),
+                                                     .thread = g_strdup(cell_data(row, at->thread)),
+                                                     .plugin = g_strdup(cell_data(row, at->plugin)),
                                                      .node = g_strdup(cell_data(row, at->holder))});
     return record;
 }

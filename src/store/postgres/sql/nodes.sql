@@ -46,13 +46,14 @@ BEGIN
     UPDATE taskd.node SET alive = false WHERE id = gone;
     WITH freed AS (
         UPDATE taskd.task t
-        SET node = 0, place = NULL, lost = concat(t.lost, t.claimed_at, ' ', taskd.now(), ' ', n.name, E'\n')
+        SET node = 0, place = NULL, blame = NULL,
+            lost = concat(t.lost, t.claimed_at, ' ', taskd.now(), ' ', n.name, E'\t' || t.blame, E'\n')
         FROM taskd.node n WHERE n.id = gone AND t.node = gone
         RETURNING t.id, t.cancelling
     )
     SELECT array_agg(id), array_agg(id) FILTER (WHERE cancelling) INTO released, cancelled FROM freed;
     IF released IS NOT NULL THEN
-        PERFORM taskd.conclude(taskd.cancel_tasks(cancelled, 'cancelled'));
+        PERFORM taskd.conclude(taskd.cancel_tasks(cancelled, 'cancelled by request'));
         PERFORM taskd.conclude(taskd.cancel_tasks(array_agg(id), 'the attempt that submitted it did not succeed'))
         FROM taskd.task WHERE parent = ANY (released);
     END IF;
@@ -101,6 +102,11 @@ LANGUAGE sql AS $$
     RETURNING old.alive AND old.seen_at + old.lease_ms > taskd.clock()
 $$;
 
+CREATE OR REPLACE FUNCTION taskd.report(reporter int, sightings taskd.sighting[]) RETURNS void LANGUAGE sql AS $$
+    DELETE FROM taskd.sighting WHERE node = reporter;
+    INSERT INTO taskd.sighting SELECT * FROM unnest(sightings) WHERE EXISTS (SELECT FROM taskd.node WHERE id = reporter);
+$$;
+
 CREATE OR REPLACE FUNCTION taskd.publish(publisher int, pools taskd.pool[], offers taskd.offer[]) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -140,7 +146,7 @@ BEGIN
         RETURNING id, cancelling
     )
     SELECT array_agg(id) FILTER (WHERE cancelling) INTO cancelled FROM undone;
-    PERFORM taskd.conclude(taskd.cancel_tasks(cancelled, 'cancelled'));
+    PERFORM taskd.conclude(taskd.cancel_tasks(cancelled, 'cancelled by request'));
     UPDATE taskd.task t
     SET node = holder, lost = nullif(regexp_replace(t.lost, '[^\n]*\n$', ''), ''),
         place = (SELECT 'held' FROM taskd.type WHERE name = t.type AND concurrency IS NOT NULL)

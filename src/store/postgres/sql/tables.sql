@@ -14,7 +14,7 @@ CREATE TYPE taskd.record AS (
     -- What an attempt changes.
     executor text COLLATE "C", state int, finished_at bigint, attempts_used int, interruptions int,
     alone boolean, error text, attempts bytea, logs bytea, result bytea,
-    -- A line, "started ended node", for each attempt that its node never reported.
+    -- A line, "started ended node", for each attempt that its node never reported; then a tab and any `blame`.
     lost text
 );
 
@@ -37,6 +37,7 @@ CREATE TABLE taskd.task (
     open_parents int NOT NULL DEFAULT 0,     -- gate, with `blocked`; 0 until its edges are made
     cancelling boolean NOT NULL DEFAULT false,
     place text,                              -- under `concurrency`: 'held', 'aside' or 'wanted'
+    blame text,                              -- how it brought its node down
     PRIMARY KEY (id)
 ) WITH (fillfactor = 48, autovacuum_vacuum_scale_factor = 0.05, autovacuum_vacuum_cost_delay = 0);
 
@@ -109,6 +110,17 @@ CREATE TABLE taskd.receipt (
     serial bigint NOT NULL DEFAULT 0,
     conflicts int[],
     refusals int[]
+);
+
+-- Tasks that have been running for a while, as their nodes last described them.
+CREATE UNLOGGED TABLE taskd.sighting (
+    node int REFERENCES taskd.node ON DELETE CASCADE,
+    id bigint,
+    fence bigint NOT NULL,
+    thread text,
+    plugin text,
+    progress int,                  -- in millionths
+    PRIMARY KEY (node, id)
 );
 
 CREATE TABLE taskd.pool (

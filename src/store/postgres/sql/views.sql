@@ -15,12 +15,13 @@ END $$;
 CREATE OR REPLACE FUNCTION taskd.pool_obstacles() RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN (SELECT jsonb_object_agg(name, format(CASE WHEN taskd.is_paused(name) THEN 'executor %s is paused'
-                                                      ELSE 'it waits for a thread of executor %s' END, name))
+                                                      ELSE 'waiting for a thread of executor %s' END, name))
             FROM (SELECT DISTINCT p.name FROM taskd.pool p JOIN taskd.node n ON n.id = p.node WHERE n.alive) p);
 END $$;
 
 CREATE OR REPLACE VIEW taskd.every_task AS
-SELECT f.*, true AS final, NULL AS reason, 0 AS node, 0::bigint AS claimed_at FROM taskd.finished f
+SELECT f.*, true AS final, NULL AS reason, 0 AS node, 0::bigint AS claimed_at, 0::bigint AS fence
+FROM taskd.finished f
 UNION ALL
 SELECT id, submitted_at, due_at, timeout_ms, batch, parent, priority, depth, blocked, inherits, type, owner,
        on_success, on_failure, key, context, after, payload, executor,
@@ -32,15 +33,21 @@ SELECT id, submitted_at, due_at, timeout_ms, batch, parent, priority, depth, blo
             ELSE 1 END,
        finished_at, attempts_used, interruptions, alone, error, attempts, logs, result, lost, false,
        CASE WHEN node <> 0 THEN NULL
-            WHEN blocked THEN 'it waits for its parents to succeed'
-            WHEN wake_at IS NOT NULL AND due_at IS NOT NULL THEN 'it is not due yet'
-            WHEN behind THEN 'it waits for an earlier task with the same key'
+            WHEN blocked THEN format('waiting for %s to succeed', taskd.id_text(coalesce(
+                (SELECT min(e.parent) FROM taskd.edge e WHERE e.parent = ANY (t.after) AND e.child = t.id AND e.open),
+                after[1])))
+            WHEN wake_at IS NOT NULL AND due_at IS NOT NULL
+            THEN to_char(to_timestamp(due_at / 1000.0) AT TIME ZONE 'UTC', '"not due until "YYYY-MM-DD"T"HH24:MI:SS.MS"Z"')
+            WHEN behind THEN concat('waiting for ', coalesce(
+                (SELECT 'task ' || taskd.id_text(h.id) FROM taskd.task h
+                 WHERE h.type = t.type AND sha256(h.key) = sha256(t.key) AND h.key IS NOT NULL AND NOT h.behind
+                 LIMIT 1), 'a task'), ', which is ahead of it in its key')
             ELSE coalesce(nullif(coalesce((SELECT taskd.type_obstacles()) ->> type,
-                                          format('no running node has a plugin for type %s', type)), ''),
+                                          format('waiting for a missing plugin: no running node has type %s', type)), ''),
                           (SELECT taskd.pool_obstacles()) ->> executor,
                           format('no running node has executor %s', executor)) END,
-       node, claimed_at
-FROM taskd.task;
+       node, claimed_at, fence
+FROM taskd.task t;
 
 CREATE OR REPLACE FUNCTION taskd.census()
 RETURNS TABLE (executor text, state int, node int, tasks bigint, oldest bigint)

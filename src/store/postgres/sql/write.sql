@@ -72,7 +72,7 @@ BEGIN
         )
         SELECT stored || array_agg(write), array_agg(id) FILTER (WHERE cancelling) INTO stored, cancelled
         FROM returned;
-        ended := ended || taskd.cancel_tasks(cancelled, 'cancelled');
+        ended := ended || taskd.cancel_tasks(cancelled, 'cancelled by request');
         PERFORM taskd.announce('work'), taskd.announce('due');
     END IF;
 
