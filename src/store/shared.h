@@ -80,6 +80,7 @@ struct demand {
     const char *executor;
     int room;  /* tasks that would start at once */
     int ahead; /* more that may wait here for a moment */
+    bool only_awaited;
 };
 
 struct claim {
@@ -89,8 +90,8 @@ struct claim {
 };
 
 /*
- * Gives struct claim, in the order to run them; the caller takes over what they own. With `parents`
- * (uint64_t), only children of those. After a failure, reconcile before claiming again.
+ * Gives struct claim, in the order to run them; the caller takes over what they own. `only_awaited` means
+ * the children that `parents` (uint64_t) await. After a failure, reconcile before claiming again.
  */
 GArray *shared_claim(struct store *store, const GArray *demands, const GArray *parents, GError **error);
 /* Does not block. The claims whose outcome is not stored yet. */

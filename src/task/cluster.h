@@ -42,6 +42,8 @@ void cluster_cancel(uint64_t id, void (*done)(bool changed, const GError *, void
 void cluster_step_aside(uint64_t id, uint64_t child);
 void cluster_rejoin(uint64_t id, void (*rejoined)(void *context), void *context);
 void cluster_forget_aside(uint64_t id);
+/* Whether its parent has stepped aside on this node. */
+bool cluster_is_awaited(const struct record *child);
 
 /* Replaces the counts of durable tasks with the whole cluster's, as last seen. `stats` holds the others. */
 void cluster_add_stats(struct engine_stats *stats);

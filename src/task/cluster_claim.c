@@ -79,13 +79,20 @@ static void add_demand(const struct pool *pool)
     executor_read_stats(pool->executor, &stats);
     sample_pace(appetite, &pool->run_time);
     int64_t waiting = stats.queued + stats.deferred;
-    int64_t room = MIN(stats.room, MAX(claims_threads(pool), stats.pool_size) - stats.active - waiting);
-    struct demand demand = {.executor = pool->name, .room = (int)CLAMP(room, 0, AHEAD_MOST)};
-    if (!stopping && waiting <= appetite->ahead / 2)
+    int64_t places = MAX(claims_threads(pool), stats.pool_size) - stats.active - waiting;
+    /* An awaited child gets a thread even past the limit for all executors. */
+    bool lacks_threads = stats.room == 0 && places > 0 && places_any_aside();
+    struct demand demand = {.executor = pool->name,
+                            .room =
+                                (int)CLAMP(lacks_threads ? places : MIN(stats.room, places), 0, AHEAD_MOST),
+                            .only_awaited = stopping || lacks_threads};
+    if (!demand.only_awaited && waiting <= appetite->ahead / 2)
         demand.ahead = appetite->ahead - (int)waiting;
-    if (demand.room + demand.ahead == 0)
+    if (demand.only_awaited && !parents)
+        parents = places_aside();
+    if (demand.room + demand.ahead == 0 || (demand.only_awaited && parents->len == 0))
         return;
-    appetite->drained = true;
+    appetite->drained = !demand.only_awaited;
     g_array_append_val(demands, demand);
 }
 
@@ -101,9 +108,6 @@ static bool prepare_claim(void)
         return false;
     }
     g_clear_pointer(&parents, g_array_unref);
-    if (stopping && (parents = places_aside())->len == 0)
-        return false;
-
     demands = demands ? g_array_set_size(demands, 0) : g_array_new(FALSE, FALSE, sizeof(struct demand));
     for (guint i = 0; i < pools_all()->len; i++)
         add_demand(pools_all()->pdata[i]);

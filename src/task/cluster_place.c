@@ -111,9 +111,19 @@ void cluster_forget_aside(uint64_t id)
         g_hash_table_remove(absences, &id);
 }
 
+bool cluster_is_awaited(const struct record *child)
+{
+    return child->parent && find_absence(child->parent);
+}
+
+bool places_any_aside(void)
+{
+    return absences && g_hash_table_size(absences) > 0;
+}
+
 void places_hear(enum news news)
 {
-    if ((news & (NEWS_WORK | NEWS_ENDED)) && absences && g_hash_table_size(absences) > 0)
+    if ((news & (NEWS_WORK | NEWS_ENDED)) && places_any_aside())
         chore_request(&trading);
 }
 

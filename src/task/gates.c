@@ -4,6 +4,7 @@
 #include "base/id.h"
 #include "base/log.h"
 #include "base/sorted_set.h"
+#include "task/cluster.h"
 #include "task/keys.h"
 #include "task/limits.h"
 #include "task/outcome.h"
@@ -201,6 +202,7 @@ void task_adopt(struct record *record, bool durable)
 {
     struct task *task = task_new(record, durable);
     task_enter(task);
+    task->awaited = task_is_claimed(task) && cluster_is_awaited(record);
     parents_note(task, record);
     task_keep_record(task, record);
     task_advance(task);

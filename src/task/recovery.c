@@ -138,7 +138,7 @@ bool recovery_run(GError **error)
     return ok;
 }
 
-struct claim {
+struct pending_claim {
     struct timer timer;
     struct record *record;
 };
@@ -147,7 +147,7 @@ static void start_claimed(struct record *record);
 
 static void claim_again(struct timer *timer)
 {
-    g_autofree struct claim *claim = CONTAINER_OF(timer, struct claim, timer);
+    g_autofree struct pending_claim *claim = CONTAINER_OF(timer, struct pending_claim, timer);
     start_claimed(claim->record);
 }
 
@@ -156,7 +156,8 @@ static void start_claimed(struct record *record)
     /* Its earlier attempt here must really have stopped first, and seldom takes long. */
     const int64_t look_again_us = 2000;
     if (table_find(record->id)) {
-        struct claim *claim = g_memdup2(&(struct claim){{.fire = claim_again}, record}, sizeof *claim);
+        struct pending_claim *claim =
+            g_memdup2(&(struct pending_claim){{.fire = claim_again}, record}, sizeof *claim);
         timer_start(&claim->timer, look_again_us);
     } else if (record->state == STATE_QUEUED) {
         record->due_at = 0;

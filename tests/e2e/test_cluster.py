@@ -159,7 +159,8 @@ def test_dependents_follow_parents_that_end_on_any_node(node):
 
 
 def test_parents_that_await_children_deadlock_neither_a_pool_nor_a_limit(node):
-    nodes = [node({**threads(1), "taskd.tasks.recurse.concurrency": 1}, start=False) for _ in range(2)]
+    config = {**threads(1), "taskd.tasks.recurse.concurrency": 1, "taskd.limits.threads": 2}
+    nodes = [node(config, start=False) for _ in range(2)]
     for daemon in nodes:
         put(daemon.plugins, "probe", build("probe.c"))
         daemon.start()

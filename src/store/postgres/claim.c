@@ -14,6 +14,10 @@ static void pack_demands(struct pack *pack, const GArray *demands)
             pack_int(pack, ahead ? all[i].ahead : all[i].room);
         pack_end(pack);
     }
+    pack_begin_array(pack, OID_BOOL);
+    for (guint i = 0; i < demands->len; i++)
+        pack_bool(pack, all[i].only_awaited);
+    pack_end(pack);
 }
 
 struct ranked_row {
@@ -78,8 +82,9 @@ GArray *shared_claim(struct store *store, const GArray *demands, const GArray *p
     pack_ids(&arguments, parents);
     g_autoptr(PGresult) result =
         link_run(&postgres->claimer,
-                 "SELECT t.* FROM unnest($2::text[], $3::int[], $4::int[]) d (pool, room, ahead),"
-                 "taskd.claim($1, pool, room, ahead, $5) t",
+                 "SELECT t.* FROM unnest($2::text[], $3::int[], $4::int[], $5::bool[]) "
+                 "d (pool, room, ahead, only_awaited),"
+                 "taskd.claim($1, pool, room, ahead, CASE WHEN only_awaited THEN $6::bigint[] END) t",
                  &arguments, error);
     if (!result)
         return NULL;

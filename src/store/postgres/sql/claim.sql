@@ -22,7 +22,7 @@ END $$;
 
 /*
  * Claims up to `room` tasks, which start at once, and `ahead` more, which must be small and under no limit.
- * With `parents`, only the children of those tasks.
+ * With `parents`, only the children that those tasks await.
  */
 CREATE OR REPLACE FUNCTION taskd.claim(claimer int, pool text, room int, ahead int, parents bigint[])
 RETURNS SETOF taskd.task LANGUAGE plpgsql AS $$
@@ -31,6 +31,7 @@ DECLARE
     shares int[];
     limited text[];
     wanted int := room + ahead;
+    last_rank bigint := CASE WHEN parents IS NULL THEN 4294967296 ELSE -4294967296 END;
     taken int := 0;
     lane record;
     got int;
@@ -58,7 +59,7 @@ BEGIN
             FROM (SELECT l.type FROM unnest(types, shares) l (type, share),
                          LATERAL (SELECT t.rank, t.turn FROM taskd.ready t
                                   WHERE t.executor = pool AND t.type = l.type AND t.node = 0
-                                    AND (parents IS NULL OR t.parent = ANY (parents))
+                                    AND t.rank <= last_rank AND (parents IS NULL OR t.parent = ANY (parents))
                                   ORDER BY t.rank, t.turn LIMIT l.share) t
                   WHERE cardinality(types) > 1 ORDER BY t.rank, t.turn LIMIT wanted - taken) first
             GROUP BY type
@@ -70,7 +71,7 @@ BEGIN
             FROM (SELECT id, row_number() OVER w AS number, sum(size) OVER w AS bytes
                   FROM (SELECT r.id, octet_length(r.payload) AS size FROM taskd.ready r
                         WHERE r.executor = pool AND r.type = lane.type AND r.node = 0
-                          AND (parents IS NULL OR r.parent = ANY (parents))
+                          AND r.rank <= last_rank AND (parents IS NULL OR r.parent = ANY (parents))
                         ORDER BY r.rank, r.turn LIMIT lane.count FOR UPDATE SKIP LOCKED) locked
                   WINDOW w AS (ROWS UNBOUNDED PRECEDING)) chosen
             WHERE t.id = chosen.id AND (chosen.number <= room - taken OR coalesce(chosen.bytes, 0) < 8000000)
@@ -107,7 +108,7 @@ DECLARE
 BEGIN
     PERFORM taskd.lock_alone();
     UPDATE taskd.task SET place = 'aside' WHERE id = ANY (aside) AND node = holder AND place IS NOT NULL;
-    UPDATE taskd.task SET rank = -4294967296 - depth WHERE id = ANY (children) AND node = 0;
+    UPDATE taskd.task SET rank = -4294967296 - depth WHERE id = ANY (children);
     IF aside <> '{}' THEN
         PERFORM taskd.announce('work');
     END IF;
