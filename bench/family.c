@@ -1,0 +1,27 @@
+/* A plugin for the benchmark: `family` submits as many children as its payload says, then awaits them all. */
+#include <stdlib.h>
+
+#include <taskd/plugin.h>
+
+#define MOST_CHILDREN 1000
+
+static int family(taskd_task *task)
+{
+    long count = strtol(taskd_payload(task, NULL), NULL, 10);
+    if (count > MOST_CHILDREN)
+        return taskd_give_up(task, "at most %d children", MOST_CHILDREN);
+    taskd_child *children[MOST_CHILDREN];
+    for (long i = 0; i < count; i++)
+        if (!(children[i] = taskd_submit(task, "noop", "x", 1, NULL)))
+            return taskd_fail(task, "%s", taskd_child_error(task));
+    for (long i = 0; i < count; i++)
+        if (taskd_await(task, children[i], NULL, NULL) != TASKD_OK)
+            return taskd_fail(task, "%s", taskd_child_error(task));
+    return TASKD_OK;
+}
+
+TASKD_PLUGIN(plugin)
+{
+    taskd_register(plugin, "family", family);
+    return TASKD_OK;
+}
