@@ -1,0 +1,114 @@
+"""The peers: fetched on first use into a cache, started, and warmed up."""
+
+import hashlib
+import json
+import os
+import sysconfig
+from pathlib import Path
+
+from .model import PROGRAMS, ROOT, Sample, Stage
+from .processes import Server, TaskServer, output_of
+
+SOURCES = ROOT / "bench" / "peers"
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "taskd-bench"
+
+
+def installed(stage: Stage, kind: str) -> Path:
+    files = [SOURCES / "install.sh", *sorted(SOURCES.glob(f"{kind}/*"))]
+    digest = hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+    stamp = CACHE / kind / "built-from"
+    if not stamp.exists() or stamp.read_text() != digest:
+        print(f"Installing peers into {stamp.parent}", flush=True)
+        output_of(stage, SOURCES / "install.sh", kind, stamp.parent)
+        stamp.write_text(digest)
+    return stamp.parent
+
+
+def launch_debian(server: Server, program: str, *arguments: object) -> None:
+    root = installed(server.stage, "debian")
+    libraries = root / "usr/lib" / sysconfig.get_config_var("MULTIARCH")
+    server.launch(root / program, *arguments, env={"LD_LIBRARY_PATH": str(libraries)})
+    server.wait_until(server.listens)
+
+
+def java(stage: Stage) -> list[str]:
+    root = installed(stage, "java")
+    return ["java", "-cp", f"{root}/classes:{root}/jars/*"]
+
+
+class Spring(TaskServer):
+    def __init__(self, stage: Stage) -> None:
+        super().__init__(stage)
+        self.launch(
+            *java(stage),
+            "bench.Tasks",
+            f"--server.port={self.port}",
+            "--server.address=127.0.0.1",
+            # Otherwise Tomcat closes each connection after 100 requests.
+            "--server.tomcat.max-keep-alive-requests=-1",
+            "--management.endpoints.web.exposure.include=health,metrics",
+        )
+        self.ready_s = self.wait_until(lambda: self.request("GET", "/actuator/health")[0] == 200)
+
+    def completed(self) -> int:
+        meter = self.call("/actuator/metrics/executor.completed?tag=name:applicationTaskExecutor")
+        return int(meter["measurements"][0]["value"])
+
+
+def warm_spring(stage: Stage, target: str) -> Spring:
+    """In bursts, since on a small machine the compiler needs the pauses to catch up."""
+    server = stage.once(Spring)
+    for _ in range(8):
+        server.run_load(target=target)
+    return server
+
+
+def jdk_pools(stage: Stage, kind: str) -> Server:
+    """A JVM for each kind of pool, so that the compiler sees only that one."""
+    server = Server(stage)
+    server.launch(*java(stage), "bench.Pools", talks=True)
+    for producers in (1, 4, 1, 4):
+        server.ask(f"{kind} {producers} {int(stage.seconds * 500_000)}")
+    return server
+
+
+def beanstalkd(stage: Stage, durable: bool) -> Server:
+    server = Server(stage)
+    binlog = ["-b", server.folder, "-f0"] if durable else []
+    launch_debian(server, "usr/bin/beanstalkd", "-l", "127.0.0.1", "-p", server.port, *binlog)
+    return server
+
+
+def gearmand(stage: Stage) -> Server:
+    server = Server(stage)
+    place = ["--listen=127.0.0.1", f"--port={server.port}", "--log-file=stderr"]
+    launch_debian(server, "usr/sbin/gearmand", *place, "--threads=0", "--hashtable-buckets=1048573")
+    return server
+
+
+def bare_http(stage: Stage) -> Server:
+    server = Server(stage)
+    server.launch(PROGRAMS / "bare_http", server.port)
+    server.wait_until(server.listens)
+    return server
+
+
+class BullMQ(TaskServer):
+    """Redis and the worker. The producer stands in for the load generator, so its CPU is not counted."""
+
+    def __init__(self, stage: Stage) -> None:
+        super().__init__(stage)
+        script = installed(stage, "bullmq") / "main.js"
+        settings = f"--bind 127.0.0.1 --port {self.port} --appendonly yes --appendfsync always"
+        settings += " --maxmemory-policy noeviction"
+        launch_debian(self, "usr/bin/redis-server", *settings.split(), "--save", "")
+        self.launch("node", script, "worker", self.port, talks=True)
+        self.producer = Server(stage)
+        self.producer.launch("node", script, "producer", self.port, talks=True)
+        self.run_load()
+
+    def load(self, bulk: int = 1) -> Sample:
+        return json.loads(self.producer.ask(f"{self.stage.seconds} 64 {bulk}"))
+
+    def completed(self) -> int:
+        return int(self.ask(""))

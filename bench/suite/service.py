@@ -1,0 +1,137 @@
+"""The rows that put a whole service under load beside its peers."""
+
+import contextlib
+import time
+from collections.abc import Callable
+
+from . import peers
+from .model import Fixed, Group, Row, Sample, Stage, Trial
+from .processes import Server
+from .taskd import BATCH, IN_MEMORY, full_taskd, load_trial, sleepers, submission, trial_on, warm_taskd
+
+FLUSH_MS = 2
+
+
+def peer(name: str, label: str, run: Callable[[Stage], Sample]) -> Trial:
+    return Trial(name, label, run, is_peer=True)
+
+
+def driven(server: Server, protocol: str, flush_ms: float = 0) -> Sample:
+    """The generator is the workers too, and ends only when they have completed every job."""
+    return server.measure(lambda: server.load(protocol=protocol), flush_ms)
+
+
+def beanstalkd(name: str, durable: bool, flush_ms: float = 0) -> Trial:
+    label = "beanstalkd -f0" if durable else "beanstalkd in memory"
+    return peer(
+        name, label, lambda stage: driven(stage.once(peers.beanstalkd, durable), "beanstalkd", flush_ms)
+    )
+
+
+def bullmq(name: str, **options: float) -> Trial:
+    return peer(name, "BullMQ", lambda stage: stage.once(peers.BullMQ).run_load(**options))
+
+
+def half_of_springs_peak(stage: Stage) -> float:
+    return stage.once(peers.warm_spring, "/wait").run_load(target="/wait")["rate"] / 2
+
+
+def open_loop(stage: Stage, server: peers.TaskServer, target: str) -> Sample:
+    rate = stage.earlier.get("spring-wait", {}).get("offered") or stage.once(half_of_springs_peak)
+    return server.run_load(target=target, rate=rate) | {"offered": rate}
+
+
+def footprint(server: peers.Spring) -> Sample:
+    with contextlib.closing(server):
+        server.settle()
+        rest = {"ready_ms": server.ready_s * 1000, "rest_mib": server.memory_mib()}
+        server.run_load()
+        return rest | {"load_mib": server.memory_mib("VmHWM")}
+
+
+def idle(server: Server) -> Sample:
+    cpu = server.settle()
+    time.sleep(server.stage.seconds)
+    return {"idle_us": (server.cpu_seconds() - cpu) / server.stage.seconds * 1e6}
+
+
+DEFAULTS = load_trial("defaults")
+MEMORY = load_trial("memory", settings=IN_MEMORY)
+SLOW_DISK = load_trial("slow-disk", flush_ms=FLUSH_MS)
+LONE = trial_on("lone", "taskd", (), lambda server: server.run_load(FLUSH_MS, connections=1, rate=50))
+WAITED = Trial(
+    "wait",
+    "taskd",
+    lambda stage: open_loop(
+        stage, stage.once(warm_taskd, *IN_MEMORY), submission("type=noop&wait=10s")["target"]
+    ),
+)
+SPRING = peer(
+    "spring", "Spring Boot", lambda stage: stage.once(peers.warm_spring, "/tasks").run_load(target="/tasks")
+)
+SPRING_WAITED = peer(
+    "spring-wait",
+    "Spring Boot",
+    lambda stage: open_loop(stage, stage.once(peers.warm_spring, "/wait"), "/wait"),
+)
+GEARMAND = peer("gearmand", "gearmand", lambda stage: driven(stage.once(peers.gearmand), "gearman"))
+BARE = peer("bare", "bare libmicrohttpd", lambda stage: driven(stage.once(peers.bare_http), "http"))
+
+SLOW = f"Defaults, {FLUSH_MS} ms flushes"
+THROUGHPUT = [
+    Row("defaults-spring", "Defaults", DEFAULTS, SPRING, at_least=2),
+    Row("defaults-beanstalkd", "Defaults", DEFAULTS, beanstalkd("beanstalkd-f0", True), at_least=10),
+    Row("defaults-bullmq", "Defaults", DEFAULTS, bullmq("bullmq"), at_least=6),
+    Row("memory-spring", "In memory", MEMORY, SPRING, at_least=4),
+    Row("memory-gearmand", "In memory", MEMORY, GEARMAND, at_least=2),
+    Row("memory-beanstalkd", "In memory", MEMORY, beanstalkd("beanstalkd", False), at_least=2.5),
+    Row("memory-bare", "In memory", MEMORY, BARE, at_least=1 / 1.5),
+    Row(
+        "batches",
+        "Batches of 1,000",
+        load_trial("batches", **BATCH),
+        bullmq("bullmq-bulk", bulk=1000),
+        at_least=10,
+    ),
+    Row(
+        "sleep",
+        "10 ms tasks on 64 threads",
+        sleepers("sleep", 64, 10),
+        Fixed("the ideal", 6400),
+        at_least=0.95,
+    ),
+    Row("slow-ideal", SLOW, SLOW_DISK, Fixed("the ideal", 64_000 / FLUSH_MS), at_least=0.4),
+    Row("slow-beanstalkd", SLOW, SLOW_DISK, beanstalkd("beanstalkd-slow", True, FLUSH_MS)),
+    Row("slow-bullmq", SLOW, SLOW_DISK, bullmq("bullmq-slow", flush_ms=FLUSH_MS)),
+    Row("slow-flushes", f"{SLOW}: flushes a task", SLOW_DISK, at_most=0.05, figure="flushes", unit=""),
+    Row(
+        "slow-lone",
+        f"{SLOW}: a lone submission, p50",
+        LONE,
+        Fixed("one flush", FLUSH_MS),
+        at_most=1.5,
+        figure="p50_ms",
+        unit=" ms",
+    ),
+    Row("latency", "Submit and wait, p99", WAITED, SPRING_WAITED, at_most=0.5, figure="p99_ms", unit=" ms"),
+]
+
+STARTED = Trial("start", "taskd", lambda stage: footprint(full_taskd(stage)))
+SPRING_STARTED = peer("spring-start", "Spring Boot", lambda stage: footprint(peers.Spring(stage)))
+FOOTPRINT = [
+    Row("rss-rest", "Memory at rest", STARTED, SPRING_STARTED, at_most=0.1, figure="rest_mib", unit=" MiB"),
+    Row(
+        "rss-load", "Memory under load", STARTED, SPRING_STARTED, at_most=0.1, figure="load_mib", unit=" MiB"
+    ),
+    Row("ready", "Time to ready", STARTED, SPRING_STARTED, at_most=0.05, figure="ready_ms", unit=" ms"),
+    Row(
+        "idle",
+        "CPU while idle",
+        trial_on("idle", "taskd", (), idle),
+        at_most=0,
+        figure="idle_us",
+        unit=" µs/s",
+    ),
+]
+
+GROUPS = [Group("throughput", "bench", THROUGHPUT), Group("footprint", "bench", FOOTPRINT, default_seconds=2)]
