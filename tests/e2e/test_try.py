@@ -7,7 +7,9 @@ from plugin_kit import build, put, sha
 
 
 @pytest.fixture
-def attempt(tmp_path):
+def attempt(tmp_path, monkeypatch):
+    # Each nested child holds a lock, and this detector can follow only 64.
+    monkeypatch.setenv("TSAN_OPTIONS", "detect_deadlocks=0")
     for name in "probe", "rogue":
         put(tmp_path, name, build(f"{name}.c"))
 
