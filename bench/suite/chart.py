@@ -56,7 +56,7 @@ def draw_chart(verdicts: list[Verdict], hardware: str) -> str:
     panels = list(panels_of(verdicts).items())
     if not panels:
         return ""
-    heading = "Tasks completed a second. Bars are medians, lines the range over rounds; each panel has its own scale."
+    heading = "Tasks completed a second: the median, and the range over rounds. Each panel has its own scale."
     shapes, top = [text(MARGIN, 30, heading)], 68
     for first in range(0, len(panels), 2):
         pair = panels[first : first + 2]
@@ -65,7 +65,7 @@ def draw_chart(verdicts: list[Verdict], hardware: str) -> str:
         top += LINE * (max(len(bars) for _, bars in pair) + 2)
     return "\n".join(
         [
-            f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" viewBox="0 0 {WIDTH} {top + 8}" role="img">',
+            f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" viewBox="0 0 {WIDTH} {top + 8}">',
             f"<title>{heading}</title><style>{STYLE}</style>",
             '<rect width="100%" height="100%" fill="#fff"/>',
             *shapes,

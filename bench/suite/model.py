@@ -88,4 +88,4 @@ class Group:
     target: str
     rows: list[Row]
     default_rounds: int = 3
-    default_seconds: float = 3
+    default_seconds: float = 2

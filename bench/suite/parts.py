@@ -9,7 +9,7 @@ from .processes import output_of, perf_command
 
 
 def job_count(stage: Stage) -> int:
-    return int(stage.seconds * 1_000_000)
+    return int(stage.seconds * 2_000_000)
 
 
 def children_cpu_seconds() -> float:

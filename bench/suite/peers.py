@@ -58,7 +58,7 @@ class Spring(TaskServer):
 def warm_spring(stage: Stage, target: str) -> Spring:
     """In bursts, since on a small machine the compiler needs the pauses to catch up."""
     server = stage.once(Spring)
-    for _ in range(8):
+    for _ in range(12):
         server.run_load(target=target)
     return server
 
@@ -68,7 +68,7 @@ def jdk_pools(stage: Stage, kind: str) -> Server:
     server = Server(stage)
     server.launch(*java(stage), "bench.Pools", talks=True)
     for producers in (1, 4, 1, 4):
-        server.ask(f"{kind} {producers} {int(stage.seconds * 500_000)}")
+        server.ask(f"{kind} {producers} {int(stage.seconds * 1_000_000)}")
     return server
 
 

@@ -5,6 +5,7 @@ import http.client
 import json
 import mmap
 import os
+import re
 import select
 import shlex
 import shutil
@@ -19,6 +20,8 @@ from pathlib import Path
 from .model import BUILD, PROGRAMS, Sample, Stage, TrialError
 
 PATIENCE_S = 180
+# In smaps: a mapping's offset, device and inode; its resident size; the anonymous part of that.
+MAPPING = re.compile(r"^\w+-\w+ \S+ (\w+ \S+ \d+).*?^Rss: +(\d+).*?^Anonymous: +(\d+)", re.M | re.S)
 
 
 def until(condition: Callable[[], object], what: str) -> None:
@@ -181,10 +184,14 @@ class Server:
                 total += sum(map(int, stat_fields(pid)[13:15])) / os.sysconf("SC_CLK_TCK")
         return total
 
-    def memory_mib(self, field: str = "VmRSS", with_descendants: bool = True) -> float:
-        pids = self.pids() if with_descendants else [self.processes[0].pid]
-        statuses = [Path(f"/proc/{pid}/status").read_text() for pid in pids]
-        return sum(int(text.split(f"{field}:")[1].split()[0]) for text in statuses if field in text) / 1024
+    def memory_mib(self, with_descendants: bool = True) -> float:
+        """Resident memory. A file that several of its processes map, such as libc, counts once."""
+        anonymous_kib, mapped_kib = 0, {}
+        for pid in self.pids() if with_descendants else [self.processes[0].pid]:
+            for place, resident, anonymous in MAPPING.findall(Path(f"/proc/{pid}/smaps").read_text()):
+                anonymous_kib += int(anonymous)
+                mapped_kib[place] = max(mapped_kib.get(place, 0), int(resident) - int(anonymous))
+        return (anonymous_kib + sum(mapped_kib.values())) / 1024
 
     def settle(self) -> float:
         """Lets leftover work end, so that it is charged here and slows no rival. Returns the CPU so far."""

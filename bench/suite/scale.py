@@ -100,6 +100,6 @@ READS = [
 ]
 
 GROUPS = [
-    Group("backlog", "bench", BACKLOG, default_rounds=1, default_seconds=2),
+    Group("backlog", "bench", BACKLOG, default_rounds=1),
     Group("reads", "bench", READS, default_seconds=0.3),
 ]

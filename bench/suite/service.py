@@ -3,10 +3,11 @@
 import contextlib
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
 
 from . import peers
 from .model import Fixed, Group, Row, Sample, Stage, Trial
-from .processes import Server
+from .processes import Server, TaskServer
 from .taskd import BATCH, IN_MEMORY, full_taskd, load_trial, sleepers, submission, trial_on, warm_taskd
 
 FLUSH_MS = 2
@@ -36,17 +37,21 @@ def half_of_springs_peak(stage: Stage) -> float:
     return stage.once(peers.warm_spring, "/wait").run_load(target="/wait")["rate"] / 2
 
 
-def open_loop(stage: Stage, server: peers.TaskServer, target: str) -> Sample:
+def open_loop(stage: Stage, server: TaskServer, target: str) -> Sample:
     rate = stage.earlier.get("spring-wait", {}).get("offered") or stage.once(half_of_springs_peak)
     return server.run_load(target=target, rate=rate) | {"offered": rate}
 
 
-def footprint(server: peers.Spring) -> Sample:
+def footprint(server: TaskServer) -> Sample:
     with contextlib.closing(server):
         server.settle()
         rest = {"ready_ms": server.ready_s * 1000, "rest_mib": server.memory_mib()}
-        server.run_load()
-        return rest | {"load_mib": server.memory_mib("VmHWM")}
+        with ThreadPoolExecutor() as pool:
+            load, most = pool.submit(server.run_load), server.memory_mib()
+            while not wait([load], timeout=0.2).done:
+                most = max(most, server.memory_mib())
+            load.result()
+        return rest | {"load_mib": most}
 
 
 def idle(server: Server) -> Sample:
@@ -134,4 +139,4 @@ FOOTPRINT = [
     ),
 ]
 
-GROUPS = [Group("throughput", "bench", THROUGHPUT), Group("footprint", "bench", FOOTPRINT, default_seconds=2)]
+GROUPS = [Group("throughput", "bench", THROUGHPUT), Group("footprint", "bench", FOOTPRINT)]
