@@ -90,7 +90,7 @@ static void answer_batch(const struct admission *admission)
                                  .total = admission->lines->len};
     batch.states[admission->record->state] = batch.total;
     if (admission->inquiry->wait_ms)
-        lookup(batch.id, SUBJECT_BATCH, admission->inquiry);
+        lookup_accepted(NULL, &batch, admission->inquiry);
     else
         inquiry_answer(admission->inquiry, &(struct answer){.batch = &batch});
 }
@@ -126,7 +126,7 @@ static void answer_task(const struct admission *admission)
     if (admission->verdict == VERDICT_CALLER_RUNS) {
         lookup_after_attempt(record->id, inquiry);
     } else if (inquiry->wait_ms && !state_is_final(record->state)) {
-        lookup(record->id, SUBJECT_TASK, inquiry);
+        lookup_accepted(record, NULL, inquiry);
     } else if (task) {
         struct task_view view;
         task_view_open(&view, task, record, 0);

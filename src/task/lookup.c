@@ -23,6 +23,9 @@ struct waiter {
     bool watches_cluster;
     struct timer deadline;
     GList link;
+    /* On a shared store, a submission as it was accepted: its answer if the store can no longer be read. */
+    struct record *accepted;
+    struct batch_record *accepted_batch;
 };
 
 struct reading {
@@ -116,6 +119,8 @@ static struct inquiry *waiter_free(struct waiter *waiter)
 {
     struct inquiry *inquiry = waiter->inquiry;
     timer_stop(&waiter->deadline);
+    record_free(waiter->accepted);
+    g_free(waiter->accepted_batch);
     g_free(waiter);
     return inquiry;
 }
@@ -151,13 +156,27 @@ static void read_store(struct errand *errand)
     }
 }
 
+/* An error would tell the client that the task never runs. */
+static void show_accepted(struct waiter *waiter)
+{
+    struct record *record = g_steal_pointer(&waiter->accepted);
+    g_autofree struct batch_record *batch = g_steal_pointer(&waiter->accepted_batch);
+    inquiry_answer(waiter_free(waiter), &(struct answer){.record = record, .batch = batch});
+    record_free(record);
+}
+
 static void use_reading(struct waiter *waiter, struct reading *reading)
 {
     struct answer answer = {.record = reading->record, .batch = reading->record ? NULL : &reading->batch};
     struct task *task = engine.shared || !answer.record ? NULL : table_find(waiter->id);
     bool live = task || (!engine.shared && answer.batch && batch_find(waiter->id));
+    bool unreadable = reading->error && reading->error->code != ERROR_NOT_FOUND;
 
-    if (reading->error && reading->error->code != ERROR_NOT_FOUND) {
+    if (unreadable && engine.shared && keeps_waiting(waiter)) {
+        park(waiter, true);
+    } else if (reading->error && (waiter->accepted || waiter->accepted_batch)) {
+        show_accepted(waiter);
+    } else if (unreadable) {
         inquiry_fail(waiter_free(waiter), g_steal_pointer(&reading->error));
     } else if (reading->error || !inquiry_may_see(waiter->inquiry, answer.record ? answer.record->owner
                                                                                  : answer.batch->owner)) {
@@ -253,6 +272,17 @@ static struct waiter *waiter_new(uint64_t id, enum subject subject, struct inqui
 void lookup(uint64_t id, enum subject subject, struct inquiry *inquiry)
 {
     look(waiter_new(id, subject, inquiry));
+}
+
+void lookup_accepted(const struct record *record, const struct batch_record *batch, struct inquiry *inquiry)
+{
+    struct waiter *waiter =
+        waiter_new(batch ? batch->id : record->id, batch ? SUBJECT_BATCH : SUBJECT_TASK, inquiry);
+    if (engine.shared && batch)
+        waiter->accepted_batch = g_memdup2(batch, sizeof *batch);
+    else if (engine.shared)
+        waiter->accepted = record_copy(record);
+    look(waiter);
 }
 
 void lookup_after_attempt(uint64_t id, struct inquiry *inquiry)

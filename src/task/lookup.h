@@ -9,6 +9,8 @@
 enum subject { SUBJECT_TASK = 1, SUBJECT_BATCH = 2, SUBJECT_EITHER = 3 };
 
 void lookup(uint64_t id, enum subject subject, struct inquiry *inquiry);
+/* The same for a task, or else a batch, that has just been accepted. */
+void lookup_accepted(const struct record *record, const struct batch_record *batch, struct inquiry *inquiry);
 /* Waits for as long as the task's present attempt lasts, or for the inquiry's own time if that is longer. */
 void lookup_after_attempt(uint64_t id, struct inquiry *inquiry);
 /* It will not be answered. Harmless if it already was. */

@@ -1,6 +1,8 @@
 """Nodes that die, freeze or lose their database."""
 
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from clustering import (
@@ -135,6 +137,25 @@ def test_an_outage_longer_than_the_lease_repeats_nothing(node, postgres, config,
     assert [outcomes(nodes[1].wait(task)) for task in tasks] == [["SUCCEEDED"]] * 4
     assert len(list(every_task(nodes[0]))) == starts(gate) == 4
     assert PASSWORD not in "".join(shown) + nodes[0].log
+
+
+def test_a_client_that_waits_is_never_told_that_its_accepted_task_failed(node, proxy):
+    daemon = node(through=proxy)
+    with ThreadPoolExecutor() as pool:
+        reply = pool.submit(daemon.post, "/tasks", type="noop", delay="1h", wait="1s")
+        until(lambda: list(every_task(daemon)))
+        daemon.submit("noop")  # commits are in order, so the first is no longer in flight
+        proxy.cut()
+        assert (reply.result().status, reply.result().json["state"]) == (202, "SCHEDULED")
+
+
+def test_a_wait_outlasts_an_outage(node, proxy):
+    daemon = node(through=proxy)
+    task = daemon.submit("noop", delay="300ms")
+    proxy.cut()
+    until(lambda: readiness(daemon) == 503)
+    threading.Timer(0.2, proxy.restore).start()
+    assert daemon.wait(task)["state"] == "SUCCEEDED"
 
 
 def test_a_node_listens_again_after_the_database_restarts(node, postgres, database):

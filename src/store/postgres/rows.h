@@ -16,7 +16,8 @@ void pack_outcome(struct pack *pack, const struct database *database, int write,
 #define RECORD_COLUMNS(X)                                                                                    \
     X(id)                                                                                                    \
     X(submitted_at)                                                                                          \
-    X(due_at) X(timeout_ms) X(batch) X(parent) X(priority) X(depth) X(blocked) X(inherits) X(type) X(owner)  \
+    X(due_at)                                                                                                \
+    X(timeout_ms) X(batch) X(parent) X(priority) X(depth) X(blocked) X(inherits) X(type) X(owner)            \
         X(on_success) X(on_failure) X(key) X(context) X(after) X(payload) X(executor) X(state)               \
             X(finished_at) X(attempts_used) X(interruptions) X(alone) X(error) X(attempts) X(logs) X(result) \
                 X(lost) X(fence) X(reason) X(claimed_at) X(holder) X(thread) X(plugin) X(progress) X(rank)   \
