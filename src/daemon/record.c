@@ -63,7 +63,7 @@ daemon_record *daemon_record_read(const char *folder, GError **error)
 {
     g_autofree char *path = g_build_filename(folder, RECORD_NAME, NULL);
     g_autofree char *text = NULL;
-    if (!g_file_test(folder, G_FILE_TEST_IS_REGULAR) && !g_file_get_contents(path, &text, NULL, error))
+    if (!g_file_get_contents(path, &text, NULL, error))
         return NULL;
     g_autoptr(daemon_record) record = daemon_record_parse(text);
     /* After a crash the port may be someone else's, who must get neither the token nor the request. */
