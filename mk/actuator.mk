@@ -19,4 +19,4 @@ interop: all $(INTEROP)/spring.built $(INTEROP)/python.built
 
 # Needs an otherwise idle machine.
 test-tuning: all
-	@PYTHONPATH=tests/e2e $(PYTEST) -s -p conftest tests/long/step_load.py
+	@$(PYTEST) -s tests/long/step_load.py

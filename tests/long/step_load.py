@@ -3,11 +3,19 @@
 import os
 import time
 
-from harness import until
+import pytest
+from harness import Daemon, until
 
 TARGET_MS = 200
 CONFIG = {"taskd.executors.io": {"core-size": 1, "max-size": 200, "target-wait": f"{TARGET_MS}ms"}}
 CORES = len(os.sched_getaffinity(0))
+
+
+@pytest.fixture
+def daemon(tmp_path):
+    daemon = Daemon(tmp_path, CONFIG).start()
+    yield daemon
+    assert daemon.finish() == 0
 
 
 def step(daemon, type, per_second, seconds=8):
@@ -26,20 +34,19 @@ def step(daemon, type, per_second, seconds=8):
     return history
 
 
-def test_sleeping_tasks_get_threads_until_waits_are_under_the_target(taskd):
-    history = step(taskd(CONFIG), "sleep", per_second=200)
+def test_sleeping_tasks_get_threads_until_waits_are_under_the_target(daemon):
+    history = step(daemon, "sleep", per_second=200)
     assert all(io["headWaitMs"] <= TARGET_MS for io in history[-3:])
     assert 20 <= history[-1]["poolSize"] < 200
 
 
-def test_threads_do_not_pile_up_for_spinning_tasks(taskd):
-    daemon = taskd(CONFIG)
+def test_threads_do_not_pile_up_for_spinning_tasks(daemon):
     last = step(daemon, "spin", per_second=30 * CORES)[-1]
     assert last["headWaitMs"] > TARGET_MS and CORES <= last["largestPoolSize"] <= CORES + 1
     assert last["advice"]["verdict"] == "CPU_LIMITED"
 
 
-def test_added_threads_leave_by_keep_alive(taskd):
-    daemon = taskd({**CONFIG, "taskd.executors.io.keep-alive": "1s"})
+def test_added_threads_leave_by_keep_alive(daemon):
+    daemon.reconfigure({**CONFIG, "taskd.executors.io.keep-alive": "1s"})
     assert step(daemon, "sleep", per_second=200, seconds=2)[-1]["poolSize"] > 1
     until(lambda: daemon.meters("io")["executor.pool.size"] == 0)
