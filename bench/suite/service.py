@@ -55,6 +55,8 @@ def footprint(server: TaskServer) -> Sample:
 
 
 def idle(server: Server) -> Sample:
+    """The first pause leaves out the tidying that follows the last task."""
+    time.sleep(server.stage.seconds)
     cpu = server.settle()
     time.sleep(server.stage.seconds)
     return {"idle_us": (server.cpu_seconds() - cpu) / server.stage.seconds * 1e6}
