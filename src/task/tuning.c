@@ -29,6 +29,7 @@ struct snapshot {
 
 struct tuning {
     uint64_t noticed; /* arrivals before the latest, which belongs after the snapshot that it causes */
+    int64_t waiting;  /* at the last tick */
     unsigned newest;
     struct snapshot snapshots[SNAPSHOTS];
 };
@@ -134,6 +135,9 @@ static void tick(struct timer *timer)
 
         struct pool_load load = tuning_measure(pool);
         load.idle_cores = machine_idle_cores(&before, &last_tick);
+        int64_t waiting = load.stats.queued + load.stats.deferred;
+        load.drained = before.taken_us ? pool->tuning->waiting - waiting : 0;
+        pool->tuning->waiting = waiting;
         int count = tuning_threads_to_add(&pool->settings, &load);
         if (count)
             executor_grow(pool->executor, count);

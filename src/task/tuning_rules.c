@@ -13,6 +13,7 @@
 #define SHORTEST_SPAN_S 1.0
 #define BACKLOG_WAIT_US 1000000
 #define BACKLOG_CLEARS_S 60.0
+#define PATIENT_LOOKS 10
 #define SPARE_CORES 0.25 /* less idle CPU than this is none */
 #define CPU_BOUND_SHARE 0.8
 #define SMALLEST_SHARE 0.001
@@ -32,6 +33,10 @@ int tuning_threads_to_add(const struct executor_settings *settings, const struct
     const struct executor_stats *stats = &load->stats;
     if (!settings->target_wait_ms || stats->paused || load->head_wait_us <= settings->target_wait_ms * 1000 ||
         isnan(load->idle_cores) || load->idle_cores < SPARE_CORES)
+        return 0;
+
+    /* The wait lags behind the cure: growing until it falls would overshoot several times over. */
+    if (load->drained * PATIENT_LOOKS >= waiting(load))
         return 0;
 
     /* Until a task has finished, suppose that this pool's threads are what keeps the machine busy. */

@@ -136,9 +136,11 @@ static struct step_outcome simulate_step(double cpu_share, bool share_is_known)
     double queued = 0;
     for (int tick = 0; tick < 100; tick++) {
         double slowdown = MAX(threads * cpu_share / CORES, 1);
+        double before = queued;
         queued = MAX(queued + (rate - threads / (run_s * slowdown)) * TICK_S, 0);
         struct pool_load load = load_of(rate, run_s * slowdown, cpu_share / slowdown, threads);
         load.stats.queued = (int64_t)queued;
+        load.drained = (int64_t)(before - queued);
         load.head_wait_us = (int64_t)(queued / rate * 1e6);
         load.cpu_share = share_is_known ? load.cpu_share : NAN;
         threads += tuning_threads_to_add(&settings, &load);
@@ -151,7 +153,7 @@ static void under_a_step_sleeping_tasks_get_threads_and_spinning_ones_do_not(voi
     for (int share_is_known = 0; share_is_known < 2; share_is_known++) {
         struct step_outcome sleeping = simulate_step(0.002, share_is_known);
         assert_true(sleeping.wait_s < 0.2);
-        assert_in_range(sleeping.threads, 40, 300);
+        assert_in_range(sleeping.threads, 40, 80);
         assert_in_range(simulate_step(1, share_is_known).threads, CORES, CORES + 1);
         assert_in_range(simulate_step(0.25, share_is_known).threads, 4 * CORES - 1, 4 * CORES + 1);
     }
