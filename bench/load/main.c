@@ -110,7 +110,7 @@ void load_completed(void)
     completed++;
 }
 
-static void open_connection(struct connection *connection, bool is_worker)
+static void open_connection(struct connection *connection, void (*start_worker)(GString *output))
 {
     struct sockaddr_in place = {
         .sin_family = AF_INET, .sin_port = htons(port), .sin_addr = {htonl(INADDR_LOOPBACK)}};
@@ -120,8 +120,8 @@ static void open_connection(struct connection *connection, bool is_worker)
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
     *connection = (struct connection){.fd = fd, .input = g_string_new(""), .output = g_string_new("")};
     watch(connection, EPOLL_CTL_ADD);
-    if (is_worker)
-        protocol->start_worker(connection->output);
+    if (start_worker)
+        start_worker(connection->output);
     else
         g_queue_push_tail(&idle, connection);
     send_output(connection);
@@ -205,7 +205,7 @@ int main(int argc, char **argv)
     int total = connections + (protocol->start_worker ? WORKERS : 0);
     g_autofree struct connection *all = g_new(struct connection, total);
     for (int i = 0; i < total; i++)
-        open_connection(&all[i], i >= connections);
+        open_connection(&all[i], i < connections ? NULL : protocol->start_worker);
     began_ns = now_ns();
     run();
     int64_t ended_ns = now_ns();

@@ -7,7 +7,7 @@ from html import escape
 from .model import Trial
 from .results import Verdict, number
 
-WIDTH, MARGIN, PANEL_WIDTH, BAR_LEFT, BAR_WIDTH, LINE = 920, 24, 448, 140, 190, 24
+WIDTH, MARGIN, PANEL_WIDTH, BAR_LEFT, BAR_WIDTH, LINE = 960, 24, 468, 156, 210, 24
 STYLE = """
 text { font: 13px system-ui, sans-serif; fill: #1f2328 }
 .title { font-weight: 600; font-size: 14px } .note { fill: #59636e; font-size: 12px }
@@ -63,9 +63,10 @@ def draw_chart(verdicts: list[Verdict], hardware: str) -> str:
         for column, (title, bars) in enumerate(pair):
             shapes += draw_panel(title, bars, MARGIN + column * PANEL_WIDTH, top)
         top += LINE * (max(len(bars) for _, bars in pair) + 2)
+    size = f'width="{WIDTH}" height="{top + 8}" viewBox="0 0 {WIDTH} {top + 8}"'
     return "\n".join(
         [
-            f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" viewBox="0 0 {WIDTH} {top + 8}">',
+            f'<svg xmlns="http://www.w3.org/2000/svg" {size}>',
             f"<title>{heading}</title><style>{STYLE}</style>",
             '<rect width="100%" height="100%" fill="#fff"/>',
             *shapes,

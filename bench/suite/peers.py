@@ -79,10 +79,10 @@ def beanstalkd(stage: Stage, durable: bool) -> Server:
     return server
 
 
-def gearmand(stage: Stage) -> Server:
+def gearmand(stage: Stage, threads: int) -> Server:
     server = Server(stage)
     place = ["--listen=127.0.0.1", f"--port={server.port}", "--log-file=stderr"]
-    launch_debian(server, "usr/sbin/gearmand", *place, "--threads=0", "--hashtable-buckets=1048573")
+    launch_debian(server, "usr/sbin/gearmand", *place, f"--threads={threads}", "--hashtable-buckets=1048573")
     return server
 
 

@@ -7,6 +7,7 @@ import platform
 import statistics
 import subprocess
 from dataclasses import asdict, dataclass
+from itertools import cycle
 from pathlib import Path
 
 from .model import PROGRAMS, ROOT, Fixed, Row, Sample
@@ -80,7 +81,9 @@ class Verdict:
     @property
     def judged(self) -> list[float]:
         """For each round the ratio, or the figure itself where nothing stands beside it."""
-        return [own / other for own, other in zip(self.own, self.other)] if self.row.beside else self.own
+        return (
+            [own / other for own, other in zip(self.own, cycle(self.other))] if self.row.beside else self.own
+        )
 
     @property
     def is_missed(self) -> bool:

@@ -29,6 +29,14 @@ def beanstalkd(name: str, durable: bool, flush_ms: float = 0) -> Trial:
     )
 
 
+def gearmand(threads: int) -> Trial:
+    return peer(
+        f"gearmand-t{threads}",
+        f"gearmand -t{threads}",
+        lambda stage: driven(stage.once(peers.gearmand, threads), "gearman"),
+    )
+
+
 def bullmq(name: str, **options: float) -> Trial:
     return peer(name, "BullMQ", lambda stage: stage.once(peers.BullMQ).run_load(**options))
 
@@ -81,7 +89,6 @@ SPRING_WAITED = peer(
     "Spring Boot",
     lambda stage: open_loop(stage, stage.once(peers.warm_spring, "/wait"), "/wait"),
 )
-GEARMAND = peer("gearmand", "gearmand", lambda stage: driven(stage.once(peers.gearmand), "gearman"))
 BARE = peer("bare", "bare libmicrohttpd", lambda stage: driven(stage.once(peers.bare_http), "http"))
 
 SLOW = f"Defaults, {FLUSH_MS} ms flushes"
@@ -90,7 +97,8 @@ THROUGHPUT = [
     Row("defaults-beanstalkd", "Defaults", DEFAULTS, beanstalkd("beanstalkd-f0", True), at_least=10),
     Row("defaults-bullmq", "Defaults", DEFAULTS, bullmq("bullmq"), at_least=6),
     Row("memory-spring", "In memory", MEMORY, SPRING, at_least=4),
-    Row("memory-gearmand", "In memory", MEMORY, GEARMAND, at_least=2),
+    Row("memory-gearmand", "In memory", MEMORY, gearmand(4), at_least=2),
+    Row("memory-gearmand-t0", "In memory", MEMORY, gearmand(0), at_least=2),
     Row("memory-beanstalkd", "In memory", MEMORY, beanstalkd("beanstalkd", False), at_least=2.5),
     Row("memory-bare", "In memory", MEMORY, BARE, at_least=1 / 1.5),
     Row(
