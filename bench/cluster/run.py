@@ -85,7 +85,9 @@ class Taskd:
                 stack.callback(node.start().finish)
             yield nodes
 
-    def finish(self, database: Database, nodes: list[Daemon], at_least: int, began: float) -> tuple[int, float]:
+    def finish(
+        self, database: Database, nodes: list[Daemon], at_least: int, began: float
+    ) -> tuple[int, float]:
         until(lambda: sum(node.meters()["executor.completed"] for node in nodes) >= at_least, patience=600)
         until(lambda: database.sql("SELECT max(id) FROM taskd.task") == "")
         seconds = time.monotonic() - began
@@ -94,7 +96,9 @@ class Taskd:
     def drain(self, database: Database, count: int, task: str = "'noop', '{}'", **cluster: int) -> Figures:
         with self.nodes(database, **cluster) as nodes:
             nodes[0].post(f"{POOL}/pause")
-            database.sql(f"SELECT count(taskd.submit({task})) FROM generate_series(1, {count}); VACUUM ANALYZE")
+            database.sql(
+                f"SELECT count(taskd.submit({task})) FROM generate_series(1, {count}); VACUUM ANALYZE"
+            )
 
             def run() -> tuple[int, float]:
                 began = time.monotonic()
@@ -111,7 +115,9 @@ class Taskd:
                 began = time.monotonic()
                 report = subprocess.check_output([*wrk, f"{nodes[0].url}/tasks?type=noop"], text=True)
                 assert "Non-2xx" not in report, report
-                return self.finish(database, nodes, int(report.partition(" requests in")[0].split()[-1]), began)
+                return self.finish(
+                    database, nodes, int(report.partition(" requests in")[0].split()[-1]), began
+                )
 
             return measure(database, run)
 
@@ -135,7 +141,9 @@ def main() -> None:
     parser.add_argument("--seconds", type=int, default=5)
     parser.add_argument("--clients", type=int, default=64)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--only", default="", help="run the cases whose names hold this, such as taskd or drain")
+    parser.add_argument(
+        "--only", default="", help="run the cases whose names hold this, such as taskd or drain"
+    )
     options = parser.parse_args()
 
     taskd = Taskd()

@@ -6,7 +6,18 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from clustering import (
-    FOREVER, answer_or_none, gated, holder, most_at_once, name_of, outcomes, peers, seconds, span, starts, threads,
+    FOREVER,
+    answer_or_none,
+    gated,
+    holder,
+    most_at_once,
+    name_of,
+    outcomes,
+    peers,
+    seconds,
+    span,
+    starts,
+    threads,
 )
 from durability import every_task
 from harness import TASKD, until
@@ -200,7 +211,9 @@ def test_tasks_wait_for_the_one_node_that_has_their_plugin(node):
     put(equipped.plugins, "probe", build("probe.c"))
     assert without.post("/tasks", type="nap").status == 404
     equipped.start()
-    batch = until(lambda: (reply := without.post("/batches", "15\n" * 40, type="nap")).status == 202 and reply.json)
+    batch = until(
+        lambda: (reply := without.post("/batches", "15\n" * 40, type="nap")).status == 202 and reply.json
+    )
     without.wait(batch["tasks"][0])
     equipped.stop()
 

@@ -6,7 +6,19 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from clustering import (
-    FOREVER, answer_or_none, freeze, gated, holder, name_of, outcomes, peers, readiness, seconds, span, starts, thaw,
+    FOREVER,
+    answer_or_none,
+    freeze,
+    gated,
+    holder,
+    name_of,
+    outcomes,
+    peers,
+    readiness,
+    seconds,
+    span,
+    starts,
+    thaw,
 )
 from durability import Load, every_task
 from harness import PATIENCE, until
@@ -130,7 +142,9 @@ def test_an_outage_longer_than_the_lease_repeats_nothing(node, postgres, config,
         assert daemon.get("/actuator/health/liveness").status == 200
     gate.touch()
     until(lambda: seconds(peers(nodes[0])[0]["seenAt"]) + 2.5 < time.time())
-    shown = [nodes[0].get(f"/actuator/{page}").text for page in ("health", "env", "configprops", "prometheus")]
+    shown = [
+        nodes[0].get(f"/actuator/{page}").text for page in ("health", "env", "configprops", "prometheus")
+    ]
     postgres.start()
 
     until(lambda: readiness(nodes[0]) == readiness(nodes[1]) == 200)
@@ -226,7 +240,7 @@ def test_a_claim_whose_reply_is_lost_is_made_again(node, proxy):
 
 
 def test_a_rolling_restart_loses_and_repeats_nothing(node):
-    front, *others = [node() for _ in range(3)]
+    front, *others = (node() for _ in range(3))
     with Load(front, clients=4, pause=0.005) as load:
         for daemon in others:
             assert daemon.stop() == 0

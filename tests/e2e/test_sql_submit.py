@@ -36,7 +36,11 @@ def test_text_bytes_and_json_arrive_as_they_are(daemon, database):
 def test_a_task_exists_only_once_its_transaction_commits(daemon, database):
     undone = database.sql("BEGIN; SELECT taskd.submit('noop'); ROLLBACK")
     with subprocess.Popen(database.psql, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as session:
-        print("BEGIN; SELECT taskd.submit('noop', key => 'k', idempotency_key => 'i');", file=session.stdin, flush=True)
+        print(
+            "BEGIN; SELECT taskd.submit('noop', key => 'k', idempotency_key => 'i');",
+            file=session.stdin,
+            flush=True,
+        )
         pending = session.stdout.readline().strip()
         meanwhile = daemon.run("noop", key="k", headers={"Idempotency-Key": "i"})
         assert daemon.get(f"/tasks/{pending}").status == 404
@@ -54,7 +58,9 @@ def test_options_are_named_arguments(daemon, database):
     assert daemon.wait(submit(database, "'sleep', '60000', timeout => '20ms'"))["state"] == "TIMED_OUT"
     assert daemon.task(submit(database, "'noop', at => now() + '1 day'"))["state"] == "SCHEDULED"
 
-    heir = submit(database, "'echo', after => ARRAY[taskd.submit('echo', 'passed on')], on_success => 'sha256'")
+    heir = submit(
+        database, "'echo', after => ARRAY[taskd.submit('echo', 'passed on')], on_success => 'sha256'"
+    )
     assert daemon.wait(heir)["result"] == "passed on"
     assert len(list(every_task(daemon, type="sha256"))) == 1
 
@@ -64,7 +70,9 @@ def test_options_are_named_arguments(daemon, database):
 
     first = submit(database, "'echo', 'a', idempotency_key => 'once'")
     assert submit(database, "'echo', 'a', idempotency_key => 'once'") == first
-    assert "different" in database.attempt("SELECT taskd.submit('echo', 'b', idempotency_key => 'once')").stderr
+    assert (
+        "different" in database.attempt("SELECT taskd.submit('echo', 'b', idempotency_key => 'once')").stderr
+    )
 
 
 def test_a_mistake_is_an_error_that_names_it(daemon, database):

@@ -88,7 +88,9 @@ def check(history, node, database, earlier_ticks):
     until(lambda: database.sql("SELECT count(*) FROM taskd.task WHERE type <> 'tick'") == "0")
     ids = [record["id"] for record in every_task(node)]
     assert len(ids) == len(set(ids)), "a task is both unfinished and final"
-    ran = database.sql("SELECT convert_from(payload, 'UTF8') FROM taskd.finished WHERE type = 'echo'").splitlines()
+    ran = database.sql(
+        "SELECT convert_from(payload, 'UTF8') FROM taskd.finished WHERE type = 'echo'"
+    ).splitlines()
     assert len(ran) == len(set(ran)), "one submission made two tasks"
     assert not history.refused & set(ran), "a task ran although it was refused"
 
@@ -117,7 +119,9 @@ def main(seconds, seed):
         server = stack.enter_context(contextlib.closing(Server(fsync="on")))
         database = server.create_database()
         proxies = [stack.enter_context(contextlib.closing(Proxy(server))) for _ in range(3)]
-        nodes = [Daemon(f"{folder}/{i}", CONFIG, store_url=database.url_through(proxies[i])) for i in range(3)]
+        nodes = [
+            Daemon(f"{folder}/{i}", CONFIG, store_url=database.url_through(proxies[i])) for i in range(3)
+        ]
         for node in nodes:
             stack.callback(node.start().finish)
         earlier_ticks = int(database.sql(f"BEGIN; {AUDIT} COMMIT"))

@@ -82,7 +82,12 @@ GArray *shared_claim(struct store *store, const GArray *demands, const GArray *p
     pack_ids(&arguments, parents);
     g_autoptr(PGresult) result =
         link_run(&postgres->claimer,
-                 "SELECT t.* FROM unnest($2::text[], $3::int[], $4::int[], $5::bool[]) "
+                 "SELECT id, submitted_at, timeout_ms, batch, parent, nullif(priority, 0) AS priority,"
+                 "nullif(depth, 0) AS depth, type, owner, on_success, on_failure, key, context, after, "
+                 "payload, executor,"
+                 "attempts_used, interruptions, nullif(alone, false) AS alone, attempts, logs, lost, fence, "
+                 "rank, turn "
+                 "FROM unnest($2::text[], $3::int[], $4::int[], $5::bool[]) "
                  "d (pool, room, ahead, only_awaited),"
                  "taskd.claim($1, pool, room, ahead, CASE WHEN only_awaited THEN $6::bigint[] END) t",
                  &arguments, error);

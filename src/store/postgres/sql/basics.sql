@@ -8,11 +8,15 @@ RETURN floor(date_part('epoch', clock_timestamp()) * 1000)::bigint;
 CREATE OR REPLACE FUNCTION taskd.new_id() RETURNS bigint LANGUAGE sql
 RETURN ((taskd.clock() - 1704067200000) << 21) | (nextval('taskd.id_counter') << 8) | 255;
 
-CREATE OR REPLACE FUNCTION taskd.id_text(id bigint) RETURNS text LANGUAGE sql IMMUTABLE STRICT AS $$
-    SELECT string_agg(substr('0123456789ABCDEFGHJKMNPQRSTVWXYZ', ((id >> shift) & 31)::int + 1, 1), ''
-                      ORDER BY shift DESC)
-    FROM generate_series(0, 60, 5) shift
-$$;
+CREATE OR REPLACE FUNCTION taskd.id_text(id bigint) RETURNS text LANGUAGE plpgsql IMMUTABLE STRICT AS $$
+DECLARE
+    digits text := '';
+BEGIN
+    FOR shift IN REVERSE 60..0 BY 5 LOOP
+        digits := digits || substr('0123456789ABCDEFGHJKMNPQRSTVWXYZ', ((id >> shift) & 31)::int + 1, 1);
+    END LOOP;
+    RETURN digits;
+END $$;
 
 -- NULL if the text is no id.
 CREATE OR REPLACE FUNCTION taskd.id_number(id text) RETURNS bigint LANGUAGE sql IMMUTABLE STRICT AS $$
@@ -52,7 +56,7 @@ END $$;
 
 -- The tasks that have passed every gate of their own, claimed or not: those in the index task_ready.
 CREATE OR REPLACE VIEW taskd.ready AS
-SELECT * FROM taskd.task WHERE wake_at IS NULL AND NOT behind AND NOT blocked;
+SELECT ctid AS address, * FROM taskd.task WHERE wake_at IS NULL AND NOT behind AND NOT blocked;
 
 -- How many more tasks of each type may start now. NULL stands for no limit.
 CREATE OR REPLACE VIEW taskd.allowance AS

@@ -34,6 +34,9 @@ DECLARE
     last_rank bigint := CASE WHEN parents IS NULL THEN 4294967296 ELSE -4294967296 END;
     taken int := 0;
     lane record;
+    most_bytes CONSTANT bigint := 8000000;
+    addresses tid[];
+    bytes bigint;
     got int;
     short boolean;
 BEGIN
@@ -64,17 +67,19 @@ BEGIN
                   WHERE cardinality(types) > 1 ORDER BY t.rank, t.turn LIMIT wanted - taken) first
             GROUP BY type
         LOOP
+            SELECT array_agg(address), sum(size) INTO addresses, bytes
+            FROM (SELECT r.address, octet_length(r.payload) AS size FROM taskd.ready r
+                  WHERE r.executor = pool AND r.type = lane.type AND r.node = 0
+                    AND r.rank <= last_rank AND (parents IS NULL OR r.parent = ANY (parents))
+                  ORDER BY r.rank, r.turn LIMIT lane.count FOR UPDATE SKIP LOCKED) locked;
+            IF bytes > most_bytes THEN
+                addresses := addresses[:greatest(room - taken, cardinality(addresses) * most_bytes / bytes, 1)];
+            END IF;
             RETURN QUERY
             UPDATE taskd.task t
-            SET node = claimer, fence = pg_current_xact_id()::text::bigint, claimed_at = taskd.now(),
+            SET node = claimer, fence = (SELECT pg_current_xact_id()::text::bigint), claimed_at = (SELECT taskd.now()),
                 place = CASE WHEN lane.type = ANY (limited) THEN 'held' END
-            FROM (SELECT id, row_number() OVER w AS number, sum(size) OVER w AS bytes
-                  FROM (SELECT r.id, octet_length(r.payload) AS size FROM taskd.ready r
-                        WHERE r.executor = pool AND r.type = lane.type AND r.node = 0
-                          AND r.rank <= last_rank AND (parents IS NULL OR r.parent = ANY (parents))
-                        ORDER BY r.rank, r.turn LIMIT lane.count FOR UPDATE SKIP LOCKED) locked
-                  WINDOW w AS (ROWS UNBOUNDED PRECEDING)) chosen
-            WHERE t.id = chosen.id AND (chosen.number <= room - taken OR coalesce(chosen.bytes, 0) < 8000000)
+            WHERE t.ctid = ANY (addresses)
             RETURNING t.*;
             GET DIAGNOSTICS got = ROW_COUNT;
             taken := taken + got;

@@ -14,7 +14,7 @@ BEGIN
     surplus_failures := greatest(failures - at_most / 2, 0);
     surplus := greatest(kept - surplus_failures - at_most, 0);
     needs_vacuum := pg_stat_get_dead_tuples('taskd.task'::regclass)
-                    > 50000 + pg_stat_get_live_tuples('taskd.task'::regclass) / 2;
+                    > 20000 + pg_stat_get_live_tuples('taskd.task'::regclass) / 8;
 
     SELECT sum(pg_total_relation_size(oid)) INTO bytes FROM pg_class
     WHERE relnamespace = 'taskd'::regnamespace AND relkind = 'r';

@@ -10,13 +10,15 @@ CREATE OR REPLACE FUNCTION taskd.submit(
     delay interval DEFAULT NULL, at timestamptz DEFAULT NULL, timeout interval DEFAULT NULL,
     key text DEFAULT NULL, after text[] DEFAULT NULL, on_success text DEFAULT NULL, on_failure text DEFAULT NULL,
     idempotency_key text DEFAULT NULL)
-RETURNS text LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+RETURNS text LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
 #variable_conflict use_variable
 DECLARE
     known taskd.type;
     body bytea;
     culprit text;
     parents bigint[];
+    inherits boolean;
     due_at bigint := ceil(date_part('epoch', coalesce(at, clock_timestamp() + delay)) * 1000);
     task_id bigint := taskd.new_id();
     request bytea;
@@ -29,9 +31,13 @@ BEGIN
     END IF;
 
     SELECT * INTO known FROM taskd.type y WHERE y.name = type;
-    SELECT coalesce(n, 'NULL') INTO culprit FROM unnest(type || array_remove(ARRAY[on_success, on_failure], NULL)) n
-    WHERE NOT EXISTS (SELECT FROM taskd.type y WHERE y.name = n);
-    IF FOUND THEN
+    IF NOT FOUND THEN
+        culprit := coalesce(type, 'NULL');
+    ELSIF num_nonnulls(on_success, on_failure) > 0 THEN
+        SELECT n INTO culprit FROM unnest(ARRAY[on_success, on_failure]) n
+        WHERE n IS NOT NULL AND NOT EXISTS (SELECT FROM taskd.type y WHERE y.name = n);
+    END IF;
+    IF culprit IS NOT NULL THEN
         RAISE undefined_object USING MESSAGE = format('no node has published the type %s', culprit),
             HINT = 'Check its spelling, or start a node that has its plugin or configuration.';
     END IF;
@@ -58,6 +64,8 @@ BEGIN
             RAISE undefined_object USING MESSAGE = format('after: there is no task or batch %s', culprit);
         END IF;
         parents := ARRAY(SELECT DISTINCT taskd.id_number(a) FROM unnest(after) a);
+        inherits := cardinality(parents) = 1 AND body = ''
+                    AND NOT EXISTS (SELECT FROM taskd.batch b WHERE b.id = parents[1]);
     END IF;
 
     IF idempotency_key IS NOT NULL THEN
@@ -85,7 +93,7 @@ BEGIN
     VALUES (task_id, taskd.clock(), due_at, ceil(date_part('epoch', timeout) * 1000), coalesce(priority, 0),
             -coalesce(priority, 0)::bigint, type, executor, on_success, on_failure, convert_to(key, 'UTF8'),
             key IS NOT NULL, parents, parents IS NOT NULL,
-            cardinality(parents) = 1 AND body = '' AND NOT EXISTS (SELECT FROM taskd.batch b WHERE b.id = parents[1]),
+            inherits,
             body, coalesce(due_at, CASE WHEN key IS NOT NULL THEN 0 END));
     PERFORM taskd.announce(CASE WHEN num_nonnulls(due_at, key, parents) > 0 THEN 'due' ELSE 'work' END);
     RETURN taskd.id_text(task_id);
