@@ -66,7 +66,7 @@ def choose_request(rng, recent):
             ("/tasks", text, {"type": "echo", "key": f"k{rng.randrange(5)}"}, done),
             ("/tasks", text, {"type": "echo", "executor": "passing", "delay": "50ms"}, done),
             ("/tasks", text, {"type": "command", "wait": "1s"}, done),
-            ("/tasks", text, {"type": "version"}, done),
+            ("/tasks", "", {"type": "version"}, done),
             ("/tasks", text, {"type": "flaky"}, {"FAILED"}),
             ("/tasks", "3", {"type": "limited"}, done),
             ("/tasks", "3", {"type": "recurse"}, done),
