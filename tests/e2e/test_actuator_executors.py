@@ -90,3 +90,15 @@ def test_the_thread_dump_shows_each_threads_task(taskd):
 
     text = daemon.get("/actuator/threaddump", headers={"Accept": "text/plain"}).text
     assert f"RUNNABLE\n\tat demo.sleep(Native Method)\n\t- running task {task['id']} (nap) for " in text
+
+
+def test_the_cpu_share_counts_the_commands_that_tasks_start(taskd):
+    command = ["sh", "-c", "head -c 20000000 /dev/zero | sha256sum"]
+    daemon = taskd(
+        {**SMALL, "taskd.tasks.hash": {"handler": "exec", "executor": "io", "settings.command": command}}
+    )
+    for _ in range(3):
+        assert daemon.run("hash")["state"] == "SUCCEEDED"
+    io = daemon.get(IO).json
+    # In CPU time rather than as a share, which a busy machine lowers.
+    assert io["cpuShare"] * io["runTime"]["totalMs"] > 15
