@@ -155,14 +155,16 @@ def test_each_bad_file_is_listed_with_its_real_cause(taskd, tmp_path):
 
 
 def test_plugins_that_hang_while_loading_or_stopping_are_given_up_on(taskd):
-    daemon = taskd(start=False)
+    daemon = taskd({"taskd.plugins.inside.isolation": "none"}, start=False)
     put(daemon.plugins, "small", small(1, flags=("-DAT_STOP=for (;;) pause()",)))
     daemon.start()
     processes = len(descendants(daemon.pid))
     put(daemon.plugins, "hangs", build("small.c", "-DAT_LOAD=for (;;) pause()"))
+    put(daemon.plugins, "inside", build("small.c", f"-DAT_START=while (getpid() == {daemon.pid}) pause()"))
     put(daemon.plugins, "small", small(2))
     serves(daemon, 2)
     assert "did not finish loading" in error_of(daemon, "hangs")
+    assert "did not finish loading" in error_of(daemon, "inside")
     assert "stop hook" in daemon.log
     until(lambda: len(descendants(daemon.pid)) == processes)
 
