@@ -93,6 +93,7 @@ struct store_write {
     void (*done)(struct store_write *, enum write_result);
     bool insists; /* kept and tried again, in order, until it is done or conflicts */
     bool judged;  /* a single submission that could run at once, so a shared queue's capacity applies */
+    bool evicted; /* out: a shared queue discarded its oldest task to make room */
     unsigned count;
     struct change changes[WRITE_CHANGES];
     struct store_write *next; /* this and `result` are the store's */

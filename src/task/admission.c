@@ -253,6 +253,8 @@ static void written(struct store_write *write, enum write_result result)
 {
     struct admission *admission = CONTAINER_OF(write, struct admission, write);
     struct pool *pool = result == WRITE_FULL && write->judged ? pool_find(admission->record->executor) : NULL;
+    if (write->evicted && pool_find(admission->record->executor))
+        pool_find(admission->record->executor)->rejected_by_store++;
     if (result == WRITE_DONE) {
         accept(admission);
     } else if (pool && pool->settings.options.queue_capacity < INT32_MAX &&

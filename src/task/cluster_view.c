@@ -118,6 +118,7 @@ void cluster_unwatch(uint64_t id)
 }
 
 static struct chore counting;
+static struct chore pruning;
 
 static bool fetch_census(GError **error)
 {
@@ -133,9 +134,11 @@ static void take_census(bool worked)
         census && memcmp(census->unfinished, fetched.census->unfinished, sizeof census->unfinished) != 0;
     census_free(census);
     census = g_steal_pointer(&fetched.census);
-    /* Claims make no news, and may follow. */
-    if (moved)
-        chore_request(&counting);
+    if (!moved)
+        return;
+    /* Claims, which make no news, may follow; and the store may have outgrown its size. */
+    chore_request(&counting);
+    chore_request(&pruning);
 }
 
 static struct chore counting = {.name = "count the cluster's tasks",
@@ -169,8 +172,6 @@ void cluster_each_node(void (*visit)(const struct node_status *, void *context),
               context);
     }
 }
-
-static struct chore pruning;
 
 static bool prune(GError **error)
 {

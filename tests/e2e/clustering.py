@@ -66,7 +66,7 @@ def answer_or_none(request):
 
 
 def gated(gate, **more):
-    """Settings of a type whose tasks note their start in `gate`.starts, and run until the file `gate` exists."""
+    """A type whose tasks note their start in `gate`.starts, and run until the file `gate` exists."""
     script = 'echo >> "$0.starts"; until [ -e "$0" ]; do sleep 0.02; done; cat'
     return {"handler": "exec", "settings": {"command": ["sh", "-c", script, str(gate)]}, **more}
 

@@ -138,7 +138,7 @@ class Proxy:
         self.listener.close()
 
     def drop_at(self, marker, delivered, stay_cut=False):
-        """Ends the next connection that sends `marker`: before the server sees it, or in place of the reply."""
+        """Ends the connection that next sends `marker`: before the server sees it, or before the reply."""
         self.trap = (marker, delivered, stay_cut)
 
     def drop_reply_with(self, marker):

@@ -132,6 +132,7 @@ def test_discard_oldest_hands_its_victim_to_the_custom_policy(node):
 
     assert (daemon.wait(old)["state"], daemon.task(new)["state"]) == ("DISCARDED", "QUEUED")
     assert [daemon.wait(task)["result"] for task in every_task(daemon, type="spill")] == ["old"]
+    assert daemon.meters()["executor.rejected"] == 1
 
 
 def test_concurrency_holds_across_nodes(node):
@@ -249,6 +250,20 @@ def test_retention_counts_the_tasks_of_all_nodes(node):
         last = nodes[number % 2].run("noop")
     until(lambda: len(list(every_task(nodes[1]))) == 10)
     assert nodes[0].task(last)["state"] == "SUCCEEDED"
+
+
+def test_finished_records_give_way_to_the_size_limit_and_then_submissions_do(node):
+    daemon = node({"taskd.store.max-size": "16MB"})
+    large = bytes(range(256)) * 4096 * 6
+    done = daemon.run("echo", large)
+    assert daemon.get(f"/tasks/{done['id']}/result").body == large
+    daemon.post(f"{POOL}/pause")
+    for _ in range(3):
+        daemon.submit("noop", large)
+    until(lambda: daemon.post("/tasks", type="noop").status == 429)
+    until(lambda: daemon.get(f"/tasks/{done['id']}").status == 404)
+    daemon.post(f"{POOL}/resume")
+    until(lambda: daemon.post("/tasks", type="noop").status == 202)
 
 
 def test_a_copied_store_goes_on_where_it_stopped(taskd, node, database):

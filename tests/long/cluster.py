@@ -1,4 +1,4 @@
-"""Three nodes under load, through kills, freezes, cut connections and database restarts: cluster.py [SECONDS]"""
+"""Three nodes under load, through kills, freezes, cuts and database restarts: cluster.py [SECONDS]"""
 
 import collections
 import contextlib

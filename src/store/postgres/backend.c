@@ -3,8 +3,10 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "base/log.h"
 #include "store/postgres/postgres.h"
 
+#define LOGGER "taskd.store"
 #define PATIENCE_MS 30000
 #define LONG_PATIENCE_MS 600000
 
@@ -138,6 +140,11 @@ struct backend *postgres_backend_open(const struct settings *settings, GError **
     for (int i = 0; i < READERS; i++)
         postgres->readers[i] = new_link(postgres, "reader", PATIENCE_MS);
 
+    if (sqlite_exists(settings->state_dir))
+        log_warn(
+            "the SQLite store in %s is not used, because taskd.store.url is set; bring its tasks over with "
+            "`taskd store copy`, and delete its taskd.db files once that is done",
+            settings->state_dir);
     if (schema_prepare(&postgres->pruner, error))
         return &postgres->backend;
     close_backend(&postgres->backend);

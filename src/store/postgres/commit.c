@@ -29,6 +29,16 @@ static GByteArray *read_results(struct row row, size_t count)
     return results;
 }
 
+static void mark_evictions(struct row row, const GPtrArray *writes)
+{
+    g_autoptr(GArray) refusals = cell_numbers(row, 1);
+    for (guint i = 0; i < refusals->len; i++) {
+        uint64_t number = ~g_array_index(refusals, uint64_t, i);
+        if (number < writes->len)
+            ((struct store_write *)writes->pdata[number])->evicted = true;
+    }
+}
+
 /* The receipt of commit `serial`: no row if it did not happen. */
 static PGresult *fetch_receipt(struct postgres *postgres, GError **error)
 {
@@ -120,6 +130,7 @@ static bool commit_group(struct group *group, GError **error)
         g_autoptr(GByteArray) results = read_results((struct row){answer, 0}, writes->len);
         for (guint i = 0; i < writes->len; i++)
             ((struct store_write *)writes->pdata[i])->result = results->data[i];
+        mark_evictions((struct row){answer, 0}, writes);
         postgres->unfinished += group->growth;
         return true;
     }

@@ -99,9 +99,11 @@ BEGIN
         FROM (SELECT DISTINCT unnest(parents)) p (id)
              LEFT JOIN LATERAL (SELECT * FROM taskd.verdict WHERE id = p.id LIMIT 1) v ON true
         WHERE e.parent = p.id AND e.open AND (v.id IS NULL OR v.succeeded IS NOT NULL)
-        RETURNING e.child, CASE WHEN v.id IS NULL THEN format('it was to run after %s, which is no longer known', taskd.id_text(p.id))
+        RETURNING e.child, CASE WHEN v.id IS NULL
+                                THEN format('it was to run after %s, which is no longer known', taskd.id_text(p.id))
                                 WHEN NOT v.succeeded
-                                THEN format('it was to run after %s %s, which did not succeed', v.kind, taskd.id_text(p.id))
+                                THEN format('it was to run after %s %s, which did not succeed', v.kind,
+                                            taskd.id_text(p.id))
                            END AS cause
     ), told AS (
         SELECT child, count(*) AS count, min(cause) AS cause FROM closed GROUP BY child

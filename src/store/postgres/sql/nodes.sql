@@ -104,7 +104,8 @@ $$;
 
 CREATE OR REPLACE FUNCTION taskd.report(reporter int, sightings taskd.sighting[]) RETURNS void LANGUAGE sql AS $$
     DELETE FROM taskd.sighting WHERE node = reporter;
-    INSERT INTO taskd.sighting SELECT * FROM unnest(sightings) WHERE EXISTS (SELECT FROM taskd.node WHERE id = reporter);
+    INSERT INTO taskd.sighting SELECT * FROM unnest(sightings)
+    WHERE EXISTS (SELECT FROM taskd.node WHERE id = reporter);
 $$;
 
 CREATE OR REPLACE FUNCTION taskd.publish(publisher int, pools taskd.pool[], offers taskd.offer[]) RETURNS void

@@ -58,7 +58,8 @@ BEGIN
         doomed := ARRAY(SELECT id FROM taskd.oldest(false, forever, least(surplus_failures, step)));
         surplus_failures := greatest(surplus_failures - step, 0);
     ELSIF surplus > 0 THEN
-        doomed := ARRAY(SELECT id FROM unnest(ARRAY[true, false]) kind, taskd.oldest(kind, forever, least(surplus, step))
+        doomed := ARRAY(SELECT id FROM unnest(ARRAY[true, false]) kind,
+                                       taskd.oldest(kind, forever, least(surplus, step))
                         ORDER BY finished_at, id LIMIT least(surplus, step));
         surplus := greatest(surplus - step, 0);
     ELSE

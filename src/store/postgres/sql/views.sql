@@ -37,13 +37,15 @@ SELECT id, submitted_at, due_at, timeout_ms, batch, parent, priority, depth, blo
                 (SELECT min(e.parent) FROM taskd.edge e WHERE e.parent = ANY (t.after) AND e.child = t.id AND e.open),
                 after[1])))
             WHEN wake_at IS NOT NULL AND due_at IS NOT NULL
-            THEN to_char(to_timestamp(due_at / 1000.0) AT TIME ZONE 'UTC', '"not due until "YYYY-MM-DD"T"HH24:MI:SS.MS"Z"')
+            THEN to_char(to_timestamp(due_at / 1000.0) AT TIME ZONE 'UTC',
+                         '"not due until "YYYY-MM-DD"T"HH24:MI:SS.MS"Z"')
             WHEN behind THEN concat('waiting for ', coalesce(
                 (SELECT 'task ' || taskd.id_text(h.id) FROM taskd.task h
                  WHERE h.type = t.type AND sha256(h.key) = sha256(t.key) AND h.key IS NOT NULL AND NOT h.behind
                  LIMIT 1), 'a task'), ', which is ahead of it in its key')
             ELSE coalesce(nullif(coalesce((SELECT taskd.type_obstacles()) ->> type,
-                                          format('waiting for a missing plugin: no running node has type %s', type)), ''),
+                                          format('waiting for a missing plugin: no running node has type %s',
+                                                 type)), ''),
                           (SELECT taskd.pool_obstacles()) ->> executor,
                           format('no running node has executor %s', executor)) END,
        node, claimed_at, fence

@@ -1,6 +1,7 @@
 /*
  * A node's group commit is one call of taskd.write, so a node that freezes holds no lock, and the cost of a
  * statement is shared by all the tasks in it. Writes are numbered; one that conflicts or is refused is skipped.
+ * Among the refusals, the complement of a number says that this write was stored and evicted a task.
  */
 
 -- Takes any records, in order. Keys and parents are left to the caller.
@@ -136,8 +137,8 @@ BEGIN
     INSERT INTO taskd.task (id, submitted_at, priority, rank, blocked, behind, type, executor, owner, context, payload)
     SELECT taskd.new_id(), taskd.now(), 0, 0, false, false, y.name, y.executor, t.owner, t.context, t.payload
     FROM taskd.task t, taskd.type y WHERE t.id = victim AND y.name = heir;
-    PERFORM taskd.conclude(taskd.end_tasks(ARRAY[victim], ARRAY[8],
-                                           ARRAY[format('executor %s was full, and a newer task took its place', pool)]));
+    PERFORM taskd.conclude(taskd.end_tasks(
+        ARRAY[victim], ARRAY[8], ARRAY['discarded to make room for a newer task, because its executor was full']));
     RETURN true;
 END $$;
 
@@ -196,7 +197,10 @@ BEGIN
             rooms := rooms || jsonb_build_object(s.name, room - 1);
             CONTINUE WHEN room > 0;
             IF s.kind = 'evict' THEN
-                CONTINUE WHEN taskd.evict(s.name, s.other);
+                IF taskd.evict(s.name, s.other) THEN
+                    refusals := refusals || ~s.write;
+                    CONTINUE;
+                END IF;
             END IF;
             refusals := refusals || s.write;
             DELETE FROM taskd.idempotency WHERE previous.write = s.write AND digest = sha256(previous.key);
