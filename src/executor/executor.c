@@ -212,6 +212,15 @@ void executor_each_worker(struct executor *executor,
     executor_unlock(executor);
 }
 
+void executor_look_ahead(struct executor *executor, bool (*visit)(struct job *job, void *context),
+                         void *context)
+{
+    executor_lock(executor);
+    for (struct job *job = job_queue_peek(&executor->queue); job && visit(job, context); job = job->next)
+        continue;
+    executor_unlock(executor);
+}
+
 void executor_peek(struct executor *executor, void (*visit)(struct job *job, void *context), void *context)
 {
     executor_lock(executor);

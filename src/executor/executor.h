@@ -30,6 +30,7 @@ struct worker {
     int nice;
     int64_t stack_bytes;
     bool outside; /* runs one caller-runs job and is no member of the pool */
+    bool brief;   /* `run` may set it: the job took only microseconds of its own; see sprint.c */
     void *local;  /* the hooks' own; NULL at first */
 };
 
@@ -133,4 +134,7 @@ const char *executor_state_name(enum executor_state state);
 void executor_each_worker(struct executor *executor,
                           void (*visit)(const struct worker *, struct job *job, void *context),
                           void *context);
+/* Visits the next queued jobs, in order, while `visit` returns true. */
+void executor_look_ahead(struct executor *executor, bool (*visit)(struct job *job, void *context),
+                         void *context);
 void executor_peek(struct executor *executor, void (*visit)(struct job *job, void *context), void *context);

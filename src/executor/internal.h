@@ -59,6 +59,9 @@ struct executor {
     pthread_mutex_t lock;
     atomic_uint *bell_to_ring;  /* rung after unlocking, so that the sleeper does not wake into a held lock */
     struct pool_thread *waking; /* the idle worker that is on its way to the queue */
+    struct pool_thread *sprinter; /* the active worker that has the queue to itself */
+    struct pool_thread *lookout;  /* the idle worker that checks on it */
+    int briefness;
     uint64_t completed;
     enum executor_state state;
     bool paused;
@@ -164,6 +167,14 @@ void staff_wake_one(struct executor *executor);
 void staff_balance_quietly(struct executor *executor);
 void staff_balance(struct executor *executor);
 void staff_retry(struct thread_retry *retry);
+
+/* sprint.c; all under the lock */
+/* For a worker that has finished a job: whether it should leave the next one to the sprinter. */
+bool sprint_gives_way(struct pool_thread *thread);
+/* For an idle worker that has taken a job while nobody sprints. */
+void sprint_take_up(struct pool_thread *thread);
+/* For an idle worker with no job: sleeps a moment as the lookout, or returns false if none is needed. */
+bool sprint_keep_watch(struct pool_thread *thread);
 
 /* worker.c */
 void *worker_main(void *pool_thread);

@@ -24,6 +24,10 @@ void staff_move(struct pool_thread *thread, enum role role)
     struct executor *executor = thread->executor;
     if (executor->waking == thread)
         executor->waking = NULL;
+    if (executor->sprinter == thread)
+        executor->sprinter = NULL;
+    if (executor->lookout == thread)
+        executor->lookout = NULL;
     g_queue_unlink(&executor->threads[thread->role], &thread->link);
     enlist(thread, role);
     if (role == ROLE_DISMISSED)
@@ -186,7 +190,8 @@ void staff_prestart(struct executor *executor)
 
 void staff_wake_one(struct executor *executor)
 {
-    if (executor->waking || takers(executor) == 0 || backlog(executor) == 0)
+    if (executor->waking || takers(executor) == 0 || backlog(executor) == 0 ||
+        (executor->sprinter && executor->lookout))
         return;
     executor->waking = latest(executor, ROLE_IDLE);
     thread_ring(executor->waking);

@@ -43,10 +43,13 @@ static struct job *wait_for_job(struct pool_thread *thread)
     while (!thread->job && thread->role != ROLE_DISMISSED) {
         if (executor->waking == thread)
             executor->waking = NULL;
-        if (thread->role == ROLE_IDLE && staff_assign_next(thread))
+        bool is_idle = thread->role == ROLE_IDLE;
+        if (is_idle && !executor->sprinter && staff_assign_next(thread)) {
+            sprint_take_up(thread);
             staff_balance(executor);
-        else
+        } else if (!is_idle || !sprint_keep_watch(thread)) {
             sleep_or_leave(thread);
+        }
     }
     struct job *job = thread->job;
     executor_unlock(executor);
@@ -65,7 +68,7 @@ static struct job *finish_job(struct pool_thread *thread)
         staff_move(thread, ROLE_DISMISSED);
         staff_balance(executor);
     } else if (count_of(executor, ROLE_REJOINING) > 0 || staff_must_leave(thread) ||
-               !staff_assign_next(thread)) {
+               sprint_gives_way(thread) || !staff_assign_next(thread)) {
         staff_stand_down(thread);
         staff_balance(executor);
     } else if (executor->deferred.length > 0 || executor->state != EXECUTOR_RUNNING) {

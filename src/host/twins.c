@@ -124,6 +124,8 @@ static void *twin_main(void *argument)
 
     pthread_cleanup_push(thread_vanishes, NULL);
     while (!twins.ending) {
+        if (twin->slot->outcome.brief)
+            bell_expect(&twin->slot->twin_bell);
         bell_wait(&twin->slot->twin_bell);
         uint32_t phase = twin->slot->phase;
         if (phase == PHASE_LEAVE)

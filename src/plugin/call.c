@@ -180,6 +180,8 @@ static enum call_result converse(struct visit *visit)
     struct twin *twin = visit->twin;
     struct slot *slot = twin->dialogue.slot;
     bell_ring(&slot->twin_bell);
+    if (visit->worker->brief)
+        bell_expect(&slot->daemon_bell);
     for (;;) {
         if (visit->host->state != HOST_ENDED && !twin->refusal)
             bell_wait(&slot->daemon_bell);

@@ -57,6 +57,7 @@ struct plugin_call {
     char *error;     /* UTF-8 */
     GBytes *log;     /* NULL if it is empty */
     int64_t cpu_us;
+    bool brief; /* the handler took less time than waking a thread does */
 
     /* The rest is the plugin layer's. */
     _Atomic unsigned requests; /* to stop, to kill */

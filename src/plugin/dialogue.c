@@ -262,6 +262,7 @@ bool dialogue_read_outcome(struct dialogue *dialogue, enum call_result *result)
         dialogue->slot->log_size > SLOT_LOG_SIZE)
         return false;
     call->cpu_us = outcome.cpu_us;
+    call->brief = outcome.brief;
     *result = outcome.status == TASKD_GAVE_UP ? CALL_GAVE_UP : CALL_FAILED;
     if (outcome.overflowed) {
         g_autofree char *limit = size_format(call->limits->result_bytes);

@@ -55,6 +55,9 @@ struct backend_methods {
     GHashTable *(*get_notes)(struct backend *, GError **error);
     GPtrArray *(*list)(struct backend *, const struct task_filter *filter, size_t limit, GError **error);
     GPtrArray *(*get_many)(struct backend *, const uint64_t *ids, size_t count, GError **error);
+    /* NULL if it is shared. */
+    GPtrArray *(*get_ahead)(struct backend *, const uint64_t *ids, size_t count, size_t bytes,
+                            GError **error);
     bool (*recover)(struct backend *, struct store_recovery *recovery, GError **error);
 };
 

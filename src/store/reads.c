@@ -38,6 +38,12 @@ GPtrArray *store_get_many(struct store *store, const uint64_t *ids, size_t count
     return CALL(store, get_many, ids, count, error);
 }
 
+GPtrArray *store_get_ahead(struct store *store, const uint64_t *ids, size_t count, size_t bytes,
+                           GError **error)
+{
+    return CALL(store, get_ahead, ids, count, bytes, error);
+}
+
 bool store_recover(struct store *store, struct store_recovery *recovery, GError **error)
 {
     return CALL(store, recover, recovery, error);

@@ -129,6 +129,10 @@ GPtrArray *store_list(struct store *store, const struct task_filter *filter, siz
 /* Those of `ids` that it has, in that order, without heavy parts. */
 GPtrArray *store_get_many(struct store *store, const uint64_t *ids, size_t count, GError **error);
 
+/* A private store's whole records for as many of `ids`, from the first on, as make up about `bytes`. */
+GPtrArray *store_get_ahead(struct store *store, const uint64_t *ids, size_t count, size_t bytes,
+                           GError **error);
+
 /* What a start needs. `task` borrows its argument, and a shared store never calls it. */
 struct store_recovery {
     void (*task)(const struct record *record); /* each unfinished task, by sequence, without heavy parts */

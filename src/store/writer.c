@@ -15,11 +15,14 @@
 #define LOGGER "taskd.store"
 #define PROBE_INTERVAL_US 250000
 #define LONGEST_LINGER_US 20000
+#define STREAM_WRITES 16
+#define STREAM_LINGER_US 2000
 #define NEVER INT64_MAX
 
 struct write_list {
     struct store_write *first;
     struct store_write *last;
+    unsigned length;
     bool hurried; /* one of them does not insist, so a client is waiting for it */
 };
 
@@ -60,6 +63,7 @@ static void list_add(struct write_list *list, struct store_write *write)
     write->next = NULL;
     *(list->last ? &list->last->next : &list->first) = write;
     list->last = write;
+    list->length++;
     list->hurried |= !write->insists;
 }
 
@@ -76,6 +80,7 @@ static void list_join(struct write_list *list, struct write_list more)
         return;
     *(list->last ? &list->last->next : &list->first) = more.first;
     list->last = more.last;
+    list->length += more.length;
     list->hurried |= more.hurried;
 }
 
@@ -141,6 +146,8 @@ static struct write_list commit(struct store *store, struct write_list writes, G
     store->commits++;
     if (!writes.hurried && store->waiting.hurried)
         store->linger_us = MIN(clock_steady_us() - started_us, LONGEST_LINGER_US);
+    if (!writes.hurried && writes.length >= STREAM_WRITES)
+        store->linger_us = MAX(store->linger_us, STREAM_LINGER_US);
     pthread_mutex_unlock(&store->lock);
     return writes;
 }
@@ -177,7 +184,8 @@ static bool wait_until_locked(struct store *store, int64_t steady_us)
 /*
  * A client that submits one task after another would find the last one's outcome being flushed, and wait for
  * two flushes each time. Once that has happened, outcomes wait up to a flush's time for a submission to share
- * it with. The first wait in vain ends the habit, and a submission itself never waits.
+ * it with. The first wait in vain ends the habit, and a submission itself never waits. The outcomes of a
+ * backlog, which come in a stream, gather in the same way, since a flush costs as much as dozens of them.
  */
 static void linger_locked(struct store *store)
 {

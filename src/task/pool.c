@@ -6,6 +6,7 @@
 #include "task/cluster.h"
 #include "task/gates.h"
 #include "task/outcome.h"
+#include "task/read_ahead.h"
 #include "task/run.h"
 #include "task/state.h"
 #include "task/tuning.h"
@@ -80,6 +81,7 @@ static void pool_free(struct pool *pool)
 {
     executor_free(pool->executor);
     timer_stop(&pool->period);
+    read_ahead_free(pool->read_ahead);
     g_free(pool->tuning);
     g_free(pool);
 }
@@ -141,6 +143,7 @@ static struct pool *pool_new(const struct executor_settings *settings)
     struct pool *pool = g_new0(struct pool, 1);
     pool->name = settings->name;
     pool->overrides = (struct pool_sizes){-1, -1, -1};
+    pool->read_ahead = read_ahead_new();
     pool->uncork.deliver = uncork;
     pool->terminated.deliver = drained;
     take_settings(pool, settings);

@@ -30,6 +30,7 @@ struct pool {
     uint64_t sampled_cpu_us;
     struct tuning *tuning; /* tuning.c's, NULL at first; freed with g_free */
 
+    struct read_ahead *read_ahead;
     bool expired; /* taskd is stopping, and its period is over */
     struct timer period;
     struct message uncork;

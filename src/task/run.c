@@ -8,6 +8,7 @@
 #include "task/gates.h"
 #include "task/limits.h"
 #include "task/outcome.h"
+#include "task/read_ahead.h"
 #include "task/state.h"
 
 #define LOGGER "taskd.task"
@@ -47,8 +48,7 @@ static enum call_result call_handler(struct run *run)
 {
     struct plugin_call *call = &run->call;
     g_autoptr(GError) error = NULL;
-    run->record =
-        run->task->record ?: store_get(engine.store, run->task->id, PART_PAYLOAD | PART_LOGS, &error);
+    run->record = run->task->record ?: read_ahead_get(run->pool, run->task, &error);
     if (!run->record) {
         call->error = g_strconcat("it could not be read: ", error->message, NULL);
         return CALL_NO_HOST;
@@ -87,6 +87,7 @@ void run_perform(void *pool, struct worker *worker, struct job *job)
     run->settings = kind_acquire(task->lane->kind, &run->call.type_settings, &run->call.handler);
     run->result =
         atomic_compare_exchange_strong(&task->run, &none, run) ? call_handler(run) : CALL_NO_HANDLER;
+    worker->brief = run->call.brief;
     run->ended_us = clock_steady_us();
     run->ended_at = clock_wall_ms();
     if (run->ended_us - run->started_us > SLOW_RUN_US)
@@ -194,6 +195,7 @@ static void on_ended(struct message *message)
     struct run *run = CONTAINER_OF(message, struct run, ended);
     struct task *task = run->task;
     timer_stop(&run->timer);
+    task->pristine = false;
     if (run->started) {
         limits_started(task, run->started_us);
         if (!run->outside)

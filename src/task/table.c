@@ -58,6 +58,7 @@ struct task *task_new(const struct record *record, bool durable)
         .time = record->due_at,
         .lane = kind_lane(kind_get(record->type), record->executor, record->owner),
         .durable = durable,
+        .pristine = !record->attempt_count && !record->after && record->sequence <= record->id,
         .due = record->due_at ? DUE_WALL_MS : DUE_NOW,
         .blocked = record->blocked,
     };

@@ -7,7 +7,7 @@
  *
  * The entry is small because a million may wait. A durable task keeps its record only while there is room in
  * the cache; otherwise the pool thread reads it from the store. A pool thread reads `id`, `time`, `record`,
- * `lane` and `durable`, so none of them changes in STAGE_POOL.
+ * `lane`, `durable` and `pristine`, so none of them changes in STAGE_POOL.
  */
 #pragma once
 
@@ -41,6 +41,7 @@ struct task {
     struct lane *lane;
     struct run *_Atomic run;
     bool durable;
+    bool pristine; /* its stored record is as it was submitted, so any reading of it will do */
     uint8_t stage;
     uint8_t due;
     bool in_batch : 1;

@@ -168,3 +168,16 @@ def test_pause_outlasts_a_restart(taskd, durable):
     assert "paused" in task["reason"]
     resume(daemon)
     assert daemon.wait(task)["state"] == "SUCCEEDED"
+
+
+def test_long_tasks_amid_brief_ones_still_get_every_thread(taskd, durable):
+    daemon = taskd(pool(durable, core_size=4))
+    pause(daemon)
+    before = batch(daemon, "noop", range(500))
+    blockers = [daemon.submit("sleep", LONG) for _ in range(3)]
+    after = batch(daemon, "noop", range(500))
+    last = daemon.submit("sleep", LONG)
+    resume(daemon)
+    assert finish_batch(daemon, before) == finish_batch(daemon, after) == {"SUCCEEDED": 500}
+    for task in *blockers, last:
+        daemon.wait_for_state(task, "RUNNING")

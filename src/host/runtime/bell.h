@@ -2,6 +2,7 @@
 #pragma once
 
 #include <linux/futex.h>
+#include <sched.h>
 #include <stdatomic.h>
 #include <stdint.h>
 #include <sys/syscall.h>
@@ -37,4 +38,22 @@ static inline void bell_wait(bell *word)
         while (atomic_load(word) == BELL_SLEEPER)
             futex_wait(word, BELL_SLEEPER, NULL);
     atomic_exchange(word, BELL_QUIET);
+}
+
+static inline int64_t bell_clock_ns(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+/*
+ * For a ring that is expected within microseconds: offers the processor a few times before bell_wait sleeps.
+ * The ringer then runs in the meantime, here or on another processor, and has nobody to wake.
+ */
+static inline void bell_expect(bell *word)
+{
+    enum { OFFERS = 16 };
+    for (int offer = 0; offer < OFFERS && atomic_load(word) == BELL_QUIET; offer++)
+        sched_yield();
 }

@@ -103,6 +103,8 @@ static void end_interrupts(struct run *run)
     pthread_mutex_unlock(&run->stop_lock);
 }
 
+enum { BRIEF_NS = 5000 };
+
 static int64_t thread_cpu_us(void)
 {
     struct timespec spent;
@@ -140,7 +142,9 @@ void run_request(struct run *run)
     int64_t cpu_before = now->request.measures_cpu ? thread_cpu_us() : 0;
 
     allow_interrupts(run);
+    int64_t began_ns = bell_clock_ns();
     now->outcome.status = run_with_hooks(run);
+    now->outcome.brief = bell_clock_ns() - began_ns < BRIEF_NS;
     end_interrupts(run);
 
     if (now->out_of_memory)

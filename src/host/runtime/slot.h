@@ -76,6 +76,7 @@ struct outcome {
     uint32_t error_size;
     int64_t cpu_us;
     uint8_t overflowed;
+    uint8_t brief; /* it took less time than waking a thread does */
     uint8_t spent; /* the host should take no more tasks */
 };
 

@@ -118,14 +118,33 @@ GHashTable *sqlite_get_notes(struct backend *backend, GError **error)
     return readers_return(backend, db, error) ? g_steal_pointer(&notes) : NULL;
 }
 
-GPtrArray *sqlite_get_many(struct backend *backend, const uint64_t *ids, size_t count, GError **error)
+/* In one transaction, so that the locks are taken and the upper pages read only once. */
+static GPtrArray *get_each(struct backend *backend, const uint64_t *ids, size_t count,
+                           enum record_parts parts, size_t bytes, GError **error)
 {
     g_autoptr(GPtrArray) records = record_array_new();
     struct db *db = readers_borrow(backend);
-    for (size_t i = 0; i < count; i++) {
-        struct record *record = rows_get(db, ids[i], 0);
-        if (record)
+    /* A statement that has a row and is not reset holds the transaction open. */
+    sqlite3_stmt *snapshot = db_query(db, "SELECT 1 FROM totals");
+    db_next(db, snapshot);
+    for (size_t i = 0, weight = 0; i < count && weight < bytes; i++) {
+        struct record *record = rows_get(db, ids[i], parts);
+        if (record) {
+            weight += record_weight(record);
             g_ptr_array_add(records, record);
+        }
     }
+    sqlite3_reset(snapshot);
     return readers_return(backend, db, error) ? g_steal_pointer(&records) : NULL;
+}
+
+GPtrArray *sqlite_get_many(struct backend *backend, const uint64_t *ids, size_t count, GError **error)
+{
+    return get_each(backend, ids, count, 0, SIZE_MAX, error);
+}
+
+GPtrArray *sqlite_get_ahead(struct backend *backend, const uint64_t *ids, size_t count, size_t bytes,
+                            GError **error)
+{
+    return get_each(backend, ids, count, PART_PAYLOAD | PART_LOGS, bytes, error);
 }

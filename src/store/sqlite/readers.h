@@ -34,6 +34,8 @@ bool sqlite_get_batch(struct backend *backend, uint64_t id, struct batch_record 
 bool sqlite_get_idempotency(struct backend *backend, struct idempotency *idempotency, GError **error);
 GHashTable *sqlite_get_notes(struct backend *backend, GError **error);
 GPtrArray *sqlite_get_many(struct backend *backend, const uint64_t *ids, size_t count, GError **error);
+GPtrArray *sqlite_get_ahead(struct backend *backend, const uint64_t *ids, size_t count, size_t bytes,
+                            GError **error);
 GPtrArray *sqlite_list(struct backend *backend, const struct task_filter *filter, size_t limit,
                        GError **error);
 bool sqlite_recover(struct backend *backend, struct store_recovery *recovery, GError **error);

@@ -208,6 +208,7 @@ static const struct backend_methods methods = {
     .get_notes = sqlite_get_notes,
     .list = sqlite_list,
     .get_many = sqlite_get_many,
+    .get_ahead = sqlite_get_ahead,
     .recover = sqlite_recover,
 };
 
