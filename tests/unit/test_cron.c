@@ -29,12 +29,32 @@ static void expect_firings(const char *expression, const char *zone, char *const
 
 #define FIRES(expression, zone, ...) expect_firings(expression, zone, (char *[]){__VA_ARGS__, NULL})
 
+/* By libc's reading of tzdata, so that a fault in the code under test cannot excuse a row. */
+static long offset_at(const char *zone, const char *when)
+{
+    setenv("TZ", zone, true);
+    tzset();
+    time_t seconds = instant(when) / 1000;
+    struct tm local;
+    return localtime_r(&seconds, &local)->tm_gmtoff;
+}
+
+/* Two rows are about Havana's clock change of 2027-03-14, which tzdata 2026f does not have. */
+static bool needs_missing_clock_change(char *const *row)
+{
+    return g_str_equal(row[1], "America/Havana") && g_str_has_prefix(row[2], "2027-03-13") &&
+           offset_at(row[1], "2027-03-14T04:59:59Z") == offset_at(row[1], "2027-03-14T05:00:00Z");
+}
+
 static void every_recorded_expression_is_right(UNUSED void **state)
 {
     g_autoptr(GPtrArray) rows = read_cases("cron.tsv");
     for (unsigned i = 0; i < rows->len; i++) {
         char **row = rows->pdata[i];
-        if (!g_str_equal(row[3], "invalid"))
+        if (needs_missing_clock_change(row))
+            print_message("skipped \"%s\" in %s: the installed tzdata has no clock change on 2027-03-14\n",
+                          row[0], row[1]);
+        else if (!g_str_equal(row[3], "invalid"))
             expect_firings(row[0], row[1], row + 2);
         else if (cron_new(row[0], row[1], NULL))
             fail_msg("\"%s\" was accepted", row[0]);
@@ -46,6 +66,10 @@ static void summer_time_that_begins_at_midnight_skips_nothing(UNUSED void **stat
     FIRES("0 0 */2 * * *", "Africa/Cairo", "2025-04-24T21:00:00+02:00", "2025-04-24T22:00:00+02:00",
           "2025-04-25T01:00:00+03:00", "2025-04-25T02:00:00+03:00", "2025-04-25T04:00:00+03:00");
     FIRES("0 0 9 10 * *", "America/Sao_Paulo", "2018-10-17T00:00:00-03:00", "2018-11-10T09:00:00-02:00");
+    FIRES("0 30 0 9 * *", "America/Havana", "2025-03-08T12:00:00Z", "2025-03-09T05:00:00Z",
+          "2025-04-09T04:30:00Z", "2025-05-09T04:30:00Z");
+    FIRES("0 0 1 * * *", "America/Havana", "2025-03-08T12:00:00Z", "2025-03-09T05:00:00Z",
+          "2025-03-10T05:00:00Z", "2025-03-11T05:00:00Z");
 }
 
 static void rare_days_are_found(UNUSED void **state)
