@@ -13,15 +13,14 @@ void pack_outcome(struct pack *pack, const struct database *database, int write,
 #define PROGRESS_SCALE 1e6
 
 /* Those that a result lacks are left unset in the record. */
-#define RECORD_COLUMNS(X)                                                                             \
-    X(id)                                                                                             \
-    X(submitted_at)                                                                                   \
-    X(due_at)                                                                                         \
-    X(timeout_ms)                                                                                     \
-    X(batch) X(parent) X(priority) X(depth) X(blocked) X(inherits) X(type) X(owner) X(on_success)     \
-        X(on_failure) X(key) X(context) X(after) X(payload) X(executor) X(state) X(finished_at)       \
-            X(attempts_used) X(interruptions) X(alone) X(error) X(attempts) X(logs) X(result) X(lost) \
-                X(fence) X(reason) X(claimed_at) X(holder) X(thread) X(plugin) X(progress) X(rank) X(turn)
+/* clang-format off */
+#define RECORD_COLUMNS(X) \
+    X(id) X(submitted_at) X(due_at) X(timeout_ms) X(batch) X(parent) X(priority) X(depth) X(blocked) \
+    X(inherits) X(type) X(owner) X(on_success) X(on_failure) X(key) X(context) X(after) X(payload) \
+    X(executor) X(state) X(finished_at) X(attempts_used) X(interruptions) X(alone) X(error) X(attempts) \
+    X(logs) X(result) X(lost) X(fence) X(reason) X(claimed_at) X(holder) X(thread) X(plugin) X(progress) \
+    X(rank) X(turn)
+/* clang-format on */
 
 #define AS_COLUMN_FIELD(name) int name;
 struct record_columns {
