@@ -4,13 +4,20 @@
 #include <stdio.h>
 
 #include "base/error.h"
+#include "base/log.h"
+#include "cli/field.h"
+#include "cli/output.h"
 #include "daemon/record.h"
 
 #define CONNECT_TIMEOUT_MS 10000L
 #define ANSWER_TIMEOUT_MS 120000L
+#define HTTP_UNAUTHORIZED 401
+#define HTTP_SERVER_ERROR 500
 
 struct client {
     CURL *curl;
+    const char *typed;  /* --url or TASKD_URL */
+    const char *folder; /* where a record was found */
     char *url;
     char *token;
     bool recorded; /* `url` is the one that a daemon on this machine recorded */
@@ -28,15 +35,17 @@ static const char *variable(const char *name)
     return value && *value ? value : NULL;
 }
 
-static daemon_record *find_record(GError **error)
+static daemon_record *find_record(const char **folder, GError **error)
 {
     const char *folders[] = {variable("TASKD_STATE_DIR"), variable("RUNTIME_DIRECTORY"), "data",
                              "/run/taskd"};
     for (size_t i = 0; i < G_N_ELEMENTS(folders); i++) {
         g_autoptr(GError) failure = NULL;
         daemon_record *record = folders[i] ? daemon_record_read(folders[i], &failure) : NULL;
-        if (record)
+        if (record) {
+            *folder = folders[i];
             return record;
+        }
         if (g_error_matches(failure, G_FILE_ERROR, G_FILE_ERROR_ACCES)) {
             error_set(error, ERROR_FORBIDDEN,
                       "%s is private to the daemon's user; use sudo, or give --url (or TASKD_URL)",
@@ -70,31 +79,43 @@ static char *tidy_url(const char *typed, GError **error)
     return g_steal_pointer(&url);
 }
 
-client *client_new(const struct invocation *invocation, GError **error)
+static bool locate(client *self, GError **error)
 {
-    const char *typed =
-        option_given(invocation, "url") ? option_value(invocation, "url") : variable("TASKD_URL");
-    g_autoptr(daemon_record) record = find_record(typed ? NULL : error);
-    char *url = typed ? tidy_url(typed, error) : record ? g_strdup(record->url) : NULL;
-    if (!url)
-        return NULL;
+    /* Having met one daemon, it must not carry on with another. */
+    g_autoptr(daemon_record) record = self->folder ? daemon_record_read(self->folder, NULL)
+                                                   : find_record(&self->folder, self->typed ? NULL : error);
+    if (!record && !self->typed && self->folder)
+        return error_set(error, ERROR_UNAVAILABLE, "the daemon recorded in %s is not running", self->folder);
+    self->url = self->typed ? tidy_url(self->typed, error) : record ? g_strdup(record->url) : NULL;
+    if (!self->url)
+        return false;
 
-    client *self = g_new0(client, 1);
-    self->curl = curl_easy_init();
-    self->url = url;
-    self->recorded = record && g_str_equal(url, record->url);
+    self->recorded = record && g_str_equal(self->url, record->url);
     if (variable("TASKD_TOKEN"))
         self->token = g_strstrip(g_strdup(variable("TASKD_TOKEN")));
     else if (self->recorded)
         self->token = g_strdup(record->token);
+    return true;
+}
+
+static void forget_daemon(client *self)
+{
+    g_clear_pointer(&self->url, g_free);
+    g_clear_pointer(&self->token, g_free);
+}
+
+client *client_new(const struct invocation *invocation)
+{
+    client *self = g_new0(client, 1);
+    self->curl = curl_easy_init();
+    self->typed = option_given(invocation, "url") ? option_value(invocation, "url") : variable("TASKD_URL");
     return self;
 }
 
 void client_free(client *self)
 {
     curl_easy_cleanup(self->curl);
-    g_free(self->url);
-    g_free(self->token);
+    forget_daemon(self);
     g_free(self);
 }
 
@@ -110,6 +131,8 @@ static void set_connection_options(const client *self)
     curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "http,https");
     curl_easy_setopt(curl, CURLOPT_USERAGENT, "taskd/" TASKD_VERSION);
     curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT_MS, CONNECT_TIMEOUT_MS);
+    curl_easy_setopt(curl, CURLOPT_TCP_KEEPALIVE, 1L);
+    curl_easy_setopt(curl, CURLOPT_PATH_AS_IS, 1L);
     /* A proxy would see the token, and would hide from the daemon which local user is calling. */
     curl_easy_setopt(curl, CURLOPT_PROXY, "");
     if (variable("CURL_CA_BUNDLE"))
@@ -125,7 +148,7 @@ static void set_connection_options(const client *self)
     }
 }
 
-client_reply *client_send(client *self, const struct client_request *request, GError **error)
+static client_reply *exchange(client *self, const struct client_request *request, GError **error)
 {
     CURL *curl = self->curl;
     g_autofree char *url = g_strconcat(self->url, request->path, NULL);
@@ -140,7 +163,8 @@ client_reply *client_send(client *self, const struct client_request *request, GE
     curl_easy_setopt(curl, CURLOPT_URL, url);
     curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, request->method);
     curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers);
-    curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS, (long)request->wait_ms + ANSWER_TIMEOUT_MS);
+    curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS,
+                     request->patient ? 0L : (long)request->wait_ms + ANSWER_TIMEOUT_MS);
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, collect);
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, reply->body);
     if (g_str_equal(request->method, "POST")) {
@@ -154,27 +178,59 @@ client_reply *client_send(client *self, const struct client_request *request, GE
     CURLcode code = curl_easy_perform(curl);
     curl_slist_free_all(headers);
     if (code != CURLE_OK) {
-        error_set(error, ERROR_UNAVAILABLE, "no answer from %s: %s", self->url, curl_easy_strerror(code));
+        long sent = 0;
+        curl_easy_getinfo(curl, CURLINFO_REQUEST_SIZE, &sent);
+        bool unsettled = sent && g_str_equal(request->method, "POST");
+        error_set(error, unsettled ? ERROR_UNSETTLED : ERROR_UNAVAILABLE, "no answer from %s: %s%s",
+                  self->url, curl_easy_strerror(code),
+                  unsettled ? "; the request may or may not have taken effect" : "");
+        forget_daemon(self);
         return NULL;
     }
 
     const char *media = NULL;
     curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &reply->status);
     curl_easy_getinfo(curl, CURLINFO_CONTENT_TYPE, &media);
+    reply->is_bytes = g_strcmp0(media, "application/octet-stream") == 0;
     if (media && strstr(media, "json"))
         reply->json = cJSON_ParseWithLength(reply->body->str, reply->body->len);
     return g_steal_pointer(&reply);
 }
 
+client_reply *client_send(client *self, const struct client_request *request, GError **error)
+{
+    if (!self->url && !locate(self, error))
+        return NULL;
+    client_reply *reply = exchange(self, request, error);
+    if (!reply || reply->status != HTTP_UNAUTHORIZED || !self->recorded || variable("TASKD_TOKEN"))
+        return reply;
+    /* The daemon has restarted between two requests, and recorded a new token. */
+    client_reply_free(reply);
+    forget_daemon(self);
+    return locate(self, error) ? exchange(self, request, error) : NULL;
+}
+
+static enum error_code code_for_status(long status)
+{
+#define AS_CASE(name, http_status) \
+    case http_status:              \
+        return ERROR_##name;
+    switch (status) {
+        ERROR_CODES(AS_CASE)
+    default:
+        return status > HTTP_SERVER_ERROR ? ERROR_UNAVAILABLE : ERROR_CONFLICT;
+    }
+}
+
 bool client_reply_check(const client_reply *reply, GError **error)
 {
-    if (reply->status >= 200 && reply->status < 300)
+    if (reply->status >= 200 && reply->status < 300 && (reply->json || reply->is_bytes))
         return true;
-    const char *detail = cJSON_GetStringValue(cJSON_GetObjectItemCaseSensitive(reply->json, "detail"));
-    if (detail)
-        return error_set(error, ERROR_CONFLICT, "%s", detail);
-    return error_set(error, ERROR_CONFLICT, "the answer was HTTP %ld; is that address taskd's?",
-                     reply->status);
+    const char *detail = field_text(reply->json, "detail");
+    if (*detail)
+        return error_set(error, code_for_status(reply->status), "%s", detail);
+    return error_set(error, reply->status > HTTP_SERVER_ERROR ? ERROR_UNAVAILABLE : ERROR_CONFLICT,
+                     "the answer, HTTP %ld, is not one of taskd's; check the address", reply->status);
 }
 
 client_reply *client_call(client *self, const struct client_request *request, GError **error)
@@ -183,11 +239,24 @@ client_reply *client_call(client *self, const struct client_request *request, GE
     return reply && client_reply_check(reply, error) ? g_steal_pointer(&reply) : NULL;
 }
 
+client_reply *client_get(client *self, const char *path, GError **error)
+{
+    return client_call(self, &(struct client_request){.method = "GET", .path = path}, error);
+}
+
+cJSON *client_read_health(client *self, GError **error)
+{
+    static const struct client_request request = {.method = "GET", .path = "/actuator/health"};
+    g_autoptr(client_reply) reply = client_send(self, &request, error);
+    if (!reply || (!*field_text(reply->json, "status") && !client_reply_check(reply, error)))
+        return NULL;
+    return reply->json ? g_steal_pointer(&reply->json) : cJSON_CreateObject();
+}
+
 void client_reply_print(const client_reply *reply)
 {
-    fwrite(reply->body->str, 1, reply->body->len, stdout);
-    if (!g_str_has_suffix(reply->body->str, "\n"))
-        putchar('\n');
+    output_json_text(reply->body->str);
+    putchar('\n');
 }
 
 void client_reply_free(client_reply *reply)
@@ -195,6 +264,14 @@ void client_reply_free(client_reply *reply)
     g_string_free(reply->body, true);
     cJSON_Delete(reply->json);
     g_free(reply);
+}
+
+GString *client_path(const char *collection, const char *name, const char *rest)
+{
+    GString *path = g_string_new(collection);
+    /* An unset shell variable must name nothing, rather than the whole collection. */
+    g_string_append_uri_escaped(path, *name ? name : "\"\"", NULL, false);
+    return g_string_append(path, rest);
 }
 
 void client_add_query(GString *path, const char *name, const char *value)
@@ -205,7 +282,15 @@ void client_add_query(GString *path, const char *name, const char *value)
     g_string_append_uri_escaped(path, value, NULL, false);
 }
 
+void client_pass_options(GString *path, const struct invocation *invocation, const char *const *names)
+{
+    for (; *names; names++)
+        client_add_query(path, *names, option_value(invocation, *names));
+}
+
 int client_fail(const GError *error)
 {
-    return command_fail(error->code == ERROR_INVALID ? EXIT_USAGE : EXIT_FAILED, "%s", error->message);
+    g_autoptr(GString) line = g_string_new(NULL);
+    log_escape(line, error->message);
+    return command_fail(error->code == ERROR_INVALID ? EXIT_USAGE : EXIT_FAILED, "%s", line->str);
 }

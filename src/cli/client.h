@@ -12,9 +12,10 @@ typedef struct client client;
 
 /*
  * The address is --url, else TASKD_URL, else the one that the running daemon recorded. The token is
- * TASKD_TOKEN, else the recorded one, which is sent only to the recorded address.
+ * TASKD_TOKEN, else the recorded one, which is sent only to the recorded address. Both are looked up at the
+ * first request and after one that got no answer, since a restart changes them.
  */
-client *client_new(const struct invocation *invocation, GError **error);
+client *client_new(const struct invocation *invocation);
 void client_free(client *self);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(client, client_free)
 
@@ -24,27 +25,40 @@ struct client_request {
     GBytes *body;               /* may be NULL */
     const char *const *headers; /* "Name: value", ending with NULL; may be NULL */
     int64_t wait_ms;            /* how long the daemon was asked to hold the request */
+    bool patient;               /* the answer may take any time */
 };
 
 typedef struct {
     long status;
     GString *body;
-    cJSON *json; /* NULL unless the answer's type is JSON */
+    cJSON *json;   /* NULL unless the answer's type is JSON */
+    bool is_bytes; /* a result or a log */
 } client_reply;
 
 /* NULL if there was no answer. GETs share one connection. */
 client_reply *client_send(client *self, const struct client_request *request, GError **error);
 /* The same, but an answer other than 2xx fails too, with the daemon's explanation. */
 client_reply *client_call(client *self, const struct client_request *request, GError **error);
-/* Whether it is a 2xx. If not, `error` gets the daemon's explanation. */
+/* client_call for a plain GET. */
+client_reply *client_get(client *self, const char *path, GError **error);
+/* Health, whether it is up or down. The caller frees it. */
+cJSON *client_read_health(client *self, GError **error);
+/* Whether it is a 2xx. If not, `error` gets the daemon's explanation, under the code for that status. */
 bool client_reply_check(const client_reply *reply, GError **error);
-/* Prints the body untouched, for --json. */
+/* Prints the body, for --json. */
 void client_reply_print(const client_reply *reply);
 void client_reply_free(client_reply *reply);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(client_reply, client_reply_free)
 
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(cJSON, cJSON_Delete)
+
+/* Such as "/tasks/ID/log", with `name` escaped. */
+GString *client_path(const char *collection, const char *name, const char *rest);
 /* Appends "?name=value" or "&name=value", escaped. Does nothing if `value` is NULL. */
 void client_add_query(GString *path, const char *name, const char *value);
 
-/* Prints an error from this module and returns its exit status. */
+/* Adds those of the options `names` that were given, under the same names. `names` ends with NULL. */
+void client_pass_options(GString *path, const struct invocation *invocation, const char *const *names);
+
+/* Prints an error from this module on one line, and returns its exit status. */
 int client_fail(const GError *error);

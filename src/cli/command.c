@@ -28,6 +28,14 @@ const GPtrArray *command_all(void)
     return commands;
 }
 
+const struct command *command_find(const char *name)
+{
+    for (unsigned i = 0; i < commands->len; i++)
+        if (g_str_equal(((const struct command *)commands->pdata[i])->name, name))
+            return commands->pdata[i];
+    return NULL;
+}
+
 GPtrArray *command_options(const struct command *command)
 {
     GPtrArray *options = g_ptr_array_new();
@@ -60,6 +68,7 @@ G_GNUC_PRINTF(1, 0) static void complain(const char *format, va_list arguments)
         log_escape(shown, *line);
         g_string_append_c(shown, '\n');
     }
+    fflush(stdout);
     fputs(shown->str, stderr);
 }
 
@@ -128,6 +137,23 @@ static int parse_undeclared(struct parser *parser, const char *name, const char 
     return EXIT_OK;
 }
 
+/* To let the last one win would quietly drop a filter or a parent. */
+static int keep_value(struct parser *parser, const struct command_option *option, const char *value)
+{
+    const char *earlier = g_hash_table_lookup(parser->options, option->name);
+    char *kept;
+    if (!earlier || !option->value || option == &config_option)
+        kept = g_strdup(value);
+    else if (g_str_has_suffix(option->value, ",..."))
+        kept = g_strjoin(",", earlier, value, NULL);
+    else if (g_str_equal(option->value, "NAME=VALUE"))
+        kept = g_strjoin("\n", earlier, value, NULL);
+    else
+        return command_misused(parser->command, "--%s is given twice; keep one", option->name);
+    g_hash_table_insert(parser->options, (void *)option->name, kept);
+    return EXIT_OK;
+}
+
 static int parse_option(struct parser *parser, const char *argument)
 {
     const char *equals = strchrnul(argument, '=');
@@ -146,8 +172,7 @@ static int parse_option(struct parser *parser, const char *argument)
     }
     if (option == &config_option)
         g_ptr_array_add(parser->settings, g_strdup_printf("--%s=%s", name, value));
-    g_hash_table_insert(parser->options, (void *)option->name, (void *)(value ? value : ""));
-    return EXIT_OK;
+    return keep_value(parser, option, value ? value : "");
 }
 
 static int parse(struct parser *parser)
@@ -176,7 +201,7 @@ int command_run(const struct command *command, char **arguments)
     g_autoptr(GPtrArray) known = command_options(command);
     g_autoptr(GPtrArray) operands = g_ptr_array_new_null_terminated(1, NULL, true);
     g_autoptr(GPtrArray) settings = g_ptr_array_new_null_terminated(1, g_free, true);
-    g_autoptr(GHashTable) options = g_hash_table_new(g_str_hash, g_str_equal);
+    g_autoptr(GHashTable) options = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free);
     int status = parse(&(struct parser){command, arguments, known, operands, settings, options});
     if (status != EXIT_OK)
         return status;

@@ -14,6 +14,11 @@ enum exit_status {
     EXIT_USAGE,  /* bad usage or configuration */
 };
 
+/*
+ * An option may be repeated if its value is written "X,..." or "NAME=VALUE": the values are then joined by
+ * commas or by newlines. Completion knows the values TYPE, EXECUTOR, STATE, ID and COMMAND, here and in
+ * `usage`.
+ */
 struct command_option {
     const char *name;  /* without the dashes */
     const char *value; /* what --help calls its value, such as "N"; NULL for a flag */
@@ -57,6 +62,8 @@ struct command {
 void command_register(const struct command *command);
 /* Of struct command, in order of name. */
 const GPtrArray *command_all(void);
+/* NULL if there is none. */
+const struct command *command_find(const char *name);
 /* Of struct command_option: its own, the shared ones, then --config and --help. The caller frees the array.
  */
 GPtrArray *command_options(const struct command *command);

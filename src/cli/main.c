@@ -5,14 +5,13 @@
 
 static int run_named(const char *name, char **arguments)
 {
+    const struct command *command = command_find(name);
+    if (command)
+        return command_run(command, arguments);
     struct suggestion suggestion = {.typed = name};
     const GPtrArray *commands = command_all();
-    for (unsigned i = 0; i < commands->len; i++) {
-        const struct command *command = commands->pdata[i];
-        if (g_str_equal(command->name, name))
-            return command_run(command, arguments);
-        suggestion_offer(&suggestion, command->name);
-    }
+    for (unsigned i = 0; i < commands->len; i++)
+        suggestion_offer(&suggestion, ((const struct command *)commands->pdata[i])->name);
     if (suggestion.best)
         return command_fail(EXIT_USAGE, "unknown command \"%s\"; did you mean \"%s\"?", name,
                             suggestion.best);

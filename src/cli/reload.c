@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "cli/client.h"
+#include "cli/field.h"
 
 #define HTTP_BAD_REQUEST 400
 
@@ -18,13 +19,8 @@ static void print_keys(const char *heading, const cJSON *keys)
 
 static void print_pending_keys(client *daemon)
 {
-    static const char *const path[] = {"components", "config", "details", "pendingRestart"};
-    /* Health may well be down for another reason; its details are there all the same. */
-    g_autoptr(client_reply) health =
-        client_send(daemon, &(struct client_request){.method = "GET", .path = "/actuator/health"}, NULL);
-    const cJSON *keys = health ? health->json : NULL;
-    for (size_t i = 0; i < G_N_ELEMENTS(path); i++)
-        keys = cJSON_GetObjectItemCaseSensitive(keys, path[i]);
+    g_autoptr(cJSON) health = client_read_health(daemon, NULL);
+    const cJSON *keys = field(health, "components.config.details.pendingRestart");
     if (cJSON_GetArraySize(keys))
         print_keys("Pending until a restart:", keys);
 }
@@ -33,8 +29,8 @@ static int run_reload(const struct invocation *invocation)
 {
     static const struct client_request refresh = {.method = "POST", .path = "/actuator/refresh"};
     g_autoptr(GError) error = NULL;
-    g_autoptr(client) daemon = client_new(invocation, &error);
-    g_autoptr(client_reply) reply = daemon ? client_send(daemon, &refresh, &error) : NULL;
+    g_autoptr(client) daemon = client_new(invocation);
+    g_autoptr(client_reply) reply = client_send(daemon, &refresh, &error);
     if (!reply)
         return client_fail(error);
     if (option_given(invocation, "json"))

@@ -241,6 +241,5 @@ COMMAND(try, .summary = "Run one handler of a plugin in this process",
                     "valgrind taskd try plugins/resize.so resize width=640 < photo.jpg > small.jpg",
         .min_operands = 2, .max_operands = ANY_NUMBER,
         .options = OPTIONS({"timeout", "DURATION", "Ask the handler to stop after this long"},
-                           {"context", "NAME=VALUE",
-                            "A field for taskd_context; put several on separate lines"}),
+                           {"context", "NAME=VALUE", "A field for taskd_context; may be repeated"}),
         .run = run_try)

@@ -1,0 +1,111 @@
+#include "base/clock.h"
+#include "cli/field.h"
+#include "cli/subject.h"
+#include "cli/table.h"
+
+#define DEFAULT_LIMIT 50
+#define PAGE_MAX 1000
+
+struct listing {
+    bool as_json;
+    table *rows;
+    guint64 count;
+    char *cursor;
+};
+
+static void add_row(table *rows, const cJSON *task)
+{
+    const char *state = field_text(task, "state");
+    table_add(rows, STYLE_PLAIN, "%s", field_text(task, "id"));
+    table_add(rows, STYLE_PLAIN, "%s", field_text(task, "type"));
+    table_add(rows, style_of_state(state), "%s", state);
+    table_add(rows, STYLE_PLAIN, "%s", field_text(task, "executor"));
+    table_add(rows, STYLE_PLAIN, "%s",
+              brief_span((double)(clock_wall_ms() - field_instant(task, "submittedAt"))).text);
+    if (field(task, "progress") && !*subject_note(task))
+        table_add(rows, STYLE_FAINT, "%.0f%%", field_number(task, "progress") * 100);
+    else
+        table_add(rows, STYLE_FAINT, "%s", subject_note(task));
+}
+
+/* Page by page, so that a million tasks take no more memory than a thousand. */
+static void print_page(struct listing *listing, const cJSON *answer)
+{
+    const cJSON *task;
+    cJSON_ArrayForEach (task, field(answer, "tasks")) {
+        if (listing->as_json) {
+            fputs(listing->count ? "," : "{\"tasks\":[", stdout);
+            output_json(task);
+        } else {
+            add_row(listing->rows, task);
+        }
+        listing->count++;
+    }
+    g_autoptr(page) out = page_new(stdout);
+    if (listing->count && !listing->as_json)
+        table_flush(listing->rows, out);
+    g_free(listing->cursor);
+    listing->cursor = g_strdup(cJSON_GetStringValue(field(answer, "next")));
+}
+
+static void print_end(const struct listing *listing)
+{
+    g_autoptr(page) notes = page_new(stderr);
+    if (listing->as_json) {
+        g_autoptr(cJSON) next = listing->cursor ? cJSON_CreateString(listing->cursor) : cJSON_CreateNull();
+        printf("%s],\"next\":", listing->count ? "" : "{\"tasks\":[");
+        output_json(next);
+        puts("}");
+    } else if (listing->cursor) {
+        page_paragraph(notes, 0, STYLE_FAINT, "For older tasks add --cursor %s, or --all.", listing->cursor);
+    } else if (!listing->count) {
+        page_paragraph(notes, 0, STYLE_FAINT, "No task matches.");
+    }
+}
+
+static int print_pages(const struct invocation *invocation, struct listing *listing, guint64 limit)
+{
+    g_autoptr(client) daemon = client_new(invocation);
+    do {
+        g_autoptr(GError) error = NULL;
+        g_autoptr(GString) path = g_string_new(NULL);
+        g_string_printf(path, "/tasks?limit=%d", (int)MIN(limit - listing->count, PAGE_MAX));
+        client_pass_options(path, invocation, filter_names);
+        client_add_query(path, "cursor", listing->cursor);
+        g_autoptr(client_reply) reply = client_get(daemon, path->str, &error);
+        if (!reply)
+            return client_fail(error);
+        print_page(listing, reply->json);
+    } while (listing->cursor && listing->count < limit);
+    print_end(listing);
+    return EXIT_OK;
+}
+
+static int run_list(const struct invocation *invocation)
+{
+    const char *typed = option_value(invocation, "limit");
+    guint64 limit = option_given(invocation, "all") ? G_MAXUINT64 : DEFAULT_LIMIT;
+    if (typed && option_given(invocation, "all"))
+        return command_misused(invocation->command, "give either --limit or --all");
+    if (typed && !g_ascii_string_to_unsigned(typed, 10, 1, G_MAXUINT64, &limit, NULL))
+        return command_misused(invocation->command, "--limit %s: give a whole number from 1, or --all",
+                               typed);
+
+    g_autoptr(table) rows = table_new("ID|TYPE|STATE|EXECUTOR|>AGE|NOTE");
+    struct listing listing = {option_given(invocation, "json"), rows, 0,
+                              g_strdup(option_value(invocation, "cursor"))};
+    int status = print_pages(invocation, &listing, limit);
+    g_free(listing.cursor);
+    return status;
+}
+
+COMMAND(list, .summary = "List tasks, newest first",
+        .description = "The note says why a task failed or why it is not running yet. The states are\n"
+                       "SCHEDULED, WAITING, QUEUED, RUNNING, SUCCEEDED, FAILED, TIMED_OUT, CANCELLED\n"
+                       "and DISCARDED, in any letter case.",
+        .examples = "taskd list --state failed,timed_out\n"
+                    "taskd list --type resize --all --json",
+        .options = OPTIONS(FILTER_OPTIONS, {"limit", "N", "At most this many (default: 50)"},
+                           {"all", NULL, "All that match"},
+                           {"cursor", "CURSOR", "Go on where an earlier listing ended"}),
+        .shared_options = client_options, .run = run_list)

@@ -1,0 +1,271 @@
+#include "cli/output.h"
+
+#include <math.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include "base/log.h"
+
+#define RESET "\033[0m"
+#define ERASE_REST_OF_LINE "\033[K"
+#define ERASE_REST_OF_SCREEN "\033[J"
+#define GO_HOME "\033[H"
+#define CUT_MARK "..."
+
+static const char *const style_codes[] = {
+    [STYLE_STRONG] = "1", [STYLE_FAINT] = "2",    [STYLE_GOOD] = "32",
+    [STYLE_BUSY] = "36",  [STYLE_WARNING] = "33", [STYLE_BAD] = "31",
+};
+
+enum style style_of_state(const char *state)
+{
+    static const struct {
+        const char *state;
+        enum style style;
+    } looks[] = {
+        {"SUCCEEDED", STYLE_GOOD},  {"RUNNING", STYLE_BUSY},    {"WAITING", STYLE_WARNING},
+        {"FAILED", STYLE_BAD},      {"TIMED_OUT", STYLE_BAD},   {"INTERRUPTED", STYLE_WARNING},
+        {"CANCELLED", STYLE_FAINT}, {"DISCARDED", STYLE_FAINT},
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(looks); i++)
+        if (g_str_equal(looks[i].state, state))
+            return looks[i].style;
+    return STYLE_PLAIN;
+}
+
+page *page_new(FILE *stream)
+{
+    page *self = g_new(page, 1);
+    struct winsize size = {0};
+    bool live = ioctl(fileno(stream), TIOCGWINSZ, &size) == 0 && g_strcmp0(g_getenv("TERM"), "dumb") != 0;
+    *self = (page){
+        .stream = stream,
+        .text = g_string_new(NULL),
+        .live = live,
+        .coloured = live && !*(g_getenv("NO_COLOR") ?: ""),
+        .columns = live && size.ws_col ? size.ws_col : INT_MAX,
+        .rows = live && size.ws_row ? size.ws_row : INT_MAX,
+    };
+    return self;
+}
+
+void page_close(page *self)
+{
+    fputs(self->text->str, self->stream);
+    fflush(self->stream);
+    g_string_free(self->text, true);
+    g_free(self);
+}
+
+G_GNUC_PRINTF(1, 0) static GString *escaped(const char *format, va_list arguments)
+{
+    g_autofree char *text = g_strdup_vprintf(format, arguments);
+    GString *safe = g_string_new(NULL);
+    log_escape(safe, text);
+    return safe;
+}
+
+void page_put(page *self, enum style style, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    g_autoptr(GString) text = escaped(format, arguments);
+    va_end(arguments);
+    if (self->coloured && style != STYLE_PLAIN && text->len)
+        g_string_append_printf(self->text, "\033[%sm%s" RESET, style_codes[style], text->str);
+    else
+        g_string_append(self->text, text->str);
+}
+
+void page_pad(page *self, int columns)
+{
+    g_string_append_printf(self->text, "%*s", MAX(columns, 0), "");
+}
+
+void page_end_line(page *self)
+{
+    size_t size = self->text->len;
+    while (size && self->text->str[size - 1] == ' ')
+        size--;
+    g_string_append_c(g_string_truncate(self->text, size), '\n');
+}
+
+/* The longest start of `text` that fits, and its width. Our own colour codes take no room. */
+static const char *measure(const char *text, int columns, int *width)
+{
+    for (*width = 0; *text; text = g_utf8_next_char(text)) {
+        if (*text == '\033') {
+            text = strchr(text, 'm');
+            continue;
+        }
+        gunichar character = g_utf8_get_char(text);
+        int cells = g_unichar_iszerowidth(character) ? 0 : g_unichar_iswide(character) ? 2 : 1;
+        if (cells > columns - *width)
+            break;
+        *width += cells;
+    }
+    return text;
+}
+
+int text_width(const char *text)
+{
+    int width;
+    measure(text, INT_MAX, &width);
+    return width;
+}
+
+void text_shorten(GString *text, int columns)
+{
+    int width;
+    if (!*measure(text->str, columns, &width))
+        return;
+    const char *end = measure(text->str, columns - (int)strlen(CUT_MARK), &width);
+    g_string_append(g_string_truncate(text, (size_t)(end - text->str)), CUT_MARK);
+}
+
+void page_paragraph(page *self, int indent, enum style style, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    g_autoptr(GString) text = escaped(format, arguments);
+    va_end(arguments);
+    const char *rest = text->str;
+    do {
+        int width;
+        const char *end = measure(rest, MAX(self->columns - indent - 1, 2), &width);
+        const char *blank = *end ? memrchr(rest, ' ', (size_t)(end - rest) + 1) : NULL;
+        end = blank ? blank + 1 : end;
+        page_pad(self, indent);
+        page_put(self, style, "%.*s", (int)(end - rest) - (blank != NULL), rest);
+        page_end_line(self);
+        rest = end;
+    } while (*rest);
+}
+
+/* The last column stays free: once it is filled, terminals differ in what they erase. */
+static void add_fitted(const page *self, GString *frame, const char *line)
+{
+    int width;
+    const char *end = measure(line, self->columns - 1, &width);
+    g_string_append_len(frame, line, end - line);
+    g_string_append(frame, *end && self->coloured ? RESET ERASE_REST_OF_LINE : ERASE_REST_OF_LINE);
+}
+
+static void show_frame(page *self, const GString *frame)
+{
+    fputs(frame->str, self->stream);
+    g_string_truncate(self->text, 0);
+}
+
+void page_replace_screen(page *self)
+{
+    g_auto(GStrv) lines = g_strsplit(self->text->str, "\n", -1);
+    g_autoptr(GString) frame = g_string_new(GO_HOME);
+    int count = (int)g_strv_length(lines) - 1, room = self->rows - 1;
+    for (int i = 0; i < MIN(count, room); i++) {
+        g_autofree char *more = g_strdup_printf("(%d more lines)", count - i);
+        add_fitted(self, frame, i == room - 1 && count > room ? more : lines[i]);
+        g_string_append_c(frame, '\n');
+    }
+    show_frame(self, g_string_append(frame, ERASE_REST_OF_SCREEN));
+}
+
+void page_replace_line(page *self)
+{
+    g_autoptr(GString) frame = g_string_new("\r");
+    add_fitted(self, frame, self->text->str);
+    show_frame(self, frame);
+}
+
+struct brief brief_span(double ms)
+{
+    struct brief brief;
+    long long seconds = llround(ms / 1000), minutes = seconds / 60, hours = minutes / 60;
+    if (ms < 9.95)
+        g_snprintf(brief.text, sizeof brief.text, "%.2gms", round(MAX(ms, 0) * 100) / 100);
+    else if (ms < 999.5)
+        g_snprintf(brief.text, sizeof brief.text, "%.0fms", ms);
+    else if (!minutes)
+        g_snprintf(brief.text, sizeof brief.text, "%.2gs", ms / 1000);
+    else if (!hours)
+        g_snprintf(brief.text, sizeof brief.text, "%lldm%llds", minutes, seconds % 60);
+    else if (hours < 24)
+        g_snprintf(brief.text, sizeof brief.text, "%lldh%lldm", hours, minutes % 60);
+    else
+        g_snprintf(brief.text, sizeof brief.text, "%lldd%lldh", hours / 24, hours % 24);
+    return brief;
+}
+
+struct brief brief_distance(int64_t wall_ms, int64_t now_ms)
+{
+    struct brief brief = {"-"};
+    struct brief span = brief_span(fabs((double)wall_ms - (double)now_ms));
+    if (wall_ms)
+        g_snprintf(brief.text, sizeof brief.text, wall_ms > now_ms ? "in %s" : "%s ago", span.text);
+    return brief;
+}
+
+struct brief brief_time(int64_t wall_ms)
+{
+    struct brief brief = {"-"};
+    struct tm local;
+    if (wall_ms && localtime_r(&(time_t){wall_ms / 1000}, &local))
+        strftime(brief.text, sizeof brief.text, "%F %T %Z", &local);
+    return brief;
+}
+
+void output_json_text(const char *json)
+{
+    /* Above DEL the log's escapes are JSON's too, and below it JSON has none left to make. */
+    g_autofree char *line = g_strdelimit(g_strchomp(g_utf8_make_valid(json, -1)), "\n\r\t", ' ');
+    g_auto(GStrv) parts = g_strsplit(line, "\x7f", -1);
+    g_autoptr(GString) safe = g_string_new(NULL);
+    for (char **part = parts; *part; part++) {
+        log_escape(safe, *part);
+        g_string_append(safe, part[1] ? "\\u007f" : "");
+    }
+    fputs(safe->str, stdout);
+}
+
+void output_json(const cJSON *json)
+{
+    char *text = cJSON_PrintUnformatted(json);
+    output_json_text(text ?: "null");
+    cJSON_free(text);
+}
+
+void output_json_line(const cJSON *json)
+{
+    output_json(json);
+    putchar('\n');
+    fflush(stdout);
+}
+
+void output_harmless(const char *bytes, size_t size)
+{
+    g_autoptr(GString) copy = g_string_new_len(bytes, (gssize)size);
+    g_autoptr(GString) safe = g_string_sized_new(size);
+    for (char *rest = copy->str, *end = rest + size; rest < end;) {
+        char *stop = rest + strcspn(rest, "\n\t");
+        char kept = *stop;
+        *stop = '\0';
+        if (kept == '\n' && stop > rest && stop[-1] == '\r')
+            stop[-1] = '\0';
+        log_escape(safe, rest);
+        if (stop < end)
+            g_string_append(safe, kept == '\n' ? "\n" : kept ? "\t" : "\\x00");
+        rest = stop + 1;
+    }
+    fputs(safe->str, stdout);
+}
+
+void output_bytes(const char *bytes, size_t size, bool as_line)
+{
+    bool to_terminal = isatty(STDOUT_FILENO);
+    if (to_terminal)
+        output_harmless(bytes, size);
+    else
+        fwrite(bytes, 1, size, stdout);
+    if (size ? (as_line || to_terminal) && bytes[size - 1] != '\n' : as_line)
+        putchar('\n');
+}

@@ -1,0 +1,40 @@
+/* What an id names: a task or a batch, as the daemon's JSON. */
+#pragma once
+
+#include "cli/client.h"
+#include "cli/output.h"
+
+/* The options that pick tasks, for a command's table and for client_pass_options. */
+// clang-format off
+#define FILTER_OPTIONS                                          \
+    {"type", "TYPE", "Only tasks of this type"},                \
+    {"state", "STATE,...", "Only tasks in these states"},       \
+    {"executor", "EXECUTOR", "Only tasks of this executor"},    \
+    {"batch", "BATCH", "Only tasks of this batch"}
+// clang-format on
+extern const char *const filter_names[];
+
+cJSON *subject_read(client *daemon, const char *id, GError **error);
+/* A later state of `subject`: as soon as it is final, or after `wait_ms`. Outlasts a restart of the daemon.
+ */
+cJSON *subject_read_again(client *daemon, const cJSON *subject, int64_t wait_ms, int64_t deadline_us,
+                          GError **error);
+
+#define NO_DEADLINE INT64_MAX
+/*
+ * Brings *subject up to date until it is final or the steady clock reaches the deadline, and meanwhile shows
+ * progress if standard error is a terminal. False if the daemon could not be asked.
+ */
+bool subject_await(client *daemon, cJSON **subject, int64_t deadline_us, GError **error);
+
+bool subject_is_batch(const cJSON *subject);
+bool subject_is_final(const cJSON *subject);
+bool subject_succeeded(const cJSON *subject);
+/* A task's error, or else why it is not running. */
+const char *subject_note(const cJSON *task);
+/* Such as "FAILED: no such file" or "8 SUCCEEDED, 2 FAILED". */
+void subject_put_state(page *out, const cJSON *subject);
+/* A line with the id and the above. */
+void subject_print_line(FILE *stream, const cJSON *subject);
+/* Appends each count of `states` that is not 0. False if there was none. */
+bool put_state_counts(page *out, const cJSON *states);

@@ -1,0 +1,229 @@
+#include <errno.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "cli/field.h"
+#include "cli/subject.h"
+
+/* The daemon has its own, lower limit. This one keeps endless input from filling the memory. */
+#define INPUT_MAX_MIB 1024
+/* Long enough for a quick task to need one request, and short enough to learn a slow one's id early. */
+#define FIRST_WAIT "200ms"
+
+static const char *const query_options[] = {"executor", "priority",   "timeout", "delay", "at",
+                                            "then",     "on-failure", "key",     "after", NULL};
+
+static GBytes *read_input(GError **error)
+{
+    g_autoptr(GByteArray) input = g_byte_array_new();
+    uint8_t block[1 << 16];
+    for (size_t size; (size = fread(block, 1, sizeof block, stdin));) {
+        if (input->len + size > (size_t)INPUT_MAX_MIB << 20) {
+            error_set(error, ERROR_TOO_LARGE, "standard input is over %d MiB; submit a file's name instead",
+                      INPUT_MAX_MIB);
+            return NULL;
+        }
+        g_byte_array_append(input, block, (unsigned)size);
+    }
+    if (ferror(stdin)) {
+        error_set(error, ERROR_INVALID, "cannot read standard input: %s", g_strerror(errno));
+        return NULL;
+    }
+    return g_byte_array_free_to_bytes(g_steal_pointer(&input));
+}
+
+static GBytes *read_payload(const struct invocation *invocation, GError **error)
+{
+    const char *given = invocation->operands[1];
+    if (given && !g_str_equal(given, "-"))
+        return g_bytes_new(given, strlen(given));
+    if (isatty(STDIN_FILENO) && !given && !option_given(invocation, "lines"))
+        return g_bytes_new(NULL, 0);
+    if (isatty(STDIN_FILENO))
+        fputs("Reading standard input; Ctrl-D ends it.\n", stderr);
+    return read_input(error);
+}
+
+/* libcurl would leave out a blank header, and send a line end as it is. */
+static bool add_header(GPtrArray *headers, const char *name, const char *value, const char *option,
+                       GError **error)
+{
+    if (!value)
+        return true;
+    if (!value[strspn(value, " \t")] || strpbrk(value, "\r\n"))
+        return error_set(error, ERROR_INVALID, "--%s needs one line of text as its value", option);
+    g_ptr_array_add(headers, g_strdup_printf("%s: %s", name, value));
+    return true;
+}
+
+static bool collect_headers(const struct invocation *invocation, GPtrArray *headers, GError **error)
+{
+    static const char *const carried[][2] = {{"idempotency-key", "Idempotency-Key"},
+                                             {"request-id", "X-Request-Id"},
+                                             {"traceparent", "traceparent"}};
+    for (size_t i = 0; i < G_N_ELEMENTS(carried); i++)
+        if (!add_header(headers, carried[i][1], option_value(invocation, carried[i][0]), carried[i][0],
+                        error))
+            return false;
+
+    g_auto(GStrv) pairs = g_strsplit(option_value(invocation, "context") ?: "", "\n", -1);
+    for (char **pair = pairs; *pair; pair++) {
+        size_t length = strspn(*pair, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "-_.");
+        if (!length || (*pair)[length] != '=')
+            return error_set(error, ERROR_INVALID,
+                             "--context %s: write NAME=VALUE, with a name of letters, digits and dashes",
+                             *pair);
+        g_autofree char *name = g_strdup_printf("X-Context-%.*s", (int)length, *pair);
+        if (!add_header(headers, name, *pair + length + 1, "context", error))
+            return false;
+    }
+    return true;
+}
+
+static cJSON *send_submission(client *daemon, const struct invocation *invocation, GError **error)
+{
+    g_autoptr(GPtrArray) headers = g_ptr_array_new_null_terminated(1, g_free, true);
+    g_autoptr(GBytes) payload =
+        collect_headers(invocation, headers, error) ? read_payload(invocation, error) : NULL;
+    if (!payload)
+        return NULL;
+    g_autoptr(GString) path = g_string_new(option_given(invocation, "lines") ? "/batches" : "/tasks");
+    client_add_query(path, "type", invocation->operands[0]);
+    client_add_query(path, "wait", option_given(invocation, "wait") ? FIRST_WAIT : NULL);
+    client_pass_options(path, invocation, query_options);
+    /* Patient, since caller-runs holds the submitter while the task runs. */
+    struct client_request request = {"POST", path->str, payload, (const char *const *)headers->pdata,
+                                     .patient = true};
+    g_autoptr(client_reply) reply = client_call(daemon, &request, error);
+    if (reply && !*field_text(reply->json, "id")) {
+        error_set(error, ERROR_CONFLICT, "the answer has no task id; check the address");
+        return NULL;
+    }
+    return reply ? g_steal_pointer(&reply->json) : NULL;
+}
+
+static int print_result(client *daemon, const cJSON *task, bool as_line)
+{
+    if (!subject_succeeded(task)) {
+        output_bytes("", 0, as_line);
+        g_autoptr(GError) failure =
+            g_error_new(TASKD_ERROR, ERROR_CONFLICT, "task %s %s%s%s", field_text(task, "id"),
+                        field_text(task, "state"), *subject_note(task) ? ": " : "", subject_note(task));
+        return client_fail(failure);
+    }
+    if (field(task, "result")) {
+        output_bytes(field_text(task, "result"), strlen(field_text(task, "result")), as_line);
+        return EXIT_OK;
+    }
+    g_autoptr(GError) error = NULL;
+    g_autoptr(GString) path = client_path("/tasks/", field_text(task, "id"), "/result");
+    g_autoptr(client_reply) reply = client_get(daemon, path->str, &error);
+    output_bytes(reply ? reply->body->str : "", reply ? reply->body->len : 0, as_line);
+    return reply ? EXIT_OK : client_fail(error);
+}
+
+/* A task without a result leaves an empty line, so that output and input stay side by side. */
+static int print_results(client *daemon, const cJSON *ids)
+{
+    int status = EXIT_OK;
+    const cJSON *id;
+    cJSON_ArrayForEach (id, ids) {
+        g_autoptr(GError) error = NULL;
+        g_autoptr(cJSON) task = subject_read(daemon, cJSON_GetStringValue(id) ?: "", &error);
+        if (!task)
+            return client_fail(error);
+        if (print_result(daemon, task, true) != EXIT_OK)
+            status = EXIT_FAILED;
+    }
+    return status;
+}
+
+static int print_outcome(client *daemon, const struct invocation *invocation, const cJSON *subject)
+{
+    if (option_given(invocation, "json"))
+        output_json_line(subject);
+    else if (!option_given(invocation, "wait"))
+        subject_print_line(stdout, subject);
+    else if (subject_is_batch(subject))
+        return print_results(daemon, field(subject, "tasks"));
+    else
+        return print_result(daemon, subject, false);
+    return subject_succeeded(subject) ? EXIT_OK : EXIT_FAILED;
+}
+
+static int print_acceptance(const struct invocation *invocation, const cJSON *subject)
+{
+    if (option_given(invocation, "json")) {
+        output_json_line(subject);
+    } else {
+        g_autoptr(page) out = page_new(stdout);
+        page_paragraph(out, 0, STYLE_PLAIN, "%s", field_text(subject, "id"));
+    }
+    /* Discarded, run by the caller, or the repeat of an earlier request. */
+    if (!subject_is_final(subject) || subject_succeeded(subject))
+        return EXIT_OK;
+    subject_print_line(stderr, subject);
+    return EXIT_FAILED;
+}
+
+static int run_submit(const struct invocation *invocation)
+{
+    bool is_batch = option_given(invocation, "lines");
+    if (is_batch && invocation->operands[1] && !g_str_equal(invocation->operands[1], "-"))
+        return command_misused(invocation->command, "--lines reads standard input, so it takes no PAYLOAD");
+    g_autoptr(GError) error = NULL;
+    g_autoptr(client) daemon = client_new(invocation);
+    g_autoptr(cJSON) subject = send_submission(daemon, invocation, &error);
+    if (!subject)
+        return client_fail(error);
+
+    bool watched = is_batch && isatty(STDOUT_FILENO) && !option_given(invocation, "json");
+    if (!option_given(invocation, "wait") && !watched)
+        return print_acceptance(invocation, subject);
+    if (field_flag(subject, "pruned"))
+        return command_fail(EXIT_FAILED, "that key's first submission, %s, has finished and been pruned",
+                            field_text(subject, "id"));
+    if (is_batch && isatty(STDERR_FILENO) && !subject_is_final(subject))
+        command_fail(EXIT_OK, "batch %s is accepted; it goes on if you press Ctrl-C",
+                     field_text(subject, "id"));
+
+    /* Only the first answer lists a batch's tasks. */
+    g_autoptr(cJSON) ids = cJSON_DetachItemFromObjectCaseSensitive(subject, "tasks");
+    if (!subject_await(daemon, &subject, NO_DEADLINE, &error))
+        return client_fail(error);
+    if (ids)
+        cJSON_AddItemToObject(subject, "tasks", g_steal_pointer(&ids));
+    return print_outcome(daemon, invocation, subject);
+}
+
+COMMAND(submit, .summary = "Submit a task, or a batch of them", .usage = "TYPE [PAYLOAD]", .min_operands = 1,
+        .max_operands = 2,
+        .description = "Prints the task's id. Without PAYLOAD the payload is standard input, or empty if\n"
+                       "that is a terminal; a PAYLOAD of - always reads it.\n"
+                       "\n"
+                       "--wait prints the result instead, however long the task takes: the exact bytes,\n"
+                       "except that a terminal gets control characters escaped. The exit status is 1\n"
+                       "unless the task succeeded. Ctrl-C ends the wait and leaves the task alone.\n"
+                       "\n"
+                       "--lines prints the batch's id or, on a terminal, follows it with a progress bar.\n"
+                       "With --wait it prints the results in the order of the input, each ending a line.",
+        .examples = "taskd submit echo hello --wait\n"
+                    "taskd submit sha256 --wait < photo.jpg\n"
+                    "taskd submit backup --delay 10m --priority 5\n"
+                    "find photos -name '*.jpg' | taskd submit resize --lines",
+        .options = OPTIONS({"wait", NULL, "Wait until it is final, and print the result"},
+                           {"lines", NULL, "A task for each non-empty line of standard input"},
+                           {"executor", "EXECUTOR", "In place of the type's executor"},
+                           {"priority", "N", "Higher runs first (default: 0)"},
+                           {"timeout", "DURATION", "The limit for one attempt, such as 30s"},
+                           {"delay", "DURATION", "Start no sooner than this from now"},
+                           {"at", "INSTANT", "Start no sooner than this ISO 8601 time"},
+                           {"key", "KEY", "Tasks of one type and key run one at a time"},
+                           {"after", "ID,...", "Run once these tasks or batches have succeeded"},
+                           {"then", "TYPE", "Submit this type with the result"},
+                           {"on-failure", "TYPE", "Submit this type with the record if it fails"},
+                           {"idempotency-key", "KEY", "A repeat within 24 hours gives the first task back"},
+                           {"context", "NAME=VALUE", "Follows the task as x-context-NAME; may be repeated"},
+                           {"request-id", "TEXT", "Follows the task as x-request-id"},
+                           {"traceparent", "TEXT", "Follows the task as traceparent"}),
+        .shared_options = client_options, .run = run_submit)

@@ -1,0 +1,88 @@
+#include "cli/table.h"
+
+#include "base/log.h"
+
+#define GAP 2
+#define LAST_COLUMN_LEAST 12
+
+struct cell {
+    GString *text;
+    enum style style;
+};
+
+struct column {
+    int width;
+    bool to_right;
+};
+
+struct table {
+    struct column *columns;
+    unsigned column_count;
+    GArray *cells;
+};
+
+static void clear_cell(void *cell)
+{
+    g_string_free(((struct cell *)cell)->text, true);
+}
+
+table *table_new(const char *headings)
+{
+    g_auto(GStrv) names = g_strsplit(headings, "|", -1);
+    table *self = g_new(table, 1);
+    self->column_count = g_strv_length(names);
+    self->columns = g_new0(struct column, self->column_count);
+    self->cells = g_array_new(false, false, sizeof(struct cell));
+    g_array_set_clear_func(self->cells, clear_cell);
+    for (unsigned i = 0; i < self->column_count; i++) {
+        self->columns[i].to_right = names[i][0] == '>';
+        table_add(self, STYLE_STRONG, "%s", names[i] + self->columns[i].to_right);
+    }
+    return self;
+}
+
+void table_free(table *self)
+{
+    g_array_unref(self->cells);
+    g_free(self->columns);
+    g_free(self);
+}
+
+void table_add(table *self, enum style style, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    g_autofree char *text = g_strdup_vprintf(format, arguments);
+    va_end(arguments);
+    struct cell cell = {g_string_new(NULL), style};
+    log_escape(cell.text, text);
+    struct column *column = &self->columns[self->cells->len % self->column_count];
+    column->width = MAX(column->width, text_width(cell.text->str));
+    g_array_append_val(self->cells, cell);
+}
+
+static void put_row(const table *self, struct cell *cells, page *out)
+{
+    int used = 0;
+    for (unsigned i = 0; i < self->column_count; i++) {
+        const struct column *column = &self->columns[i];
+        bool is_last = i == self->column_count - 1;
+        if (is_last)
+            text_shorten(cells[i].text, MAX(out->columns - used - 1, LAST_COLUMN_LEAST));
+        int spare = column->width - text_width(cells[i].text->str);
+        page_pad(out, column->to_right ? spare : 0);
+        page_put(out, cells[i].style, "%s", cells[i].text->str);
+        if (!is_last)
+            page_pad(out, (column->to_right ? 0 : spare) + GAP);
+        used += column->width + GAP;
+    }
+    page_end_line(out);
+}
+
+void table_flush(table *self, page *out)
+{
+    INVARIANT(self->cells->len % self->column_count == 0);
+    for (unsigned i = 0; i < self->cells->len; i += self->column_count)
+        put_row(self, &g_array_index(self->cells, struct cell, i), out);
+    g_array_set_size(self->cells, 0);
+}
