@@ -49,11 +49,21 @@ static inline int64_t bell_clock_ns(void)
 
 /*
  * For a ring that is expected within microseconds: offers the processor a few times before bell_wait sleeps.
- * The ringer then runs in the meantime, here or on another processor, and has nobody to wake.
+ * The ringer then runs in the meantime, here or on another processor, and has nobody to wake. A busy stranger
+ * that takes the offer keeps the processor for a whole time slice, so then none is made for many times as
+ * long.
  */
 static inline void bell_expect(bell *word)
 {
-    enum { OFFERS = 16 };
-    for (int offer = 0; offer < OFFERS && atomic_load(word) == BELL_QUIET; offer++)
+    enum { PATIENCE_NS = 30000, TAKEN_NS = 100000, ABSTENTION = 16 };
+    static _Thread_local int64_t next_offer_ns;
+    int64_t began_ns = bell_clock_ns(), waited_ns = 0;
+    if (began_ns < next_offer_ns)
+        return;
+    while (waited_ns < PATIENCE_NS && atomic_load(word) == BELL_QUIET) {
         sched_yield();
+        waited_ns = bell_clock_ns() - began_ns;
+    }
+    if (waited_ns > TAKEN_NS)
+        next_offer_ns = began_ns + waited_ns * ABSTENTION;
 }
