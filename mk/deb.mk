@@ -9,7 +9,7 @@ deb:
 	rm -rf $(BUILD)/deb && mkdir -p $(DEB_TREE)
 	cp -R $(wildcard Makefile README.md LICENSE) conf debian docs include mk plugins scripts src systemd $(DEB_TREE)
 	cd $(DEB_TREE) && env -u MAKEFLAGS -u MAKELEVEL -u BUILD -u SANITIZE dpkg-buildpackage --build=binary --no-sign
-	lintian --fail-on error $(BUILD)/deb/taskd-executor_*.changes
+	lintian --fail-on error,warning $(BUILD)/deb/taskd-executor_*.changes
 	cp $(BUILD)/deb/taskd-executor_*.deb $(BUILD)/
 
 test-systemd: deb

@@ -8,9 +8,12 @@ SYSCONFDIR ?= $(if $(SYSTEM_WIDE),/etc,$(PREFIX)/etc)
 UNITDIR ?= $(PREFIX)/lib/systemd/system
 PKGCONFIGDIR ?= $(PREFIX)/lib/pkgconfig
 DOCDIR ?= $(PREFIX)/share/doc/taskd
+MANDIR ?= $(PREFIX)/share/man
 
 ROOT = $(DESTDIR)$(PREFIX)
 CONFIGURATION = $(DESTDIR)$(SYSCONFDIR)/taskd
+MANUAL = $(DESTDIR)$(MANDIR)/man1
+COMPLETION = $(ROOT)/share/bash-completion/completions/taskd
 # True when the files go live on a machine whose systemd will see them.
 SYSTEMD_IS_OURS = [ -z "$(DESTDIR)" ] && [ -n "$(SYSTEM_WIDE)" ] && [ "$$(id -u)" = 0 ] && [ -d /run/systemd/system ]
 
@@ -27,6 +30,8 @@ install: all
 		| install -D -m 644 /dev/stdin "$(DESTDIR)$(PKGCONFIGDIR)/taskd.pc"
 	sed -e 's|=/usr/bin/|=$(PREFIX)/bin/|; s|/etc/taskd|$(SYSCONFDIR)/taskd|; s|file:/.*/|file:$(DOCDIR)/|' \
 		systemd/taskd.service | install -D -m 644 /dev/stdin "$(DESTDIR)$(UNITDIR)/taskd.service"
+	umask 022 && $(BUILD)/taskd manual --into "$(MANUAL)"
+	$(BUILD)/taskd completion | install -D -m 644 /dev/stdin "$(COMPLETION)"
 	install -d -m 755 "$(CONFIGURATION)/plugins"
 	@# The defaults would override an owner's application.yml, so any configuration at all is left alone.
 	@ls "$(CONFIGURATION)" | grep -Eq '\.(ya?ml|properties)$$' || install -v -m 644 conf/pools.yml "$(CONFIGURATION)"
@@ -44,6 +49,7 @@ uninstall:
 	@if cmp -s "$(ROOT)/share/taskd/pools.yml" "$(CONFIGURATION)/pools.yml"; then rm "$(CONFIGURATION)/pools.yml"; fi
 	rm -f "$(ROOT)/bin/taskd" "$(ROOT)/lib/taskd/taskd-host" $(SHIPPED_PLUGINS:%="$(ROOT)/lib/taskd/%") \
 		"$(ROOT)/lib/sysusers.d/taskd.conf" "$(DESTDIR)$(PKGCONFIGDIR)/taskd.pc" "$(DESTDIR)$(UNITDIR)/taskd.service"
+	rm -f "$(COMPLETION)" "$(MANUAL)/taskd.1" "$(MANUAL)"/taskd-*.1
 	rm -rf "$(ROOT)/include/taskd" "$(ROOT)/share/taskd" "$(ROOT)/share/doc/taskd"
 	@rmdir "$(ROOT)/lib/taskd/plugins" "$(ROOT)/lib/taskd" "$(CONFIGURATION)/plugins" "$(CONFIGURATION)" \
 		2>/dev/null || true

@@ -24,8 +24,8 @@ struct client {
 };
 
 const struct command_option client_options[] = {
-    {"url", "URL", "Where the daemon listens (default: $TASKD_URL, else the one running here)"},
-    {"json", NULL, "Print the daemon's answer as JSON"},
+    {"url", "URL", "The daemon (default: $TASKD_URL, else the one here)"},
+    {"json", NULL, "Print JSON, for scripts"},
     {0},
 };
 

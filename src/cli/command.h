@@ -16,7 +16,7 @@ enum exit_status {
 
 /*
  * An option may be repeated if its value is written "X,..." or "NAME=VALUE": the values are then joined by
- * commas or by newlines. Completion knows the values TYPE, EXECUTOR, STATE, ID and COMMAND, here and in
+ * commas or by newlines. Completion knows the values TYPE, EXECUTOR, STATE, ID and FILE, here and in
  * `usage`.
  */
 struct command_option {

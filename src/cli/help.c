@@ -2,8 +2,8 @@
 
 void help_print_overview(FILE *out)
 {
-    fputs("taskd runs tasks on named thread pools that are configured as in Spring.\n\n"
-          "Usage: taskd COMMAND [ARGUMENT...]\n\nCommands:\n",
+    fputs(HELP_PURPOSE "\n\n"
+                       "Usage: taskd COMMAND [ARGUMENT...]\n\nCommands:\n",
           out);
     const GPtrArray *commands = command_all();
     for (unsigned i = 0; i < commands->len; i++) {
@@ -11,7 +11,7 @@ void help_print_overview(FILE *out)
         fprintf(out, "  %-10s  %s\n", command->name, command->summary);
     }
     fputs("\n`taskd COMMAND --help` explains one command; `taskd --version` shows the version.\n"
-          "Exit status: 0 success, 1 the task or request failed, 2 bad usage or configuration.\n",
+          "Exit status: " HELP_EXIT_STATUSES "\n",
           out);
 }
 

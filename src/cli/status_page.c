@@ -152,7 +152,7 @@ static void put_advice(page *out, const cJSON *executor)
 
 static void put_executors(page *out, const cJSON *status, const cJSON *earlier)
 {
-    g_autoptr(table) rows = table_new("EXECUTOR|STATE|>ACTIVE|>THREADS|>QUEUED|>DONE|>REJECTED|>WAIT|>RUN");
+    g_autoptr(table) rows = table_new("EXECUTOR|STATE|>BUSY|>THREADS|>QUEUED|>DONE|>REJECTED|>WAIT|>RUN");
     const cJSON *executor;
     cJSON_ArrayForEach (executor, field(status, "executors"))
         add_executor(rows, executor, completion_rate(executor, status, earlier));

@@ -1,4 +1,4 @@
-/* Aligned columns. On a terminal the last one is cut to fit. */
+/* Aligned columns. On a narrow terminal they move closer, and the last ones are cut or left out. */
 #pragma once
 
 #include "cli/output.h"

@@ -46,6 +46,8 @@ def test_a_staged_install_names_its_final_paths_and_can_be_undone(tmp_path, pref
     assert f"ExecStart={prefix}/bin/taskd serve --config {etc}/taskd/\n" in unit
     assert f"ExecReload={prefix}/bin/taskd reload\n" in unit
     assert str(tmp_path) not in unit
+    shared = files_under(tmp_path / prefix[1:] / "share")
+    assert {"man/man1/taskd.1", "man/man1/taskd-submit.1", "bash-completion/completions/taskd"} <= shared
 
     make("uninstall", *places)
     assert files_under(tmp_path) == set()
