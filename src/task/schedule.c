@@ -230,11 +230,11 @@ static void begin_afresh(struct schedule *schedule)
     int64_t start = now_for(schedule) + settings->initial_delay_ms;
     schedule->next = settings->cron ? following(schedule, start) : start;
     /* So that even its first firing counts as missed if taskd is down for it. */
-    if (settings->cron && !engine.shared && !schedule->proposal) {
+    if (settings->cron && !schedule->proposal) {
         g_autofree char *note =
             g_strdup_printf("%" G_GINT64_FORMAT " %" G_GUINT64_FORMAT " %" G_GUINT64_FORMAT, start,
                             schedule->busy ? schedule->status.last_task : 0, schedule->status.skipped);
-        note_write(schedule->note_name, note);
+        (engine.shared ? note_write_if_absent : note_write)(schedule->note_name, note);
     }
     arm(schedule, 0);
 }

@@ -76,13 +76,23 @@ static void note_stored(struct store_write *write, UNUSED enum write_result resu
     engine_errand_done();
 }
 
-void note_write(const char *name, const char *text)
+static void store_note(enum change_kind kind, const char *name, const char *text)
 {
     struct note *note = g_new(struct note, 1);
     *note = (struct note){{.done = note_stored, .insists = true}, g_strdup(name), g_strdup(text)};
-    struct change *change = write_add(&note->write, CHANGE_NOTE);
+    struct change *change = write_add(&note->write, kind);
     change->name = note->name;
     change->text = note->text;
     engine.errands++;
     store_write(engine.store, &note->write);
+}
+
+void note_write(const char *name, const char *text)
+{
+    store_note(CHANGE_NOTE, name, text);
+}
+
+void note_write_if_absent(const char *name, const char *text)
+{
+    store_note(CHANGE_SWAP_NOTE, name, text);
 }

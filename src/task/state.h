@@ -26,3 +26,4 @@ GError *write_error(enum write_result result);
 struct change *write_add(struct store_write *write, enum change_kind kind);
 /* Stored sooner or later; nobody waits for it. */
 void note_write(const char *name, const char *text);
+void note_write_if_absent(const char *name, const char *text);

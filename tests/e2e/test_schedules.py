@@ -89,6 +89,7 @@ class FakeClock:
         draft.rename(self.file)
 
 
+@pytest.mark.both_stores
 @pytest.mark.parametrize("missed, runs", [("once", 1), ("skip", 0)])
 def test_runs_missed_while_down(taskd, tmp_path, missed, runs):
     clock = FakeClock(tmp_path)

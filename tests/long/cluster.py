@@ -100,7 +100,8 @@ def check(history, node, database, earlier_ticks):
     ).splitlines()
     tick_of = {}
     for tick, task, *_ in map(str.split, notes):
-        tick_of.setdefault(task, int(tick) // 1000)
+        if task != "0":
+            tick_of.setdefault(task, int(tick) // 1000)
     assert len(set(tick_of.values())) == len(tick_of), "a tick made two tasks"
     assert 0 < int(tasks) - earlier_ticks <= len(tick_of), "a scheduled task belongs to no tick"
 
