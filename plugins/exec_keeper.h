@@ -213,6 +213,7 @@ static int launch(void *argument)
 {
     struct keeper *keeper = argument;
     const sigset_t none = {0};
+    keeper->command = (pid_t)syscall(SYS_getpid); /* the keeper may be killed before clone returns to it */
     syscall(SYS_setpgid, 0, 0);
     syscall(SYS_prctl, PR_SET_PDEATHSIG, SIGKILL);
     syscall(SYS_rt_sigprocmask, SIG_SETMASK, &none, NULL, KERNEL_SIGSET_BYTES);
@@ -284,6 +285,9 @@ static void *lend_thread(void *argument)
         keeper_fail(keeper, "start a process");
     while (pid > 0 && syscall(SYS_wait4, pid, NULL, __WCLONE, NULL) < 0 && errno == EINTR)
         continue;
+    /* A keeper that was killed has left the command's processes to run on. */
+    if (keeper->command > 0 && !keeper->ended)
+        syscall(SYS_kill, -keeper->command, SIGKILL);
     shutdown(keeper->fds[CONTROL_FD], SHUT_RDWR);
     return NULL;
 }

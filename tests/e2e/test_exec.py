@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from harness import until
+from plugin_kit import is_alive
 from shipped import RETRIED, assert_failed, configuration, each_isolation, part
 
 pytestmark = each_isolation
@@ -169,6 +170,13 @@ def test_no_process_outlives_a_killed_host(serve, isolation):
     os.kill(parent_of(parent_of(pids[0])), signal.SIGKILL)
     assert daemon.wait(task)["state"] == "FAILED"
     assert survivors(pids) == []
+
+
+def test_a_commands_process_group_ends_with_a_killed_keeper(serve):
+    daemon = serve({"rash": shell("sleep 100 & echo $! >&2; kill -9 $PPID; wait")})
+    task = daemon.run("rash")
+    assert task["state"] == "FAILED"
+    until(lambda: not is_alive(int(part(daemon, task, "log"))))
 
 
 def test_a_stopped_command_may_tidy_up_and_spares_its_neighbours(serve):
