@@ -88,10 +88,16 @@ static void copy_file(struct errand *errand)
     plugin_file_copy(job->from, job->origin, registry.copies, &job->file, &job->error);
 }
 
+/* A cleaner of old files may have been through the state folder, and then no new host could load it. */
+static bool has_lost_copy(const struct version *version)
+{
+    return version && !g_file_test(version->file.copy, G_FILE_TEST_EXISTS);
+}
+
 static bool is_same(const struct version *version, const struct copy_job *job)
 {
     return version && !job->error && g_str_equal(version->file.hash, job->file.hash) &&
-           g_str_equal(version->path, job->origin) &&
+           g_str_equal(version->path, job->origin) && !has_lost_copy(version) &&
            version_is_current(version, plugin_settings_of(job->plugin));
 }
 
@@ -192,8 +198,9 @@ void plugin_look_at_file(struct plugin *plugin, const struct found_file *file)
     int64_t now_us = clock_steady_us();
     bool differs =
         !file_identity_equal(&plugin->identity, &file->identity) || !g_str_equal(plugin->path, file->path);
-    plugin->needs_reading |=
-        differs || plugin->absent_since_us || (plugin->retry_at_us && plugin->retry_at_us <= now_us);
+    plugin->needs_reading |= differs || plugin->absent_since_us ||
+                             (!plugin->copying && has_lost_copy(plugin->serving)) ||
+                             (plugin->retry_at_us && plugin->retry_at_us <= now_us);
     plugin->absent_since_us = 0;
     if (plugin->needs_reading && !plugin->copying && !is_being_written(file->path)) {
         g_free(plugin->path);

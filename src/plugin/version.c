@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "plugin/internal.h"
+#include "plugin/plugin.h"
 
 #define BACK_OFF_FIRST_US 100000
 #define BACK_OFF_MOST_US 30000000
@@ -120,6 +121,7 @@ void version_host_ended_locked(struct host *host)
         version->start_error = g_strdup_printf("%s: its host does not start: %s", version->path, host->cause);
         version->back_off_us = CLAMP(version->back_off_us * 2, BACK_OFF_FIRST_US, BACK_OFF_MOST_US);
         version->next_start_us = clock_steady_us() + version->back_off_us;
+        registry_look_again_at(clock_steady_us()); /* the cause may be a lost copy */
     }
 }
 

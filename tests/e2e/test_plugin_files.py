@@ -282,3 +282,9 @@ def test_a_task_waits_while_the_daemon_has_no_descriptor_for_a_host(taskd):
 def test_replacements_leave_nothing_behind(taskd, isolation):
     daemon = start(taskd, "small", isolation, threads(1))
     churn(daemon, replacement_cycle(daemon), 15, slack_kb=1024)
+
+
+def test_copies_that_were_tidied_away_are_made_again(taskd):
+    daemon = start(taskd, "small", "worker")
+    shutil.rmtree(daemon.state_dir / "plugin-copies")
+    result(daemon, "version")
