@@ -234,7 +234,7 @@ static void bind_heading(struct binder *binder, const struct match *match)
     bool pool = pattern->name && g_str_equal(pattern->words[match->words - 1], "pool");
     bool nameless = *property->value && match->name && binder->reading->config->errors->len < MOST_MESSAGES;
     g_autofree char *meant = nameless ? suggest_key(binder->patterns, &binder->key) : NULL;
-    if (meant)
+    if (meant && g_ascii_strcasecmp(meant, property->key) != 0)
         REFUSE(binder, "unknown key; did you mean %s?", meant);
     else if (*property->value)
         REFUSE(binder, "this takes keys, not a value; indent them below it, with a space after each colon");

@@ -211,7 +211,7 @@ bool cron_expression_parse(const char *text, struct cron_expression *expression,
     unsigned count = g_strv_length(words);
     if (count == FIELD_COUNT - 1)
         return error_set(error, ERROR_INVALID,
-                         "\"%s\" has five fields, but the first of six is the second; write \"0 %s\"", tidy,
+                         "\"%s\" has five fields, but needs six, with seconds first; write \"0 %s\"", tidy,
                          tidy);
     if (count != FIELD_COUNT)
         return error_set(

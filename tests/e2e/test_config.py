@@ -156,6 +156,7 @@ REFUSALS = [
     (f"{POOL}.on-rejected: log", "set taskd.tasks.log.executor"),
     ("taskd.tasks.a.timeout: 5000", "no unit"),
     ("taskd.tasks.a.rate-limit: 10", "10/s"),
+    ("taskd.tasks.a.settings: x", "takes keys, not a value"),
     ("taskd.tasks.a b.timeout: 1s", "not a name"),
     ("taskd.tasks.a.executor: taskScheduler", "only when a type has a schedule"),
     ("taskd: {executors.mail: {}, tasks.a.executor: Mail}", 'did you mean "mail"'),
