@@ -117,7 +117,8 @@ COMMAND(status, .summary = "Show what the daemon is doing, and what needs attent
                        "daemon's health is UP.\n"
                        "\n"
                        "THREADS is the number now and the most allowed. WAIT and RUN are the 95th\n"
-                       "percentiles of the last two to three minutes.",
+                       "percentiles of the last two to three minutes. DONE counts attempts; --watch\n"
+                       "shows them by the second.",
         .examples = "taskd status --watch\n"
                     "taskd status --json | jq .unfinished",
         .options = OPTIONS({"watch", NULL, "Keep it up to date until Ctrl-C"},

@@ -3,5 +3,5 @@
 
 #include "cli/output.h"
 
-/* With an `earlier` status, which may be NULL, it also shows how many attempts end each second. */
+/* With an `earlier` status, which may be NULL, it shows attempts a second in place of their total. */
 void status_put(page *out, const cJSON *status, const cJSON *earlier);

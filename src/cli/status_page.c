@@ -125,8 +125,8 @@ static void add_executor(table *rows, const cJSON *executor, double rate)
     table_add(rows, STYLE_PLAIN, "%.0f", field_number(executor, "active"));
     add_against_limit(rows, field_number(executor, "poolSize"), field_number(executor, "maxSize"), false);
     add_against_limit(rows, field_number(executor, "queued"), field_number(executor, "queueCapacity"), true);
-    if (rate > 0)
-        table_add(rows, STYLE_PLAIN, "%.0f +%.0f/s", completed, MAX(rate, 1));
+    if (rate >= 0)
+        table_add(rows, STYLE_PLAIN, "%.*f/s", rate > 0 && rate < 1, rate);
     else
         table_add(rows, STYLE_PLAIN, "%.0f", completed);
     table_add(rows, rejected ? STYLE_BAD : STYLE_PLAIN, "%.0f", rejected);
