@@ -25,6 +25,7 @@
 #include "daemon/state_dir.h"
 #include "plugin/registry.h"
 #include "task/engine.h"
+#include "ui/ui.h"
 
 #define LOGGER "taskd.daemon"
 
@@ -119,6 +120,7 @@ static bool serve(int64_t began_us, GError **error)
         .shut_down = shut_down,
     };
     api_start();
+    ui_start();
     actuator_start(reload_settings(), &powers, http_url());
     bool serving = http_serve(reload_settings(), &api_budget, error);
     if (serving) {
@@ -137,6 +139,7 @@ static bool serve(int64_t began_us, GError **error)
         loop_turn(-1);
     daemon_record_remove();
     actuator_stop();
+    ui_stop();
     api_stop();
     return serving;
 }

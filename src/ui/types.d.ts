@@ -1,0 +1,65 @@
+// What the daemon answers, as far as the dashboard reads it, and what the dashboard's modules share.
+
+interface Session { reads: boolean; admin: boolean; token?: string; basePath?: string; version?: string }
+interface Timing { count: number; totalMs: number; recentCount: number; p50Ms: number; p95Ms: number; p99Ms: number }
+interface Sizes { coreSize: number; maxSize: number; queueCapacity: number }
+
+interface Executor extends Sizes {
+  name: string; state: string; paused: boolean; retired: boolean; durable: boolean;
+  growth: string; rejectionPolicy: string; overrides: Partial<Sizes>;
+  poolSize: number; active: number; queued: number; deferred: number; headWaitMs: number;
+  submitted: number; completed: number; rejected: number; waitTime: Timing; runTime: Timing;
+  advice: { verdict: string; summary: string; reasons: string[]; set: Record<string, unknown> };
+}
+
+interface Executors {
+  time: string; startedAt: string; oldestAgeMs: number; executors: Executor[];
+  unfinished: Record<string, number>; finished: Record<string, number>;
+}
+
+interface Attempt {
+  number: number; outcome: string; thread?: string; plugin?: string; node?: string;
+  startedAt?: string; finishedAt?: string; error?: string;
+}
+
+interface Task {
+  id: string; type: string; executor: string; state: string; priority: number; attempts: Attempt[];
+  submittedAt: string; dueAt?: string; finishedAt?: string; timeoutMs?: number;
+  reason?: string; error?: string; progress?: number; owner?: string; key?: string; then?: string;
+  onFailure?: string; batch?: string; parent?: string; after?: string[]; context?: Record<string, string>;
+}
+
+interface Schedule {
+  runnable: { target: string }; expression?: string; zone?: string; interval?: number; skipped: number;
+  nextExecution?: { time: string }; lastSuccess?: string;
+  lastExecution?: { time: string; status: string; task?: string; exception?: { message?: string } };
+}
+
+interface PluginStatus {
+  name: string; state: string; error?: string; hash?: string; handlers: string[]; path?: string;
+  isolation: string; loadedAt?: string; hosts: number; hostRestarts: number;
+}
+
+interface ClusterNode { name: string; self: boolean; alive: boolean; startedAt?: string; seenAt?: string; running: number }
+
+interface Health {
+  status: string;
+  components?: {
+    config?: { status: string; details?: { refusedReload?: string; pendingRestart?: string[] } };
+    plugins?: { status: string; details?: { failed?: Record<string, string> } };
+    store?: { status: string; details?: { kind: string; error?: string; sizeBytes: number; finishedTasks: number } };
+  };
+}
+
+interface Tag { name: string; props: Record<string, any>; children: (Tag | string)[] }
+type Child = Tag | string | number | false | null | undefined | Child[];
+
+/** What every refresh fetches. An Error stands for an endpoint that refused. */
+interface Context {
+  session: Session; health: Health | Error; pools: Executors | Error;
+  /** The part of the address after the page's name, and its query. */
+  subject: string; query: URLSearchParams;
+}
+
+/** Fetches what it needs, and returns a function that draws it. */
+type Page = (context: Context) => Promise<() => Child>;

@@ -1,0 +1,60 @@
+"""Drives the dashboard in Chromium."""
+
+import os
+import shutil
+
+from harness import until
+from selenium import webdriver
+from selenium.common.exceptions import StaleElementReferenceException
+from selenium.webdriver.chrome.service import Service
+from selenium.webdriver.common.by import By
+
+FLAGS = """--headless=new --disable-background-networking --disable-component-update --disable-sync
+    --no-first-run --disable-quic --disable-gpu --disable-dev-shm-usage --no-proxy-server --hide-scrollbars"""
+
+
+class Browser(webdriver.Chrome):
+    def __init__(self):
+        options = webdriver.ChromeOptions()
+        options.binary_location = shutil.which("chromium")
+        for flag in FLAGS.split() + (["--no-sandbox"] if os.geteuid() == 0 else []):
+            options.add_argument(flag)
+        options.set_capability("goog:loggingPrefs", {"browser": "SEVERE"})
+        super().__init__(service=Service(shutil.which("chromedriver")), options=options)
+
+    def emulate(self, width=1280, height=900, scheme="light"):
+        metrics = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": width < 700}
+        self.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", metrics)
+        features = [{"name": "prefers-color-scheme", "value": scheme}]
+        self.execute_cdp_cmd("Emulation.setEmulatedMedia", {"features": features})
+
+    def visit(self, daemon, place=""):
+        self.get(f"{daemon.url}/#/{place}")
+
+    def texts(self, selector):
+        script = "return [...document.querySelectorAll(arguments[0])].map(element => element.innerText)"
+        return self.execute_script(script, selector)
+
+    def shows(self, text, within="body"):
+        until(lambda: any(text in found for found in self.texts(within)))
+
+    def find(self, selector):
+        return until(lambda: self.find_elements(By.CSS_SELECTOR, selector))[0]
+
+    def press(self, label, within=""):
+        """`within` is an XPath."""
+
+        def click():
+            try:
+                for button in self.find_elements(By.XPATH, f"{within}//button[.='{label}'][not(@disabled)]"):
+                    button.click()
+                    return True
+            except StaleElementReferenceException:
+                pass
+            return False
+
+        until(click)
+
+    def faults(self):
+        """Script errors and breaches of the content security policy since the last call."""
+        return [entry for entry in self.get_log("browser") if entry["source"] != "network"]

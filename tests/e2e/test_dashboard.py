@@ -1,0 +1,192 @@
+import pytest
+from browsing import Browser
+from harness import until
+from selenium.webdriver.common.keys import Keys
+
+MARKUP = "<img src=x onerror=alert(1)><b id=injected>"
+DIGITS = '{"id": 9007199254740993, "most": 18446744073709551615, "price": 1.10}'
+IO = {"taskd.executors.io": {"core-size": 1, "max-size": 2, "queue-capacity": 10}}
+IO_CARD = "//section[@aria-label='io']"
+TOKENS = {
+    f"taskd.security.tokens.{role}": {"role": role, "secret": f"{role}-secret-0123456789"}
+    for role in ("read", "submit", "admin")
+}
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    with Browser() as browser:
+        yield browser
+
+
+@pytest.fixture
+def browser(chromium):
+    chromium.emulate()
+    yield chromium
+    chromium.get("about:blank")
+    assert chromium.faults() == []
+
+
+def test_the_page_comes_under_a_strict_policy_and_tells_strangers_nothing(taskd):
+    daemon = taskd(TOKENS)
+    page = daemon.get("/")
+    policy = page.headers["Content-Security-Policy"]
+    assert page.status == 200 and page.headers["Content-Type"].startswith("text/html")
+    assert "default-src 'none'" in policy and "frame-ancestors 'none'" in policy and "unsafe" not in policy
+    assert daemon.get("/ui/missing.js").status == 404
+    assert daemon.get("/ui/session").json == {"reads": False, "admin": False}
+
+
+def test_an_executor_is_paused_by_keyboard_charted_and_resized(taskd, browser):
+    daemon = taskd(IO)
+    browser.visit(daemon)
+    browser.find("[aria-label=io] button").send_keys(Keys.ENTER)
+    browser.shows("Paused", "[aria-label=io] .badge")
+    tasks = [daemon.submit("noop", executor="io") for _ in range(3)]
+    browser.shows("3 queued", "[aria-label=io] .legend")
+    assert browser.switch_to.active_element.text == "Resume"
+    browser.switch_to.active_element.send_keys(Keys.ENTER)
+    assert daemon.wait(tasks[-1])["state"] == "SUCCEEDED"
+
+    browser.press("Resize", IO_CARD)
+    browser.find("[name=coreSize]").send_keys(Keys.CONTROL, "a", Keys.NULL, "5", Keys.ENTER)
+    browser.find("dialog [role=alert]")
+    browser.find("[name=maxSize]").send_keys(Keys.CONTROL, "a", Keys.NULL, "6", Keys.ENTER)
+    browser.shows("core size 5 (override)")
+    assert daemon.get("/actuator/executors/io").json["overrides"] == {"coreSize": 5, "maxSize": 6}
+
+
+def test_users_text_stays_text_and_payloads_show_only_on_request(taskd, browser):
+    daemon = taskd()
+    failed = daemon.run("fail", MARKUP, key=MARKUP)
+    for place, within in ("tasks", "tbody"), (f"tasks/{failed['id']}", ".facts"):
+        browser.visit(daemon, place)
+        browser.shows(MARKUP, within)
+        assert browser.texts("#injected, main img") == []
+
+    echoed = daemon.run("echo", DIGITS)
+    browser.visit(daemon, f"tasks/{echoed['id']}")
+    browser.shows("Show result")
+    assert "9007199254740993" not in browser.page_source
+    for part in "Payload", "Result":
+        browser.press(f"Show {part.lower()}")
+        browser.shows(DIGITS, f"[aria-label={part}] pre")
+
+
+def test_tasks_are_paged_filtered_cancelled_and_retried(taskd, browser):
+    daemon = taskd()
+    spared = daemon.submit("noop", delay="1h")
+    batch = daemon.post("/batches", "x\n" * 60, type="echo", delay="1h").json
+    browser.visit(daemon, "tasks")
+    browser.shows("50 tasks")
+    browser.press("Older")
+    browser.shows("11 tasks")
+    browser.find("[name=type]").send_keys("echo", Keys.ENTER)
+    browser.shows("50 tasks")
+
+    browser.press("Cancel matching")
+    browser.press("Close")
+    assert daemon.get(f"/batches/{batch['id']}").json["states"] == {"SCHEDULED": 60}
+    browser.press("Cancel matching")
+    browser.press("Cancel tasks")
+    browser.shows("Cancelled 60 tasks.")
+    assert daemon.task(spared)["state"] == "SCHEDULED"
+    browser.press("Retry")
+    until(lambda: daemon.task(batch["tasks"][-1])["state"] != "CANCELLED")
+    browser.press("Retry matching")
+    browser.press("Retry tasks")
+    browser.shows("Retried 59 tasks.")
+
+
+def test_a_focused_row_stays_while_newer_tasks_arrive(taskd, browser):
+    daemon = taskd()
+    task = daemon.submit("noop", delay="1h")
+    browser.visit(daemon, "tasks")
+    browser.find("tbody a").send_keys(Keys.TAB)
+    daemon.post("/batches", "x\n" * 60, type="noop", wait="30s")
+    browser.execute_script("dispatchEvent(new Event('refresh'))")
+    browser.shows("1 task, held")
+    browser.switch_to.active_element.send_keys(Keys.ENTER)
+    browser.shows("Cancelled", "tbody")
+    assert daemon.task(task)["state"] == "CANCELLED"
+
+
+def test_a_token_is_asked_for_and_its_role_decides_what_is_offered(taskd, browser):
+    daemon = taskd(TOKENS)
+    task = daemon.submit("noop", delay="1h", headers={"Authorization": "Bearer admin-secret-0123456789"})
+    browser.visit(daemon, f"tasks/{task['id']}")
+
+    def sign_in(role, expected):
+        secret = f"{role}-secret-0123456789"
+        browser.find("#token").send_keys(Keys.CONTROL, "a", Keys.NULL, secret, Keys.ENTER)
+        browser.shows(expected)
+
+    sign_in("wrong", "matches no token")
+    sign_in("submit", "may only submit")
+    sign_in("read", "need an admin token")
+    assert browser.texts("main button") == []
+    browser.press("Sign out")
+    sign_in("admin", "Show payload")
+
+
+def test_it_follows_the_base_path_and_names_a_hidden_endpoint(taskd, browser):
+    daemon = taskd({"taskd.tasks.nightly": {"handler": "noop", "cron": "0 0 3 * * *"}})
+    browser.visit(daemon, "schedules")
+    browser.shows("0 0 3 * * *")
+    daemon.reconfigure({"management.endpoints.web": {"base-path": "/manage", "exposure.exclude": "plugins"}})
+    browser.shows("No type has a schedule")
+    browser.visit(daemon, "plugins")
+    browser.shows("The endpoint plugins is not exposed")
+
+
+def test_trouble_shows_and_the_page_outlives_a_restart(taskd, browser):
+    daemon = taskd(start=False)
+    (daemon.plugins / "broken.so").write_text("not a library")
+    browser.visit(daemon.start(), "plugins")
+    browser.shows("It did not load", "[aria-label=broken]")
+    daemon.reconfigure({"taskd.state-dir": "elsewhere"})
+    browser.shows("taskd.state-dir", ".notice")
+    daemon.write_config({"taskd.executors.io.core-sise": 1})
+    browser.shows("core-sise", ".notice")
+
+    daemon.stop()
+    browser.shows("taskd does not answer")
+    daemon.write_config("")
+    daemon.args.append(f"--server.port={daemon.url.rpartition(':')[2]}")
+    daemon.start()
+    until(lambda: browser.texts(".bar .badge") == ["Up"])
+
+
+def test_a_cluster_shows_its_nodes(node, browser):
+    first, _ = node(lease="3s"), node(lease="3s")
+    browser.visit(first, "system")
+    until(lambda: browser.texts("[aria-label=Nodes] .badge") == ["Alive", "Alive"])
+
+
+def test_a_hidden_tab_asks_nothing(taskd, browser):
+    browser.visit(taskd())
+    browser.shows("applicationTaskExecutor")
+    requests = browser.execute_script("""
+        let count = 0;
+        const real = fetch;
+        window.fetch = (...given) => (count++, real(...given));
+        return [true, false].map((hidden) => {
+            Object.defineProperty(document, "hidden", {value: hidden, configurable: true});
+            document.dispatchEvent(new Event("visibilitychange"));
+            dispatchEvent(new Event("refresh"));
+            return count;
+        });""")
+    assert requests[0] == 0 < requests[1]
+
+
+def test_each_page_fits_a_phone_and_the_theme_follows_the_system(taskd, browser):
+    daemon = taskd()
+    task = daemon.run("fail", "long" * 100)["id"]
+    browser.emulate(360, 700, "dark")
+    for place in "executors", "tasks", "schedules", "plugins", "system", f"tasks/{task}":
+        browser.visit(daemon, place)
+        browser.shows(task if "/" in place else place.title(), "h1")
+        assert browser.execute_script("return document.documentElement.scrollWidth") <= 360, place
+    dark = browser.find("body").value_of_css_property("background-color")
+    browser.press("Theme: auto")
+    assert browser.find("body").value_of_css_property("background-color") != dark
