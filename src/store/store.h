@@ -137,7 +137,7 @@ GPtrArray *store_get_ahead(struct store *store, const uint64_t *ids, size_t coun
 struct store_recovery {
     void (*task)(const struct record *record); /* each unfinished task, by sequence, without heavy parts */
     unsigned node;                             /* out: for id_start */
-    uint64_t last_id;                          /* out: no id or sequence ever stored is larger */
+    uint64_t last_id;                          /* out, before `task`: no id or sequence stored is larger */
 };
 
 bool store_recover(struct store *store, struct store_recovery *recovery, GError **error);

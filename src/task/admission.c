@@ -185,7 +185,7 @@ static void reject(struct admission *admission, const struct pool *pool)
                   "executor %s is %s (max-size %d, queue-capacity %d); try again later, or raise one of them",
                   pool->name, pool->paused ? "paused and its queue is full" : "full", options->max_size,
                   options->queue_capacity);
-    if (pool->settings.on_rejected && table_pending() < (size_t)engine.settings->limits.pending &&
+    if (pool->settings.on_rejected && table_has_room(1, NULL) &&
         memory_make_room(record_weight(admission->record), NULL))
         follow_up_submit(follow_up_of_rejection(admission->record, pool->settings.on_rejected));
     admission_refuse(admission, error);
@@ -300,10 +300,8 @@ static bool has_room(const struct admission *admission, size_t count, GError **e
         return error_set(error, ERROR_UNAVAILABLE, "taskd is stopping; try again once it is back");
     if (admission->durable && !engine_can_write(error))
         return false;
-    if (table_pending() + count > (size_t)engine.settings->limits.pending)
-        return error_set(error, ERROR_FULL,
-                         "%zu tasks are unfinished; try again later, or raise taskd.limits.pending",
-                         table_pending());
+    if (!table_has_room(count, error))
+        return false;
     if (admission->durable)
         return true;
     size_t body = admission->body ? g_bytes_get_size(admission->body) : 0;

@@ -18,10 +18,18 @@ struct order {
     struct inquiry *client;
     uint64_t id;
     bool changed;
-    struct record *record;
+    struct record *record; /* to be retried */
+    GError *error;         /* why there is none */
     struct store_write write;
     struct message later;
 };
+
+/*
+ * Retries in the order of their requests. Lookups end in any order, and a task retried out of turn would pass
+ * another of its key, or be cancelled again by a parent that is still final.
+ */
+static GQueue retries;
+static size_t reopening; /* writes under way */
 
 static struct order *order_new(uint64_t id, struct inquiry *client)
 {
@@ -163,6 +171,7 @@ static void reopened(struct store_write *write, enum write_result result)
 {
     struct order *order = CONTAINER_OF(write, struct order, write);
     order->changed = result == WRITE_DONE;
+    reopening--;
     if (result == WRITE_CONFLICT) {
         fail(order, g_error_new(TASKD_ERROR, ERROR_CONFLICT,
                                 "the task has just been retried or erased by someone else"));
@@ -175,38 +184,54 @@ static void reopened(struct store_write *write, enum write_result result)
     }
 }
 
-static void retry_found(struct inquiry *step, const struct answer *answer)
+static bool can_retry(const struct order *order, struct task *task, GError **error)
 {
-    struct order *order = CONTAINER_OF(step, struct order, step);
+    enum task_state state = task ? task_state(task, NULL) : order->record->state;
+    if (!state_is_final(state) || state == STATE_SUCCEEDED)
+        return error_set(error, ERROR_CONFLICT,
+                         "the task is %s; only one that has ended without success can be retried",
+                         state_name(state));
+    if (engine.stopping)
+        return error_set(error, ERROR_UNAVAILABLE, "taskd is stopping; try again once it is back");
+    return table_has_room(reopening + 1, error) && (task || engine_can_write(error));
+}
+
+static void retry(struct order *order)
+{
     struct task *task = table_find(order->id);
-    GError *error = NULL;
-    if (answer->error) {
-        conclude(step, answer);
-    } else if (!state_is_final(answer->record->state) || answer->record->state == STATE_SUCCEEDED) {
-        fail(order, g_error_new(TASKD_ERROR, ERROR_CONFLICT,
-                                "the task is %s; only one that has ended without success can be retried",
-                                state_name(answer->record->state)));
-    } else if (engine.stopping) {
-        fail(order,
-             g_error_new(TASKD_ERROR, ERROR_UNAVAILABLE, "taskd is stopping; try again once it is back"));
-    } else if (task && !task->durable) {
+    if (task && task_is_claimed(task))
+        task = NULL;
+    if (order->error || !can_retry(order, task, &order->error)) {
+        fail(order, order->error);
+    } else if (task) {
         retry_in_memory(task);
         order->changed = true;
         show(order, order->client->wait_ms);
-    } else if (!engine_can_write(&error)) {
-        fail(order, error);
     } else {
-        order->record = record_copy(answer->record);
         refresh(order->record);
         order->write.done = reopened;
         write_add(&order->write, CHANGE_REOPEN)->record = order->record;
+        reopening++;
         store_write(engine.store, &order->write);
     }
 }
 
+static void retry_found(struct inquiry *step, const struct answer *answer)
+{
+    struct order *order = CONTAINER_OF(step, struct order, step);
+    if (answer->error)
+        order->error = g_error_copy(answer->error);
+    else
+        order->record = record_copy(answer->record);
+    while ((order = g_queue_peek_head(&retries)) && (order->record || order->error))
+        retry(g_queue_pop_head(&retries));
+}
+
 void tasks_retry(uint64_t id, struct inquiry *inquiry)
 {
-    find_then(order_new(id, inquiry), 0, retry_found);
+    struct order *order = order_new(id, inquiry);
+    g_queue_push_tail(&retries, order);
+    find_then(order, 0, retry_found);
 }
 
 static void erased(struct store_write *write, enum write_result result)

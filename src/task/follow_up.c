@@ -2,9 +2,12 @@
 
 #include "base/clock.h"
 #include "base/id.h"
+#include "base/log.h"
 #include "task/gates.h"
 #include "task/record_json.h"
 #include "task/state.h"
+
+#define LOGGER "taskd.task"
 
 static struct record *follow_up_new(const struct record *cause, const char *type, GBytes *payload)
 {
@@ -61,16 +64,26 @@ void follow_up_start(struct record *follow_up, bool durable)
         task_adopt(follow_up, durable);
 }
 
-static void stored(struct store_write *write, UNUSED enum write_result result)
+static void stored(struct store_write *write, enum write_result result)
 {
-    follow_up_start((struct record *)write->changes[0].record, true);
+    static bool warned;
+    struct record *follow_up = (struct record *)write->changes[0].record;
+    if (result == WRITE_DONE) {
+        follow_up_start(follow_up, true);
+    } else {
+        g_autoptr(GError) error = write_error(result);
+        if (!warned)
+            log_warn("refused tasks are not being handed to %s: %s", follow_up->type, error->message);
+        record_free(follow_up);
+    }
+    warned = result != WRITE_DONE;
     g_free(write);
     engine_errand_done();
 }
 
 void follow_up_submit(struct record *follow_up)
 {
-    struct store_write write = {.done = stored, .insists = true};
+    struct store_write write = {.done = stored};
     if (follow_up_join_write(follow_up, &write)) {
         engine.errands++;
         store_write(engine.store, g_memdup2(&write, sizeof write));

@@ -11,5 +11,5 @@ struct record *follow_up_of_rejection(const struct record *cause, const char *ty
 bool follow_up_join_write(const struct record *follow_up, struct store_write *write);
 /* Takes it over, once that write is done. */
 void follow_up_start(struct record *follow_up, bool durable);
-/* Takes over one whose cause is not stored. */
+/* Takes over one whose cause was refused. Nothing was promised, so a full or failing store drops it. */
 void follow_up_submit(struct record *follow_up);

@@ -6,6 +6,7 @@
 #include "task/lookup.h"
 #include "task/outcome.h"
 #include "task/state.h"
+#include "task/stopping.h"
 
 #define ASK_AGAIN_US 1000000
 
@@ -17,8 +18,12 @@ struct parent {
     bool succeeded;
 };
 
+/* One wait for each parent. The tasks of a batch share it, and so go on in their order. */
 struct ties {
-    struct task *task; /* NULL once forgotten */
+    GArray *task_ids; /* some may have left since */
+    unsigned tasks;   /* those that have not */
+    uint64_t batch;
+    bool asked;
     /* Verdicts go through the loop, so that the end of a long chain does not recurse. */
     struct message verdict;
     GBytes *payload;
@@ -36,24 +41,33 @@ struct unblocking {
 };
 
 static GHashTable *ties_of; /* by task */
+static struct ties *newest; /* NULL once its verdict is out */
+static unsigned verdicts_due;
 
 static void ties_free(struct ties *ties)
 {
+    if (newest == ties)
+        newest = NULL;
+    for (unsigned i = 0; i < ties->count; i++) {
+        inquiry_abandon(&ties->parents[i].inquiry);
+        timer_stop(&ties->parents[i].again);
+    }
+    g_array_unref(ties->task_ids);
     g_bytes_unref(ties->payload);
     g_free(ties->failure);
     g_free(ties);
+}
+
+static bool is_decided(const struct ties *ties)
+{
+    return ties->failure || !ties->open;
 }
 
 void parents_forget(struct task *task)
 {
     struct ties *ties = g_hash_table_lookup(ties_of, task);
     g_hash_table_remove(ties_of, task);
-    for (unsigned i = 0; i < ties->count; i++) {
-        inquiry_abandon(&ties->parents[i].inquiry);
-        timer_stop(&ties->parents[i].again);
-    }
-    ties->task = NULL;
-    if (!ties->verdict.pending)
+    if (--ties->tasks == 0 && !is_decided(ties))
         ties_free(ties);
 }
 
@@ -89,18 +103,24 @@ static void unblock(struct task *task, GBytes *payload)
 static void give_verdict(struct message *message)
 {
     struct ties *ties = CONTAINER_OF(message, struct ties, verdict);
-    struct task *task = ties->task;
-    if (!task) {
-        ties_free(ties);
-        return;
+    for (unsigned i = 0; i < ties->task_ids->len; i++) {
+        struct task *task = table_find(g_array_index(ties->task_ids, uint64_t, i));
+        if (!task || g_hash_table_lookup(ties_of, task) != ties)
+            continue;
+        task_withdraw(task);
+        if (ties->failure)
+            task_end(task, STATE_CANCELLED, ties->failure);
+        else
+            unblock(task, ties->payload ? g_bytes_ref(ties->payload) : NULL);
     }
-    g_autofree char *failure = g_steal_pointer(&ties->failure);
-    GBytes *payload = g_steal_pointer(&ties->payload);
-    task_withdraw(task);
-    if (failure)
-        task_end(task, STATE_CANCELLED, failure);
-    else
-        unblock(task, payload);
+    ties_free(ties);
+    verdicts_due--;
+    stopping_check();
+}
+
+bool parents_are_deciding(void)
+{
+    return verdicts_due;
 }
 
 static char *describe_failure(uint64_t parent, const struct answer *answer)
@@ -138,17 +158,19 @@ static void parent_ended(struct inquiry *inquiry, const struct answer *answer)
     parent->succeeded = !ties->failure;
     if (parent->succeeded && ties->inherits && answer->record && answer->record->result)
         ties->payload = g_bytes_ref(answer->record->result);
-    if (ties->failure || --ties->open == 0)
-        loop_later(&ties->verdict);
+    ties->open--;
+    if (!is_decided(ties))
+        return;
+    verdicts_due++;
+    loop_later(&ties->verdict);
 }
 
-void parents_note(struct task *task, const struct record *record)
+static struct ties *ties_new(const struct record *record)
 {
-    if (!task->blocked)
-        return;
     unsigned count = record->after->len;
     struct ties *ties = g_malloc0(sizeof *ties + count * sizeof(struct parent));
-    ties->task = task;
+    ties->task_ids = g_array_new(false, false, sizeof(uint64_t));
+    ties->batch = record->batch;
     ties->verdict.deliver = give_verdict;
     ties->inherits = record->inherits;
     ties->open = ties->count = count;
@@ -159,14 +181,28 @@ void parents_note(struct task *task, const struct record *record)
             .ties = ties,
             .id = g_array_index(record->after, uint64_t, i),
         };
+    return ties;
+}
+
+void parents_note(struct task *task, const struct record *record)
+{
+    if (!task->blocked)
+        return;
+    if (!newest || !record->batch || newest->batch != record->batch)
+        newest = ties_new(record);
+    g_array_append_val(newest->task_ids, task->id);
+    newest->tasks++;
     if (!ties_of)
         ties_of = g_hash_table_new(NULL, NULL);
-    g_hash_table_insert(ties_of, task, ties);
+    g_hash_table_insert(ties_of, task, newest);
 }
 
 void parents_await(struct task *task)
 {
     struct ties *ties = g_hash_table_lookup(ties_of, task);
+    if (ties->asked)
+        return;
+    ties->asked = true;
     for (unsigned i = 0; i < ties->count; i++)
         ask(&ties->parents[i].again);
 }

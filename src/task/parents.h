@@ -9,3 +9,5 @@ void parents_await(struct task *task);
 /* Ends the waits, for good. */
 void parents_forget(struct task *task);
 uint64_t parents_first_open(const struct task *task);
+/* Whether some blocked task is about to go on or be cancelled, later in this turn of the loop. */
+bool parents_are_deciding(void);

@@ -23,6 +23,7 @@ struct interruption {
 
 static GHashTable *left_running; /* struct slot by task id */
 static GArray *orphans;
+static struct store_recovery recovery;
 
 static char *copy_field(const char *field, size_t size)
 {
@@ -93,6 +94,8 @@ static void recover_task(const struct record *summary)
         return;
     }
     g_hash_table_remove(left_running, &summary->id);
+    /* If this ends it, its follow-up needs an id above all stored ones, whatever the clock says. */
+    id_start(recovery.node, recovery.last_id);
     struct kind *kind = kind_get(record->type);
     struct attempt attempt = read_slot(slot);
     limits_recall_start(kind, attempt.started_at);
@@ -119,7 +122,7 @@ static void blame(UNUSED void *id, void *value, UNUSED void *context)
 
 bool recovery_run(GError **error)
 {
-    struct store_recovery recovery = {.task = recover_task};
+    recovery.task = recover_task;
     if (!(left_running = slots_open(engine.settings->state_dir, error)))
         return false;
     if (engine.shared)
@@ -130,7 +133,7 @@ bool recovery_run(GError **error)
     for (unsigned i = 0; i < orphans->len; i++)
         control_cancel_quietly(g_array_index(orphans, uint64_t, i));
     g_clear_pointer(&orphans, g_array_unref);
-    if (left_running && ok)
+    if (ok)
         g_hash_table_foreach(left_running, release_stale, NULL);
     g_clear_pointer(&left_running, g_hash_table_unref);
     if (ok && table_pending())

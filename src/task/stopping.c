@@ -4,6 +4,7 @@
 #include "task/cluster.h"
 #include "task/gates.h"
 #include "task/lookup.h"
+#include "task/parents.h"
 #include "task/run.h"
 #include "task/schedule.h"
 #include "task/state.h"
@@ -44,8 +45,9 @@ static void conclude(void)
 
 static void check(UNUSED struct message *message)
 {
-    if (!engine.stopped && !(count_both(STAGE_ADMITTING) + count_both(STAGE_LIMIT) + count_both(STAGE_POOL) +
-                             count_both(STAGE_STORING)))
+    size_t under_way = count_both(STAGE_ADMITTING) + count_both(STAGE_LIMIT) + count_both(STAGE_POOL) +
+                       count_both(STAGE_STORING);
+    if (!engine.stopped && !under_way && !parents_are_deciding())
         conclude();
 }
 

@@ -1,5 +1,6 @@
 #include <sanitizer/asan_interface.h>
 
+#include "base/error.h"
 #include "base/sorted_set.h"
 #include "task/batch.h"
 #include "task/keys.h"
@@ -181,4 +182,12 @@ size_t table_count(bool durable, enum stage stage)
 size_t table_pending(void)
 {
     return unfinished.length + counts[false][STAGE_ADMITTING] + counts[true][STAGE_ADMITTING];
+}
+
+bool table_has_room(size_t count, GError **error)
+{
+    return table_pending() + count <= (size_t)engine.settings->limits.pending ||
+           error_set(error, ERROR_FULL,
+                     "%zu tasks are unfinished; try again later, or raise taskd.limits.pending",
+                     table_pending());
 }

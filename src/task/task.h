@@ -77,3 +77,5 @@ void table_descend(bool final, uint64_t before, bool (*visit)(void *task, void *
 GPtrArray *table_unfinished(void);
 size_t table_count(bool durable, enum stage stage);
 size_t table_pending(void);
+/* Whether taskd.limits.pending allows that many more. */
+bool table_has_room(size_t count, GError **error);

@@ -1,8 +1,7 @@
-import glob
-import os
 import time
 
 import pytest
+from fake_clock import FakeClock
 from gate import LONG, listed, ms, spans
 from harness import until
 
@@ -67,28 +66,6 @@ def test_restart_does_not_double_a_run(taskd, kind):
     assert len(listed(daemon, type="tick")) == 1
 
 
-class FakeClock:
-    """Steps the wall clock of one daemon."""
-
-    def __init__(self, folder):
-        if os.environ.get("TASKD_BUILD", "").endswith("san"):
-            pytest.skip("libfaketime and the sanitizers both take over the clock functions")
-        self.file = folder / "faketime"
-        self.set(0)
-        (library,) = glob.glob("/usr/lib/*/faketime/libfaketimeMT.so.1")
-        self.env = {
-            "LD_PRELOAD": library,
-            "FAKETIME_TIMESTAMP_FILE": str(self.file),
-            "FAKETIME_NO_CACHE": "1",
-            "FAKETIME_DONT_FAKE_MONOTONIC": "1",
-        }
-
-    def set(self, offset_seconds):
-        draft = self.file.with_suffix(".draft")
-        draft.write_text(f"{offset_seconds:+}\n")
-        draft.rename(self.file)
-
-
 @pytest.mark.both_stores
 @pytest.mark.parametrize("missed, runs", [("once", 1), ("skip", 0)])
 def test_runs_missed_while_down(taskd, tmp_path, missed, runs):
@@ -118,3 +95,25 @@ def test_clock_steps_cause_no_burst_and_no_silence(taskd, tmp_path):
     assert len(seconds) - len(set(seconds)) <= 1
     assert len(listed(daemon, type="steady")) == 1
     assert (daemon.task(patient)["state"], daemon.task(delayed)["state"]) == ("RUNNING", "SCHEDULED")
+
+
+def test_schedule_that_is_removed_and_restored_does_not_overlap_itself(taskd):
+    clock = {"clock": every(fixed_rate="20ms")}
+    both = {"tick": {**every(fixed_rate="20ms", payload=LONG), "handler": "sleep"}, **clock}
+    daemon = taskd({"taskd.tasks": both})
+    (first,) = at_least(daemon, 1, state="RUNNING")
+    daemon.reconfigure({"taskd.tasks": clock})
+    daemon.reconfigure({"taskd.tasks": both})
+    at_least(daemon, len(listed(daemon, type="clock")) + 5, "clock")
+    assert len(listed(daemon, type="tick")) == 1
+    daemon.cancel(first)
+    at_least(daemon, 2)
+
+
+def test_restarts_do_not_put_off_a_first_run(taskd):
+    daemon = taskd({"taskd.tasks.tick": every(fixed_rate="1m", initial_delay="1h")})
+    due = ms(entry(daemon, "fixedRate")["nextExecution"]["time"])
+    daemon.run("sleep", "200")
+    daemon.kill()
+    daemon.start()
+    assert abs(ms(entry(daemon, "fixedRate")["nextExecution"]["time"]) - due) < 100
