@@ -113,7 +113,7 @@ export function healthNotices({ status, components }) {
     config?.refusedReload &&
       notice("bad", "The last reload was refused; the previous configuration still runs", config.refusedReload),
     config?.pendingRestart && notice("warn", "These keys wait for a restart", config.pendingRestart.join(", ")),
-    failed.length > 0 && location.hash !== "#/plugins" &&
-      notice("warn", `${plural(failed.length, "plugin")} did not load`, h("a", { href: "#/plugins" }, failed.join(", "))),
+    failed.length > 0 && location.hash !== "#/plugins" && notice("warn",
+      `${plural(failed.length, "plugin")} did not load`, h("a", { href: "#/plugins" }, failed.join(", "))),
   ];
 }
