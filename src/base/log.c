@@ -2,12 +2,15 @@
 #include "base/log.h"
 
 #include <errno.h>
-#include <pthread.h>
+#include <poll.h>
 #include <stdatomic.h>
-#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include "base/log_line.h"
+#include "base/outlet.h"
 
+#define LOGGER "taskd.daemon"
 #define ROOT "ROOT"
 
 static const char *const level_names[] = {
@@ -125,6 +128,39 @@ void log_set_format(const char *format, const char *application_name)
     pthread_mutex_unlock(&lock);
 }
 
+/* Not through stdio, whose lock a stalled write would keep from the rest of the process. */
+static void write_line(const char *line)
+{
+    while (*line) {
+        ssize_t written = write(STDERR_FILENO, line, strlen(line));
+        if (written >= 0)
+            line += written;
+        else if (errno == EAGAIN) /* whoever shares the stream may have made it non-blocking */
+            poll(&(struct pollfd){STDERR_FILENO, POLLOUT, 0}, 1, -1);
+        else if (errno != EINTR)
+            return;
+    }
+}
+
+static void report_loss(size_t lines)
+{
+    log_warn("%zu lines of this log were dropped while nothing read it", lines);
+}
+
+static struct outlet outlet = {.thread_name = "taskd-log", .deliver = write_line, .report_loss = report_loss};
+
+void log_detach(void)
+{
+    struct stat stream;
+    if (fstat(STDERR_FILENO, &stream) == 0 && !S_ISREG(stream.st_mode))
+        outlet_open(&outlet);
+}
+
+void log_flush(void)
+{
+    outlet_flush(&outlet);
+}
+
 void log_write(const char *logger, enum log_level level, const char *context, const char *format, ...)
 {
     int callers_errno = errno;
@@ -139,6 +175,6 @@ void log_write(const char *logger, enum log_level level, const char *context, co
     struct log_style current_style = style;
     pthread_mutex_unlock(&lock);
     g_autofree char *line = log_line(&current_style, &(struct log_event){logger, level, context, message});
-    fputs(line, stderr);
+    outlet_send(&outlet, line);
     errno = callers_errno;
 }

@@ -16,6 +16,10 @@ void log_write(const char *logger, enum log_level level, const char *context, co
 #define log_warn(...) log_write(LOGGER, LEVEL_WARN, NULL, __VA_ARGS__)
 #define log_error(...) log_write(LOGGER, LEVEL_ERROR, NULL, __VA_ARGS__)
 
+/* From here on, a reader that stalls holds up no caller. Call log_flush before the process ends. */
+void log_detach(void);
+void log_flush(void);
+
 const char *log_level_name(enum log_level level);
 bool log_level_parse(const char *text, enum log_level *level);
 /* The root logger is "ROOT". */

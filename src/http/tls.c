@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/error.h"
+#include "config/files.h"
 
 #define CHAIN_MAX 16
 
@@ -33,7 +34,7 @@ static char *read_file(const char *key, const char *path, GError **error)
     char *text = NULL;
     if (!path)
         error_set(error, ERROR_INVALID, "TLS also needs %s", key);
-    else if (!g_file_get_contents(path, &text, NULL, &cause))
+    else if (!(text = read_text_file(path, &cause)))
         error_set(error, ERROR_INVALID, "%s: %s", key, cause->message);
     return text;
 }

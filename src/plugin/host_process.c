@@ -177,8 +177,8 @@ static int on_lifeline(UNUSED sd_event_source *source, int fd, UNUSED uint32_t e
     int status = 0;
     int warden_status = 0;
     bool told = recv(fd, &status, sizeof status, MSG_DONTWAIT) == sizeof status;
-    if (!told)
-        kill(-host->process.pid, SIGKILL);
+    /* Even if it has spoken: it may have been stopped since, and the wait below must be short. */
+    kill(-host->process.pid, SIGKILL);
     enum { REPORTS_MOST = 1000 };
     for (int i = 0; i < REPORTS_MOST && read_report(host); i++)
         continue;

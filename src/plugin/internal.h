@@ -1,10 +1,10 @@
 /*
  * How the plugin layer fits together.
  *
- *   plugin (plugin.c)     a name in the watched folders; it has a version that serves, and perhaps a
- * candidate version (version.c)   one private copy with one isolation and one set of settings host (host.c)
- * that copy, loaded: in a process (host_process.c) or in the daemon (host_local.c) twin (twin.c)         one
- * pool thread's slot in one host
+ *   plugin.c    a name in the watched folders; it has a version that serves, and perhaps a candidate
+ *   version.c   one private copy with one isolation and one set of settings
+ *   host.c      that copy, loaded: in a process (host_process.c) or in the daemon (host_local.c)
+ *   twin.c      one pool thread's slot in one host
  *
  * Pool threads make hosts and twins as they need them, but only the loop starts, ends and frees hosts and
  * versions. A pool thread may use a host while it counts in `calls`; at other times it must hold the lock and

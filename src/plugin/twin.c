@@ -1,5 +1,6 @@
 /* The twins of a pool thread: one slot in each host that the thread has called. */
 #include <errno.h>
+#include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -72,12 +73,17 @@ static int order_twin(const struct twin *twin, int slot_fd)
         pthread_mutex_lock(&plugin_lock);
         int failure = host_process_order_locked(twin->host, &order, slot_fd);
         pthread_mutex_unlock(&plugin_lock);
-        /* These two mean that the host is behind with its orders, as when thousands of threads start at once.
-         */
+        /* These two mean that the host is behind with its orders, as when many threads start at once. */
         if ((failure != EAGAIN && failure != ETOOMANYREFS) || twin->call->requests)
             return failure;
         g_usleep(2000);
     }
+}
+
+/* Sealed, since the daemon would die of SIGBUS if a plugin truncated the wrong descriptor. */
+static bool size_slot(int fd)
+{
+    return ftruncate(fd, sizeof(struct slot)) == 0 && fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK) == 0;
 }
 
 int twin_add(struct host *host, struct plugin_call *call, const struct worker *worker, struct twin **added)
@@ -85,9 +91,8 @@ int twin_add(struct host *host, struct plugin_call *call, const struct worker *w
     static _Atomic uint64_t last_serial;
     struct twin *twin = g_new0(struct twin, 1);
     bool local = host->kind == HOST_IN_DAEMON;
-    int fd = local ? -1 : memfd_create("taskd-slot", MFD_CLOEXEC);
-    bool opened =
-        (local || (fd >= 0 && ftruncate(fd, sizeof(struct slot)) == 0)) && dialogue_open(&twin->dialogue, fd);
+    int fd = local ? -1 : memfd_create("taskd-slot", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    bool opened = (local || (fd >= 0 && size_slot(fd))) && dialogue_open(&twin->dialogue, fd);
     int failure = opened ? 0 : errno;
     if (opened && local)
         dialogue_run_here(&twin->dialogue, &host->local.module);
