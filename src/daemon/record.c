@@ -1,8 +1,8 @@
 #include "daemon/record.h"
 
 #include <cjson/cJSON.h>
-#include <errno.h>
-#include <signal.h>
+#include <fcntl.h>
+#include <sys/file.h>
 #include <unistd.h>
 
 #include "base/log.h"
@@ -12,14 +12,32 @@
 
 static GSList *written; /* of paths */
 
+/* The lock ends with the daemon. Its process id would not do: after a reboot that is another process's. */
+static void hold_until_exit(const char *path)
+{
+    flock(open(path, O_RDWR | O_CLOEXEC), LOCK_EX);
+}
+
+static bool is_held(const char *path)
+{
+    int file = open(path, O_RDONLY | O_CLOEXEC);
+    if (file < 0)
+        return false;
+    bool held = flock(file, LOCK_SH | LOCK_NB) < 0;
+    close(file);
+    return held;
+}
+
 static void write_in(const char *folder, const char *text)
 {
     char *path = g_build_filename(folder, RECORD_NAME, NULL);
     written = g_slist_prepend(written, path);
     unlink(path); /* GLib would keep the mode of an old file */
     g_autoptr(GError) error = NULL;
-    if (!g_file_set_contents_full(
+    if (g_file_set_contents_full(
             path, text, -1, G_FILE_SET_CONTENTS_CONSISTENT | G_FILE_SET_CONTENTS_ONLY_EXISTING, 0600, &error))
+        hold_until_exit(path);
+    else
         log_warn("commands such as `taskd reload` will need --url: %s", error->message);
 }
 
@@ -67,7 +85,7 @@ daemon_record *daemon_record_read(const char *folder, GError **error)
         return NULL;
     g_autoptr(daemon_record) record = daemon_record_parse(text);
     /* After a crash the port may be someone else's, who must get neither the token nor the request. */
-    if (record->url && record->token && record->pid > 0 && (kill(record->pid, 0) == 0 || errno == EPERM))
+    if (record->url && record->token && is_held(path))
         return g_steal_pointer(&record);
     g_set_error(error, G_FILE_ERROR, G_FILE_ERROR_NOENT, "%s names no running daemon", path);
     return NULL;

@@ -1,6 +1,7 @@
 import json
 import re
 import select
+import shutil
 import signal
 import socket
 import stat
@@ -109,6 +110,15 @@ def test_a_state_folder_takes_one_daemon(taskd):
     assert run_taskd("reload", cwd=daemon.folder).returncode == 0
     daemon.kill()
     assert daemon.start().run("noop")["state"] == "SUCCEEDED"
+
+
+def test_a_dead_daemons_record_is_not_used_though_its_process_id_and_port_are_anothers(taskd):
+    dead, other = taskd(), taskd()
+    dead.kill()
+    shutil.copy(other.state_dir / "daemon.json", dead.state_dir)
+    submission = run_taskd("submit", "echo", "private", cwd=dead.folder)
+    assert submission.returncode == 1 and "no running daemon" in submission.stderr
+    assert other.get("/tasks").json["tasks"] == []
 
 
 def test_a_state_folder_that_cannot_be_made_is_named(taskd):
