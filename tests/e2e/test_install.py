@@ -1,10 +1,12 @@
 import os
+import re
 import shutil
 import subprocess
 
 import harness
 import pytest
 from harness import BUILD, ROOT
+from manual import broken_links
 from operating import run_taskd
 
 
@@ -51,6 +53,13 @@ def test_a_staged_install_names_its_final_paths_and_can_be_undone(tmp_path, pref
 
     make("uninstall", *places)
     assert files_under(tmp_path) == set()
+
+
+def test_the_installed_manual_keeps_its_links_and_the_unit_names_it(tmp_path):
+    make("install", f"PREFIX={tmp_path}")
+    assert broken_links(tmp_path / "share/doc/taskd") == []
+    unit = (tmp_path / "lib/systemd/system/taskd.service").read_text()
+    assert os.path.exists(re.search(r"^Documentation=file:(\S+)", unit, re.MULTILINE)[1])
 
 
 def test_the_owners_configuration_outlives_install_and_uninstall(tmp_path):

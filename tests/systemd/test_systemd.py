@@ -10,27 +10,11 @@ from pathlib import Path
 
 import pytest
 from harness import BUILD, ROOT, until
+from manual import blocks, commands
 
 SDBOX = Path(__file__).with_name("sdbox.sh")
 POOLS = "/etc/taskd/pools.yml"
-SHOUT = """
-#include <taskd/plugin.h>
-
-static int shout(taskd_task *task)
-{
-    size_t size;
-    const char *text = taskd_payload(task, &size);
-    taskd_write(task, text, size);
-    taskd_write(task, "!", 1);
-    return TASKD_OK;
-}
-
-TASKD_PLUGIN(plugin)
-{
-    taskd_register(plugin, "shout", shout);
-    return TASKD_OK;
-}
-"""
+SHOUT = blocks("docs/plugins.md", "c")[0]
 
 
 class Box:
@@ -80,7 +64,7 @@ def pristine(package):
     with tempfile.TemporaryDirectory() as folder:
         root = Path(os.environ.get("SDBOX_ROOT", f"{folder}/root"))
         if not root.exists():
-            subprocess.run([SDBOX, "build", root, "make", *packages], check=True)
+            subprocess.run([SDBOX, "build", root, "make", "sudo", *packages], check=True)
         yield root
 
 
@@ -125,6 +109,37 @@ def use_as_a_newcomer(box):
     until(lambda: box.submit("type=shout&wait=30s", "hi").get("result") == "hi!")
 
 
+def follow_the_manual(box):
+    box.run("useradd --create-home ann && echo 'ann ALL=(ALL) NOPASSWD: ALL' >/etc/sudoers.d/ann")
+    box.path("/home/ann/shout.c").write_text(SHOUT)
+    configuration = box.path(POOLS).read_text()
+    box.run("umask 077 && echo PAGER_URL=http://127.0.0.1/ >/etc/taskd/environment")
+    box.path(POOLS).write_text(
+        configuration + 'taskd.tasks.page: {handler: http, settings.url: "${PAGER_URL}"}\n'
+        "taskd.tasks.setuid: {handler: exec, settings.command: [sudo, id, --user]}\n"
+    )
+    box.run("echo 'taskd ALL=(ALL) NOPASSWD: /usr/bin/id' >/etc/sudoers.d/taskd && systemctl restart taskd")
+
+    def as_ann(command):
+        return box.run(f"runuser --login ann --command {shlex.quote(command)}")
+
+    submit = "curl -s -d hi 'localhost:8080/tasks?type=echo&wait=30s'"
+    assert json.loads(as_ann(submit))["status"] == 401
+    for page in ("docs/operations.md", "docs/store.md"):
+        for command, _ in commands(page):
+            as_ann(command)
+    assert json.loads(as_ann(submit))["result"] == "hi"
+    assert box.path("/var/backups/taskd.db").exists()
+
+    assert box.submit("type=setuid&wait=30s")["state"] == "FAILED"
+    box.run("mkdir /etc/systemd/system/taskd.service.d")
+    [loosening] = blocks("docs/operations.md", "ini")
+    box.path("/etc/systemd/system/taskd.service.d/override.conf").write_text(loosening)
+    box.run("systemctl daemon-reload && systemctl restart taskd")
+    assert box.submit("type=setuid&wait=30s")["result"] == "0\n"
+    box.run("rm -r /etc/systemd/system/taskd.service.d && systemctl daemon-reload")
+
+
 def survives(box, disruption):
     process = box.unit("MainPID")
     tasks = [box.submit("type=sleep", "1500")] + [box.submit("type=shout", str(n)) for n in range(5)]
@@ -139,6 +154,7 @@ def test_the_package_from_install_to_purge(box, package):
     box.run("apt-get install -y ./taskd.deb")
     assert box.unit("UnitFileState") == "enabled"
     use_as_a_newcomer(box)
+    follow_the_manual(box)
     survives(box, "systemctl restart taskd")
     survives(box, "systemctl kill --signal KILL --kill-whom main taskd")
 
