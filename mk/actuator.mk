@@ -3,20 +3,22 @@
 INTEROP := $(BUILD)/interop
 
 $(INTEROP)/spring.built: $(wildcard tests/interop/spring/*)
+	@$(PACKAGES) install interop
 	mvn -q -B -f tests/interop/spring/pom.xml dependency:copy-dependencies -DoutputDirectory=$(abspath $(INTEROP)/jars)
 	javac -parameters -cp '$(INTEROP)/jars/*' -d $(INTEROP)/classes tests/interop/spring/*.java
 	@touch $@
 
 $(INTEROP)/python.built:
+	@$(PACKAGES) install interop
 	$(PYTHON) -m pip install -q --target $(INTEROP)/python playwright
 	@touch $@
 
 .PHONY: interop test-tuning
-# Needs Maven, a JDK and Chromium. Leaves screenshots of Admin's pages in $(INTEROP)/screenshots.
-interop: all $(INTEROP)/spring.built $(INTEROP)/python.built
-	@command -v prometheus >/dev/null || test -x $(TOOLS)/bin/prometheus || scripts/unpack.sh prometheus prometheus $(TOOLS)/bin
+# Leaves screenshots of Admin's pages in $(INTEROP)/screenshots.
+interop: testable $(INTEROP)/spring.built $(INTEROP)/python.built
+	@scripts/unpack.sh prometheus prometheus $(TOOLS)/bin
 	@PYTHONPATH=$(INTEROP)/python $(PYTEST) tests/interop $(PYTEST_ARGS)
 
 # Needs an otherwise idle machine.
-test-tuning: all
+test-tuning: testable
 	@$(PYTEST) -s tests/long/step_load.py

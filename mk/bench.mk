@@ -5,6 +5,10 @@ BENCH_OPTIONS = $(if $(ONLY),--only='$(ONLY)') $(if $(ROUNDS),--rounds=$(ROUNDS)
 	$(if $(SECONDS),--seconds=$(SECONDS)) $(if $(RECORDS),--records=$(RECORDS)) \
 	$(if $(ALONE),--alone) $(if $(PERF),--perf='$(PERF)') $(if $(VERBOSE),--verbose)
 
+$(patsubst %.c,$(BUILD)/%,$(filter-out bench/family.c,$(wildcard bench/*.c))): %: %.o $(ARCHIVE)
+	@echo "LD $@"
+	@$(LINK) $^ $(LIBS) -o $@
+
 $(BUILD)/bench/generator: $(patsubst %.c,$(BUILD)/%.o,$(wildcard bench/load/*.c))
 	@echo "LD $@"
 	@$(LINK) $^ $(LIBS) -o $@

@@ -1,8 +1,4 @@
-# The yardstick for the HTTP path, and the check of the daemon against its own OpenAPI description.
-
-$(BUILD)/bench/bare_http: $(BUILD)/bench/bare_http.o
-	@echo "LD $@"
-	@$(LINK) $^ $(LIBS) -o $@
+# The check of the daemon against its own OpenAPI description.
 
 SCHEMATHESIS_VERSION := 4.32.5
 SCHEMATHESIS := $(TOOLS)/schemathesis-$(SCHEMATHESIS_VERSION)/bin/schemathesis
@@ -14,5 +10,5 @@ $(SCHEMATHESIS):
 	@$(@D)/pip install --quiet --disable-pip-version-check schemathesis==$(SCHEMATHESIS_VERSION)
 
 .PHONY: test-openapi
-test-openapi: all $(SCHEMATHESIS)
-	@TASKD_BUILD=$(BUILD) PYTHONPATH=tests/e2e $(PYTHON) tests/long/openapi.py $(abspath $(SCHEMATHESIS))
+test-openapi: testable $(SCHEMATHESIS)
+	@$(WITH_HARNESS) tests/long/openapi.py $(abspath $(SCHEMATHESIS))

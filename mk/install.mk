@@ -14,6 +14,8 @@ ROOT = $(DESTDIR)$(PREFIX)
 CONFIGURATION = $(DESTDIR)$(SYSCONFDIR)/taskd
 MANUAL = $(DESTDIR)$(MANDIR)/man1
 COMPLETION = $(ROOT)/share/bash-completion/completions/taskd
+# Laid out as in the source, so that the manual's links hold.
+DOCUMENTS = README.md conf/pools.yml include/taskd/plugin.h $(wildcard docs/*.* monitoring/* examples/*.md examples/*/*)
 # True when the files go live on a machine whose systemd will see them.
 SYSTEMD_IS_OURS = [ -z "$(DESTDIR)" ] && [ -n "$(SYSTEM_WIDE)" ] && [ "$$(id -u)" = 0 ] && [ -d /run/systemd/system ]
 
@@ -23,12 +25,11 @@ install: all
 	install -D -m 755 $(BUILD)/taskd-host "$(ROOT)/lib/taskd/taskd-host"
 	install -D -m 644 -t "$(ROOT)/lib/taskd/plugins" $(SHIPPED_PLUGINS)
 	install -D -m 644 -t "$(ROOT)/include/taskd" include/taskd/plugin.h
-	install -D -m 644 -t "$(ROOT)/share/taskd" conf/pools.yml
-	install -D -m 644 -t "$(DESTDIR)$(DOCDIR)" $(wildcard README.md docs/*.md)
+	@for file in $(DOCUMENTS); do install -D -m 644 $$file "$(DESTDIR)$(DOCDIR)/$$file" || exit; done
 	install -D -m 644 systemd/taskd.sysusers "$(ROOT)/lib/sysusers.d/taskd.conf"
 	sed -e 's|@PREFIX@|$(PREFIX)|; s|@VERSION@|$(VERSION)|; s|@SYSCONFDIR@|$(SYSCONFDIR)|' mk/taskd.pc.in \
 		| install -D -m 644 /dev/stdin "$(DESTDIR)$(PKGCONFIGDIR)/taskd.pc"
-	sed -e 's|=/usr/bin/|=$(PREFIX)/bin/|; s|/etc/taskd|$(SYSCONFDIR)/taskd|; s|file:/.*/|file:$(DOCDIR)/|' \
+	sed -e 's|=/usr/bin/|=$(PREFIX)/bin/|; s|/etc/taskd|$(SYSCONFDIR)/taskd|; s|file:/.*/docs/|file:$(DOCDIR)/docs/|' \
 		systemd/taskd.service | install -D -m 644 /dev/stdin "$(DESTDIR)$(UNITDIR)/taskd.service"
 	umask 022 && $(BUILD)/taskd manual --into "$(MANUAL)"
 	$(BUILD)/taskd completion | install -D -m 644 /dev/stdin "$(COMPLETION)"
@@ -46,11 +47,12 @@ install: all
 
 uninstall:
 	@if $(SYSTEMD_IS_OURS) && [ -e "$(UNITDIR)/taskd.service" ]; then systemctl disable --now taskd; fi
-	@if cmp -s "$(ROOT)/share/taskd/pools.yml" "$(CONFIGURATION)/pools.yml"; then rm "$(CONFIGURATION)/pools.yml"; fi
+	@if cmp -s "$(DESTDIR)$(DOCDIR)/conf/pools.yml" "$(CONFIGURATION)/pools.yml"; then \
+		rm "$(CONFIGURATION)/pools.yml"; fi
 	rm -f "$(ROOT)/bin/taskd" "$(ROOT)/lib/taskd/taskd-host" $(SHIPPED_PLUGINS:%="$(ROOT)/lib/taskd/%") \
 		"$(ROOT)/lib/sysusers.d/taskd.conf" "$(DESTDIR)$(PKGCONFIGDIR)/taskd.pc" "$(DESTDIR)$(UNITDIR)/taskd.service"
 	rm -f "$(COMPLETION)" "$(MANUAL)/taskd.1" "$(MANUAL)"/taskd-*.1
-	rm -rf "$(ROOT)/include/taskd" "$(ROOT)/share/taskd" "$(ROOT)/share/doc/taskd"
+	rm -rf "$(ROOT)/include/taskd" "$(ROOT)/share/doc/taskd"
 	@rmdir "$(ROOT)/lib/taskd/plugins" "$(ROOT)/lib/taskd" "$(CONFIGURATION)/plugins" "$(CONFIGURATION)" \
 		2>/dev/null || true
 	@if $(SYSTEMD_IS_OURS); then systemctl daemon-reload; fi

@@ -1,15 +1,16 @@
-# The host program and the shipped plugins: each plugins/NAME.c becomes plugins/NAME.so.
+# The host program and the shipped plugins.
 
 COMPILE_PLAIN = $(CC) -std=gnu17 -D_GNU_SOURCE -DTASKD_VERSION='"$(VERSION)"' -Iinclude -Wall -Wextra -pthread \
 	$(CPPFLAGS) $(CFLAGS)
 
 # Whatever BUILD and SANITIZE say there is one plugins/NAME.so, so it is never instrumented.
-PLUGIN_SOURCES := $(wildcard plugins/demo.c plugins/exec.c plugins/http.c)
-SHIPPED_PLUGINS := $(PLUGIN_SOURCES:.c=.so)
+SHIPPED_PLUGINS := plugins/demo.so plugins/exec.so plugins/http.so
 PLUGIN_PACKAGES_demo := nettle
 PLUGIN_PACKAGES_http := libcurl
 
-plugins/%.so: plugins/%.c include/taskd/plugin.h
+plugins/exec.so: plugins/exec_keeper.h
+
+plugins/%.so: plugins/%.c include/taskd/plugin.h | libraries
 	@echo "CC $<"
 	@$(COMPILE_PLAIN) -shared -fPIC -fvisibility=hidden $(LDFLAGS) $< \
 		$(if $(PLUGIN_PACKAGES_$*),$(shell pkg-config --cflags --libs $(PLUGIN_PACKAGES_$*))) -o $@
@@ -27,7 +28,7 @@ $(ARCHIVE) $(BUILD)/taskd: $(RUNTIME_SOURCES:%.c=$(BUILD)/%.o)
 HOST_SOURCES := $(wildcard src/host/*.c) $(RUNTIME_SOURCES)
 HOST_OBJECTS := $(HOST_SOURCES:%.c=$(BUILD)/host/%.o)
 
-$(BUILD)/host/%.o: %.c
+$(BUILD)/host/%.o: %.c | libraries
 	@mkdir -p $(@D)
 	@echo "CC $< (host)"
 	@$(COMPILE_PLAIN) -Isrc -MMD -MP -c $< -o $@
@@ -41,14 +42,6 @@ $(BUILD)/taskd-host: $(HOST_OBJECTS)
 plugins: $(BUILD)/taskd-host $(SHIPPED_PLUGINS) $(SHIPPED_PLUGINS:%=$(BUILD)/%)
 all: plugins
 
-$(BUILD)/bench/futex: $(BUILD)/bench/futex.o
-	@echo "LD $@"
-	@$(LINK) $^ -o $@
-
-$(BUILD)/bench/calls: $(BUILD)/bench/calls.o $(ARCHIVE)
-	@echo "LD $@"
-	@$(LINK) $^ $(LIBS) -o $@
-
 CYCLES ?= 1000
 
 .PHONY: bench-plugins test-plugin-churn
@@ -57,5 +50,5 @@ bench-plugins: plugins $(BUILD)/bench/futex $(BUILD)/bench/calls
 	@for isolation in none plugin worker; do for threads in 1 8; do \
 		$(BUILD)/bench/calls $$isolation $$threads || exit; done; done
 
-test-plugin-churn: all
-	@TASKD_BUILD=$(BUILD) PYTHONPATH=tests/e2e $(PYTHON) tests/long/plugin_churn.py $(CYCLES)
+test-plugin-churn: testable
+	@$(WITH_HARNESS) tests/long/plugin_churn.py $(CYCLES)

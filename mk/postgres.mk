@@ -2,12 +2,11 @@
 $(BUILD)/src/store/postgres/schema.o: $(wildcard src/store/postgres/sql/*.sql)
 
 CHAOS_SECONDS ?= 300
-WITH_HARNESS = TASKD_BUILD=$(BUILD) PYTHONPATH=tests/e2e $(PYTHON)
 
 .PHONY: bench-cluster test-cluster
 # Needs go, npm and wrk. BENCH_ARGS=--help lists the options.
 bench-cluster: all
 	@$(WITH_HARNESS) bench/cluster/run.py $(BENCH_ARGS)
 
-test-cluster: all
+test-cluster: testable
 	@$(WITH_HARNESS) tests/long/cluster.py $(CHAOS_SECONDS)

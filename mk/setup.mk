@@ -5,7 +5,7 @@ PYTHON ?= $(if $(wildcard /etc/debian_version),/usr/bin/python3,python3)
 PACKAGES = CC='$(CC)' PYTHON='$(PYTHON)' scripts/packages.sh
 IN_PARALLEL = --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
 
-.PHONY: libraries run
+.PHONY: libraries run testable
 libraries:
 	@$(PACKAGES) check build
 
@@ -13,3 +13,8 @@ run:
 	@$(PACKAGES) install build run
 	@$(MAKE) $(IN_PARALLEL) all
 	exec $(BUILD)/taskd serve $(ARGS)
+
+# What the runs outside `make test` depend on, in place of `all`.
+testable:
+	@$(PACKAGES) install build run test
+	@$(MAKE) $(IN_PARALLEL) all

@@ -3,5 +3,5 @@
 MINUTES ?= 30
 
 .PHONY: test-soak
-test-soak: all
-	@TASKD_BUILD=$(BUILD) PYTHONPATH=tests/e2e $(PYTHON) tests/long/soak.py $(MINUTES)
+test-soak: testable
+	@$(WITH_HARNESS) tests/long/soak.py $(MINUTES)

@@ -12,13 +12,9 @@ $(DISK_FAULTS): tests/fixtures/disk/faults.c tests/fixtures/disk/faults.h
 test-e2e: $(DISK_FAULTS)
 $(BUILD)/tests/unit/test_store_faults: $(BUILD)/tests/fixtures/disk/faults.o
 
-$(BUILD)/bench/store: $(BUILD)/bench/store.o $(ARCHIVE)
-	@echo "LD $@"
-	@$(LINK) $^ $(LIBS) -o $@
-
 .PHONY: bench-store test-kills
 bench-store: $(BUILD)/bench/store
 	@folder=$$(mktemp -d $(BUILD)/bench/store.XXXXXX) && { $< $$folder; status=$$?; rm -r $$folder; exit $$status; }
 
-test-kills: all
-	@TASKD_BUILD=$(BUILD) PYTHONPATH=tests/e2e $(PYTHON) tests/long/kills.py $(KILLS)
+test-kills: testable
+	@$(WITH_HARNESS) tests/long/kills.py $(KILLS)

@@ -5,6 +5,7 @@ UNIT_RUNS := $(UNIT_TESTS:%=%.run)
 # Most of a test's time is spent waiting, so there are more workers than cores.
 TEST_WORKERS ?= $(shell echo $$(($$(nproc) > 4 ? 8 : $$(nproc) * 2)))
 PYTEST = PATH="$(CURDIR)/$(TOOLS)/bin:$$PATH" TASKD_BUILD=$(BUILD) $(PYTHON) -m pytest
+WITH_HARNESS = TASKD_BUILD=$(BUILD) PYTHONPATH=tests/e2e $(PYTHON)
 
 .PHONY: test test-unit test-e2e test-asan test-tsan promtool $(UNIT_RUNS)
 test:
@@ -23,7 +24,7 @@ test-e2e: all promtool
 
 # Unpacked rather than installed: the package would start a Prometheus server that listens to the network.
 promtool:
-	@command -v promtool >/dev/null || test -x $(TOOLS)/bin/promtool || scripts/unpack.sh prometheus promtool $(TOOLS)/bin
+	@scripts/unpack.sh prometheus promtool $(TOOLS)/bin
 
 # GLib's own allocator would hide faults from the sanitizers.
 test-asan:

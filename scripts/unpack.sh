@@ -1,9 +1,12 @@
 #!/bin/bash
 # unpack.sh PACKAGE PROGRAM FOLDER
-# Takes one program out of a Debian package, without installing the package.
+# Takes one program out of a Debian package, without installing the package, unless the program is at hand.
 set -euo pipefail
 
 package=$1 program=$2 folder=$3
+if command -v "$program" >/dev/null || [ -x "$folder/$program" ]; then
+    exit 0
+fi
 if ! command -v apt-get >/dev/null; then
     echo "The tests need $program, from the package $package." >&2
     exit 1
