@@ -1,8 +1,8 @@
 /*
  * BEGUN      The request line has come.
  * READING    The headers have been judged, and the body is collected or, after a refusal, discarded.
- * HANDLING   The route's handler runs. If it replies before it returns, nothing is suspended.
- * SUSPENDED  It returned without a reply. libmicrohttpd leaves the connection alone, so the request lives on.
+ * HANDLING   The route's handler runs.
+ * PARKED, SUSPENDED, ORPHANED  It returned without a reply, and the request lives on (pending.c).
  * ANSWERED   The response is sent from libmicrohttpd's next call; the request is freed when that is done.
  *
  * libmicrohttpd takes a response only before the body, which closes the connection, or after all of it.
@@ -14,6 +14,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/loop.h"
+#include "http/pending.h"
 #include "http/pump.h"
 
 #define LOGGER "taskd.audit"
@@ -28,11 +29,11 @@ static struct finishing {
     struct timer patience;
     struct message check;
 } finishing;
-static unsigned suspended_count, answered_count;
+static unsigned answered_count;
 
 static void check_finished(UNUSED struct message *message)
 {
-    if (finishing.ended && !suspended_count && !(answered_count && finishing.patient))
+    if (finishing.ended && !pending_count() && !(answered_count && finishing.patient))
         g_steal_pointer (&finishing.ended)();
 }
 
@@ -80,11 +81,8 @@ void *exchange_begin(UNUSED void *context, const char *target, struct MHD_Connec
     return request;
 }
 
-void exchange_end(struct connection *connection)
+void exchange_free(struct http_request *request)
 {
-    struct http_request *request = g_steal_pointer(&connection->request);
-    if (!request)
-        return;
     INVARIANT(request->stage != STAGE_SUSPENDED);
     answered_count -= request->stage == STAGE_ANSWERED;
     body_clear(&request->body);
@@ -101,9 +99,18 @@ void exchange_end(struct connection *connection)
     g_free(request->change);
     g_free(request->handler_memory);
     g_free(request);
-    connection_enter(connection, PHASE_IDLE);
     if (finishing.begun)
         loop_later(&finishing.check);
+}
+
+void exchange_end(struct connection *connection)
+{
+    struct http_request *request = g_steal_pointer(&connection->request);
+    if (!request)
+        return;
+    (request->stage == STAGE_PARKED ? pending_orphan : exchange_free)(request);
+    connection_enter(connection, PHASE_IDLE);
+    pump_expect_more();
 }
 
 void exchange_completed(UNUSED void *context, UNUSED struct MHD_Connection *handle, void **request_context,
@@ -137,10 +144,8 @@ void exchange_answer(struct http_request *request, unsigned status, struct MHD_R
     log_outcome(request);
     hold_end(&request->hold);
     connection_enter(request->connection, PHASE_TRANSFERRING);
-    if (request->stage == STAGE_SUSPENDED) {
-        suspended_count--;
-        MHD_resume_connection(request->handle);
-        pump_soon();
+    if (request->stage > STAGE_HANDLING) {
+        pending_end(request);
         if (finishing.begun)
             loop_later(&finishing.check);
     }
@@ -197,12 +202,6 @@ static void dispatch(struct http_request *request)
         http_reply_problem(request, 503, "taskd is stopping; try again once it has restarted");
     else
         request->match.route->handle(request);
-    if (request->stage == STAGE_ANSWERED)
-        return;
-    request->stage = STAGE_SUSPENDED;
-    suspended_count++;
-    connection_enter(request->connection, PHASE_HANDLED);
-    MHD_suspend_connection(request->handle);
 }
 
 static void take_head(struct http_request *request)
@@ -248,12 +247,17 @@ enum MHD_Result exchange_advance(UNUSED void *context, struct MHD_Connection *ha
     } else if (*size) {
         bool go_on = take_body(request, data, *size);
         *size = 0;
+        if (request->body.size != request->body.declared)
+            pump_expect_more();
         return go_on ? MHD_YES : MHD_NO;
     } else if (request->stage == STAGE_READING) {
         request->connection->may_send_more = false;
         dispatch(request);
     }
+    if (request->stage == STAGE_HANDLING || request->stage == STAGE_PARKED)
+        pending_keep(request);
     if (request->stage != STAGE_ANSWERED)
         return MHD_YES;
+    pump_expect_more();
     return request->response ? MHD_queue_response(handle, request->status, request->response) : MHD_NO;
 }

@@ -1,13 +1,22 @@
 /* The life of one request, and its insides, which only src/http sees. */
 #pragma once
 
+#include "base/loop.h"
 #include "http/access.h"
 #include "http/body.h"
 #include "http/connection.h"
 #include "http/hold.h"
 #include "http/router.h"
 
-enum stage { STAGE_BEGUN, STAGE_READING, STAGE_HANDLING, STAGE_SUSPENDED, STAGE_ANSWERED };
+enum stage {
+    STAGE_BEGUN,
+    STAGE_READING,
+    STAGE_HANDLING,
+    STAGE_PARKED,
+    STAGE_SUSPENDED,
+    STAGE_ORPHANED,
+    STAGE_ANSWERED,
+};
 
 struct reply_header {
     struct reply_header *next;
@@ -28,6 +37,7 @@ struct http_request {
     int64_t refused_at_us;
 
     struct hold hold;
+    struct message burial;
     void *handler_memory;
     cJSON *json;
     char *change;
@@ -52,8 +62,9 @@ enum MHD_Result exchange_advance(void *context, struct MHD_Connection *handle, c
 void exchange_completed(void *context, struct MHD_Connection *handle, void **request_context,
                         enum MHD_RequestTerminationCode code);
 
-/* Frees the connection's request, if it has one. */
+/* Takes the request, if it has one, from the connection. */
 void exchange_end(struct connection *connection);
+void exchange_free(struct http_request *request);
 /* Drops what has been read. Takes the error. */
 void exchange_refuse_body(struct http_request *request, GError *error);
 /* Takes the response. */

@@ -22,15 +22,17 @@ void hold_end(struct hold *hold)
     hold->watch = sd_event_source_disable_unref(hold->watch);
 }
 
-static void hurry(struct http_request *request)
+void hold_hurry(struct hold *hold)
 {
-    hold_end(&request->hold);
-    request->hold.hurry(request->hold.context);
+    if (!hold->queue)
+        return;
+    hold_end(hold);
+    hold->hurry(hold->context);
 }
 
 static int on_client_gone(UNUSED sd_event_source *source, UNUSED int fd, UNUSED uint32_t mask, void *context)
 {
-    hurry(context);
+    hold_hurry(context);
     return 0;
 }
 
@@ -42,7 +44,7 @@ static void watch_recent(UNUSED struct timer *timer)
         g_queue_push_tail_link(&watched, link);
         /* Should this fail, the wait still ends when its time is up. */
         sd_event_add_io(loop_events(), &request->hold.watch, request->connection->fd, EPOLLRDHUP,
-                        on_client_gone, request);
+                        on_client_gone, &request->hold);
     }
 }
 
@@ -64,6 +66,6 @@ bool http_hold(struct http_request *request, void (*on_hurry)(void *context), vo
 void holds_hurry_all(void)
 {
     timer_stop(&watch_timer);
-    while (recent.head || watched.head)
-        hurry((recent.head ? recent.head : watched.head)->data);
+    for (struct http_request *request; (request = g_queue_peek_head(recent.head ? &recent : &watched));)
+        hold_hurry(&request->hold);
 }

@@ -14,4 +14,6 @@ struct hold {
 };
 
 void hold_end(struct hold *hold);
+/* Does nothing unless it is held. */
+void hold_hurry(struct hold *hold);
 void holds_hurry_all(void);

@@ -2,6 +2,9 @@
  * libmicrohttpd gets no thread of its own: its epoll thread stalls when exactly 128 requests are ready, and
  * handlers need the loop's thread anyway. It is run when its epoll descriptor is readable, when it says that
  * work is left, when a time-out is due, and after a resume, which by itself wakes nobody.
+ *
+ * While a request is parked it always says that work is left. It is then believed only after a step that can
+ * leave some, and otherwise run when the parking ends, at the latest.
  */
 #include "http/pump.h"
 
@@ -9,15 +12,19 @@
 #include "base/error.h"
 #include "base/loop.h"
 #include "http/exchange.h"
+#include "http/pending.h"
 #include "http/tls.h"
 
 static void on_wanted(struct message *message);
 static void on_alarm(struct timer *timer);
+static void on_parking_over(struct timer *timer);
 
 static struct MHD_Daemon *server;
 static sd_event_source *readable, *unfinished;
 static struct message wanted = {.deliver = on_wanted};
 static struct timer alarm_timer = {.fire = on_alarm};
+static struct timer parking_timer = {.fire = on_parking_over};
+static bool expects_more;
 static int64_t alarm_us = INT64_MAX;
 static int64_t run_began_us; /* 0 between runs */
 
@@ -27,10 +34,12 @@ static void plan_next_run(int64_t now_us)
     int64_t due_us = connections_expire(now_us);
     MHD_UNSIGNED_LONG_LONG timeout_ms;
     if (MHD_get_timeout(server, &timeout_ms) == MHD_YES) {
-        if (timeout_ms == 0) /* as an event, so that the loop's other work gets its turn */
+        if (timeout_ms > 0)
+            due_us = MIN(due_us, now_us + (int64_t)timeout_ms * 1000);
+        else if (expects_more || !pending_any_parked()) /* as an event, so that other work gets its turn */
             sd_event_source_set_enabled(unfinished, SD_EVENT_ONESHOT);
         else
-            due_us = MIN(due_us, now_us + (int64_t)timeout_ms * 1000);
+            timer_start(&parking_timer, PARKED_US);
     }
     const int64_t slack_us = 10000;
     if (due_us < alarm_us - slack_us) {
@@ -42,6 +51,8 @@ static void plan_next_run(int64_t now_us)
 static void run(void)
 {
     run_began_us = clock_steady_us();
+    expects_more = false;
+    timer_stop(&parking_timer);
     MHD_run(server);
     plan_next_run(run_began_us);
     run_began_us = 0;
@@ -56,6 +67,11 @@ static void on_wanted(UNUSED struct message *message)
 static void on_alarm(UNUSED struct timer *timer)
 {
     alarm_us = INT64_MAX;
+    run();
+}
+
+static void on_parking_over(UNUSED struct timer *timer)
+{
     run();
 }
 
@@ -75,6 +91,11 @@ static int on_unfinished(UNUSED sd_event_source *source, UNUSED void *context)
 void pump_soon(void)
 {
     loop_later(&wanted);
+}
+
+void pump_expect_more(void)
+{
+    expects_more = true;
 }
 
 int64_t pump_now_us(void)
@@ -129,6 +150,7 @@ void pump_stop(void)
     readable = sd_event_source_disable_unref(readable);
     unfinished = sd_event_source_disable_unref(unfinished);
     timer_stop(&alarm_timer);
+    timer_stop(&parking_timer);
     alarm_us = INT64_MAX;
     g_clear_pointer(&server, MHD_stop_daemon);
 }

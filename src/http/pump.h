@@ -15,6 +15,8 @@ bool pump_start(bool tls, GError **error);
 void pump_adopt(int fd, const struct sockaddr_storage *peer, socklen_t size);
 /* Runs it once at the end of this turn, however often it is asked. */
 void pump_soon(void);
+/* During a run: what libmicrohttpd has just done may leave it work for another. */
+void pump_expect_more(void);
 /* The steady clock, read once for each run. */
 int64_t pump_now_us(void);
 void pump_stop(void);

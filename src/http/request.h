@@ -1,6 +1,6 @@
 /*
- * What a handler reads and how it replies. A request, and all that it lends, stays valid until the reply,
- * even if the client has gone; it must not be touched afterwards. Waiting to reply holds no thread.
+ * What a handler reads and how it replies. A request, and all that it lends but its headers, stays valid
+ * until the reply, even if the client has gone; it must not be touched afterwards. Waiting holds no thread.
  */
 #pragma once
 
@@ -33,7 +33,7 @@ const char *http_option(const struct http_request *request, const char *name);
 /* The first value, or NULL, of each of the route's options, in their order. */
 const char *const *http_options(const struct http_request *request);
 const char *http_option_nth(const struct http_request *request, const char *name, size_t index);
-/* NULL if it is absent. Headers are not checked for UTF-8. */
+/* NULL if it is absent or the client has gone. Not checked for UTF-8, and valid only in this turn. */
 const char *http_header(const struct http_request *request, const char *name);
 void http_each_header(const struct http_request *request,
                       void (*visit)(const char *name, const char *value, void *context), void *context);

@@ -23,6 +23,7 @@
 
 static struct config *config;
 static struct http_request *parked;
+static int client;
 static size_t reserved;
 static bool hurried, closed, hidden;
 
@@ -44,6 +45,13 @@ static void park(struct http_request *request)
     parked = request;
 }
 
+static void reset_and_park(struct http_request *request)
+{
+    setsockopt(client, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1}, sizeof(struct linger));
+    close(client);
+    park(request);
+}
+
 static bool is_exposed(UNUSED const struct route *route)
 {
     return !hidden;
@@ -53,6 +61,7 @@ static const struct route routes[] = {
     {"GET", "/things/{name}", FOR_ADMINS, show_parts, .summary = "A thing"},
     {"POST", "/things/all", FOR_ADMINS, show_parts, .summary = "All things", .unlogged = true},
     {"POST", "/park", FOR_ADMINS, park, "Waits", .body = BODY_PAYLOAD, .unlogged = true},
+    {"POST", "/reset", FOR_ADMINS, reset_and_park, .summary = "Waits for a client that has gone"},
 };
 static struct route_table table = {
     .routes = routes, .count = G_N_ELEMENTS(routes), .private_prefix = "/own", .is_exposed = is_exposed};
@@ -184,6 +193,19 @@ static void on_closed(void)
     closed = true;
 }
 
+static void a_request_outlives_a_connection_that_was_reset(UNUSED void **state)
+{
+    client = send_request("POST /reset", "Accept: text/plain\r\n");
+    RUN_UNTIL(hurried);
+    assert_null(http_header(parked, "Accept"));
+    http_close(on_closed);
+    while (loop_turn(0))
+        ;
+    assert_false(closed);
+    http_reply_problem(parked, 401, "nobody hears this");
+    RUN_UNTIL(closed);
+}
+
 static void closing_waits_for_pending_answers_and_sends_them(UNUSED void **state)
 {
     int fd = send_request("POST /park", "");
@@ -241,6 +263,7 @@ int main(void)
         TEST(a_prefix_can_move_and_the_private_credential_keeps_its_own),
         TEST(an_unsettled_outcome_closes_the_connection_unanswered),
         TEST(a_wait_is_hurried_when_its_client_goes),
+        TEST(a_request_outlives_a_connection_that_was_reset),
         TEST(closing_waits_for_pending_answers_and_sends_them),
         TEST(a_body_is_counted_as_it_comes_and_released_when_its_client_goes),
         TEST(another_machine_gets_health_and_pages_only),
