@@ -1,12 +1,15 @@
 /*
  * A submission on its way in: checked (submit.c), matched against earlier ones (idempotency.c), then judged
- * by its executor, flushed and answered (admission.c). Only after the flush can its tasks start or be seen.
+ * by its executor (policy.c), flushed (admission.c), and started and answered (acceptance.c). Only after the
+ * flush can its tasks start or be seen.
  */
 #pragma once
 
 #include "task/inquiry.h"
 #include "task/pools.h"
 #include "task/state.h"
+
+#define DISCARDED_OLDEST "discarded to make room for a newer task, because its executor was full"
 
 struct admission {
     struct inquiry *inquiry;
@@ -35,8 +38,17 @@ void idempotency_check(struct admission *admission, const struct submission *sub
 void idempotency_recheck(struct admission *admission);
 void submit_check_parents(struct admission *admission);
 void admission_judge(struct admission *admission);
+void admission_accept(struct admission *admission);
 void admission_refuse(struct admission *admission, GError *error);
 void admission_free(struct admission *admission);
+
+/* Gives back all that judging took. */
+void admission_undo(struct admission *admission);
+
+/* These two return false if they have refused the admission, and true if it is to be flushed. */
+bool policy_ask_executor(struct admission *admission);
+bool policy_meet_full_shared_queue(struct admission *admission, struct pool *pool);
+bool policy_bounds_shared_queue(const struct pool *pool);
 
 /* Once the id is known: adds the key to the write, or remembers it in memory when `accepted` is called. */
 void idempotency_prepare(struct admission *admission, uint64_t id);

@@ -2,8 +2,8 @@
 
 #include "base/id.h"
 #include "base/sorted_set.h"
-#include "task/gates.h"
 #include "task/lookup.h"
+#include "task/view.h"
 
 /* How many memory-only batches keep their counts after the last of their records has gone. */
 #define REMEMBERED_BATCHES 100000
@@ -107,7 +107,7 @@ static bool count_task(void *item, void *context)
     if (task->id < tally->record->id)
         return false;
     if (task->in_batch) {
-        tally->record->states[task_state(task, NULL)]++;
+        tally->record->states[task_state(task)]++;
         tally->counted++;
     }
     return true;

@@ -12,6 +12,7 @@
 #include "task/outcome.h"
 #include "task/parents.h"
 #include "task/state.h"
+#include "task/view.h"
 
 struct order {
     struct inquiry step;
@@ -114,7 +115,7 @@ static void cancelled_in_cluster(bool changed, const GError *error, void *contex
         return;
     }
     task_cancel_claimed(order->id);
-    show(order, order->client->wait_ms);
+    show(order, 0);
 }
 
 static void cancel_elsewhere(struct inquiry *step, const struct answer *answer)
@@ -139,7 +140,7 @@ void tasks_cancel(uint64_t id, struct inquiry *inquiry)
         fail(order, error);
     } else {
         order->changed = !task->cancelled;
-        show(order, cancel(task) ? inquiry->wait_ms : WAIT_FOREVER);
+        show(order, cancel(task) ? 0 : WAIT_FOREVER);
     }
 }
 
@@ -180,13 +181,13 @@ static void reopened(struct store_write *write, enum write_result result)
     } else {
         if (!engine.shared)
             task_adopt_stored(order->record);
-        show(order, order->client->wait_ms);
+        show(order, 0);
     }
 }
 
 static bool can_retry(const struct order *order, struct task *task, GError **error)
 {
-    enum task_state state = task ? task_state(task, NULL) : order->record->state;
+    enum task_state state = task ? task_state(task) : order->record->state;
     if (!state_is_final(state) || state == STATE_SUCCEEDED)
         return error_set(error, ERROR_CONFLICT,
                          "the task is %s; only one that has ended without success can be retried",
@@ -206,7 +207,7 @@ static void retry(struct order *order)
     } else if (task) {
         retry_in_memory(task);
         order->changed = true;
-        show(order, order->client->wait_ms);
+        show(order, 0);
     } else {
         refresh(order->record);
         order->write.done = reopened;

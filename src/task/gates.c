@@ -1,7 +1,6 @@
 #include "task/gates.h"
 
 #include "base/clock.h"
-#include "base/id.h"
 #include "base/log.h"
 #include "base/sorted_set.h"
 #include "task/cluster.h"
@@ -226,69 +225,6 @@ void task_expedite(struct task *task)
         executor_expedite(task_pool(task)->executor, &task->job);
     else if ((task->stage == STAGE_LIMIT || task->stage == STAGE_PARKED) && task_withdraw(task))
         task_advance(task);
-}
-
-static char *describe_pool_wait(const struct pool *pool, enum job_place place)
-{
-    if (place != JOB_QUEUED && place != JOB_DEFERRED)
-        return g_strdup("about to start");
-    if (pool->paused)
-        return g_strconcat("executor ", pool->name, " is paused", NULL);
-    if (pool_is_held(pool))
-        return g_strdup("the store cannot be written");
-    return g_strconcat(place == JOB_QUEUED ? "waiting for a thread of executor "
-                                           : "waiting for room in executor ",
-                       pool->name, NULL);
-}
-
-static enum task_state state_in_pool(struct task *task, char **reason)
-{
-    const struct pool *pool = task_pool(task);
-    enum job_place place = pool ? executor_place(pool->executor, &task->job) : JOB_TAKEN;
-    if (reason)
-        *reason = describe_pool_wait(pool, place);
-    return place == JOB_DEFERRED ? STATE_WAITING : STATE_QUEUED;
-}
-
-static char *describe_wait(struct task *task)
-{
-    char text[MAX(ID_TEXT_SIZE, INSTANT_TEXT_SIZE)];
-    switch (task->stage) {
-    case STAGE_PARENTS:
-        return g_strdup_printf("waiting for %s to succeed", id_format(parents_first_open(task), text));
-    case STAGE_TIME:
-        instant_format(task->due == DUE_WALL_MS ? task->time
-                                                : clock_wall_ms() + (task->time - clock_steady_us()) / 1000,
-                       text);
-        return g_strdup_printf(task->stalled ? "it could not be started (the log says why); next try at %s"
-                                             : "not due until %s",
-                               text);
-    case STAGE_KEY:
-        return g_strdup_printf("waiting for task %s, which is ahead of it in its key",
-                               id_format(keys_ahead_of(task), text));
-    case STAGE_PLUGIN:
-        return g_strdup_printf("waiting for a missing plugin: none offers the handler %s",
-                               task->lane->kind->handler);
-    case STAGE_LIMIT:
-        return limits_describe(task->lane->kind);
-    case STAGE_PARKED:
-        return g_strdup("taskd is stopping");
-    default:
-        return g_strdup("a change to it is being stored");
-    }
-}
-
-enum task_state task_state(struct task *task, char **reason)
-{
-    if (task->stage == STAGE_FINAL)
-        return task->record->state;
-    if (task_started_run(task))
-        return STATE_RUNNING;
-    if (task->stage == STAGE_POOL)
-        return state_in_pool(task, reason);
-    if (reason)
-        *reason = describe_wait(task);
-    return task->stage == STAGE_TIME ? STATE_SCHEDULED : STATE_WAITING;
 }
 
 void gates_close(void)

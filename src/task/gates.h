@@ -20,6 +20,4 @@ void task_set_delay(struct task *task, int64_t delay_ms);
 /* A handler waits for it, so it goes ahead of the others wherever it stands. */
 void task_expedite(struct task *task);
 
-/* What users see. `reason` may be NULL; it gets NULL if the task runs or is final. */
-enum task_state task_state(struct task *task, char **reason);
 void gates_close(void);

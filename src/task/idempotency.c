@@ -28,12 +28,6 @@ struct remembered {
     int64_t expires_us;
 };
 
-struct repeat {
-    struct inquiry inquiry;
-    struct inquiry *client;
-    uint64_t id;
-};
-
 /* Trees, because clients choose the keys. */
 static GTree *turns;      /* key -> GQueue of guards; the first is at work */
 static GTree *remembered; /* key -> struct remembered */
@@ -92,23 +86,12 @@ static void ask_store(struct errand *errand)
         store_get_idempotency(engine.store, &guard->earlier, &guard->error);
 }
 
-static void first_found(struct inquiry *inquiry, const struct answer *answer)
-{
-    g_autofree struct repeat *repeat = CONTAINER_OF(inquiry, struct repeat, inquiry);
-    if (answer->error && answer->error->code == ERROR_NOT_FOUND)
-        inquiry_answer(repeat->client, &(struct answer){.pruned = repeat->id});
-    else
-        inquiry_answer(repeat->client, answer);
-}
-
 static void answer_with_first(struct admission *admission, uint64_t id)
 {
-    struct repeat *repeat = g_new(struct repeat, 1);
-    *repeat = (struct repeat){*admission->inquiry, admission->inquiry, id};
-    repeat->inquiry.answered = first_found;
+    struct inquiry *inquiry = admission->inquiry;
     enum subject subject = admission->lines ? SUBJECT_BATCH : SUBJECT_TASK;
     admission_free(admission);
-    lookup(id, subject, &repeat->inquiry);
+    lookup_repeated(id, subject, inquiry);
 }
 
 static void store_answered(struct errand *errand)

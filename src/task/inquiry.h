@@ -61,3 +61,10 @@ void tasks_retry_all(const struct task_filter *filter, struct inquiry *inquiry);
 /* batch */
 void batches_submit(const struct submission *submission, struct inquiry *inquiry);
 void batches_get(uint64_t id, struct inquiry *inquiry);
+
+/* For the task layer. */
+void inquiry_answer(struct inquiry *inquiry, const struct answer *answer);
+/* Takes over the error. */
+void inquiry_fail(struct inquiry *inquiry, GError *error);
+bool inquiry_may_see(const struct inquiry *inquiry, const char *owner);
+bool answer_is_final(const struct answer *answer);

@@ -3,7 +3,7 @@
  * hold up the loop; a task that ends meanwhile is then in the store's answer, so none is missed.
  */
 #include "task/batch.h"
-#include "task/gates.h"
+#include "task/kind.h"
 #include "task/lookup.h"
 #include "task/state.h"
 #include "task/view.h"
@@ -43,8 +43,7 @@ static bool matches(struct task *task, const struct task_filter *filter)
     return !task_is_claimed(task) && (!filter->type || filter->type == lane->kind->name) &&
            (!filter->executor || filter->executor == lane->executor) &&
            (!filter->owner || filter->owner == lane->owner) &&
-           (!filter->batch || filter->batch == batch_of(task)) &&
-           filter->states & 1U << task_state(task, NULL);
+           (!filter->batch || filter->batch == batch_of(task)) && filter->states & 1U << task_state(task);
 }
 
 static bool visit(void *item, void *context)

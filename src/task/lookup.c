@@ -4,6 +4,7 @@
 #include "base/id.h"
 #include "task/batch.h"
 #include "task/cluster.h"
+#include "task/crowd.h"
 #include "task/kind.h"
 #include "task/state.h"
 #include "task/view.h"
@@ -18,12 +19,13 @@ struct waiter {
     uint8_t reads;
     bool patient;
     bool holds_caller; /* for a caller-runs attempt */
+    bool repeats;      /* an earlier submission, whose record may have been pruned */
     bool parked;
     bool reading;
     bool watches_cluster;
     struct timer deadline;
     GList link;
-    /* On a shared store, a submission as it was accepted: its answer if the store can no longer be read. */
+    /* A submission as it was accepted: its answer if the store can no longer be read. */
     struct record *accepted;
     struct batch_record *accepted_batch;
 };
@@ -38,43 +40,9 @@ struct reading {
     GError *error;
 };
 
-struct crowd {
-    uint64_t id;
-    GQueue waiters;
-};
-
-static GHashTable *crowds; /* by id */
-
 static void look(struct waiter *waiter);
 
-void inquiry_answer(struct inquiry *inquiry, const struct answer *answer)
-{
-    inquiry->waiter = NULL;
-    inquiry->answered(inquiry, answer);
-}
-
-void inquiry_fail(struct inquiry *inquiry, GError *error)
-{
-    inquiry_answer(inquiry, &(struct answer){.error = error});
-    g_error_free(error);
-}
-
-bool inquiry_may_see(const struct inquiry *inquiry, const char *owner)
-{
-    return !inquiry->own_only || inquiry->owner == owner;
-}
-
-bool answer_is_final(const struct answer *answer)
-{
-    if (answer->record)
-        return state_is_final(answer->record->state);
-    uint32_t ended = 0;
-    for (enum task_state state = STATE_SUCCEEDED; state < STATE_COUNT; state++)
-        ended += answer->batch->states[state];
-    return ended == answer->batch->total;
-}
-
-GError *unknown_id_error(uint64_t id, enum subject subject)
+static GError *unknown_id_error(uint64_t id, enum subject subject)
 {
     static const char *const nouns[] = {
         [SUBJECT_TASK] = "task", [SUBJECT_BATCH] = "batch", [SUBJECT_EITHER] = "task or batch"};
@@ -86,15 +54,7 @@ GError *unknown_id_error(uint64_t id, enum subject subject)
 
 static void park(struct waiter *waiter, bool anywhere)
 {
-    if (!crowds)
-        crowds = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, g_free);
-    struct crowd *crowd = g_hash_table_lookup(crowds, &waiter->id);
-    if (!crowd) {
-        crowd = g_new0(struct crowd, 1);
-        crowd->id = waiter->id;
-        g_hash_table_insert(crowds, &crowd->id, crowd);
-    }
-    g_queue_push_tail_link(&crowd->waiters, &waiter->link);
+    crowd_join(waiter->id, &waiter->link);
     waiter->parked = true;
     waiter->reads = 0;
     waiter->watches_cluster = anywhere;
@@ -106,10 +66,7 @@ static void unpark(struct waiter *waiter)
 {
     if (!waiter->parked)
         return;
-    struct crowd *crowd = g_hash_table_lookup(crowds, &waiter->id);
-    g_queue_unlink(&crowd->waiters, &waiter->link);
-    if (!crowd->waiters.length)
-        g_hash_table_remove(crowds, &waiter->id);
+    crowd_leave(waiter->id, &waiter->link);
     waiter->parked = false;
     if (waiter->watches_cluster)
         cluster_unwatch(waiter->id);
@@ -127,8 +84,12 @@ static struct inquiry *waiter_free(struct waiter *waiter)
 
 static void refuse(struct waiter *waiter)
 {
-    GError *error = unknown_id_error(waiter->id, waiter->subject);
-    inquiry_fail(waiter_free(waiter), error);
+    uint64_t id = waiter->id;
+    GError *error = waiter->repeats ? NULL : unknown_id_error(id, waiter->subject);
+    if (error)
+        inquiry_fail(waiter_free(waiter), error);
+    else
+        inquiry_answer(waiter_free(waiter), &(struct answer){.pruned = id});
 }
 
 static void show_task(struct waiter *waiter, struct task *task, const struct record *record)
@@ -274,21 +235,27 @@ void lookup(uint64_t id, enum subject subject, struct inquiry *inquiry)
     look(waiter_new(id, subject, inquiry));
 }
 
-void lookup_accepted(const struct record *record, const struct batch_record *batch, struct inquiry *inquiry)
+void lookup_accepted_task(const struct record *record, bool holds_caller, struct inquiry *inquiry)
 {
-    struct waiter *waiter =
-        waiter_new(batch ? batch->id : record->id, batch ? SUBJECT_BATCH : SUBJECT_TASK, inquiry);
-    if (engine.shared && batch)
-        waiter->accepted_batch = g_memdup2(batch, sizeof *batch);
-    else if (engine.shared)
-        waiter->accepted = record_copy(record);
+    struct waiter *waiter = waiter_new(record->id, SUBJECT_TASK, inquiry);
+    struct record light = *record;
+    light.payload = NULL;
+    waiter->accepted = record_copy(&light);
+    waiter->holds_caller = holds_caller;
     look(waiter);
 }
 
-void lookup_after_attempt(uint64_t id, struct inquiry *inquiry)
+void lookup_accepted_batch(const struct batch_record *batch, struct inquiry *inquiry)
 {
-    struct waiter *waiter = waiter_new(id, SUBJECT_TASK, inquiry);
-    waiter->holds_caller = true;
+    struct waiter *waiter = waiter_new(batch->id, SUBJECT_BATCH, inquiry);
+    waiter->accepted_batch = g_memdup2(batch, sizeof *batch);
+    look(waiter);
+}
+
+void lookup_repeated(uint64_t id, enum subject subject, struct inquiry *inquiry)
+{
+    struct waiter *waiter = waiter_new(id, subject, inquiry);
+    waiter->repeats = true;
     look(waiter);
 }
 
@@ -326,16 +293,16 @@ void inquiry_abandon(struct inquiry *inquiry)
 /* An answer can end or add other waits, so this counts first and looks each waiter up afresh. */
 void waiters_wake(uint64_t id, const struct record *record)
 {
-    struct crowd *crowd = crowds && g_hash_table_size(crowds) ? g_hash_table_lookup(crowds, &id) : NULL;
-    for (unsigned left = crowd ? crowd->waiters.length : 0; left && crowd; left--) {
-        struct waiter *waiter = g_queue_peek_head(&crowd->waiters);
+    const GQueue *crowd = crowd_of(id);
+    for (unsigned left = crowd ? crowd->length : 0; left && crowd; left--) {
+        struct waiter *waiter = crowd->head->data;
         unpark(waiter);
         waiter->holds_caller = false;
         if (record)
             inquiry_answer(waiter_free(waiter), &(struct answer){.record = record});
         else
             look(waiter);
-        crowd = g_hash_table_lookup(crowds, &id);
+        crowd = crowd_of(id);
     }
 }
 
@@ -348,13 +315,7 @@ void waiters_ended_elsewhere(uint64_t id)
 
 void waiters_dismiss(void)
 {
-    if (!crowds)
-        return;
-    g_autoptr(GArray) ids = g_array_new(false, false, sizeof(uint64_t));
-    GHashTableIter each;
-    void *id;
-    for (g_hash_table_iter_init(&each, crowds); g_hash_table_iter_next(&each, &id, NULL);)
-        g_array_append_vals(ids, id, 1);
+    g_autoptr(GArray) ids = crowd_ids();
     for (unsigned i = 0; i < ids->len; i++)
         waiters_wake(g_array_index(ids, uint64_t, i), NULL);
 }

@@ -9,19 +9,16 @@
 enum subject { SUBJECT_TASK = 1, SUBJECT_BATCH = 2, SUBJECT_EITHER = 3 };
 
 void lookup(uint64_t id, enum subject subject, struct inquiry *inquiry);
-/* The same for a task, or else a batch, that has just been accepted. */
-void lookup_accepted(const struct record *record, const struct batch_record *batch, struct inquiry *inquiry);
-/* Waits for as long as the task's present attempt lasts, or for the inquiry's own time if that is longer. */
-void lookup_after_attempt(uint64_t id, struct inquiry *inquiry);
+/*
+ * The same for what has just been accepted, which is never answered with an error. With `holds_caller` the
+ * wait lasts at least as long as the task's present attempt.
+ */
+void lookup_accepted_task(const struct record *record, bool holds_caller, struct inquiry *inquiry);
+void lookup_accepted_batch(const struct batch_record *batch, struct inquiry *inquiry);
+/* The same for a repeated submission, which gets `pruned` if its record has gone. */
+void lookup_repeated(uint64_t id, enum subject subject, struct inquiry *inquiry);
 /* It will not be answered. Harmless if it already was. */
 void inquiry_abandon(struct inquiry *inquiry);
-
-void inquiry_answer(struct inquiry *inquiry, const struct answer *answer);
-/* Takes over the error. */
-void inquiry_fail(struct inquiry *inquiry, GError *error);
-bool inquiry_may_see(const struct inquiry *inquiry, const char *owner);
-bool answer_is_final(const struct answer *answer);
-GError *unknown_id_error(uint64_t id, enum subject subject);
 
 /* Has its waiters look again. `record`, if not NULL, is final and has all its parts. */
 void waiters_wake(uint64_t id, const struct record *record);

@@ -1,8 +1,86 @@
 #include "task/view.h"
 
-#include "task/gates.h"
-#include "task/kind.h"
+#include "base/clock.h"
+#include "base/id.h"
+#include "task/keys.h"
+#include "task/limits.h"
+#include "task/parents.h"
+#include "task/pools.h"
 #include "task/run.h"
+
+#define DUE_SLACK_MS 1000
+
+static enum job_place place_in_pool(struct task *task)
+{
+    const struct pool *pool = task->stage == STAGE_POOL ? task_pool(task) : NULL;
+    return pool ? executor_place(pool->executor, &task->job) : JOB_TAKEN;
+}
+
+static enum task_state state_at(struct task *task, enum job_place place)
+{
+    if (task->stage == STAGE_FINAL)
+        return task->record->state;
+    if (task_started_run(task))
+        return STATE_RUNNING;
+    if (task->stage == STAGE_POOL && place != JOB_DEFERRED)
+        return STATE_QUEUED;
+    return task->stage == STAGE_TIME ? STATE_SCHEDULED : STATE_WAITING;
+}
+
+enum task_state task_state(struct task *task)
+{
+    return state_at(task, place_in_pool(task));
+}
+
+static char *describe_pool_wait(const struct pool *pool, enum job_place place)
+{
+    if (place != JOB_QUEUED && place != JOB_DEFERRED)
+        return g_strdup("about to start");
+    if (pool->paused)
+        return g_strconcat("executor ", pool->name, " is paused", NULL);
+    if (pool_is_held(pool))
+        return g_strdup("the store cannot be written");
+    return g_strconcat(place == JOB_QUEUED ? "waiting for a thread of executor "
+                                           : "waiting for room in executor ",
+                       pool->name, NULL);
+}
+
+/* A delay runs on the steady clock. Only a step of the wall clock takes it far from what the record says. */
+static int64_t due_instant(const struct task *task, int64_t recorded)
+{
+    if (task->due == DUE_WALL_MS)
+        return task->time;
+    int64_t reckoned = clock_wall_ms() + (task->time - clock_steady_us()) / 1000;
+    return ABS(reckoned - recorded) < DUE_SLACK_MS ? recorded : reckoned;
+}
+
+static char *describe_wait(struct task *task, const struct record *record, enum job_place place)
+{
+    char text[MAX(ID_TEXT_SIZE, INSTANT_TEXT_SIZE)];
+    switch (task->stage) {
+    case STAGE_PARENTS:
+        return g_strdup_printf("waiting for %s to succeed", id_format(parents_first_open(task), text));
+    case STAGE_TIME:
+        instant_format(due_instant(task, record->due_at), text);
+        return g_strdup_printf(task->stalled ? "it could not be started (the log says why); next try at %s"
+                                             : "not due until %s",
+                               text);
+    case STAGE_KEY:
+        return g_strdup_printf("waiting for task %s, which is ahead of it in its key",
+                               id_format(keys_ahead_of(task), text));
+    case STAGE_PLUGIN:
+        return g_strdup_printf("waiting for a missing plugin: none offers the handler %s",
+                               task->lane->kind->handler);
+    case STAGE_LIMIT:
+        return limits_describe(task->lane->kind);
+    case STAGE_PARKED:
+        return g_strdup("taskd is stopping");
+    case STAGE_POOL:
+        return describe_pool_wait(task_pool(task), place);
+    default:
+        return g_strdup("a change to it is being stored");
+    }
+}
 
 const struct record *task_view_record_of(struct task *task)
 {
@@ -42,7 +120,8 @@ void task_view_open(struct task_view *view, struct task *task, const struct reco
     view->live_log = NULL;
     if (task->stage == STAGE_FINAL)
         return;
-    view->record.state = task_state(task, &view->record.reason);
+    enum job_place place = place_in_pool(task);
+    view->record.state = state_at(task, place);
     view->record.executor = task->lane->executor;
     view->record.finished_at = 0;
     view->record.result = NULL;
@@ -51,6 +130,8 @@ void task_view_open(struct task_view *view, struct task *task, const struct reco
         struct run *run = task_started_run(task);
         show_run(view, run, parts);
         view->record.reason = g_strdup(run_describe_stop(run));
+    } else {
+        view->record.reason = describe_wait(task, record, place);
     }
 }
 

@@ -10,6 +10,8 @@ struct task_view {
     GBytes *live_log;
 };
 
+/* What users see. */
+enum task_state task_state(struct task *task);
 /* NULL if only the store has it. */
 const struct record *task_view_record_of(struct task *task);
 void task_view_open(struct task_view *view, struct task *task, const struct record *record,

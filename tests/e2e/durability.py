@@ -106,15 +106,17 @@ class FaultyDisk:
     """Controls tests/fixtures/disk/faults.so. Give `env` to the daemon."""
 
     FIELDS = ("calls", "fail_first", "fail_last", "error", "delay_us")
-    CALLS = ("write", "flush")
+    CALLS = ("write", "flush", "read")
 
     def __init__(self, folder):
+        library = BUILD / "tests/fixtures/disk/faults.so"
+        assert library.exists(), f"make {library.relative_to(BUILD.parent)} first"
         path = Path(folder) / "disk-faults"
         path.write_bytes(bytes(struct.calcsize("q") * len(self.FIELDS) * len(self.CALLS)))
         with path.open("r+b") as file:
             self.numbers = memoryview(mmap.mmap(file.fileno(), 0)).cast("q")
         self.env = {
-            "LD_PRELOAD": str(BUILD / "tests/fixtures/disk/faults.so"),
+            "LD_PRELOAD": str(library),
             "DISK_FAULTS": str(path),
             **sanitizer_option("verify_asan_link_order=0"),
         }

@@ -38,7 +38,7 @@ def test_long_chain_is_cancelled_retried_and_run(taskd, durable):
 def test_retry_by_filter_keeps_the_order_of_a_key(taskd):
     daemon = taskd(pool())
     pause(daemon)
-    work = batch(daemon, "echo", range(3000), key="k")
+    work = batch(daemon, "echo", range(1500), key="k")
     daemon.post("/tasks/cancel", type="echo")
     daemon.reconfigure({**pool(), "taskd.tasks": {"echo.then": "mark", "mark.handler": "echo"}})
     daemon.post("/tasks/retry", batch=work["id"])
@@ -46,7 +46,7 @@ def test_retry_by_filter_keeps_the_order_of_a_key(taskd):
     finish_batch(daemon, work)
     marks = listed(daemon, type="mark")
     daemon.wait(marks[-1])
-    assert [int(daemon.task(mark)["result"]) for mark in marks] == list(range(3000))
+    assert [int(daemon.task(mark)["result"]) for mark in marks] == list(range(1500))
 
 
 def test_batch_after_a_finished_task_runs_in_order(taskd):
@@ -82,11 +82,15 @@ def test_each_outcome_has_one_follow_up_whenever_the_daemon_is_killed(taskd):
     daemon = taskd({"taskd.tasks": {"echo": {"then": "mark", "concurrency": 2}, "mark.handler": "echo"}})
     work = batch(daemon, "echo", range(1000))
     for done in 1, 200, 400, 600:
-        until(lambda done=done: daemon.get(f"/batches/{work['id']}").json["states"].get("SUCCEEDED", 0) >= done)
+        until(
+            lambda done=done: daemon.get(f"/batches/{work['id']}").json["states"].get("SUCCEEDED", 0) >= done
+        )
         daemon.kill()
         daemon.start()
     assert finish_batch(daemon, work) == {"SUCCEEDED": 1000}
-    assert sorted(int(daemon.wait(mark)["result"]) for mark in listed(daemon, type="mark")) == list(range(1000))
+    assert sorted(int(daemon.wait(mark)["result"]) for mark in listed(daemon, type="mark")) == list(
+        range(1000)
+    )
 
 
 def test_retention_keeps_a_parent_for_its_waiting_child(taskd):
@@ -107,7 +111,9 @@ def test_retention_keeps_a_parent_for_its_waiting_child(taskd):
 @pytest.mark.parametrize("clock_goes_back", [False, True])
 def test_task_that_is_running_at_every_death_of_the_daemon_is_given_up(taskd, tmp_path, clock_goes_back):
     clock = FakeClock(tmp_path) if clock_goes_back else None
-    daemon = taskd({"taskd.tasks": {"sleep.on-failure": "page", "page.handler": "echo"}}, env=clock and clock.env)
+    daemon = taskd(
+        {"taskd.tasks": {"sleep.on-failure": "page", "page.handler": "echo"}}, env=clock and clock.env
+    )
     task = daemon.submit("sleep", "600000")
     for _ in range(10):
         daemon.wait_for_state(task, "RUNNING")

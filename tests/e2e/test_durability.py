@@ -272,3 +272,20 @@ def test_an_outside_lock_delays_results_but_repeats_no_task(taskd):
         listed.result()
     assert set(load.refusals) == {503}
     assert all(outcomes(record) == ["SUCCEEDED"] for record in load.verify())
+
+
+@pytest.mark.parametrize("route", ["/tasks", "/batches"])
+def test_a_submission_that_waits_gets_no_error_when_reads_fail(taskd, tmp_path, route):
+    """An error would promise that it never runs."""
+    disk = FaultyDisk(tmp_path)
+    daemon = taskd(env=disk.env)
+    with ThreadPoolExecutor(1) as client:
+        before = disk.count("flush")
+        waiting = client.submit(daemon.post, route, "x", type="echo", delay="1h", wait="2s")
+        until(lambda: disk.count("flush") > before)
+        first = disk.fail("read", errno.EIO)
+        reply = waiting.result()
+    assert disk.count("read") >= first
+    disk.mend()
+    assert reply.status == 202, reply
+    assert daemon.get(f"{route}/{reply.json['id']}").status == 200

@@ -114,7 +114,10 @@ def test_deferred_task_runs_when_there_is_room(taskd, durable):
 )
 def test_on_rejected_gets_the_payload(taskd, durable, policy, handed):
     config = single(durable, queue_capacity=1, rejection_policy=policy, on_rejected="spill")
-    config["taskd"] = {"executors.spare.core-size": 1, "tasks.spill": {"handler": "echo", "executor": "spare"}}
+    config["taskd"] = {
+        "executors.spare.core-size": 1,
+        "tasks.spill": {"handler": "echo", "executor": "spare"},
+    }
     daemon = taskd(config)
     hold(daemon)
     for payload in "first", "second":

@@ -8,7 +8,9 @@ from gate import batch, listed, spans
 from harness import ROOT, until
 from test_webhooks import receiving
 
-BACKUP, COMPRESS, WEBHOOKS = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/recipes.md").read_text(), re.DOTALL)
+BACKUP, COMPRESS, WEBHOOKS = re.findall(
+    r"```yaml\n(.*?)```", (ROOT / "docs/recipes.md").read_text(), re.DOTALL
+)
 
 
 def restart(daemon):

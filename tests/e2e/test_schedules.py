@@ -1,6 +1,7 @@
 import time
 
 import pytest
+from durability import FaultyDisk
 from fake_clock import FakeClock
 from gate import LONG, listed, ms, spans
 from harness import until
@@ -15,17 +16,23 @@ def at_least(daemon, count, type="tick", **filter):
 
 
 def entry(daemon, group, type="tick"):
-    (found,) = (e for e in daemon.get("/actuator/scheduledtasks").json[group] if type in e["runnable"]["target"])
+    (found,) = (
+        e for e in daemon.get("/actuator/scheduledtasks").json[group] if type in e["runnable"]["target"]
+    )
     return found
 
 
 @pytest.mark.both_stores
 def test_each_kind_of_schedule_fires(taskd):
-    daemon = taskd({"taskd.tasks": {
-        "tick": every(cron="* * * * * *", payload="on time"),
-        "rate": every(fixed_rate="50ms", initial_delay="100ms"),
-        "delay": {**every(fixed_delay="60ms", payload="30"), "handler": "sleep"},
-    }})
+    daemon = taskd(
+        {
+            "taskd.tasks": {
+                "tick": every(cron="* * * * * *", payload="on time"),
+                "rate": every(fixed_rate="50ms", initial_delay="100ms"),
+                "delay": {**every(fixed_delay="60ms", payload="30"), "handler": "sleep"},
+            }
+        }
+    )
     first, second = at_least(daemon, 2, state="SUCCEEDED")[:2]
     assert daemon.task(first)["result"] == "on time" and first["executor"] == "taskScheduler"
     assert ms(first["submittedAt"]) // 1000 < ms(second["submittedAt"]) // 1000
@@ -117,3 +124,30 @@ def test_restarts_do_not_put_off_a_first_run(taskd):
     daemon.kill()
     daemon.start()
     assert abs(ms(entry(daemon, "fixedRate")["nextExecution"]["time"]) - due) < 100
+
+
+@pytest.mark.both_stores
+def test_expression_changed_while_down_has_missed_nothing(taskd):
+    clock = {"clock": every(fixed_rate="20ms")}
+    daemon = taskd({"taskd.tasks": {"tick": every(cron="0 0 0 29 2 *"), **clock}})
+    daemon.run("sleep", "1100")
+    assert daemon.stop() == 0
+    past = time.gmtime()
+    daily = every(cron=f"{past.tm_sec} {past.tm_min} {past.tm_hour} * * *", zone="UTC")
+    daemon.write_config({"taskd.tasks": {"tick": daily, **clock}})
+    daemon.start()
+    at_least(daemon, len(listed(daemon, type="clock")) + 5, "clock")
+    assert not listed(daemon, type="tick")
+
+
+def test_change_from_interval_to_cron_while_a_tick_is_being_flushed(taskd, tmp_path):
+    disk = FaultyDisk(tmp_path)
+    daemon = taskd({"taskd.tasks.tick": every(fixed_rate="1h")}, env=disk.env)
+    at_least(daemon, 1, state="SUCCEEDED")
+    disk.slow("flush", 1)
+    daemon.reconfigure({"taskd.tasks.tick": every(fixed_rate="2h")})
+    daemon.reconfigure({"taskd.tasks.tick": every(cron="* * * * * *")})
+    disk.slow("flush", 0)
+    at_least(daemon, 2)
+    assert ms(entry(daemon, "cron")["nextExecution"]["time"]) < (time.time() + 2) * 1000
+    at_least(daemon, 3)

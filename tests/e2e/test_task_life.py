@@ -147,7 +147,9 @@ def test_failed_parent_cancels_and_a_retry_waits_for_it_again(start):
 
 
 def test_follow_ups(start):
-    daemon = start({"first": {"handler": "echo", "then": "second"}, "second.handler": "sha256", "page.handler": "echo"})
+    daemon = start(
+        {"first": {"handler": "echo", "then": "second"}, "second.handler": "sha256", "page.handler": "echo"}
+    )
     daemon.submit("first", "abc", headers={"X-Request-Id": "r1"})
     failed = daemon.run("fail", "broken", on_failure="page", then="second")
     (second,), (page,) = (until(lambda type=type: listed(daemon, type=type)) for type in ("second", "page"))
@@ -190,10 +192,14 @@ def test_rate_limit_holds_in_every_window_even_after_a_pause(start):
 
 
 def test_key_keeps_order_across_retries(start):
-    daemon = start({"step": {"handler": "sleep", "timeout": "50ms", "retry": {"max-attempts": 2, "delay": "50ms"}}})
+    daemon = start(
+        {"step": {"handler": "sleep", "timeout": "50ms", "retry": {"max-attempts": 2, "delay": "50ms"}}}
+    )
     blocked = daemon.submit("step", "1", key="other", delay="1h")
     behind = daemon.submit("step", "1", key="other")
-    tasks = [daemon.submit("step", payload, key="k", priority=n) for n, payload in enumerate([LONG, "2", "2"])]
+    tasks = [
+        daemon.submit("step", payload, key="k", priority=n) for n, payload in enumerate([LONG, "2", "2"])
+    ]
     records = [daemon.wait(task) for task in tasks]
     assert [span for record in records for span in spans([record])] == spans(records)
     assert most_at_once(records) == 1 and len(records[0]["attempts"]) == 2
@@ -239,7 +245,12 @@ def test_backlog_beyond_the_cache_keeps_its_payloads(taskd):
 
 @pytest.mark.sqlite_only
 def test_memory_limit_drops_records_and_then_refuses(taskd):
-    daemon = taskd({"spring.task.execution.pool.durable": False, "taskd.limits": {"memory": "1MB", "payload-size": "200KB"}})
+    daemon = taskd(
+        {
+            "spring.task.execution.pool.durable": False,
+            "taskd.limits": {"memory": "1MB", "payload-size": "200KB"},
+        }
+    )
     payload = "x" * 100_000
     finished = [daemon.run("noop", payload) for _ in range(20)]
     assert daemon.get(f"/tasks/{finished[0]['id']}").status == 404
@@ -247,3 +258,12 @@ def test_memory_limit_drops_records_and_then_refuses(taskd):
     pause(daemon)
     statuses = [daemon.post("/tasks", payload, type="noop").status for _ in range(12)]
     assert statuses == sorted(statuses) and set(statuses) == {202, 429}
+
+
+@pytest.mark.sqlite_only
+def test_reason_names_the_same_instant_each_time(start):
+    daemon = start()
+    for _ in range(10):
+        task = daemon.submit("noop", delay="1h")
+        (reason,) = {daemon.task(task)["reason"] for _ in range(10)} | {task["reason"]}
+        assert ms(reason.removeprefix("not due until ")) == ms(task["submittedAt"]) + 3_600_000
