@@ -1,7 +1,7 @@
 /*
  * Threads in use = arrival rate x mean run time (Little's law), until the processors are full. The share of
  * CPU alone cannot say when that is: thirty spinning threads on two cores each get a small share, as sleeping
- * ones do. So every rule that adds threads also asks whether the machine has a processor to spare.
+ * ones do. So the rules that add threads also ask whether the machine has a processor to spare.
  */
 #include "task/tuning_rules.h"
 
@@ -141,8 +141,10 @@ static int threads_needed(struct advice *advice, const struct pool_load *load)
 }
 
 /* The most threads that the processors can serve; INT32_MAX if nothing is known against any number. */
-static int threads_useful(struct advice *advice, const struct pool_load *load, int present)
+static int threads_useful(struct advice *advice, const struct executor_settings *settings,
+                          const struct pool_load *load, int needed)
 {
+    int present = MIN(reach(settings), MAX(load->stats.pool_size, settings->options.core_size));
     double useful = INT32_MAX;
     if (!isnan(load->cpu_share)) {
         add_reason(advice, "A task uses a processor for %.0f%% of its run time, and there %s %d core%s.",
@@ -152,8 +154,12 @@ static int threads_useful(struct advice *advice, const struct pool_load *load, i
                      : ceil(load->cores / MAX(load->cpu_share, SMALLEST_SHARE)) + 1;
     }
     if (load->idle_cores < SPARE_CORES) {
-        add_reason(advice, "The machine has had no idle CPU.");
-        useful = MIN(useful, MAX(present, load->cores + 1));
+        /* Crowding lengthens the run time as it lowers the share, so their product is what the load takes. */
+        bool is_light = needed * load->cpu_share < SPARE_CORES && !settings->target_wait_ms;
+        add_reason(advice, "The machine has had no idle CPU%s.",
+                   is_light ? ", but this load needs little" : "");
+        if (!is_light)
+            useful = MIN(useful, MAX(present, load->cores + 1));
     }
     return (int)useful;
 }
@@ -182,7 +188,7 @@ static void advise_on_size(struct advice *advice, const struct executor_settings
     const struct executor_options *options = &settings->options;
     int present = reach(settings);
     int needed = threads_needed(advice, load);
-    int useful = threads_useful(advice, load, MIN(present, MAX(load->stats.pool_size, options->core_size)));
+    int useful = threads_useful(advice, settings, load, needed);
     int uncrowded = threads_without_crowding(load);
     advice->threads = MIN(needed, useful);
     if (load->rejections)

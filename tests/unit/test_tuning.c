@@ -97,12 +97,19 @@ static void crowded_spinning_threads_are_not_taken_for_sleeping_ones(void **stat
     assert_advice(pool_of(40), load, "CPU_LIMITED", "");
 }
 
-static void a_machine_kept_busy_by_others_gets_no_more_threads(void **state UNUSED)
+static void on_a_machine_kept_busy_by_others_only_light_work_gains_by_threads(void **state UNUSED)
 {
-    struct pool_load load = load_of(100, 0.2, 0.001, 8);
+    struct executor_settings settings = pool_of(8);
+    struct pool_load load = load_of(100, 0.2, 0.05, 8);
     load.stats.queued = 50;
     load.idle_cores = 0;
-    assert_advice(pool_of(8), load, "CPU_LIMITED", "");
+    assert_advice(settings, load, "CPU_LIMITED", "");
+    load.cpu_share = NAN;
+    assert_advice(settings, load, "CPU_LIMITED", "");
+    load.cpu_share = 0.001;
+    assert_advice(settings, load, "GROW", "taskd.executors.io.core-size=25 ");
+    settings.target_wait_ms = 100; /* adds none here, so its max-size must not pass for enough */
+    assert_advice(settings, load, "CPU_LIMITED", "");
 }
 
 static void bursts_spare_threads_pauses_and_silence_are_named(void **state UNUSED)
@@ -189,7 +196,7 @@ int main(void)
         cmocka_unit_test(a_backlog_counts_even_when_nothing_arrives),
         cmocka_unit_test(cpu_bound_work_needs_cores_plus_one),
         cmocka_unit_test(crowded_spinning_threads_are_not_taken_for_sleeping_ones),
-        cmocka_unit_test(a_machine_kept_busy_by_others_gets_no_more_threads),
+        cmocka_unit_test(on_a_machine_kept_busy_by_others_only_light_work_gains_by_threads),
         cmocka_unit_test(bursts_spare_threads_pauses_and_silence_are_named),
         cmocka_unit_test(under_a_step_sleeping_tasks_get_threads_and_spinning_ones_do_not),
         cmocka_unit_test(target_wait_adds_nothing_without_cause_or_room),
