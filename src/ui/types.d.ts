@@ -9,7 +9,7 @@ interface Executor extends Sizes {
   growth: string; rejectionPolicy: string; overrides: Partial<Sizes>;
   poolSize: number; active: number; queued: number; deferred: number; headWaitMs: number;
   submitted: number; completed: number; rejected: number; waitTime: Timing; runTime: Timing;
-  advice: { verdict: string; summary: string; reasons: string[]; set: Record<string, unknown> };
+  advice: { verdict: string; summary: string; reasons: string[]; set: Record<string, number> };
 }
 
 interface Executors {
@@ -29,6 +29,8 @@ interface Task {
   onFailure?: string; batch?: string; parent?: string; after?: string[]; context?: Record<string, string>;
 }
 
+interface Batch { id: string; total: number; done: boolean; states: Record<string, number> }
+
 interface Schedule {
   runnable: { target: string }; expression?: string; zone?: string; interval?: number; skipped: number;
   nextExecution?: { time: string }; lastSuccess?: string;
@@ -47,7 +49,10 @@ interface Health {
   components?: {
     config?: { status: string; details?: { refusedReload?: string; pendingRestart?: string[] } };
     plugins?: { status: string; details?: { failed?: Record<string, string> } };
-    store?: { status: string; details?: { kind: string; error?: string; sizeBytes: number; finishedTasks: number } };
+    store?: {
+      status: string;
+      details?: { kind: string; error?: string; sizeBytes: number; finishedTasks: number; nodes?: ClusterNode[] };
+    };
   };
 }
 

@@ -1,3 +1,5 @@
+from urllib.parse import urlsplit
+
 import pytest
 from browsing import Browser
 from harness import until
@@ -56,6 +58,19 @@ def test_an_executor_is_paused_by_keyboard_charted_and_resized(taskd, browser):
     assert daemon.get("/actuator/executors/io").json["overrides"] == {"coreSize": 5, "maxSize": 6}
 
 
+def test_advice_fills_in_the_sizes(taskd, browser):
+    daemon = taskd({"taskd.executors.io": {"core-size": 1, "max-size": 1}})
+    daemon.post("/batches", "300\n" * 1000, type="sleep", executor="io")
+    browser.visit(daemon)
+    browser.shows("Raise its threads from 1")
+    browser.find("[aria-label=io] summary").click()
+    browser.press("Try these sizes")
+    advised = int(browser.find("[name=coreSize]").get_property("value"))
+    browser.press("Apply")
+    browser.shows("Resized io.")
+    assert daemon.get("/actuator/executors/io").json["coreSize"] == advised > 1
+
+
 def test_users_text_stays_text_and_payloads_show_only_on_request(taskd, browser):
     daemon = taskd()
     failed = daemon.run("fail", MARKUP, key=MARKUP)
@@ -96,6 +111,35 @@ def test_tasks_are_paged_filtered_cancelled_and_retried(taskd, browser):
     browser.press("Retry matching")
     browser.press("Retry tasks")
     browser.shows("Retried 59 tasks.")
+
+
+def test_an_id_opens_its_batch_or_task_which_can_be_erased(taskd, browser):
+    daemon = taskd()
+    batch = daemon.post("/batches", "x\n" * 4, type="echo", delay="1h").json
+    task = daemon.cancel({"id": batch["tasks"][0]})["id"]
+    browser.visit(daemon, "tasks")
+    browser.shows("3", ".states .badge")
+    browser.find("[name=id]").send_keys(batch["id"], Keys.ENTER)
+    browser.shows("25%", "[aria-label^=Batch]")
+    browser.find(".states [href*=CANCELLED]").click()
+    browser.shows("1 task,")
+    browser.find("[name=id]").send_keys(task, Keys.ENTER)
+    browser.press("Erase")
+    browser.press("Erase task")
+    browser.shows(f"Erased {task}.")
+    assert daemon.get(f"/tasks/{task}").status == 404
+
+
+def test_a_double_click_does_not_undo_itself(taskd, browser):
+    daemon = taskd(IO)
+    browser.visit(daemon)
+    button = browser.find("[aria-label=io] button")
+    button.click()
+    browser.shows("Resume", "[aria-label=io] button")
+    browser.execute_script("arguments[0].dispatchEvent(new MouseEvent('click', {detail: 2}))", button)
+    browser.press("Pause")
+    browser.shows("Paused applicationTaskExecutor.")
+    assert daemon.get("/actuator/executors/io").json["paused"]
 
 
 def test_a_focused_row_stays_while_newer_tasks_arrive(taskd, browser):
@@ -152,15 +196,19 @@ def test_trouble_shows_and_the_page_outlives_a_restart(taskd, browser):
     daemon.stop()
     browser.shows("taskd does not answer")
     daemon.write_config("")
-    daemon.args.append(f"--server.port={daemon.url.rpartition(':')[2]}")
+    daemon.wrapper = ["sh", "-c", f'exec "$0" serve --server.port={urlsplit(daemon.url).port}']
     daemon.start()
     until(lambda: browser.texts(".bar .badge") == ["Up"])
 
 
-def test_a_cluster_shows_its_nodes(node, browser):
-    first, _ = node(lease="3s"), node(lease="3s")
+def test_a_cluster_shows_its_nodes_and_warns_of_a_silent_one(node, browser):
+    first, second = node(lease="3s"), node(lease="3s")
     browser.visit(first, "system")
     until(lambda: browser.texts("[aria-label=Nodes] .badge") == ["Alive", "Alive"])
+    browser.visit(first)
+    browser.shows("in a cluster of 2 nodes")
+    second.kill()
+    browser.shows("1 node fell silent")
 
 
 def test_a_hidden_tab_asks_nothing(taskd, browser):

@@ -21,7 +21,7 @@ taskd:
     backup: {handler: noop, executor: io, cron: "0 0 3 * * *"}
     sync-stock: {handler: noop, executor: io, fixed-rate: 5s}
 """
-LOOKS = {"light": (1280, 840, "light"), "dark": (1280, 840, "dark"), "phone": (390, 1100, "light")}
+LOOKS = {"light": (1280, 724, "light"), "dark": (1280, 724, "dark"), "phone": (390, 1100, "light")}
 
 
 def load(daemon):
@@ -45,12 +45,13 @@ def photograph(daemon, browser):
 
     failed = daemon.run("charge-card", "the card was declined")["id"]
     daemon.submit("send-mail", "1", delay="1h")
+    batch = daemon.post("/batches", "3000\n" * 70, type="send-mail").json["id"]
     pages = {name: name for name in ("executors", "tasks", "schedules", "plugins", "system")}
     folder = BUILD / "screenshots"
     folder.mkdir(exist_ok=True)
-    for name, place in (pages | {"task": f"tasks/{failed}"}).items():
+    for name, place in (pages | {"task": f"tasks/{failed}", "batch": f"tasks?batch={batch}"}).items():
         browser.visit(daemon, place)
-        browser.shows(failed if name == "task" else name.title(), "h1")
+        browser.shows({"task": failed, "batch": "Tasks"}.get(name, name.title()), "h1")
         for look, settings in LOOKS.items():
             browser.emulate(*settings)
             browser.save_screenshot(str(folder / f"{name}-{look}.png"))

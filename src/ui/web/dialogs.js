@@ -17,15 +17,23 @@ function explain(error) {
   return error instanceof Refusal ? error.message : "taskd did not answer, so this may or may not have been done.";
 }
 
-/** @param {() => Promise<string | void>} action Gives what to tell the user. */
-export async function act(action) {
-  try {
-    const outcome = await action();
-    if (outcome) toast("good", outcome);
-  } catch (error) {
-    toast("bad", explain(error));
-  }
-  refresh();
+/**
+ * @param {string} text
+ * @param {() => Promise<string | void>} action Gives what to tell the user.
+ * @param {Record<string, any>} [props]
+ */
+export function actionButton(text, action, props) {
+  return button(text, async (click) => {
+    // By the second click of a double one, Cancel has become Retry and Pause has become Resume.
+    if (click.detail > 1) return;
+    try {
+      const outcome = await action();
+      if (outcome) toast("good", outcome);
+    } catch (error) {
+      toast("bad", explain(error));
+    }
+    refresh();
+  }, props);
 }
 
 /**

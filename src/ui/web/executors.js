@@ -1,8 +1,8 @@
 import { postEndpoint } from "./api.js";
 import { chart } from "./chart.js";
-import { act, ask } from "./dialogs.js";
+import { actionButton, ask } from "./dialogs.js";
 import { h } from "./dom.js";
-import { UNLIMITED, compact, count, duration, limit, words } from "./format.js";
+import { UNLIMITED, compact, count, duration, limit, plural, words } from "./format.js";
 import { badge, button, filterLink, heading, tasksAddress, tone } from "./widgets.js";
 
 /** @typedef {import("./chart.js").Sample} Sample */
@@ -34,23 +34,30 @@ const CHARTS = [
     { name: "rejected", tone: "bad", value: rate("rejected") }] },
 ];
 
-/** @type {[keyof Sizes, string, number][]} Each with its label and its least value. */
-const SIZES = [["coreSize", "Core size", 0], ["maxSize", "Max size", 1], ["queueCapacity", "Queue capacity", 0]];
+/** @type {{ name: keyof Sizes, key: string, label: string, min: number }[]} */
+const SIZES = [
+  { name: "coreSize", key: "core-size", label: "Core size", min: 0 },
+  { name: "maxSize", key: "max-size", label: "Max size", min: 1 },
+  { name: "queueCapacity", key: "queue-capacity", label: "Queue capacity", min: 0 },
+];
 
 /** @param {Session} session @param {Executor} pool @param {string} rest @param {object} [body] */
 const change = (session, pool, rest, body) =>
   postEndpoint(session, "executors", `/${encodeURIComponent(pool.name)}${rest}`, body);
 
-/** @param {Session} session @param {Executor} pool */
-function askForSizes(session, pool) {
-  const inputs = SIZES.map(([name, label, min]) => h("label", {}, label, h("input", {
-    name, min, type: "number", max: UNLIMITED, required: name === "coreSize",
-    placeholder: name !== "coreSize" && "unlimited", value: pool[name] === UNLIMITED ? "" : pool[name],
-  })));
+/** @param {Session} session @param {Executor} pool @param {Record<string, number>} advised By whole key. */
+function askForSizes(session, pool, advised = {}) {
+  const inputs = SIZES.map(({ name, key, label, min }) => {
+    const size = Object.entries(advised).find(([whole]) => whole.endsWith(`.${key}`))?.[1] ?? pool[name];
+    return h("label", {}, label, h("input", {
+      name, min, type: "number", max: UNLIMITED, required: name === "coreSize",
+      placeholder: name !== "coreSize" && "unlimited", value: size === UNLIMITED ? "" : size,
+    }));
+  });
   const note = h("p.muted", {}, "This lasts until the key changes in the configuration or taskd restarts.");
   ask(`Resize ${pool.name}`, [h("div.fields", {}, inputs), note], "Apply", async (fields) => {
     // Only what was changed becomes an override.
-    const changes = SIZES.map(([name]) => /** @type {const} */ ([name, Number(fields.get(name) || UNLIMITED)]))
+    const changes = SIZES.map(({ name }) => /** @type {const} */ ([name, Number(fields.get(name) || UNLIMITED)]))
       .filter(([name, size]) => size !== pool[name]);
     if (!changes.length) return "Nothing was changed.";
     await change(session, pool, "", Object.fromEntries(changes));
@@ -60,16 +67,16 @@ function askForSizes(session, pool) {
 
 /** @param {Session} session @param {Executor} pool */
 function controls(session, pool) {
-  const togglePause = () => act(async () => {
+  const pause = actionButton(pool.paused ? "Resume" : "Pause", async () => {
     await change(session, pool, pool.paused ? "/resume" : "/pause");
     return `${pool.paused ? "Resumed" : "Paused"} ${pool.name}.`;
   });
-  return [button(pool.paused ? "Resume" : "Pause", togglePause), button("Resize", () => askForSizes(session, pool))];
+  return [pause, button("Resize", () => askForSizes(session, pool))];
 }
 
 /** @param {Executor} pool */
 function describeSettings(pool) {
-  const sizes = SIZES.map(([name, label]) =>
+  const sizes = SIZES.map(({ name, label }) =>
     `${label.toLowerCase()} ${limit(pool[name])}${name in pool.overrides ? " (override)" : ""}`);
   return [...sizes, pool.growth, pool.rejectionPolicy, pool.durable ? "durable" : "in memory"].join(" · ");
 }
@@ -80,12 +87,14 @@ function percentiles(name, timing) {
     h("span", {}, `${name} p50 `, h("b", {}, duration(timing.p50Ms)), " p99 ", h("b", {}, duration(timing.p99Ms)));
 }
 
-/** @param {Executor} pool */
-function footer({ advice, waitTime, runTime, completed, rejected }) {
+/** @param {Session} session @param {Executor} pool */
+function footer(session, pool) {
+  const { advice, waitTime, runTime, completed, rejected } = pool;
   const keys = Object.entries(advice.set).map(([key, value]) => `${key}: ${value}`).join("\n");
   return h("footer", {},
     h("details.advice", {}, h("summary", {}, h(keys ? "b.warn" : "b", {}, "Advice "), advice.summary),
-      h("ul", {}, advice.reasons.map((reason) => h("li", {}, reason))), keys && h("pre", {}, keys)),
+      h("ul", {}, advice.reasons.map((reason) => h("li", {}, reason))), keys && h("pre", {}, keys),
+      keys && session.admin && button("Try these sizes", () => askForSizes(session, pool, advice.set))),
     h("div.totals", {}, percentiles("wait", waitTime), percentiles("run", runTime),
       h("span", {}, h("b", {}, count(completed)), " done"), h("span", {}, h("b", {}, count(rejected)), " rejected")));
 }
@@ -97,7 +106,7 @@ function executorCard(session, pool) {
     h("header", {}, h("h2", {}, filterLink(pool.name, { executor: pool.name })), badge(state),
       h("span.settings", {}, describeSettings(pool)),
       h("div.tools", {}, session.admin && !pool.retired && controls(session, pool))),
-    h("div.charts", {}, CHARTS.map((definition) => chart(pool.name, definition))), footer(pool));
+    h("div.charts", {}, CHARTS.map((definition) => chart(pool.name, definition))), footer(session, pool));
 }
 
 /** @param {string} title @param {Record<string, number>} counts */
@@ -108,13 +117,16 @@ function tiles(title, counts) {
 }
 
 /** @type {Page} */
-export async function executorsPage({ session, pools }) {
+export async function executorsPage({ session, health, pools }) {
   if (pools instanceof Error) throw pools;
+  const nodes = health instanceof Error ? undefined : health.components?.store?.details?.nodes;
+  const cluster = nodes && h("a", { href: "#/system" },
+    `On ${nodes.find((node) => node.self)?.name ?? "this node"}, in a cluster of ${plural(nodes.length, "node")}`);
   const oldest = pools.oldestAgeMs ? ` · oldest ${duration(pools.oldestAgeMs)}` : "";
   return () => [
-    heading("Executors"),
+    heading("Executors", cluster),
     h("div.overview", {}, tiles(`Unfinished${oldest}`, pools.unfinished),
-      tiles("Finished here since the start", pools.finished)),
-    pools.executors.map((pool) => executorCard(session, pool)),
+      tiles(`Finished${nodes ? " on this node" : ""} since the start`, pools.finished)),
+    pools.executors.toSorted((a, b) => a.name.localeCompare(b.name)).map((pool) => executorCard(session, pool)),
   ];
 }

@@ -9,7 +9,7 @@ export function setClock(instant) {
   clockSkewMs = Date.parse(instant) - Date.now();
 }
 
-export const now = () => Date.now() + clockSkewMs;
+const now = () => Date.now() + clockSkewMs;
 
 /** @param {number} value */
 export const count = (value) => whole.format(value);
@@ -45,9 +45,13 @@ export function relative(instant) {
   return ms === 0 ? "now" : ms > 0 ? `in ${duration(ms)}` : `${duration(-ms)} ago`;
 }
 
+/** Unknown if its daemon died under it. @param {Attempt} attempt */
+export function endOf({ finishedAt, outcome }) {
+  return finishedAt ? Date.parse(finishedAt) : outcome === "RUNNING" ? now() : undefined;
+}
+
 /** @param {Attempt | undefined} attempt */
 export function runTime(attempt) {
-  if (!attempt?.startedAt || (!attempt.finishedAt && attempt.outcome !== "RUNNING")) return "";
-  const end = attempt.finishedAt ? Date.parse(attempt.finishedAt) : now();
-  return duration(Math.max(end - Date.parse(attempt.startedAt), 0));
+  const end = attempt && endOf(attempt);
+  return end && attempt.startedAt ? duration(Math.max(end - Date.parse(attempt.startedAt), 0)) : "";
 }

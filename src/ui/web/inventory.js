@@ -1,10 +1,13 @@
 // The pages that list what the daemon is made of.
 
 import { getEndpoint, keepRefusal, postEndpoint } from "./api.js";
-import { act } from "./dialogs.js";
+import { actionButton } from "./dialogs.js";
 import { h } from "./dom.js";
 import { bytes, count, duration, plural } from "./format.js";
-import { badge, button, card, empty, facts, filterLink, heading, notice, table, taskLink, when } from "./widgets.js";
+import { badge, card, empty, facts, filterLink, heading, notice, table, taskLink, when } from "./widgets.js";
+
+/** As in an attempt's `plugin`. */
+const HASH_DIGITS = 6;
 
 /** @type {Record<string, (schedule: Schedule) => Child>} */
 const RULES = {
@@ -42,11 +45,11 @@ function pluginCard(plugin) {
     facts([
       ["Handlers", plugin.handlers.length > 0 && plugin.handlers.map((type) => [filterLink(type, { type }), " "])],
       ["Isolation", plugin.isolation],
-      ["Hosts", loaded && `${plugin.hosts}, after ${plural(plugin.hostRestarts, "restart")}`],
-      ["Version", plugin.hash && [h("code", {}, plugin.hash), h("span.muted", {}, " · ", when(plugin.loadedAt))]],
-      ["File", plugin.path],
+      ["Hosts", loaded && [plugin.hosts, h("span.muted", {}, " · ", plural(plugin.hostRestarts, "restart"))]],
+      ["Version", plugin.hash && [h("code", { title: plugin.hash }, plugin.hash.slice(0, HASH_DIGITS)),
+        h("span.muted", {}, " · loaded ", when(plugin.loadedAt))]],
     ]),
-  ], badge(plugin.state));
+  ], h("code.muted", {}, plugin.path), badge(plugin.state));
 }
 
 /** @type {Page} */
@@ -88,10 +91,9 @@ function healthFacts(health) {
 /** @type {Page} */
 export async function systemPage({ session, health, pools }) {
   const cluster = await getEndpoint(session, "nodes").catch(keepRefusal);
-  const reload = () => act(async () =>
-    `Reloaded: ${plural((await postEndpoint(session, "refresh", "")).length, "key")} changed.`);
+  const reload = async () => `Reloaded: ${plural((await postEndpoint(session, "refresh", "")).length, "key")} changed.`;
   return () => [
-    heading("System", session.admin && button("Reload configuration", reload)),
+    heading("System", session.admin && actionButton("Reload configuration", reload)),
     card("Health", healthFacts(health), !(health instanceof Error) && badge(health.status)),
     card("Nodes", nodeTable(cluster)),
     card("Daemon", facts([
@@ -107,12 +109,15 @@ export async function systemPage({ session, health, pools }) {
 export function healthNotices({ status, components }) {
   const config = components?.config?.details;
   const failed = Object.keys(components?.plugins?.details?.failed ?? {});
+  const silent = components?.store?.details?.nodes?.filter((node) => !node.alive).map((node) => node.name) ?? [];
   return [
     status === "DOWN" && notice("bad", "The store cannot be written", components?.store?.details?.error),
     status === "OUT_OF_SERVICE" && notice("warn", "taskd is stopping", "It accepts no new tasks."),
     config?.refusedReload &&
       notice("bad", "The last reload was refused; the previous configuration still runs", config.refusedReload),
     config?.pendingRestart && notice("warn", "These keys wait for a restart", config.pendingRestart.join(", ")),
+    silent.length > 0 && location.hash !== "#/system" &&
+      notice("warn", `${plural(silent.length, "node")} fell silent`, h("a", { href: "#/system" }, silent.join(", "))),
     failed.length > 0 && location.hash !== "#/plugins" && notice("warn",
       `${plural(failed.length, "plugin")} did not load`, h("a", { href: "#/plugins" }, failed.join(", "))),
   ];

@@ -1,11 +1,11 @@
 // One task. Payloads, results and logs are never parsed, so they show exactly as they were written.
 
 import { get, keepRefusal, post, request } from "./api.js";
-import { act } from "./dialogs.js";
+import { actionButton, ask } from "./dialogs.js";
 import { h, redraw } from "./dom.js";
-import { bytes, duration, runTime } from "./format.js";
+import { bytes, duration, endOf, runTime } from "./format.js";
 import {
-  badge, button, card, empty, facts, filterLink, heading, notice, progress, table, taskLink, when,
+  badge, button, card, empty, facts, filterLink, heading, notice, progress, table, taskLink, tasksAddress, tone, when,
 } from "./widgets.js";
 
 const TEXT_BYTES = 256 * 1024;
@@ -27,16 +27,26 @@ addEventListener("hashchange", () => revealed.clear());
 let log = { version: "", text: "" };
 
 /** @param {Task} task @param {(changed: Task) => void} [onChange] */
-export function actionButton(task, onChange) {
+export function cancelOrRetry(task, onChange) {
   const action = Object.entries(ACTIONS).find(([, { states }]) => states.includes(task.state));
   if (!action) return null;
   const [name, { verb, done }] = action;
-  return button(verb, () => act(async () => {
+  return actionButton(verb, async () => {
     /** @type {Task} */
     const changed = await post(`/tasks/${task.id}/${name}`);
     onChange?.(changed);
     return name === "cancel" && changed.state === "RUNNING" ? `Asked ${task.id} to stop.` : `${done} ${task.id}.`;
-  }), { "aria-label": `${verb} ${task.id}` });
+  }, { "aria-label": `${verb} ${task.id}` });
+}
+
+/** @param {Task} task */
+function eraseButton({ id }) {
+  const warning = h("p", {}, "Its record, payload, result and log will be gone for good.");
+  return button("Erase", () => ask(`Erase ${id}?`, warning, "Erase task", async () => {
+    await request(`/tasks/${id}`, { method: "DELETE" });
+    location.replace("#/tasks");
+    return `Erased ${id}.`;
+  }));
 }
 
 /** @param {ArrayBuffer} data */
@@ -58,18 +68,18 @@ function preview(data) {
 function contentCard(title, id) {
   const part = title.toLowerCase();
   const path = `/tasks/${id}/${part}`;
-  const toggle = () => act(async () => {
+  const toggle = async () => {
     if (!revealed.delete(path)) revealed.set(path, preview(await (await request(path)).arrayBuffer()));
     redraw();
-  });
+  };
   // A plain link could not carry the token.
-  const download = () => act(async () => {
+  const download = async () => {
     const href = URL.createObjectURL(await (await request(path)).blob());
     Object.assign(document.createElement("a"), { href, download: `${id}.${part}` }).click();
     URL.revokeObjectURL(href);
-  });
-  return card(title, revealed.get(path), button(`${revealed.has(path) ? "Hide" : "Show"} ${part}`, toggle),
-    button("Download", download, { "aria-label": `Download ${part}` }));
+  };
+  return card(title, revealed.get(path), actionButton(`${revealed.has(path) ? "Hide" : "Show"} ${part}`, toggle),
+    actionButton("Download", download, { "aria-label": `Download ${part}` }));
 }
 
 /** Only a running task's log can change while its record does not. @param {Task} task */
@@ -107,14 +117,29 @@ function details(task) {
   ]);
 }
 
-/** @param {Attempt[]} attempts */
-function attemptTable(attempts) {
+/** Where an attempt lies between the submission and the end of the last one. @param {Task} task @param {Attempt} one */
+function timeline({ submittedAt, attempts }, one) {
+  if (!one.startedAt) return null;
+  const first = Date.parse(submittedAt);
+  const span = Math.max(...attempts.map((attempt) => (endOf(attempt) ?? first) - first), 1);
+  const x = (/** @type {number} */ time) => ((100 * (time - first)) / span).toFixed(2);
+  const start = Date.parse(one.startedAt);
+  const label = `Began ${duration(Math.max(start - first, 0))} after the submission`;
+  return h("div.timeline", { role: "img", title: label },
+    h("svg", { viewBox: "0 0 100 2", preserveAspectRatio: "none" }, h("path", { d: "M0 1H100" }),
+      h(`path.${tone(one.outcome)}`, { d: `M${x(start)} 1H${x(endOf(one) ?? start)}` })));
+}
+
+/** @param {Task} task */
+function attemptTable(task) {
+  const { attempts } = task;
   if (!attempts.length) return empty("It has not run.");
   return table(attempts, (attempt) => attempt.number, {
     Attempt: (attempt) => attempt.number,
     Outcome: (attempt) => badge(attempt.outcome),
     Started: (attempt) => when(attempt.startedAt),
     Ran: runTime,
+    Timeline: (attempt) => timeline(task, attempt),
     Thread: (attempt) => [attempt.thread, attempt.node && ` on ${attempt.node}`],
     Plugin: (attempt) => attempt.plugin,
     Error: (attempt) => attempt.error && h("span.message", {}, attempt.error),
@@ -126,20 +151,20 @@ export async function taskPage({ session, subject }) {
   /** @type {Task | Error} */
   const task = await get(`/tasks/${encodeURIComponent(subject)}`).catch(keepRefusal);
   if (task instanceof Error) {
-    // An id in `after` may be a batch's.
+    // An id that was typed, or one in `after`, may be a batch's.
     const batch = await get(`/batches/${encodeURIComponent(subject)}`).catch(keepRefusal);
     if (batch instanceof Error) throw task;
-    return () => [heading(`Batch ${batch.id}`, filterLink("Its tasks", { batch: batch.id })),
-      card("States", facts(Object.entries(batch.states)))];
+    location.replace(tasksAddress({ batch: batch.id }));
+    return () => null;
   }
   const text = session.admin ? await readLog(task) : "";
   return () => [
     heading([h("a", { href: "#/tasks" }, "Tasks"), " / ", h("span.mono", {}, task.id), " ", badge(task.state)],
-      session.admin && actionButton(task)),
+      session.admin && [cancelOrRetry(task), task.finishedAt && eraseButton(task)]),
     task.reason && notice("warn", "Why it is not running", task.reason),
     task.error && notice("bad", "Error", task.error),
     card("Details", details(task)),
-    card("Attempts", attemptTable(task.attempts)),
+    card("Attempts", attemptTable(task)),
     session.admin
       ? [card("Log", text ? h("pre", { tabindex: 0 }, text) : empty("Nothing was logged.")),
         contentCard("Payload", task.id), task.state === "SUCCEEDED" && contentCard("Result", task.id)]

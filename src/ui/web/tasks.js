@@ -3,10 +3,11 @@
 import { get, keepRefusal, post } from "./api.js";
 import { ask } from "./dialogs.js";
 import { h } from "./dom.js";
-import { plural, runTime, words } from "./format.js";
-import { ACTIONS, actionButton } from "./task.js";
+import { compact, count, plural, runTime, words } from "./format.js";
+import { ACTIONS, cancelOrRetry } from "./task.js";
 import {
-  badge, button, empty, facts, heading, notice, progress, table, taskLink, tasksAddress, when,
+  badge, button, card, empty, facts, heading, notice, progress, progressBar, table, taskAddress, taskLink,
+  tasksAddress, tone, when,
 } from "./widgets.js";
 
 const PAGE_SIZE = 50;
@@ -41,32 +42,52 @@ function updateRow(changed) {
 }
 
 /** @param {Record<string, string>} filter @param {Record<string, string>} changes */
+function changedAddress(filter, changes) {
+  return tasksAddress(Object.fromEntries(Object.entries({ ...filter, ...changes }).filter(([, value]) => value)));
+}
+
+/** @param {Record<string, string>} filter @param {Record<string, string>} changes */
 function go(filter, changes) {
-  const entries = Object.entries({ ...filter, ...changes }).filter(([, value]) => value);
-  location.hash = tasksAddress(Object.fromEntries(entries));
+  location.hash = changedAddress(filter, changes);
+}
+
+/** @param {Record<string, string>} filter @param {Record<string, number>} counts For the states that have one. */
+function stateTabs(filter, counts) {
+  const chosen = (filter.state ?? "").toUpperCase().split(",");
+  return h("nav.states", { "aria-label": "States" }, ["", ...STATES].map((state) =>
+    h("a", { href: changedAddress(filter, { state }), "aria-current": chosen.includes(state) && "true" },
+      state ? words(state) : "All", counts[state] > 0 && h(`span.badge.${tone(state)}`, {}, compact(counts[state])))));
 }
 
 /** @param {Record<string, string>} filter @param {Record<string, string[]>} suggestions */
 function filterBar(filter, suggestions) {
-  const field = (/** @type {string} */ name) => ({
-    name, value: filter[name] ?? "",
-    onchange: (/** @type {{ target: HTMLInputElement }} */ { target }) => go(filter, { [name]: target.value.trim() }),
+  /** @type {(name: string, value: string, onchange: (typed: string) => void, props: object) => Tag} */
+  const field = (name, value, onchange, props) => h("input", {
+    name, value, autocapitalize: "off", spellcheck: "false", ...props,
+    onchange: (/** @type {{ target: HTMLInputElement }} */ { target }) => onchange(target.value.trim()),
   });
-  const states = [...new Set([...STATES, filter.state ?? STATES[0]])];
   return h("div.filters", { role: "search" },
-    h("label", {}, "State", h("select", field("state"), h("option", { value: "" }, "Any"),
-      states.map((state) => h("option", { key: state, value: state }, words(state))))),
     FILTERS.slice(1).map((name) => h("label", {}, words(name),
-      h("input", { ...field(name), list: `${name}-names`, placeholder: "Any", autocapitalize: "off" }),
+      field(name, filter[name] ?? "", (typed) => go(filter, { [name]: typed }),
+        { list: `${name}-names`, placeholder: "Any" }),
       h("datalist", { id: `${name}-names` }, suggestions[name]?.map((value) => h("option", { value }))))),
-    h("a", { href: "#/tasks" }, "Clear"));
+    h("label", {}, "Open by id", field("id", "", (id) => location.assign(taskAddress(id)), {})),
+    Object.keys(filter).length > 0 && h("a", { href: "#/tasks" }, "Clear filters"));
+}
+
+/** @param {Batch} batch */
+function batchCard({ id, total, states }) {
+  const unfinished = ACTIONS.cancel.states.reduce((sum, state) => sum + (states[state] ?? 0), 0);
+  /** @type {[string, Child][]} */
+  const counts = STATES.map((state) => [words(state), states[state] > 0 && count(states[state])]);
+  return card(`Batch ${id}`, facts([["Total", count(total)], ...counts]), progressBar(1 - unfinished / (total || 1)));
 }
 
 /** @param {keyof ACTIONS} name @param {Record<string, string>} filter */
 function bulkButton(name, filter) {
   const { verb, done, states, scope } = ACTIONS[name];
   const filtered = Object.keys(filter).length > 0;
-  const applies = filtered && (filter.state?.split(",") ?? states).some((state) => states.includes(state));
+  const applies = filtered && (filter.state?.toUpperCase().split(",") ?? states).some((one) => states.includes(one));
   const explanation = [h("p", {}, `This takes every ${scope} task that matches, on all pages.`),
     facts(Object.entries(filter).map(([key, value]) => [words(key), value]))];
   const confirm = () => ask(`${verb} all matching tasks?`, explanation, `${verb} tasks`, async () =>
@@ -74,9 +95,15 @@ function bulkButton(name, filter) {
   return button(`${verb} matching`, confirm, { disabled: !applies, title: !filtered && "Choose a filter first" });
 }
 
+/** @param {Task} task */
+function note({ state, dueAt, reason, error, attempts }) {
+  const due = state === "SCHEDULED" && dueAt && [attempts.length ? "retry " : "due ", when(dueAt)];
+  const text = reason ?? error;
+  return text && h("span.clipped", { title: text }, due || text);
+}
+
 /** @param {Session} session @param {Task[]} tasks */
 function taskTable(session, tasks) {
-  const note = (/** @type {string | undefined} */ text) => text && h("span.clipped", { title: text }, text);
   return table(tasks, (task) => task.id, {
     Task: (task) => taskLink(task.id),
     State: (task) => badge(task.state),
@@ -85,8 +112,8 @@ function taskTable(session, tasks) {
     Submitted: (task) => when(task.submittedAt),
     Attempts: (task) => task.attempts.at(-1)?.number,
     Ran: (task) => runTime(task.attempts.at(-1)),
-    Note: (task) => progress(task) ?? note(task.reason ?? task.error),
-    ...(session.admin && { Action: (/** @type {Task} */ task) => actionButton(task, updateRow) }),
+    Note: (task) => progress(task) ?? note(task),
+    ...(session.admin && { Action: (/** @type {Task} */ task) => cancelOrRetry(task, updateRow) }),
   });
 }
 
@@ -95,8 +122,11 @@ export async function tasksPage({ session, pools, query }) {
   const filter = Object.fromEntries([...query].filter(([name, value]) => FILTERS.includes(name) && value));
   const cursor = query.get("cursor") ?? "";
   const search = String(new URLSearchParams({ ...filter, ...(cursor && { cursor }), limit: String(PAGE_SIZE) }));
-  /** @type {[Listing | Error, { types: { name: string }[] }]} */
-  const [answer, { types }] = await Promise.all([get(`/tasks?${search}`).catch(keepRefusal), get("/types")]);
+  /** @type {[Listing | Error, { types: { name: string }[] }, Batch | Error | undefined]} */
+  const [answer, { types }, batch] = await Promise.all([get(`/tasks?${search}`).catch(keepRefusal), get("/types"),
+    filter.batch ? get(`/batches/${encodeURIComponent(filter.batch)}`).catch(keepRefusal) : undefined]);
+  // The daemon's counts are of all tasks, so beside another filter they would mislead.
+  const counts = pools instanceof Error || FILTERS.slice(1).some((name) => filter[name]) ? {} : pools.unfinished;
   const { tasks, next, held } = steady(search, answer instanceof Error ? { tasks: [], next: null } : answer);
   if (next) newerCursors.set(next, cursor);
   const suggestions = {
@@ -108,8 +138,10 @@ export async function tasksPage({ session, pools, query }) {
   return () => [
     heading("Tasks", session.admin && [bulkButton("retry", filter), bulkButton("cancel", filter)]),
     filterBar(filter, suggestions),
-    answer instanceof Error ? notice("bad", answer.message) : h("section.card.listing", {},
-      tasks.length ? taskTable(session, tasks) : empty("No tasks match."),
+    batch && !(batch instanceof Error) && batchCard(batch),
+    h("section.card.listing", {}, stateTabs(filter, counts),
+      answer instanceof Error ? notice("bad", answer.message)
+        : tasks.length ? taskTable(session, tasks) : empty("No tasks match."),
       h("footer", {},
         h("span.muted", {}, plural(tasks.length, "task"), held ? ", held in place for you" : ", newest first"),
         h("div.tools", {}, pager("Newer", cursor ? (newerCursors.get(cursor) ?? "") : null), pager("Older", next)))),

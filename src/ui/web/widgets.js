@@ -19,7 +19,10 @@ export const badge = (state) => h(`span.badge.${tone(state)}`, {}, words(state))
 export const when = (instant) => instant && h("time", { datetime: instant, title: instant }, relative(instant));
 
 /** @param {string} id */
-export const taskLink = (id) => h("a.mono", { href: `#/tasks/${encodeURIComponent(id)}` }, id);
+export const taskAddress = (id) => `#/tasks/${encodeURIComponent(id)}`;
+
+/** @param {string} id */
+export const taskLink = (id) => h("a.mono", { href: taskAddress(id) }, id);
 
 /** @param {Record<string, string>} filter */
 export const tasksAddress = (filter) => `#/tasks?${new URLSearchParams(filter)}`;
@@ -27,7 +30,7 @@ export const tasksAddress = (filter) => `#/tasks?${new URLSearchParams(filter)}`
 /** @param {string} text @param {Record<string, string>} filter */
 export const filterLink = (text, filter) => h("a", { href: tasksAddress(filter) }, text);
 
-/** @param {string} text @param {() => unknown} onclick @param {Record<string, any>} props */
+/** @param {string} text @param {(click: MouseEvent) => unknown} onclick @param {Record<string, any>} props */
 export const button = (text, onclick, props = {}) => h("button", { type: "button", onclick, ...props }, text);
 
 /** @param {Child} title @param {Child[]} tools */
@@ -48,12 +51,13 @@ export function card(title, content, ...tools) {
   return h("section.card", { key: title, "aria-label": title }, header, content);
 }
 
+/** @param {number} share From 0 to 1. */
+export const progressBar = (share) =>
+  h("span.progress", {}, h("progress", { value: share, "aria-label": "Progress" }), `${Math.floor(share * 100)}%`);
+
 /** @param {Task} task */
-export function progress({ progress: share, state }) {
-  if (share === undefined || state !== "RUNNING") return null;
-  return h("span.progress", {}, h("progress", { value: share, "aria-label": "Progress" }),
-    `${Math.floor(share * 100)}%`);
-}
+export const progress = (task) =>
+  (task.state === "RUNNING" && task.progress !== undefined ? progressBar(task.progress) : null);
 
 /** Leaves out those without a value. @param {[string, Child][]} pairs */
 export function facts(pairs) {
