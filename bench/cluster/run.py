@@ -17,20 +17,20 @@ from collections.abc import Callable, Iterator
 from datetime import datetime
 from pathlib import Path
 
-from harness import BUILD, Daemon, until
+from harness import Daemon, until
 from postgres import Database, Server
 
 HERE = Path(__file__).resolve().parent
-PEERS = BUILD / "bench" / "cluster"
+PEERS = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "taskd-bench"
 POOL = "/actuator/executors/applicationTaskExecutor"
 Figures = dict[str, float]
 
 
 def build_peers() -> None:
-    for peer in ("river", "graphile"):
+    commands = {"river": "go build -buildvcs=false -o river", "graphile": "npm install --silent --no-audit"}
+    for peer, command in commands.items():
         shutil.copytree(HERE / peer, PEERS / peer, dirs_exist_ok=True)
-    subprocess.run(["go", "build", "-o", "river"], cwd=PEERS / "river", check=True, stdout=sys.stderr)
-    subprocess.run(["npm", "install", "--silent"], cwd=PEERS / "graphile", check=True, stdout=sys.stderr)
+        subprocess.run(command.split(), cwd=PEERS / peer, check=True, stdout=sys.stderr)
 
 
 def server_cpu_seconds(server: Server) -> float:
