@@ -153,6 +153,7 @@ bool daemon_run(struct config *config, char *const *arguments, GError **error)
     catch_signal(SIGTERM, on_stop_signal);
     catch_signal(SIGINT, on_stop_signal);
     catch_signal(SIGHUP, on_hangup);
+    log_detach();
     logging_configure(settings);
     reload_open(config, arguments);
     service_starting();
@@ -174,9 +175,10 @@ bool daemon_run(struct config *config, char *const *arguments, GError **error)
         store_close(store);
     if (ok)
         log_info("stopped");
+    service_close();
+    log_flush();
     if (ok && !handlers_ended)
         _exit(0); /* exit would run destructors under the handler's feet */
-    service_close();
     reload_close();
     logging_close();
     loop_close();

@@ -4,6 +4,7 @@
 #include <systemd/sd-daemon.h>
 
 #include "base/loop.h"
+#include "base/outlet.h"
 
 /* Recovering a large store is one long step, during which nothing else can be sent. */
 #define START_ALLOWANCE_US (INT64_C(10) * 60 * G_USEC_PER_SEC)
@@ -13,9 +14,26 @@
 static const char *served_url;
 static uint64_t watchdog_us;
 
+/* Blocks while the manager has a few messages unread. */
+static void notify(const char *message)
+{
+    sd_notify(false, message);
+}
+
+static struct outlet manager = {.thread_name = "taskd-notify", .deliver = notify};
+
+G_GNUC_PRINTF(1, 2) static void tell(const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    g_autofree char *message = g_strdup_vprintf(format, arguments);
+    va_end(arguments);
+    outlet_send(&manager, message);
+}
+
 static void ping(struct timer *timer)
 {
-    sd_notify(false, "WATCHDOG=1");
+    tell("WATCHDOG=1");
     timer_start(timer, (int64_t)watchdog_us / 4);
 }
 
@@ -23,21 +41,22 @@ static struct timer watchdog = {.fire = ping};
 
 void service_starting(void)
 {
-    sd_notifyf(false, "STATUS=Loading the plugins and the store\nEXTEND_TIMEOUT_USEC=%" PRId64,
-               START_ALLOWANCE_US);
+    if (g_getenv("NOTIFY_SOCKET"))
+        outlet_open(&manager);
+    tell("STATUS=Loading the plugins and the store\nEXTEND_TIMEOUT_USEC=%" PRId64, START_ALLOWANCE_US);
 }
 
 void service_ready(const char *url)
 {
     served_url = url;
-    sd_notifyf(false, "READY=1\nSTATUS=Serving at %s", url);
+    tell("READY=1\nSTATUS=Serving at %s", url);
     if (sd_watchdog_enabled(false, &watchdog_us) > 0)
         ping(&watchdog);
 }
 
 void service_note(const char *note)
 {
-    sd_notifyf(false, "STATUS=Serving at %s%s%s", served_url, note ? "; " : "", note ? note : "");
+    tell("STATUS=Serving at %s%s%s", served_url, note ? "; " : "", note ? note : "");
 }
 
 static int64_t longest_stop_ms(const struct settings *settings)
@@ -56,11 +75,12 @@ static int64_t longest_stop_ms(const struct settings *settings)
 
 void service_stopping(const struct settings *settings)
 {
-    sd_notifyf(false, "STOPPING=1\nSTATUS=Letting running tasks finish\nEXTEND_TIMEOUT_USEC=%" PRId64,
-               longest_stop_ms(settings) * 1000);
+    tell("STOPPING=1\nSTATUS=Letting running tasks finish\nEXTEND_TIMEOUT_USEC=%" PRId64,
+         longest_stop_ms(settings) * 1000);
 }
 
 void service_close(void)
 {
     timer_stop(&watchdog);
+    outlet_flush(&manager);
 }
