@@ -133,7 +133,7 @@ static bool serve(int64_t began_us, GError **error)
     } else {
         phase = DRAINING;
         engine_stop(on_closed);
-        engine_stop(on_closed);
+        engine_stop(on_closed); /* as at a second signal: no grace period */
     }
     while (phase != ENDED)
         loop_turn(-1);
@@ -164,8 +164,11 @@ bool daemon_run(struct config *config, char *const *arguments, GError **error)
     bool plugins_started = ok;
     while (ok && phase == LOADING && !plugins_loaded)
         loop_turn(-1);
-    bool engine_started = ok && phase == LOADING && (ok = engine_start(settings, store, error));
-    ok = engine_started ? serve(began_us, error) : ok;
+    bool engine_started = false;
+    if (ok && phase == LOADING) {
+        engine_started = engine_start(settings, store, error);
+        ok = engine_started && serve(began_us, error);
+    }
 
     http_free();
     bool handlers_ended = !engine_started || engine_close();
