@@ -10,6 +10,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/thread.h"
 #include "store/backend.h"
 
 #define LOGGER "taskd.store"
@@ -344,7 +345,7 @@ struct store *store_open_on(struct backend *backend, const struct store_settings
     store->settings.url = NULL;
     backend->methods->configure(backend, &store->settings);
     backend->methods->usage(backend, &store->usage);
-    INVARIANT(pthread_create(&store->thread, NULL, run_writer, store) == 0);
+    store->thread = thread_start_essential(run_writer, store);
     return store;
 }
 

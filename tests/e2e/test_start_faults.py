@@ -1,0 +1,109 @@
+"""The system refuses the Nth thread or process, for every N."""
+
+import itertools
+import mmap
+
+import pytest
+from durability import sanitizer_option
+from harness import until
+from plugin_kit import ISOLATIONS, build, outcomes, put, result, small, status, threads
+
+
+class StartFaults:
+    def __init__(self, folder):
+        library, path = folder / "faults.so", folder / "plan"
+        library.write_bytes(build("../starts/faults.c"))
+        path.write_bytes(bytes(16))
+        with path.open("r+b") as file:
+            self.numbers = memoryview(mmap.mmap(file.fileno(), 0)).cast("q")
+        self.env = {
+            "LD_PRELOAD": str(library),
+            "START_FAULTS": str(path),
+            **sanitizer_option("verify_asan_link_order=0"),
+        }
+
+    def refuse(self, after, count):
+        self.numbers[1] = 0
+        self.numbers[0] = after
+        self.numbers[1] = self.count = count
+
+    @property
+    def refused(self):
+        return self.count - max(self.numbers[1], 0)
+
+
+@pytest.fixture
+def faults(tmp_path):
+    return StartFaults(tmp_path)
+
+
+def test_a_start_either_names_the_cause_or_serves_in_full(taskd, faults):
+    for after in itertools.count():
+        faults.refuse(after, 1)
+        daemon = taskd(threads(2) | {"spring.task.execution.pool.prestart": True}, False, env=faults.env)
+        try:
+            daemon.start()
+        except AssertionError:
+            assert daemon.process.returncode == 1 and "cannot start a thread" in daemon.log, daemon.log
+            continue
+        until(
+            lambda now=daemon: all(
+                status(now, name)["state"] == "LOADED" for name in ["demo", "exec", "http"]
+            )
+        )
+        refused = faults.refused
+        assert result(daemon, "echo", "served") == "served"
+        assert daemon.stop() == 0
+        if not refused:
+            break
+    assert after > 10
+
+
+@pytest.mark.parametrize("count", [1, 2])
+@pytest.mark.parametrize("isolation", ISOLATIONS)
+def test_tasks_wait_for_their_threads_and_hosts_and_use_no_attempt(taskd, faults, isolation, count):
+    config = {"taskd.plugins.probe.isolation": isolation}
+    daemon = taskd(config, start=False, env=faults.env)
+    put(daemon.plugins, "probe", build("probe.c"))
+    daemon.start()
+    for after in itertools.count():
+        # A new executor has no threads yet, and each level of the recursion needs one more.
+        name = f"round{after}"
+        daemon.reconfigure(
+            config | {f"taskd.executors.{name}.core-size": 1, "taskd.tasks.recurse.executor": name}
+        )
+        faults.refuse(after, count)
+        # Delayed, since a pool that can get no thread at all refuses a task that is due with 429.
+        assert outcomes(daemon.run("recurse", "1", delay="1ms")) == ["SUCCEEDED"]
+        if not faults.refused:
+            break
+    assert after >= 2
+    assert daemon.get("/tasks", state="FAILED").json["tasks"] == []
+
+
+@pytest.mark.parametrize("isolation", ISOLATIONS)
+def test_a_new_version_loads_in_the_end_while_the_old_one_serves(taskd, faults, isolation):
+    daemon = taskd({"taskd.plugins.small.isolation": isolation, **threads(1)}, start=False, env=faults.env)
+    put(daemon.plugins, "small", small(0))
+    daemon.start()
+    for after in itertools.count():
+        faults.refuse(after, 1)
+        put(daemon.plugins, "small", small(after + 1))
+        until(lambda wanted=after + 1: int(result(daemon, "version", delay="1ms")) == wanted)
+        if not faults.refused:
+            break
+    assert after >= 3
+
+
+def test_a_command_that_cannot_start_says_why_and_is_retried(taskd, faults):
+    command = {"handler": "exec", "settings.command": ["cat"], "retry": {"max-attempts": 2, "delay": "1ms"}}
+    daemon = taskd({"taskd.tasks.cat": command, **threads(1)}, env=faults.env)
+    result(daemon, "cat")
+    for after in itertools.count():
+        faults.refuse(after, 1)
+        record = daemon.run("cat", "kept")
+        assert record["result"] == "kept"
+        if not faults.refused:
+            break
+        assert "Resource temporarily unavailable" in record["attempts"][0]["error"]
+    assert after >= 1
