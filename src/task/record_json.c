@@ -6,9 +6,23 @@
 #include "base/clock.h"
 #include "base/id.h"
 
-#define PUT(out, literal) g_string_append_len(out, literal, sizeof(literal) - 1)
 /* Every object opens with a member that is always there, so the others start with a comma. */
 #define MEMBER(name) ",\"" name "\":"
+
+/* A record is dozens of short pieces, and GLib's call for each would cost more than all the rest. */
+static inline void put_bytes(GString *out, const char *bytes, size_t size)
+{
+    size_t length = out->len;
+    if (length + size >= out->allocated_len)
+        g_string_set_size(out, length + size);
+    *(char *)mempcpy(out->str + length, bytes, size) = '\0';
+    out->len = length + size;
+}
+
+static inline void put(GString *out, const char *text)
+{
+    put_bytes(out, text, strlen(text));
+}
 
 static void put_escaped(GString *out, const char *text, size_t size)
 {
@@ -17,57 +31,59 @@ static void put_escaped(GString *out, const char *text, size_t size)
         unsigned char byte = (unsigned char)text[i];
         if (byte >= ' ' && byte != '"' && byte != '\\')
             continue;
-        g_string_append_len(out, text + plain, (gssize)(i - plain));
+        put_bytes(out, text + plain, i - plain);
         plain = i + 1;
         if (byte >= ' ' || byte == '\n') {
             const char escape[] = {'\\', (char)(byte == '\n' ? 'n' : byte)};
-            g_string_append_len(out, escape, sizeof escape);
+            put_bytes(out, escape, sizeof escape);
         } else {
             const char escape[] = {'\\', 'u', '0', '0', "01"[byte >> 4], "0123456789abcdef"[byte & 15]};
-            g_string_append_len(out, escape, sizeof escape);
+            put_bytes(out, escape, sizeof escape);
         }
     }
-    g_string_append_len(out, text + plain, (gssize)(size - plain));
+    put_bytes(out, text + plain, size - plain);
 }
 
 /* A handler's error can hold any bytes. */
 static void put_string(GString *out, const char *text, size_t size)
 {
-    g_string_append_c(out, '"');
-    if (g_utf8_validate_len(text, size, NULL)) {
-        put_escaped(out, text, size);
-    } else {
-        g_autofree char *valid = g_utf8_make_valid(text, (gssize)size);
+    size_t plain = 0;
+    while (plain < size && text[plain] >= '#' && text[plain] <= 'z' && text[plain] != '\\')
+        plain++;
+    put(out, "\"");
+    put_bytes(out, text, plain);
+    if (plain < size) {
+        g_autofree char *valid = g_utf8_make_valid(text + plain, (gssize)(size - plain));
         put_escaped(out, valid, strlen(valid));
     }
-    g_string_append_c(out, '"');
+    put(out, "\"");
 }
 
-static void put_text(GString *out, const char *member, const char *text)
+static inline void put_text(GString *out, const char *member, const char *text)
 {
     if (!text)
         return;
-    g_string_append(out, member);
+    put(out, member);
     put_string(out, text, strlen(text));
 }
 
 /* For text of our own, which needs no escapes. */
-static void put_word(GString *out, const char *member, const char *word)
+static inline void put_word(GString *out, const char *member, const char *word)
 {
-    g_string_append(out, member);
-    g_string_append_c(out, '"');
-    g_string_append(out, word);
-    g_string_append_c(out, '"');
+    put(out, member);
+    put(out, "\"");
+    put(out, word);
+    put(out, "\"");
 }
 
-static void put_id(GString *out, const char *member, uint64_t id)
+static inline void put_id(GString *out, const char *member, uint64_t id)
 {
     char text[ID_TEXT_SIZE];
     if (id)
         put_word(out, member, id_format(id, text));
 }
 
-static void put_instant(GString *out, const char *member, int64_t wall_ms)
+static inline void put_instant(GString *out, const char *member, int64_t wall_ms)
 {
     char text[INSTANT_TEXT_SIZE];
     if (wall_ms)
@@ -76,9 +92,9 @@ static void put_instant(GString *out, const char *member, int64_t wall_ms)
 
 static void put_number(GString *out, const char *member, int64_t number)
 {
-    g_string_append(out, member);
+    put(out, member);
     if (number >= 0 && number <= 9)
-        g_string_append_c(out, (char)('0' + number));
+        put_bytes(out, &"0123456789"[number], 1);
     else
         g_string_append_printf(out, "%" G_GINT64_FORMAT, number);
 }
@@ -91,14 +107,14 @@ static void put_context(GString *out, const char *lines)
         const char *equals = memchr(line, '=', (size_t)(end - line));
         if (!equals)
             continue;
-        g_string_append(out, before);
+        put(out, before);
         put_string(out, line, (size_t)(equals - line));
-        PUT(out, ":");
+        put(out, ":");
         put_string(out, equals + 1, (size_t)(end - equals - 1));
         before = ",";
     }
     if (!before[1])
-        PUT(out, "}");
+        put(out, "}");
 }
 
 static void put_relations(GString *out, const struct record *record)
@@ -112,7 +128,7 @@ static void put_relations(GString *out, const struct record *record)
     if (record->after && record->after->len) {
         for (guint i = 0; i < record->after->len; i++)
             put_id(out, i ? "," : MEMBER("after") "[", g_array_index(record->after, uint64_t, i));
-        PUT(out, "]");
+        put(out, "]");
     }
     if (record->context)
         put_context(out, record->context);
@@ -124,9 +140,9 @@ static void put_result(GString *out, GBytes *result)
     const char *data = result ? g_bytes_get_data(result, &size) : NULL;
     if (!result || size > SHORT_RESULT_BYTES || (size && !g_utf8_validate_len(data, size, NULL)))
         return;
-    PUT(out, MEMBER("result") "\"");
+    put(out, MEMBER("result") "\"");
     put_escaped(out, size ? data : "", size);
-    PUT(out, "\"");
+    put(out, "\"");
 }
 
 static void put_attempt(GString *out, const struct attempt *attempt)
@@ -139,7 +155,7 @@ static void put_attempt(GString *out, const struct attempt *attempt)
     put_instant(out, MEMBER("finishedAt"), attempt->finished_at);
     put_word(out, MEMBER("outcome"), outcome_name(attempt->outcome));
     put_text(out, MEMBER("error"), attempt->error);
-    PUT(out, "}");
+    put(out, "}");
 }
 
 void record_write_json(GString *out, const struct record *record, bool with_result)
@@ -158,19 +174,19 @@ void record_write_json(GString *out, const struct record *record, bool with_resu
     put_text(out, MEMBER("reason"), record->reason);
     if (record->has_progress && isfinite(record->progress)) {
         char text[G_ASCII_DTOSTR_BUF_SIZE];
-        PUT(out, MEMBER("progress"));
-        g_string_append(out, g_ascii_formatd(text, sizeof text, "%.6g", record->progress));
+        put(out, MEMBER("progress"));
+        put(out, g_ascii_formatd(text, sizeof text, "%.6g", record->progress));
     }
     put_text(out, MEMBER("error"), record->error);
     if (with_result && record->state == STATE_SUCCEEDED)
         put_result(out, record->result);
-    PUT(out, MEMBER("attempts") "[");
+    put(out, MEMBER("attempts") "[");
     for (uint32_t i = 0; i < record->attempt_count; i++) {
         if (i)
-            PUT(out, ",");
+            put(out, ",");
         put_attempt(out, &record->attempts[i]);
     }
-    PUT(out, "]}");
+    put(out, "]}");
 }
 
 void batch_write_json(GString *out, const struct batch_record *batch, bool with_tasks)
@@ -179,7 +195,7 @@ void batch_write_json(GString *out, const struct batch_record *batch, bool with_
     put_number(out, MEMBER("total"), batch->total);
     bool done = true;
     const char *before = "";
-    PUT(out, MEMBER("states") "{");
+    put(out, MEMBER("states") "{");
     for (enum task_state state = 0; state < STATE_COUNT; state++) {
         if (!batch->states[state])
             continue;
@@ -188,13 +204,13 @@ void batch_write_json(GString *out, const struct batch_record *batch, bool with_
         put_number(out, ":", batch->states[state]);
         before = ",";
     }
-    g_string_append(out, done ? "}" MEMBER("done") "true" : "}" MEMBER("done") "false");
+    put(out, done ? "}" MEMBER("done") "true" : "}" MEMBER("done") "false");
     if (with_tasks) {
         put_number(out, MEMBER("accepted"), batch->total);
-        PUT(out, MEMBER("tasks") "[");
+        put(out, MEMBER("tasks") "[");
         for (uint32_t i = 1; i <= batch->total; i++)
             put_id(out, i > 1 ? "," : "", batch->id + i * ID_STEP);
-        PUT(out, "]");
+        put(out, "]");
     }
-    PUT(out, "}");
+    put(out, "}");
 }
