@@ -13,6 +13,11 @@ static inline int64_t clock_wall_ms(void)
     return g_get_real_time() / 1000;
 }
 
+static inline struct timespec timespec_from_us(int64_t microseconds)
+{
+    return (struct timespec){microseconds / G_USEC_PER_SEC, microseconds % G_USEC_PER_SEC * 1000};
+}
+
 #define INSTANT_TEXT_SIZE sizeof "2027-01-02T10:00:00.000Z"
 
 /* Returns `text`. */

@@ -5,6 +5,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/clock.h"
+
 enum bell { BELL_QUIET, BELL_ASLEEP, BELL_RUNG };
 
 #define BACKOFF_FIRST_SPINS 32

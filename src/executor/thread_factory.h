@@ -28,9 +28,3 @@ struct thread_retry {
 void thread_retry_later(struct thread_retry *retry);
 /* Afterwards the call is neither running nor due. */
 void thread_retry_cancel(struct thread_retry *retry);
-
-/* For condition variables on CLOCK_MONOTONIC and for futexes. */
-static inline struct timespec timespec_from_us(int64_t microseconds)
-{
-    return (struct timespec){microseconds / G_USEC_PER_SEC, microseconds % G_USEC_PER_SEC * 1000};
-}

@@ -178,7 +178,7 @@ static bool wait_until_locked(struct store *store, int64_t steady_us)
 {
     if (steady_us == NEVER)
         return pthread_cond_wait(&store->wake, &store->lock) == 0;
-    struct timespec until = {steady_us / G_USEC_PER_SEC, steady_us % G_USEC_PER_SEC * 1000};
+    struct timespec until = timespec_from_us(steady_us);
     return pthread_cond_clockwait(&store->wake, &store->lock, CLOCK_MONOTONIC, &until) == 0;
 }
 
