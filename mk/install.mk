@@ -16,6 +16,8 @@ MANUAL = $(DESTDIR)$(MANDIR)/man1
 COMPLETION = $(ROOT)/share/bash-completion/completions/taskd
 # Laid out as in the source, so that the manual's links hold.
 DOCUMENTS = README.md conf/pools.yml include/taskd/plugin.h $(wildcard docs/*.* monitoring/* examples/*.md examples/*/*)
+# The configuration may hold tokens and passwords.
+PROTECT = install -d -m 750 -g taskd $(SYSCONFDIR)/taskd
 # True when the files go live on a machine whose systemd will see them.
 SYSTEMD_IS_OURS = [ -z "$(DESTDIR)" ] && [ -n "$(SYSTEM_WIDE)" ] && [ "$$(id -u)" = 0 ] && [ -d /run/systemd/system ]
 
@@ -37,11 +39,12 @@ install: all
 	@# The defaults would override an owner's application.yml, so any configuration at all is left alone.
 	@ls "$(CONFIGURATION)" | grep -Eq '\.(ya?ml|properties)$$' || install -v -m 644 conf/pools.yml "$(CONFIGURATION)"
 	@if $(SYSTEMD_IS_OURS); then \
-		systemd-sysusers taskd.conf && systemctl daemon-reload && \
+		systemd-sysusers taskd.conf && $(PROTECT) && systemctl daemon-reload && \
 		echo "Start it with: systemctl enable --now taskd"; \
 	elif [ -z "$(DESTDIR)" ]; then \
 		echo "To run it under systemd, as root:"; \
 		echo "  systemd-sysusers $(PREFIX)/lib/sysusers.d/taskd.conf"; \
+		echo "  $(PROTECT)"; \
 		echo "  systemctl enable --now $(UNITDIR)/taskd.service"; \
 	fi
 

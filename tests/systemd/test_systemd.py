@@ -87,6 +87,8 @@ def use_as_a_newcomer(box):
     stranger = "setpriv --reuid nobody --regid nogroup --clear-groups curl -s -o /dev/null -w '%{http_code}'"
     assert box.run(f"{stranger} -d x 'localhost:8080/tasks?type=noop'") in ("401", "403")
 
+    assert "Permission denied" in box.attempt(f"runuser --user nobody cat {POOLS}").stdout
+
     box.path(POOLS).write_text("spring.task.execution.pool.core-size: 3\n")
     until(lambda: box.core_size() == 3)
 
