@@ -7,25 +7,24 @@
 #include "store/store.h"
 
 enum news {
-    NEWS_WORK = 1,   /* a task may have become ready */
-    NEWS_DUE = 2,    /* `shared_advance` may have a new time */
-    NEWS_ENDED = 4,  /* a task has become final */
-    NEWS_NOTES = 8,  /* a note has changed */
-    NEWS_NODES = 16, /* a node has come, gone or published */
-    NEWS_CANCEL = 32,
-    NEWS_BREAK = 64, /* listening has begun, so anything may have been missed */
+    NEWS_WORK = 1,    /* a task may have become ready */
+    NEWS_DUE = 2,     /* `shared_advance` may have a new time */
+    NEWS_ENDED = 4,   /* a task has become final */
+    NEWS_NOTES = 8,   /* a note has changed */
+    NEWS_NODES = 16,  /* a node has come, gone or published */
+    NEWS_CANCEL = 32, /* a claimed task has been cancelled */
+    NEWS_BREAK = 64,  /* listening has begun, so anything may have been missed */
 };
 
-/* Does not block. `hear` is called on a thread of the store's; `task` goes with NEWS_CANCEL. */
-void shared_listen(struct store *store, void (*hear)(enum news, uint64_t task));
+/* Does not block. `hear` is called on a thread of the store's. */
+void shared_listen(struct store *store, void (*hear)(enum news));
 /* Stops listening, and makes the calls below fail at once, those under way too. */
 void shared_interrupt(struct store *store);
 /* After `shared_interrupt`. Other nodes may take this one's tasks at once. */
 bool shared_leave(struct store *store, GError **error);
 
 const char *shared_node_name(struct store *store);
-/* Before `store_recover`. This task brought down the last daemon in this state folder, which costs an
- * attempt. */
+/* Before `store_recover`. Charges an attempt to the task that brought down this folder's last daemon. */
 bool shared_blame(struct store *store, uint64_t id, const char *cause, GError **error);
 
 /* What only the node that runs a task knows of it. Names are owned. */
@@ -97,6 +96,9 @@ GArray *shared_claim(struct store *store, const GArray *demands, const GArray *p
 /* Does not block. The claims whose outcome is not stored yet. */
 size_t shared_held(struct store *store);
 
+/* Gives the ids (uint64_t) of this node's claims that have been cancelled. */
+GArray *shared_cancelled(struct store *store, GError **error);
+
 struct correction {
     uint64_t id;
     uint64_t fence;
@@ -139,6 +141,5 @@ struct census *shared_census(struct store *store, GError **error);
 /* Takes NULL. */
 void census_free(struct census *census);
 
-/* One short step of retention; one thread at a time. `again_ms` is as for `shared_advance`, and 0 for more.
- */
+/* One short step of retention; one thread at a time. `again_ms` is -1 for never, and 0 if there is more. */
 bool shared_prune(struct store *store, int64_t *again_ms, GError **error);

@@ -3,7 +3,7 @@
  * reason to look, so none has to arrive: each renewal of the lease looks for work too, and a break looks at
  * all.
  */
-#include <pthread.h>
+#include <stdatomic.h>
 
 #include "base/id.h"
 #include "base/log.h"
@@ -150,11 +150,13 @@ static void renewed(bool worked)
     chore_request_after(&renewing, lease.ms / RENEWALS_PER_LEASE);
     if (lease.renewal.number)
         id_start(lease.renewal.number, 0);
-    if (lease.renewal.lapsed) {
+    if (lease.renewal.lapsed)
         log_warn("this node was silent for longer than its lease, so others may have taken over its tasks");
+    /* The reply that told of a lapse may be what the break lost. */
+    bool out_of_touch = lease.renewal.lapsed || lease.reports_break;
+    if (out_of_touch)
         chore_request(&publishing);
-    }
-    spread(lease.renewal.lapsed ? NEWS_ALL : NEWS_WORK | NEWS_DUE);
+    spread(out_of_touch ? NEWS_ALL : NEWS_WORK | NEWS_DUE);
 }
 
 static struct chore renewing = {.name = "renew the lease",
@@ -169,46 +171,26 @@ void cluster_publish(void)
     chore_request(&renewing);
 }
 
-static void read_mail(struct message *message);
-
-static struct {
-    pthread_mutex_t lock;
-    struct message message;
-    unsigned news; /* not 0 while the message is on its way */
-    GArray *cancels;
-} mail = {.lock = PTHREAD_MUTEX_INITIALIZER, .message.deliver = read_mail};
-
-static void hear(enum news news, uint64_t task)
-{
-    pthread_mutex_lock(&mail.lock);
-    if (!mail.news)
-        loop_post(&mail.message);
-    mail.news |= news;
-    if (news == NEWS_CANCEL) {
-        mail.cancels = mail.cancels ? mail.cancels : ids_new();
-        g_array_append_val(mail.cancels, task);
-    }
-    pthread_mutex_unlock(&mail.lock);
-}
+static atomic_uint unread; /* not 0 while `mail` is on its way */
 
 static void read_mail(struct message *message UNUSED)
 {
-    pthread_mutex_lock(&mail.lock);
-    unsigned news = mail.news;
-    mail.news = 0;
-    g_autoptr(GArray) cancels = g_steal_pointer(&mail.cancels);
-    pthread_mutex_unlock(&mail.lock);
+    unsigned news = atomic_exchange(&unread, 0);
     if (!store)
         return;
-
-    for (guint i = 0; cancels && i < cancels->len; i++)
-        claims_hear_cancel(g_array_index(cancels, uint64_t, i));
     if (news & NEWS_BREAK) {
         lease.was_broken = true;
         chore_request(&renewing);
         news = NEWS_ALL;
     }
     spread(news);
+}
+
+static void hear(enum news news)
+{
+    static struct message mail = {.deliver = read_mail};
+    if (atomic_fetch_or(&unread, news) == 0)
+        loop_post(&mail);
 }
 
 bool cluster_start(GError **error)
@@ -241,6 +223,5 @@ void cluster_close(void)
     report_close();
     view_close();
     clear_offers();
-    g_clear_pointer(&mail.cancels, g_array_unref);
     store = NULL;
 }

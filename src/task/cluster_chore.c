@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/thread.h"
 
 #define LOGGER "taskd.cluster"
 #define RETRY_US 200000
@@ -137,7 +138,7 @@ void chores_start(void)
     running = true;
     for (struct runner *runner = runners; runner < runners + CHORES_COUNT; runner++) {
         pthread_cond_init(&runner->wake, NULL);
-        INVARIANT(pthread_create(&runner->thread, NULL, serve, runner) == 0);
+        runner->thread = thread_start_essential(serve, runner);
     }
 }
 

@@ -27,13 +27,13 @@ struct appetite {
 
 static GHashTable *appetites; /* by executor */
 static bool stopping;
-static GArray *early_cancels; /* they may have overtaken the claim that is under way */
 
 /* Shared with the chores' threads. */
 static GArray *demands;
 static GArray *parents;
 static GArray *claims;
 static GArray *corrections;
+static GArray *cancelled;
 
 static struct chore claiming;
 static struct chore reconciling;
@@ -92,7 +92,8 @@ static void add_demand(const struct pool *pool)
         parents = places_aside();
     if (demand.room + demand.ahead == 0 || (demand.only_awaited && parents->len == 0))
         return;
-    appetite->drained = !demand.only_awaited;
+    /* A type under a limit is claimed only into `room`, so with none an empty answer proves nothing. */
+    appetite->drained = !demand.only_awaited && demand.room > 0;
     g_array_append_val(demands, demand);
 }
 
@@ -189,9 +190,6 @@ static void claimed(bool worked)
         run_claims();
     else
         chore_request(&reconciling);
-    g_autoptr(GArray) cancels = g_steal_pointer(&early_cancels);
-    for (guint i = 0; cancels && i < cancels->len; i++)
-        task_cancel_claimed(g_array_index(cancels, uint64_t, i));
 }
 
 static struct chore claiming = {
@@ -221,23 +219,35 @@ static void reconciled(bool worked)
 static struct chore reconciling = {
     .name = "check this node's claims", .thread = CHORES_WORK, .work = reconcile, .done = reconciled};
 
+static bool find_cancelled(GError **error)
+{
+    cancelled = shared_cancelled(cluster_store(), error);
+    return cancelled != NULL;
+}
+
+static void stop_cancelled(bool worked)
+{
+    g_autoptr(GArray) ids = g_steal_pointer(&cancelled);
+    for (guint i = 0; worked && i < ids->len; i++)
+        task_cancel_claimed(g_array_index(ids, uint64_t, i));
+}
+
+/* On the thread that claims, so that it cannot overtake the claim of the task in question. */
+static struct chore cancelling = {.name = "look for cancelled tasks",
+                                  .thread = CHORES_WORK,
+                                  .work = find_cancelled,
+                                  .done = stop_cancelled};
+
 void claims_hear(enum news news)
 {
+    if (news & NEWS_CANCEL)
+        chore_request(&cancelling);
     if (news & NEWS_BREAK)
         chore_request(&reconciling);
     if (news & (NEWS_WORK | NEWS_NOTES))
         for (guint i = 0; i < pools_all()->len; i++)
             appetite_of(((const struct pool *)pools_all()->pdata[i])->name)->drained = false;
     chore_request(&claiming);
-}
-
-void claims_hear_cancel(uint64_t id)
-{
-    task_cancel_claimed(id);
-    if (!claiming.under_way)
-        return;
-    early_cancels = early_cancels ? early_cancels : ids_new();
-    g_array_append_val(early_cancels, id);
 }
 
 void cluster_look_for_work(void)
@@ -258,7 +268,7 @@ void claims_close(void)
         record_add_attempt(claim->record, &claim->lost);
         record_free(claim->record);
     }
-    GArray **arrays[] = {&claims, &demands, &parents, &corrections, &early_cancels};
+    GArray **arrays[] = {&claims, &demands, &parents, &corrections, &cancelled};
     for (size_t i = 0; i < G_N_ELEMENTS(arrays); i++)
         g_clear_pointer(arrays[i], g_array_unref);
     g_clear_pointer(&appetites, g_hash_table_unref);

@@ -16,7 +16,6 @@ void claims_hear(enum news news);
 void places_hear(enum news news);
 void view_hear(enum news news);
 
-void claims_hear_cancel(uint64_t id);
 /* The tasks that await a child now, as uint64_t. */
 GArray *places_aside(void);
 bool places_any_aside(void);

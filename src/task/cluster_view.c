@@ -185,7 +185,7 @@ static void pruned(bool worked)
     static int64_t first_step_rest_us;
     int64_t now = clock_steady_us();
     /* The steps of one round follow at once; the rest that they earn comes after the last. */
-    first_step_rest_us = first_step_rest_us ? first_step_rest_us : pruning.rests_until_us - now;
+    first_step_rest_us = first_step_rest_us ?: pruning.rests_until_us - now;
     pruning.rests_until_us = fetched.prune_again_ms == 0 ? now : now + first_step_rest_us;
     if (fetched.prune_again_ms != 0)
         first_step_rest_us = 0;

@@ -20,6 +20,7 @@ from clustering import (
     threads,
 )
 from durability import every_task
+from gate import finish_batch, pause, resume
 from harness import TASKD, until
 from plugin_kit import build, put
 from postgres import PASSWORD
@@ -89,11 +90,11 @@ def test_without_a_maximum_a_node_keeps_to_its_core_size(node):
 
 def test_tasks_claimed_ahead_go_back_when_their_node_stalls(node):
     first = node(threads(1))
-    first.post(f"{POOL}/pause")
+    pause(first)
     first.post("/batches", "0\n" * 600, type="sleep")
     first.submit("sleep", FOREVER)
     batch = first.post("/batches", "0\n" * 50, type="sleep").json
-    first.post(f"{POOL}/resume")
+    resume(first)
 
     until(lambda: len(list(every_task(first, state="SUCCEEDED"))) == 600)
     second = node(threads(1))
@@ -109,7 +110,7 @@ def test_a_pause_holds_on_every_node(node):
     until(lambda: second.get(POOL).json["paused"])
     shown = first.task(task, wait="200ms")
     assert shown["state"] == "QUEUED" and "paused" in shown["reason"]
-    second.post(f"{POOL}/resume")
+    resume(second)
     assert first.wait(task)["state"] == "SUCCEEDED"
 
 
@@ -133,6 +134,61 @@ def test_discard_oldest_hands_its_victim_to_the_custom_policy(node):
     assert (daemon.wait(old)["state"], daemon.task(new)["state"]) == ("DISCARDED", "QUEUED")
     assert [daemon.wait(task)["result"] for task in every_task(daemon, type="spill")] == ["old"]
     assert daemon.meters()["executor.rejected"] == 1
+
+
+def test_discard_oldest_spares_what_no_policy_judged(node, database):
+    other = {"taskd.executors.other.core-size": 1}
+    daemon = node({**threads(1, queue_capacity=3, rejection_policy="discard-oldest"), **other})
+    pause(daemon)
+    daemon.run("noop", executor="other", then="echo")
+    database.sql("SELECT taskd.submit('echo')")
+    old, new = daemon.submit("noop"), daemon.submit("noop")
+
+    assert (daemon.task(old)["state"], daemon.task(new)["state"]) == ("DISCARDED", "QUEUED")
+    assert [record["state"] for record in every_task(daemon, type="echo")] == ["QUEUED"] * 2
+
+
+def test_refused_cancelled_and_retried_tasks_count_rightly_against_the_pending_limit(node):
+    daemon = node({**threads(1, queue_capacity=2), "taskd.limits.pending": 5}, lease="1h")
+    pause(daemon)
+    assert [daemon.post("/tasks", type="noop").status for _ in range(9)] == [202] * 2 + [429] * 7
+    daemon.post("/tasks/cancel", type="noop")
+    # A count that was under way during a commit is put right by the next.
+    until(lambda: daemon.post("/batches", "x\n" * 5, type="echo").status == 202)
+    until(lambda: daemon.meters()["executor.queued"] == 5)
+    assert daemon.post("/tasks/retry", type="noop").status == 429
+
+
+def test_tasks_of_a_removed_executor_move_when_they_are_retried(node, tmp_path):
+    gate = tmp_path / "gate"
+    types = {"taskd.tasks.gated": gated(gate, timeout="1s", retry={"max-attempts": 99, "delay": "1ms"})}
+    daemon = node({"taskd.executors.io.core-size": 1, **types})
+    failed = daemon.run("fail", executor="io")
+    running = daemon.submit("gated", executor="io")
+    until(lambda: starts(gate))
+    daemon.reconfigure(types)
+    until(lambda: daemon.task(running)["executor"] == "applicationTaskExecutor")
+    gate.touch()
+    assert daemon.wait(running)["state"] == "SUCCEEDED"
+    daemon.post(f"/tasks/{failed['id']}/retry")
+    assert outcomes(daemon.wait(failed)) == ["FAILED", "FAILED"]
+
+
+def test_a_type_at_its_limit_does_not_stall_a_backlog_of_brief_tasks(node):
+    """With this lease, no renewal comes to the rescue."""
+    daemon = node({**threads(2), "taskd.tasks.sleep.concurrency": 1}, lease="1h")
+    holder([daemon], daemon.submit("sleep", FOREVER))
+    daemon.submit("sleep", FOREVER)
+    assert finish_batch(daemon, daemon.post("/batches", "x\n" * 3000, type="noop").json)["SUCCEEDED"] == 3000
+
+
+def test_a_notification_alone_cancels_nothing(node, database):
+    daemon = node()
+    task = daemon.submit("sleep", FOREVER)
+    holder([daemon], task)
+    database.sql("NOTIFY taskd, 'cancel'; SELECT pg_notify('taskd', 'cancel ' || id) FROM taskd.task")
+    daemon.wait(database.sql("SELECT taskd.submit('noop')"))
+    assert daemon.task(task, wait="200ms")["state"] == "RUNNING"
 
 
 def test_concurrency_holds_across_nodes(node):
@@ -257,12 +313,12 @@ def test_finished_records_give_way_to_the_size_limit_and_then_submissions_do(nod
     large = bytes(range(256)) * 4096 * 6
     done = daemon.run("echo", large)
     assert daemon.get(f"/tasks/{done['id']}/result").body == large
-    daemon.post(f"{POOL}/pause")
+    pause(daemon)
     for _ in range(3):
         daemon.submit("noop", large)
     until(lambda: daemon.post("/tasks", type="noop").status == 429)
     until(lambda: daemon.get(f"/tasks/{done['id']}").status == 404)
-    daemon.post(f"{POOL}/resume")
+    resume(daemon)
     until(lambda: daemon.post("/tasks", type="noop").status == 202)
 
 
@@ -271,7 +327,7 @@ def test_a_copied_store_goes_on_where_it_stopped(taskd, node, database):
     once = {"Idempotency-Key": "order-1"}
     done = alone.run("echo", b"\0\xff", headers=once)
     failed = alone.run("fail", "no good")
-    alone.post(f"{POOL}/pause")
+    pause(alone)
     batch = alone.post("/batches", "a\nb", type="echo").json
     keyed = [alone.submit("sleep", "5", key="k") for _ in range(3)]
     heir = alone.submit("echo", after=batch["tasks"][1])
@@ -291,16 +347,17 @@ def test_a_copied_store_goes_on_where_it_stopped(taskd, node, database):
     assert daemon.get(f"/tasks/{done['id']}/result").body == b"\0\xff"
     assert daemon.submit("echo", b"\0\xff", headers=once)["id"] == done["id"]
     assert "paused" in daemon.task(keyed[0])["reason"]
-    daemon.post(f"{POOL}/resume")
+    resume(daemon)
     assert daemon.wait(heir)["result"] == "b"
     assert daemon.get(f"/batches/{batch['id']}", wait="60s").json["states"]["SUCCEEDED"] == 2
     spans = [span(daemon.wait(task)) for task in keyed]
     assert spans[0][1] <= spans[1][0] and spans[1][1] <= spans[2][0]
 
 
-@pytest.mark.parametrize("password", ["hush@{}", "hush/{}", "{}%zz", "wrong-{}"])
+@pytest.mark.parametrize("password", ["hush@{}@", "hush/{}@", "{}%zz@", "wrong-{}@", "{}/"])
 def test_a_password_that_does_not_work_is_not_quoted(taskd, database, password):
-    daemon = taskd(store_url=database.url.replace(PASSWORD, password.format(PASSWORD)), start=False)
+    url = database.url.replace(f"{PASSWORD}@", password.format(PASSWORD))
+    daemon = taskd(store_url=url, start=False)
     with pytest.raises(AssertionError, match="URL|password authentication failed"):
         daemon.start()
     assert "hush" not in daemon.log

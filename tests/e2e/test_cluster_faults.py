@@ -1,5 +1,6 @@
 """Nodes that die, freeze or lose their database."""
 
+import struct
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -50,7 +51,7 @@ def test_a_delay_longer_than_the_lease_runs_once_and_on_time(node):
 
 def test_a_slow_task_keeps_its_lease(node):
     first, second = node(lease="2s"), node(lease="2s")
-    assert outcomes(second.wait(first.submit("sleep", "3000"))) == ["SUCCEEDED"]
+    assert outcomes(second.wait(first.submit("spin", "3000"))) == ["SUCCEEDED"]
 
 
 def test_a_dead_nodes_task_moves(node, config, gate):
@@ -128,6 +129,46 @@ def test_a_node_stops_work_that_another_has_claimed(node, proxy):
     proxy.restore()
     until(lambda: cut_off.meters()["executor.active"] == 0)
     assert outcomes(other.task(task)) == ["INTERRUPTED", "RUNNING"]
+
+
+def test_a_parent_whose_lease_ran_out_is_not_failed_by_the_loss_of_its_child(node, proxy, config, gate):
+    cut_off = node(config, lease="1s", through=proxy, start=False)
+    put(cut_off.plugins, "probe", build("probe.c"))
+    task = cut_off.start().submit("call", "gated at last")
+    until(lambda: starts(gate))
+    other = node()
+    proxy.cut()
+    until(lambda: other.task(task)["state"] != "RUNNING")
+    proxy.restore()
+    until(lambda: starts(gate) == 2)
+    gate.touch()
+    record = other.wait(task)
+    assert (outcomes(record), record["result"]) == (["INTERRUPTED", "SUCCEEDED"], "at last")
+
+
+def test_a_node_that_misses_the_news_of_its_own_lapse_claims_again(node, proxy, database):
+    daemon = node(lease="3001ms", through=proxy)
+    daemon.run("noop")
+    renewal = struct.pack(">iq", 8, 3001)
+    freeze(daemon)
+    database.sql("SELECT taskd.release_node(id) FROM taskd.node")
+    proxy.drop_at(renewal, delivered=True)
+    thaw(daemon)
+    until(lambda: proxy.trap is None)
+    assert daemon.run("noop")["state"] == "SUCCEEDED"
+
+
+def test_a_node_with_anothers_host_name_and_path_is_not_taken_for_its_restart(node, proxy):
+    cut_off = node(lease="1h", through=proxy)
+    task = cut_off.submit("sleep", FOREVER)
+    holder([cut_off], task)
+    proxy.cut()
+    until(lambda: readiness(cut_off) == 503)
+    cut_off.state_dir.rename(cut_off.folder / "elsewhere")
+    namesake = node(args=[f"--taskd.state-dir={cut_off.state_dir}"], start=False)
+    namesake.state_dir = cut_off.state_dir
+    assert outcomes(namesake.start().task(task)) == ["RUNNING"]
+    proxy.restore()
 
 
 def test_an_outage_longer_than_the_lease_repeats_nothing(node, postgres, config, gate):

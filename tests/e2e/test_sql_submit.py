@@ -57,6 +57,7 @@ def test_options_are_named_arguments(daemon, database):
     assert span(record)[0] >= seconds(record["submittedAt"]) + 0.19
     assert daemon.wait(submit(database, "'sleep', '60000', timeout => '20ms'"))["state"] == "TIMED_OUT"
     assert daemon.task(submit(database, "'noop', at => now() + '1 day'"))["state"] == "SCHEDULED"
+    assert daemon.wait(submit(database, "'noop', at => '-infinity'"))["state"] == "SUCCEEDED"
 
     heir = submit(
         database, "'echo', after => ARRAY[taskd.submit('echo', 'passed on')], on_success => 'sha256'"
@@ -85,6 +86,9 @@ def test_a_mistake_is_an_error_that_names_it(daemon, database):
         "'echo', repeat('x', 2000)": "payload-size",
         "'echo', delay => '1s', at => now()": "not both",
         "'echo', delay => '-1s'": "100 years",
+        "'echo', at => 'infinity'": "100 years",
+        "'echo', key => ''": "1024 bytes",
+        "'echo', idempotency_key => repeat('x', 1025)": "1024 bytes",
         "'echo', after => ARRAY['nonsense']": "no task or batch nonsense",
     }
     for arguments, complaint in mistakes.items():
@@ -102,6 +106,22 @@ def test_the_right_to_execute_it_is_needed_and_enough(daemon, database, postgres
     assert daemon.wait(submit(application, "'echo', 'granted'"))["result"] == "granted"
     for statement in ("TABLE taskd.finished", "TABLE taskd.every_task", "SELECT taskd.leave(1)"):
         assert "permission denied" in application.attempt(statement).stderr
+
+
+def test_the_callers_search_path_and_casts_are_not_used(daemon, database):
+    id = database.sql(
+        """
+        CREATE TYPE public.colour AS ENUM ('red');
+        CREATE FUNCTION public.spell(public.colour) RETURNS text LANGUAGE sql RETURN 'cast';
+        CREATE CAST (public.colour AS text) WITH FUNCTION public.spell AS IMPLICIT;
+        CREATE FUNCTION public.convert_to(text, name) RETURNS bytea LANGUAGE sql RETURN 'shadowed'::bytea;
+        SET search_path = public, pg_catalog;
+        SELECT taskd.submit('echo', 'red'::colour);
+        DROP TYPE colour CASCADE;
+        DROP FUNCTION public.convert_to;
+        """
+    )
+    assert daemon.wait(id)["result"] == "red"
 
 
 def test_it_waits_for_room_in_a_full_queue(node, database):

@@ -99,17 +99,23 @@ def check(history, node, database, earlier_ticks):
         "TABLE public.tick"
     ).splitlines()
     tick_of = {}
-    for tick, task, *_ in map(str.split, notes):
+    skipped_before = {}
+    for tick, task, skipped in map(str.split, notes):
         if task != "0":
             tick_of.setdefault(task, int(tick) // 1000)
+            skipped_before[tick_of[task]] = int(skipped)
     assert len(set(tick_of.values())) == len(tick_of), "a tick made two tasks"
     assert 0 < int(tasks) - earlier_ticks <= len(tick_of), "a scheduled task belongs to no tick"
+
+    first, last = min(skipped_before), max(skipped_before)
+    missed = skipped_before[last] - skipped_before[first]
+    assert len(tick_of) + missed == last - first + 1, "a tick has no task and was not counted as missed"
 
     repeated = sum(len(record["attempts"]) > 1 for record in records)
     assert repeated, "no fault met a running task, so they proved nothing"
     print(f"{len(records)} tasks acknowledged, none lost, one final state each; {repeated} were interrupted")
     print(f"{len(history.refused)} refused and never run; {history.unanswered} requests unanswered")
-    print(f"{len(tick_of)} ticks, none doubled")
+    print(f"{len(tick_of)} ticks, none doubled; the other {missed} were counted as missed")
 
 
 def main(seconds, seed):

@@ -108,21 +108,41 @@ static struct link new_link(struct postgres *postgres, const char *purpose, int 
                          .interrupt = postgres->interrupt};
 }
 
+/*
+ * What tells a restart from another node. Machines may share a host name and a path, and clones of one share
+ * the file as well, so it takes both.
+ */
+static char *name_home(const char *state_dir, GError **error)
+{
+    g_autofree char *file = g_build_filename(state_dir, "node-id", NULL), *id = NULL;
+    if (!g_file_get_contents(file, &id, NULL, NULL)) {
+        id = g_uuid_string_random();
+        g_autoptr(GError) cause = NULL;
+        if (!g_file_set_contents(file, id, -1, &cause)) {
+            error_set(error, ERROR_SYSTEM, "cannot open the store: %s", cause->message);
+            return NULL;
+        }
+    }
+    g_autofree char *folder = g_canonicalize_filename(state_dir, NULL);
+    return g_strdup_printf("%s:%s:%s", g_get_host_name(), folder, id);
+}
+
 struct backend *postgres_backend_open(const struct settings *settings, GError **error)
 {
-    if (!link_check_url(settings->store.url, error))
+    g_autofree char *home =
+        link_check_url(settings->store.url, error) ? name_home(settings->state_dir, error) : NULL;
+    if (!home)
         return NULL;
     int interrupt = eventfd(0, EFD_CLOEXEC);
     if (interrupt < 0) {
         error_set(error, ERROR_SYSTEM, "cannot open the store: %s", g_strerror(errno));
         return NULL;
     }
-    g_autofree char *folder = g_canonicalize_filename(settings->state_dir, NULL);
     struct postgres *postgres = g_new0(struct postgres, 1);
     postgres->backend.methods = &methods;
     postgres->database.url = g_strdup(settings->store.url);
     postgres->name = g_strdup_printf("%s:%d", g_get_host_name(), getpid());
-    postgres->home = g_strdup_printf("%s:%s", g_get_host_name(), folder);
+    postgres->home = g_steal_pointer(&home);
     postgres->interrupt = interrupt;
     postgres->settled = g_hash_table_new(NULL, NULL);
     postgres->held = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);

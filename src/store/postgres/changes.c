@@ -45,11 +45,10 @@ static void add_step(struct group *group, struct step step)
     pack_end(pack);
 }
 
-static void add_record(struct group *group, const struct record *record, const struct span *line)
+static void add_record(struct group *group, const struct record *record, const struct span *line, bool judged)
 {
     group->entangled |= record->key || record->blocked;
-    group->growth += !state_is_final(record->state);
-    pack_record(&group->records, &group->postgres->database, record, line);
+    pack_record(&group->records, &group->postgres->database, record, line, judged);
     pack_int(&group->record_writes, current_write(group));
 }
 
@@ -60,7 +59,7 @@ static void add_batch(struct group *group, const struct change *change)
              (struct step){"batch", member.batch, .number = (int32_t)change->count, .name = member.owner});
     for (size_t i = 0; i < change->count; i++) {
         member.id = member.batch + (i + 1) * ID_STEP;
-        add_record(group, &member, &change->lines[i]);
+        add_record(group, &member, &change->lines[i], false);
     }
 }
 
@@ -81,7 +80,6 @@ static void add_judgement(struct group *group, const struct record *record)
 static void add_outcome(struct group *group, const struct record *record)
 {
     group->entangled |= record->key || record->batch;
-    group->growth -= state_is_final(record->state);
     pack_outcome(&group->outcomes, &group->postgres->database, current_write(group), record);
 }
 
@@ -89,9 +87,9 @@ static void add_change(struct group *group, const struct store_write *write, con
 {
     switch (change->kind) {
     case CHANGE_INSERT:
-        if (write->judged && !write->insists && !state_is_final(change->record->state))
+        if (write->judged)
             add_judgement(group, change->record);
-        add_record(group, change->record, NULL);
+        add_record(group, change->record, NULL, write->judged);
         break;
     case CHANGE_INSERT_BATCH:
         add_batch(group, change);
@@ -138,6 +136,7 @@ void group_begin(struct group *group, struct postgres *postgres)
 void group_add(struct group *group, struct store_write *write)
 {
     g_ptr_array_add(group->writes, write);
+    group->growth += write_growth(write);
     for (unsigned i = 0; i < write->count; i++)
         add_change(group, write, &write->changes[i]);
 }
@@ -156,13 +155,27 @@ void group_pack(struct group *group, struct pack *arguments)
     }
 }
 
-size_t write_inserts(const struct store_write *write)
+static int64_t change_growth(const struct change *change)
 {
-    size_t count = 0;
+    switch (change->kind) {
+    case CHANGE_INSERT:
+    case CHANGE_REOPEN:
+        return !state_is_final(change->record->state);
+    case CHANGE_INSERT_BATCH:
+        return (int64_t)change->count;
+    case CHANGE_UPDATE:
+        return -state_is_final(change->record->state);
+    case CHANGE_END:
+        return -1;
+    default:
+        return 0;
+    }
+}
+
+int64_t write_growth(const struct store_write *write)
+{
+    int64_t growth = 0;
     for (unsigned i = 0; i < write->count; i++)
-        if (write->changes[i].kind == CHANGE_INSERT_BATCH)
-            count += write->changes[i].count;
-        else
-            count += write->changes[i].kind == CHANGE_INSERT;
-    return count;
+        growth += change_growth(&write->changes[i]);
+    return growth;
 }

@@ -20,5 +20,5 @@ size_t group_size(const struct group *group);
 /* Appends the arguments from `outcomes` on. */
 void group_pack(struct group *group, struct pack *arguments);
 
-/* How many tasks it would add. */
-size_t write_inserts(const struct store_write *write);
+/* How many more tasks are unfinished once it is stored. */
+int64_t write_growth(const struct store_write *write);

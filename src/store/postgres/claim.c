@@ -122,6 +122,19 @@ static void pack_holdings(struct pack *pack, struct postgres *postgres)
     pthread_mutex_unlock(&postgres->lock);
 }
 
+GArray *shared_cancelled(struct store *store, GError **error)
+{
+    struct postgres *postgres = postgres_of(store_backend(store));
+    AUTO_PACK arguments = {0};
+    pack_holdings(&arguments, postgres);
+    g_autoptr(PGresult) result =
+        link_run(&postgres->claimer,
+                 "SELECT id FROM unnest($1::bigint[], $2::bigint[]) held (id, fence) "
+                 "JOIN taskd.task USING (id, fence) WHERE cancelling",
+                 &arguments, error);
+    return result ? column_numbers(result) : NULL;
+}
+
 GArray *shared_reconcile(struct store *store, GError **error)
 {
     struct postgres *postgres = postgres_of(store_backend(store));

@@ -128,10 +128,13 @@ static bool commit_group(struct group *group, GError **error)
         if (PQntuples(answer) == 0)
             continue;
         g_autoptr(GByteArray) results = read_results((struct row){answer, 0}, writes->len);
-        for (guint i = 0; i < writes->len; i++)
-            ((struct store_write *)writes->pdata[i])->result = results->data[i];
         mark_evictions((struct row){answer, 0}, writes);
-        postgres->unfinished += group->growth;
+        for (guint i = 0; i < writes->len; i++) {
+            struct store_write *write = writes->pdata[i];
+            write->result = results->data[i];
+            if (write->result == WRITE_DONE)
+                postgres->unfinished += write_growth(write) - write->evicted;
+        }
         return true;
     }
     g_propagate_error(error, g_steal_pointer(&cause));
@@ -148,9 +151,9 @@ static bool decide_early(const struct group *group, struct store_write *write)
         write->result = (enum write_result)GPOINTER_TO_INT(result);
         return true;
     }
-    int64_t inserts = write->insists ? 0 : (int64_t)write_inserts(write);
-    bool full = inserts > 0 && (postgres->is_full ||
-                                postgres->unfinished + group->growth + inserts > postgres->unfinished_limit);
+    int64_t growth = write->insists ? 0 : write_growth(write);
+    bool full = growth > 0 && (postgres->is_full ||
+                               postgres->unfinished + group->growth + growth > postgres->unfinished_limit);
     write->result = full ? WRITE_FULL : WRITE_FAILED;
     return full;
 }

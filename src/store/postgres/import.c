@@ -29,7 +29,7 @@ static bool copy_task(const struct record *record, void *context, GError **error
     struct import *import = context;
     if (import->records.size == 0)
         pack_begin_array(&import->records, import->database.row_types[ROW_RECORD]);
-    pack_record(&import->records, &import->database, record, NULL);
+    pack_record(&import->records, &import->database, record, NULL, false);
     if (!state_is_final(record->state)) {
         g_array_append_vals(import->unfinished, &record->id, 1);
         g_array_append_vals(import->sequences, &record->sequence, 1);

@@ -29,9 +29,12 @@ bool link_check_url(const char *url, GError **error)
 {
     PQconninfoOption *options = PQconninfoParse(url, NULL);
     bool sound = options != NULL;
-    for (const PQconninfoOption *option = options; sound && option->keyword; option++)
-        if (option->val && g_strv_contains((const char *[]){"host", "port", "dbname", NULL}, option->keyword))
+    for (const PQconninfoOption *option = options; sound && option->keyword; option++) {
+        if (option->val && g_str_equal(option->keyword, "port"))
+            sound = option->val[strspn(option->val, "0123456789,")] == '\0';
+        if (option->val && g_strv_contains((const char *[]){"host", "dbname", NULL}, option->keyword))
             sound = !strchr(option->val, '@');
+    }
     PQconninfoFree(options);
     return sound ||
            error_set(error, ERROR_INVALID,

@@ -3,17 +3,17 @@
 #include <string.h>
 #include <sys/eventfd.h>
 
+#include "base/thread.h"
 #include "store/postgres/postgres.h"
 
 #define RECONNECT_MS 200
 #define PATIENCE_MS 10000
-#define CANCEL_PREFIX "cancel "
 
 struct listener {
     pthread_t thread;
     struct store *store;
     struct link link;
-    void (*hear)(enum news, uint64_t task);
+    void (*hear)(enum news);
 };
 
 static const struct {
@@ -21,21 +21,18 @@ static const struct {
     enum news news;
 } words[] = {
     {"work", NEWS_WORK},   {"due", NEWS_DUE},     {"ended", NEWS_ENDED},
-    {"notes", NEWS_NOTES}, {"nodes", NEWS_NODES},
+    {"notes", NEWS_NOTES}, {"nodes", NEWS_NODES}, {"cancel", NEWS_CANCEL},
 };
 
 static void pass_on(const struct listener *listener)
 {
     unsigned news = 0;
-    for (PGnotify *notice; (notice = PQnotifies(listener->link.connection)); PQfreemem(notice)) {
-        if (g_str_has_prefix(notice->extra, CANCEL_PREFIX))
-            listener->hear(NEWS_CANCEL, g_ascii_strtoull(notice->extra + strlen(CANCEL_PREFIX), NULL, 10));
+    for (PGnotify *notice; (notice = PQnotifies(listener->link.connection)); PQfreemem(notice))
         for (size_t i = 0; i < G_N_ELEMENTS(words); i++)
             if (strcmp(notice->extra, words[i].word) == 0)
                 news |= words[i].news;
-    }
     if (news)
-        listener->hear(news, 0);
+        listener->hear(news);
 }
 
 static void *listen_until_interrupted(void *argument)
@@ -50,7 +47,7 @@ static void *listen_until_interrupted(void *argument)
         pause_ms = RECONNECT_MS;
         if (!link_do(link, "LISTEN taskd", NULL, NULL))
             continue;
-        listener->hear(NEWS_BREAK, 0);
+        listener->hear(NEWS_BREAK);
         do
             pass_on(listener);
         while (link_receive(link, -1, NULL));
@@ -60,7 +57,7 @@ static void *listen_until_interrupted(void *argument)
     return NULL;
 }
 
-void shared_listen(struct store *store, void (*hear)(enum news, uint64_t task))
+void shared_listen(struct store *store, void (*hear)(enum news))
 {
     struct postgres *postgres = postgres_of(store_backend(store));
     struct listener *listener = g_new(struct listener, 1);
@@ -70,7 +67,7 @@ void shared_listen(struct store *store, void (*hear)(enum news, uint64_t task))
                                            .purpose = "listener",
                                            .patience_ms = PATIENCE_MS,
                                            .interrupt = postgres->interrupt}};
-    INVARIANT(pthread_create(&listener->thread, NULL, listen_until_interrupted, listener) == 0);
+    listener->thread = thread_start_essential(listen_until_interrupted, listener);
     postgres->listener = listener;
 }
 

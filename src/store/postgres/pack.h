@@ -1,5 +1,4 @@
-/* Values in PostgreSQL's binary form: packing a statement's arguments, and reading the cells of its result.
- */
+/* Values in PostgreSQL's binary form: a statement's arguments, and the cells of its result. */
 #pragma once
 
 #include <libpq-fe.h>

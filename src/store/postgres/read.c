@@ -7,14 +7,12 @@
 #define SIGHTED(column)                                                   \
     "CASE WHEN node <> 0 THEN (SELECT " #column " FROM taskd.sighting s " \
     "WHERE s.node = t.node AND s.id = t.id AND s.fence = t.fence) END AS " #column
-#define LIGHT_COLUMNS                                                                                    \
-    "t.id, submitted_at, due_at, timeout_ms, batch, parent, priority, depth, blocked, inherits, type, "  \
-    "owner,"                                                                                             \
-    "on_success, on_failure, key, context, after, executor, state, finished_at, attempts_used, "         \
-    "interruptions,"                                                                                     \
-    "alone, error, attempts, lost, reason, claimed_at,"                                                  \
-    "CASE WHEN node <> 0 THEN (SELECT name FROM taskd.node n WHERE n.id = node) END AS holder," SIGHTED( \
-        thread) "," SIGHTED(plugin) "," SIGHTED(progress)
+#define SIGHTED_COLUMNS SIGHTED(thread) "," SIGHTED(plugin) "," SIGHTED(progress)
+#define LIGHT_COLUMNS                                                                                  \
+    "t.id, submitted_at, due_at, timeout_ms, batch, parent, priority, depth, blocked, inherits, type," \
+    "owner, on_success, on_failure, key, context, after, executor, state, finished_at, attempts_used," \
+    "interruptions, alone, error, attempts, lost, reason, claimed_at," SIGHTED_COLUMNS ","             \
+    "CASE WHEN node <> 0 THEN (SELECT name FROM taskd.node n WHERE n.id = node) END AS holder"
 
 static GPtrArray *read_records(struct backend *backend, const char *sql, const struct pack *arguments,
                                GError **error)
@@ -24,7 +22,7 @@ static GPtrArray *read_records(struct backend *backend, const char *sql, const s
         return NULL;
     struct record_columns columns;
     record_columns_find(&columns, result);
-    GPtrArray *records = g_ptr_array_new_with_free_func((GDestroyNotify)record_free);
+    GPtrArray *records = record_array_new();
     for (struct row row = {result, 0}; row.number < PQntuples(result); row.number++)
         g_ptr_array_add(records, record_from_row(row, &columns, NULL));
     return records;
@@ -87,9 +85,9 @@ GPtrArray *postgres_list(struct backend *backend, const struct task_filter *filt
         "SELECT " LIGHT_COLUMNS " FROM taskd.every_task t "
         "WHERE ($1 IS NULL OR type = $1) AND ($2 IS NULL OR executor = $2) AND ($3 IS NULL OR owner = $3) "
         "AND ($4 IS NULL OR batch = $4) AND ($5 >> state) & 1 = 1 AND CASE WHEN final THEN $6 ELSE $7 END "
-        "AND id > coalesce($4, 0) AND id < least($8, (SELECT b.id + 256::bigint * total + 1 FROM taskd.batch "
-        "b "
-        "WHERE b.id = $4)) ORDER BY id DESC LIMIT $9",
+        "AND id > coalesce($4, 0) "
+        "AND id < least($8, (SELECT b.id + 256::bigint * total + 1 FROM taskd.batch b WHERE b.id = $4)) "
+        "ORDER BY id DESC LIMIT $9",
         &arguments, error);
 }
 
@@ -98,16 +96,15 @@ bool postgres_get_batch(struct backend *backend, uint64_t id, struct batch_recor
     enum { OWNER, TOTAL, UNFINISHED, FIRST_FINAL };
     AUTO_PACK arguments = {0};
     pack_bigint(&arguments, (int64_t)id);
-    g_autoptr(PGresult) result = postgres_read(
-        postgres_of(backend),
-        "SELECT owner, total, (SELECT ARRAY[count(*) FILTER (WHERE state = 0), count(*) FILTER (WHERE state "
-        "= 1),"
-        "                                   count(*) FILTER (WHERE state = 2), count(*) FILTER (WHERE state "
-        "= 3)]"
-        "                      FROM taskd.every_task t WHERE NOT final AND NOT b.done AND t.batch = b.id"
-        "                        AND t.id BETWEEN b.id AND b.id + 256::bigint * total),"
-        "succeeded, failed, timed_out, cancelled, discarded FROM taskd.batch b WHERE id = $1",
-        &arguments, error);
+    g_autoptr(PGresult) result =
+        postgres_read(postgres_of(backend),
+                      "SELECT owner, total,"
+                      "(SELECT ARRAY[count(*) FILTER (WHERE state = 0), count(*) FILTER (WHERE state = 1),"
+                      "              count(*) FILTER (WHERE state = 2), count(*) FILTER (WHERE state = 3)]"
+                      " FROM taskd.every_task t WHERE NOT final AND NOT b.done AND t.batch = b.id"
+                      "   AND t.id BETWEEN b.id AND b.id + 256::bigint * total),"
+                      "succeeded, failed, timed_out, cancelled, discarded FROM taskd.batch b WHERE id = $1",
+                      &arguments, error);
     if (!result)
         return false;
     if (PQntuples(result) == 0)

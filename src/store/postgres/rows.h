@@ -6,7 +6,7 @@
 
 /* As taskd.record. `line`, if not NULL, stands in for the payload. */
 void pack_record(struct pack *pack, const struct database *database, const struct record *record,
-                 const struct span *line);
+                 const struct span *line, bool evictable);
 /* As taskd.outcome. */
 void pack_outcome(struct pack *pack, const struct database *database, int write, const struct record *record);
 

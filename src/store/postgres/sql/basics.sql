@@ -26,7 +26,7 @@ CREATE OR REPLACE FUNCTION taskd.id_number(id text) RETURNS bigint LANGUAGE sql 
     WHERE id ~* '^[0-7][0-9A-HJKMNP-TV-Z]{12}$'
 $$;
 
--- Wakes the nodes at commit. listener.c has the words.
+-- Wakes the nodes at commit. listener.c has the words. Any role can send them, so they only say where to look.
 CREATE OR REPLACE FUNCTION taskd.announce(news text) RETURNS void LANGUAGE sql AS $$
     SELECT pg_notify('taskd', news)
 $$;
@@ -53,6 +53,12 @@ CREATE OR REPLACE FUNCTION taskd.is_paused(executor text) RETURNS boolean LANGUA
 BEGIN
     RETURN EXISTS (SELECT FROM taskd.note WHERE name = 'paused/' || executor COLLATE "default");
 END $$;
+
+-- Where a task waits: in `wanted`, unless no node has that executor any more.
+CREATE OR REPLACE FUNCTION taskd.executor_for(task_type text, wanted text) RETURNS text LANGUAGE sql STABLE AS $$
+    SELECT coalesce((SELECT executor FROM taskd.type
+                     WHERE name = task_type AND NOT EXISTS (SELECT FROM taskd.pool p WHERE p.name = wanted)), wanted)
+$$;
 
 -- The tasks that have passed every gate of their own, claimed or not: those in the index task_ready.
 CREATE OR REPLACE VIEW taskd.ready AS

@@ -49,7 +49,9 @@ BEGIN
         RETURN;
     END IF;
     IF limited IS NOT NULL THEN
-        wanted := room;
+        IF EXISTS (SELECT FROM unnest(types, shares) l (type, share) WHERE type = ANY (limited) AND share > 0) THEN
+            wanted := room;
+        END IF;
     END IF;
 
     -- A look without locks divides the places among the types, so that no row is locked and then left.
@@ -78,7 +80,7 @@ BEGIN
             RETURN QUERY
             UPDATE taskd.task t
             SET node = claimer, fence = (SELECT pg_current_xact_id()::text::bigint), claimed_at = (SELECT taskd.now()),
-                place = CASE WHEN lane.type = ANY (limited) THEN 'held' END
+                place = CASE WHEN lane.type = ANY (limited) THEN 'held' END, evictable = NULL
             WHERE t.ctid = ANY (addresses)
             RETURNING t.*;
             GET DIAGNOSTICS got = ROW_COUNT;

@@ -50,7 +50,9 @@ BEGIN
     -- A claim in flight either comes first, or skips the task.
     PERFORM FROM taskd.task WHERE id = ANY (ids) FOR UPDATE;
     UPDATE taskd.task SET cancelling = true WHERE id = ANY (ids) AND node <> 0;
-    PERFORM taskd.announce('cancel ' || id) FROM taskd.task WHERE id = ANY (ids) AND node <> 0;
+    IF FOUND THEN
+        PERFORM taskd.announce('cancel');
+    END IF;
     RETURN taskd.end_tasks(ids, states, errors);
 END $$;
 

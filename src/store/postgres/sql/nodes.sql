@@ -37,11 +37,16 @@ CREATE OR REPLACE FUNCTION taskd.sum_up_offers() RETURNS void LANGUAGE sql AS $$
     SELECT taskd.announce('nodes'), taskd.announce('work');
 $$;
 
--- Frees the tasks of a node that is gone. Their fences stay, so a late outcome holds until the next claim.
+/*
+ * Frees the tasks of a node that is gone. Their fences stay, so a late outcome holds until the next claim; but not
+ * that of a parent whose children are cancelled here, which would fail through no fault of its own.
+ */
 CREATE OR REPLACE FUNCTION taskd.release_node(gone int) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     released bigint[];
     cancelled bigint[];
+    children bigint[];
+    parents bigint[];
 BEGIN
     UPDATE taskd.node SET alive = false WHERE id = gone;
     WITH freed AS (
@@ -54,8 +59,9 @@ BEGIN
     SELECT array_agg(id), array_agg(id) FILTER (WHERE cancelling) INTO released, cancelled FROM freed;
     IF released IS NOT NULL THEN
         PERFORM taskd.conclude(taskd.cancel_tasks(cancelled, 'cancelled by request'));
-        PERFORM taskd.conclude(taskd.cancel_tasks(array_agg(id), 'the attempt that submitted it did not succeed'))
-        FROM taskd.task WHERE parent = ANY (released);
+        SELECT array_agg(id), array_agg(parent) INTO children, parents FROM taskd.task WHERE parent = ANY (released);
+        UPDATE taskd.task SET fence = 0 WHERE id = ANY (parents);
+        PERFORM taskd.conclude(taskd.cancel_tasks(children, 'the attempt that submitted it did not succeed'));
     END IF;
     PERFORM taskd.sum_up_offers();
 END $$;
@@ -125,7 +131,7 @@ BEGIN
     unlimited := ARRAY(SELECT name FROM taskd.type WHERE concurrency IS NOT NULL AND name = ANY (unlimited));
     UPDATE taskd.task SET place = 'held'
     WHERE unlimited <> '{}' AND node <> 0 AND place IS NULL AND type = ANY (unlimited);
-    UPDATE taskd.task t SET executor = (SELECT executor FROM taskd.type WHERE name = t.type)
+    UPDATE taskd.task t SET executor = taskd.executor_for(type, executor)
     WHERE node = 0 AND executor <> ALL (ARRAY(SELECT DISTINCT name FROM taskd.pool))
       AND type = ANY (ARRAY(SELECT name FROM taskd.type));
 END $$;
@@ -159,9 +165,10 @@ BEGIN
                  WHERE t.id IS NULL OR t.cancelling;
 END $$;
 
--- When `judge` may take each other node for dead. After a break of its own it waits out one whole lease.
+-- When `judge` may take each other node for dead. After a break or a restart it waits out one whole lease.
 CREATE OR REPLACE FUNCTION taskd.deadlines(judge int) RETURNS TABLE (id int, at bigint) LANGUAGE sql STABLE AS $$
-    SELECT n.id, greatest(n.seen_at, me.steady_since) + n.lease_ms
+    SELECT n.id, greatest(n.seen_at, me.steady_since,
+                          (date_part('epoch', pg_postmaster_start_time()) * 1000)::bigint) + n.lease_ms
     FROM taskd.node n, taskd.node me
     WHERE me.id = judge AND n.id <> judge AND n.alive AND me.seen_at > taskd.now() - me.lease_ms / 2
 $$;

@@ -19,7 +19,7 @@ DECLARE
     culprit text;
     parents bigint[];
     inherits boolean;
-    due_at bigint := ceil(date_part('epoch', coalesce(at, clock_timestamp() + delay)) * 1000);
+    due_at bigint;
     task_id bigint := taskd.new_id();
     request bytea;
     first taskd.idempotency;
@@ -56,6 +56,11 @@ BEGIN
     IF delay NOT BETWEEN '0' AND '100 years' OR timeout NOT BETWEEN '0' AND '100 years'
        OR at > now() + interval '100 years' THEN
         RAISE invalid_parameter_value USING MESSAGE = 'delay, at and timeout must lie within the next 100 years';
+    END IF;
+    due_at := ceil(1000 * date_part('epoch', CASE WHEN at < now() THEN now()
+                                                 ELSE coalesce(at, clock_timestamp() + delay) END));
+    IF octet_length(key) NOT BETWEEN 1 AND 1024 OR octet_length(idempotency_key) NOT BETWEEN 1 AND 1024 THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'key and idempotency_key must have from 1 to 1024 bytes';
     END IF;
     IF cardinality(after) > 0 THEN
         SELECT coalesce(a, 'NULL') INTO culprit FROM unnest(after) a

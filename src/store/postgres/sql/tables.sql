@@ -15,7 +15,8 @@ CREATE TYPE taskd.record AS (
     executor text COLLATE "C", state int, finished_at bigint, attempts_used int, interruptions int,
     alone boolean, error text, attempts bytea, logs bytea, result bytea,
     -- A line, "started ended node", for each attempt that its node never reported; then a tab and any `blame`.
-    lost text
+    lost text,
+    evictable boolean  -- a rejection policy judged it, and it has never been claimed
 );
 
 CREATE SEQUENCE taskd.turn;

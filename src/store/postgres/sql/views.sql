@@ -31,7 +31,8 @@ SELECT id, submitted_at, due_at, timeout_ms, batch, parent, priority, depth, blo
             WHEN NOT behind AND (SELECT taskd.type_obstacles()) ->> type = ''
                  AND (SELECT taskd.pool_obstacles()) ? executor THEN 2
             ELSE 1 END,
-       finished_at, attempts_used, interruptions, alone, error, attempts, logs, result, lost, false,
+       finished_at, attempts_used, interruptions, alone, error, attempts, logs, result, lost, evictable,
+       false,
        CASE WHEN node <> 0 THEN NULL
             WHEN blocked THEN format('waiting for %s to succeed', taskd.id_text(coalesce(
                 (SELECT min(e.parent) FROM taskd.edge e WHERE e.parent = ANY (t.after) AND e.child = t.id AND e.open),

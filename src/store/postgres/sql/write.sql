@@ -65,7 +65,8 @@ BEGIN
         WITH returned AS (
             UPDATE taskd.task t
             SET node = 0, fence = 0, place = NULL, lost = NULL, due_at = o.due_at,
-                wake_at = CASE WHEN o.due_at > taskd.now() THEN o.due_at END, executor = o.executor,
+                wake_at = CASE WHEN o.due_at > taskd.now() THEN o.due_at END,
+                executor = taskd.executor_for(t.type, o.executor),
                 attempts_used = o.attempts_used, interruptions = o.interruptions, alone = o.alone,
                 error = o.error, attempts = o.attempts, logs = o.logs
             FROM unnest(outcomes) o WHERE t.id = o.id AND t.fence = o.fence AND o.state < 4
@@ -96,7 +97,8 @@ BEGIN
     END IF;
     PERFORM taskd.count_in_batches(ARRAY[r.id], -1);
     DELETE FROM taskd.finished WHERE id = r.id;
-    SELECT o.executor, 2, o.due_at, NULL, o.attempts_used, o.interruptions, o.alone, o.error, NULL
+    SELECT taskd.executor_for(r.type, o.executor), 2, o.due_at, NULL, o.attempts_used, o.interruptions, o.alone,
+           o.error, NULL
     INTO r.executor, r.state, r.due_at, r.finished_at, r.attempts_used, r.interruptions, r.alone, r.error, r.result;
     PERFORM taskd.insert_records(ARRAY[r]);
     IF r.key IS NOT NULL THEN
@@ -129,7 +131,7 @@ DECLARE
     victim bigint;
 BEGIN
     SELECT t.id INTO victim FROM taskd.unhindered_type y, taskd.ready t
-    WHERE t.executor = pool AND t.type = y.name AND t.node = 0 AND t.batch IS NULL AND t.due_at IS NULL
+    WHERE t.executor = pool AND t.type = y.name AND t.evictable
     ORDER BY t.rank DESC, t.turn LIMIT 1 FOR UPDATE OF t SKIP LOCKED;
     IF NOT FOUND THEN
         RETURN false;
