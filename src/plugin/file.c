@@ -105,6 +105,24 @@ static void read_dependencies(struct elf_image image, const char *origin, struct
     }
 }
 
+/* The libraries that it needs and that lie on its run path, in the order in which it names them. */
+static char **find_own_libraries(struct elf_image image, const char *library_path)
+{
+    g_autoptr(GStrvBuilder) found = g_strv_builder_new();
+    g_auto(GStrv) folders = g_strsplit(library_path ?: "", ":", -1);
+    struct elf_table table = elf_find_table(image, SHT_DYNAMIC, sizeof(ElfW(Dyn)));
+    const ElfW(Dyn) *entries = table.items;
+    for (size_t i = 0; i < table.count; i++)
+        for (char **folder = folders; *folder && entries[i].d_tag == DT_NEEDED; folder++) {
+            g_autofree char *path = g_build_filename(*folder, elf_name(&table, entries[i].d_un.d_val), NULL);
+            if (g_file_test(path, G_FILE_TEST_IS_REGULAR)) {
+                g_strv_builder_add(found, path);
+                break;
+            }
+        }
+    return g_strv_builder_end(found);
+}
+
 static bool read_whole(const char *path, struct elf_image *image, GError **error)
 {
     struct stat status;
@@ -139,6 +157,7 @@ bool plugin_file_copy(const char *path, const char *origin, const char *folder, 
     file->hash = g_compute_checksum_for_data(G_CHECKSUM_SHA256, (const guchar *)bytes, image.size);
     file->can_unload = adapt_symbols(image);
     read_dependencies(image, origin, file);
+    file->own_libraries = find_own_libraries(image, file->library_path);
 
     /* Numbered, because the loader would take a second load of the same name for the first. */
     static _Atomic unsigned serial;
@@ -157,5 +176,6 @@ void plugin_file_clear(struct plugin_file *file)
     g_free(file->copy);
     g_free(file->hash);
     g_free(file->library_path);
+    g_strfreev(file->own_libraries);
     *file = (struct plugin_file){0};
 }

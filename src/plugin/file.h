@@ -5,9 +5,10 @@
 
 struct plugin_file {
     char *copy;
-    char *hash;         /* SHA-256 of the original */
-    char *library_path; /* its run path with $ORIGIN resolved, since the copy lies elsewhere; or NULL */
-    bool can_unload;    /* nothing can still point into its code once it has stopped */
+    char *hash;           /* SHA-256 of the original */
+    char *library_path;   /* its run path with $ORIGIN resolved, since the copy lies elsewhere; or NULL */
+    char **own_libraries; /* the files on that path that it needs */
+    bool can_unload;      /* nothing can still point into its code once it has stopped */
 };
 
 /*

@@ -4,6 +4,16 @@
 #include "base/error.h"
 #include "plugin/internal.h"
 
+/*
+ * The daemon's search path is fixed, and $ORIGIN of the copy leads nowhere, but the loader takes a library
+ * that is already there by its soname. Last first, as a library is linked before those that it needs.
+ */
+static void load_own_libraries(char **paths)
+{
+    for (unsigned i = g_strv_length(paths); i-- > 0;)
+        dlopen(paths[i], RTLD_LAZY | RTLD_LOCAL);
+}
+
 static void *keep(void *argument)
 {
     struct host *host = argument;
@@ -12,6 +22,7 @@ static void *keep(void *argument)
     pthread_setname_np(pthread_self(), "taskd-plugin");
     struct pairs settings;
     settings.bytes = (char *)g_bytes_get_data(version->settings, &settings.size);
+    load_own_libraries(version->file.own_libraries);
     char *handlers = module_start(module, version->file.copy, settings) ? module_list_handlers(module) : NULL;
 
     pthread_mutex_lock(&plugin_lock);

@@ -98,11 +98,13 @@ def test_a_new_version_shares_no_cpp_statics_with_the_old(taskd, isolation):
         assert "SIGABRT" in daemon.run("count", "throw")["error"]
 
 
-def library(folder):
+def library(folder, *flags):
     folder.mkdir()
     source = b"int from_elsewhere(void) { return 0; }"
     subprocess.run(
-        ["cc", "-shared", "-fPIC", "-xc", "-", "-o", folder / "libelsewhere.so"], input=source, check=True
+        ["cc", "-shared", "-fPIC", *flags, "-xc", "-", "-o", folder / "libelsewhere.so"],
+        input=source,
+        check=True,
     )
     return "-DAT_START=from_elsewhere()", f"-L{folder}", "-lelsewhere"
 
@@ -242,10 +244,23 @@ def test_a_folder_may_appear_late_and_be_a_swapped_link(taskd, tmp_path):
         serves(daemon, version)
 
 
-def test_a_library_beside_the_plugin_is_found_through_origin(taskd):
-    daemon = taskd(start=False)
-    put(daemon.plugins, "small", build("small.c", *library(daemon.plugins / "lib"), "-Wl,-rpath,$ORIGIN/lib"))
+@pytest.mark.parametrize("isolation", ISOLATIONS)
+def test_a_library_beside_the_plugin_is_found_through_origin(taskd, isolation):
+    daemon = taskd({"taskd.plugins.small.isolation": isolation}, start=False)
+    flags = library(daemon.folder / "lib", *["-Wl,-soname,libelsewhere.so"] * (isolation == "none"))
+    put(daemon.plugins, "small", build("small.c", *flags, "-Wl,-rpath,/nowhere:$ORIGIN/../lib"))
     assert result(daemon.start(), "version") == "000000"
+
+
+def test_a_name_that_no_plugin_answers_to_gets_a_warning(taskd):
+    daemon = taskd({"taskd.tasks.crunch.handler": "Spin", "taskd.plugins.dmeo.isolation": "worker"})
+    assert "no plugin offers the handler Spin; did you mean spin?" in daemon.log
+    assert "holds dmeo.so; did you mean demo?" in daemon.log
+
+    put(daemon.plugins, "small", small())
+    daemon.reconfigure({"taskd.tasks": {"first.handler": "version", "second.handler": "absent"}})
+    until(lambda: "the handler absent" in daemon.log)
+    assert daemon.log.count(" WARN ") == 3
 
 
 def test_a_host_that_cannot_be_spawned_is_tried_again(taskd, tmp_path, monkeypatch):
