@@ -87,11 +87,14 @@ static bool fill_list(const struct draft *draft, const struct field *field, stru
 {
     GPtrArray *list = g_ptr_array_new();
     bool valid = sort_items(draft, binding->items);
-    for (unsigned i = 0; i < binding->items->len; i++) {
-        g_autofree char *text = resolve_item(draft, field, &g_array_index(binding->items, struct item, i));
-        valid &= text != NULL;
+    for (unsigned i = 0; i < binding->items->len && list->len <= MOST_NAMES; i++) {
+        const struct item *item = &g_array_index(binding->items, struct item, i);
+        g_autofree char *text = resolve_item(draft, field, item);
         if (text)
             split_list(text, list);
+        if (list->len > MOST_NAMES)
+            draft_refuse(draft, item->property, "there are too many items here; keep to %d", MOST_NAMES);
+        valid &= text && list->len <= MOST_NAMES;
     }
     value_set_list(draft->settings, list, place);
     binding->set = true;

@@ -89,6 +89,21 @@ static void check_sizes(const struct draft *draft, const struct binding *named, 
     }
 }
 
+static void check_thread_limit(const struct draft *draft, const struct binding *named)
+{
+    const struct executor_options *options = &((struct executor_settings *)named->target)->options;
+    bool bounded = is_set(named, "max-size") && options->max_size < INT32_MAX;
+    const char *key = bounded ? "max-size" : "core-size";
+    int size = bounded ? options->max_size : options->core_size;
+    if (!is_set(named, key) || size <= draft->settings->limits.threads)
+        return;
+    const struct config_property *property = blame(named, key, NULL);
+    report_warning(draft->reading, property->origin, property->key,
+                   "executor %s will never have %d threads, since all together may have %d; raise "
+                   "taskd.limits.threads",
+                   named->name, size, draft->settings->limits.threads);
+}
+
 static void check_shared(const struct draft *draft, const struct binding *named)
 {
     const struct executor_options *options = &((struct executor_settings *)named->target)->options;
@@ -144,8 +159,10 @@ void draft_complete_executors(struct draft *draft)
         struct binding *named = names->pdata[i];
         bool shared = draft->clustered && ((struct executor_settings *)named->target)->durable;
         apply_defaults(draft, named, schedules);
-        if (!named->broken)
+        if (!named->broken) {
             check_sizes(draft, named, shared);
+            check_thread_limit(draft, named);
+        }
         if (!named->broken && shared)
             check_shared(draft, named);
         if (!schedules && g_str_equal(named->name, SCHEDULER_EXECUTOR))

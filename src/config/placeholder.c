@@ -128,10 +128,12 @@ char *resolve_property(struct reading *reading, struct config_property *property
 
 void split_list(const char *text, GPtrArray *items)
 {
-    g_auto(GStrv) parts = g_strsplit(text, ",", -1);
-    for (char **part = parts; *part; part++)
-        if (*g_strstrip(*part))
-            g_ptr_array_add(items, g_strdup(*part));
+    g_autofree char *copy = g_strdup(text);
+    for (char *rest = copy; rest && items->len <= MOST_NAMES;) {
+        const char *item = g_strstrip(strsep(&rest, ","));
+        if (*item)
+            g_ptr_array_add(items, g_strdup(item));
+    }
 }
 
 static struct config_property *find_item(const struct config_source *source, const char *key, unsigned index)

@@ -6,7 +6,7 @@
 /* NULL after an error. Marks every property that it reads as secret or as harmless. */
 char *resolve_property(struct reading *reading, struct config_property *property, bool secret);
 
-/* Adds the items between commas, trimmed, to `items`. */
+/* Adds the items between commas, trimmed, to `items`. Stops once those are more than MOST_NAMES. */
 void split_list(const char *text, GPtrArray *items);
 
 /*

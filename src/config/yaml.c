@@ -65,7 +65,10 @@ static const char *text_at(const struct parser *parser, yaml_mark_t mark)
 static const char *syntax_hint(const struct parser *parser)
 {
     const char *context = parser->yaml.context ? parser->yaml.context : "";
-    char found = *text_at(parser, parser->yaml.problem_mark);
+    const char *place = text_at(parser, parser->yaml.problem_mark);
+    char found = *place;
+    if (g_str_has_prefix(place, "```"))
+        return "remove the lines of ``` that came with the example";
     if (found == '\t')
         return "indent with spaces, not tabs";
     if (g_regex_match_simple("(:\u00a0|^ *\u00a0)", parser->text, G_REGEX_MULTILINE, 0))
@@ -184,7 +187,8 @@ static bool read_mapping(struct parser *parser, struct node *node, int depth)
         if (earlier) {
             g_autofree char *origin = origin_of(parser, key->mark);
             report_error(parser->reading, origin, key->text,
-                         "this key is a duplicate of the one on line %zu; join the two",
+                         "this key is a duplicate of the one on line %zu; join the two, or put a line --- "
+                         "between them",
                          earlier->mark.line + 1);
         } else if (key->plain && g_str_equal(key->text, "<<")) {
             g_ptr_array_add(merges, value);

@@ -118,8 +118,8 @@ def descendants(pid):
     return found[1:]
 
 
-def resident_kb(pid):
-    return int(Path(f"/proc/{pid}/status").read_text().split("RssAnon:")[1].split()[0])
+def resident_kb(pid, measure="RssAnon"):
+    return int(Path(f"/proc/{pid}/status").read_text().split(f"{measure}:")[1].split()[0])
 
 
 def is_sanitized(daemon):

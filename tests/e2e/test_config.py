@@ -8,7 +8,7 @@ import subprocess
 import textwrap
 
 import pytest
-from harness import PATIENCE, ROOT, TASKD
+from harness import BUILD, PATIENCE, ROOT, TASKD
 
 CASES = ROOT / "tests/cases/configs"
 DEFAULT = "taskd.executors.applicationTaskExecutor."
@@ -179,6 +179,7 @@ REFUSALS = [
     ("logging.level.root: loud", "TRACE"),
     ("spring.config.import: absent.yml", "conf/absent.yml does not exist"),
     ("spring.config.import: configserver:http://x", "configserver: is not a kind"),
+    ("```yaml\ntaskd:\n```", "remove the lines of ```"),
     ("spring.profiles.active: '@profile@'", "not a profile's name"),
     ("spring.config.activate.on-profile: a & b | c", "parentheses"),
     ("spring: {config.activate.on-profile: a, profiles.active: b}", "cannot choose profiles"),
@@ -199,23 +200,45 @@ def doubling(first, next_one):
     return first + "".join(next_one.replace("N", str(n + 1)).replace("M", str(n)) for n in range(40))
 
 
+def chain(length):
+    return "info.a: ${a1}\n" + "".join(f"a{n}: ${{a{n + 1}}}\n" for n in range(1, length)) + f"a{length}: x\n"
+
+
+# How to write a file of each extent, and the most that is allowed.
+LIMITS = {
+    "size": (lambda n: "#" * n, 4 << 20),
+    "key": (lambda n: f"? {'k' * n}\n: 1", 1024),
+    "depth": (lambda n: "a: " + "[" * n + "]" * n, 64),
+    "nested placeholders": (lambda n: "info.a: " + "${a:" * n + "}" * n, 64),
+    "chained placeholders": (chain, 64),
+    "profiles": (lambda n: "spring.profiles.active: " + ",".join(f"p{i}" for i in range(n)), 64),
+    "names": (lambda n: "".join(f"taskd.tasks.t{i}:\n" for i in range(n)), 10_000),
+    "items": (lambda n: "taskd.plugin-dirs: " + "a," * n, 10_000),
+}
 EXCESSES = {
-    "size": lambda: "#" * (5 << 20),
-    "depth": lambda: "a: " + "[" * 100_000,
+    "size": lambda: "#" * (20 << 20),
+    "depth": lambda: "a: " + "[" * 4_000_000,
     "aliases": lambda: doubling("a0: &a0 x\n", "aN: &aN [*aM, *aM]\n"),
     "placeholders": lambda: doubling("info.a: ${a40}\na0: ''\n", "aN: ${aM}${aM}\n"),
-    "nested placeholders": lambda: "info.a: " + "${a:" * 1000 + "}" * 1000,
-    "documents": lambda: "a: 1\n---\n" * 5000,
-    "names": lambda: "".join(f"taskd.tasks.t{n}:\n" for n in range(10_001)),
+    "nested placeholders": lambda: "info.a: " + "${a:" * 100_000 + "}" * 100_000,
+    "documents": lambda: "a: 1\n---\n" * 400_000,
+    "items": lambda: "taskd.plugin-dirs: " + "a," * 2_000_000,
 }
+TOO_MUCH = "too (large|long|deeply|many)"
+
+
+@pytest.mark.parametrize("limit", LIMITS)
+def test_a_file_at_a_limit_is_taken_and_one_just_past_it_is_not(folder, limit):
+    write, most = LIMITS[limit]
+    assert folder.check(write(most), env=MANY_NAMES).returncode == 0
+    assert re.search(TOO_MUCH, folder.errors(write(most + 1), env=MANY_NAMES))
 
 
 @pytest.mark.parametrize("excess", EXCESSES)
-def test_a_file_past_a_limit_is_refused(folder, excess):
-    assert re.search(
-        "too (large|deeply|many)",
-        folder.errors(EXCESSES[excess](), env=MANY_NAMES if excess == "names" else {}),
-    )
+def test_a_file_far_past_a_limit_is_refused_in_little_time_and_memory(folder, excess):
+    # A sanitizer reserves terabytes.
+    caps = [] if BUILD.name.endswith("san") else ["prlimit", "--cpu=5", f"--data={200 << 20}"]
+    assert re.search(TOO_MUCH, folder.errors(EXCESSES[excess](), wrapper=caps))
 
 
 def test_the_longest_chain_of_follow_ups_is_accepted(folder):
@@ -239,6 +262,7 @@ def test_the_longest_chain_of_follow_ups_is_accepted(folder):
         (f"{POOL}: {{coreSize: 2, core-size: 3}}", "sets this too"),
         ("taskd.executors: {io.nice: 1, IO.nice: 2}", "spell both alike"),
         ("taskd.tasks.a.payload: x", "no effect"),
+        (f"{POOL}: {{max-size: 2049, queue-capacity: 0}}", "never have 2049 threads.*taskd.limits.threads"),
     ],
 )
 def test_a_likely_slip_gets_a_warning(folder, yaml, warning):

@@ -10,7 +10,9 @@ from plugin_kit import (
     ISOLATIONS,
     begin,
     describe,
+    is_sanitized,
     log_of,
+    resident_kb,
     result,
     sha,
     start,
@@ -201,6 +203,16 @@ def test_results_logs_and_errors_are_bounded(taskd, isolation):
     assert daemon.run("give-up", b"bad \xff byte")["error"] == "bad \ufffd byte"
     assert 1000 < len(daemon.run("give-up", "é" * 100000)["error"]) < 10000
     assert "-3" in daemon.run("return", "-3")["error"]
+
+
+def test_a_result_or_log_far_over_its_limit_takes_no_more_memory_than_the_limit(taskd, isolation):
+    daemon = start(taskd, "probe", isolation)
+    most = 16 << 20
+    assert len(daemon.get(f"/tasks/{daemon.run('write', str(most))['id']}/result").body) == most
+    before = resident_kb(daemon.pid, "VmHWM")
+    assert "over 16MB" in daemon.run("write", str(8 * most))["error"]
+    assert len(log_of(daemon, daemon.run("log", "1000000"))) <= 64 << 10
+    assert is_sanitized(daemon) or resident_kb(daemon.pid, "VmHWM") < before + 2 * most // 1024
 
 
 def test_hooks_run_in_order_and_new_settings_restart_the_plugin(taskd, isolation, tmp_path):

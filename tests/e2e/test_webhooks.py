@@ -1,3 +1,4 @@
+import base64
 import contextlib
 import queue
 import random
@@ -7,9 +8,11 @@ import ssl
 import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import urlsplit
 
 import pytest
 from harness import PATIENCE, ROOT
+from plugin_kit import build, put
 from shipped import RETRIED, assert_failed, configuration, each_isolation, part
 
 
@@ -22,7 +25,7 @@ class Receiver(BaseHTTPRequestHandler):
     def answer(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         self.server.seen.put((self.command, self.headers, body, self.client_address))
-        action = self.path.split("/")[1]
+        action = urlsplit(self.path).path.split("/")[1]
         self.close_connection = not action.isdigit()
         if action == "hang":
             self.rfile.read()
@@ -135,6 +138,33 @@ def test_a_cancel_or_time_out_closes_the_connection(taskd, isolation, server):
     assert daemon.wait(task)["state"] == "CANCELLED"
     assert server.next() == "closed"
     assert daemon.run("hang", timeout="100ms")["state"] == "TIMED_OUT"
+
+
+def test_a_proxy_gets_the_request_whatever_the_environment_excepts(taskd, server, refusing_url):
+    url = f"{refusing_url}/200"
+    types = {
+        "proxied": {"url": url, "proxy": server.url.replace("//", "//name:SECRET@")},
+        "absent": {"url": f"{server.url}/200", "proxy": f"{refusing_url}/SECRET"} | RETRIED,
+    }
+    daemon = taskd(configuration("http", "none", types), env={"no_proxy": "*"})
+    assert daemon.run("proxied", "hi")["result"] == "hi"
+    _, headers, _, _ = server.next()
+    assert headers["Host"] == urlsplit(url).netloc
+    assert headers["Proxy-Authorization"] == f"Basic {base64.b64encode(b'name:SECRET').decode()}"
+    assert_failed(daemon.run("absent"), "Connection refused", 2)
+    assert server.seen.empty()
+
+
+def test_a_silent_server_is_given_up_on_unless_the_type_has_a_timeout(taskd, server, tmp_path):
+    source, minute = (ROOT / "plugins/http.c").read_text(), "DEFAULT_TIMEOUT_MS 60000L"
+    assert minute in source
+    (tmp_path / "http.c").write_text(source.replace(minute, "DEFAULT_TIMEOUT_MS 200L"))
+    url = {"url": f"{server.url}/hang"}
+    types = {"plain": url | RETRIED, "patient": url | {".timeout": "1s"}}
+    daemon = taskd(configuration("http", "plugin", types), start=False)
+    put(daemon.plugins, "http", build(str(tmp_path / "http.c"), "-lcurl"))
+    assert_failed(daemon.start().run("plain"), "timed out", 2)
+    assert daemon.run("patient")["state"] == "TIMED_OUT"
 
 
 def test_https_checks_the_certificate(taskd, tmp_path):
