@@ -94,6 +94,8 @@ struct store_write {
     bool insists; /* kept and tried again, in order, until it is done or conflicts */
     bool judged;  /* a single submission that could run at once, so a shared queue's capacity applies */
     bool evicted; /* out: a shared queue discarded its oldest task to make room */
+    const GArray
+        *needs; /* uint64_t, or NULL: a private store conflicts unless it has these tasks and batches */
     unsigned count;
     struct change changes[WRITE_CHANGES];
     struct store_write *next; /* this and `result` are the store's */

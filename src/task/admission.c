@@ -15,6 +15,8 @@ void admission_free(struct admission *admission)
     g_bytes_unref(admission->body);
     if (admission->lines)
         g_array_unref(admission->lines);
+    if (admission->stored_parents)
+        g_array_unref(admission->stored_parents);
     if (admission->members)
         g_ptr_array_unref(admission->members);
     g_free(admission);
@@ -61,6 +63,9 @@ static void written(struct store_write *write, enum write_result result)
     } else if (result == WRITE_FULL && pool && policy_bounds_shared_queue(pool)) {
         if (policy_meet_full_shared_queue(admission, pool))
             store_write(engine.store, write);
+    } else if (result == WRITE_CONFLICT && write->needs) {
+        admission_refuse(admission, g_error_new(TASKD_ERROR, ERROR_NOT_FOUND,
+                                                "after: one of these has just been pruned or erased"));
     } else if (result == WRITE_CONFLICT && admission->guard) {
         admission_undo(admission);
         idempotency_recheck(admission);
@@ -78,6 +83,12 @@ static bool has_room(const struct admission *admission, size_t count, GError **e
         return error_set(error, ERROR_UNAVAILABLE, "taskd is stopping; try again once it is back");
     if (admission->durable && !engine_can_write(error))
         return false;
+    if (count > (size_t)engine.settings->limits.pending)
+        return error_set(
+            error, ERROR_FULL,
+            "the batch has more lines than the %d tasks that may be unfinished; split it, or raise "
+            "taskd.limits.pending",
+            engine.settings->limits.pending);
     if (!table_has_room(count, error))
         return false;
     if (admission->durable)
@@ -106,6 +117,7 @@ static void stamp(struct admission *admission, size_t count)
     change->record = record;
     change->lines = admission->lines ? (const struct span *)(void *)admission->lines->data : NULL;
     change->count = count;
+    admission->write.needs = admission->stored_parents;
 }
 
 void admission_judge(struct admission *admission)

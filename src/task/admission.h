@@ -13,9 +13,10 @@
 
 struct admission {
     struct inquiry *inquiry;
-    struct record *record; /* for a batch, the pattern */
-    GBytes *body;          /* a batch's */
-    GArray *lines;         /* struct span; NULL unless it is a batch */
+    struct record *record;  /* for a batch, the pattern */
+    GBytes *body;           /* a batch's */
+    GArray *lines;          /* struct span; NULL unless it is a batch */
+    GArray *stored_parents; /* uint64_t: those of `after` that are durable */
     int64_t delay_ms;
     bool durable;
     bool from_outside; /* refused while taskd is stopping */

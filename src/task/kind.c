@@ -8,6 +8,7 @@
 #include "task/gates.h"
 #include "task/limits.h"
 #include "task/state.h"
+#include "task/typos.h"
 
 static GHashTable *by_name;
 static GPtrArray *kinds;
@@ -117,6 +118,7 @@ void kinds_update(void)
         while (kind->offered && kind->without_plugin.length)
             task_advance(CONTAINER_OF(job_queue_pop(&kind->without_plugin), struct task, job));
     }
+    typos_warn();
 }
 
 void kinds_close(void)

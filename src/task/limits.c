@@ -180,25 +180,43 @@ void limits_stop_regaining(struct task *task, struct message *granted)
     }
 }
 
-char *limits_note_start(struct kind *kind, int64_t wall_ms, struct store_write *write)
+/* The note's text, and after its NUL the name. NULL if the start need not be stored. */
+static char *start_note(struct kind *kind, int64_t wall_ms, const char **name)
 {
     struct limits *limits = &kind->limits;
-    if (!limits->rate.count || engine.shared)
+    /* One that has left the window would only push out one that has not. */
+    if (!limits->rate.count || engine.shared || clock_wall_ms() - wall_ms > limits->rate.window_ms)
         return NULL;
     limits->next_note %= (unsigned)limits->rate.count;
     char *both = g_strdup_printf("%" G_GINT64_FORMAT " " NOTE_PREFIX "%u/%s", wall_ms, limits->next_note++,
                                  kind->name);
     char *gap = strchr(both, ' ');
     *gap = '\0';
-    struct change *change = write_add(write, CHANGE_NOTE);
-    change->text = both;
-    change->name = gap + 1;
+    *name = gap + 1;
     return both;
 }
 
-void limits_recall_start(struct kind *kind, int64_t wall_ms)
+char *limits_note_start(struct kind *kind, int64_t wall_ms, struct store_write *write)
+{
+    const char *name;
+    char *text = start_note(kind, wall_ms, &name);
+    if (text)
+        *write_add(write, CHANGE_NOTE) = (struct change){CHANGE_NOTE, .name = name, .text = text};
+    return text;
+}
+
+static void recall_start(struct kind *kind, int64_t wall_ms)
 {
     add_start(&kind->limits, clock_steady_us() - MAX(clock_wall_ms() - wall_ms - 1, 0) * 1000);
+}
+
+void limits_recover_start(struct kind *kind, int64_t wall_ms)
+{
+    const char *name;
+    g_autofree char *text = start_note(kind, wall_ms, &name);
+    if (text)
+        note_write(name, text);
+    recall_start(kind, wall_ms);
 }
 
 struct stored_start {
@@ -237,7 +255,7 @@ void limits_restore(GHashTable *notes)
             note_write(start->name, NULL);
             continue;
         }
-        limits_recall_start(kind, start->wall_ms);
+        recall_start(kind, start->wall_ms);
         kind->limits.next_note = start->number + 1;
     }
 }

@@ -24,5 +24,6 @@ void limits_stop_regaining(struct task *task, struct message *granted);
 
 /* Adds a note of the start to `write`, so that a restart keeps to the rate. Returns what to free after. */
 char *limits_note_start(struct kind *kind, int64_t wall_ms, struct store_write *write);
-void limits_recall_start(struct kind *kind, int64_t wall_ms);
+/* Counts and stores the start of an attempt that the last daemon did not see to its end. */
+void limits_recover_start(struct kind *kind, int64_t wall_ms);
 char *limits_describe(const struct kind *kind);

@@ -98,7 +98,7 @@ static void recover_task(const struct record *summary)
     id_start(recovery.node, recovery.last_id);
     struct kind *kind = kind_get(record->type);
     struct attempt attempt = read_slot(slot);
-    limits_recall_start(kind, attempt.started_at);
+    limits_recover_start(kind, attempt.started_at);
     retry_judge(record, &attempt, COSTS_USUAL, &kind->type->retry);
     (record->state == STATE_QUEUED ? requeue : settle)(record, slot);
 }

@@ -45,8 +45,8 @@ GError *write_error(enum write_result result)
     store_read_status(engine.store, &status);
     if (result == WRITE_FULL)
         return g_error_new(TASKD_ERROR, ERROR_FULL,
-                           "the store is full of unfinished tasks; try again later, or raise "
-                           "taskd.store.max-size or taskd.limits.pending");
+                           "the store has no room for this beside its unfinished tasks; send less, try again "
+                           "later, or raise taskd.store.max-size or taskd.limits.pending");
     if (result == WRITE_UNSETTLED)
         return g_error_new(TASKD_ERROR, ERROR_UNSETTLED, "it is not known whether the store took the change");
     return g_error_new(TASKD_ERROR, ERROR_UNAVAILABLE, "the store cannot be written (%s); try again later",

@@ -138,8 +138,8 @@ static void parent_found(struct inquiry *inquiry, const struct answer *answer)
     struct admission *admission = check->admission;
     struct record *record = admission->record;
     GError *error = answer->error ? g_error_copy(answer->error) : NULL;
-    if (!error && engine.shared && admission->durable &&
-        is_memory_only(answer->record ? answer->record->id : answer->batch->id))
+    uint64_t id = g_array_index(record->after, uint64_t, check->next - 1);
+    if (!error && engine.shared && admission->durable && is_memory_only(id))
         error_set(&error, ERROR_INVALID, "in a cluster a durable task cannot wait for a memory-only one");
     if (error) {
         g_free(check);
@@ -147,6 +147,8 @@ static void parent_found(struct inquiry *inquiry, const struct answer *answer)
         admission_refuse(admission, error);
         return;
     }
+    if (admission->stored_parents && !is_memory_only(id))
+        g_array_append_val(admission->stored_parents, id);
     record->inherits =
         answer->record && record->after->len == 1 && record->payload && !g_bytes_get_size(record->payload);
     loop_later(&check->proceed);
@@ -171,6 +173,8 @@ void submit_check_parents(struct admission *admission)
         admission_judge(admission);
         return;
     }
+    if (admission->durable && !engine.shared)
+        admission->stored_parents = g_array_new(false, false, sizeof(uint64_t));
     struct parent_check *check = g_new(struct parent_check, 1);
     *check = (struct parent_check){
         .inquiry = {parent_found, admission->inquiry->owner, .own_only = admission->inquiry->own_only},

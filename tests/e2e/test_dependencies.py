@@ -1,11 +1,13 @@
 """Tasks that wait for or follow others, at size and across kills, stops and pruning."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from durability import FaultyDisk
 from fake_clock import FakeClock
-from gate import batch, finish_batch, listed, pause, resume
-from harness import until
+from gate import batch, finish_batch, hold, listed, pause, resume
+from harness import FINAL, PATIENCE, until
 
 CHAIN = int(os.environ.get("TASKD_CHAIN", "500"))
 ONE_THREAD = {"core-size": 1, "max-size": 1}
@@ -20,6 +22,11 @@ def resident_mib(daemon):
         return int(sizes.read().split()[1]) * os.sysconf("SC_PAGESIZE") >> 20
 
 
+def end_of_chain(daemon, last):
+    patience = PATIENCE + CHAIN / 100
+    return until(lambda: (task := daemon.task(last, wait="30s"))["state"] in FINAL and task, patience)
+
+
 @pytest.mark.parametrize("durable", [True, False])
 def test_long_chain_is_cancelled_retried_and_run(taskd, durable):
     daemon = taskd(pool(durable=durable))
@@ -28,11 +35,11 @@ def test_long_chain_is_cancelled_retried_and_run(taskd, durable):
     for _ in range(CHAIN - 1):
         last = daemon.submit("echo", after=last["id"])
     daemon.cancel(first)
-    assert daemon.task(last, wait="5m")["state"] == "CANCELLED"
+    assert end_of_chain(daemon, last)["state"] == "CANCELLED"
     assert daemon.post("/tasks/retry", type="echo").json == {"count": CHAIN}
     assert not listed(daemon, state="CANCELLED")
     resume(daemon)
-    assert daemon.task(last, wait="5m")["result"] == "baton"
+    assert end_of_chain(daemon, last)["result"] == "baton"
 
 
 def test_retry_by_filter_keeps_the_order_of_a_key(taskd):
@@ -154,3 +161,47 @@ def test_retries_count_against_the_limit_on_unfinished_tasks(taskd, durable):
     reply = daemon.post("/tasks/retry", type="noop")
     assert reply.status == 429 and "taskd.limits.pending" in reply.json["detail"]
     assert len(listed(daemon, state="QUEUED")) == 10
+
+
+def test_task_is_not_accepted_after_its_parent_has_gone_during_the_flush(taskd, tmp_path):
+    disk = FaultyDisk(tmp_path)
+    daemon = taskd(env=disk.env)
+    parent = daemon.run("echo", "needed")
+    flushes = disk.count("flush")
+    disk.slow("flush", 1)
+    with ThreadPoolExecutor(1) as other:
+        erasing = other.submit(daemon.request, "DELETE", f"/tasks/{parent['id']}")
+        until(lambda: disk.count("flush") > flushes)
+        reply = daemon.post("/tasks", type="echo", after=parent["id"])
+    disk.slow("flush", 0)
+    assert (erasing.result().status, reply.status) == (204, 404)
+    assert not listed(daemon)
+
+
+def test_interrupted_start_counts_against_the_rate_after_any_number_of_restarts(taskd):
+    daemon = taskd({"taskd.tasks.sleep.rate-limit": "1/h"})
+    task = hold(daemon)
+    for _ in range(2):
+        daemon.kill()
+        daemon.start().run("noop")
+        assert "rate limit" in daemon.task(task)["reason"]
+
+
+def test_names_that_lead_to_no_handler_are_warned_of_once(taskd):
+    config = {
+        "taskd.tasks": {"a.handler": "exce", "sha265.timeout": "1s", "pager.handler": "echo"},
+        "taskd.tasks.echo": {"then": "noop", "on-failure": "pagre"},
+        "taskd.executors.io.on-rejected": "nosuch",
+    }
+    daemon = taskd(config)
+    daemon.reconfigure({**config, "taskd.tasks.sleep.then": "ecko"})
+    for key, hint in [
+        ("tasks.a:", "did you mean exec?"),
+        ("tasks.sha265:", "did you mean sha256?"),
+        ("tasks.echo.on-failure:", "did you mean pager?"),
+        ("tasks.sleep.then:", "did you mean echo?"),
+        ("executors.io.on-rejected:", "no type nosuch"),
+    ]:
+        (line,) = (line for line in daemon.log.splitlines() if f"taskd.{key}" in line)
+        assert hint in line
+    assert "echo.then" not in daemon.log and "tasks.pager" not in daemon.log

@@ -178,3 +178,13 @@ def test_a_backup_that_cannot_be_made_says_why(taskd, tmp_path):
         result = command(daemon, "store", *words)
         assert result.returncode == status and cause in result.stderr
     assert taken.read_text() == "precious"
+
+
+@pytest.mark.parametrize("limit, status", [("batch-size", 413), ("pending", 429)])
+def test_a_batch_is_taken_up_to_a_limit_and_refused_whole_past_it(taskd, limit, status):
+    daemon = taskd({f"taskd.limits.{limit}": 100})
+    for lines in 101, 100_000:
+        reply = daemon.post("/batches", "x\n" * lines, type="noop")
+        assert reply.status == status and f"split it, or raise taskd.limits.{limit}" in reply.json["detail"]
+    assert not list(every_task(daemon))
+    assert daemon.post("/batches", "x\n" * 100, type="noop").json["accepted"] == 100

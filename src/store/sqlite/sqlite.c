@@ -73,6 +73,15 @@ static enum write_result end(struct sqlite_store *store, GError **error)
     return store->uncut ? WRITE_UNSETTLED : WRITE_FAILED;
 }
 
+static bool has_all(struct db *db, const GArray *ids)
+{
+    const char *query = "SELECT 1 FROM tasks WHERE id = ?1 UNION ALL SELECT 1 FROM batches WHERE id = ?1";
+    for (unsigned i = 0; ids && i < ids->len; i++)
+        if (!db_number(db, query, NUMBER(g_array_index(ids, uint64_t, i))))
+            return false;
+    return true;
+}
+
 static enum write_result apply(struct sqlite_store *store, const struct store_write *write)
 {
     if (write->count > 0 && change_conflicts(&store->ledger, &write->changes[0]))
@@ -85,6 +94,9 @@ static enum write_result apply(struct sqlite_store *store, const struct store_wr
     }
     if (inserts && !write->insists && !retention_make_room(&store->retention, bytes))
         return WRITE_FULL;
+    /* Only now, since making room may have pruned one. */
+    if (!has_all(store->db, write->needs))
+        return WRITE_CONFLICT;
     for (unsigned i = 0; i < write->count; i++)
         change_apply(&store->ledger, store->scratch, &write->changes[i]);
     retention_add(&store->retention, bytes);
