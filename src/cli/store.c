@@ -3,23 +3,37 @@
 #include <unistd.h>
 
 #include "cli/command.h"
+#include "cli/output.h"
 #include "config/load.h"
 #include "daemon/state_dir.h"
 #include "store/backend.h"
 
+#define DEFAULT_STATE_DIR "data"
 /* Where the packaged service keeps its state. Its unit, not its configuration, says so. */
 #define SERVICE_STATE_DIR "/var/lib/taskd"
 
-static int back_up(const char *state_dir, const char *file)
+static void print_json(const char *state_dir, const char *name, cJSON *value)
+{
+    cJSON *json = cJSON_CreateObject();
+    cJSON_AddStringToObject(json, "stateDir", state_dir);
+    cJSON_AddItemToObject(json, name, value);
+    output_json_line(json);
+    cJSON_Delete(json);
+}
+
+static int back_up(const char *state_dir, const char *file, bool as_json)
 {
     g_autoptr(GError) error = NULL;
     if (!sqlite_backup(state_dir, file, &error))
         return command_fail(EXIT_FAILED, "%s", error->message);
-    printf("Copied the store in %s to %s\n", state_dir, file);
+    if (as_json)
+        print_json(state_dir, "file", cJSON_CreateString(file));
+    else
+        printf("Copied the store in %s to %s\n", state_dir, file);
     return EXIT_OK;
 }
 
-static int copy(const char *state_dir, const char *url)
+static int copy(const char *state_dir, const char *url, bool as_json)
 {
     g_autoptr(GError) error = NULL;
     if (!state_dir_claim(state_dir, &error))
@@ -27,37 +41,40 @@ static int copy(const char *state_dir, const char *url)
     uint64_t count = 0;
     if (!postgres_import(url, state_dir, &count, &error))
         return command_fail(EXIT_FAILED, "%s", error->message);
-    printf("Copied %" PRIu64 " tasks from %s. Set taskd.store.url to that database, then start taskd.\n",
-           count, state_dir);
+    if (as_json)
+        print_json(state_dir, "count", cJSON_CreateNumber((double)count));
+    else
+        printf("Copied %" PRIu64 " tasks from %s. Set taskd.store.url to that database, then start taskd.\n",
+               count, state_dir);
     return EXIT_OK;
 }
 
-static bool is_default(const struct config *config, const char *key)
+/* A refused configuration has no settings, but it still shows what was written. NULL if the key was not. */
+static const char *written(const struct config *config, const char *key)
 {
-    for (unsigned i = 0; i < config->values->len; i++) {
-        const struct config_value *value = config->values->pdata[i];
-        if (g_str_equal(value->key, key))
-            return g_str_equal(value->origin, "default");
+    for (unsigned i = 0; i < config->sources->len; i++) {
+        const struct config_property *property = config_source_find(config->sources->pdata[i], key);
+        if (property)
+            return *property->value ? property->value : NULL;
     }
-    return false;
+    return NULL;
 }
 
 static const char *find_state_dir(const struct config *config)
 {
-    const char *configured = config->settings->state_dir;
-    if (!sqlite_exists(configured) && is_default(config, "taskd.state-dir") &&
-        sqlite_exists(SERVICE_STATE_DIR))
-        return SERVICE_STATE_DIR;
-    return configured;
+    const char *named = written(config, "taskd.state-dir") ?: written(config, "STATE_DIRECTORY");
+    const char *folder = config->settings ? config->settings->state_dir : named ?: DEFAULT_STATE_DIR;
+    return !named && !sqlite_exists(folder) && sqlite_exists(SERVICE_STATE_DIR) ? SERVICE_STATE_DIR : folder;
 }
 
-static int run_with(const struct config *config, bool backs_up, const char *target)
+static int run_with(const struct config *config, const struct invocation *invocation, bool backs_up)
 {
-    if (!config->settings) {
-        g_autofree char *errors = config_error_text(config);
-        return command_fail(EXIT_USAGE, "%s", errors);
-    }
-    if (backs_up && config->settings->store.url)
+    if (config->errors->len && option_given(invocation, "config") && !config->files->len)
+        return command_fail(EXIT_USAGE, "%s", (const char *)config->errors->pdata[0]);
+    /* Not fatal: the file may only lack a variable that the service has. */
+    for (unsigned i = 0; i < config->errors->len; i++)
+        command_fail(EXIT_OK, "warning: %s", (const char *)config->errors->pdata[i]);
+    if (backs_up && (config->settings ? config->settings->store.url : written(config, "taskd.store.url")))
         return command_fail(EXIT_USAGE,
                             "taskd.store.url is set, so the tasks are in PostgreSQL; back them up "
                             "with pg_dump --schema=taskd");
@@ -67,7 +84,7 @@ static int run_with(const struct config *config, bool backs_up, const char *targ
                             "%s holds no store that %s may read; name the daemon's folder with "
                             "--taskd.state-dir=FOLDER, and run this as its user or as root",
                             state_dir, g_get_user_name());
-    return backs_up ? back_up(state_dir, target) : copy(state_dir, target);
+    return (backs_up ? back_up : copy)(state_dir, invocation->operands[1], option_given(invocation, "json"));
 }
 
 static int run_store(const struct invocation *invocation)
@@ -76,7 +93,7 @@ static int run_store(const struct invocation *invocation)
     if (!backs_up && !g_str_equal(invocation->operands[0], "copy"))
         return command_misused(invocation->command, "the first word after store must be backup or copy");
     struct config *config = config_load(invocation->settings, environ, NULL);
-    int status = run_with(config, backs_up, invocation->operands[1]);
+    int status = run_with(config, invocation, backs_up);
     config_free(config);
     return status;
 }
@@ -86,7 +103,11 @@ COMMAND(store, .summary = "Back up the store, or move it to PostgreSQL", .usage 
                        "it, stop taskd and make it taskd.db in an empty state folder.\n"
                        "\n"
                        "copy puts all that a stopped store holds into an empty PostgreSQL database. It\n"
-                       "copies everything or nothing, and leaves the store as it was.",
+                       "copies everything or nothing, and leaves the store as it was.\n"
+                       "\n"
+                       "Both take the state folder from the configuration, even one with errors, and\n"
+                       "otherwise look in ./data and " SERVICE_STATE_DIR ".",
         .examples = "taskd store backup /var/backups/taskd.db\n"
                     "taskd store copy postgresql://taskd@db.example.com/taskd",
-        .min_operands = 2, .max_operands = 2, .takes_settings = true, .run = run_store)
+        .options = OPTIONS({"json", NULL, "Print JSON, for scripts"}), .min_operands = 2, .max_operands = 2,
+        .takes_settings = true, .run = run_store)
