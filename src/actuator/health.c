@@ -61,6 +61,13 @@ static void describe_plugins(cJSON *details)
 {
     cJSON_AddArrayToObject(details, "loaded");
     plugins_each(describe_plugin, details);
+    /* In a cluster, a handler may well live on other nodes only. */
+    const GPtrArray *types = actuator_settings()->types;
+    for (guint i = 0; i < types->len && !store_is_shared(engine_store()); i++) {
+        const struct type_settings *type = types->pdata[i];
+        if (!plugins_offer(type->handler))
+            json_add_text(json_member(details, "missingHandlers"), type->name, type->handler);
+    }
 }
 
 static void describe_executors(cJSON *details)

@@ -49,6 +49,18 @@ GPtrArray *command_options(const struct command *command)
     return options;
 }
 
+const struct command_option *command_find_option(const struct command *command, const char *word)
+{
+    if (!g_str_has_prefix(word, "--"))
+        return NULL;
+    g_autofree char *name = g_strndup(word + 2, strcspn(word + 2, "="));
+    g_autoptr(GPtrArray) options = command_options(command);
+    for (unsigned i = 0; i < options->len; i++)
+        if (g_str_equal(((const struct command_option *)options->pdata[i])->name, name))
+            return options->pdata[i];
+    return command->takes_settings && g_str_equal(name, "spring.config.location") ? &config_option : NULL;
+}
+
 const char *option_value(const struct invocation *invocation, const char *name)
 {
     return g_hash_table_lookup(invocation->options, name);
@@ -96,28 +108,17 @@ int command_misused(const struct command *command, const char *format, ...)
 struct parser {
     const struct command *command;
     char **next;
-    GPtrArray *known;
     GPtrArray *operands;
     GPtrArray *settings;
     GHashTable *options;
 };
 
-static const struct command_option *find_option(const struct parser *parser, const char *name)
-{
-    for (unsigned i = 0; i < parser->known->len; i++) {
-        const struct command_option *option = parser->known->pdata[i];
-        if (g_str_equal(option->name, name))
-            return option;
-    }
-    bool is_location = parser->command->takes_settings && g_str_equal(name, "spring.config.location");
-    return is_location ? &config_option : NULL;
-}
-
-static const char *similar_option(const struct parser *parser, const char *name)
+static const char *similar_option(const struct command *command, const char *name)
 {
     struct suggestion suggestion = {.typed = name};
-    for (unsigned i = 0; i < parser->known->len; i++)
-        suggestion_offer(&suggestion, ((const struct command_option *)parser->known->pdata[i])->name);
+    g_autoptr(GPtrArray) options = command_options(command);
+    for (unsigned i = 0; i < options->len; i++)
+        suggestion_offer(&suggestion, ((const struct command_option *)options->pdata[i])->name);
     return suggestion.best;
 }
 
@@ -126,7 +127,7 @@ static int parse_undeclared(struct parser *parser, const char *name, const char 
 {
     const struct command *command = parser->command;
     bool is_key = command->takes_settings && strchr(name, '.');
-    const char *meant = is_key ? NULL : similar_option(parser, name);
+    const char *meant = is_key ? NULL : similar_option(command, name);
     if (meant)
         return command_misused(command, "unknown option --%s; did you mean --%s?", name, meant);
     if (is_key && !value)
@@ -159,7 +160,7 @@ static int parse_option(struct parser *parser, const char *argument)
     const char *equals = strchrnul(argument, '=');
     g_autofree char *name = g_strndup(argument + 2, equals - argument - 2);
     const char *value = *equals ? equals + 1 : NULL;
-    const struct command_option *option = find_option(parser, name);
+    const struct command_option *option = command_find_option(parser->command, argument);
 
     if (!option)
         return parse_undeclared(parser, name, value);
@@ -198,11 +199,10 @@ static int parse(struct parser *parser)
 
 int command_run(const struct command *command, char **arguments)
 {
-    g_autoptr(GPtrArray) known = command_options(command);
     g_autoptr(GPtrArray) operands = g_ptr_array_new_null_terminated(1, NULL, true);
     g_autoptr(GPtrArray) settings = g_ptr_array_new_null_terminated(1, g_free, true);
     g_autoptr(GHashTable) options = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free);
-    int status = parse(&(struct parser){command, arguments, known, operands, settings, options});
+    int status = parse(&(struct parser){command, arguments, operands, settings, options});
     if (status != EXIT_OK)
         return status;
 

@@ -16,8 +16,7 @@ enum exit_status {
 
 /*
  * An option may be repeated if its value is written "X,..." or "NAME=VALUE": the values are then joined by
- * commas or by newlines. Completion knows the values TYPE, EXECUTOR, STATE, ID and FILE, here and in
- * `usage`.
+ * commas or by newlines. Completion knows the values TYPE, EXECUTOR, STATE, ID and FILE, here and in `usage`.
  */
 struct command_option {
     const char *name;  /* without the dashes */
@@ -64,9 +63,10 @@ void command_register(const struct command *command);
 const GPtrArray *command_all(void);
 /* NULL if there is none. */
 const struct command *command_find(const char *name);
-/* Of struct command_option: its own, the shared ones, then --config and --help. The caller frees the array.
- */
+/* Of struct command_option: its own, the shared ones, then --config and --help. The caller frees it. */
 GPtrArray *command_options(const struct command *command);
+/* The option that "--name" or "--name=value" names, or NULL. */
+const struct command_option *command_find_option(const struct command *command, const char *word);
 
 /* Checks `arguments` (those after the command's name), runs the command and returns its exit status. */
 int command_run(const struct command *command, char **arguments);

@@ -1,5 +1,4 @@
-/* Completion for bash. The script only hands the line back to this command, which reads the commands' tables.
- */
+/* Completion for bash. The script hands the line back to this command, which reads the commands' tables. */
 #include <stdio.h>
 #include <unistd.h>
 
@@ -106,22 +105,13 @@ static int offer_operands(struct completion *completion, const char *usage, cons
     return status;
 }
 
-static const struct command_option *option_in(const GPtrArray *options, const char *word)
-{
-    g_autofree char *name = g_strndup(word, strcspn(word, "="));
-    for (unsigned i = 0; g_str_has_prefix(name, "--") && i < options->len; i++)
-        if (g_str_equal(((const struct command_option *)options->pdata[i])->name, name + 2))
-            return options->pdata[i];
-    return NULL;
-}
-
 /* `words` are the finished ones after the command's name. */
 static int complete_arguments(struct completion *completion, const struct command *command, char **words)
 {
     g_autoptr(GPtrArray) options = command_options(command);
     g_autoptr(GPtrArray) operands = g_ptr_array_new();
     for (; *words; words++) {
-        const struct command_option *option = option_in(options, *words);
+        const struct command_option *option = command_find_option(command, *words);
         const char *equals = strchr(*words, '=');
         if (**words != '-')
             g_ptr_array_add(operands, *words);
@@ -134,7 +124,7 @@ static int complete_arguments(struct completion *completion, const struct comman
             completion->url = value;
     }
 
-    const struct command_option *option = option_in(options, completion->typed);
+    const struct command_option *option = command_find_option(command, completion->typed);
     if (option && option->value && strchr(completion->typed, '=')) {
         completion->typed = strchr(completion->typed, '=') + 1;
         return offer_values(completion, option->value);

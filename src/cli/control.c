@@ -1,5 +1,4 @@
-/* The commands that change tasks or executors: cancel, retry, pause and resume. Each is named after its
- * route. */
+/* The commands that change tasks or executors. Each is named after its route. */
 #include "base/error.h"
 #include "cli/field.h"
 #include "cli/subject.h"

@@ -15,9 +15,22 @@ static int run_named(const char *name, char **arguments)
     if (suggestion.best)
         return command_fail(EXIT_USAGE, "unknown command \"%s\"; did you mean \"%s\"?", name,
                             suggestion.best);
-    if (name[0] == '-')
-        return command_fail(EXIT_USAGE, "the command comes first, as in `taskd serve %s`", name);
     return command_fail(EXIT_USAGE, "unknown command \"%s\"; `taskd --help` lists the commands", name);
+}
+
+/* As in `taskd --url URL list`. */
+static int run_after_options(char **arguments)
+{
+    for (char **word = arguments + 1; *word; word++) {
+        const struct command *command = command_find(*word);
+        const struct command_option *before = command ? command_find_option(command, word[-1]) : NULL;
+        if (!command || (before && before->value && !strchr(word[-1], '=')))
+            continue;
+        memmove(arguments + 1, arguments, (size_t)(word - arguments) * sizeof *word);
+        return command_run(command, arguments + 1);
+    }
+    return command_fail(EXIT_USAGE, "%s needs a command, such as serve; `taskd --help` lists them",
+                        *arguments);
 }
 
 static int run(char **arguments)
@@ -32,7 +45,7 @@ static int run(char **arguments)
         return EXIT_OK;
     }
     if (!g_strv_contains((const char *[]){"--help", "-h", "help", NULL}, first))
-        return run_named(first, arguments + 1);
+        return *first == '-' ? run_after_options(arguments) : run_named(first, arguments + 1);
     if (arguments[1])
         return run_named(arguments[1], (char *[]){"--help", NULL});
     help_print_overview(stdout);

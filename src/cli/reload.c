@@ -1,20 +1,16 @@
-#include <stdio.h>
-
-#include "base/log.h"
 #include "cli/client.h"
 #include "cli/field.h"
+#include "cli/output.h"
 
 #define HTTP_BAD_REQUEST 400
 
 static void print_keys(const char *heading, const cJSON *keys)
 {
-    g_autoptr(GString) text = g_string_new(heading);
+    g_autoptr(page) out = page_new(stdout);
+    page_paragraph(out, 0, STYLE_PLAIN, "%s", heading);
     const cJSON *key;
-    cJSON_ArrayForEach (key, keys) {
-        g_string_append(text, "\n  ");
-        log_escape(text, cJSON_IsString(key) ? key->valuestring : "?");
-    }
-    puts(text->str);
+    cJSON_ArrayForEach (key, keys)
+        page_paragraph(out, 2, STYLE_PLAIN, "%s", field_text(key, ""));
 }
 
 static void print_pending_keys(client *daemon)

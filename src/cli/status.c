@@ -112,9 +112,9 @@ static int run_status(const struct invocation *invocation)
 }
 
 COMMAND(status, .summary = "Show what the daemon is doing, and what needs attention",
-        .description = "Health, unfinished tasks, executors with sizing advice, schedules, the nodes of a\n"
-                       "cluster, failed plugins and a refused reload. The exit status is 1 unless the\n"
-                       "daemon's health is UP.\n"
+        .description = "Health, unfinished tasks, executors with sizing advice, schedules, the nodes of\n"
+                       "a cluster, failed plugins, missing handlers and a refused reload. The exit\n"
+                       "status is 1 unless the daemon's health is UP.\n"
                        "\n"
                        "THREADS is the number now and the most allowed. WAIT and RUN are the 95th\n"
                        "percentiles of the last two to three minutes. DONE counts attempts; --watch\n"

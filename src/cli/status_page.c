@@ -73,7 +73,11 @@ static void put_problems(page *out, const cJSON *status)
         put_heading(out, STYLE_WARNING, "Pending until a restart", "");
         put_items(out, STYLE_PLAIN, field(config, "pendingRestart"));
     }
-    const cJSON *plugin;
+    const cJSON *missing = field(status, "health.components.plugins.details.missingHandlers"), *type, *plugin;
+    if (missing)
+        put_heading(out, STYLE_WARNING, "Types whose tasks wait, since no plugin offers their handler", "");
+    cJSON_ArrayForEach (type, missing)
+        page_paragraph(out, INDENT, STYLE_PLAIN, "%s needs %s", type->string ?: "", field_text(type, ""));
     cJSON_ArrayForEach (plugin, field(status, "plugins")) {
         if (!*field_text(plugin, "error"))
             continue;

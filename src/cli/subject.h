@@ -15,8 +15,7 @@
 extern const char *const filter_names[];
 
 cJSON *subject_read(client *daemon, const char *id, GError **error);
-/* A later state of `subject`: as soon as it is final, or after `wait_ms`. Outlasts a restart of the daemon.
- */
+/* A later state of `subject`: as soon as it is final, or after `wait_ms`. Outlasts a restart. */
 cJSON *subject_read_again(client *daemon, const cJSON *subject, int64_t wait_ms, int64_t deadline_us,
                           GError **error);
 

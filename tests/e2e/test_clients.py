@@ -223,6 +223,38 @@ def test_status_shows_what_needs_attention(taskd):
     assert {"executors", "schedules", "plugins", "nodes"} <= status.keys()
 
 
+def test_status_names_a_type_whose_handler_is_missing(taskd):
+    daemon = taskd({"taskd.tasks.backup.handler": "exce", "taskd.tasks.echo.timeout": "1m"})
+    assert re.findall(r"^  (\w+) needs (\w+)$", text(daemon, "status"), re.M) == [("backup", "exce")]
+    daemon.reconfigure({"taskd.tasks.backup.handler": "noop"})
+    assert " needs " not in text(daemon, "status")
+
+
+def test_options_may_come_before_the_command(taskd):
+    daemon = taskd()
+    task = json.loads(text(daemon, "--url", daemon.url, "--json", "submit", "echo", "list", "--wait"))
+    assert task["result"] == "list"
+    assert task["id"] in text(daemon, "--type=echo", "list")
+
+
+@pytest.mark.parametrize("broken", ["taskd: [", "taskd.tasks.page.settings.url: ${ONLY_THE_SERVICE_KNOWS}"])
+def test_a_broken_configuration_does_not_prevent_a_backup(taskd, broken):
+    daemon = taskd()
+    daemon.write_config(broken)
+    run = command(daemon, "store", "backup", "saved.db", "--json")
+    assert json.loads(run.stdout) == {"stateDir": "data", "file": "saved.db"} and b"warning" in run.stderr
+    assert (daemon.folder / "saved.db").read_bytes().startswith(b"SQLite")
+
+
+def test_a_broken_configuration_never_leads_a_backup_to_another_store(taskd):
+    daemon = taskd()
+    for key, value, status in [("state-dir", "elsewhere", 1), ("store.url", "${ONLY_THE_SERVICE_KNOWS}", 2)]:
+        daemon.write_config({f"taskd.{key}": value, "taskd.nonsense": 1})
+        command(daemon, "store", "backup", "saved.db", status=status)
+    command(daemon, "store", "backup", "saved.db", "--config=mistyped.yml", status=2)
+    assert not (daemon.folder / "saved.db").exists()
+
+
 def test_status_lists_the_nodes_of_a_cluster(node):
     first, _ = node(), node()
     shown = until(lambda: (now := text(first, "status")).count(" alive ") == 2 and now)
