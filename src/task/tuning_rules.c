@@ -147,8 +147,9 @@ static int threads_useful(struct advice *advice, const struct executor_settings 
     int present = MIN(reach(settings), MAX(load->stats.pool_size, settings->options.core_size));
     double useful = INT32_MAX;
     if (!isnan(load->cpu_share)) {
-        add_reason(advice, "A task uses a processor for %.0f%% of its run time, and there %s %d core%s.",
-                   load->cpu_share * 100, load->cores == 1 ? "is" : "are", load->cores, PLURAL(load->cores));
+        add_reason(advice, "A task uses a processor for %.*f%% of its run time, and there %s %d core%s.",
+                   load->cpu_share < 0.01 ? 2 : 0, load->cpu_share * 100, load->cores == 1 ? "is" : "are",
+                   load->cores, PLURAL(load->cores));
         useful = load->cpu_share >= CPU_BOUND_SHARE
                      ? load->cores + 1
                      : ceil(load->cores / MAX(load->cpu_share, SMALLEST_SHARE)) + 1;

@@ -48,7 +48,7 @@ interface Health {
   status: string;
   components?: {
     config?: { status: string; details?: { refusedReload?: string; pendingRestart?: string[] } };
-    plugins?: { status: string; details?: { failed?: Record<string, string> } };
+    plugins?: { status: string; details?: Partial<Record<"failed" | "missingHandlers", Record<string, string>>> };
     store?: {
       status: string;
       details?: { kind: string; error?: string; sizeBytes: number; finishedTasks: number; nodes?: ClusterNode[] };

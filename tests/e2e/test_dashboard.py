@@ -188,7 +188,8 @@ def test_trouble_shows_and_the_page_outlives_a_restart(taskd, browser):
     (daemon.plugins / "broken.so").write_text("not a library")
     browser.visit(daemon.start(), "plugins")
     browser.shows("It did not load", "[aria-label=broken]")
-    daemon.reconfigure({"taskd.state-dir": "elsewhere"})
+    daemon.reconfigure({"taskd.state-dir": "elsewhere", "taskd.tasks.backup.handler": "exce"})
+    browser.shows("backup needs exce", ".notice")
     browser.shows("taskd.state-dir", ".notice")
     daemon.write_config({"taskd.executors.io.core-sise": 1})
     browser.shows("core-sise", ".notice")
@@ -225,6 +226,38 @@ def test_a_hidden_tab_asks_nothing(taskd, browser):
             return count;
         });""")
     assert requests[0] == 0 < requests[1]
+
+
+def test_a_slow_search_is_repeated_less_often_but_at_once_after_an_action(taskd, browser):
+    daemon = taskd()
+    daemon.submit("noop", delay="1h")
+    browser.visit(daemon)
+    browser.execute_script("""
+        window.asked = [];
+        const real = fetch;
+        window.fetch = async (path, options) => {
+            asked.push(path);
+            const [answer] = await Promise.all([real(path, options),
+                path.includes("/tasks?") && new Promise((resume) => setTimeout(resume, 2000))]);
+            return answer;
+        };""")
+
+    def asked(part):
+        return sum(part in path for path in browser.execute_script("return asked"))
+
+    def await_refreshes():
+        before = asked("/executors")
+        until(lambda: asked("/executors") > before + 1)
+
+    browser.visit(daemon, "tasks")
+    browser.shows("The search is slow")
+    searches = asked("/tasks?")
+    await_refreshes()
+    assert asked("/tasks?") == searches
+    browser.press("Cancel")
+    browser.shows("Cancelled", "#toast")
+    await_refreshes()
+    assert asked("/tasks?") > searches
 
 
 def test_each_page_fits_a_phone_and_the_theme_follows_the_system(taskd, browser):

@@ -109,6 +109,7 @@ export async function systemPage({ session, health, pools }) {
 export function healthNotices({ status, components }) {
   const config = components?.config?.details;
   const failed = Object.keys(components?.plugins?.details?.failed ?? {});
+  const missing = Object.entries(components?.plugins?.details?.missingHandlers ?? {});
   const silent = components?.store?.details?.nodes?.filter((node) => !node.alive).map((node) => node.name) ?? [];
   return [
     status === "DOWN" && notice("bad", "The store cannot be written", components?.store?.details?.error),
@@ -116,6 +117,8 @@ export function healthNotices({ status, components }) {
     config?.refusedReload &&
       notice("bad", "The last reload was refused; the previous configuration still runs", config.refusedReload),
     config?.pendingRestart && notice("warn", "These keys wait for a restart", config.pendingRestart.join(", ")),
+    missing.length > 0 && notice("warn", "Types whose tasks wait, since no plugin offers their handler",
+      missing.map(([type, handler]) => `${type} needs ${handler}`).join(", ")),
     silent.length > 0 && location.hash !== "#/system" &&
       notice("warn", `${plural(silent.length, "node")} fell silent`, h("a", { href: "#/system" }, silent.join(", "))),
     failed.length > 0 && location.hash !== "#/plugins" && notice("warn",

@@ -3,7 +3,7 @@
 import { get, keepRefusal, post } from "./api.js";
 import { ask } from "./dialogs.js";
 import { h } from "./dom.js";
-import { compact, count, plural, runTime, words } from "./format.js";
+import { compact, count, duration, plural, runTime, words } from "./format.js";
 import { ACTIONS, cancelOrRetry } from "./task.js";
 import {
   badge, button, card, empty, facts, heading, notice, progress, progressBar, table, taskAddress, taskLink,
@@ -11,6 +11,10 @@ import {
 } from "./widgets.js";
 
 const PAGE_SIZE = 50;
+/** A listing is read again only after this many times as long as its search took. */
+const REST_FACTOR = 50;
+const NOTABLE_REST_MS = 3000;
+const LONGEST_REST_MS = 20000;
 const STATES = [...ACTIONS.cancel.states, "SUCCEEDED", ...ACTIONS.retry.states];
 const FILTERS = ["state", "type", "executor", "batch"];
 
@@ -19,6 +23,31 @@ const FILTERS = ["state", "type", "executor", "batch"];
 let shown;
 /** The cursor of the page before each page that has been reached. @type {Map<string, string>} */
 const newerCursors = new Map();
+
+/** @typedef {{ answer: Listing | Error, types: string[], batch?: Batch | Error, restMs: number }} Reading */
+/** @type {{ search: string, until: number, reading?: Reading } | undefined} */
+let resting;
+for (const cause of ["refresh", "hashchange"]) addEventListener(cause, () => (resting = undefined));
+
+/**
+ * A filter that few of many tasks match makes the daemon search for long, so it is not asked every second.
+ * @param {string} search @param {string | undefined} batchId @returns {Promise<Reading>}
+ */
+async function read(search, batchId) {
+  if (resting?.reading && resting.search === search && performance.now() < resting.until) return resting.reading;
+  // Kept from the start, so that an action meanwhile discards this reading too.
+  const rest = (resting = { search, until: 0 });
+  const searched = Promise.all([get(`/tasks?${search}`).catch(keepRefusal),
+    batchId && get(`/batches/${encodeURIComponent(batchId)}`).catch(keepRefusal)]);
+  // The types need no search, so their arrival marks what the network alone takes.
+  /** @type {Promise<{ types: { name: string }[], at: number }>} */
+  const named = get("/types").then(({ types }) => ({ types, at: performance.now() }));
+  const [[answer, batch], { types, at }] = await Promise.all([searched, named]);
+  const restMs = Math.min((performance.now() - at) * REST_FACTOR, LONGEST_REST_MS);
+  const reading = { answer, batch, restMs, types: types.map(({ name }) => name) };
+  Object.assign(rest, { reading, until: performance.now() + restMs });
+  return reading;
+}
 
 function isAimedAt() {
   return document.querySelector(`.listing tbody :focus-visible${
@@ -122,17 +151,12 @@ export async function tasksPage({ session, pools, query }) {
   const filter = Object.fromEntries([...query].filter(([name, value]) => FILTERS.includes(name) && value));
   const cursor = query.get("cursor") ?? "";
   const search = String(new URLSearchParams({ ...filter, ...(cursor && { cursor }), limit: String(PAGE_SIZE) }));
-  /** @type {[Listing | Error, { types: { name: string }[] }, Batch | Error | undefined]} */
-  const [answer, { types }, batch] = await Promise.all([get(`/tasks?${search}`).catch(keepRefusal), get("/types"),
-    filter.batch ? get(`/batches/${encodeURIComponent(filter.batch)}`).catch(keepRefusal) : undefined]);
+  const { answer, types, batch, restMs } = await read(search, filter.batch);
   // The daemon's counts are of all tasks, so beside another filter they would mislead.
   const counts = pools instanceof Error || FILTERS.slice(1).some((name) => filter[name]) ? {} : pools.unfinished;
   const { tasks, next, held } = steady(search, answer instanceof Error ? { tasks: [], next: null } : answer);
   if (next) newerCursors.set(next, cursor);
-  const suggestions = {
-    type: types.map(({ name }) => name),
-    executor: pools instanceof Error ? [] : pools.executors.map(({ name }) => name),
-  };
+  const suggestions = { type: types, executor: pools instanceof Error ? [] : pools.executors.map(({ name }) => name) };
   const pager = (/** @type {string} */ text, /** @type {string | null} */ to) =>
     button(text, () => to !== null && go(filter, { cursor: to }), { "aria-disabled": String(to === null) });
   return () => [
@@ -143,7 +167,8 @@ export async function tasksPage({ session, pools, query }) {
       answer instanceof Error ? notice("bad", answer.message)
         : tasks.length ? taskTable(session, tasks) : empty("No tasks match."),
       h("footer", {},
-        h("span.muted", {}, plural(tasks.length, "task"), held ? ", held in place for you" : ", newest first"),
+        h("span.muted", {}, plural(tasks.length, "task"), held ? ", held in place for you" : ", newest first",
+          restMs >= NOTABLE_REST_MS && `. The search is slow, so it is repeated every ${duration(restMs)}.`),
         h("div.tools", {}, pager("Newer", cursor ? (newerCursors.get(cursor) ?? "") : null), pager("Older", next)))),
   ];
 }
