@@ -52,8 +52,7 @@ void outlet_open(struct outlet *outlet)
 
 static bool empties_within_locked(struct outlet *outlet, int64_t patience_us)
 {
-    int64_t until_us = clock_steady_us() + patience_us;
-    struct timespec until = {until_us / G_USEC_PER_SEC, until_us % G_USEC_PER_SEC * 1000};
+    struct timespec until = timespec_from_us(clock_steady_us() + patience_us);
     while (outlet->backlog.head &&
            pthread_cond_clockwait(&outlet->changed, &outlet->lock, CLOCK_MONOTONIC, &until) == 0)
         continue;

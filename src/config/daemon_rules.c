@@ -48,11 +48,32 @@ static void complete_token(const struct draft *draft, const struct binding *name
         token->types = NULL;
 }
 
+static bool stays_on_this_machine(const char *address)
+{
+    return g_str_has_prefix(address, "127.") || g_str_equal(address, "::1") ||
+           g_ascii_strcasecmp(address, "localhost") == 0;
+}
+
+/* Spring would serve HTTPS with these keys, so their owner does not expect tokens to travel in the clear. */
+static void refuse_key_stores(const struct draft *draft)
+{
+    const GPtrArray *sources = draft->reading->config->sources;
+    const struct config_property *property =
+        sources_find(sources, "server.ssl.key-store") ?: sources_find(sources, "server.ssl.bundle");
+    if (property && *property->value)
+        draft_refuse(draft, property,
+                     "taskd reads only PEM files, and would serve the network plain HTTP; set "
+                     "server.ssl.certificate and .certificate-private-key, or server.ssl.enabled: false");
+}
+
 static void complete_tls(const struct draft *draft, const struct binding *named)
 {
     struct server_settings *server = &draft->settings->server;
-    if (!is_set(named, "server.ssl.enabled"))
+    if (!is_set(named, "server.ssl.enabled")) {
         server->ssl_enabled = server->certificate_file || server->private_key_file;
+        if (!server->ssl_enabled && !stays_on_this_machine(server->address))
+            refuse_key_stores(draft);
+    }
     if (!server->ssl_enabled)
         server->certificate_file = server->private_key_file = NULL;
     else if (!named->broken && (!server->certificate_file || !server->private_key_file))

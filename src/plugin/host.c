@@ -227,7 +227,7 @@ static void tend(struct message *nudge)
 
 static void await_local_locked(const struct host *host, int64_t deadline_us)
 {
-    struct timespec until = {deadline_us / G_USEC_PER_SEC, deadline_us % G_USEC_PER_SEC * 1000};
+    struct timespec until = timespec_from_us(deadline_us);
     while (host->local.has_thread && host->quitting &&
            pthread_cond_clockwait(&plugin_news, &plugin_lock, CLOCK_MONOTONIC, &until) == 0)
         continue;

@@ -259,6 +259,8 @@ def test_the_longest_chain_of_follow_ups_is_accepted(folder):
         ("server:\n  port:9000", "space after each colon"),
         ("logging.level: debug", "only keys below this"),
         ("server.ssl.key-store: x.p12", "server.ssl.certificate"),
+        ("server: {address: '', ssl.key-store: x.p12}", "server.ssl.certificate"),
+        ("server: {address: 0.0.0.0, ssl: {key-store: x.p12, enabled: false}}", "server.ssl.certificate"),
         (f"{POOL}: {{coreSize: 2, core-size: 3}}", "sets this too"),
         ("taskd.executors: {io.nice: 1, IO.nice: 2}", "spell both alike"),
         ("taskd.tasks.a.payload: x", "no effect"),
@@ -270,6 +272,11 @@ def test_a_likely_slip_gets_a_warning(folder, yaml, warning):
     assert result.returncode == 0 and re.search(
         f"warning: conf/pools.yml:.*{warning}", result.stderr
     ), result.stderr
+
+
+@pytest.mark.parametrize("keys", ["address: 0.0.0.0, ssl.keyStore: x.p12", "address: '::', ssl.bundle: web"])
+def test_a_key_store_does_not_become_plain_http_on_the_network(folder, keys):
+    assert "would serve the network plain HTTP" in folder.errors(f"server: {{{keys}}}")
 
 
 def test_a_scalar_takes_its_type_from_its_key(folder):

@@ -354,6 +354,10 @@ def test_a_reload_takes_a_renewed_certificate_and_keeps_the_old_over_a_broken_on
     new_certificate.rename(certificate)
     post_securely(daemon, old, "/actuator/refresh")
     until(lambda: "keeping the certificate in use" in daemon.log)
+    key.unlink()
+    os.mkfifo(key)  # opening it would block
+    post_securely(daemon, old, "/actuator/refresh")
+    assert "not a regular file" in daemon.log
     new_key.rename(key)
     post_securely(daemon, old, "/actuator/refresh")
     assert "id" in post_securely(daemon, ssl.create_default_context(cafile=certificate), "/tasks?type=noop")

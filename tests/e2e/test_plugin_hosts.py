@@ -4,6 +4,7 @@ import http.client
 import os
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 from harness import until
@@ -225,6 +226,19 @@ def test_a_stopped_host_is_killed_all_the_same(taskd, tmp_path):
     os.killpg(os.getpgid(host), signal.SIGSTOP)
     daemon.cancel(task)
     assert daemon.wait(task)["state"] == "CANCELLED" and not exists(host)
+
+
+def test_a_slot_cannot_be_truncated_under_the_daemon(taskd):
+    daemon = start(taskd, "rogue", config=threads(1))
+    host = result(daemon, "pid")
+    (line,) = (line for line in Path(f"/proc/{host}/maps").read_text().splitlines() if "taskd-slot" in line)
+    try:
+        slot = open(f"/proc/{host}/map_files/{line.split()[0]}", "r+b")
+    except PermissionError:
+        pytest.skip("opening another process's mapping needs CAP_SYS_ADMIN")
+    with slot, pytest.raises(PermissionError):
+        slot.truncate(0)
+    assert result(daemon, "pid") == host
 
 
 def test_signals_for_everything_called_taskd_leave_hosts_alone(taskd, tmp_path):
