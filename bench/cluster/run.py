@@ -88,7 +88,14 @@ class Taskd:
     def finish(
         self, database: Database, nodes: list[Daemon], at_least: int, began: float
     ) -> tuple[int, float]:
-        until(lambda: sum(node.meters()["executor.completed"] for node in nodes) >= at_least, patience=600)
+        def all_ran() -> bool:
+            """Asks seldom while the end is far off, since asking takes CPU from what is measured."""
+            ran = sum(node.meters()["executor.completed"] for node in nodes)
+            left = (time.monotonic() - began) * max(at_least - ran, 0) / max(ran, 1)
+            time.sleep(min(left / 4, 0.2))
+            return ran >= at_least
+
+        until(all_ran, patience=600)
         until(lambda: database.sql("SELECT max(id) FROM taskd.task") == "")
         seconds = time.monotonic() - began
         return int(database.sql("SELECT count(*) FROM taskd.finished WHERE state = 4")), seconds

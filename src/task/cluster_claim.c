@@ -1,17 +1,16 @@
 /*
  * Claiming. A pool asks for as many tasks as would start at once. Where tasks are so short that a trip to the
  * database would leave its threads idle, it also claims what it would run in the next few hundredths of a
- * second, and gives that back if it stalls.
+ * second and during two such trips, and gives that back if it stalls.
  */
 #include "base/clock.h"
 #include "task/cluster_parts.h"
 
 #define SAMPLE_TASKS 16
-#define SAMPLE_US 200000
 #define SHORT_TASK_US 2000
 #define AHEAD_US 50000
 #define AHEAD_MOST 2000
-#define STALL_US 100000
+#define LONGEST_TRIP_US 250000
 /* Claims may run this far ahead of the storing of outcomes. */
 #define UNSTORED_MOST 10000
 #define PROBLEM_PAUSE_MS 100
@@ -48,15 +47,21 @@ static struct appetite *appetite_of(const char *executor)
     return appetite;
 }
 
+/* Without the trips, a slow database would slow the pace, which would shrink the claims, and so on. */
+static int64_t horizon_us(void)
+{
+    return AHEAD_US + 2 * MIN(claiming.took_us, LONGEST_TRIP_US);
+}
+
 static void sample_pace(struct appetite *appetite, const struct histogram *run_time)
 {
     int64_t now = clock_steady_us(), elapsed = now - appetite->sampled_at;
     int64_t count = (int64_t)(run_time->count - appetite->sampled_count);
-    if (elapsed < SAMPLE_US && (count < MAX(SAMPLE_TASKS, appetite->ahead / 2) || elapsed == 0))
+    if (elapsed < 4 * horizon_us() && (count < MAX(SAMPLE_TASKS, appetite->ahead / 2) || elapsed == 0))
         return;
     bool is_short =
         count >= SAMPLE_TASKS && (int64_t)(run_time->total_us - appetite->sampled_us) < count * SHORT_TASK_US;
-    appetite->ahead = is_short ? (int)MIN(MIN(count * AHEAD_US / elapsed, 4 * count), AHEAD_MOST) : 0;
+    appetite->ahead = is_short ? (int)MIN(MIN(count * horizon_us() / elapsed, 4 * count), AHEAD_MOST) : 0;
     appetite->sampled_at = now;
     appetite->sampled_count = run_time->count;
     appetite->sampled_us = run_time->total_us;
@@ -137,7 +142,7 @@ static void check_for_stalls(struct timer *timer)
             appetite->ahead = 0;
             task_give_back_queued(pool);
         } else {
-            timer_start(timer, STALL_US);
+            timer_start(timer, 2 * horizon_us());
         }
     }
 }
@@ -160,8 +165,8 @@ static void follow_up(const struct demand *demand, int count)
         chore_request(&claiming);
     }
     if (clock_steady_us() >= stall_check_at) {
-        stall_check_at = clock_steady_us() + STALL_US;
-        timer_start(&stall_check, STALL_US);
+        stall_check_at = clock_steady_us() + 2 * horizon_us();
+        timer_start(&stall_check, 2 * horizon_us());
     }
 }
 

@@ -102,6 +102,20 @@ def test_tasks_claimed_ahead_go_back_when_their_node_stalls(node):
     assert all(outcomes(record) == ["SUCCEEDED"] for record in every_task(second, batch=batch["id"]))
 
 
+def test_a_slow_database_makes_claims_larger_not_smaller(node, database):
+    daemon = node(lease="1h")
+    database.sql(
+        """
+        CREATE SEQUENCE taskd.claims;
+        CREATE FUNCTION taskd.dawdle() RETURNS trigger LANGUAGE plpgsql AS
+            $$ BEGIN PERFORM nextval('taskd.claims'), pg_sleep(0.06); RETURN NULL; END $$;
+        CREATE TRIGGER dawdle AFTER UPDATE OF claimed_at ON taskd.task EXECUTE FUNCTION taskd.dawdle();
+        """
+    )
+    finish_batch(daemon, daemon.post("/batches", "x\n" * 3000, type="noop").json)
+    assert int(database.sql("SELECT last_value FROM taskd.claims")) < 100
+
+
 def test_a_pause_holds_on_every_node(node):
     first, second = node(), node()
     assert first.post(f"{POOL}/pause").status == 200

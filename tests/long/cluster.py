@@ -100,7 +100,7 @@ def check(history, node, database, earlier_ticks):
     ).splitlines()
     tick_of = {}
     skipped_before = {}
-    for tick, task, skipped in map(str.split, notes):
+    for tick, task, skipped, *_ in map(str.split, notes):
         if task != "0":
             tick_of.setdefault(task, int(tick) // 1000)
             skipped_before[tick_of[task]] = int(skipped)
