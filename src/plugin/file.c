@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -9,6 +10,7 @@
 #include "host/runtime/elf_image.h"
 
 #define FILE_MOST_BYTES (INT64_C(1) << 30)
+#define GLANCE_BYTES 4096
 #define BUILD_HINT "build it with cc -shared -fPIC"
 
 /* This program's own header, which the linker provides. */
@@ -123,7 +125,19 @@ static char **find_own_libraries(struct elf_image image, const char *library_pat
     return g_strv_builder_end(found);
 }
 
-static bool read_whole(const char *path, struct elf_image *image, GError **error)
+/* Of a file that is no ELF it reads only the start, which is enough to say so. */
+static bool read_image(FILE *stream, size_t size, struct elf_image *image, GError **error)
+{
+    image->bytes = g_try_malloc(size + 1);
+    if (!image->bytes)
+        return error_set(error, ERROR_SYSTEM, "there is no memory to read it");
+    image->size = fread(image->bytes, 1, MIN(size, GLANCE_BYTES), stream);
+    if (image->size == GLANCE_BYTES && memcmp(image->bytes, ELFMAG, SELFMAG) == 0)
+        image->size += fread(image->bytes + GLANCE_BYTES, 1, size - GLANCE_BYTES, stream);
+    return !ferror(stream) || error_set(error, ERROR_SYSTEM, "it cannot be read: %s", g_strerror(errno));
+}
+
+static bool read_file(const char *path, struct elf_image *image, GError **error)
 {
     struct stat status;
     if (stat(path, &status) < 0)
@@ -132,24 +146,27 @@ static bool read_whole(const char *path, struct elf_image *image, GError **error
         return error_set(error, ERROR_INVALID, "it is not a regular file");
     if (status.st_size > FILE_MOST_BYTES)
         return error_set(error, ERROR_INVALID, "it is over 1GB; strip it");
-    if (access(path, R_OK) < 0)
+    FILE *stream = fopen(path, "rbe");
+    if (!stream && errno == EACCES)
         return error_set(error, ERROR_INVALID, "it cannot be read: %s; let taskd's user read it",
                          g_strerror(errno));
-    g_autoptr(GError) cause = NULL;
-    if (!g_file_get_contents(path, &image->bytes, &image->size, &cause))
-        return error_set(error, ERROR_SYSTEM, "%s", cause->message);
+    if (!stream)
+        return error_set(error, ERROR_SYSTEM, "it cannot be read: %s", g_strerror(errno));
+    bool read = read_image(stream, status.st_size, image, error);
+    fclose(stream);
 
     struct stat after;
-    if (stat(path, &after) < 0 || memcmp(&after.st_mtim, &status.st_mtim, sizeof after.st_mtim) != 0)
+    if (read &&
+        (stat(path, &after) < 0 || memcmp(&after.st_mtim, &status.st_mtim, sizeof after.st_mtim) != 0))
         return error_set(error, ERROR_SYSTEM, "it is incomplete: it changed while it was read");
-    return true;
+    return read;
 }
 
 bool plugin_file_copy(const char *path, const char *origin, const char *folder, struct plugin_file *file,
                       GError **error)
 {
     struct elf_image image = {0};
-    bool sound = read_whole(path, &image, error) && check_elf(image, error);
+    bool sound = read_file(path, &image, error) && check_elf(image, error);
     g_autofree char *bytes = image.bytes;
     if (!sound || !file)
         return sound;
