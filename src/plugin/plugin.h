@@ -34,13 +34,11 @@ struct registry {
     bool announced;
     bool has_news;
     bool had_trouble;
-    bool names_checked; /* since the settings last changed */
 };
 
 extern struct registry registry;
 
 void registry_look_again_at(int64_t at_us);
-void warn_of_unmatched_names(void);
 
 const struct plugin_settings *plugin_settings_of(const struct plugin *plugin);
 void plugin_look_at_file(struct plugin *plugin, const struct found_file *file);

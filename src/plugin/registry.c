@@ -3,6 +3,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/suggest.h"
 #include "plugin/plugin.h"
 
 static void look(void);
@@ -43,25 +44,18 @@ static void admit_candidates(UNUSED struct message *message)
     g_autoptr(GPtrArray) waiting = g_ptr_array_new();
     if (!registry.watch)
         return;
-    bool all_known = true;
     for (GTreeNode *node = first_plugin(); node; node = g_tree_node_next(node)) {
         struct plugin *plugin = g_tree_node_value(node);
         if (plugin_has_passed(plugin))
             g_ptr_array_add(waiting, plugin);
-        else if (plugin->copying || plugin->candidate)
-            all_known = false;
+        else if (!registry.announced && (plugin->copying || plugin->candidate))
+            return; /* at the start the older file wins a clash, so all must be known first */
     }
-    if (!all_known && !registry.announced)
-        return; /* at the start the older file wins a clash */
     g_ptr_array_sort(waiting, compare_age);
     /* An admission may free a name for which an earlier candidate waits. */
     for (unsigned i = 0; i < waiting->len; i++)
         if (plugin_has_passed(waiting->pdata[i]) && plugin_admit(waiting->pdata[i]) && i > 0)
             loop_later(&registry.admission);
-
-    if (all_known && !registry.names_checked)
-        warn_of_unmatched_names();
-    registry.names_checked |= all_known;
 
     bool tell = registry.has_news || !registry.announced;
     registry.has_news = false;
@@ -116,6 +110,30 @@ static void look(void)
     loop_later(&registry.admission);
 }
 
+static void warn_of_missing_folders(const struct settings *settings)
+{
+    for (char **folder = settings->plugin_dirs; folder && *folder; folder++)
+        if (!g_str_equal(*folder, "plugins") && !g_file_test(*folder, G_FILE_TEST_IS_DIR))
+            log_warn("taskd.plugin-dirs names %s, which is no folder; it is watched in case it becomes one",
+                     *folder);
+}
+
+static void warn_of_missing_files(const struct settings *settings)
+{
+    for (unsigned i = 0; i < settings->plugins->len; i++) {
+        const char *name = ((const struct plugin_settings *)settings->plugins->pdata[i])->name;
+        if (g_tree_lookup(registry.plugins, name))
+            continue;
+        struct suggestion suggestion = {.typed = name};
+        for (GTreeNode *node = first_plugin(); node; node = g_tree_node_next(node))
+            suggestion_offer(&suggestion, g_tree_node_key(node));
+        g_autofree char *hint =
+            suggestion.best ? g_strdup_printf("; did you mean %s?", suggestion.best) : NULL;
+        log_warn("taskd.plugins.%s has no effect until a plugin folder holds %s.so%s", name, name,
+                 hint ?: "");
+    }
+}
+
 void plugins_configure(const struct settings *settings)
 {
     const struct settings *earlier = registry.settings;
@@ -123,7 +141,7 @@ void plugins_configure(const struct settings *settings)
     offers_configure(settings);
     if (earlier)
         settings_unref(earlier);
-    registry.names_checked = false;
+    warn_of_missing_folders(settings);
     for (GTreeNode *node = first_plugin(); node; node = g_tree_node_next(node)) {
         struct plugin *plugin = g_tree_node_value(node);
         struct version *versions[] = {plugin->serving, plugin->candidate};
@@ -138,6 +156,7 @@ void plugins_configure(const struct settings *settings)
             plugin->error || (newest && !version_is_current(newest, plugin_settings_of(plugin)));
     }
     look();
+    warn_of_missing_files(settings);
 }
 
 static int compare_names(const void *a, const void *b, UNUSED void *context)

@@ -15,8 +15,10 @@ from plugin_kit import (
     build,
     churn,
     descendants,
+    is_sanitized,
     put,
     replacement_cycle,
+    resident_kb,
     result,
     sha,
     small,
@@ -156,6 +158,16 @@ def test_each_bad_file_is_listed_with_its_real_cause(taskd, tmp_path):
     until(lambda: len(os.listdir(daemon.state_dir / "plugin-copies")) == 4)
 
 
+def test_a_huge_file_that_is_no_plugin_is_not_read_into_memory(taskd):
+    daemon = taskd()
+    before = resident_kb(daemon.pid, "VmHWM")
+    for name, size in {"under": 1 << 30, "over": 4 << 30}.items():
+        os.truncate(draft := put(daemon.folder, name, b"\xff"), size)
+        draft.rename(daemon.plugins / draft.name)
+    assert "not an ELF" in error_of(daemon, "under") and "over 1GB" in error_of(daemon, "over")
+    assert is_sanitized(daemon) or resident_kb(daemon.pid, "VmHWM") < before + 10_000
+
+
 def test_plugins_that_hang_while_loading_or_stopping_are_given_up_on(taskd):
     daemon = taskd({"taskd.plugins.inside.isolation": "none"}, start=False)
     put(daemon.plugins, "small", small(1, flags=("-DAT_STOP=for (;;) pause()",)))
@@ -252,15 +264,12 @@ def test_a_library_beside_the_plugin_is_found_through_origin(taskd, isolation):
     assert result(daemon.start(), "version") == "000000"
 
 
-def test_a_name_that_no_plugin_answers_to_gets_a_warning(taskd):
-    daemon = taskd({"taskd.tasks.crunch.handler": "Spin", "taskd.plugins.dmeo.isolation": "worker"})
-    assert "no plugin offers the handler Spin; did you mean spin?" in daemon.log
+def test_keys_for_a_plugin_that_is_not_there_get_a_warning(taskd):
+    daemon = taskd({"taskd.plugins.dmeo.isolation": "worker"})
     assert "holds dmeo.so; did you mean demo?" in daemon.log
-
     put(daemon.plugins, "small", small())
-    daemon.reconfigure({"taskd.tasks": {"first.handler": "version", "second.handler": "absent"}})
-    until(lambda: "the handler absent" in daemon.log)
-    assert daemon.log.count(" WARN ") == 3
+    daemon.reconfigure({"taskd.plugins": {"small.isolation": "worker", "absent.isolation": "worker"}})
+    assert "holds absent.so\n" in daemon.log and "holds small.so" not in daemon.log
 
 
 def test_a_host_that_cannot_be_spawned_is_tried_again(taskd, tmp_path, monkeypatch):
