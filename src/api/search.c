@@ -31,10 +31,7 @@ void api_list_tasks(struct http_request *request)
         api_refuse(request, error);
         return;
     }
-    struct inquiry *inquiry = &question_new(request, render_page, 0, 0)->inquiry;
-    if (inquiry->own_only)
-        filter.owner = inquiry->owner;
-    tasks_list(&filter, limit, inquiry);
+    tasks_list(&filter, limit, &question_new(request, render_page, 0, 0)->inquiry);
 }
 
 static void render_count(const struct question *question, const struct answer *answer)

@@ -151,3 +151,13 @@ def test_change_from_interval_to_cron_while_a_tick_is_being_flushed(taskd, tmp_p
     at_least(daemon, 2)
     assert ms(entry(daemon, "cron")["nextExecution"]["time"]) < (time.time() + 2) * 1000
     at_least(daemon, 3)
+
+
+def test_failed_run_is_not_shown_as_a_success_once_it_is_pruned(taskd):
+    daemon = taskd({"taskd.tasks.tick": {"handler": "fail", "fixed-rate": "1h"}})
+    (run,) = at_least(daemon, 1, state="FAILED")
+    assert daemon.request("DELETE", f"/tasks/{run['id']}").status == 204
+    daemon.kill()
+    daemon.start()
+    until(lambda: entry(daemon, "fixedRate")["lastExecution"]["status"] != "STARTED")
+    assert entry(daemon, "fixedRate")["lastExecution"]["status"] == "ERROR"

@@ -1,11 +1,13 @@
 """Retries, delays, cancels, batches, dependencies and limits, in memory and on each store."""
 
 import json
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from gate import LONG, batch, finish_batch, hold, listed, most_at_once, ms, pause, resume, spans
 from harness import until
+from wire import begin, head
 
 pytestmark = pytest.mark.both_stores
 
@@ -267,3 +269,22 @@ def test_reason_names_the_same_instant_each_time(start):
         task = daemon.submit("noop", delay="1h")
         (reason,) = {daemon.task(task)["reason"] for _ in range(10)} | {task["reason"]}
         assert ms(reason.removeprefix("not due until ")) == ms(task["submittedAt"]) + 3_600_000
+
+
+@pytest.mark.sqlite_only
+def test_repeated_submission_stops_waiting_when_its_client_has_gone(taskd):
+    daemon = taskd()
+    once = {"Idempotency-Key": "once"}
+
+    def descriptors():
+        return len(os.listdir(f"/proc/{daemon.pid}/fd"))
+
+    daemon.post("/tasks", type="noop", delay="1h", headers=once)
+    before = descriptors()
+    repeats = [begin(daemon, head("POST", "/tasks?type=noop&delay=1h&wait=5m", once)) for _ in range(100)]
+    until(lambda: descriptors() >= before + 100)
+    # Submissions with one key take turns, so after this one the others are waiting.
+    daemon.post("/tasks", type="noop", delay="1h", headers=once)
+    for connection in repeats:
+        connection.close()
+    until(lambda: descriptors() < before + 50)
