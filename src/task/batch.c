@@ -59,6 +59,7 @@ void batch_join(struct task *task, const struct record *record)
     batch->record.total++;
     batch->unfinished++;
     batch->members++;
+    batch->last_id = MAX(batch->last_id, task->id);
     task->in_batch = true;
 }
 

@@ -16,6 +16,7 @@ struct batch {
     bool durable;
     uint32_t unfinished;
     uint32_t members; /* tasks in the table */
+    uint64_t last_id; /* the highest that any of them has had */
 };
 
 struct batch *batch_find(uint64_t id);
