@@ -55,13 +55,12 @@ def test_a_plugin_that_fills_the_logs_pipe_holds_up_only_itself(taskd, pipe):
 
 @pytest.mark.parametrize("blocking", [True, False])
 def test_each_line_of_an_unread_log_comes_late_or_is_counted(taskd, pipe, blocking):
-    rounds, mistakes = 40, 50
+    changes = 400
     daemon = taskd(start=False)
     os.set_blocking(pipe[1], blocking)
     launch(daemon, pipe[1], {})
-    daemon.write_config({f"taskd.wrong{n}-{'x' * 900}": 1 for n in range(mistakes)})
-    for _ in range(rounds):
-        assert daemon.post("/actuator/refresh").status != 200
+    for _ in range(changes):  # each is logged with its address
+        assert daemon.post("/actuator/loggers/other", "{}", padding="x" * 3900).status == 204
 
     log = b""
     while not (loss := re.search(rb"(\d+) lines of this log were dropped", log[-200:])):
@@ -69,4 +68,4 @@ def test_each_line_of_an_unread_log_comes_late_or_is_counted(taskd, pipe, blocki
         log += os.read(pipe[0], 1 << 20)
     assert 1 << 20 < len(log) < 2 << 20
     assert all(line.startswith(b"20") for line in log.splitlines())
-    assert log.count(b" ERROR ") + int(loss[1]) >= rounds * (mistakes + 1)
+    assert log.count(b"taskd.audit") + int(loss[1]) == changes
