@@ -7,7 +7,9 @@
 #include "task/cluster_parts.h"
 
 #define SAMPLE_TASKS 16
-#define SHORT_TASK_US 2000
+/* Between these, a task is short if a trip takes longer. */
+#define ALWAYS_SHORT_US 2000
+#define NEVER_SHORT_US 10000
 #define AHEAD_US 50000
 #define AHEAD_MOST 2000
 #define LONGEST_TRIP_US 250000
@@ -59,8 +61,9 @@ static void sample_pace(struct appetite *appetite, const struct histogram *run_t
     int64_t count = (int64_t)(run_time->count - appetite->sampled_count);
     if (elapsed < 4 * horizon_us() && (count < MAX(SAMPLE_TASKS, appetite->ahead / 2) || elapsed == 0))
         return;
+    int64_t short_us = CLAMP(claiming.took_us, ALWAYS_SHORT_US, NEVER_SHORT_US);
     bool is_short =
-        count >= SAMPLE_TASKS && (int64_t)(run_time->total_us - appetite->sampled_us) < count * SHORT_TASK_US;
+        count >= SAMPLE_TASKS && (int64_t)(run_time->total_us - appetite->sampled_us) < count * short_us;
     appetite->ahead = is_short ? (int)MIN(MIN(count * horizon_us() / elapsed, 4 * count), AHEAD_MOST) : 0;
     appetite->sampled_at = now;
     appetite->sampled_count = run_time->count;

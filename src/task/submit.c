@@ -10,6 +10,7 @@
 #include "task/lookup.h"
 
 #define UTF8_BOM "\xEF\xBB\xBF"
+#define MOST_SHARED_DEPENDENCIES 1000000
 
 static bool find_follow_up(const char *name, const char *option, const char **type, GError **error)
 {
@@ -101,6 +102,17 @@ static bool describe(struct admission *admission, const struct submission *submi
     return true;
 }
 
+/* A shared store keeps a row for each pair, and writes them while all other nodes wait. */
+static bool check_dependencies(const struct admission *admission, size_t parents, GError **error)
+{
+    size_t pairs = admission->lines->len * parents;
+    return !engine.shared || !admission->durable || pairs <= MOST_SHARED_DEPENDENCIES ||
+           error_set(error, ERROR_TOO_LARGE,
+                     "the batch's lines times its after ids come to %zu, and a cluster takes %d; submit one "
+                     "task after those ids, and the batch after that task",
+                     pairs, MOST_SHARED_DEPENDENCIES);
+}
+
 /* NULL if it has been refused. */
 static struct admission *admission_new(const struct submission *submission, bool batch,
                                        struct inquiry *inquiry)
@@ -111,7 +123,8 @@ static struct admission *admission_new(const struct submission *submission, bool
     if (describe(admission, submission, &error)) {
         if (batch)
             admission->body = g_steal_pointer(&admission->record->payload);
-        if (batch ? (admission->lines = split_lines(admission->body, &error)) != NULL
+        if (batch ? (admission->lines = split_lines(admission->body, &error)) &&
+                        check_dependencies(admission, submission->after_count, &error)
                   : check_size(g_bytes_get_size(admission->record->payload), &error))
             return admission;
     }

@@ -240,6 +240,13 @@ def test_dependents_follow_parents_that_end_on_any_node(node):
         assert list(pool.map(chain, range(24))) == [f"chain {n}" if n % 4 else "CANCELLED" for n in range(24)]
 
 
+def test_a_batch_with_too_many_dependencies_is_refused(node):
+    daemon = node()
+    parents = daemon.post("/batches", "x\n" * 101, type="noop").json["tasks"]
+    reply = daemon.post("/batches", "x\n" * 10000, type="echo", after=",".join(parents))
+    assert reply.status == 413 and "1010000" in reply.json["detail"]
+
+
 def test_parents_that_await_children_deadlock_neither_a_pool_nor_a_limit(node):
     config = {**threads(1), "taskd.tasks.recurse.concurrency": 1, "taskd.limits.threads": 2}
     nodes = [node(config, start=False) for _ in range(2)]

@@ -142,7 +142,7 @@ def test_a_parent_whose_lease_ran_out_is_not_failed_by_the_loss_of_its_child(nod
     proxy.restore()
     until(lambda: starts(gate) == 2)
     gate.touch()
-    record = other.wait(task)
+    record = cut_off.wait(task)
     assert (outcomes(record), record["result"]) == (["INTERRUPTED", "SUCCEEDED"], "at last")
 
 
@@ -168,7 +168,7 @@ def test_a_node_with_anothers_host_name_and_path_is_not_taken_for_its_restart(no
     namesake = node(args=[f"--taskd.state-dir={cut_off.state_dir}"], start=False)
     namesake.state_dir = cut_off.state_dir
     assert outcomes(namesake.start().task(task)) == ["RUNNING"]
-    proxy.restore()
+    cut_off.kill()
 
 
 def test_an_outage_longer_than_the_lease_repeats_nothing(node, postgres, config, gate):

@@ -51,6 +51,7 @@ CREATE INDEX task_placed ON taskd.task (type) WHERE place IS NOT NULL;
 
 CREATE TABLE taskd.finished (LIKE taskd.record, PRIMARY KEY (id));
 CREATE INDEX finished_age ON taskd.finished ((state = 4), finished_at);
+CREATE INDEX finished_unsuccessful ON taskd.finished (id) WHERE state <> 4;
 
 -- Compressing would be the server's largest cost for a large task.
 ALTER TABLE taskd.task ALTER payload SET STORAGE EXTERNAL;
