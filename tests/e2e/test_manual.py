@@ -18,7 +18,7 @@ SHIPPED = (ROOT / "conf/pools.yml").read_text()
 # Pages whose YAML the reader is told to add to the shipped file.
 ADDITIONS = ["docs/commands-and-webhooks.md", "docs/recipes.md"]
 # These build, measure or debug, need root, or last until they are interrupted.
-NOT_RUN = re.compile(r"^(make|perf|gdb|valgrind|sudo) | --watch| --follow")
+NOT_RUN = re.compile(r"^(make|perf|gdb|valgrind) |sudo|systemctl| --watch| --follow")
 
 
 class Reader:
