@@ -119,7 +119,7 @@ def test_every_command_succeeds(taskd, page):
     reader = Reader(daemon.start())
     for file in ("logs/a.log", "photos/a.jpg", "src/main/resources/application.yml"):
         reader.write(file)
-    reader.run("\n".join(command for command, _ in runnable(page)).replace("/var/backups/", ""))
+    reader.run("\n".join(command for command, _ in runnable(page)))
     assert listed(daemon, state="FAILED") == []
 
 
