@@ -28,6 +28,7 @@ def end_of_chain(daemon, last):
 
 
 @pytest.mark.parametrize("durable", [True, False])
+@pytest.mark.both_stores
 def test_long_chain_is_cancelled_retried_and_run(taskd, durable):
     daemon = taskd(pool(durable=durable))
     pause(daemon)
@@ -56,6 +57,7 @@ def test_retry_by_filter_keeps_the_order_of_a_key(taskd):
     assert [int(daemon.task(mark)["result"]) for mark in marks] == list(range(1500))
 
 
+@pytest.mark.both_stores
 def test_batch_after_a_finished_task_runs_in_order(taskd):
     daemon = taskd({**pool(), "taskd.tasks": {"echo.then": "mark", "mark.handler": "echo"}})
     finish_batch(daemon, batch(daemon, "echo", range(3000), after=daemon.run("noop")["id"]))
@@ -85,6 +87,7 @@ def test_graceful_stop_drains_a_memory_only_chain(taskd):
     assert "lost" not in daemon.log
 
 
+@pytest.mark.both_stores
 def test_each_outcome_has_one_follow_up_whenever_the_daemon_is_killed(taskd):
     daemon = taskd({"taskd.tasks": {"echo": {"then": "mark", "concurrency": 2}, "mark.handler": "echo"}})
     work = batch(daemon, "echo", range(1000))
@@ -100,6 +103,7 @@ def test_each_outcome_has_one_follow_up_whenever_the_daemon_is_killed(taskd):
     )
 
 
+@pytest.mark.both_stores
 def test_retention_keeps_a_parent_for_its_waiting_child(taskd):
     daemon = taskd({"taskd.store.keep-at-most": 4, "taskd.executors.slow": ONE_THREAD})
     pause(daemon, "slow")
@@ -116,6 +120,7 @@ def test_retention_keeps_a_parent_for_its_waiting_child(taskd):
 
 
 @pytest.mark.parametrize("clock_goes_back", [False, True])
+@pytest.mark.both_stores
 def test_task_that_is_running_at_every_death_of_the_daemon_is_given_up(taskd, tmp_path, clock_goes_back):
     clock = FakeClock(tmp_path) if clock_goes_back else None
     daemon = taskd(

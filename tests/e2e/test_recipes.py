@@ -4,6 +4,7 @@ import itertools
 import json
 import re
 
+import pytest
 from gate import batch, listed, spans
 from harness import ROOT, until
 from test_webhooks import receiving
@@ -18,6 +19,7 @@ def restart(daemon):
     daemon.start()
 
 
+@pytest.mark.both_stores
 def test_nightly_backup_is_retried_and_pages(taskd, tmp_path):
     shop, archive = tmp_path / "shop", tmp_path / "shop.tar.gz"
     with receiving() as pager:
@@ -36,6 +38,7 @@ def test_nightly_backup_is_retried_and_pages(taskd, tmp_path):
     assert archive.exists()
 
 
+@pytest.mark.both_stores
 def test_ten_thousand_files_four_at_a_time(taskd, tmp_path):
     logs = tmp_path / "logs"
     logs.mkdir()
@@ -52,6 +55,7 @@ def test_ten_thousand_files_four_at_a_time(taskd, tmp_path):
     assert daemon.meters()["executor.active.largest"] == 4
 
 
+@pytest.mark.both_stores
 def test_webhooks_keep_each_customers_order_and_the_rate(taskd):
     events = list(itertools.product(range(12), range(4)))
     with receiving() as receiver:

@@ -50,6 +50,7 @@ def test_slow_schedule_neither_piles_up_nor_holds_up_another(taskd):
     assert entry(daemon, "fixedRate", "slow")["skipped"] > 0
 
 
+@pytest.mark.both_stores
 def test_reload_adds_changes_and_removes(taskd):
     daemon = taskd({"taskd.tasks.tick": every(cron="0 0 0 29 2 *", zone="UTC")})
     assert "-02-29T00:00:00" in entry(daemon, "cron")["nextExecution"]["time"]
@@ -104,6 +105,7 @@ def test_clock_steps_cause_no_burst_and_no_silence(taskd, tmp_path):
     assert (daemon.task(patient)["state"], daemon.task(delayed)["state"]) == ("RUNNING", "SCHEDULED")
 
 
+@pytest.mark.both_stores
 def test_schedule_that_is_removed_and_restored_does_not_overlap_itself(taskd):
     clock = {"clock": every(fixed_rate="20ms")}
     both = {"tick": {**every(fixed_rate="20ms", payload=LONG), "handler": "sleep"}, **clock}
@@ -117,6 +119,7 @@ def test_schedule_that_is_removed_and_restored_does_not_overlap_itself(taskd):
     at_least(daemon, 2)
 
 
+@pytest.mark.both_stores
 def test_restarts_do_not_put_off_a_first_run(taskd):
     daemon = taskd({"taskd.tasks.tick": every(fixed_rate="1m", initial_delay="1h")})
     due = ms(entry(daemon, "fixedRate")["nextExecution"]["time"])
