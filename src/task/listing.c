@@ -37,12 +37,16 @@ static struct record *copy_view(struct task *task, const struct record *record)
     return copy;
 }
 
+static bool lane_matches(const struct lane *lane, const struct task_filter *filter)
+{
+    return (!filter->type || filter->type == lane->kind->name) &&
+           (!filter->executor || filter->executor == lane->executor) &&
+           (!filter->owner || filter->owner == lane->owner);
+}
+
 static bool matches(struct task *task, const struct task_filter *filter)
 {
-    const struct lane *lane = task->lane;
-    return !task_is_claimed(task) && (!filter->type || filter->type == lane->kind->name) &&
-           (!filter->executor || filter->executor == lane->executor) &&
-           (!filter->owner || filter->owner == lane->owner) &&
+    return !task_is_claimed(task) && lane_matches(task->lane, filter) &&
            (!filter->batch || filter->batch == batch_of(task)) && filter->states & 1U << task_state(task);
 }
 
@@ -126,11 +130,72 @@ static void store_was_read(struct errand *errand)
     g_array_unref(listing->durable_ids);
 }
 
+struct lane_count {
+    const struct task_filter *filter;
+    size_t tasks;
+};
+
+static void count_lanes(const struct type_stats *type, void *context)
+{
+    struct lane_count *count = context;
+    for (const struct lane *lane = kind_get(type->name)->lanes; lane; lane = lane->next)
+        count->tasks += lane_matches(lane, count->filter) ? lane->tasks : 0;
+}
+
+static void add_running(const struct thread_status *thread, void *ids)
+{
+    if (thread->task)
+        g_array_append_val((GArray *)ids, thread->task);
+}
+
+static int newest_first(const void *a, const void *b)
+{
+    uint64_t first = *(const uint64_t *)a, second = *(const uint64_t *)b;
+    return (first < second) - (first > second);
+}
+
+static void visit_running(struct listing *listing)
+{
+    g_autoptr(GArray) ids = g_array_new(false, false, sizeof(uint64_t));
+    engine_each_thread(add_running, ids);
+    g_array_sort(ids, newest_first);
+    for (unsigned i = 0; i < ids->len; i++) {
+        struct task *task = table_find(g_array_index(ids, uint64_t, i));
+        if (task && task->id < listing->position && !visit(task, listing))
+            break;
+    }
+}
+
+/*
+ * Spares the walk through a long backlog that holds little or nothing for the filter. False if it is needed.
+ * This can pass over a task whose end is being stored, so it is not for a store that cannot be written.
+ */
+static bool search_backlog_directly(struct listing *listing)
+{
+    if (table_pending() <= VISITS_PER_TURN || engine.unwritable)
+        return false;
+    unsigned states = listing->filter.states;
+    if (states == 1U << STATE_RUNNING) {
+        visit_running(listing);
+        return true;
+    }
+    struct engine_stats stats;
+    struct lane_count count = {&listing->filter, 0};
+    engine_read_stats(&stats);
+    engine_each_type(count_lanes, &count);
+    return !count.tasks || (states == 1U << STATE_SCHEDULED && !stats.unfinished[STATE_SCHEDULED]) ||
+           (states == 1U << STATE_WAITING && !stats.unfinished[STATE_WAITING]);
+}
+
 static void begin_part(struct listing *listing, bool finished)
 {
     listing->in_finished = finished;
     listing->position = listing->filter.before ?: UINT64_MAX;
     listing->found = 0;
+    if (listing->filter.batch) {
+        const struct batch *batch = batch_find(listing->filter.batch);
+        listing->position = batch ? MIN(listing->position, batch->last_id + 1) : 0;
+    }
 }
 
 static void search(struct message *message)
@@ -166,5 +231,8 @@ void tasks_list(const struct task_filter *filter, size_t limit, struct inquiry *
         listing->filter.owner = inquiry->owner;
     engine.errands++;
     begin_part(listing, false);
+    listing->visits_left = VISITS_PER_TURN;
+    if (search_backlog_directly(listing))
+        begin_part(listing, true);
     search(&listing->proceed);
 }
