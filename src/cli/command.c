@@ -7,7 +7,7 @@
 static GPtrArray *commands;
 
 static const struct command_option config_option = {
-    "config", "PATH", "The configuration file or folder (default: conf/, else /etc/taskd/)"};
+    "config", "PATH", "The file or folder to read (default: conf/, else /etc/taskd/)"};
 static const struct command_option help_option = {"help", NULL, "Show this help"};
 
 static int compare_names(const void *a, const void *b)

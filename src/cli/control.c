@@ -119,7 +119,7 @@ COMMAND(retry, .summary = "Run tasks that did not succeed again, by id or by fil
 
 COMMAND(pause, .summary = "Have executors queue their tasks and start none", .usage = "EXECUTOR...",
         .min_operands = 1, .max_operands = ANY_NUMBER,
-        .description = "Running tasks finish. The pause lasts until `taskd resume`, also after a restart.",
+        .description = "Running tasks finish. The pause lasts until `taskd resume`, even over a restart.",
         .examples = "taskd pause io", .shared_options = client_options, .run = run_on_executors)
 
 COMMAND(resume, .summary = "Let paused executors start tasks again", .usage = "EXECUTOR...",
