@@ -67,7 +67,7 @@ def stat_fields(pid: int) -> list[str]:
 class Disk:
     """Counts and slows a program's flushes, through the `struct disk_faults` of tests/fixtures/disk."""
 
-    WORDS, FLUSH_CALLS, FLUSH_DELAY_US = 10, 5, 9
+    WORDS, FLUSH_CALLS, FLUSH_DELAY_US = 15, 5, 9
 
     def __init__(self, path: Path) -> None:
         path.write_bytes(bytes(8 * self.WORDS))

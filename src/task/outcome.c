@@ -107,7 +107,7 @@ static void store_run(struct run *run)
         settle(run);
 }
 
-void outcome_store(struct task *task, struct record *record, struct slot *slot)
+void outcome_store(struct task *task, struct record *record, struct run_slot *slot)
 {
     struct run *run = g_new(struct run, 1);
     *run = (struct run){.task = task, .record = record, .slot = slot};

@@ -9,7 +9,7 @@
 /* Takes over a run that has ended. */
 void outcome_of_run(struct run *run);
 /* Takes over a record whose state an attempt elsewhere has settled. `slot` may be NULL. */
-void outcome_store(struct task *task, struct record *record, struct slot *slot);
+void outcome_store(struct task *task, struct record *record, struct run_slot *slot);
 
 /* Ends a task that stands nowhere and does not run. */
 void task_end(struct task *task, enum task_state state, const char *error);

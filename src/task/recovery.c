@@ -18,10 +18,10 @@
 struct interruption {
     struct store_write write;
     struct record *record;
-    struct slot *slot;
+    struct run_slot *slot;
 };
 
-static GHashTable *left_running; /* struct slot by task id */
+static GHashTable *left_running; /* struct run_slot by task id */
 static GArray *orphans;
 static struct store_recovery recovery;
 
@@ -30,7 +30,7 @@ static char *copy_field(const char *field, size_t size)
     return g_utf8_make_valid(field, (gssize)strnlen(field, size));
 }
 
-static struct attempt read_slot(const struct slot *slot)
+static struct attempt read_slot(const struct run_slot *slot)
 {
     struct attempt attempt = {
         .number = slot->attempt,
@@ -63,7 +63,7 @@ static void interruption_stored(struct store_write *write, UNUSED enum write_res
 }
 
 /* The task keeps its turn, and its pool starts nothing until the attempt is in its history. */
-static void requeue(struct record *record, struct slot *slot)
+static void requeue(struct record *record, struct run_slot *slot)
 {
     struct interruption *interruption = g_new(struct interruption, 1);
     *interruption = (struct interruption){{.done = interruption_stored, .insists = true}, record, slot};
@@ -73,7 +73,7 @@ static void requeue(struct record *record, struct slot *slot)
     task_adopt_stored(record);
 }
 
-static void settle(struct record *record, struct slot *slot)
+static void settle(struct record *record, struct run_slot *slot)
 {
     struct task *task = task_new(record, true);
     task_enter(task);
@@ -82,7 +82,7 @@ static void settle(struct record *record, struct slot *slot)
 
 static void recover_task(const struct record *summary)
 {
-    struct slot *slot = g_hash_table_lookup(left_running, &summary->id);
+    struct run_slot *slot = g_hash_table_lookup(left_running, &summary->id);
     struct record *record =
         slot ? store_get(engine.store, summary->id, PART_PAYLOAD | PART_LOGS, NULL) : NULL;
     /* Its parent's attempt did not succeed, or the parent would be final. */
@@ -111,7 +111,7 @@ static void release_stale(UNUSED void *id, void *slot, UNUSED void *context)
 /* On a shared store, whichever node claims the task next records the attempt. */
 static void blame(UNUSED void *id, void *value, UNUSED void *context)
 {
-    const struct slot *slot = value;
+    const struct run_slot *slot = value;
     struct attempt attempt = read_slot(slot);
     if (slot->fault)
         shared_blame(engine.store, slot->task, attempt.error, NULL);

@@ -21,7 +21,7 @@ struct run {
     struct worker *worker;
     const struct settings *settings;
     struct record *record; /* the task's own, or one read from the store; the run's once it has ended */
-    struct slot *slot;
+    struct run_slot *slot;
     size_t weight;
     char thread[THREAD_NAME_SIZE];
     bool outside;

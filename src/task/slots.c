@@ -12,13 +12,13 @@
 #include "base/error.h"
 
 #define SLOT_COUNT 16384
-#define FILE_BYTES (SLOT_COUNT * sizeof(struct slot))
+#define FILE_BYTES (SLOT_COUNT * sizeof(struct run_slot))
 #define MOST_UNSTORED_BYTES ((size_t)64 << 20)
 #define SIGNAL_STACK_BYTES 65536
 
-G_STATIC_ASSERT(sizeof(struct slot) == 128);
+G_STATIC_ASSERT(sizeof(struct run_slot) == 128);
 
-static struct slot *slots;
+static struct run_slot *slots;
 
 /* Guards the three below it. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -28,7 +28,7 @@ static unsigned blocked_threads;
 static pthread_cond_t room = PTHREAD_COND_INITIALIZER;
 static _Atomic size_t unstored_bytes;
 
-static _Thread_local struct slot *current;
+static _Thread_local struct run_slot *current;
 static _Thread_local void *signal_stack;
 static _Thread_local bool has_signal_stack;
 static struct sigaction former_actions[NSIG];
@@ -75,7 +75,7 @@ GHashTable *slots_open(const char *state_dir, GError **error)
 
     GHashTable *left = g_hash_table_new(g_int64_hash, g_int64_equal);
     for (int i = SLOT_COUNT - 1; i >= 0; i--) {
-        struct slot *slot = &slots[i];
+        struct run_slot *slot = &slots[i];
         /* After a power cut, pages of different ages can name one task twice. */
         if (slot->task && g_hash_table_contains(left, (void *)&slot->task))
             slot->task = 0;
@@ -109,7 +109,7 @@ void slots_thread_ends(void)
     g_clear_pointer(&signal_stack, g_free);
 }
 
-struct slot *slot_acquire(void)
+struct run_slot *slot_acquire(void)
 {
     if (!has_signal_stack)
         provide_signal_stack();
@@ -132,7 +132,7 @@ void slot_finish(size_t weight)
     unstored_bytes += weight;
 }
 
-void slot_release(struct slot *slot, size_t weight)
+void slot_release(struct run_slot *slot, size_t weight)
 {
     atomic_store_explicit(&slot->task, 0, memory_order_relaxed);
     pthread_mutex_lock(&lock);

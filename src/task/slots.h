@@ -7,7 +7,7 @@
 
 #include "base/base.h"
 
-struct slot {
+struct run_slot {
     _Atomic uint64_t task; /* 0: free. Written last */
     int64_t started_at;
     uint32_t attempt;
@@ -24,10 +24,10 @@ GHashTable *slots_open(const char *state_dir, GError **error);
 
 /* A pool thread. Blocks while too many outcomes wait for the store. A crash on this thread now marks the
  * slot. */
-struct slot *slot_acquire(void);
+struct run_slot *slot_acquire(void);
 /* The same thread, when the handler has returned. `weight` counts as waiting for the store. */
 void slot_finish(size_t weight);
 /* The loop. */
-void slot_release(struct slot *slot, size_t weight);
+void slot_release(struct run_slot *slot, size_t weight);
 /* A pool thread calls this last. */
 void slots_thread_ends(void);
