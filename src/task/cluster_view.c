@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "task/cluster_parts.h"
 #include "task/outcome.h"
+#include "task/pools.h"
 
 /* Counting reads whole tables, so it gets a small share of the database's time however large they are. */
 #define COUNT_REST_US 100000
@@ -19,6 +20,7 @@ static GHashTable *watched; /* how often, by id */
 static struct {
     GHashTable *types;
     GHashTable *notes;
+    int64_t notes_asked_us;
     struct census *census;
     GArray *watched;
     GArray *ended;
@@ -49,14 +51,20 @@ const char *cluster_executor_of(const char *type)
 
 static bool fetch_notes(GError **error)
 {
+    fetched.notes_asked_us = clock_steady_us();
     fetched.notes = store_get_notes(cluster_store(), error);
     return fetched.notes != NULL;
 }
 
+static struct chore reading_notes;
+
 static void take_notes(bool worked)
 {
     g_autoptr(GHashTable) notes = g_steal_pointer(&fetched.notes);
-    if (worked)
+    const int64_t ask_again_ms = 10;
+    if (worked && pools_paused_since(fetched.notes_asked_us))
+        chore_request_after(&reading_notes, ask_again_ms);
+    else if (worked)
         engine_notes_changed(notes);
 }
 

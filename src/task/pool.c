@@ -240,11 +240,13 @@ struct pausing {
 };
 
 static unsigned pausings;
+static int64_t pause_stored_us;
 
 static void pause_stored(struct store_write *write, UNUSED enum write_result result)
 {
     g_autofree struct pausing *pausing = CONTAINER_OF(write, struct pausing, write);
     pausings--;
+    pause_stored_us = clock_steady_us();
     g_free(pausing->note);
     pausing->stored(NULL, pausing->context);
 }
@@ -267,11 +269,13 @@ void pool_pause(struct pool *pool, bool paused, void (*stored)(const GError *, v
     store_write(engine.store, &pausing->write);
 }
 
+bool pools_paused_since(int64_t steady_us)
+{
+    return pausings || pause_stored_us >= steady_us;
+}
+
 void pools_follow_notes(GHashTable *notes)
 {
-    /* These notes are older than what this node is writing. */
-    if (pausings)
-        return;
     for (unsigned i = 0; i < pools->len; i++) {
         struct pool *pool = pools->pdata[i];
         g_autofree char *name = g_strconcat(PAUSE_NOTE, pool->name, NULL);

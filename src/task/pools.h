@@ -6,6 +6,8 @@
 
 /* Creates, resizes and retires pools to match the settings in force. */
 void pools_configure(void);
+/* Whether notes read from then on may lack a pause or resume that this node has made. */
+bool pools_paused_since(int64_t steady_us);
 /* Pauses those that the notes say are paused, and resumes the others. */
 void pools_follow_notes(GHashTable *notes);
 /* Call it when the answer of pool_is_held may have changed. */

@@ -62,6 +62,7 @@ def test_sizes_change_in_one_step_under_load(taskd, durable):
     assert finish_batch(daemon, work) == {"SUCCEEDED": 300}
 
 
+@pytest.mark.both_stores
 def test_waiter_on_an_evicted_task_is_answered(taskd, durable):
     daemon = taskd(single(durable, queue_capacity=1, rejection_policy="discard-oldest"))
     hold(daemon)
@@ -112,6 +113,7 @@ def test_deferred_task_runs_when_there_is_room(taskd, durable):
 @pytest.mark.parametrize(
     "policy, handed", [("abort", "second"), ("discard", "second"), ("discard-oldest", "first")]
 )
+@pytest.mark.both_stores
 def test_on_rejected_gets_the_payload(taskd, durable, policy, handed):
     config = single(durable, queue_capacity=1, rejection_policy=policy, on_rejected="spill")
     config["taskd"] = {
@@ -151,6 +153,7 @@ def test_removed_executor_drains_and_its_later_tasks_move(taskd, durable):
     until(lambda: daemon.get("/actuator/executors/io").status == 404)
 
 
+@pytest.mark.both_stores
 def test_executor_added_back_while_it_drains_takes_over_the_queue(taskd, durable):
     config = {"taskd.executors.io": {"core-size": 1, "durable": durable}}
     daemon = taskd(config)
@@ -184,3 +187,14 @@ def test_long_tasks_amid_brief_ones_still_get_every_thread(taskd, durable):
     assert finish_batch(daemon, before) == finish_batch(daemon, after) == {"SUCCEEDED": 500}
     for task in *blockers, last:
         daemon.wait_for_state(task, "RUNNING")
+
+
+@pytest.mark.both_stores
+def test_pause_is_not_undone_by_an_older_reading_of_the_store(taskd, durable):
+    """A schedule has a cluster's nodes read the pauses again at each tick."""
+    daemon = taskd({**pool(durable), "taskd.tasks.noop.fixed-rate": "1ms"})
+    for _ in range(50):
+        for change, paused in (pause, True), (resume, False):
+            change(daemon)
+            for _ in range(2):
+                assert daemon.get("/actuator/executors/applicationTaskExecutor").json["paused"] == paused
