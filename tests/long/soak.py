@@ -1,7 +1,7 @@
 """Every feature at once, with reloads, plugin swaps, crashes and kills: soak.py [MINUTES]
 
-The daemon is killed only in the first quarter and the last tenth, so that one process lives long enough to show
-whether it levels off.
+The daemon is killed only in the first quarter and the last tenth, so that one process lives long enough to
+show whether it levels off.
 """
 
 import collections
@@ -22,6 +22,7 @@ from plugin_kit import build, descendants, put, resident_kb, small
 CLIENTS = 3
 PACE_SECONDS = 0.02
 KEPT = 10_000
+SLACK = {"kB": 1.1, "descriptors": 1.3, "processes": 1.5, "disk kB": 1.2, "submit µs": 2}
 AWAY = (OSError, http.client.HTTPException)
 
 
@@ -165,7 +166,9 @@ def main(minutes):
         for name, content in {"probe": build("probe.c"), "rogue": build("rogue.c"), "small": small()}.items():
             put(daemon.plugins, name, content)
         soak = Soak(daemon.start())
-        clients = [threading.Thread(target=soak.submit_forever, args=[n], daemon=True) for n in range(CLIENTS)]
+        clients = [
+            threading.Thread(target=soak.submit_forever, args=[n], daemon=True) for n in range(CLIENTS)
+        ]
         accountant = threading.Thread(target=soak.account, daemon=True)
         try:
             for thread in *clients, accountant:
@@ -183,7 +186,7 @@ def main(minutes):
     print(f"{minutes:g} minutes, {kills} kills, {soak.acknowledged} tasks acknowledged: {dict(soak.ended)}")
     assert soak.owed.empty() and not soak.faults, soak.faults[:10]
     third, grown = max(len(samples) // 3, 1), []
-    for what, slack in {"kB": 1.1, "descriptors": 1.3, "processes": 1.5, "disk kB": 1.2, "submit µs": 2}.items():
+    for what, slack in SLACK.items():
         parts = [samples[:third], samples[third : 2 * third], samples[2 * third :]]
         early, middle, late = (statistics.median(sample[what] for sample in part) for part in parts)
         print(f"{what}: {early:g}, then {middle:g}, then {late:g}")
