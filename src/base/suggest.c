@@ -27,12 +27,13 @@ static size_t edit_distance(const char *a, size_t a_length, const char *b, size_
 void suggestion_offer(struct suggestion *suggestion, const char *known)
 {
     size_t typed_length = strlen(suggestion->typed), known_length = strlen(known);
-    if (typed_length > WORD_MAX || known_length > WORD_MAX)
+    size_t longer = MAX(typed_length, known_length);
+    bool abbreviates = typed_length >= 3 && g_str_has_prefix(known, suggestion->typed);
+    size_t farthest = abbreviates ? longer : longer / 3;
+    if (longer > WORD_MAX || longer - MIN(typed_length, known_length) > farthest)
         return;
     size_t distance = edit_distance(suggestion->typed, typed_length, known, known_length);
-    bool abbreviates = typed_length >= 3 && g_str_has_prefix(known, suggestion->typed);
-    bool close = abbreviates || distance <= MAX(typed_length, known_length) / 3;
-    if (close && (!suggestion->best || distance < suggestion->distance)) {
+    if (distance <= farthest && (!suggestion->best || distance < suggestion->distance)) {
         suggestion->best = known;
         suggestion->distance = distance;
     }

@@ -21,7 +21,7 @@ void offers_configure(const struct settings *settings)
     pthread_mutex_lock(&plugin_lock);
     if (!offers)
         offers = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free);
-    g_autoptr(GHashTable) stale = stamps;
+    g_clear_pointer(&stamps, g_hash_table_unref);
     stamps = fresh;
     pthread_mutex_unlock(&plugin_lock);
 }
