@@ -1,7 +1,8 @@
 /*
  * Claiming. A pool asks for as many tasks as would start at once. Where tasks are so short that a trip to the
  * database would leave its threads idle, it also claims what it would run in the next few hundredths of a
- * second and during two such trips, and gives that back if it stalls.
+ * second and during two such trips, and gives that back if it stalls. Claiming and giving back never
+ * overlap, or later tasks would overtake those on their way back.
  */
 #include "base/clock.h"
 #include "task/cluster_parts.h"
@@ -28,6 +29,8 @@ struct appetite {
 
 static GHashTable *appetites; /* by executor */
 static bool stopping;
+static bool giving_back;
+static bool stall_check_owed; /* its time came during a claim */
 
 /* Shared with the chores' threads. */
 static GArray *demands;
@@ -107,7 +110,7 @@ static void add_demand(const struct pool *pool)
 
 static bool prepare_claim(void)
 {
-    if (reconciling.wanted || reconciling.busy ||
+    if (giving_back || reconciling.wanted || reconciling.busy ||
         shared_held(cluster_store()) > (size_t)engine_settings()->limits.threads + UNSTORED_MOST)
         return false;
     struct store_status status;
@@ -129,25 +132,50 @@ static bool claim(GError **error)
     return claims != NULL;
 }
 
+static void given_back(struct store_write *write UNUSED, enum write_result result UNUSED)
+{
+    giving_back = false;
+    chore_request(&claiming);
+}
+
+/* Writes are stored in order, so an empty one tells when those before it are. */
+static void await_giving_back(void)
+{
+    static struct store_write marker;
+    marker = (struct store_write){.done = given_back, .insists = true};
+    giving_back = true;
+    store_write(cluster_store(), &marker);
+}
+
 static void check_for_stalls(struct timer *timer)
 {
+    stall_check_owed = claiming.under_way;
+    if (giving_back)
+        timer_start(timer, 2 * horizon_us());
+    if (stall_check_owed || giving_back)
+        return;
+    bool any_stalled = false;
     for (guint i = 0; i < pools_all()->len; i++) {
         struct pool *pool = pools_all()->pdata[i];
         struct appetite *appetite = appetite_of(pool->name);
         struct executor_stats stats;
         executor_read_stats(pool->executor, &stats);
-        uint64_t waiting = (uint64_t)(stats.queued + stats.deferred);
+        int64_t about_to_start = pool->paused ? 0 : MAX(stats.pool_size - stats.active, 0);
+        uint64_t waiting = (uint64_t)MAX(stats.queued + stats.deferred - about_to_start, 0);
         uint64_t ran = pool->run_time.count - appetite->count_at_last_check;
         appetite->count_at_last_check = pool->run_time.count;
-        if (waiting == 0 || !pool->settings.durable)
+        if (stats.queued + stats.deferred == 0 || !pool->settings.durable)
             continue;
         if (ran < waiting) {
             appetite->ahead = 0;
+            any_stalled = true;
             task_give_back_queued(pool);
         } else {
             timer_start(timer, 2 * horizon_us());
         }
     }
+    if (any_stalled)
+        await_giving_back();
 }
 
 static struct timer stall_check = {.fire = check_for_stalls};
@@ -198,6 +226,8 @@ static void claimed(bool worked)
         run_claims();
     else
         chore_request(&reconciling);
+    if (stall_check_owed)
+        check_for_stalls(&stall_check);
 }
 
 static struct chore claiming = {

@@ -102,6 +102,20 @@ def test_tasks_claimed_ahead_go_back_when_their_node_stalls(node):
     assert all(outcomes(record) == ["SUCCEEDED"] for record in every_task(second, batch=batch["id"]))
 
 
+def test_tasks_that_go_back_keep_their_turn(node, database):
+    daemon = node(threads(1))
+    database.sql(
+        """
+        CREATE FUNCTION taskd.dawdle() RETURNS trigger LANGUAGE plpgsql AS
+            $$ BEGIN PERFORM pg_sleep(0.8); RETURN NULL; END $$;
+        CREATE TRIGGER dawdle AFTER UPDATE OF attempts ON taskd.task EXECUTE FUNCTION taskd.dawdle();
+        """
+    )
+    finish_batch(daemon, daemon.post("/batches", "0\n" * 300 + "600\n" + "0\n" * 2000, type="sleep").json)
+    ends = [record["finishedAt"] for record in every_task(daemon)]
+    assert ends == sorted(ends, reverse=True)
+
+
 def test_a_slow_database_makes_claims_larger_not_smaller(node, database):
     daemon = node(lease="1h")
     database.sql(
