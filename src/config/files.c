@@ -14,6 +14,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 static const struct format {
     const char *extension;
@@ -178,6 +179,9 @@ static void read_location(struct search *search, struct document *parent, const 
         g_autofree char *path = g_strdup_printf("%.*s%s%s", (int)location->stem, location->path, suffix,
                                                 location->path + location->stem);
         read_file(search, parent, path, location->format);
+    } else if (access(location->path, X_OK) < 0) {
+        report_error(search->reading, location->path, NULL,
+                     "cannot be read: %s; use sudo, or name other files with --config", g_strerror(errno));
     } else {
         for (unsigned i = 0; i < search->names->len; i++)
             for (size_t f = 0; f < G_N_ELEMENTS(formats); f++) {

@@ -184,8 +184,9 @@ bool access_check(const struct identity *identity, enum audience audience, GErro
         [SHORT_FOREIGN_HOST] = "the Host header does not name this machine; use localhost, or a token",
         [SHORT_REMOTE] = "a caller on another machine needs a token",
         [SHORT_FORWARDED] = "a request through a proxy needs a token",
-        [SHORT_OTHER_USER] = "local users other than root, the daemon's own and members of the group "
-                             "named " TRUSTED_GROUP " need a token",
+        [SHORT_OTHER_USER] =
+            "use sudo or join the group named " TRUSTED_GROUP "; otherwise only the daemon's own user "
+            "needs no token",
         [SHORT_TRUST_OFF] = "taskd.security.trust-local is off, as it is by default once a token is "
                             "configured, so local users need a token too",
     };

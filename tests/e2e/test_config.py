@@ -279,6 +279,16 @@ def test_a_key_store_does_not_become_plain_http_on_the_network(folder, keys):
     assert "would serve the network plain HTTP" in folder.errors(f"server: {{{keys}}}")
 
 
+def test_a_folder_that_may_not_be_entered_is_one_error(folder):
+    folder.write("private/pools.yml", "")
+    (folder.path / "private").chmod(0o600)
+    unprivileged = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] * (os.geteuid() == 0)
+    result = folder.check("", "--config", "private", wrapper=unprivileged)
+    (folder.path / "private").chmod(0o700)
+    assert result.returncode == 2
+    assert re.fullmatch("taskd: private/?: cannot be read: Permission denied; use sudo.*\n", result.stderr)
+
+
 def test_a_scalar_takes_its_type_from_its_key(folder):
     keys = "core-size: 010, max-size: 1_000, queue-capacity: 0x10, thread-name-prefix: on, prestart: 1"
     yaml = f"{POOL}: {{{keys}}}"
