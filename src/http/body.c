@@ -111,7 +111,7 @@ GBytes *body_take(struct body *body)
     if (body->capacity > body->size)
         body->data = g_realloc(body->data, body->size + 1);
     GBytes *bytes =
-        body->size ? g_bytes_new_take(g_steal_pointer(&body->data), body->size) : g_bytes_new_static("", 0);
+        body->size ? g_bytes_new_take(g_steal_pointer(&body->data), body->size) : bytes_new_empty();
     body_clear(body);
     return bytes;
 }

@@ -115,6 +115,7 @@ static void connection_free(struct connection *connection)
         close(connection->fd);
     }
     g_queue_unlink(&phases[connection->phase], &connection->link);
+    g_free(connection->spare);
     g_free(connection);
     count--;
     listener_resume();

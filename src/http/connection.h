@@ -24,6 +24,7 @@ struct connection {
     bool may_send_more; /* a request has begun and has not been read whole */
     struct peer peer;
     struct http_request *request;
+    struct http_request *spare; /* the last one's memory: a block this large makes malloc tidy its heap */
     sd_event_source *drain;
 };
 

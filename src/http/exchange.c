@@ -67,7 +67,11 @@ void *exchange_begin(UNUSED void *context, const char *target, struct MHD_Connec
         MHD_get_connection_info(handle, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
     exchange_end(connection);
     size_t size = strlen(target) + 1;
-    struct http_request *request = g_malloc(sizeof *request + 2 * size);
+    struct http_request *request = g_steal_pointer(&connection->spare);
+    if (!request || request->raw_capacity < size) {
+        request = g_realloc(request, sizeof *request + 2 * size);
+        request->raw_capacity = size;
+    }
     memset(request, 0, offsetof(struct http_request, options));
     request->connection = connection;
     request->handle = handle;
@@ -81,7 +85,7 @@ void *exchange_begin(UNUSED void *context, const char *target, struct MHD_Connec
     return request;
 }
 
-void exchange_free(struct http_request *request)
+void exchange_clear(struct http_request *request)
 {
     INVARIANT(request->stage != STAGE_SUSPENDED);
     answered_count -= request->stage == STAGE_ANSWERED;
@@ -89,16 +93,10 @@ void exchange_free(struct http_request *request)
     bodies_forget_reply(request->counted_reply_bytes);
     if (request->response)
         MHD_destroy_response(request->response);
-    while (request->reply_headers) {
-        struct reply_header *header = request->reply_headers;
-        request->reply_headers = header->next;
-        g_free(header);
-    }
     g_clear_error(&request->refusal);
     cJSON_Delete(request->json);
     g_free(request->change);
-    g_free(request->handler_memory);
-    g_free(request);
+    g_slist_free_full(request->overflow, g_free);
     if (finishing.begun)
         loop_later(&finishing.check);
 }
@@ -108,7 +106,10 @@ void exchange_end(struct connection *connection)
     struct http_request *request = g_steal_pointer(&connection->request);
     if (!request)
         return;
-    (request->stage == STAGE_PARKED ? pending_orphan : exchange_free)(request);
+    if (request->stage == STAGE_PARKED)
+        pending_orphan(request);
+    else
+        exchange_clear(connection->spare = request);
     connection_enter(connection, PHASE_IDLE);
     pump_expect_more();
 }
@@ -253,6 +254,11 @@ enum MHD_Result exchange_advance(UNUSED void *context, struct MHD_Connection *ha
     } else if (request->stage == STAGE_READING) {
         request->connection->may_send_more = false;
         dispatch(request);
+        /* Replies go out together, after the requests of this run: a client of many is then woken once. */
+        if (request->stage == STAGE_ANSWERED) {
+            pump_expect_more();
+            return MHD_YES;
+        }
     }
     if (request->stage == STAGE_HANDLING || request->stage == STAGE_PARKED)
         pending_keep(request);

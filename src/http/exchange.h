@@ -1,6 +1,8 @@
 /* The life of one request, and its insides, which only src/http sees. */
 #pragma once
 
+#include <stdalign.h>
+
 #include "base/loop.h"
 #include "http/access.h"
 #include "http/body.h"
@@ -38,7 +40,6 @@ struct http_request {
 
     struct hold hold;
     struct message burial;
-    void *handler_memory;
     cJSON *json;
     char *change;
 
@@ -46,10 +47,14 @@ struct http_request {
     struct MHD_Response *response; /* NULL when answered: close the connection */
     unsigned status;
     size_t counted_reply_bytes;
+    size_t room_used;
+    GSList *overflow; /* what http_allocate could not fit into `room` */
 
     /* What follows is not zeroed. */
     const char *options[ROUTE_OPTIONS_MAX];
     struct target target;
+    alignas(max_align_t) char room[256];
+    size_t raw_capacity;
     char *decoded; /* the copy of `raw` that `target` points into */
     char raw[];
 };
@@ -64,7 +69,8 @@ void exchange_completed(void *context, struct MHD_Connection *handle, void **req
 
 /* Takes the request, if it has one, from the connection. */
 void exchange_end(struct connection *connection);
-void exchange_free(struct http_request *request);
+/* Frees what it holds. */
+void exchange_clear(struct http_request *request);
 /* Drops what has been read. Takes the error. */
 void exchange_refuse_body(struct http_request *request, GError *error);
 /* Takes the response. */

@@ -44,7 +44,8 @@ static void bury(struct message *message)
 {
     struct http_request *request = CONTAINER_OF(message, struct http_request, burial);
     g_free(request->connection);
-    exchange_free(request);
+    exchange_clear(request);
+    g_free(request);
 }
 
 void pending_end(struct http_request *request)

@@ -8,7 +8,7 @@
 void http_add_header(struct http_request *request, const char *name, const char *value)
 {
     size_t name_size = strlen(name) + 1, value_size = strlen(value) + 1;
-    struct reply_header *header = g_malloc(sizeof *header + name_size + value_size);
+    struct reply_header *header = http_allocate(request, sizeof *header + name_size + value_size);
     memcpy(header->name, name, name_size);
     header->value = memcpy(header->name + name_size, value, value_size);
     header->next = request->reply_headers;

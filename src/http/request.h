@@ -43,7 +43,7 @@ GBytes *http_take_body(struct http_request *request);
 /* The body as a JSON object, which the request owns. An empty body gives an empty object. */
 const cJSON *http_json_body(struct http_request *request, GError **error);
 
-/* Zeroed memory that is freed with the request. At most once for each request. */
+/* Zeroed memory that is freed with the request. */
 void *http_allocate(struct http_request *request, size_t size);
 
 /*

@@ -73,7 +73,11 @@ static void search_table(struct search *search, const struct route_table *table,
     struct walk start = {0};
     if (!advance(&start, under_private_prefix ? table->private_prefix : table->prefix, search->target))
         return;
+    const char *segment = start.at < search->target->segment_count ? search->target->segments[start.at] : "";
     for (const struct route *route = table->routes; route < table->routes + table->count; route++) {
+        /* The first letter rules out most. */
+        if (route->path[0] && route->path[1] != '{' && route->path[1] != *segment)
+            continue;
         struct walk walk = start;
         if (!advance(&walk, route->path, search->target) || walk.at != search->target->segment_count ||
             walk.part_count > search->fewest_parts || !exists(table, route, search->is_private))

@@ -131,7 +131,7 @@ static void child_ended(struct inquiry *inquiry, const struct answer *answer)
     else if (child->state != STATE_SUCCEEDED)
         error_set(&wait->error, ERROR_CONFLICT, "%s", child->error ?: state_name(child->state));
     else
-        wait->result = child->result ? g_bytes_ref(child->result) : g_bytes_new_static("", 0);
+        wait->result = child->result ? g_bytes_ref(child->result) : bytes_new_empty();
 
     wait->message.deliver = place_regained;
     if (engine.shared && !task_is_claimed(task))

@@ -23,7 +23,7 @@ static struct record *follow_up_new(const struct record *cause, const char *type
         .priority = cause->priority,
         .submitted_at = clock_wall_ms(),
         .context = g_strdup(cause->context),
-        .payload = payload ? g_bytes_ref(payload) : g_bytes_new_static("", 0),
+        .payload = payload ? g_bytes_ref(payload) : bytes_new_empty(),
     };
     return record;
 }

@@ -109,7 +109,7 @@ static void store_run(struct run *run)
 
 void outcome_store(struct task *task, struct record *record, struct run_slot *slot)
 {
-    struct run *run = g_new(struct run, 1);
+    struct run *run = g_slice_new(struct run);
     *run = (struct run){.task = task, .record = record, .slot = slot};
     run->delay_ms = record->due_at ? MAX(record->due_at - clock_wall_ms(), 0) : 0;
     store_run(run);
@@ -140,7 +140,7 @@ static void read_attempt(struct run *run, struct attempt *attempt, enum attempt_
         *cost = COSTS_NOTHING;
     } else if (succeeded) {
         attempt->outcome = OUTCOME_SUCCEEDED;
-        run->record->result = g_steal_pointer(&call->result) ?: g_bytes_new_static("", 0);
+        run->record->result = g_steal_pointer(&call->result) ?: bytes_new_empty();
     } else {
         attempt->outcome = run->result == CALL_INTERRUPTED ? OUTCOME_INTERRUPTED : OUTCOME_FAILED;
         attempt->error = g_steal_pointer(&call->error) ?: g_strdup("the handler failed without saying why");

@@ -73,7 +73,7 @@ static enum call_result call_handler(struct run *run)
 void run_perform(void *pool, struct worker *worker, struct job *job)
 {
     struct task *task = CONTAINER_OF(job, struct task, job);
-    struct run *run = current = g_new(struct run, 1), *none = NULL;
+    struct run *run = current = g_slice_new(struct run), *none = NULL;
     *run = (struct run){
         .task = task,
         .pool = pool,
@@ -225,7 +225,7 @@ void run_free(struct run *run)
     g_free(run->rate_note);
     if (run->settings)
         settings_unref(run->settings);
-    g_free(run);
+    g_slice_free(struct run, run);
 }
 
 struct thread_visit {

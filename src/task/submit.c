@@ -93,7 +93,7 @@ static bool describe(struct admission *admission, const struct submission *submi
     record->timeout_ms = submission->timeout_ms;
     record->key = g_strdup(submission->key);
     record->context = g_strdup(submission->context);
-    record->payload = submission->payload ? g_bytes_ref(submission->payload) : g_bytes_new_static("", 0);
+    record->payload = submission->payload ? g_bytes_ref(submission->payload) : bytes_new_empty();
     if (submission->after_count) {
         record->after = g_array_new(false, false, sizeof(uint64_t));
         g_array_append_vals(record->after, submission->after, submission->after_count);
