@@ -18,13 +18,14 @@
 #define LONGEST_LINGER_US 20000
 #define STREAM_WRITES 16
 #define STREAM_LINGER_US 2000
+#define CROWD_CLIENTS 8
 #define NEVER INT64_MAX
 
 struct write_list {
     struct store_write *first;
     struct store_write *last;
     unsigned length;
-    bool hurried; /* one of them does not insist, so a client is waiting for it */
+    unsigned hurried; /* those that do not insist, for each of which a client is waiting */
 };
 
 struct store {
@@ -43,6 +44,9 @@ struct store {
     struct write_list kept;
     int64_t chore_at_us; /* when to tidy or, during a problem, to probe */
     int64_t linger_us;
+    int64_t commit_us;   /* how long the last one took */
+    unsigned crowd;      /* the clients that it answered or kept waiting */
+    unsigned crowd_rest; /* rounds until it is awaited again: more, the more of it stayed away */
 
     pthread_mutex_t lock; /* guards the rest */
     pthread_cond_t wake;
@@ -53,7 +57,7 @@ struct store {
     struct backend_usage usage;
     uint64_t commits;
     bool report_posted;
-    bool lingering;
+    unsigned awaited; /* the writer is not to be woken for fewer clients */
     bool reconfigured;
     bool suspected;
     bool stopping;
@@ -65,7 +69,7 @@ static void list_add(struct write_list *list, struct store_write *write)
     *(list->last ? &list->last->next : &list->first) = write;
     list->last = write;
     list->length++;
-    list->hurried |= !write->insists;
+    list->hurried += !write->insists;
 }
 
 static struct write_list list_take(struct write_list *list)
@@ -82,7 +86,7 @@ static void list_join(struct write_list *list, struct write_list more)
     *(list->last ? &list->last->next : &list->first) = more.first;
     list->last = more.last;
     list->length += more.length;
-    list->hurried |= more.hurried;
+    list->hurried += more.hurried;
 }
 
 /* Moves the writes that need another try to `again`, and returns the others. */
@@ -145,8 +149,10 @@ static struct write_list commit(struct store *store, struct write_list writes, G
 
     pthread_mutex_lock(&store->lock);
     store->commits++;
+    store->commit_us = MIN(clock_steady_us() - started_us, LONGEST_LINGER_US);
+    store->crowd = writes.hurried + store->waiting.hurried;
     if (!writes.hurried && store->waiting.hurried)
-        store->linger_us = MIN(clock_steady_us() - started_us, LONGEST_LINGER_US);
+        store->linger_us = store->commit_us;
     if (!writes.hurried && writes.length >= STREAM_WRITES)
         store->linger_us = MAX(store->linger_us, STREAM_LINGER_US);
     pthread_mutex_unlock(&store->lock);
@@ -182,23 +188,42 @@ static bool wait_until_locked(struct store *store, int64_t steady_us)
     return pthread_cond_clockwait(&store->wake, &store->lock, CLOCK_MONOTONIC, &until) == 0;
 }
 
+static bool await_clients_locked(struct store *store, unsigned count, int64_t span_us)
+{
+    int64_t until_us = clock_steady_us() + span_us;
+    store->awaited = count;
+    while (store->waiting.hurried < count && !store->stopping && wait_until_locked(store, until_us))
+        continue;
+    store->awaited = 0;
+    return store->waiting.hurried >= count;
+}
+
 /*
  * A client that submits one task after another would find the last one's outcome being flushed, and wait for
  * two flushes each time. Once that has happened, outcomes wait up to a flush's time for a submission to share
- * it with. The first wait in vain ends the habit, and a submission itself never waits. The outcomes of a
+ * it with. The first wait in vain ends the habit, and a lone submission never waits. The outcomes of a
  * backlog, which come in a stream, gather in the same way, since a flush costs as much as dozens of them.
  */
 static void linger_locked(struct store *store)
 {
     if (!store->waiting.first || store->waiting.hurried || store->linger_us == 0)
         return;
-    int64_t until_us = clock_steady_us() + store->linger_us;
-    store->lingering = true;
-    while (!store->waiting.hurried && !store->stopping && wait_until_locked(store, until_us))
-        continue;
-    store->lingering = false;
-    if (!store->waiting.hurried)
+    if (!await_clients_locked(store, 1, store->linger_us))
         store->linger_us = 0;
+}
+
+/*
+ * Clients that each submit again once answered fall into two groups, of which each waits out the other's
+ * flush before its own. If they come back faster than the disk flushes, one flush for all is quicker for all.
+ */
+static void await_crowd_locked(struct store *store)
+{
+    if (store->crowd < CROWD_CLIENTS || !store->waiting.hurried)
+        return;
+    if (store->crowd_rest)
+        store->crowd_rest--;
+    else if (!await_clients_locked(store, store->crowd, store->commit_us * 7 / 8))
+        store->crowd_rest = 2 * (store->crowd - store->waiting.hurried);
 }
 
 struct round {
@@ -216,6 +241,7 @@ static struct round await_round(struct store *store)
            wait_until_locked(store, store->chore_at_us))
         continue;
     linger_locked(store);
+    await_crowd_locked(store);
     struct round round = {list_take(&store->waiting), store->settings, store->reconfigured, store->suspected,
                           store->stopping};
     store->reconfigured = store->suspected = false;
@@ -294,7 +320,7 @@ static void hand_over(struct message *message)
         refused = list_sift(staged, &store->waiting);
     else
         list_join(&store->waiting, staged);
-    bool wake = !store->problem && (staged.hurried || !store->lingering);
+    bool wake = !store->problem && store->waiting.hurried >= store->awaited;
     pthread_mutex_unlock(&store->lock);
     if (wake)
         pthread_cond_signal(&store->wake);
