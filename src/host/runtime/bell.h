@@ -49,14 +49,14 @@ static inline int64_t bell_clock_ns(void)
 
 /*
  * For a ring that is expected within microseconds: offers the processor a few times before bell_wait sleeps.
- * The ringer then runs in the meantime, here or on another processor, and has nobody to wake. A busy stranger
- * that takes the offer keeps the processor for a whole time slice, so then none is made for many times as
- * long.
+ * The ringer then runs in the meantime, here or on another processor, and has nobody to wake. Others take the
+ * offer too, and a busy stranger keeps the processor for a whole time slice. So what the offers lose beyond
+ * an allowance is a debt, and once that has grown none is made for many times as long.
  */
 static inline void bell_expect(bell *word)
 {
-    enum { PATIENCE_NS = 30000, TAKEN_NS = 100000, ABSTENTION = 16 };
-    static _Thread_local int64_t next_offer_ns;
+    enum { PATIENCE_NS = 5000, ALLOWANCE_NS = 50000, DEBT_MOST_NS = 2000000, ABSTENTION = 16 };
+    static _Thread_local int64_t next_offer_ns, debt_ns;
     int64_t began_ns = bell_clock_ns(), waited_ns = 0;
     if (began_ns < next_offer_ns)
         return;
@@ -64,6 +64,9 @@ static inline void bell_expect(bell *word)
         sched_yield();
         waited_ns = bell_clock_ns() - began_ns;
     }
-    if (waited_ns > TAKEN_NS)
-        next_offer_ns = began_ns + waited_ns * ABSTENTION;
+    debt_ns = debt_ns + waited_ns > ALLOWANCE_NS ? debt_ns + waited_ns - ALLOWANCE_NS : 0;
+    if (debt_ns > DEBT_MOST_NS) {
+        next_offer_ns = began_ns + debt_ns * ABSTENTION;
+        debt_ns = 0;
+    }
 }
