@@ -7,15 +7,19 @@
 #include "base/clock.h"
 #include "base/timers.h"
 
+#define STREAM_LOOK_US 1000
+
 static sd_event *events;
 static sd_event_source *doorbell_source;
 /* Never closed: a thread that could not be stopped may still post. */
 static int doorbell = -1;
 static _Atomic(struct message *) posted; /* newest first */
+static atomic_bool rung;
+/* While a stream is watched, the loop has been rung or its timer runs, so it will look unasked. */
+static atomic_bool stream_watched, stream_flows;
 static struct message *later_head, **later_tail = &later_head;
 
-static int on_doorbell(UNUSED sd_event_source *source, UNUSED int fd, UNUSED uint32_t mask,
-                       UNUSED void *context)
+static void deliver_posted(void)
 {
     struct message *oldest = NULL;
     for (struct message *message = atomic_exchange(&posted, NULL), *next; message; message = next) {
@@ -27,6 +31,26 @@ static int on_doorbell(UNUSED sd_event_source *source, UNUSED int fd, UNUSED uin
         next = message->next;
         message->deliver(message);
     }
+}
+
+static void look_again(struct timer *timer)
+{
+    if (atomic_exchange(&stream_flows, false))
+        timer_start(timer, STREAM_LOOK_US);
+    else
+        stream_watched = false;
+    deliver_posted();
+}
+
+static struct timer stream_timer = {.fire = look_again};
+
+static int on_doorbell(UNUSED sd_event_source *source, UNUSED int fd, UNUSED uint32_t mask,
+                       UNUSED void *context)
+{
+    rung = false;
+    if (stream_watched && !stream_timer.source)
+        timer_start(&stream_timer, STREAM_LOOK_US);
+    deliver_posted();
     return 0;
 }
 
@@ -41,6 +65,8 @@ void loop_open(void)
 
 void loop_close(void)
 {
+    timer_stop(&stream_timer);
+    rung = stream_watched = false;
     doorbell_source = sd_event_source_unref(doorbell_source);
     events = sd_event_unref(events);
 }
@@ -88,14 +114,33 @@ bool loop_turn_while(bool (*busy)(void), int64_t timeout_us)
     return true;
 }
 
-void loop_post(struct message *message)
+static void push(struct message *message)
 {
     struct message *newest = atomic_load_explicit(&posted, memory_order_relaxed);
     do
         message->next = newest;
     while (!atomic_compare_exchange_weak(&posted, &newest, message));
-    if (!newest)
+}
+
+static void ring(void)
+{
+    if (!rung && !atomic_exchange(&rung, true))
         eventfd_write(doorbell, 1);
+}
+
+void loop_post(struct message *message)
+{
+    push(message);
+    ring();
+}
+
+void loop_post_in_stream(struct message *message)
+{
+    push(message);
+    if (!stream_flows)
+        stream_flows = true;
+    if (!stream_watched && !atomic_exchange(&stream_watched, true))
+        ring();
 }
 
 void loop_later(struct message *message)

@@ -93,6 +93,7 @@ void *worker_main(void *pool_thread)
             hooks.before(hooks.context, worker, job);
         hooks.run(hooks.context, worker, job);
         struct job *next = finish_job(thread);
+        worker->goes_on = next;
         if (hooks.after)
             hooks.after(hooks.context, worker, job);
         job = next ? next : wait_for_job(thread);

@@ -101,9 +101,9 @@ void run_perform(void *pool, struct worker *worker, struct job *job)
     }
 }
 
-void run_report(UNUSED void *pool, UNUSED struct worker *worker, UNUSED struct job *job)
+void run_report(UNUSED void *pool, struct worker *worker, UNUSED struct job *job)
 {
-    loop_post(&current->ended);
+    (worker->brief && worker->goes_on ? loop_post_in_stream : loop_post)(&current->ended);
 }
 
 void run_thread_ends(UNUSED void *pool, UNUSED struct worker *worker)
