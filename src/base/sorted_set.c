@@ -90,7 +90,7 @@ void sorted_set_add(struct sorted_set *set, void *item)
 void sorted_set_remove(struct sorted_set *set, const void *item)
 {
     INVARIANT(set->length);
-    struct position at = locate(set, item);
+    struct position at = item == sorted_set_first(set) ? (struct position){0, 0} : locate(set, item);
     struct leaf *leaf = leaf_at(set, at.leaf);
     INVARIANT(at.index < leaf->length && leaf->items[at.index] == item);
     leaf->length--;

@@ -123,10 +123,12 @@ static bool is_this_machine(const char *host, const struct peer *peer)
     name[length && host[length - 1] == '.' ? length - 1 : length] = '\0';
 
     struct address address;
+    if (strcasecmp(name, "localhost") == 0)
+        return true;
     if (address_parse(name, &address))
         return address_is_loopback(&address) || address_is_wildcard(&address) ||
                address_same_ip(&address, &peer->local);
-    return g_ascii_strcasecmp(name, "localhost") == 0 || g_ascii_strcasecmp(name, g_get_host_name()) == 0 ||
+    return g_ascii_strcasecmp(name, g_get_host_name()) == 0 ||
            (settings->server.address && g_ascii_strcasecmp(name, settings->server.address) == 0);
 }
 

@@ -53,7 +53,7 @@ struct http_request {
     /* What follows is not zeroed. */
     const char *options[ROUTE_OPTIONS_MAX];
     struct target target;
-    alignas(max_align_t) char room[256];
+    alignas(max_align_t) char room[768];
     size_t raw_capacity;
     char *decoded; /* the copy of `raw` that `target` points into */
     char raw[];

@@ -33,7 +33,7 @@ static enum MHD_Result on_header(void *context, UNUSED enum MHD_ValueKind kind, 
     head->malformed |= length && g_ascii_isspace(name[length - 1]);
     for (const struct known_header *known = known_headers;
          known < known_headers + G_N_ELEMENTS(known_headers); known++) {
-        if (known->length != length || g_ascii_strcasecmp(known->name, name) != 0)
+        if (known->length != length || strcasecmp(known->name, name) != 0)
             continue;
         const char **slot = &G_STRUCT_MEMBER(const char *, head, known->offset);
         if (*slot && known->single && strcmp(*slot, value) != 0)

@@ -15,6 +15,9 @@
 #include "http/pending.h"
 #include "http/tls.h"
 
+/* To read requests, to make their replies, and to send those. */
+#define STEPS_PER_RUN 3
+
 static void on_wanted(struct message *message);
 static void on_alarm(struct timer *timer);
 static void on_parking_over(struct timer *timer);
@@ -51,9 +54,12 @@ static void plan_next_run(int64_t now_us)
 static void run(void)
 {
     run_began_us = clock_steady_us();
-    expects_more = false;
     timer_stop(&parking_timer);
-    MHD_run(server);
+    expects_more = true;
+    for (int step = 0; step < STEPS_PER_RUN && expects_more; step++) {
+        expects_more = false;
+        MHD_run(server);
+    }
     plan_next_run(run_began_us);
     run_began_us = 0;
 }

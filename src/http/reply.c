@@ -62,16 +62,17 @@ static bool has_room(struct http_request *request, size_t size)
     return true;
 }
 
-static struct MHD_Response *copy_to_response(const void *data, size_t size)
+static struct MHD_Response *copy_to_response(struct http_request *request, const void *data, size_t size)
 {
-    return MHD_create_response_from_buffer(size, (void *)data, MHD_RESPMEM_MUST_COPY);
+    void *copy = memcpy(http_allocate(request, size), data, size);
+    return MHD_create_response_from_buffer(size, copy, MHD_RESPMEM_PERSISTENT);
 }
 
 void http_reply(struct http_request *request, unsigned status, const char *media, const void *data,
                 size_t size)
 {
     if (has_room(request, size))
-        answer(request, status, media, copy_to_response(data, size));
+        answer(request, status, media, copy_to_response(request, data, size));
 }
 
 static void release_bytes(void *bytes)

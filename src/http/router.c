@@ -63,6 +63,8 @@ static bool advance(struct walk *walk, const char *pattern, const struct target 
 struct search {
     const struct target *target;
     bool is_private;
+    const char *method; /* NULL to find all */
+    bool settled;       /* on a path with no {names}, which no other route can beat */
     size_t fewest_parts;
     size_t count;
     struct match found[8];
@@ -71,13 +73,10 @@ struct search {
 static void search_table(struct search *search, const struct route_table *table, bool under_private_prefix)
 {
     struct walk start = {0};
-    if (!advance(&start, under_private_prefix ? table->private_prefix : table->prefix, search->target))
+    if (search->settled ||
+        !advance(&start, under_private_prefix ? table->private_prefix : table->prefix, search->target))
         return;
-    const char *segment = start.at < search->target->segment_count ? search->target->segments[start.at] : "";
     for (const struct route *route = table->routes; route < table->routes + table->count; route++) {
-        /* The first letter rules out most. */
-        if (route->path[0] && route->path[1] != '{' && route->path[1] != *segment)
-            continue;
         struct walk walk = start;
         if (!advance(&walk, route->path, search->target) || walk.at != search->target->segment_count ||
             walk.part_count > search->fewest_parts || !exists(table, route, search->is_private))
@@ -90,12 +89,17 @@ static void search_table(struct search *search, const struct route_table *table,
         struct match *match = &search->found[search->count++];
         *match = (struct match){table, route, under_private_prefix, {0}};
         memcpy((void *)match->parts, (void *)walk.parts, sizeof walk.parts);
+        if ((search->settled = !walk.part_count && g_strcmp0(route->method, search->method) == 0))
+            return;
     }
 }
 
-static void search_tables(struct search *search, const struct target *target, bool is_private)
+static void search_tables(struct search *search, const struct target *target, const char *method,
+                          bool is_private)
 {
     search->target = target;
+    search->method = method;
+    search->settled = false;
     search->is_private = is_private;
     search->fewest_parts = ROUTE_PARTS_MAX;
     search->count = 0;
@@ -109,9 +113,9 @@ static void search_tables(struct search *search, const struct target *target, bo
 bool router_find(const struct target *target, const char *method, bool is_private, struct match *match)
 {
     struct search search;
-    search_tables(&search, target, is_private);
     if (strcmp(method, "HEAD") == 0)
         method = "GET";
+    search_tables(&search, target, method, is_private);
     for (size_t i = 0; i < search.count; i++) {
         if (strcmp(search.found[i].route->method, method) == 0) {
             *match = search.found[i];
@@ -124,7 +128,7 @@ bool router_find(const struct target *target, const char *method, bool is_privat
 char *router_list_methods(const struct target *target, bool is_private)
 {
     struct search search;
-    search_tables(&search, target, is_private);
+    search_tables(&search, target, NULL, is_private);
     if (!search.count)
         return NULL;
     GString *methods = g_string_new(NULL);

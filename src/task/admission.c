@@ -19,7 +19,7 @@ void admission_free(struct admission *admission)
         g_array_unref(admission->stored_parents);
     if (admission->members)
         g_ptr_array_unref(admission->members);
-    g_free(admission);
+    g_slice_free(struct admission, admission);
     if (guard)
         idempotency_release(guard);
 }

@@ -24,12 +24,17 @@ static inline void put(GString *out, const char *text)
     put_bytes(out, text, strlen(text));
 }
 
+static inline bool is_plain(unsigned char byte)
+{
+    return byte >= ' ' && byte != '"' && byte != '\\';
+}
+
 static void put_escaped(GString *out, const char *text, size_t size)
 {
     size_t plain = 0;
     for (size_t i = 0; i < size; i++) {
         unsigned char byte = (unsigned char)text[i];
-        if (byte >= ' ' && byte != '"' && byte != '\\')
+        if (is_plain(byte))
             continue;
         put_bytes(out, text + plain, i - plain);
         plain = i + 1;
@@ -48,7 +53,7 @@ static void put_escaped(GString *out, const char *text, size_t size)
 static void put_string(GString *out, const char *text, size_t size)
 {
     size_t plain = 0;
-    while (plain < size && text[plain] >= '#' && text[plain] <= 'z' && text[plain] != '\\')
+    while (plain < size && is_plain((unsigned char)text[plain]) && !(text[plain] & 0x80))
         plain++;
     put(out, "\"");
     put_bytes(out, text, plain);

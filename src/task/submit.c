@@ -118,7 +118,7 @@ static struct admission *admission_new(const struct submission *submission, bool
                                        struct inquiry *inquiry)
 {
     GError *error = NULL;
-    struct admission *admission = g_new(struct admission, 1);
+    struct admission *admission = g_slice_new(struct admission);
     *admission = (struct admission){inquiry, .record = g_memdup2(&(struct record){0}, sizeof(struct record))};
     if (describe(admission, submission, &error)) {
         if (batch)
