@@ -92,6 +92,7 @@ enum write_result {
 struct store_write {
     void (*done)(struct store_write *, enum write_result);
     bool insists; /* kept and tried again, in order, until it is done or conflicts */
+    bool awaited; /* although it insists, a client or a task waits for it */
     bool judged;  /* a single submission that could run at once, so a shared queue's capacity applies */
     bool evicted; /* out: a shared queue discarded its oldest task to make room */
     const GArray

@@ -25,7 +25,7 @@ struct write_list {
     struct store_write *first;
     struct store_write *last;
     unsigned length;
-    unsigned hurried; /* those that do not insist, for each of which a client is waiting */
+    unsigned hurried; /* those for which someone waits */
 };
 
 struct store {
@@ -69,7 +69,7 @@ static void list_add(struct write_list *list, struct store_write *write)
     *(list->last ? &list->last->next : &list->first) = write;
     list->last = write;
     list->length++;
-    list->hurried += !write->insists;
+    list->hurried += !write->insists || write->awaited;
 }
 
 static struct write_list list_take(struct write_list *list)

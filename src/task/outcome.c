@@ -7,6 +7,7 @@
 #include "task/batch.h"
 #include "task/children.h"
 #include "task/cluster.h"
+#include "task/crowd.h"
 #include "task/follow_up.h"
 #include "task/gates.h"
 #include "task/keys.h"
@@ -93,7 +94,8 @@ static void store_run(struct run *run)
 {
     struct task *task = run->task;
     task_set_stage(task, STAGE_STORING);
-    run->write = (struct store_write){.done = run_stored, .insists = true};
+    run->write = (struct store_write){
+        .done = run_stored, .insists = true, .awaited = task->keyed || task->awaited || crowd_of(task->id)};
     run->record->executor = task->lane->executor;
     if (task->durable)
         write_add(&run->write, CHANGE_UPDATE)->record = run->record;
