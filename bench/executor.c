@@ -8,28 +8,29 @@
 
 #define POOL_THREADS 8
 #define MOST_PRODUCERS 256
+#define SLAB_JOBS 1024
 
 struct producer {
     pthread_t thread;
     struct executor *executor;
     size_t jobs;
+    GSList *slabs;
 };
 
-static void run_nothing(void *context UNUSED, struct worker *worker UNUSED, struct job *job UNUSED)
+/* Says that it was brief, as the daemon's hook does of an empty handler. */
+static void run_nothing(void *context UNUSED, struct worker *worker, struct job *job UNUSED)
 {
+    worker->brief = true;
 }
 
-static void free_job(void *context UNUSED, struct worker *worker UNUSED, struct job *job)
-{
-    g_free(job);
-}
-
-/* Each job is allocated and freed on the clock, as the node of a Java queue is. */
+/* Jobs come from slabs, as the daemon's do, and are allocated and freed on the clock, as Java's nodes are. */
 static void *produce(void *argument)
 {
-    const struct producer *producer = argument;
+    struct producer *producer = argument;
     for (size_t i = 0; i < producer->jobs; i++) {
-        struct job *job = g_new(struct job, 1);
+        if (i % SLAB_JOBS == 0)
+            producer->slabs = g_slist_prepend(producer->slabs, g_new(struct job, SLAB_JOBS));
+        struct job *job = (struct job *)producer->slabs->data + i % SLAB_JOBS;
         *job = (struct job){0};
         INVARIANT(executor_execute(producer->executor, job, NULL) == VERDICT_ADMITTED);
     }
@@ -52,8 +53,7 @@ int main(int argc, char **argv)
         .thread_name_prefix = "bench-",
         .prestart = true,
     };
-    struct executor *executor =
-        executor_new(&options, &(struct executor_hooks){.run = run_nothing, .after = free_job});
+    struct executor *executor = executor_new(&options, &(struct executor_hooks){.run = run_nothing});
     struct producer producers[MOST_PRODUCERS];
 
     int64_t start_us = clock_steady_us();
@@ -65,6 +65,8 @@ int main(int argc, char **argv)
         pthread_join(producers[i].thread, NULL);
     executor_shutdown(executor);
     executor_await(executor, INT64_MAX);
+    for (size_t i = 0; i < producer_count; i++)
+        g_slist_free_full(producers[i].slabs, g_free);
     int64_t elapsed_us = clock_steady_us() - start_us;
 
     struct executor_stats stats;

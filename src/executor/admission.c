@@ -190,22 +190,30 @@ void executor_release(struct executor *executor, struct job *job, struct job *vi
 
 enum verdict executor_execute(struct executor *executor, struct job *job, struct job **victim)
 {
+    if (victim)
+        *victim = NULL;
+    if (inbox_take_in(executor, job))
+        return VERDICT_ADMITTED;
     executor_lock(executor);
     enum verdict verdict = reserve(executor, job, victim);
     if (is_reserved(job))
         commit(executor, job);
+    inbox_open_if_settled(executor);
     executor_unlock(executor);
     return verdict;
 }
 
 bool executor_enqueue(struct executor *executor, struct job *job)
 {
+    if (inbox_take_in(executor, job))
+        return true;
     executor_lock(executor);
     enum verdict verdict = admit(executor, job);
     if (verdict == VERDICT_REJECTED || verdict == VERDICT_NO_THREAD)
         hold_deferral(executor, job);
     if (verdict != VERDICT_SHUT_DOWN)
         commit(executor, job);
+    inbox_open_if_settled(executor);
     executor_unlock(executor);
     return verdict != VERDICT_SHUT_DOWN;
 }

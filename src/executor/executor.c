@@ -6,7 +6,7 @@
 struct executor *executor_new(const struct executor_options *options, const struct executor_hooks *hooks)
 {
     thread_factory_init();
-    struct executor *executor = g_new(struct executor, 1);
+    struct executor *executor = g_aligned_alloc(1, sizeof *executor, alignof(struct executor));
     *executor = (struct executor){
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .terminated = PTHREAD_COND_INITIALIZER,
@@ -34,7 +34,7 @@ void executor_free(struct executor *executor)
     pthread_cond_destroy(&executor->terminated);
     pthread_mutex_destroy(&executor->lock);
     g_free((char *)executor->options.thread_name_prefix);
-    g_free(executor);
+    g_aligned_free(executor);
 }
 
 static bool same_threads(const struct executor_options *left, const struct executor_options *right)

@@ -1,6 +1,6 @@
 /*
  * What the executor's files share. One lock guards everything, and a job costs two short trips through it:
- * one to come in, and one in which a worker both finishes the job before it and takes this one.
+ * one to come in (but see inbox.c), and one in which a worker both finishes the last job and takes this one.
  *
  * Jobs are not handed to idle workers. They go into the queue, which may exceed its capacity by one job for
  * each idle worker, and one worker at a time is woken; it wakes the next if jobs remain. Only a job that
@@ -18,7 +18,10 @@
 #include "executor/thread_factory.h"
 
 #include <pthread.h>
+#include <stdalign.h>
 #include <stdatomic.h>
+
+#define CACHE_LINE_BYTES 64
 
 enum place {
     PLACE_NONE,
@@ -66,6 +69,7 @@ struct executor {
     enum executor_state state;
     bool paused;
     bool corked;
+    bool inbox_open;
 
     struct job_queue queue;
     struct job_queue expedited;
@@ -88,6 +92,8 @@ struct executor {
     bool start_failed; /* since the last retry */
     bool failure_logged;
     pthread_cond_t terminated;
+
+    alignas(CACHE_LINE_BYTES) _Atomic(struct job *) inbox; /* the one member that the lock does not guard */
 };
 
 static inline int count_of(const struct executor *executor, enum role role)
@@ -142,6 +148,8 @@ static inline bool has_waiting_jobs(const struct executor *executor)
 
 /* lock.c */
 void executor_lock(struct executor *executor);
+/* Leaves the inbox as it is. */
+void executor_lock_only(struct executor *executor);
 /* Also terminates an executor that has drained. */
 void executor_unlock(struct executor *executor);
 void thread_ring(struct pool_thread *thread);
@@ -175,6 +183,14 @@ bool sprint_gives_way(struct pool_thread *thread);
 void sprint_take_up(struct pool_thread *thread);
 /* For an idle worker with no job: sleeps a moment as the lookout, or returns false if none is needed. */
 bool sprint_keep_watch(struct pool_thread *thread);
+
+/* inbox.c; all but the first under the lock */
+/* False if the job has to come in through the lock. */
+bool inbox_take_in(struct executor *executor, struct job *job);
+void inbox_open_if_settled(struct executor *executor);
+/* Makes sure that the job next in line is in the queue. */
+void inbox_top_up(struct executor *executor);
+void inbox_close(struct executor *executor);
 
 /* worker.c */
 void *worker_main(void *pool_thread);

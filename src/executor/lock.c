@@ -28,7 +28,7 @@ static void relax(void)
  * while, rather than watching it, also lets the holder get through many jobs with the executor in its own
  * cache.
  */
-void executor_lock(struct executor *executor)
+void executor_lock_only(struct executor *executor)
 {
     for (int spins = BACKOFF_FIRST_SPINS; spins <= BACKOFF_LAST_SPINS; spins *= 2) {
         if (pthread_mutex_trylock(&executor->lock) == 0)
@@ -37,6 +37,12 @@ void executor_lock(struct executor *executor)
             relax();
     }
     pthread_mutex_lock(&executor->lock);
+}
+
+void executor_lock(struct executor *executor)
+{
+    executor_lock_only(executor);
+    inbox_close(executor);
 }
 
 /* The sleeper may be gone by now, which is harmless: the kernel does not touch the word. */

@@ -24,8 +24,10 @@ bool sprint_gives_way(struct pool_thread *thread)
         executor->sprinter = NULL;
     else if (!executor->sprinter)
         executor->sprinter = thread;
-    if (was_sprinting && !executor->sprinter)
+    if (was_sprinting && !executor->sprinter) {
+        inbox_close(executor);
         staff_wake_one(executor);
+    }
     return executor->sprinter && executor->sprinter != thread;
 }
 

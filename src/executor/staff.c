@@ -117,6 +117,7 @@ void staff_retry(struct thread_retry *retry)
         thread_retry_later(retry);
         return;
     }
+    inbox_close(executor);
     executor->retry_due = false;
     executor->start_failed = false;
     staff_balance(executor);

@@ -60,15 +60,18 @@ static struct job *wait_for_job(struct pool_thread *thread)
 static struct job *finish_job(struct pool_thread *thread)
 {
     struct executor *executor = thread->executor;
-    executor_lock(executor);
+    executor_lock_only(executor);
+    inbox_top_up(executor);
     thread->job = NULL;
     executor->completed += thread->role != ROLE_OUTSIDE;
 
     if (thread->role != ROLE_ACTIVE) {
+        inbox_close(executor);
         staff_move(thread, ROLE_DISMISSED);
         staff_balance(executor);
     } else if (count_of(executor, ROLE_REJOINING) > 0 || staff_must_leave(thread) ||
                sprint_gives_way(thread) || !staff_assign_next(thread)) {
+        inbox_close(executor);
         staff_stand_down(thread);
         staff_balance(executor);
     } else if (executor->deferred.length > 0 || executor->state != EXECUTOR_RUNNING) {

@@ -127,6 +127,24 @@ static void uncorking_starts_every_job_that_has_a_worker(void **state UNUSED)
     rig_close();
 }
 
+static void jobs_that_come_in_without_the_lock_keep_their_order(void **state UNUSED)
+{
+    rig_open(POOL(1, 1, INT32_MAX));
+    job(2)->priority = -1;
+    job(4)->priority = 1;
+    admit(1, 6);
+    finish(1);
+    finish(4);
+    finish(3);
+    admit(7, 8);
+    for (int number = 5; number <= 8; number++)
+        finish(number);
+    started(2);
+    admit(9, 10);
+    assert_pool(1, 1, 2);
+    rig_close();
+}
+
 static void growing_adds_workers_only_for_queued_jobs(void **state UNUSED)
 {
     rig_open(POOL(1, 5, INT32_MAX));
@@ -234,6 +252,7 @@ int main(void)
         cmocka_unit_test(caller_runs_outside_the_pool_up_to_max_size_at_once),
         cmocka_unit_test(a_pause_holds_back_a_job_that_was_promised_a_thread),
         cmocka_unit_test(uncorking_starts_every_job_that_has_a_worker),
+        cmocka_unit_test(jobs_that_come_in_without_the_lock_keep_their_order),
         cmocka_unit_test(growing_adds_workers_only_for_queued_jobs),
         cmocka_unit_test(shutdown_runs_what_was_accepted_or_reserved),
         cmocka_unit_test(shutdown_now_interrupts_and_hands_back_in_order),

@@ -265,6 +265,14 @@ static void *produce(void *row)
     return NULL;
 }
 
+static void expect_each_job_ended_once(void)
+{
+    executor_shutdown(rig.executor);
+    executor_free(rig.executor);
+    for (int i = 0; i < PRODUCERS * JOBS_EACH; i++)
+        assert_int_equal(counted[i / JOBS_EACH][i % JOBS_EACH].ends, 1);
+}
+
 static void no_job_is_lost_or_repeated_while_everything_changes(void **state UNUSED)
 {
     rig.options = random_options();
@@ -287,10 +295,42 @@ static void no_job_is_lost_or_repeated_while_everything_changes(void **state UNU
     executor_uncork(rig.executor);
     executor_pause(rig.executor, false);
     EVENTUALLY(ends >= PRODUCERS * JOBS_EACH);
-    executor_shutdown(rig.executor);
-    executor_free(rig.executor);
-    for (int i = 0; i < PRODUCERS * JOBS_EACH; i++)
-        assert_int_equal(counted[i / JOBS_EACH][i % JOBS_EACH].ends, 1);
+    expect_each_job_ended_once();
+}
+
+static void run_briefly(void *context UNUSED, struct worker *worker, struct job *job)
+{
+    worker->brief = ends % 512 > 8;
+    end_job(job);
+}
+
+/* Each burst must end with no help from a later call. */
+static void *produce_bursts(void *row)
+{
+    struct counted *jobs = row;
+    for (int i = 0; i < JOBS_EACH; i++) {
+        jobs[i] = (struct counted){0};
+        INVARIANT(executor_enqueue(rig.executor, &jobs[i].job));
+        while (i % 199 == 0 && !jobs[i].ends)
+            sched_yield();
+    }
+    return NULL;
+}
+
+static void no_job_is_stranded_in_an_unbounded_queue(void **state UNUSED)
+{
+    for (int threads = 1; threads <= 4; threads++) {
+        ends = 0;
+        rig.options = POOL(threads, threads, INT32_MAX);
+        rig.executor = executor_new(&rig.options, &(struct executor_hooks){.run = run_briefly});
+        pthread_t producers[PRODUCERS];
+        for (int i = 0; i < PRODUCERS; i++)
+            assert_int_equal(pthread_create(&producers[i], NULL, produce_bursts, counted[i]), 0);
+        EVENTUALLY(ends >= PRODUCERS * JOBS_EACH);
+        for (int i = 0; i < PRODUCERS; i++)
+            pthread_join(producers[i], NULL);
+        expect_each_job_ended_once();
+    }
 }
 
 /* An argument is another seed. */
@@ -300,6 +340,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(the_queue_matches_a_sorted_array),
         cmocka_unit_test(the_pool_matches_a_model),
         cmocka_unit_test(no_job_is_lost_or_repeated_while_everything_changes),
+        cmocka_unit_test(no_job_is_stranded_in_an_unbounded_queue),
     };
     dice = g_rand_new_with_seed(argc > 1 ? g_str_hash(argv[1]) : 1);
     int failures = cmocka_run_group_tests(tests, NULL, NULL);
