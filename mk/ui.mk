@@ -1,5 +1,6 @@
-# The assembler embeds these, so the compiler does not list them as dependencies.
+# The assembler embeds these, so the compiler does not list them as dependencies, and LTO would lose them.
 $(BUILD)/src/ui/ui.o: $(wildcard src/ui/web/*)
+$(BUILD)/src/ui/ui.o: override CFLAGS += -fno-lto
 
 UI_TOOLS := $(TOOLS)/ui
 

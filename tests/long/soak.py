@@ -76,6 +76,8 @@ def choose_request(rng, recent):
             ("/tasks", "200", {"type": "sleep", "executor": "tight"}, {"SUCCEEDED", "DISCARDED"}),
             ("/tasks", "", {"type": "echo", "after": recent}, {"SUCCEEDED", "CANCELLED"}),
             ("/tasks", text, {"type": "echo", "executor": "memory"}, None),
+            # Enough to fill the records kept in memory before the samples begin.
+            ("/batches", f"{text}\n" * 50, {"type": "echo", "executor": "memory"}, None),
             ("/tasks", "segv", {"type": "crash" if rng.random() < 0.1 else "pid"}, any_end),
             ("/batches", "a\nb\nc\nd\ne", {"type": "echo"}, done),
         ]
