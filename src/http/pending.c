@@ -20,6 +20,8 @@ void pending_keep(struct http_request *request)
         request->stage = STAGE_PARKED;
         count++;
         parked++;
+        /* Suspended now, it would be read once resumed, and closed if its client had stopped sending. */
+        return;
     }
     if (parked > PARKED_MOST || pump_now_us() - request->connection->since_us >= PARKED_US) {
         request->stage = STAGE_SUSPENDED;

@@ -244,3 +244,16 @@ def test_a_port_in_use_is_named(taskd):
         daemon = taskd(start=False, wrapper=["sh", "-c", f'exec "$0" serve --server.port={port}'])
         with pytest.raises(AssertionError, match=f"port {port}: Address already in use.*server.port"):
             daemon.start()
+
+
+def test_a_crowd_of_half_closed_clients_is_answered(taskd, sockets):
+    daemon = taskd()
+    for _ in range(400):
+        sockets.append(begin(daemon, head("GET", "/actuator/health")))
+        assert receive(sockets[-1]).status == 200
+    daemon.process.send_signal(signal.SIGSTOP)  # so that it finds them all at once
+    for connection in sockets:
+        connection.sendall(head("POST", "/tasks?type=noop"))
+        connection.shutdown(socket.SHUT_WR)
+    daemon.process.send_signal(signal.SIGCONT)
+    assert {receive(connection).status for connection in sockets} == {202}
