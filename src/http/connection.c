@@ -9,6 +9,7 @@
 #include "http/exchange.h"
 #include "http/listener.h"
 #include "http/pump.h"
+#include "http/tls.h"
 
 #define CONNECTIONS_MAX 16384
 #define DRAIN_BYTES (1 << 20)
@@ -161,6 +162,9 @@ static struct connection *connection_new(struct MHD_Connection *handle)
     connection->peer = (struct peer){.address = address_from_socket(peer), .uid = NO_UID};
     if (!address_read_local(connection->fd, &connection->peer.local))
         connection->peer.standing = PEER_REMOTE;
+    const union MHD_ConnectionInfo *tls = MHD_get_connection_info(handle, MHD_CONNECTION_INFO_GNUTLS_SESSION);
+    if (tls)
+        tls_report_progress(tls->tls_session);
     join(connection, PHASE_GREETING);
     count++;
     return connection;

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "config/files.h"
+#include "http/pump.h"
 
 #define CHAIN_MAX 16
 
@@ -103,6 +104,30 @@ void tls_close(void)
     g_clear_slist(&certificates, certificate_free);
     g_clear_pointer(&certificate_file, g_free);
     g_clear_pointer(&key_file, g_free);
+}
+
+static ssize_t report(ssize_t moved)
+{
+    if (moved > 0)
+        pump_expect_more();
+    return moved;
+}
+
+static ssize_t pull(gnutls_transport_ptr_t fd, void *data, size_t size)
+{
+    return report(recv(GPOINTER_TO_INT(fd), data, size, 0));
+}
+
+static ssize_t push(gnutls_transport_ptr_t fd, const giovec_t *pieces, int count)
+{
+    const struct msghdr message = {.msg_iov = (struct iovec *)pieces, .msg_iovlen = (size_t)count};
+    return report(sendmsg(GPOINTER_TO_INT(fd), &message, MSG_NOSIGNAL));
+}
+
+void tls_report_progress(gnutls_session_t session)
+{
+    gnutls_transport_set_pull_function(session, pull);
+    gnutls_transport_set_vec_push_function(session, push);
 }
 
 int tls_present(UNUSED gnutls_session_t session, UNUSED const struct gnutls_cert_retr_st *request,

@@ -12,8 +12,9 @@ from http.client import HTTPSConnection
 from urllib.parse import urlsplit
 
 import pytest
-from harness import Daemon, until
-from wire import NOBODY, begin, exchange, head, problem
+from fake_clock import stopped_clocks
+from harness import PATIENCE, Daemon, until
+from wire import NOBODY, begin, exchange, head, problem, receive
 
 TOKENS = {
     "taskd.security.tokens.watcher": {"secret": "watcher-secret-0123456789", "role": "read"},
@@ -344,6 +345,31 @@ def test_tls_starts_at_1_2(taskd, tmp_path):
     assert hash_with(ssl.TLSVersion.TLSv1_3).startswith("30e14955")
     with pytest.raises((ssl.SSLError, ConnectionError)):
         hash_with(ssl.TLSVersion.TLSv1_1)
+
+
+def test_tls_records_wait_for_no_timer_while_another_request_waits(taskd, tmp_path):
+    certificate, key = make_certificate(tmp_path, "server")
+    in_memory = {"spring.task.execution.pool.durable": False}
+    daemon = taskd(secure(certificate, key) | in_memory, env=stopped_clocks())
+    context = ssl.create_default_context(cafile=certificate)
+    waiter, client = (
+        HTTPSConnection(urlsplit(daemon.url).netloc, context=context, timeout=PATIENCE) for _ in range(2)
+    )
+    client.connect()
+    task = post_securely(daemon, context, "/tasks?type=noop&delay=1h")
+    waiter.request("GET", f"/tasks/{task['id']}?wait=1m")
+    post_securely(daemon, context, "/tasks?type=noop&delay=1h")  # by now the waiter has been read
+
+    payload = os.urandom(1 << 20)
+    client.request("POST", "/tasks?type=noop&delay=1h", payload)
+    client.request("GET", f"/tasks/{json.load(client.getresponse())['id']}/payload")
+    assert client.getresponse().read() == payload
+
+    daemon.process.send_signal(signal.SIGSTOP)  # so that it finds all the records at once
+    for byte in head("GET", "/actuator/health"):
+        client.sock.sendall(bytes([byte]))
+    daemon.process.send_signal(signal.SIGCONT)
+    assert receive(client.sock).status == 200
 
 
 def test_a_reload_takes_a_renewed_certificate_and_keeps_the_old_over_a_broken_one(taskd, tmp_path):
