@@ -3,6 +3,7 @@
 import errno
 import hashlib
 import http.client
+import random
 import re
 import sqlite3
 import threading
@@ -151,13 +152,15 @@ def test_many_clients_share_each_flush(taskd, tmp_path):
     ],
 )
 @pytest.mark.parametrize("then_killed", [True, False])
-def test_the_promise_holds_whichever_call_fails(taskd, tmp_path, call, error, places, then_killed):
+@pytest.mark.parametrize("size", [1, 2 << 20], ids=["small", "larger_than_the_cache"])
+def test_the_promise_holds_whichever_call_fails(taskd, tmp_path, call, error, places, then_killed, size):
+    payload = random.Random(size).randbytes(size)
     disk = FaultyDisk(tmp_path)
     daemon = taskd(env=disk.env)
     accepted = set()
 
     def submit():
-        reply = daemon.post("/tasks", "x", type="echo")
+        reply = daemon.post("/tasks", payload, type="echo")
         assert reply.status in (200, 202, 503), reply
         if reply.status != 503:
             accepted.add(reply.json["id"])
@@ -173,7 +176,8 @@ def test_the_promise_holds_whichever_call_fails(taskd, tmp_path, call, error, pl
         until(submit)
     for id in accepted:
         record = daemon.wait(id)
-        assert record["result"] == "x" and (then_killed or outcomes(record) == ["SUCCEEDED"])
+        assert daemon.get(f"/tasks/{id}/result").body == payload
+        assert then_killed or outcomes(record) == ["SUCCEEDED"]
     assert {task["id"] for task in every_task(daemon)} == accepted
 
 
