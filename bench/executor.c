@@ -17,10 +17,10 @@ struct producer {
     GSList *slabs;
 };
 
-/* Says that it was brief, as the daemon's hook does of an empty handler. */
-static void run_nothing(void *context UNUSED, struct worker *worker, struct job *job UNUSED)
+/* The daemon's hook says that an empty handler was brief. */
+static void run_nothing(void *brief, struct worker *worker, struct job *job UNUSED)
 {
-    worker->brief = true;
+    worker->brief = *(bool *)brief;
 }
 
 /* Jobs come from slabs, as the daemon's do, and are allocated and freed on the clock, as Java's nodes are. */
@@ -41,9 +41,9 @@ int main(int argc, char **argv)
 {
     guint64 producer_count;
     guint64 jobs;
-    if (argc != 3 || !g_ascii_string_to_unsigned(argv[1], 10, 1, MOST_PRODUCERS, &producer_count, NULL) ||
+    if (argc != 4 || !g_ascii_string_to_unsigned(argv[1], 10, 1, MOST_PRODUCERS, &producer_count, NULL) ||
         !g_ascii_string_to_unsigned(argv[2], 10, 1, INT32_MAX, &jobs, NULL)) {
-        fprintf(stderr, "usage: %s PRODUCERS JOBS\n", argv[0]);
+        fprintf(stderr, "usage: %s PRODUCERS JOBS brief|unmarked\n", argv[0]);
         return 2;
     }
     struct executor_options options = {
@@ -53,7 +53,9 @@ int main(int argc, char **argv)
         .thread_name_prefix = "bench-",
         .prestart = true,
     };
-    struct executor *executor = executor_new(&options, &(struct executor_hooks){.run = run_nothing});
+    bool brief = g_str_equal(argv[3], "brief");
+    struct executor *executor =
+        executor_new(&options, &(struct executor_hooks){.context = &brief, .run = run_nothing});
     struct producer producers[MOST_PRODUCERS];
 
     int64_t start_us = clock_steady_us();

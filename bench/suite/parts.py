@@ -17,13 +17,13 @@ def children_cpu_seconds() -> float:
     return usage.ru_utime + usage.ru_stime
 
 
-def executor(producers: int) -> Trial:
+def executor(producers: int, marking: str) -> Trial:
     def run(stage: Stage) -> Sample:
         jobs, cpu = job_count(stage), children_cpu_seconds()
-        rate = output_of(stage, *perf_command(stage), PROGRAMS / "executor", producers, jobs)
+        rate = output_of(stage, *perf_command(stage), PROGRAMS / "executor", producers, jobs, marking)
         return {"rate": float(rate), "cpu_us": (children_cpu_seconds() - cpu) / jobs * 1e6}
 
-    return Trial(f"executor-{producers}", "taskd", run)
+    return Trial(f"executor-{producers}-{marking}", "taskd", run)
 
 
 def jdk(kind: str, producers: int) -> Trial:
@@ -50,10 +50,12 @@ def added_by(isolation: str, threads: int) -> Trial:
 
 
 def executor_rows(producers: int) -> list[Row]:
-    title, trial = f"The executor alone, {producers} submitting", executor(producers)
+    title, trial = f"The executor alone, {producers} submitting", executor(producers, "brief")
+    java, unmarked = jdk("ThreadPoolExecutor", producers), executor(producers, "unmarked")
     return [
-        Row(f"executor-{producers}", title, trial, jdk("ThreadPoolExecutor", producers), at_least=2),
+        Row(f"executor-{producers}", title, trial, java, at_least=2),
         Row(f"executor-{producers}-forkjoin", title, trial, jdk("ForkJoinPool", producers)),
+        Row(f"executor-{producers}-unmarked", f"{title}, jobs not marked brief", unmarked, java),
     ]
 
 

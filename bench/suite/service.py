@@ -128,7 +128,15 @@ THROUGHPUT = [
         figure="p50_ms",
         unit=" ms",
     ),
-    Row("latency", "Submit and wait, p99", WAITED, SPRING_WAITED, at_most=0.5, figure="p99_ms", unit=" ms"),
+    Row(
+        "latency",
+        "In memory, submit and wait: p99",
+        WAITED,
+        SPRING_WAITED,
+        at_most=0.5,
+        figure="p99_ms",
+        unit=" ms",
+    ),
 ]
 
 STARTED = Trial("start", "taskd", lambda stage: footprint(full_taskd(stage)))

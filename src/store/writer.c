@@ -44,8 +44,8 @@ struct store {
     struct write_list kept;
     int64_t chore_at_us; /* when to tidy or, during a problem, to probe */
     int64_t linger_us;
-    int64_t commit_us;   /* how long the last one took */
-    unsigned crowd;      /* the clients that it answered or kept waiting */
+    unsigned crowd; /* the clients that the last commit answered or kept waiting */
+    int64_t crowd_until_us;
     unsigned crowd_rest; /* rounds until it is awaited again: more, the more of it stayed away */
 
     pthread_mutex_t lock; /* guards the rest */
@@ -147,12 +147,13 @@ static struct write_list commit(struct store *store, struct write_list writes, G
     if (!store->backend->methods->commit(store->backend, writes.first, error))
         return list_sift(writes, &store->kept);
 
+    int64_t ended_us = clock_steady_us(), took_us = MIN(ended_us - started_us, LONGEST_LINGER_US);
     pthread_mutex_lock(&store->lock);
     store->commits++;
-    store->commit_us = MIN(clock_steady_us() - started_us, LONGEST_LINGER_US);
+    store->crowd_until_us = ended_us + took_us * 7 / 8;
     store->crowd = writes.hurried + store->waiting.hurried;
     if (!writes.hurried && store->waiting.hurried)
-        store->linger_us = store->commit_us;
+        store->linger_us = took_us;
     if (!writes.hurried && writes.length >= STREAM_WRITES)
         store->linger_us = MAX(store->linger_us, STREAM_LINGER_US);
     pthread_mutex_unlock(&store->lock);
@@ -218,11 +219,12 @@ static void linger_locked(struct store *store)
  */
 static void await_crowd_locked(struct store *store)
 {
-    if (store->crowd < CROWD_CLIENTS || !store->waiting.hurried)
+    int64_t left_us = store->crowd_until_us - clock_steady_us();
+    if (store->crowd < CROWD_CLIENTS || !store->waiting.hurried || left_us <= 0)
         return;
     if (store->crowd_rest)
         store->crowd_rest--;
-    else if (!await_clients_locked(store, store->crowd, store->commit_us * 7 / 8))
+    else if (!await_clients_locked(store, store->crowd, left_us))
         store->crowd_rest = 2 * (store->crowd - store->waiting.hurried);
 }
 
