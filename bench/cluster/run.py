@@ -74,11 +74,17 @@ class Peer:
 
 
 class Taskd:
-    """With its default settings, so plugins run in a host process."""
+    """With its default settings but for the isolation."""
+
+    def __init__(self, isolation: str = "plugin") -> None:
+        self.isolation = isolation
 
     @contextlib.contextmanager
     def nodes(self, database: Database, size: int = 1, threads: int = 8) -> Iterator[list[Daemon]]:
-        config = {"spring.task.execution.pool.core-size": threads}
+        config = {
+            "spring.task.execution.pool.core-size": threads,
+            "taskd.plugins.demo.isolation": self.isolation,
+        }
         with tempfile.TemporaryDirectory(prefix="taskd-bench-") as folder, contextlib.ExitStack() as stack:
             nodes = [Daemon(f"{folder}/{i}", config, store_url=database.url) for i in range(size)]
             for node in nodes:
@@ -159,6 +165,7 @@ def main() -> None:
     for name, system in {"taskd": taskd, "river": river, "graphile": graphile}.items():
         cases[f"drain/{name}"] = (system.drain, options.backlog)
         cases[f"one-by-one/{name}"] = (system.stream, options.seconds, options.clients)
+    cases["drain-in-process/taskd"] = (Taskd("none").drain, options.backlog)
     for count in (1, 4):
         cases[f"50ms-on-{count}-nodes/taskd"] = (taskd.sleepers, options.seconds, count)
     cases["pick-up/taskd"] = (taskd.pick_up,)

@@ -27,6 +27,13 @@ ROWS = [
         for system, label in {"river": "River", "graphile": "Graphile Worker"}.items()
     ),
     Row(
+        "cluster-drain-in-process",
+        "PostgreSQL, a backlog, isolation none",
+        case("drain-in-process"),
+        case("drain", "graphile", "Graphile Worker"),
+        at_least=2,
+    ),
+    Row(
         "cluster-nodes",
         "Four nodes, 50 ms tasks on 32 threads",
         case("50ms-on-4-nodes"),

@@ -62,6 +62,12 @@ def footprint(server: TaskServer) -> Sample:
         return rest | {"load_mib": most}
 
 
+def lone(server: TaskServer) -> Sample:
+    """What slowing each flush adds to an answer tells how many flushes it waited for."""
+    plain, slowed = (server.run_load(ms, connections=1, rate=50)["p50_ms"] for ms in (0, FLUSH_MS))
+    return {"p50_ms": plain, "added_ms": slowed - plain}
+
+
 def idle(server: Server) -> Sample:
     """The first pause leaves out the tidying that follows the last task."""
     time.sleep(server.stage.seconds)
@@ -73,7 +79,7 @@ def idle(server: Server) -> Sample:
 DEFAULTS = load_trial("defaults")
 MEMORY = load_trial("memory", settings=IN_MEMORY)
 SLOW_DISK = load_trial("slow-disk", flush_ms=FLUSH_MS)
-LONE = trial_on("lone", "taskd", (), lambda server: server.run_load(FLUSH_MS, connections=1, rate=50))
+LONE = trial_on("lone", "taskd", (), lone)
 WAITED = Trial(
     "wait",
     "taskd",
@@ -121,13 +127,14 @@ THROUGHPUT = [
     Row("slow-flushes", f"{SLOW}: flushes a task", SLOW_DISK, at_most=0.05, figure="flushes", unit=""),
     Row(
         "slow-lone",
-        f"{SLOW}: a lone submission, p50",
+        f"{SLOW}: added to a lone submission, p50",
         LONE,
         Fixed("one flush", FLUSH_MS),
         at_most=1.5,
-        figure="p50_ms",
+        figure="added_ms",
         unit=" ms",
     ),
+    Row("lone", "Defaults: a lone submission, p50", LONE, figure="p50_ms", unit=" ms"),
     Row(
         "latency",
         "In memory, submit and wait: p99",
