@@ -11,8 +11,8 @@
 /* Between these, a task is short if a trip takes longer. */
 #define ALWAYS_SHORT_US 2000
 #define NEVER_SHORT_US 10000
-#define AHEAD_US 50000
-#define AHEAD_MOST 2000
+#define AHEAD_US 80000
+#define AHEAD_MOST 5000
 #define LONGEST_TRIP_US 250000
 /* Claims may run this far ahead of the storing of outcomes. */
 #define UNSTORED_MOST 10000
