@@ -101,7 +101,7 @@ def test_no_answer_is_sent_before_the_flush_that_covers_it(taskd, tmp_path):
     calls = "pwrite64,fsync,fdatasync,sendto,sendmsg,write,writev"
     slow = "--inject=fdatasync,fsync:delay_enter=10000"
     daemon = taskd(
-        wrapper=["strace", "-Dfqy", "-s8192", f"--trace={calls}", slow, f"-o{trace}"],
+        wrapper=["strace", "-Dfqy", "-s131072", f"--trace={calls}", slow, f"-o{trace}"],
         env=sanitizer_option("detect_leaks=0"),
     )
 
