@@ -68,11 +68,6 @@ static void track_writer(struct watch *watch, const char *name, uint32_t mask)
         timer_stop(&watch->writers_silent);
 }
 
-bool watch_is_being_written(const struct watch *watch, const char *name)
-{
-    return g_hash_table_contains(watch->writers, name);
-}
-
 static bool has_suffix(const struct watch *watch, const char *name)
 {
     for (const char *const *suffix = watch->suffixes; *suffix; suffix++)
@@ -96,16 +91,27 @@ static void notice(struct watch *watch, const struct inotify_event *event)
     }
 }
 
-static int on_events(UNUSED sd_event_source *source, int fd, UNUSED uint32_t mask, void *context)
+static void read_events(struct watch *watch)
 {
     _Alignas(struct inotify_event) char buffer[4096];
-    ssize_t size = read(fd, buffer, sizeof buffer);
+    ssize_t size = read(watch->fd, buffer, sizeof buffer);
     for (ssize_t at = 0; at < size;) {
         const struct inotify_event *event = (const void *)(buffer + at);
-        notice(context, event);
+        notice(watch, event);
         at += (ssize_t)(sizeof *event + event->len);
     }
+}
+
+static int on_events(UNUSED sd_event_source *source, UNUSED int fd, UNUSED uint32_t mask, void *context)
+{
+    read_events(context);
     return 0;
+}
+
+bool watch_is_being_written(struct watch *watch, const char *name)
+{
+    read_events(watch);
+    return g_hash_table_contains(watch->writers, name);
 }
 
 static void complain(struct watch *watch, const char *what)

@@ -18,7 +18,7 @@ struct watch *watch_new(const char *const *suffixes, enum watch_pace pace, void 
 void watch_free(struct watch *watch);
 
 /* Whether a file of interest with this base name awaits its writer's close. `changed` follows the end. */
-bool watch_is_being_written(const struct watch *watch, const char *name);
+bool watch_is_being_written(struct watch *watch, const char *name);
 
 /*
  * Replaces the files and folders (char *) to follow. They need not exist, and may lie behind symbolic links,

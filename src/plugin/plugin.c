@@ -125,12 +125,24 @@ static void try_copy(struct plugin *plugin, struct copy_job *job)
     }
 }
 
+/* A linker may give a file its size and its header before the rest. */
+static bool is_being_written(const char *path)
+{
+    g_autofree char *real = realpath(path, NULL);
+    g_autofree char *name = g_path_get_basename(real ?: path);
+    return watch_is_being_written(registry.watch, name);
+}
+
 static void on_copied(struct errand *errand)
 {
     struct copy_job *job = CONTAINER_OF(errand, struct copy_job, errand);
     job->plugin->copying = false;
     if (registry.watch) {
-        try_copy(job->plugin, job);
+        /* A writer may have begun between the look and the reading. */
+        if (!job->of_old_code && is_being_written(job->origin))
+            job->plugin->needs_reading = true;
+        else
+            try_copy(job->plugin, job);
         loop_later(&registry.admission);
         if (job->plugin->needs_reading || job->plugin->absent_since_us)
             registry_look_again_at(clock_steady_us() + ABSENCE_GRACE_US / 10);
@@ -183,14 +195,6 @@ bool plugin_admit(struct plugin *plugin)
     plugin->retry_delay_us = 0;
     serve(plugin, g_steal_pointer(&plugin->candidate));
     return true;
-}
-
-/* A linker may give a file its size and its header before the rest. */
-static bool is_being_written(const char *path)
-{
-    g_autofree char *real = realpath(path, NULL);
-    g_autofree char *name = g_path_get_basename(real ?: path);
-    return watch_is_being_written(registry.watch, name);
 }
 
 void plugin_look_at_file(struct plugin *plugin, const struct found_file *file)
