@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/embed.h"
 #include "http/request.h"
 #include "task/engine.h"
 
@@ -34,10 +35,7 @@
     X(widgets, js, MEDIA_SCRIPT)
 /* clang-format on */
 
-#define EMBED(stem, suffix, media)                                                                     \
-    __asm__(".pushsection .rodata\nui_file_" #stem ":\n.incbin \"src/ui/web/" #stem "." #suffix "\"\n" \
-            ".byte 0\n.popsection");                                                                   \
-    extern const char ui_file_##stem[] __attribute__((visibility("hidden")));
+#define EMBED(stem, suffix, media) EMBED_FILE(ui_file_##stem, "src/ui/web/" #stem "." #suffix);
 FILES(EMBED)
 
 #define AS_FILE(stem, suffix, media) {#stem "." #suffix, media, ui_file_##stem},

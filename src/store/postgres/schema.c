@@ -1,13 +1,11 @@
 /* Nodes that start together take turns under one lock, and a migration is one transaction. */
 #include <string.h>
 
+#include "base/embed.h"
 #include "base/error.h"
 #include "store/postgres/link.h"
 
-#define EMBED(name)                                                                                    \
-    __asm__(".pushsection .rodata\n" #name "_sql:\n.incbin \"src/store/postgres/sql/" #name ".sql\"\n" \
-            ".byte 0\n.popsection");                                                                   \
-    extern const char name##_sql[] __attribute__((visibility("hidden")))
+#define EMBED(name) EMBED_FILE(name##_sql, "src/store/postgres/sql/" #name ".sql")
 
 EMBED(tables);
 EMBED(basics);
