@@ -17,7 +17,7 @@
 
 const char *const growth_words[] = {"queue-first", "threads-first", NULL};
 const char *const policy_words[] = {"abort", "caller-runs", "discard", "discard-oldest", "defer", NULL};
-const char *const isolation_words[] = {"plugin", "worker", "none", NULL};
+const char *const isolation_words[] = {"plugin", "worker", "none", "auto", NULL};
 
 /* clang-format off */
 #define OWNER executor_settings
@@ -67,6 +67,9 @@ static const struct field type_fields[] = {
           .max = 1000),
     FIELD("retry.max-delay", DURATION, retry.max_delay_ms, "1h",
           "The longest wait. Unless set, it is at least `retry.delay`."),
+    FIELD("on-interrupt", WORD, on_interrupt, "repeat",
+          "Whether an interrupted attempt is repeated for free, or counts as a failed one.",
+          .words = WORDS("repeat", "fail")),
     FIELD("concurrency", INTEGER, concurrency, NULL, "At most this many at once.", .min = 1),
     FIELD("rate-limit", RATE, rate_limit, NULL, "At most this many starts in any window: `10/s`, `100/m`, `5/10s`."),
     FIELD("then", NAME, then, NULL, "A type to submit with this task's result."),
@@ -86,10 +89,12 @@ static const struct field type_fields[] = {
 
 #define OWNER plugin_settings
 static const struct field plugin_fields[] = {
-    FIELD("isolation", WORD, isolation, "plugin",
-          "One host for the plugin, one for each pool thread, or inside the daemon.", .words = isolation_words),
+    FIELD("isolation", WORD, isolation, "auto",
+          "One host for the plugin, one for each pool thread, inside the daemon, or what the plugin asks for "
+          "and otherwise `worker`.", .words = isolation_words),
     FIELD("max-memory", SIZE, max_memory_bytes, NULL, "A host above it is replaced between tasks."),
     FIELD("settings", MAP, settings, NULL, "Values that the plugin reads when it starts.", .secret = true),
+    FIELD("env", MAP, env, NULL, "Environment variables for the plugin's processes.", .secret = true),
     {0},
 };
 #undef OWNER

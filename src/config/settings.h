@@ -43,6 +43,7 @@ struct rate_limit {
     int64_t window_ms;
 };
 
+enum on_interrupt { INTERRUPT_REPEAT, INTERRUPT_FAIL };
 enum missed_runs { MISSED_ONCE, MISSED_SKIP };
 
 /* At most one of `cron`, `fixed_rate_ms` and `fixed_delay_ms` is set. */
@@ -65,6 +66,7 @@ struct type_settings {
     int64_t timeout_ms;   /* 0: none */
     int64_t kill_after_ms;
     struct retry_settings retry;
+    enum on_interrupt on_interrupt;
     int concurrency; /* 0: no limit */
     struct rate_limit rate_limit;
     const char *then;
@@ -77,13 +79,15 @@ static inline bool type_is_scheduled(const struct type_settings *type)
     return type->schedule.expression || type->schedule.fixed_rate_ms || type->schedule.fixed_delay_ms;
 }
 
-enum isolation { ISOLATION_PLUGIN, ISOLATION_WORKER, ISOLATION_NONE };
+/* ISOLATION_UNSET, spelt "auto", leaves the choice to the plugin. */
+enum isolation { ISOLATION_PLUGIN, ISOLATION_WORKER, ISOLATION_NONE, ISOLATION_UNSET };
 
 struct plugin_settings {
     const char *name;
     enum isolation isolation;
     int64_t max_memory_bytes; /* 0: no limit */
     GArray *settings;         /* struct setting; never NULL */
+    GArray *env;              /* struct setting; never NULL */
 };
 
 struct store_settings {

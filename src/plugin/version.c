@@ -12,6 +12,11 @@
 #define BACK_OFF_FIRST_US 100000
 #define BACK_OFF_MOST_US 30000000
 
+static enum isolation isolation_of(const struct plugin_settings *settings)
+{
+    return settings->isolation == ISOLATION_UNSET ? ISOLATION_PLUGIN : settings->isolation;
+}
+
 struct version *version_try(const struct plugin_settings *settings, const char *name, const char *path,
                             struct plugin_file *file, void (*judged)(struct version *), void *owner)
 {
@@ -20,7 +25,7 @@ struct version *version_try(const struct plugin_settings *settings, const char *
         .name = name,
         .path = g_strdup(path),
         .file = *file,
-        .isolation = settings->isolation,
+        .isolation = isolation_of(settings),
         .settings = settings_as_pairs(settings->settings),
         .max_memory_bytes = settings->max_memory_bytes,
         .on_trial = true,
@@ -75,7 +80,7 @@ void version_rest(struct version *version)
 bool version_is_current(const struct version *version, const struct plugin_settings *settings)
 {
     g_autoptr(GBytes) pairs = settings_as_pairs(settings->settings);
-    return version->isolation == settings->isolation && g_bytes_equal(version->settings, pairs);
+    return version->isolation == isolation_of(settings) && g_bytes_equal(version->settings, pairs);
 }
 
 bool version_accepts_handlers(struct version *version, char **handlers)
