@@ -2,16 +2,29 @@ import pytest
 from harness import Daemon
 from postgres import Proxy, Server
 
+STORES = ["memory", "sqlite", "postgresql"]
+MARKERS = [
+    "every_store: runs in memory, on SQLite and on PostgreSQL",
+    "both_stores: runs on SQLite and on PostgreSQL; for tests of what outlasts a restart",
+    "sqlite_only: runs on SQLite; for tests of its files",
+    "stores_disagree(*stores): known to fail on these stores",
+]
+
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "both_stores: runs once on SQLite and once on PostgreSQL")
-    config.addinivalue_line("markers", "sqlite_only: exempts a test from its module's both_stores")
+    for marker in MARKERS:
+        config.addinivalue_line("markers", marker)
 
 
 def pytest_generate_tests(metafunc):
-    marked = metafunc.definition.get_closest_marker
-    if "store" in metafunc.fixturenames and marked("both_stores") and not marked("sqlite_only"):
-        metafunc.parametrize("store", ["sqlite", "postgresql"])
+    """A test's own marker wins over its module's."""
+    choices = {"every_store": STORES, "both_stores": STORES[1:], "sqlite_only": []}
+    test = metafunc.definition
+    stores = next((choices[marker.name] for marker in test.iter_markers() if marker.name in choices), [])
+    failing = [store for marker in test.iter_markers("stores_disagree") for store in marker.args]
+    expected = pytest.mark.xfail(reason="the stores disagree", strict=False)
+    if stores and "store" in metafunc.fixturenames:
+        metafunc.parametrize("store", [pytest.param(s, marks=[expected] * (s in failing)) for s in stores])
 
 
 @pytest.fixture
@@ -54,6 +67,7 @@ def taskd(tmp_path, store, request):
     def make(config="", start=True, **options):
         if server:
             options.setdefault("store_url", server.create_database().url)
+        options.setdefault("in_memory", store == "memory")
         daemon = Daemon(tmp_path / f"node{len(daemons)}", config, **options)
         daemons.append(daemon)
         return daemon.start() if start else daemon

@@ -4,6 +4,7 @@ import contextlib
 import http.client
 import json
 import os
+import re
 import select
 import signal
 import socket
@@ -14,6 +15,8 @@ import time
 import uuid
 from pathlib import Path
 from urllib.parse import urlencode, urlsplit
+
+import yaml
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / os.environ.get("TASKD_BUILD", "build")
@@ -39,6 +42,24 @@ def relay(source, outlet):
                 outlet.send(message, socket.MSG_DONTWAIT)
 
 
+def keys_of(tree, prefix=""):
+    """Every key of a configuration, written out with dots."""
+    for key, value in tree.items() if isinstance(tree, dict) else ():
+        yield f"{prefix}{key}"
+        yield from keys_of(value, f"{prefix}{key}.")
+
+
+def memory_only(config):
+    """Puts a document before `config` that makes its executors memory-only. The later document wins."""
+    names = {"applicationTaskExecutor", "taskScheduler"}
+    with contextlib.suppress(yaml.YAMLError):  # A broken configuration is for the daemon to refuse.
+        for document in yaml.load_all(config, yaml.CBaseLoader):
+            names.update(*(re.findall(r"^taskd\.executors\.([^.]+)", key) for key in keys_of(document)))
+    return (
+        json.dumps({f"taskd.executors.{name}.durable": False for name in sorted(names)}) + f"\n---\n{config}"
+    )
+
+
 class Reply:
     def __init__(self, response):
         self.status, self.headers, self.body = response.status, response.headers, response.read()
@@ -56,8 +77,8 @@ class Reply:
 
 
 class Daemon:
-    def __init__(self, folder, config="", args=(), env=None, wrapper=(), store_url=None):
-        self.folder = Path(folder)
+    def __init__(self, folder, config="", args=(), env=None, wrapper=(), store_url=None, in_memory=False):
+        self.folder, self.in_memory = Path(folder), in_memory
         self.args, self.env, self.wrapper = list(args), dict(env or {}), list(wrapper)
         if store_url:
             self.env["TASKD_STORE_URL"] = store_url
@@ -73,8 +94,9 @@ class Daemon:
 
     def write_config(self, config):
         """Takes YAML text or a dictionary, whose keys may hold dots."""
+        text = json.dumps(config) if isinstance(config, dict) else textwrap.dedent(config)
         draft = self.folder / "draft"
-        draft.write_text(json.dumps(config) if isinstance(config, dict) else textwrap.dedent(config))
+        draft.write_text(memory_only(text) if self.in_memory else text)
         draft.rename(self.config_file)
 
     def reconfigure(self, config):
