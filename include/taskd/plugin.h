@@ -22,10 +22,14 @@
 extern "C" {
 #endif
 
-#define TASKD_INTERFACE_VERSION 1
+/* taskd loads plugins built for its own version or an earlier one. */
+#define TASKD_INTERFACE_VERSION 2
 
 /* What a handler returns. Any other value counts as TASKD_FAILED. */
 enum { TASKD_OK = 0, TASKD_FAILED = 1, TASKD_GAVE_UP = 2 };
+
+/* For taskd_set_isolation: a process for each pool thread, or one that all tasks share. */
+enum { TASKD_ISOLATION_WORKER = 1, TASKD_ISOLATION_PLUGIN = 2 };
 
 typedef struct taskd_task {
     const struct taskd_api *api;
@@ -100,6 +104,15 @@ struct taskd_api {
     int (*await_child)(taskd_task *, taskd_child *, const char **result, size_t *size);
     const char *(*child_id)(taskd_task *, taskd_child *);
     const char *(*child_error)(taskd_task *);
+
+    /* Since version 2. */
+    void (*set_isolation)(taskd_plugin *, int isolation);
+    const char *(*key)(taskd_task *);
+    void (*set_retry_in)(taskd_task *, int64_t ms);
+    void (*set_timed_out)(taskd_task *);
+    void (*set_exit_code)(taskd_task *, int code);
+    void (*set_reason)(taskd_task *, const char *text);
+    int (*complete)(taskd_task *);
 };
 
 #define TASKD_EXPORT __attribute__((visibility("default")))
@@ -122,6 +135,15 @@ TASKD_EXPORT int taskd_plugin_start(taskd_plugin *plugin);
 static inline int taskd_register(taskd_plugin *plugin, const char *name, taskd_handler handler)
 {
     return plugin->api->register_handler(plugin, name, handler);
+}
+
+/*
+ * The isolation to use unless the configuration names one. Ask for TASKD_ISOLATION_PLUGIN if handlers share
+ * globals, or starting is dear; a crash then interrupts the plugin's other running tasks too.
+ */
+static inline void taskd_set_isolation(taskd_plugin *plugin, int isolation)
+{
+    plugin->api->set_isolation(plugin, isolation);
 }
 
 /* Runs before each handler, on its thread. Anything but TASKD_OK ends the attempt with that status. */
@@ -220,6 +242,52 @@ static inline int taskd_fail_with(taskd_task *task, int status, const char *mess
     return task->api->fail(task, status, message);
 }
 
+/* If this attempt fails and the task has another, that one waits at least `ms`. */
+static inline void taskd_set_retry_in(taskd_task *task, int64_t ms)
+{
+    task->api->set_retry_in(task, ms);
+}
+
+/* taskd_set_retry_in and taskd_fail in one. Return what it returns. */
+TASKD_PRINTF(3) static inline int taskd_retry_in(taskd_task *task, int64_t ms, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    task->api->set_retry_in(task, ms);
+    int status = task->api->vfail(task, TASKD_FAILED, format, arguments);
+    va_end(arguments);
+    return status;
+}
+
+/* If this attempt fails, it counts as TIMED_OUT: the handler has a time limit of its own, and met it. */
+static inline void taskd_set_timed_out(taskd_task *task)
+{
+    task->api->set_timed_out(task);
+}
+
+/* taskd_set_timed_out and taskd_fail in one. Return what it returns. */
+TASKD_PRINTF(2) static inline int taskd_timed_out(taskd_task *task, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    task->api->set_timed_out(task);
+    int status = task->api->vfail(task, TASKD_FAILED, format, arguments);
+    va_end(arguments);
+    return status;
+}
+
+/* The attempt's `exitCode`, for a handler that runs a program. */
+static inline void taskd_set_exit_code(taskd_task *task, int code)
+{
+    task->api->set_exit_code(task, code);
+}
+
+/* Says what the task is waiting for, as the `reason` of its record while it runs. NULL takes that back. */
+static inline void taskd_set_reason(taskd_task *task, const char *text)
+{
+    task->api->set_reason(task, text);
+}
+
 /* Adds a line to the task's log. A log that grows too long keeps its start and its end. */
 TASKD_PRINTF(2) static inline void taskd_log(taskd_task *task, const char *format, ...)
 {
@@ -250,6 +318,15 @@ static inline void taskd_progress(taskd_task *task, double fraction)
 static inline int taskd_cancelled(taskd_task *task)
 {
     return task->api->cancelled(task);
+}
+
+/*
+ * Return this in place of TASKD_OK when the work is known to be whole. A plain TASKD_OK after a shutdown has
+ * asked the task to stop counts as an interruption, since the signal may have cut the work short.
+ */
+static inline int taskd_complete(taskd_task *task)
+{
+    return task->api->complete(task);
 }
 
 /* For poll: readable once the task is asked to stop. Do not read or close it. -1, with errno, on failure. */
@@ -285,6 +362,12 @@ static inline const char *taskd_id(taskd_task *task)
 static inline const char *taskd_type(taskd_task *task)
 {
     return task->api->type(task);
+}
+
+/* The key that it was submitted with, or NULL. */
+static inline const char *taskd_key(taskd_task *task)
+{
+    return task->api->key(task);
 }
 
 /* 1 for the first. */

@@ -70,6 +70,7 @@ static struct trial *run_trial(struct trial *parent, const struct child_request 
         .call = {.type_settings = &type_settings,
                  .limits = &limits,
                  .type = request->type,
+                 .key = request->key,
                  .context = request->context,
                  .id = id_take(1),
                  .attempt = 1,
@@ -148,11 +149,25 @@ static GBytes *read_payload(void)
     return g_byte_array_free_to_bytes(payload);
 }
 
+static int report_failure(const struct trial *trial)
+{
+    const struct plugin_call *call = &trial->call;
+    g_autoptr(GString) verdict = g_string_new(trial->result == CALL_GAVE_UP     ? "gave up"
+                                              : trial->result == CALL_TIMED_OUT ? "timed out"
+                                                                                : "failed");
+    if (call->has_exit_code)
+        g_string_append_printf(verdict, ", exit code %d", call->exit_code);
+    if (call->retry_in_ms) {
+        g_autofree char *wait = duration_format(call->retry_in_ms);
+        g_string_append_printf(verdict, ", retry in %s", wait);
+    }
+    return command_fail(EXIT_FAILED, "%s: %s", verdict->str, call->error);
+}
+
 static int report(const struct trial *trial)
 {
     if (trial->result != CALL_SUCCEEDED)
-        return command_fail(EXIT_FAILED, "%s: %s", trial->result == CALL_GAVE_UP ? "gave up" : "failed",
-                            trial->call.error);
+        return report_failure(trial);
     size_t size = 0;
     const void *result = trial->call.result ? g_bytes_get_data(trial->call.result, &size) : "";
     if (fwrite(result, 1, size, stdout) != size || fflush(stdout) != 0)
@@ -195,6 +210,7 @@ static int run_try(const struct invocation *invocation)
     const char *path = invocation->operands[0];
     g_autoptr(GError) error = NULL;
     struct child_request request = {.type = invocation->operands[1],
+                                    .key = option_value(invocation, "key"),
                                     .context = option_value(invocation, "context")};
     const char *timeout = option_value(invocation, "timeout");
     if (timeout && !duration_parse(timeout, BARE_ONLY_ZERO, &request.timeout_ms, &error))
@@ -241,5 +257,6 @@ COMMAND(try, .summary = "Run one handler of a plugin in this process",
                     "valgrind taskd try plugins/resize.so resize width=640 < photo.jpg > small.jpg",
         .min_operands = 2, .max_operands = ANY_NUMBER,
         .options = OPTIONS({"timeout", "DURATION", "Ask the handler to stop after this long"},
+                           {"key", "KEY", "The key for taskd_key"},
                            {"context", "NAME=VALUE", "A field for taskd_context; may be repeated"}),
         .run = run_try)

@@ -290,6 +290,15 @@ bool plugin_call_progress(struct plugin_call *call, double *fraction)
     return known;
 }
 
+char *plugin_call_reason(struct plugin_call *call)
+{
+    pthread_mutex_lock(&plugin_lock);
+    struct twin *twin = call->twin;
+    char *reason = twin ? dialogue_read_reason(&twin->dialogue) : NULL;
+    pthread_mutex_unlock(&plugin_lock);
+    return reason;
+}
+
 GBytes *plugin_call_read_log(struct plugin_call *call)
 {
     pthread_mutex_lock(&plugin_lock);

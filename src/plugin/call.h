@@ -10,6 +10,7 @@ enum call_result {
     CALL_SUCCEEDED,
     CALL_FAILED,      /* also its own crash, or an oversized result */
     CALL_GAVE_UP,     /* must not be retried */
+    CALL_TIMED_OUT,   /* by the handler's own clock */
     CALL_KILLED,      /* by plugin_call_kill */
     CALL_INTERRUPTED, /* its host died for another reason than this task */
     CALL_NO_HANDLER,  /* nothing ran: no plugin offers the handler now */
@@ -34,6 +35,7 @@ struct plugin_call {
     const struct limit_settings *limits;
     const char *handler; /* interned */
     const char *type;
+    const char *key;     /* or NULL */
     const char *context; /* lines of "name=value", or NULL */
     uint64_t id;
     uint32_t attempt;
@@ -57,7 +59,11 @@ struct plugin_call {
     char *error;     /* UTF-8 */
     GBytes *log;     /* NULL if it is empty */
     int64_t cpu_us;
-    bool brief; /* the handler took less time than waking a thread does */
+    int64_t retry_in_ms; /* the least wait before another attempt; 0 unless it failed or timed out */
+    bool has_exit_code;
+    int exit_code;
+    bool complete; /* it succeeded, and vouches that no request to stop cut its work short */
+    bool brief;    /* the handler took less time than waking a thread does */
 
     /* The rest is the plugin layer's. */
     _Atomic unsigned requests; /* to stop, to kill */
@@ -80,5 +86,7 @@ void plugin_call_stop(struct plugin_call *call);
 bool plugin_call_kill(struct plugin_call *call);
 /* False if the handler has reported none. */
 bool plugin_call_progress(struct plugin_call *call, double *fraction);
+/* Why it is still running, or NULL. The caller frees it. */
+char *plugin_call_reason(struct plugin_call *call);
 /* The log so far, or NULL. */
 GBytes *plugin_call_read_log(struct plugin_call *call);

@@ -12,6 +12,9 @@
 
 enum { DEBUG_LINE_MOST = 4096 };
 
+/* Ten years: far from any overflow when it is added to a clock. */
+#define RETRY_IN_MAX_MS (INT64_C(3650) * 24 * 3600 * 1000)
+
 /* Memory that another process writes is no ordinary object: the compiler must not read it twice. */
 #define READ_ONCE(place) (*(const volatile typeof(place) *)&(place))
 
@@ -67,8 +70,11 @@ void dialogue_close(struct dialogue *dialogue)
 static const char *read_piece(struct dialogue *dialogue, enum piece piece, size_t *size)
 {
     const struct plugin_call *call = dialogue->now.call;
-    if (piece == PIECE_TYPE || piece == PIECE_CONTEXT) {
-        const char *text = (piece == PIECE_TYPE ? call->type : call->context) ?: "";
+    if (piece == PIECE_TYPE || piece == PIECE_CONTEXT || piece == PIECE_KEY) {
+        const char *text = (piece == PIECE_TYPE  ? call->type
+                            : piece == PIECE_KEY ? call->key
+                                                 : call->context)
+                               ?: "";
         *size = strlen(text);
         return text;
     }
@@ -207,6 +213,23 @@ static bool change_context(struct dialogue *dialogue, uint64_t size)
     return true;
 }
 
+static bool change_reason(struct dialogue *dialogue, uint64_t size)
+{
+    if (size > REASON_MAX_BYTES)
+        return false;
+    g_autofree char *copy = g_strndup(dialogue->slot->window, size);
+    char *reason = *copy ? g_utf8_make_valid(copy, -1) : NULL;
+    if (reason && dialogue->follow_log) {
+        g_autofree char *line = g_strdup_printf("taskd: %s\n", reason);
+        dialogue->follow_log(line, strlen(line));
+    }
+    pthread_mutex_lock(&dialogue->log_lock);
+    g_free(dialogue->now.reason);
+    dialogue->now.reason = reason;
+    pthread_mutex_unlock(&dialogue->log_lock);
+    return true;
+}
+
 bool dialogue_answer(struct dialogue *dialogue, uint32_t ask)
 {
     struct question question = READ_ONCE(dialogue->slot->question);
@@ -219,6 +242,8 @@ bool dialogue_answer(struct dialogue *dialogue, uint32_t ask)
         return take_result(dialogue);
     case ASK_FLUSH_LOG:
         return take_log(dialogue);
+    case ASK_REASON:
+        return change_reason(dialogue, question.number);
     case ASK_CONTEXT:
         return change_context(dialogue, question.number);
     case ASK_SUBMIT:
@@ -263,13 +288,20 @@ bool dialogue_read_outcome(struct dialogue *dialogue, enum call_result *result)
         return false;
     call->cpu_us = outcome.cpu_us;
     call->brief = outcome.brief;
-    *result = outcome.status == TASKD_GAVE_UP ? CALL_GAVE_UP : CALL_FAILED;
+    call->has_exit_code = outcome.has_exit_code;
+    call->exit_code = outcome.exit_code;
+    *result = outcome.status == TASKD_GAVE_UP ? CALL_GAVE_UP
+              : outcome.timed_out             ? CALL_TIMED_OUT
+                                              : CALL_FAILED;
+    if (outcome.status != TASKD_OK && outcome.status != TASKD_GAVE_UP)
+        call->retry_in_ms = CLAMP(outcome.retry_in_ms, 0, RETRY_IN_MAX_MS);
     if (outcome.overflowed) {
         g_autofree char *limit = size_format(call->limits->result_bytes);
         call->error =
             g_strdup_printf("the result is over %s; return less, or raise taskd.limits.result-size", limit);
     } else if (outcome.status == TASKD_OK) {
         *result = CALL_SUCCEEDED;
+        call->complete = outcome.complete;
         return gather_result(dialogue);
     } else if (outcome.error_size > 0) {
         call->error = read_error(dialogue->slot, outcome.error_size);
@@ -306,6 +338,7 @@ void dialogue_clear(struct dialogue *dialogue)
         if (texts[i])
             g_string_free(texts[i], true);
     task_log_clear(&dialogue->now.log);
+    g_clear_pointer(&dialogue->now.reason, g_free);
     g_clear_pointer(&dialogue->now.context, g_free);
     g_clear_pointer(&dialogue->now.settings, g_bytes_unref);
     g_clear_pointer(&dialogue->now.reply, g_bytes_unref);
@@ -320,6 +353,14 @@ GBytes *dialogue_read_log(struct dialogue *dialogue)
     GBytes *log = task_log_read(&dialogue->now.log, dialogue->slot->log, size > SLOT_LOG_SIZE ? 0 : size);
     pthread_mutex_unlock(&dialogue->log_lock);
     return log;
+}
+
+char *dialogue_read_reason(struct dialogue *dialogue)
+{
+    pthread_mutex_lock(&dialogue->log_lock);
+    char *reason = g_strdup(dialogue->now.reason);
+    pthread_mutex_unlock(&dialogue->log_lock);
+    return reason;
 }
 
 bool dialogue_read_progress(const struct dialogue *dialogue, double *fraction)

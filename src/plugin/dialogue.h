@@ -10,11 +10,12 @@ struct dialogue {
     struct run *run; /* if the handler runs in this process */
     /* If set, is given the log as it is written. Otherwise that goes to the daemon's log, at DEBUG. */
     void (*follow_log)(const char *bytes, size_t size);
-    pthread_mutex_t log_lock; /* guards `now.log` and the emptying of the slot's log */
+    pthread_mutex_t log_lock; /* guards `now.log`, `now.reason` and the emptying of the slot's log */
 
     struct {
         struct plugin_call *call;
         struct task_log log;
+        char *reason;
         bool debugs;
         GString *unfinished_line;
         GString *result;
@@ -45,7 +46,7 @@ void dialogue_post(struct dialogue *dialogue, struct plugin_call *call,
                    const struct destination *destination);
 /* False if the question is not one that a sound host could put. */
 bool dialogue_answer(struct dialogue *dialogue, uint32_t ask);
-/* After ASK_DONE: sets the call's result, error and CPU time. False if the slot holds garbage. */
+/* After ASK_DONE: sets what the handler left in the call. False if the slot holds garbage. */
 bool dialogue_read_outcome(struct dialogue *dialogue, enum call_result *result);
 /* What the handler's crash left, or NULL if it did not crash. */
 char *dialogue_read_crash(const struct dialogue *dialogue);
@@ -56,6 +57,7 @@ void dialogue_clear(struct dialogue *dialogue);
 
 /* Any thread, between the post and the clearing. */
 GBytes *dialogue_read_log(struct dialogue *dialogue);
+char *dialogue_read_reason(struct dialogue *dialogue);
 bool dialogue_read_progress(const struct dialogue *dialogue, double *fraction);
 
 /* Of struct setting, as `struct pairs`. */

@@ -39,6 +39,23 @@ def test_settings_context_children_and_time_outs_work_without_a_daemon(attempt):
     assert "EINTR" in attempt("probe.so", "block", "--timeout=300ms")[2]
 
 
+def test_all_that_a_handler_says_of_its_attempt_is_shown(attempt):
+    def error(handler, payload):
+        status, _, text = attempt("probe.so", handler, payload=payload)
+        assert status == 1
+        return text.removeprefix("taskd: ").strip()
+
+    assert error("retry-in", b"90000") == "failed, retry in 1m30s: busy for 90000"
+    assert error("retry-in", b"-5") == "failed: busy for -5"
+    assert error("retry-in", b"%d" % (2**63 - 1)).startswith("failed, retry in 3650d: ")
+    assert error("time-out", b"the bank") == "timed out: no answer from the bank"
+    assert error("exit-with", b"3") == "failed, exit code 3: the program failed"
+    assert error("return", b"3") == "failed: the handler returned 3 without saying why"
+    assert attempt("probe.so", "explain", payload=b"/")[2].startswith("taskd: waiting for the gate\n")
+    assert attempt("probe.so", "key", "--key=customer-9")[1] == "customer-9"
+    assert attempt("probe.so", "key")[1] == "no key"
+
+
 def test_a_crash_is_left_to_the_debugger(attempt):
     assert attempt("rogue.so", "crash", payload=b"abort")[0] == -signal.SIGABRT
 

@@ -66,6 +66,39 @@ static int api_fail(taskd_task *task, int status, const char *message)
     return status;
 }
 
+static void api_set_retry_in(taskd_task *task, int64_t ms)
+{
+    run_of(task)->now.outcome.retry_in_ms = ms;
+}
+
+static void api_set_timed_out(taskd_task *task)
+{
+    run_of(task)->now.outcome.timed_out = true;
+}
+
+static void api_set_exit_code(taskd_task *task, int code)
+{
+    struct outcome *outcome = &run_of(task)->now.outcome;
+    outcome->has_exit_code = true;
+    outcome->exit_code = code;
+}
+
+static int api_complete(taskd_task *task)
+{
+    run_of(task)->now.outcome.complete = true;
+    return TASKD_OK;
+}
+
+static void api_set_reason(taskd_task *task, const char *text)
+{
+    struct run *run = run_of(task);
+    int saved_errno = errno;
+    size_t size = text ? strnlen(text, REASON_MAX_BYTES) : 0;
+    memcpy(run->slot->window, text ? text : "", size);
+    run_ask(run, ASK_REASON, &(struct question){.number = size});
+    errno = saved_errno;
+}
+
 static void api_log_bytes(taskd_task *task, const void *bytes, size_t size)
 {
     struct run *run = run_of(task);
@@ -131,6 +164,12 @@ static const char *api_type(taskd_task *task)
     return run_of(task)->now.inputs[PIECE_TYPE];
 }
 
+static const char *api_key(taskd_task *task)
+{
+    const char *key = run_of(task)->now.inputs[PIECE_KEY];
+    return *key ? key : NULL;
+}
+
 static uint32_t api_attempt(taskd_task *task)
 {
     return run_of(task)->now.request.attempt;
@@ -189,4 +228,11 @@ const struct taskd_api runtime_api = {
     .await_child = api_await,
     .child_id = api_child_id,
     .child_error = api_child_error,
+    .set_isolation = api_set_isolation,
+    .key = api_key,
+    .set_retry_in = api_set_retry_in,
+    .set_timed_out = api_set_timed_out,
+    .set_exit_code = api_set_exit_code,
+    .set_reason = api_set_reason,
+    .complete = api_complete,
 };

@@ -13,6 +13,7 @@ static inline struct run *run_of(taskd_task *task)
 
 /* module.c */
 int api_register(taskd_plugin *plugin, const char *name, taskd_handler handler);
+void api_set_isolation(taskd_plugin *plugin, int isolation);
 void api_on_before(taskd_plugin *plugin, taskd_handler hook);
 void api_on_after(taskd_plugin *plugin, taskd_after_hook hook);
 void api_on_stop(taskd_plugin *plugin, taskd_stop_hook hook);

@@ -55,6 +55,18 @@ int api_register(taskd_plugin *plugin, const char *name, taskd_handler handler)
     return !module->started && add_handler(module, name, handler) ? TASKD_OK : TASKD_FAILED;
 }
 
+void api_set_isolation(taskd_plugin *plugin, int isolation)
+{
+    struct module *module = module_of(plugin);
+    if (module->started)
+        return;
+    if (isolation != TASKD_ISOLATION_WORKER && isolation != TASKD_ISOLATION_PLUGIN)
+        refuse(module,
+               "it gave taskd_set_isolation %d; give TASKD_ISOLATION_WORKER or TASKD_ISOLATION_PLUGIN",
+               isolation);
+    module->wants_shared_host = isolation == TASKD_ISOLATION_PLUGIN;
+}
+
 void api_on_before(taskd_plugin *plugin, taskd_handler hook)
 {
     module_of(plugin)->before = hook;

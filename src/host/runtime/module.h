@@ -23,6 +23,7 @@ struct module {
     taskd_after_hook after;
     taskd_stop_hook stop;
     void *state;
+    bool wants_shared_host;
     bool started;
     bool misused; /* fails the load even if the plugin ignores what it is told */
     char error[1024];

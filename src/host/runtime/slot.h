@@ -23,12 +23,13 @@ enum {
     SLOT_LOG_SIZE = 16 * 1024,
     SLOT_ERROR_SIZE = 8 * 1024,
     CONTEXT_MOST_BYTES = 32 * 1024,
+    REASON_MAX_BYTES = 1024,
 };
 
 enum phase { PHASE_POSTED = 0x504f5354, PHASE_RUNNING, PHASE_FINISHED, PHASE_LEAVE };
 
 /* What the handler's side can fetch. Those before PIECE_SETTINGS come in `input` if they fit. */
-enum piece { PIECE_PAYLOAD, PIECE_TYPE, PIECE_CONTEXT, PIECE_SETTINGS, PIECE_REPLY, PIECE_COUNT };
+enum piece { PIECE_PAYLOAD, PIECE_TYPE, PIECE_CONTEXT, PIECE_KEY, PIECE_SETTINGS, PIECE_REPLY, PIECE_COUNT };
 #define NOT_IN_SLOT UINT32_MAX
 
 struct request {
@@ -56,6 +57,7 @@ enum ask {
     ASK_UPLOAD,       /* `number` bytes of `window`, for the next ASK_SUBMIT */
     ASK_FLUSH_RESULT, /* empty `result` */
     ASK_FLUSH_LOG,    /* empty `log` */
+    ASK_REASON,       /* `number` bytes of `window` are the new reason */
     ASK_CONTEXT,      /* `number` bytes of `window` are the new context */
     ASK_SUBMIT,       /* ends the upload: type, executor and key, each with a NUL, then the payload */
     ASK_AWAIT,        /* child `number`, counted from 0 */
@@ -75,6 +77,11 @@ struct outcome {
     int32_t status;
     uint32_t error_size;
     int64_t cpu_us;
+    int64_t retry_in_ms;
+    int32_t exit_code;
+    uint8_t has_exit_code;
+    uint8_t timed_out;
+    uint8_t complete;
     uint8_t overflowed;
     uint8_t brief; /* it took less time than waking a thread does */
     uint8_t spent; /* the host should take no more tasks */
