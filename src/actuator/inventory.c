@@ -41,7 +41,10 @@ static void add_plugin(const struct plugin_status *plugin, void *plugins)
     json_add_text(json, "hash", plugin->hash);
     json_add_texts(json, "handlers", plugin->handlers, -1);
     json_add_text(json, "path", plugin->path);
-    json_add_text(json, "isolation", isolation_words[plugin->isolation]);
+    /* A plugin that has never loaded has asked for nothing. */
+    json_add_text(
+        json, "isolation",
+        isolation_words[plugin->isolation == ISOLATION_UNSET ? ISOLATION_WORKER : plugin->isolation]);
     json_add_instant(json, "loadedAt", plugin->loaded_at);
     json_add_integer(json, "hosts", plugin->hosts);
     json_add_integer(json, "hostRestarts", (int64_t)plugin->host_restarts);

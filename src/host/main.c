@@ -52,9 +52,20 @@ static void take_orders(void)
         if (fd >= 0)
             close(fd);
         if (error)
-            report_send((struct report_header){REPORT_NO_TWIN, error, order.twin}, "");
+            report_send(
+                (struct report_header){.kind = REPORT_NO_TWIN, .error_number = error, .twin = order.twin},
+                "");
         twins_interrupt_cancelled();
     }
+}
+
+/* The loader has read LD_LIBRARY_PATH, which leads to the plugin's libraries and is not for its commands. */
+static void restore_library_path(void)
+{
+    const char *configured = getenv(HOST_LIBRARY_PATH_VARIABLE);
+    if (configured)
+        setenv("LD_LIBRARY_PATH", configured, true);
+    unsetenv(configured ? HOST_LIBRARY_PATH_VARIABLE : "LD_LIBRARY_PATH");
 }
 
 int main(int count, char **arguments)
@@ -71,7 +82,7 @@ int main(int count, char **arguments)
     }
     warden_start();
     setlinebuf(stdout);
-    unsetenv("LD_LIBRARY_PATH"); /* the loader has read it; it was for the plugin, not for its commands */
+    restore_library_path();
     crash_catch(path, name);
     crash_catch_exit();
 
@@ -83,8 +94,10 @@ int main(int count, char **arguments)
         _exit(EXIT_FAILURE);
     }
     crash_catch_exit();
-    twins_prepare(&module, strcmp(arguments[2], HOST_SHARED) == 0);
-    report_send((struct report_header){.kind = REPORT_READY}, handlers);
+    bool shared = strcmp(arguments[2], HOST_AS_ASKED) == 0 ? module.wants_shared_host
+                                                           : strcmp(arguments[2], HOST_SHARED) == 0;
+    twins_prepare(&module, shared);
+    report_send((struct report_header){.kind = REPORT_READY, .shared = shared}, handlers);
     free(handlers);
 
     take_orders();

@@ -40,24 +40,6 @@ const char *shipped_plugins_folder(void)
     return shipped_folder;
 }
 
-/* The daemon's own environment may hold secrets. */
-static char **clean_environment(const char *library_path)
-{
-    static const char *const kept[] = {"PATH",   "HOME", "USER",  "LOGNAME",       "LANG",         "LANGUAGE",
-                                       "TMPDIR", "TZ",   "TZDIR", "SSL_CERT_FILE", "SSL_CERT_DIR", NULL};
-    g_auto(GStrv) names = g_listenv();
-    char **environment = g_new0(char *, 1);
-    for (char **name = names; *name; name++)
-        if (g_strv_contains(kept, *name) || g_str_has_prefix(*name, "LC_"))
-            environment = g_environ_setenv(environment, *name, g_getenv(*name), true);
-    const char *inherited = g_getenv("LD_LIBRARY_PATH");
-    g_autofree char *both =
-        library_path && inherited ? g_strconcat(library_path, ":", inherited, NULL) : NULL;
-    if (library_path || inherited)
-        environment = g_environ_setenv(environment, "LD_LIBRARY_PATH", both ?: library_path ?: inherited, true);
-    return environment;
-}
-
 /* `fds` become the host's descriptors from HOST_LIFELINE_FD on. Returns 0 or an errno. */
 static int spawn(struct host *host, const int fds[3])
 {
@@ -88,13 +70,14 @@ static int spawn(struct host *host, const int fds[3])
 
     const char *arguments[] = {program,
                                version->name,
-                               host->kind == HOST_FOR_ALL ? HOST_SHARED : HOST_PRIVATE,
+                               version->isolation == ISOLATION_UNSET ? HOST_AS_ASKED
+                               : host->kind == HOST_FOR_ALL          ? HOST_SHARED
+                                                                     : HOST_PRIVATE,
                                version->file.copy,
                                TASKD_VERSION,
                                NULL};
-    g_auto(GStrv) environment = clean_environment(version->file.library_path);
-    int failure =
-        posix_spawn(&host->process.pid, program, &actions, &attributes, (char **)arguments, environment);
+    int failure = posix_spawn(&host->process.pid, program, &actions, &attributes, (char **)arguments,
+                              version->environment);
     posix_spawnattr_destroy(&attributes);
     posix_spawn_file_actions_destroy(&actions);
     return failure;
@@ -134,6 +117,7 @@ static bool read_report(struct host *host)
     struct report_header report;
     g_autofree char *text = report_parse(packet, size, &report);
     if (text && report.kind == REPORT_READY) {
+        version_settle_isolation(host, report.shared);
         host_loaded(host, text);
         return true;
     }

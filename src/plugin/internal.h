@@ -32,8 +32,11 @@ struct version {
     char *path;
     struct plugin_file file;
     char label[sizeof((struct plugin_call *)0)->plugin];
-    enum isolation isolation;
+    enum isolation configured_isolation;
+    enum isolation isolation; /* ISOLATION_UNSET only until its first host has said what the plugin wants */
     GBytes *settings;
+    GBytes *configured_env;
+    char **environment;  /* of its hosts */
     char **handlers;     /* NULL until a host has loaded it */
     bool on_trial;       /* until `judged` is called */
     GError *trial_error; /* ERROR_SYSTEM is worth another try */
@@ -123,6 +126,8 @@ void version_retire(struct version *version);
 /* For a version that must wait: ends its processes, which start again when a call needs them. */
 void version_rest(struct version *version);
 bool version_is_current(const struct version *version, const struct plugin_settings *settings);
+/* If the configuration leaves the isolation open, the first host to load decides. */
+void version_settle_isolation(struct host *host, bool shared);
 /* A host's news. The first returns false if the handlers are not those that the version has. */
 bool version_accepts_handlers(struct version *version, char **handlers);
 void version_host_ready(struct host *host);

@@ -12,9 +12,32 @@
 #define BACK_OFF_FIRST_US 100000
 #define BACK_OFF_MOST_US 30000000
 
-static enum isolation isolation_of(const struct plugin_settings *settings)
+/* Takes little from the daemon's own environment, which may hold secrets. */
+static char **host_environment(const GArray *configured, const char *library_path)
 {
-    return settings->isolation == ISOLATION_UNSET ? ISOLATION_PLUGIN : settings->isolation;
+    static const char *const kept[] = {"PATH",   "HOME", "USER",  "LOGNAME",       "LANG",         "LANGUAGE",
+                                       "TMPDIR", "TZ",   "TZDIR", "SSL_CERT_FILE", "SSL_CERT_DIR", NULL};
+    g_auto(GStrv) names = g_listenv();
+    char **environment = g_new0(char *, 1);
+    for (char **name = names; *name; name++)
+        if (g_strv_contains(kept, *name) || g_str_has_prefix(*name, "LC_"))
+            environment = g_environ_setenv(environment, *name, g_getenv(*name), true);
+
+    const char *general_path = g_getenv("LD_LIBRARY_PATH");
+    for (unsigned i = 0; i < configured->len; i++) {
+        const struct setting *variable = &g_array_index(configured, struct setting, i);
+        bool is_path = g_str_equal(variable->name, "LD_LIBRARY_PATH");
+        if (is_path)
+            general_path = variable->value;
+        environment = g_environ_setenv(environment, is_path ? HOST_LIBRARY_PATH_VARIABLE : variable->name,
+                                       variable->value, true);
+    }
+    /* To the loader, an empty item means the working directory. */
+    if (general_path && !*general_path)
+        general_path = NULL;
+    g_autofree char *path =
+        library_path ? g_strjoin(":", library_path, general_path, NULL) : g_strdup(general_path);
+    return path ? g_environ_setenv(environment, "LD_LIBRARY_PATH", path, true) : environment;
 }
 
 struct version *version_try(const struct plugin_settings *settings, const char *name, const char *path,
@@ -25,8 +48,11 @@ struct version *version_try(const struct plugin_settings *settings, const char *
         .name = name,
         .path = g_strdup(path),
         .file = *file,
-        .isolation = isolation_of(settings),
+        .configured_isolation = settings->isolation,
+        .isolation = settings->isolation,
         .settings = settings_as_pairs(settings->settings),
+        .configured_env = settings_as_pairs(settings->env),
+        .environment = host_environment(settings->env, file->library_path),
         .max_memory_bytes = settings->max_memory_bytes,
         .on_trial = true,
         .judged = judged,
@@ -48,6 +74,8 @@ static void version_free(struct version *version)
 {
     plugin_file_clear(&version->file);
     g_bytes_unref(version->settings);
+    g_bytes_unref(version->configured_env);
+    g_strfreev(version->environment);
     g_strfreev(version->handlers);
     g_clear_error(&version->trial_error);
     g_free(version->start_error);
@@ -80,7 +108,23 @@ void version_rest(struct version *version)
 bool version_is_current(const struct version *version, const struct plugin_settings *settings)
 {
     g_autoptr(GBytes) pairs = settings_as_pairs(settings->settings);
-    return version->isolation == isolation_of(settings) && g_bytes_equal(version->settings, pairs);
+    g_autoptr(GBytes) env = settings_as_pairs(settings->env);
+    return version->configured_isolation == settings->isolation && g_bytes_equal(version->settings, pairs) &&
+           g_bytes_equal(version->configured_env, env);
+}
+
+void version_settle_isolation(struct host *host, bool shared)
+{
+    struct version *version = host->version;
+    if (version->isolation != ISOLATION_UNSET)
+        return;
+    pthread_mutex_lock(&plugin_lock);
+    version->isolation = shared ? ISOLATION_PLUGIN : ISOLATION_WORKER;
+    if (shared && !host->retired) {
+        host->kind = HOST_FOR_ALL;
+        version->shared = host;
+    }
+    pthread_mutex_unlock(&plugin_lock);
 }
 
 bool version_accepts_handlers(struct version *version, char **handlers)

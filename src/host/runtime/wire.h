@@ -11,9 +11,13 @@ enum {
     HOST_FIRST_FREE_FD,
 };
 
-/* Its arguments: the plugin's name, one of these two, the file to load, and the daemon's version. */
+/* Its arguments: the plugin's name, one of these three, the file to load, and the daemon's version. */
 #define HOST_SHARED "shared"
 #define HOST_PRIVATE "private"
+#define HOST_AS_ASKED "auto" /* shared if the plugin asks for that */
+
+/* LD_LIBRARY_PATH as the plugin's code is to see it, once the loader has read the real one. */
+#define HOST_LIBRARY_PATH_VARIABLE "TASKD_HOST_LIBRARY_PATH"
 
 enum order_kind {
     ORDER_TWIN,      /* comes with the descriptor of its slot */
@@ -46,4 +50,5 @@ struct report_header {
     uint32_t kind;
     int32_t error_number;
     uint64_t twin;
+    uint64_t shared; /* with REPORT_READY: not 0 if it serves any number of threads */
 };
