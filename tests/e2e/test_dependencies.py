@@ -9,6 +9,8 @@ from fake_clock import FakeClock
 from gate import batch, finish_batch, hold, listed, pause, resume
 from harness import FINAL, PATIENCE, until
 
+pytestmark = pytest.mark.every_store
+
 CHAIN = int(os.environ.get("TASKD_CHAIN", "500"))
 ONE_THREAD = {"core-size": 1, "max-size": 1}
 
@@ -27,10 +29,8 @@ def end_of_chain(daemon, last):
     return until(lambda: (task := daemon.task(last, wait="30s"))["state"] in FINAL and task, patience)
 
 
-@pytest.mark.parametrize("durable", [True, False])
-@pytest.mark.both_stores
-def test_long_chain_is_cancelled_retried_and_run(taskd, durable):
-    daemon = taskd(pool(durable=durable))
+def test_long_chain_is_cancelled_retried_and_run(taskd):
+    daemon = taskd(pool())
     pause(daemon)
     first = last = daemon.submit("echo", "baton")
     for _ in range(CHAIN - 1):
@@ -57,7 +57,6 @@ def test_retry_by_filter_keeps_the_order_of_a_key(taskd):
     assert [int(daemon.task(mark)["result"]) for mark in marks] == list(range(1500))
 
 
-@pytest.mark.both_stores
 def test_batch_after_a_finished_task_runs_in_order(taskd):
     daemon = taskd({**pool(), "taskd.tasks": {"echo.then": "mark", "mark.handler": "echo"}})
     finish_batch(daemon, batch(daemon, "echo", range(3000), after=daemon.run("noop")["id"]))
@@ -66,16 +65,17 @@ def test_batch_after_a_finished_task_runs_in_order(taskd):
     assert [int(daemon.task(mark)["result"]) for mark in marks] == list(range(3000))
 
 
-def test_batch_with_many_parents_waits_for_each_only_once(taskd):
+def test_batch_with_many_parents_waits_for_each_only_once(taskd, store):
+    size = 500 if store == "postgresql" else 10000  # The daemon of a cluster holds none of them.
     daemon = taskd()
     pause(daemon)
     parents = batch(daemon, "noop", range(100))["tasks"]
     before = resident_mib(daemon)
-    work = batch(daemon, "noop", range(10000), after=",".join(parents))
+    work = batch(daemon, "noop", range(size), after=",".join(parents))
     assert resident_mib(daemon) - before < 100
     daemon.cancel({"id": work["tasks"][0]})
     resume(daemon)
-    assert finish_batch(daemon, work) == {"SUCCEEDED": 9999, "CANCELLED": 1}
+    assert finish_batch(daemon, work) == {"SUCCEEDED": size - 1, "CANCELLED": 1}
 
 
 def test_graceful_stop_drains_a_memory_only_chain(taskd):
@@ -103,8 +103,7 @@ def test_each_outcome_has_one_follow_up_whenever_the_daemon_is_killed(taskd):
     )
 
 
-@pytest.mark.both_stores
-def test_retention_keeps_a_parent_for_its_waiting_child(taskd):
+def test_retention_keeps_a_parent_for_its_waiting_child(taskd, store):
     daemon = taskd({"taskd.store.keep-at-most": 4, "taskd.executors.slow": ONE_THREAD})
     pause(daemon, "slow")
     early, late = daemon.run("echo"), daemon.submit("echo", executor="slow")
@@ -112,8 +111,10 @@ def test_retention_keeps_a_parent_for_its_waiting_child(taskd):
     unneeded = daemon.run("echo")
     finish_batch(daemon, batch(daemon, "noop", range(50)))
     until(lambda: daemon.get(f"/tasks/{unneeded['id']}").status == 404)
-    daemon.kill()
-    resume(daemon.start(), "slow")
+    if store != "memory":
+        daemon.kill()
+        daemon.start()
+    resume(daemon, "slow")
     assert daemon.wait(child)["result"] == "own"
     finish_batch(daemon, batch(daemon, "noop", range(50)))
     until(lambda: daemon.get(f"/tasks/{early['id']}").status == 404)
@@ -139,6 +140,7 @@ def test_task_that_is_running_at_every_death_of_the_daemon_is_given_up(taskd, tm
     assert [task["type"] for task in listed(daemon)] == ["sleep", "page"]
 
 
+@pytest.mark.differs("Counts")
 def test_rejected_payloads_cannot_outgrow_the_store(taskd):
     daemon = taskd(
         {
@@ -146,7 +148,7 @@ def test_rejected_payloads_cannot_outgrow_the_store(taskd):
             "taskd.executors.spare": ONE_THREAD,
             "taskd.tasks.spill": {"handler": "noop", "executor": "spare"},
             "taskd.store.max-size": "16MB",
-            "taskd.limits": {"payload-size": "1MB", "result-size": "1MB"},
+            "taskd.limits": {"payload-size": "1MB", "result-size": "1MB", "memory": "16MB"},
         }
     )
     pause(daemon)
@@ -156,9 +158,8 @@ def test_rejected_payloads_cannot_outgrow_the_store(taskd):
     assert 1 <= len(listed(daemon, type="spill")) <= 16
 
 
-@pytest.mark.parametrize("durable", [True, False])
-def test_retries_count_against_the_limit_on_unfinished_tasks(taskd, durable):
-    daemon = taskd({**pool(durable=durable), "taskd.limits.pending": 10})
+def test_retries_count_against_the_limit_on_unfinished_tasks(taskd):
+    daemon = taskd({**pool(), "taskd.limits.pending": 10})
     pause(daemon)
     for _ in range(3):
         batch(daemon, "noop", range(10))
@@ -168,6 +169,7 @@ def test_retries_count_against_the_limit_on_unfinished_tasks(taskd, durable):
     assert len(listed(daemon, state="QUEUED")) == 10
 
 
+@pytest.mark.sqlite_only
 def test_task_is_not_accepted_after_its_parent_has_gone_during_the_flush(taskd, tmp_path):
     disk = FaultyDisk(tmp_path)
     daemon = taskd(env=disk.env)
@@ -183,6 +185,7 @@ def test_task_is_not_accepted_after_its_parent_has_gone_during_the_flush(taskd, 
     assert not listed(daemon)
 
 
+@pytest.mark.both_stores
 def test_interrupted_start_counts_against_the_rate_after_any_number_of_restarts(taskd):
     daemon = taskd({"taskd.tasks.sleep.rate-limit": "1/h"})
     task = hold(daemon)

@@ -16,9 +16,9 @@ def listed(daemon, **query):
     return ids[::-1]
 
 
-@pytest.mark.parametrize("durable", [True, False])
-def test_every_filter_finds_the_few_behind_a_backlog(taskd, durable):
-    pools = {"main": {"core-size": 3, "durable": durable}, "side": {"core-size": 1, "durable": durable}}
+@pytest.mark.every_store
+def test_every_filter_finds_the_few_behind_a_backlog(taskd):
+    pools = {"main": {"core-size": 3}, "side": {"core-size": 1}}
     daemon = taskd({"taskd.executors": pools})
     failed = daemon.run("fail", "x", executor="side")["id"]
     running = daemon.post("/batches", f"{FOREVER}\n" * 3, type="sleep", executor="main").json

@@ -1,4 +1,4 @@
-"""Java's pool rules, as a client sees them, in memory and on disk."""
+"""Java's pool rules, as a client sees them, in memory and on each store."""
 
 import threading
 
@@ -6,16 +6,16 @@ import pytest
 from gate import LONG, batch, finish_batch, hold, listed, pause, resume, spans
 from harness import until
 
-pytestmark = pytest.mark.parametrize("durable", [True, False], ids=["durable", "memory"])
+pytestmark = pytest.mark.every_store
 
 
-def pool(durable, **keys):
+def pool(**keys):
     keys = {name.replace("_", "-"): value for name, value in keys.items()}
-    return {"spring.task.execution.pool": {"durable": durable, **keys}}
+    return {"spring.task.execution.pool": keys}
 
 
-def single(durable, **keys):
-    return pool(durable, core_size=1, max_size=1, **keys)
+def single(**keys):
+    return pool(core_size=1, max_size=1, **keys)
 
 
 def load(daemon, executor="applicationTaskExecutor"):
@@ -23,8 +23,9 @@ def load(daemon, executor="applicationTaskExecutor"):
     return meters["executor.active"], meters["executor.queued"]
 
 
-def test_core_then_queue_then_max_then_reject(taskd, durable):
-    daemon = taskd(pool(durable, core_size=2, max_size=4, queue_capacity=2))
+@pytest.mark.differs("Growth")
+def test_core_then_queue_then_max_then_reject(taskd):
+    daemon = taskd(pool(core_size=2, max_size=4, queue_capacity=2))
     tasks = [daemon.submit("sleep", LONG) for _ in range(6)]
     refusal = daemon.post("/tasks", LONG, type="sleep")
     assert refusal.status == 429 and refusal.headers["Retry-After"]
@@ -34,9 +35,10 @@ def test_core_then_queue_then_max_then_reject(taskd, durable):
     assert len(listed(daemon)) == 6
 
 
-def test_max_size_counts_only_with_a_bounded_queue(taskd, durable):
-    unbounded = taskd(pool(durable, core_size=2, max_size=16))
-    bounded = taskd(pool(durable, core_size=2, max_size=16, queue_capacity=4))
+@pytest.mark.differs("Growth")
+def test_max_size_counts_only_with_a_bounded_queue(taskd):
+    unbounded = taskd(pool(core_size=2, max_size=16))
+    bounded = taskd(pool(core_size=2, max_size=16, queue_capacity=4))
     for _ in range(20):
         unbounded.submit("sleep", LONG)
         bounded.submit("sleep", LONG)
@@ -44,9 +46,9 @@ def test_max_size_counts_only_with_a_bounded_queue(taskd, durable):
     assert "queue-capacity" in unbounded.log and "queue-capacity" not in bounded.log
 
 
-def test_sizes_change_in_one_step_under_load(taskd, durable):
+def test_sizes_change_in_one_step_under_load(taskd):
     def sized(core, most):
-        return pool(durable, core_size=core, max_size=most, queue_capacity=50)
+        return pool(core_size=core, max_size=most, queue_capacity=50)
 
     def sizes():
         return daemon.meters()["executor.pool.core"], daemon.meters()["executor.pool.max"]
@@ -62,9 +64,8 @@ def test_sizes_change_in_one_step_under_load(taskd, durable):
     assert finish_batch(daemon, work) == {"SUCCEEDED": 300}
 
 
-@pytest.mark.both_stores
-def test_waiter_on_an_evicted_task_is_answered(taskd, durable):
-    daemon = taskd(single(durable, queue_capacity=1, rejection_policy="discard-oldest"))
+def test_waiter_on_an_evicted_task_is_answered(taskd):
+    daemon = taskd(single(queue_capacity=1, rejection_policy="discard-oldest"))
     hold(daemon)
     oldest, seen = daemon.submit("echo", "old"), []
     waiter = threading.Thread(target=lambda: seen.append(daemon.wait(oldest)))
@@ -75,16 +76,19 @@ def test_waiter_on_an_evicted_task_is_answered(taskd, durable):
     assert daemon.meters()["executor.rejected"] == 1
 
 
-def test_discarded_task_is_final_at_once(taskd, durable):
-    daemon = taskd(single(durable, queue_capacity=0, rejection_policy="discard"))
+@pytest.mark.stores_disagree("postgresql")
+def test_discarded_task_is_final_at_once(taskd):
+    daemon = taskd(single(queue_capacity=1, rejection_policy="discard"))
     hold(daemon)
-    reply = daemon.post("/tasks", "x", type="echo", wait="1m", key="k")
+    daemon.submit("noop")
+    reply = daemon.post("/tasks", "x", type="echo", wait="5s", key="k")
     assert (reply.status, reply.json["state"]) == (200, "DISCARDED")
     assert daemon.task(reply.json)["state"] == "DISCARDED"
 
 
-def test_policy_spares_tasks_that_wait_for_room(taskd, durable):
-    daemon = taskd(single(durable, queue_capacity=2, rejection_policy="discard-oldest"))
+@pytest.mark.stores_disagree("postgresql")
+def test_policy_spares_tasks_that_wait_for_room(taskd):
+    daemon = taskd(single(queue_capacity=2, rejection_policy="discard-oldest"))
     blocker = hold(daemon)
     work = batch(daemon, "echo", range(5))
     assert daemon.submit("echo")["state"] == "DISCARDED"
@@ -93,16 +97,18 @@ def test_policy_spares_tasks_that_wait_for_room(taskd, durable):
     assert finish_batch(daemon, work) == {"SUCCEEDED": 5}
 
 
-def test_caller_runs_holds_the_submitter(taskd, durable):
-    daemon = taskd(single(durable, queue_capacity=0, rejection_policy="caller-runs"))
+@pytest.mark.differs("Direct hand-off")
+def test_caller_runs_holds_the_submitter(taskd):
+    daemon = taskd(single(queue_capacity=0, rejection_policy="caller-runs"))
     hold(daemon)
     reply = daemon.post("/tasks", "mine", type="echo")
     assert (reply.status, reply.json["result"]) == (200, "mine")
     assert daemon.meters()["executor.completed"] == 0
 
 
-def test_deferred_task_runs_when_there_is_room(taskd, durable):
-    daemon = taskd(single(durable, queue_capacity=0, rejection_policy="defer"))
+@pytest.mark.differs("Direct hand-off")
+def test_deferred_task_runs_when_there_is_room(taskd):
+    daemon = taskd(single(queue_capacity=0, rejection_policy="defer"))
     blocker = hold(daemon)
     deferred = daemon.submit("echo", "later")
     assert deferred["state"] == "WAITING" and "room" in deferred["reason"]
@@ -113,9 +119,8 @@ def test_deferred_task_runs_when_there_is_room(taskd, durable):
 @pytest.mark.parametrize(
     "policy, handed", [("abort", "second"), ("discard", "second"), ("discard-oldest", "first")]
 )
-@pytest.mark.both_stores
-def test_on_rejected_gets_the_payload(taskd, durable, policy, handed):
-    config = single(durable, queue_capacity=1, rejection_policy=policy, on_rejected="spill")
+def test_on_rejected_gets_the_payload(taskd, policy, handed):
+    config = single(queue_capacity=1, rejection_policy=policy, on_rejected="spill")
     config["taskd"] = {
         "executors.spare.core-size": 1,
         "tasks.spill": {"handler": "echo", "executor": "spare"},
@@ -128,18 +133,19 @@ def test_on_rejected_gets_the_payload(taskd, durable, policy, handed):
     assert daemon.wait(spilled)["result"] == handed
 
 
-def test_priority_then_arrival(taskd, durable):
-    daemon = taskd(single(durable))
+def test_priority_then_arrival(taskd):
+    daemon = taskd(single())
     pause(daemon)
     tasks = [daemon.submit("sleep", "3", priority=priority) for priority in (0, 5, -1, 5, 0)]
-    assert "paused" in tasks[0]["reason"]
+    assert "paused" in daemon.task(tasks[0])["reason"]
     resume(daemon)
     starts = [spans([daemon.wait(task)])[0] for task in tasks]
     assert sorted(range(5), key=starts.__getitem__) == [1, 3, 0, 4, 2]
 
 
-def test_removed_executor_drains_and_its_later_tasks_move(taskd, durable):
-    config = {"taskd.executors.io": {"core-size": 1, "durable": durable}}
+@pytest.mark.differs("Removed executors")
+def test_removed_executor_drains_and_its_later_tasks_move(taskd):
+    config = {"taskd.executors.io": {"core-size": 1}}
     daemon = taskd(config)
     blocker = hold(daemon, executor="io")
     queued = daemon.submit("echo", executor="io")
@@ -153,9 +159,8 @@ def test_removed_executor_drains_and_its_later_tasks_move(taskd, durable):
     until(lambda: daemon.get("/actuator/executors/io").status == 404)
 
 
-@pytest.mark.both_stores
-def test_executor_added_back_while_it_drains_takes_over_the_queue(taskd, durable):
-    config = {"taskd.executors.io": {"core-size": 1, "durable": durable}}
+def test_executor_added_back_while_it_drains_takes_over_the_queue(taskd):
+    config = {"taskd.executors.io": {"core-size": 1}}
     daemon = taskd(config)
     blocker = hold(daemon, executor="io")
     queued = daemon.submit("echo", executor="io")
@@ -166,18 +171,18 @@ def test_executor_added_back_while_it_drains_takes_over_the_queue(taskd, durable
     assert daemon.wait(blocker)["state"] == "CANCELLED"
 
 
-def test_pause_outlasts_a_restart(taskd, durable):
-    daemon = taskd(single(durable))
+def test_pause_outlasts_a_restart(taskd):
+    daemon = taskd(single())
     pause(daemon)
     assert daemon.stop() == 0
     task = daemon.start().submit("echo")
-    assert "paused" in task["reason"]
+    assert "paused" in daemon.task(task)["reason"]
     resume(daemon)
     assert daemon.wait(task)["state"] == "SUCCEEDED"
 
 
-def test_long_tasks_amid_brief_ones_still_get_every_thread(taskd, durable):
-    daemon = taskd(pool(durable, core_size=4))
+def test_long_tasks_amid_brief_ones_still_get_every_thread(taskd):
+    daemon = taskd(pool(core_size=4))
     pause(daemon)
     before = batch(daemon, "noop", range(500))
     blockers = [daemon.submit("sleep", LONG) for _ in range(3)]
@@ -189,10 +194,9 @@ def test_long_tasks_amid_brief_ones_still_get_every_thread(taskd, durable):
         daemon.wait_for_state(task, "RUNNING")
 
 
-@pytest.mark.both_stores
-def test_pause_is_not_undone_by_an_older_reading_of_the_store(taskd, durable):
+def test_pause_is_not_undone_by_an_older_reading_of_the_store(taskd):
     """A schedule has a cluster's nodes read the pauses again at each tick."""
-    daemon = taskd({**pool(durable), "taskd.tasks.noop.fixed-rate": "1ms"})
+    daemon = taskd({"taskd.tasks.noop.fixed-rate": "1ms"})
     for _ in range(50):
         for change, paused in (pause, True), (resume, False):
             change(daemon)

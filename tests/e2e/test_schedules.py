@@ -6,6 +6,8 @@ from fake_clock import FakeClock
 from gate import LONG, listed, ms, spans
 from harness import until
 
+pytestmark = pytest.mark.every_store
+
 
 def every(**keys):
     return {"handler": "echo", **{name.replace("_", "-"): value for name, value in keys.items()}}
@@ -22,7 +24,6 @@ def entry(daemon, group, type="tick"):
     return found
 
 
-@pytest.mark.both_stores
 def test_each_kind_of_schedule_fires(taskd):
     daemon = taskd(
         {
@@ -41,7 +42,6 @@ def test_each_kind_of_schedule_fires(taskd):
     assert all(later[0] - earlier[1] >= 58 for earlier, later in zip(times, times[1:]))
 
 
-@pytest.mark.both_stores
 def test_slow_schedule_neither_piles_up_nor_holds_up_another(taskd):
     slow = {**every(fixed_rate="50ms", payload=LONG), "handler": "sleep"}
     daemon = taskd({"taskd.tasks": {"slow": slow, "tick": every(fixed_rate="50ms")}})
@@ -50,7 +50,6 @@ def test_slow_schedule_neither_piles_up_nor_holds_up_another(taskd):
     assert entry(daemon, "fixedRate", "slow")["skipped"] > 0
 
 
-@pytest.mark.both_stores
 def test_reload_adds_changes_and_removes(taskd):
     daemon = taskd({"taskd.tasks.tick": every(cron="0 0 0 29 2 *", zone="UTC")})
     assert "-02-29T00:00:00" in entry(daemon, "cron")["nextExecution"]["time"]
@@ -63,8 +62,8 @@ def test_reload_adds_changes_and_removes(taskd):
     assert len(listed(daemon, type="tick")) == count
 
 
-@pytest.mark.both_stores
 @pytest.mark.parametrize("kind", ["fixed_rate", "fixed_delay"])
+@pytest.mark.both_stores
 def test_restart_does_not_double_a_run(taskd, kind):
     daemon = taskd({"taskd.tasks": {"tick": every(**{kind: "1h"}), "clock": every(fixed_rate="20ms")}})
     at_least(daemon, 1, state="SUCCEEDED")
@@ -74,8 +73,8 @@ def test_restart_does_not_double_a_run(taskd, kind):
     assert len(listed(daemon, type="tick")) == 1
 
 
-@pytest.mark.both_stores
 @pytest.mark.parametrize("missed, runs", [("once", 1), ("skip", 0)])
+@pytest.mark.both_stores
 def test_runs_missed_while_down(taskd, tmp_path, missed, runs):
     clock = FakeClock(tmp_path)
     hourly = every(cron=f"0 {(time.gmtime().tm_min + 30) % 60} * * * *", zone="UTC", missed=missed)
@@ -105,7 +104,6 @@ def test_clock_steps_cause_no_burst_and_no_silence(taskd, tmp_path):
     assert (daemon.task(patient)["state"], daemon.task(delayed)["state"]) == ("RUNNING", "SCHEDULED")
 
 
-@pytest.mark.both_stores
 def test_schedule_that_is_removed_and_restored_does_not_overlap_itself(taskd):
     clock = {"clock": every(fixed_rate="20ms")}
     both = {"tick": {**every(fixed_rate="20ms", payload=LONG), "handler": "sleep"}, **clock}
@@ -143,6 +141,7 @@ def test_expression_changed_while_down_has_missed_nothing(taskd):
     assert not listed(daemon, type="tick")
 
 
+@pytest.mark.sqlite_only
 def test_change_from_interval_to_cron_while_a_tick_is_being_flushed(taskd, tmp_path):
     disk = FaultyDisk(tmp_path)
     daemon = taskd({"taskd.tasks.tick": every(fixed_rate="1h")}, env=disk.env)
@@ -156,6 +155,7 @@ def test_change_from_interval_to_cron_while_a_tick_is_being_flushed(taskd, tmp_p
     at_least(daemon, 3)
 
 
+@pytest.mark.both_stores
 def test_failed_run_is_not_shown_as_a_success_once_it_is_pruned(taskd):
     daemon = taskd({"taskd.tasks.tick": {"handler": "fail", "fixed-rate": "1h"}})
     (run,) = at_least(daemon, 1, state="FAILED")

@@ -5,23 +5,17 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from differences import differs
 from gate import LONG, batch, finish_batch, hold, listed, most_at_once, ms, pause, resume, spans
 from harness import until
 from wire import begin, head
 
-pytestmark = pytest.mark.both_stores
+pytestmark = pytest.mark.every_store
 
 
-@pytest.fixture(params=["durable", "memory"])
-def start(request, taskd, store):
-    if request.param == "memory" and store != "sqlite":
-        pytest.skip("memory-only tasks never reach the store")
-
-    def make(types=None, **keys):
-        config = {"spring.task.execution.pool.durable": request.param == "durable", **keys}
-        return taskd({**config, "taskd.tasks": types} if types else config)
-
-    return make
+@pytest.fixture
+def start(taskd):
+    return lambda types=None, **keys: taskd({**keys, "taskd.tasks": types} if types else keys)
 
 
 def test_retries_back_off_and_keep_every_error(start):
@@ -218,6 +212,7 @@ def test_type_without_its_plugin_waits(start):
     assert daemon.wait(task)["result"] == "kept"
 
 
+@pytest.mark.both_stores
 def test_limits_and_parents_outlast_a_kill(taskd):
     daemon = taskd({"taskd.tasks": {"noop.rate-limit": "2/h", "step.handler": "sleep"}})
     assert [daemon.run("noop")["state"] for _ in range(2)] == ["SUCCEEDED"] * 2
@@ -234,7 +229,6 @@ def test_limits_and_parents_outlast_a_kill(taskd):
     assert "rate" in daemon.task(third)["reason"]
 
 
-@pytest.mark.sqlite_only
 def test_backlog_beyond_the_cache_keeps_its_payloads(taskd):
     daemon = taskd()
     pause(daemon)
@@ -245,7 +239,6 @@ def test_backlog_beyond_the_cache_keeps_its_payloads(taskd):
     assert daemon.task(work["tasks"][-1])["result"] == f"{11999:01000}"
 
 
-@pytest.mark.sqlite_only
 def test_memory_limit_drops_records_and_then_refuses(taskd):
     daemon = taskd(
         {
@@ -262,16 +255,15 @@ def test_memory_limit_drops_records_and_then_refuses(taskd):
     assert statuses == sorted(statuses) and set(statuses) == {202, 429}
 
 
-@pytest.mark.sqlite_only
-def test_reason_names_the_same_instant_each_time(start):
+def test_reason_names_the_same_instant_each_time(start, store):
     daemon = start()
     for _ in range(10):
         task = daemon.submit("noop", delay="1h")
-        (reason,) = {daemon.task(task)["reason"] for _ in range(10)} | {task["reason"]}
+        (reason,) = {daemon.task(task)["reason"] for _ in range(10)}
+        assert task.get("reason") == reason or differs("Answers to submissions", store)
         assert ms(reason.removeprefix("not due until ")) == ms(task["submittedAt"]) + 3_600_000
 
 
-@pytest.mark.sqlite_only
 def test_repeated_submission_stops_waiting_when_its_client_has_gone(taskd):
     daemon = taskd()
     once = {"Idempotency-Key": "once"}
