@@ -139,7 +139,7 @@ static int64_t read_version(struct db *db, const char *const *steps)
 static void look_for_damage(struct db *db)
 {
     if (db_number(db, "PRAGMA page_count") * PAGE_BYTES <= CHECKED_WHOLE_BYTES &&
-        !db_number(db, "SELECT quick_check = 'ok' FROM pragma_quick_check(1)"))
+        !db_number(db, "SELECT quick_check = 'ok' FROM pragma_quick_check LIMIT 1"))
         db_note(db, SQLITE_CORRUPT);
     if (db_number(db, "SELECT count(*) FROM totals") != 1)
         db_note(db, SQLITE_CORRUPT);
