@@ -1,3 +1,4 @@
+import pytest
 from harness import until
 
 LONG = "600000"
@@ -24,6 +25,8 @@ def test_one_call_gives_settings_counts_timings_and_advice(taskd):
     assert daemon.get("/actuator/executors/nothing").status == 404
 
 
+@pytest.mark.every_store
+@pytest.mark.differs("Growth")
 def test_a_resize_holds_until_its_key_changes(taskd):
     daemon = taskd(SMALL)
     for _ in range(5):
@@ -57,12 +60,13 @@ def test_a_bad_resize_names_the_cause_and_changes_nothing(taskd):
     assert daemon.get(IO).json["overrides"] == {}
 
 
+@pytest.mark.every_store
 def test_a_paused_executor_says_so_and_runs_its_queue_when_resumed(taskd):
     daemon = taskd(SMALL)
     assert daemon.post(f"{IO}/pause").json["paused"] is True
     task = daemon.submit("noop", executor="io")
-    paused = daemon.get(IO).json
-    assert (paused["queued"], paused["advice"]["verdict"]) == (1, "PAUSED")
+    until(lambda: daemon.get(IO).json["queued"] == 1)
+    assert daemon.get(IO).json["advice"]["verdict"] == "PAUSED"
     assert daemon.meters("io")["executor.paused"] == 1
     assert daemon.get("/actuator/health/executors").json["details"]["io"] == "paused"
 

@@ -5,12 +5,14 @@ import os
 from datetime import datetime, timedelta, timezone
 
 import pytest
-from harness import FINAL, Daemon
+from harness import FINAL
 from wire import exchange, problem
+
+pytestmark = pytest.mark.every_store
 
 NO_SUCH_ID = "0000000000100"
 CONFIG = """
-    taskd.executors.tiny: {core-size: 1, max-size: 1, queue-capacity: 0}
+    taskd.executors.tiny: {core-size: 1, max-size: 1, queue-capacity: 1}
     taskd.tasks.bounded: {handler: noop, timeout: 1m, executor: tiny}
     taskd.tasks.grumble:
       handler: exec
@@ -19,11 +21,9 @@ CONFIG = """
 """
 
 
-@pytest.fixture(scope="module")
-def daemon(tmp_path_factory):
-    daemon = Daemon(tmp_path_factory.mktemp("routes"), CONFIG).start()
-    yield daemon
-    assert daemon.finish() == 0, daemon.log
+@pytest.fixture
+def daemon(taskd):
+    return taskd(CONFIG)
 
 
 def test_a_submission_is_202_until_final_and_location_names_it(daemon):
@@ -186,11 +186,11 @@ def test_a_repeated_idempotency_key_gives_the_first_task_or_422(daemon):
 
 
 def test_a_full_executor_gives_429_with_retry_after(daemon):
-    busy = daemon.submit("sleep", "600000", executor="tiny")
+    daemon.wait_for_state(daemon.submit("sleep", "600000", executor="tiny"), "RUNNING")
+    daemon.submit("bounded")
     refused = daemon.post("/tasks", type="bounded")
     assert "tiny" in problem(refused, 429)
     assert int(refused.headers["Retry-After"]) > 0
-    daemon.cancel(busy)
 
 
 def test_a_batch_can_be_followed_and_listed_in_pages(daemon):

@@ -133,7 +133,7 @@ def test_the_callers_context_outlives_a_child_that_it_runs_itself(taskd, isolati
     daemon.cancel(blocker)
 
 
-@pytest.mark.both_stores
+@pytest.mark.every_store
 def test_parents_never_deadlock_a_full_pool(taskd, isolation):
     daemon = start(
         taskd,
@@ -152,7 +152,7 @@ def test_parents_never_deadlock_a_full_pool(taskd, isolation):
     assert result(daemon, "recurse", "10") == "10 9 8 7 6 5 4 3 2 1 0"
 
 
-@pytest.mark.both_stores
+@pytest.mark.every_store
 def test_a_parent_hears_what_became_of_its_child(taskd, isolation):
     daemon = start(taskd, "probe", isolation, {"taskd.limits.payload-size": "1MB"})
     large = random.Random(2).randbytes(300000)

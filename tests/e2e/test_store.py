@@ -31,8 +31,9 @@ def is_gone(daemon, task):
 
 
 def end_in_every_state(daemon, executor):
-    """`executor` has one thread, no queue, and discards."""
-    busy = daemon.submit("sleep", "60000", executor=executor)
+    """`executor` has one thread and one place, and discards."""
+    busy = daemon.wait_for_state(daemon.submit("sleep", "60000", executor=executor), "RUNNING")
+    daemon.submit("noop", executor=executor)
     discarded = daemon.submit("noop", executor=executor)
     daemon.cancel(busy)
     ended = [discarded, daemon.wait(busy)]
@@ -46,10 +47,10 @@ def end_in_every_state(daemon, executor):
     return ended
 
 
-@pytest.mark.parametrize("durable", [True, False])
-def test_tasks_expire_in_every_final_state_and_failures_can_be_kept_longer(taskd, durable):
-    executor = {"core-size": 1, "max-size": 1, "queue-capacity": 0, "rejection-policy": "discard"}
-    config = {"taskd.executors.one": {**executor, "durable": durable}, "taskd.store.keep-succeeded": "100ms"}
+@pytest.mark.every_store
+def test_tasks_expire_in_every_final_state_and_failures_can_be_kept_longer(taskd):
+    executor = {"core-size": 1, "max-size": 1, "queue-capacity": 1, "rejection-policy": "discard"}
+    config = {"taskd.executors.one": executor, "taskd.store.keep-succeeded": "100ms"}
     daemon = taskd(config)
     *failures, success = end_in_every_state(daemon, "one")
     until(lambda: is_gone(daemon, success))
@@ -58,10 +59,10 @@ def test_tasks_expire_in_every_final_state_and_failures_can_be_kept_longer(taskd
     until(lambda: all(is_gone(daemon, task) for task in failures))
 
 
-@pytest.mark.parametrize("durable", [True, False])
-def test_records_and_files_level_off_under_a_stream_of_tasks(taskd, durable):
+@pytest.mark.every_store
+def test_records_and_files_level_off_under_a_stream_of_tasks(taskd):
     limits = {"keep-at-most": 500, "max-size": "16MB"}
-    daemon = taskd({"taskd.store": limits, "spring.task.execution.pool.durable": durable})
+    daemon = taskd({"taskd.store": limits})
     line = "x" * 1000 + "\n"
     first = run_batch(daemon, "echo", line * 400)
     for _ in range(12):
@@ -95,7 +96,7 @@ def test_a_store_full_of_unfinished_tasks_refuses_more_and_stays_healthy(taskd):
     daemon.submit("noop", bytes(200_000), delay="1h")
 
 
-@pytest.mark.both_stores
+@pytest.mark.every_store
 def test_payloads_settings_and_passwords_show_nowhere(taskd):
     payload, setting = "payload-marker-51c7", "setting-marker-9e02"
     settings = {"command": ["sleep", "60"], "env.TOKEN": setting}
@@ -181,6 +182,7 @@ def test_a_backup_that_cannot_be_made_says_why(taskd, tmp_path):
 
 
 @pytest.mark.parametrize("limit, status", [("batch-size", 413), ("pending", 429)])
+@pytest.mark.every_store
 def test_a_batch_is_taken_up_to_a_limit_and_refused_whole_past_it(taskd, limit, status):
     daemon = taskd({f"taskd.limits.{limit}": 100})
     for lines in 101, 100_000:

@@ -7,6 +7,7 @@ import random
 from collections import defaultdict
 
 import pytest
+from differences import differs
 from durability import FaultyDisk, health
 from gate import listed, ms
 from harness import FINAL, until
@@ -15,12 +16,13 @@ ROUNDS = int(os.environ.get("TASKD_STORM_ROUNDS", "16"))
 SEED = int(os.environ.get("TASKD_STORM_SEED", "4"))
 
 
-def settings(dice, durable):
-    policy = dice.choice(["abort", "discard", "discard-oldest", "defer", "caller-runs"])
+def settings(dice, store):
+    policies = ["abort", "discard", "discard-oldest", "defer"]
+    policy = dice.choice(policies if differs("Direct hand-off", store) else [*policies, "caller-runs"])
     pool = {"core-size": 2, "queue-capacity": dice.choice([1, 50]), "rejection-policy": policy}
     executor = dice.choice(["left", "right"])
     return {
-        f"taskd.executors.{executor}": {**pool, "durable": durable},
+        f"taskd.executors.{executor}": pool,
         "taskd.tasks": {
             "echo": {"executor": executor, "then": "mark", "concurrency": dice.choice([1, 3, 100])},
             "fail": {"executor": executor, "retry": {"max-attempts": 2, "delay": "5ms"}},
@@ -85,10 +87,10 @@ class Client:
             self.retried.add(task)
 
 
-@pytest.mark.parametrize("durable", [True, False])
-def test_tasks_end_once_and_in_order_whatever_happens(taskd, tmp_path, durable):
+@pytest.mark.every_store
+def test_tasks_end_once_and_in_order_whatever_happens(taskd, tmp_path, store):
     dice, disk = random.Random(SEED), FaultyDisk(tmp_path)
-    daemon = taskd(settings(dice, durable), env=disk.env)
+    daemon = taskd(settings(dice, store), env=disk.env)
     client = Client(daemon, dice)
     for round in range(ROUNDS):
         call, nth = ("flush", 1 + round // 2 % 12) if round % 2 else ("write", 1 + round // 2 * 7 % 150)
@@ -96,11 +98,11 @@ def test_tasks_end_once_and_in_order_whatever_happens(taskd, tmp_path, durable):
         for _ in range(15):
             client.act()
         disk.mend()
-        if durable and dice.random() < 0.4:
+        if not differs("Restarts", store) and dice.random() < 0.4:
             daemon.kill()
             daemon.start()
         elif dice.random() < 0.5:
-            daemon.reconfigure(settings(dice, durable))
+            daemon.reconfigure(settings(dice, store))
         until(lambda: health(daemon) == 200)
 
     until(lambda: all(task["state"] in FINAL for task in listed(daemon)))
