@@ -6,7 +6,7 @@ CFLAGS ?= -O2 -g
 # Tools that are fetched for tests and lint, and outlive `make clean`.
 TOOLS := build-tools
 
-LIBRARIES := glib-2.0 gnutls yaml-0.1 libmicrohttpd libcjson sqlite3 libpq libsystemd libcurl
+LIBRARIES := glib-2.0 gnutls yaml-0.1 libmicrohttpd libcjson sqlite3 libpq libsystemd libcurl zlib
 LIBRARY_CFLAGS := $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(LIBRARIES) 2>/dev/null))
 LIBS := -Wl,--as-needed $(shell pkg-config --libs $(LIBRARIES) 2>/dev/null) -lm
 

@@ -61,7 +61,7 @@ static bool read_headers(const struct http_request *request, struct carried_head
                          "the context headers are larger than %d bytes together; put data in the body",
                          CONTEXT_MAX_BYTES);
     const char *key = carried->idempotency_key;
-    if (key && (!*key || strlen(key) > IDEMPOTENCY_KEY_MAX_BYTES))
+    if (key && (!*key || strcmp(key, "\"\"") == 0 || strlen(key) > IDEMPOTENCY_KEY_MAX_BYTES))
         return error_set(error, ERROR_INVALID, "Idempotency-Key must have from 1 to %d bytes",
                          IDEMPOTENCY_KEY_MAX_BYTES);
     return true;

@@ -13,6 +13,7 @@
     X(NOT_FOUND, 404)   \
     X(CONFLICT, 409)    \
     X(TOO_LARGE, 413)   \
+    X(UNSUPPORTED, 415) \
     X(MISMATCH, 422)    \
     X(FULL, 429)        \
     X(SYSTEM, 500)      \

@@ -40,9 +40,9 @@ unsigned connections_limit(void)
     return limit;
 }
 
-bool connections_are_full(void)
+unsigned connections_room(void)
 {
-    return count >= limit;
+    return limit - MIN(count, limit);
 }
 
 static void join(struct connection *connection, enum phase phase)

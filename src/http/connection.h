@@ -31,7 +31,7 @@ struct connection {
 /* Connections get half of the process's descriptors. The rest is for the store, hosts and commands. */
 void connections_open(void);
 unsigned connections_limit(void);
-bool connections_are_full(void);
+unsigned connections_room(void);
 /* Closes the connection that has made the least use of its place, unless all are new or busy. */
 void connections_evict_one(void);
 /* Closes those past their patience. Gives the time when it is next due, or INT64_MAX. */

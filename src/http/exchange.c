@@ -1,7 +1,7 @@
 /*
  * BEGUN      The request line has come.
  * READING    The headers have been judged, and the body is collected or, after a refusal, discarded.
- * HANDLING   The route's handler runs.
+ * HANDLING   A packed body is unpacked, and the route's handler runs.
  * PARKED, SUSPENDED, ORPHANED  It returned without a reply, and the request lives on (pending.c).
  * ANSWERED   The response is sent from libmicrohttpd's next call; the request is freed when that is done.
  *
@@ -14,6 +14,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/loop.h"
+#include "http/gzip.h"
 #include "http/pending.h"
 #include "http/pump.h"
 
@@ -165,9 +166,10 @@ void exchange_refuse_body(struct http_request *request, GError *error)
 static bool judge_head(struct http_request *request, GError **error)
 {
     head_read(&request->head, request->handle);
-    if (!head_check(&request->head, error) ||
+    char *path = request->decoded;
+    if (!head_check(&request->head, error) || !target_take_host(&path, &request->head.host, error) ||
         !access_identify(&request->head, &request->connection->peer, &request->identity, error) ||
-        !target_parse(&request->target, request->decoded, error))
+        !target_parse(&request->target, path, error))
         return false;
     struct match *match = &request->match;
     if (!router_find(&request->target, request->method, request->identity.caller.is_private, match))
@@ -175,6 +177,7 @@ static bool judge_head(struct http_request *request, GError **error)
     return access_check(&request->identity, match->route->audience, error) &&
            target_match_options(&request->target, match->route->options,
                                 match->table->ignores_unknown_options, request->options, error) &&
+           head_check_encoding(&request->head, &request->is_gzip, error) &&
            body_expect(&request->body, match->route->body, head_declared_bytes(&request->head), error);
 }
 
@@ -192,10 +195,13 @@ static void answer_without_route(struct http_request *request)
         http_reply_problem(request, 405, "this path takes only %s", methods);
 }
 
-static void dispatch(struct http_request *request)
+static void run_handler(struct http_request *request)
 {
-    request->stage = STAGE_HANDLING;
-    if (request->refusal)
+    if (request->stage == STAGE_ORPHANED) /* while its body was unpacked; its headers are gone */
+        exchange_answer(request, 503, NULL);
+    else if (strcmp(request->raw, "*") == 0 && strcmp(request->method, "OPTIONS") == 0)
+        http_reply_empty(request, 204);
+    else if (request->refusal)
         http_reply_error(request, request->refusal);
     else if (!request->match.route)
         answer_without_route(request);
@@ -205,6 +211,15 @@ static void dispatch(struct http_request *request)
         request->match.route->handle(request);
 }
 
+static void dispatch(struct http_request *request)
+{
+    request->stage = STAGE_HANDLING;
+    if (request->is_gzip && request->body.size)
+        gzip_unpack_body(request, run_handler);
+    else
+        run_handler(request);
+}
+
 static void take_head(struct http_request *request)
 {
     request->stage = STAGE_READING;
@@ -212,11 +227,11 @@ static void take_head(struct http_request *request)
     /* Past this, libmicrohttpd might find no room for the reply, after the handler had acted. */
     if (MHD_get_connection_info(request->handle, MHD_CONNECTION_INFO_REQUEST_HEADER_SIZE)->header_size >
         HEADER_BYTES_MAX)
-        http_reply_problem(request, 431, "the URL and headers are larger than %d bytes; send less",
-                           HEADER_BYTES_MAX);
+        http_reply_problem(request, strlen(request->raw) > HEADER_BYTES_MAX / 2 ? 414 : 431,
+                           "the URL and headers are larger than %d bytes; send less", HEADER_BYTES_MAX);
     else if (passed)
         connection_enter(request->connection, PHASE_TRANSFERRING);
-    else if (request->head.transfer_encoding || head_declared_bytes(&request->head))
+    else if (head_has_body(&request->head))
         dispatch(request); /* before the body is read */
 }
 

@@ -35,6 +35,7 @@ struct http_request {
     struct identity identity;
     struct match match;
     struct body body;
+    bool is_gzip;
     GError *refusal; /* answered once the rest of the request has been discarded */
     int64_t refused_at_us;
 

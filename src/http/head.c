@@ -17,6 +17,7 @@ static const struct known_header {
     HEADER("Host", host, true),
     HEADER("Content-Length", content_length, true),
     HEADER("Transfer-Encoding", transfer_encoding, true),
+    HEADER("Content-Encoding", content_encoding, false),
     HEADER("Authorization", authorization, true),
     HEADER("Origin", origin, true),
     HEADER("Sec-Fetch-Site", fetch_site, true),
@@ -39,6 +40,7 @@ static enum MHD_Result on_header(void *context, UNUSED enum MHD_ValueKind kind, 
         if (*slot && known->single && strcmp(*slot, value) != 0)
             head->repeated = known->name;
         *slot = value;
+        head->content_encoding_count += slot == &head->content_encoding;
         break;
     }
     return MHD_YES;
@@ -61,6 +63,24 @@ bool head_check(const struct head *head, GError **error)
         return error_set(error, ERROR_INVALID,
                          "send either Content-Length or Transfer-Encoding: chunked, and no other encoding");
     return true;
+}
+
+bool head_has_body(const struct head *head)
+{
+    return head->transfer_encoding || head_declared_bytes(head);
+}
+
+bool head_check_encoding(const struct head *head, bool *is_gzip, GError **error)
+{
+    if (!head->content_encoding || !head_has_body(head))
+        return true;
+    g_autofree char *name = g_strstrip(g_ascii_strdown(head->content_encoding, -1));
+    *is_gzip = strcmp(name, "gzip") == 0 || strcmp(name, "x-gzip") == 0;
+    if (head->content_encoding_count == 1 && (*is_gzip || !*name || strcmp(name, "identity") == 0))
+        return true;
+    return error_set(error, ERROR_UNSUPPORTED,
+                     "the only Content-Encoding that taskd unpacks is gzip, applied once; to pass packed "
+                     "bytes to the task as they are, leave out the header");
 }
 
 uint64_t head_declared_bytes(const struct head *head)

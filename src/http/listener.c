@@ -97,9 +97,12 @@ static void make_room(const char *cause)
 static int on_arrival(UNUSED sd_event_source *source, UNUSED int fd, UNUSED uint32_t mask,
                       UNUSED void *context)
 {
-    if (connections_are_full())
+    /* Read once: libmicrohttpd 1.0 only queues an added connection, which is counted at the end of this turn.
+     */
+    unsigned room = connections_room();
+    if (!room)
         make_room("connections have used their share of descriptors");
-    for (int i = 0; i < ACCEPTS_PER_TURN && !connections_are_full(); i++) {
+    for (unsigned i = 0; i < MIN(room, ACCEPTS_PER_TURN); i++) {
         struct sockaddr_storage peer = {0};
         socklen_t size = sizeof peer;
         int client = accept4(listener, (struct sockaddr *)&peer, &size, SOCK_CLOEXEC | SOCK_NONBLOCK);

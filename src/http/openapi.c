@@ -132,7 +132,7 @@ static void describe_responses(cJSON *operation, const struct route_table *table
 {
     g_autofree char *all =
         g_strconcat(route->statuses ? route->statuses : "200", route->audience == FOR_ANYONE ? "" : " 401",
-                    " 400 403 404 413 431 503", NULL);
+                    " 400 403 404 413 414 415 431 503", NULL);
     g_auto(GStrv) codes = g_strsplit(all, " ", -1);
     for (char **code = codes; *code; code++)
         describe_response(object_in(operation, "responses"), *code, route);

@@ -8,7 +8,8 @@
 /* libmicrohttpd clears this much for every request. It holds the headers, and a body on its way through. */
 #define CONNECTION_MEMORY_BYTES 16384
 #define HEADER_BYTES_MAX 12288
-#define SILENCE_SECONDS 60
+/* Longer than the 60 s of many load balancers, which would otherwise send into a closing connection. */
+#define SILENCE_SECONDS 75
 
 bool pump_start(bool tls, GError **error);
 /* Takes over an accepted socket. */

@@ -138,6 +138,8 @@ void http_reply_problem(struct http_request *request, unsigned status, const cha
 
     if (status == 401)
         challenge(request);
+    if (status == 415)
+        http_add_header(request, MHD_HTTP_HEADER_ACCEPT_ENCODING, "gzip");
     if (status == 429 || status == 503)
         http_add_header(request, MHD_HTTP_HEADER_RETRY_AFTER, "1");
     cJSON *problem = cJSON_CreateObject();

@@ -51,6 +51,25 @@ static bool parse_query(struct target *target, char *query, GError **error)
     return true;
 }
 
+bool target_take_host(char **text, const char **host, GError **error)
+{
+    char *start = *text;
+    if (g_ascii_strncasecmp(start, "http://", 7) != 0 && g_ascii_strncasecmp(start, "https://", 8) != 0)
+        return true;
+    const char *authority = strstr(start, "//") + 2;
+    size_t length = strcspn(authority, "/?");
+    if (!length || memchr(authority, '@', length))
+        return error_set(error, ERROR_INVALID,
+                         "an absolute URL needs a host and no user; send credentials as Authorization");
+    *text = (char *)authority + length;
+    /* The scheme's place gives room for the host's NUL, and for the slash of an empty path. */
+    *host = memmove(start, authority, length);
+    start[length] = '\0';
+    if (**text != '/')
+        *--*text = '/';
+    return true;
+}
+
 bool target_parse(struct target *target, char *text, GError **error)
 {
     target->segment_count = target->pair_count = 0;

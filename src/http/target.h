@@ -18,6 +18,9 @@ struct target {
     struct target_pair pairs[TARGET_PAIRS_MAX];
 };
 
+/* From an absolute target, such as http://host/path: its host replaces `*host`, and `*text` keeps the rest.
+ */
+bool target_take_host(char **text, const char **host, GError **error);
 /* Works in place: the target points into `text`. */
 bool target_parse(struct target *target, char *text, GError **error);
 

@@ -17,7 +17,8 @@ struct repeat_guard {
     struct admission *admission;
     struct idempotency own;
     struct idempotency earlier;
-    int64_t at; /* this and the executor as the request gave them */
+    char *quoted_key; /* as it was sent, if that was in quotes: 0.1 stored it so */
+    int64_t at;       /* this and the executor as the request gave them */
     const char *executor;
     GError *error;
     struct errand errand;
@@ -84,6 +85,11 @@ static void ask_store(struct errand *errand)
     take_fingerprint(guard);
     if (!guard->earlier.id)
         store_get_idempotency(engine.store, &guard->earlier, &guard->error);
+    if (guard->quoted_key && g_error_matches(guard->error, TASKD_ERROR, ERROR_NOT_FOUND)) {
+        g_clear_error(&guard->error);
+        guard->earlier.key = guard->quoted_key;
+        store_get_idempotency(engine.store, &guard->earlier, &guard->error);
+    }
 }
 
 static void answer_with_first(struct admission *admission, uint64_t id)
@@ -120,6 +126,20 @@ static void take_turn(struct repeat_guard *guard)
     engine_errand_start(&guard->errand, ERRAND_QUICK);
 }
 
+/* The text of a structured field's string (RFC 9651), as which the header is specified; otherwise NULL. */
+static char *unquote(const char *text)
+{
+    if (*text++ != '"')
+        return NULL;
+    g_autoptr(GString) plain = g_string_new(NULL);
+    for (; *text && *text != '"'; text++) {
+        if (*text == '\\' && *++text != '"' && *text != '\\')
+            return NULL;
+        g_string_append_c(plain, *text);
+    }
+    return strcmp(text, "\"") == 0 ? g_strdup(plain->str) : NULL;
+}
+
 void idempotency_check(struct admission *admission, const struct submission *submission)
 {
     if (!turns) {
@@ -131,8 +151,10 @@ void idempotency_check(struct admission *admission, const struct submission *sub
     guard->admission = admission;
     guard->at = submission->at;
     guard->executor = submission->executor ? admission->record->executor : NULL;
-    guard->own.key =
-        g_strconcat(inquiry->own_only ? inquiry->owner : "", "\n", submission->idempotency_key, NULL);
+    const char *owner = inquiry->own_only ? inquiry->owner : "", *sent = submission->idempotency_key;
+    g_autofree char *unquoted = unquote(sent);
+    guard->own.key = g_strconcat(owner, "\n", unquoted ?: sent, NULL);
+    guard->quoted_key = unquoted ? g_strconcat(owner, "\n", sent, NULL) : NULL;
 
     GQueue *line = g_tree_lookup(turns, guard->own.key);
     if (!line)
@@ -179,5 +201,6 @@ void idempotency_release(struct repeat_guard *guard)
     else
         g_tree_remove(turns, guard->own.key);
     g_free(guard->own.key);
+    g_free(guard->quoted_key);
     g_free(guard);
 }

@@ -9,11 +9,14 @@
 #include <glib/gstdio.h>
 #include <string.h>
 #include <unistd.h>
+#include <zlib.h>
 
+#include "base/clock.h"
 #include "base/error.h"
 #include "base/loop.h"
 #include "config/load.h"
 #include "http/access.h"
+#include "http/connection.h"
 #include "http/server.h"
 
 #define PATIENCE_US (INT64_C(30) * G_USEC_PER_SEC)
@@ -120,7 +123,8 @@ static int send_text(const char *text)
 
 static int send_request(const char *line, const char *headers)
 {
-    g_autofree char *text = g_strdup_printf("%s HTTP/1.1\r\nConnection: close\r\n%s\r\n", line, headers);
+    g_autofree char *text =
+        g_strdup_printf("%s HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n%s\r\n", line, headers);
     return send_text(text);
 }
 
@@ -223,12 +227,53 @@ static void closing_waits_for_pending_answers_and_sends_them(UNUSED void **state
 
 static void a_body_is_counted_as_it_comes_and_released_when_its_client_goes(UNUSED void **state)
 {
-    int fd = send_text("POST /park HTTP/1.1\r\nContent-Length: 10000000\r\n\r\nhalf");
+    int fd = send_text("POST /park HTTP/1.1\r\nHost: localhost\r\nContent-Length: 10000000\r\n\r\nhalf");
     RUN_UNTIL(reserved);
     assert_int_equal(reserved, 4);
     close(fd);
     RUN_UNTIL(!reserved);
     assert_null(parked);
+}
+
+static void an_idle_connection_outlasts_a_balancers_minute(UNUSED void **state)
+{
+    int fd = send_text("GET /things/one HTTP/1.1\r\nHost: localhost\r\n\r\n");
+    char reply[1024];
+    RUN_UNTIL(recv(fd, reply, sizeof reply, MSG_DONTWAIT) > 0);
+    while (loop_turn(0))
+        ;
+    connections_expire(clock_steady_us() + INT64_C(65) * G_USEC_PER_SEC);
+    assert_int_equal(recv(fd, reply, sizeof reply, MSG_DONTWAIT), -1);
+    connections_expire(clock_steady_us() + INT64_C(75) * G_USEC_PER_SEC);
+    assert_string_equal(receive(fd), "");
+}
+
+static int send_packed_zeros(size_t size)
+{
+    g_autofree unsigned char *zeros = g_malloc0(size);
+    static unsigned char packed[32768];
+    z_stream stream = {.next_in = zeros, .avail_in = size, .next_out = packed, .avail_out = sizeof packed};
+    assert_int_equal(deflateInit2(&stream, 9, Z_DEFLATED, 16 + MAX_WBITS, 8, Z_DEFAULT_STRATEGY), Z_OK);
+    assert_int_equal(deflate(&stream, Z_FINISH), Z_STREAM_END);
+    deflateEnd(&stream);
+    g_autofree char *headers =
+        g_strdup_printf("Content-Encoding: gzip\r\nContent-Length: %lu\r\n", stream.total_out);
+    int fd = send_request("POST /park", headers);
+    assert_int_equal(write(fd, packed, stream.total_out), stream.total_out);
+    return fd;
+}
+
+static void others_are_answered_while_a_body_is_unpacked(UNUSED void **state)
+{
+    int fd = send_packed_zeros(15 << 20);
+    RUN_UNTIL(reserved > 100000);
+    expect("GET /things/one", "", "<|one>");
+    assert_null(parked);
+    RUN_UNTIL(parked);
+    g_autoptr(GBytes) body = http_take_body(parked);
+    assert_int_equal(g_bytes_get_size(body), 15 << 20);
+    http_reply_empty(parked, 204);
+    assert_non_null(strstr(receive(fd), "204 No Content"));
 }
 
 /* No packet is sent: the peers are made up. */
@@ -266,6 +311,8 @@ int main(void)
         TEST(a_request_outlives_a_connection_that_was_reset),
         TEST(closing_waits_for_pending_answers_and_sends_them),
         TEST(a_body_is_counted_as_it_comes_and_released_when_its_client_goes),
+        TEST(an_idle_connection_outlasts_a_balancers_minute),
+        TEST(others_are_answered_while_a_body_is_unpacked),
         TEST(another_machine_gets_health_and_pages_only),
         TEST(a_local_socket_that_the_kernel_cannot_find_is_not_root),
     };
