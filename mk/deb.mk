@@ -14,5 +14,5 @@ deb:
 	cp $(BUILD)/deb/taskd-executor_*.deb $(BUILD)/
 
 test-systemd: deb testable
-	@$(PACKAGES) install systemd
+	@$(PACKAGES) install root
 	@$(PYTEST) tests/systemd $(PYTEST_ARGS)

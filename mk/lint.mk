@@ -6,7 +6,7 @@ C_FILES = $(call FIND_CODE,-name '*.[ch]' -o -name '*.cpp' -o -name '*.cc')
 SHELL_FILES = $(call FIND_CODE,-name '*.sh') .ci/run $(wildcard debian/*.post* debian/*.pre*)
 LINT_STAMPS := $(patsubst %.c,$(BUILD)/lint/%.ok,$(call FIND_CODE,-name '*.c'))
 
-# Debian 12 has no ruff.
+# Debian has no ruff.
 RUFF_VERSION := 0.6.9
 RUFF := $(TOOLS)/ruff-$(RUFF_VERSION)/bin/ruff
 
@@ -33,10 +33,14 @@ lint-python: $(RUFF)
 
 lint-c: $(LINT_STAMPS)
 
+# GLib marks the calls that are newer than its least version.
+LEAST_GLIB = GLIB_VERSION_$(shell awk '$$3 == "lib:glib-2.0" { sub(/\./, "_", $$4); print $$4 }' scripts/packages.txt)
+
 # Really compiled, since some of gcc's warnings come from its optimiser.
 $(BUILD)/lint/%.ok: %.c .clang-tidy
 	@mkdir -p $(@D)
-	@$(COMPILE) -g0 -Werror -MMD -MP -MT $@ -MF $(@:.ok=.d) -S $< -o /dev/null
+	@$(COMPILE) -DGLIB_VERSION_MIN_REQUIRED=$(LEAST_GLIB) -DGLIB_VERSION_MAX_ALLOWED=$(LEAST_GLIB) \
+		-g0 -Werror -MMD -MP -MT $@ -MF $(@:.ok=.d) -S $< -o /dev/null
 	@clang-tidy --quiet $< -- $(SOURCE_FLAGS) -fno-caret-diagnostics
 	@touch $@
 

@@ -20,7 +20,8 @@ trap 'rm -rf "$work"' EXIT
     mkdir -p lists/partial
     apt=(apt-get -qq -o Dir::State::lists="$work/lists" -o Dir::Cache="$work" -o APT::Sandbox::User="$(id -un)")
     "${apt[@]}" update || true
-    "${apt[@]}" download "$package"
-    dpkg-deb --extract "$package"_*.deb root
+    # A later Debian may have given the program a package of its own.
+    "${apt[@]}" download "$program" 2>/dev/null || "${apt[@]}" download "$package"
+    dpkg-deb --extract ./*.deb root
 )
 install -D "$work/root/usr/bin/$program" "$folder/$program"

@@ -199,14 +199,16 @@ static int parse(struct parser *parser)
 
 int command_run(const struct command *command, char **arguments)
 {
-    g_autoptr(GPtrArray) operands = g_ptr_array_new_null_terminated(1, NULL, true);
-    g_autoptr(GPtrArray) settings = g_ptr_array_new_null_terminated(1, g_free, true);
+    g_autoptr(GPtrArray) operands = g_ptr_array_new();
+    g_autoptr(GPtrArray) settings = g_ptr_array_new_with_free_func(g_free);
     g_autoptr(GHashTable) options = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free);
     int status = parse(&(struct parser){command, arguments, operands, settings, options});
     if (status != EXIT_OK)
         return status;
 
-    struct invocation invocation = {command, (char **)operands->pdata, (int)operands->len,
+    g_ptr_array_add(operands, NULL);
+    g_ptr_array_add(settings, NULL);
+    struct invocation invocation = {command, (char **)operands->pdata, (int)operands->len - 1,
                                     (char **)settings->pdata, options};
     if (option_given(&invocation, "help")) {
         help_print_command(command);

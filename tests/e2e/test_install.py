@@ -80,6 +80,14 @@ def test_plain_make_names_a_missing_library(tmp_path):
     assert files_under(tmp_path) == set()
 
 
+def test_plain_make_names_a_library_that_is_too_old(tmp_path):
+    (tmp_path / "sqlite3.pc").write_text("Name: SQLite\nDescription: An old one\nVersion: 3.9.2\n")
+    old = {**os.environ, "PKG_CONFIG_PATH": str(tmp_path), "MAKEFLAGS": ""}
+    built = subprocess.run(["make", f"BUILD={tmp_path}"], cwd=ROOT, env=old, capture_output=True, text=True)
+    assert built.returncode != 0 and re.search(r"sqlite3 is 3\.9\.2, and taskd needs 3\.\d\d", built.stderr)
+    assert files_under(tmp_path) == {"sqlite3.pc"}
+
+
 def test_the_layer_check_catches_an_include_that_points_up(tmp_path):
     shutil.copytree(ROOT / "src", tmp_path / "src")
     (tmp_path / "src/http/wrong.c").write_text('#include "task/engine.h"\n')

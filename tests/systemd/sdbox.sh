@@ -1,5 +1,5 @@
 #!/bin/bash
-# Boot a real systemd as PID 1 in a Debian 12 root, for package and unit tests.
+# Boot a real systemd as PID 1 in a root of this machine's Debian release, for package and unit tests.
 # Needs root, debootstrap and util-linux.
 #
 #   sdbox.sh build DIR [PKG...]   create the root, with extra packages
@@ -8,7 +8,6 @@
 #   sdbox.sh stop DIR             shut down, remove the box's cgroup
 set -euo pipefail
 
-SUITE=bookworm
 BOX_ENV=(env -i PATH=/usr/sbin:/usr/bin:/sbin:/bin HOME=/root LANG=C.UTF-8)
 # No namespace covers the clock, modules, raw devices or the kernel log.
 DROP_CAPS=(setpriv --bounding-set
@@ -38,19 +37,9 @@ wait_for() {
 }
 
 build() {
-	local mirror include=systemd,systemd-sysv,dbus,curl,procps,iproute2,tzdata pkg
-	[ -z "$(ls -A "$dir" 2>/dev/null)" ] || die "$dir is not empty"
-	# shellcheck disable=SC2016 # apt expands $(REPO_URI), not the shell
-	mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' \
-		"Codename: $SUITE" 'Identifier: Packages' | sed -n 1p)
-	[ -n "$mirror" ] || die "apt knows no Debian $SUITE mirror; run apt-get update"
-	eval "$(apt-config shell http_proxy Acquire::http::Proxy)"
-	[ -z "${http_proxy:-}" ] || export http_proxy
-	for pkg; do include+=,$pkg; done
-	mkdir -p "$dir"
-	# debootstrap mounts /proc and /sys in the root: keep that to itself.
-	unshare --mount --pid --fork --kill-child --mount-proc --uts --ipc \
-		debootstrap --variant=minbase --include="$include" "$SUITE" "$dir" "$mirror"
+	local pkg
+	"${self%/*/*/*}/scripts/debootstrap.sh" "$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)" "$dir" \
+		systemd systemd-sysv dbus curl procps iproute2 tzdata "$@"
 	echo sdbox >"$dir/etc/hostname"
 	echo '127.0.0.1 localhost sdbox' >"$dir/etc/hosts"
 	: >"$dir/etc/resolv.conf"
