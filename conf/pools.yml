@@ -48,7 +48,7 @@ taskd:
     # backup:
     #   handler: exec
     #   settings:
-    #     command: [pg_dump, --file, /var/backups/shop.sql, shop]
+    #     command: [pg_dump, --file, /var/backups/taskd/shop.sql, shop]
     #   cron: "0 0 3 * * *"                # second, minute, hour, day, month, weekday; try `taskd cron`
     #   timeout: 1h
     #   retry: {max-attempts: 3, delay: 1m}

@@ -29,6 +29,7 @@ install: all
 	install -D -m 644 -t "$(ROOT)/include/taskd" include/taskd/plugin.h
 	@for file in $(DOCUMENTS); do install -D -m 644 $$file "$(DESTDIR)$(DOCDIR)/$$file" || exit; done
 	install -D -m 644 systemd/taskd.sysusers "$(ROOT)/lib/sysusers.d/taskd.conf"
+	install -D -m 644 systemd/taskd.tmpfiles "$(ROOT)/lib/tmpfiles.d/taskd.conf"
 	sed -e 's|@PREFIX@|$(PREFIX)|; s|@VERSION@|$(VERSION)|; s|@SYSCONFDIR@|$(SYSCONFDIR)|' mk/taskd.pc.in \
 		| install -D -m 644 /dev/stdin "$(DESTDIR)$(PKGCONFIGDIR)/taskd.pc"
 	sed -e 's|=/usr/bin/|=$(PREFIX)/bin/|; s|/etc/taskd|$(SYSCONFDIR)/taskd|; s|file:/.*/docs/|file:$(DOCDIR)/docs/|' \
@@ -39,11 +40,12 @@ install: all
 	@# The defaults would override an owner's application.yml, so any configuration at all is left alone.
 	@ls "$(CONFIGURATION)" | grep -Eq '\.(ya?ml|properties)$$' || install -v -m 644 conf/pools.yml "$(CONFIGURATION)"
 	@if $(SYSTEMD_IS_OURS); then \
-		systemd-sysusers taskd.conf && $(PROTECT) && systemctl daemon-reload && \
+		systemd-sysusers taskd.conf && systemd-tmpfiles --create taskd.conf && $(PROTECT) && systemctl daemon-reload && \
 		echo "Start it with: systemctl enable --now taskd"; \
 	elif [ -z "$(DESTDIR)" ]; then \
 		echo "To run it under systemd, as root:"; \
 		echo "  systemd-sysusers $(PREFIX)/lib/sysusers.d/taskd.conf"; \
+		echo "  systemd-tmpfiles --create $(PREFIX)/lib/tmpfiles.d/taskd.conf"; \
 		echo "  $(PROTECT)"; \
 		echo "  systemctl enable --now $(UNITDIR)/taskd.service"; \
 	fi
@@ -54,9 +56,9 @@ uninstall:
 		rm "$(CONFIGURATION)/pools.yml"; fi
 	rm -f "$(ROOT)/bin/taskd" "$(ROOT)/lib/taskd/taskd-host" $(SHIPPED_PLUGINS:%="$(ROOT)/lib/taskd/%") \
 		"$(ROOT)/lib/sysusers.d/taskd.conf" "$(DESTDIR)$(PKGCONFIGDIR)/taskd.pc" "$(DESTDIR)$(UNITDIR)/taskd.service"
-	rm -f "$(COMPLETION)" "$(MANUAL)/taskd.1" "$(MANUAL)"/taskd-*.1
+	rm -f "$(ROOT)/lib/tmpfiles.d/taskd.conf" "$(COMPLETION)" "$(MANUAL)/taskd.1" "$(MANUAL)"/taskd-*.1
 	rm -rf "$(ROOT)/include/taskd" "$(ROOT)/share/doc/taskd"
 	@rmdir "$(ROOT)/lib/taskd/plugins" "$(ROOT)/lib/taskd" "$(CONFIGURATION)/plugins" "$(CONFIGURATION)" \
 		2>/dev/null || true
 	@if $(SYSTEMD_IS_OURS); then systemctl daemon-reload; fi
-	@echo "Your own configuration and plugins, the stored tasks and the user taskd remain."
+	@echo "Your own configuration and plugins, the stored tasks, backups and the user taskd remain."

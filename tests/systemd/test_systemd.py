@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -31,6 +32,13 @@ class Box:
         done = self.attempt(script)
         assert done.returncode == 0, f"{script}\n{done.stdout}"
         return done.stdout.strip()
+
+    def as_ann(self, script):
+        return self.run(f"runuser --login ann --command {shlex.quote(script)}")
+
+    def configure(self, addition):
+        self.path(POOLS).write_text(f"{self.path(POOLS).read_text()}\n{addition}\n")
+        self.run("systemctl reload taskd")
 
     def path(self, inside):
         return self.root / inside.lstrip("/")
@@ -64,7 +72,7 @@ def pristine(package):
     with tempfile.TemporaryDirectory() as folder:
         root = Path(os.environ.get("SDBOX_ROOT", f"{folder}/root"))
         if not root.exists():
-            subprocess.run([SDBOX, "build", root, "make", "sudo", *packages], check=True)
+            subprocess.run([SDBOX, "build", root, "make", "sudo", "polkitd", *packages], check=True)
         yield root
 
 
@@ -77,6 +85,20 @@ def box(pristine):
         yield box
         print(box.attempt("journalctl -u taskd --no-pager").stdout)
         subprocess.run([SDBOX, "stop", box.root], check=True)
+
+
+@pytest.fixture
+def installed(box, package):
+    """The package is installed, and ann has joined its group."""
+    shutil.copy(package, box.path("/root/taskd.deb"))
+    box.run("apt-get install -y ./taskd.deb && systemctl start taskd")
+    add_ann(box)
+    box.run("usermod -aG taskd ann")
+    return box
+
+
+def add_ann(box):
+    box.run("useradd --create-home ann && echo 'ann ALL=(ALL) NOPASSWD: ALL' >/etc/sudoers.d/ann")
 
 
 def use_as_a_newcomer(box):
@@ -112,7 +134,7 @@ def use_as_a_newcomer(box):
 
 
 def follow_the_manual(box):
-    box.run("useradd --create-home ann && echo 'ann ALL=(ALL) NOPASSWD: ALL' >/etc/sudoers.d/ann")
+    add_ann(box)
     box.path("/home/ann/shout.c").write_text(SHOUT)
     configuration = box.path(POOLS).read_text()
     box.run("umask 077 && echo PAGER_URL=http://127.0.0.1/ >/etc/taskd/environment")
@@ -122,15 +144,12 @@ def follow_the_manual(box):
     )
     box.run("echo 'taskd ALL=(ALL) NOPASSWD: /usr/bin/id' >/etc/sudoers.d/taskd && systemctl restart taskd")
 
-    def as_ann(command):
-        return box.run(f"runuser --login ann --command {shlex.quote(command)}")
-
     submit = "curl -s -d hi 'localhost:8080/tasks?type=echo&wait=30s'"
-    assert json.loads(as_ann(submit))["status"] == 401
+    assert json.loads(box.as_ann(submit))["status"] == 401
     for page in ("docs/operations.md", "docs/store.md"):
         for command, _ in commands(page):
-            as_ann(command)
-    assert json.loads(as_ann(submit))["result"] == "hi"
+            box.as_ann(command)
+    assert json.loads(box.as_ann(submit))["result"] == "hi"
     assert box.path("/var/backups/taskd.db").exists()
 
     assert box.submit("type=setuid&wait=30s")["state"] == "FAILED"
@@ -191,3 +210,89 @@ def test_make_install_from_start_to_uninstall(box):
 
     box.run("make -C taskd uninstall")
     assert box.run("find /usr/local -name '*taskd*'") == ""
+
+
+def command_in(page, word):
+    [found] = [command for command, _ in commands(page) if word in command]
+    return found
+
+
+def test_the_backup_recipe_writes_its_archive_which_outlasts_a_purge(installed):
+    box = installed
+    box.run("mkdir /srv/shop && echo 7 >/srv/shop/orders")
+    box.configure(blocks("docs/recipes.md", "yaml")[0])
+    task = box.submit("type=backup&wait=10s")
+    assert task["state"] == "SUCCEEDED", task
+    box.run("apt-get purge -y taskd-executor")
+    assert box.run("tar -xOf $(find /var/backups -name shop.tar.gz)") == "7"
+
+
+def test_the_manuals_lists_of_files_reach_those_files(installed):
+    box = installed
+    sharing = command_in("docs/operations.md", "install -d")
+    box.as_ann(sharing)
+    here = f"set -e; cd {sharing.split()[-1]}\n"
+    box.as_ann(here + "mkdir -m g+w photos logs; echo x | tee photos/a.jpg logs/a.log logs/b.log")
+    box.configure(blocks("docs/recipes.md", "yaml")[1])
+    box.configure(
+        "---\ntaskd.tasks.resize: {handler: exec, settings: {command: [gzip], payload-as: argument}}"
+    )
+
+    batch = box.as_ann(here + command_in("docs/command-line.md", "photos")).split()[-1]
+    assert box.curl(f"/batches/{batch}?wait=30s")["states"]["SUCCEEDED"] == 1
+    assert box.as_ann(here + "zcat photos/a.jpg.gz") == "x"
+
+    box.as_ann(here + "\n".join(command for command, _ in commands("docs/recipes.md") if "batch" in command))
+    [summary] = box.curl("/tasks?type=summary")["tasks"]
+    assert box.curl(f"/tasks/{summary['id']}?wait=30s")["result"] == "2\n"
+
+
+def test_a_task_starts_the_one_service_that_the_manuals_rule_allows(installed):
+    box = installed
+    [command] = re.findall(r"`(\[systemctl.*?\])`", (ROOT / "docs/commands-and-webhooks.md").read_text())
+    [rule] = blocks("docs/operations.md", "js")
+    [rule_file] = re.findall(r"`(/etc/polkit.*?)`", (ROOT / "docs/operations.md").read_text())
+    for name in ("NAME", "other"):
+        box.path(f"/etc/systemd/system/{name}.service").write_text("[Service]\nExecStart=sleep 600\n")
+        settings = f"settings.command: {command.replace('NAME', name)}"
+        box.configure(f"---\ntaskd.tasks.start-{name.lower()}: {{handler: exec, {settings}}}")
+    box.path(rule_file).write_text(rule)
+    box.run("systemctl daemon-reload")
+
+    assert box.submit("type=start-name&wait=30s")["state"] == "SUCCEEDED"
+    assert box.run("systemctl is-active NAME") == "active"
+    assert box.submit("type=start-other&wait=30s")["state"] == "FAILED"
+
+
+def test_what_a_task_writes_in_tmp_is_seen_and_kept(installed):
+    box = installed
+    box.configure("---\ntaskd.tasks.note: {handler: exec, settings.command: [tee, /tmp/note]}")
+    assert box.submit("type=note&wait=30s", "hello")["state"] == "SUCCEEDED"
+    assert box.run("systemctl stop taskd && cat /tmp/note") == "hello"
+
+
+def test_a_member_of_the_group_uses_the_command_line(installed):
+    assert "applicationTaskExecutor" in installed.as_ann("taskd status")
+    assert installed.as_ann("taskd submit echo hello --wait") == "hello"
+
+
+@pytest.mark.parametrize("type", ["sleep", "pipeline"])
+def test_the_units_limits_hold_the_most_threads_that_taskd_allows(installed, type):
+    box, threads = installed, 2048
+    box.configure(
+        f"---\nspring.task.execution.pool.core-size: {threads}\n"
+        "taskd.tasks.pipeline: {handler: exec, settings.command: [sh, -c, 'sleep 600 | cat | cat']}"
+    )
+    box.as_ann(f"yes 600000 | head -{threads} | taskd submit {type} --lines")
+    until(lambda: box.curl("/actuator/metrics/executor.active")["measurements"][0]["value"] == threads)
+    awaited = "--exact sleep" if type == "pipeline" else "--exact taskd-host"
+    until(lambda: int(box.attempt(f"pgrep --count --uid taskd {awaited}").stdout) >= threads, patience=300)
+    assert box.curl("/tasks?state=FAILED")["tasks"] == []
+
+    # Counted, since not every machine lets the box enforce these limits. Commands may want as much again.
+    processes_and_threads = int(box.run("ps -L --no-headers -u taskd | wc -l"))
+    descriptors = int(box.run(f"ls /proc/{box.unit('MainPID')}/fd | wc -l"))
+    print(f"{processes_and_threads} processes and threads, {descriptors} descriptors")
+    assert 2 * processes_and_threads <= int(box.unit("TasksMax"))
+    assert descriptors <= int(box.unit("LimitNOFILE")) // 2
+    box.run("systemctl kill --signal KILL taskd && systemctl stop taskd")
