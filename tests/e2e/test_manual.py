@@ -159,11 +159,11 @@ def test_the_sql_submits_a_receipt(node, database):
 
 def test_every_make_target_that_is_named_exists():
     text = "".join((ROOT / page).read_text() for page in pages())
-    named = set(re.findall(r"(?:`|\$ |&& )(?:sudo )?make ([a-z][a-z-]*)", text))
+    named = set(re.findall(r"(?:`|\$ |&& )(?:sudo )?make ([a-z][a-z0-9-]*)", text))
     rules = subprocess.run(
         ["make", "--print-data-base", "--question", "clean"], cwd=ROOT, capture_output=True, text=True
     )
-    assert named and not named - set(re.findall(r"^([a-z-]+):", rules.stdout, re.MULTILINE))
+    assert named and not named - set(re.findall(r"^([a-z0-9-]+):", rules.stdout, re.MULTILINE))
 
 
 def test_every_link_leads_somewhere():
