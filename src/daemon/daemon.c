@@ -10,6 +10,7 @@
 
 #include <inttypes.h>
 #include <signal.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "actuator/actuator.h"
@@ -100,6 +101,15 @@ static int on_hangup(UNUSED sd_event_source *source, UNUSED const struct signalf
     return 0;
 }
 
+/* The system hands orphans to the main thread, which starts no host, so this takes nobody's exit status. */
+static int on_orphan_ended(UNUSED sd_event_source *source, UNUSED const struct signalfd_siginfo *info,
+                           UNUSED void *context)
+{
+    while (waitpid(-1, NULL, WNOHANG | __WNOTHREAD) > 0)
+        continue;
+    return 0;
+}
+
 static void catch_signal(int number, sd_event_signal_handler_t handler)
 {
     /* The loop reads it from a descriptor. Every later thread inherits the mask. */
@@ -153,6 +163,8 @@ bool daemon_run(struct config *config, char *const *arguments, GError **error)
     catch_signal(SIGTERM, on_stop_signal);
     catch_signal(SIGINT, on_stop_signal);
     catch_signal(SIGHUP, on_hangup);
+    if (getpid() == 1)
+        catch_signal(SIGCHLD, on_orphan_ended);
     log_detach();
     logging_configure(settings);
     reload_open(config, arguments);
