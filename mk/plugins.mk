@@ -36,7 +36,7 @@ $(BUILD)/host/%.o: %.c | libraries
 # Bound at the start, so that a crash report needs nothing of the loader.
 $(BUILD)/taskd-host: $(HOST_OBJECTS)
 	@echo "LD $@"
-	@$(CC) -pthread -Wl,-z,now $(CFLAGS) $(LDFLAGS) $^ -o $@
+	@$(CC) -pthread -static-libgcc -Wl,-z,now $(CFLAGS) $(LDFLAGS) $^ -o $@
 
 .PHONY: plugins
 plugins: $(BUILD)/taskd-host $(SHIPPED_PLUGINS) $(SHIPPED_PLUGINS:%=$(BUILD)/%)

@@ -14,6 +14,10 @@ struct crew {
 };
 
 static struct crew crews[] = {
+    [ERRAND_SPAWN] = {.name = "taskd-spawn",
+                      .most = 4,
+                      .lock = PTHREAD_MUTEX_INITIALIZER,
+                      .work = PTHREAD_COND_INITIALIZER},
     [ERRAND_QUICK] = {.name = "taskd-quick",
                       .most = 4,
                       .lock = PTHREAD_MUTEX_INITIALIZER,

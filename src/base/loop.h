@@ -48,6 +48,6 @@ struct errand {
     struct message back;
 };
 
-/* Quick errands never queue behind slow ones. */
-enum errand_pace { ERRAND_QUICK, ERRAND_SLOW };
+/* Errands never queue behind those of another pace. */
+enum errand_pace { ERRAND_QUICK, ERRAND_SLOW, ERRAND_SPAWN };
 void errand_start(struct errand *errand, enum errand_pace pace);

@@ -5,7 +5,6 @@
  * If they fault or hang, the process ends all the same and the cause stands.
  */
 #include <dlfcn.h>
-#include <execinfo.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
@@ -13,6 +12,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/param.h>
+#include <unwind.h>
 
 #include "host/host.h"
 #include "host/runtime/elf_image.h"
@@ -57,15 +57,31 @@ static const char *function_in_file(const char *path, uintptr_t offset)
     return NULL;
 }
 
+struct backtrace {
+    void *frames[FRAMES_MOST];
+    int count;
+};
+
+static _Unwind_Reason_Code add_frame(struct _Unwind_Context *context, void *argument)
+{
+    struct backtrace *trace = argument;
+    void *address = (void *)_Unwind_GetIP(context); // NOLINT(performance-no-int-to-ptr)
+    if (address)
+        trace->frames[trace->count++] = address;
+    return address && trace->count < FRAMES_MOST ? _URC_NO_REASON : _URC_END_OF_STACK;
+}
+
 static void append_backtrace(char *text)
 {
-    void *frames[FRAMES_MOST];
-    int count = backtrace(frames, FRAMES_MOST);
+    /* Not backtrace(), for which every host would have to load a library as it starts. */
+    struct backtrace trace = {0};
+    _Unwind_Backtrace(add_frame, &trace);
+    void **frames = trace.frames;
     Dl_info host;
     dladdr(&runner, &host);
     append(text, "\nbacktrace:");
     bool in_reporter = true;
-    for (int i = 0; i < count; i++) {
+    for (int i = 0; i < trace.count; i++) {
         Dl_info place;
         if (!dladdr(frames[i], &place))
             append(text, "\n  %p", frames[i]);
@@ -173,8 +189,6 @@ void crash_catch(const char *plugin_path, const char *plugin_name)
     plugin_label = plugin_name;
     runner = getpid();
     pthread_atfork(NULL, NULL, note_fork);
-    void *frame;
-    backtrace(&frame, 1); /* the first call loads a library */
     crash_thread_starts();
 
     /* Caught rather than ignored, because commands that the plugin runs would inherit that. */

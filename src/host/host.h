@@ -13,9 +13,47 @@
 
 #include "host/runtime/run.h"
 
+/* children.c */
+/* The numbers above `after`, up to `last`. If `after` is 0 or above `last`, any number. */
+struct pid_range {
+    pid_t after;
+    pid_t last;
+};
+
+/* Which children to kill: those in the range or newer, started no earlier than `since`. */
+struct sweep {
+    struct pid_range pids;
+    uint64_t since;
+    pid_t spared;
+};
+
+enum { SWEEP_KILLED = 1, SWEEP_SURVIVORS = 2 /* that this user may not kill */ };
+
+/* The numbers that the system has handed out since the last call. */
+struct pid_range pids_take_new(void);
+/* Kills and reaps them, and returns what it found. */
+unsigned children_kill(const struct sweep *sweep);
+
+/* warden.c */
 /* Returns in the runner only. */
 void warden_start(void);
+/* Has the warden run children_kill on the orphans that it has adopted. */
+unsigned warden_kill_orphans(const struct sweep *sweep);
 
+/* output.c */
+/* Before the runner is forked. False, with errno, if the system refuses. */
+bool output_open(void);
+/* For the warden: what the dead runner had not passed on. Returns its size. */
+size_t output_read_rest(char text[HOST_LAST_OUTPUT_MAX]);
+/* Returns the descriptor on which to await work for output_forward, or -1. */
+int output_redirect(bool wanted);
+void output_forward(void);
+void output_restore(void);
+void output_task_begins(taskd_task *task);
+/* `last_line` is for the task's log, or NULL. */
+void output_task_ends(const char *last_line);
+
+/* main.c */
 void report_send(struct report_header header, const char *text);
 
 /* twins.c */
@@ -40,17 +78,19 @@ _Noreturn void crash_now(const char *cause);
 bool crash_in_fork(void);
 
 /* processes.c */
-/* Kills and reaps every descendant of this process, which must be a subreaper. */
-void processes_kill_all(void);
 /* The clock by which processes are dated. */
 uint64_t processes_now(void);
+/* UINT64_MAX if it cannot be read. */
+uint64_t process_start_time(pid_t pid);
 /* The CPU time of the children reaped since the last call. Right in sum, though not for each task. */
 int64_t processes_take_cpu_us(void);
-/* Whether this process has started another: ever, and since the last call. Far cheaper than a search. */
+/* Cheap tests that spare a search. An orphan can only have come from a child that exists or was reaped. */
+bool processes_have_children(void);
 bool processes_ever_started(void);
-bool processes_were_started(void);
+bool processes_reaped_since_last_call(void);
 /*
- * Kills what this thread has started since `since`, with descendants, and with `all` whatever else has
- * appeared in the host since then. Returns false if orphans remain that might be this thread's.
+ * For a shared host. Kills what this thread has started since `since`, with descendants, and with `all`
+ * whatever else has appeared in the host since then. Returns false if orphans remain that might be this
+ * thread's.
  */
 bool processes_kill_strays(uint64_t since, bool all);

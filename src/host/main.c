@@ -1,5 +1,6 @@
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -7,6 +8,8 @@
 #include <sys/socket.h>
 
 #include "host/host.h"
+
+static const char closed_descriptor[] = "the plugin closed a descriptor that belongs to its host";
 
 void report_send(struct report_header header, const char *text)
 {
@@ -35,7 +38,7 @@ static bool receive_order(struct order *order, int *fd)
                              .msg_controllen = sizeof control};
     ssize_t size = TEMP_FAILURE_RETRY(recvmsg(HOST_CONTROL_FD, &message, MSG_CMSG_CLOEXEC));
     if (size < 0)
-        crash_now("the plugin closed a descriptor that belongs to its host");
+        crash_now(closed_descriptor);
     const struct cmsghdr *rights = CMSG_FIRSTHDR(&message);
     *fd = -1;
     if (rights && rights->cmsg_len == CMSG_LEN(sizeof *fd))
@@ -43,11 +46,24 @@ static bool receive_order(struct order *order, int *fd)
     return size == sizeof *order;
 }
 
-static void take_orders(void)
+static void await_order(int printed)
+{
+    struct pollfd events[] = {{HOST_CONTROL_FD, POLLIN, 0}, {printed, POLLIN, 0}};
+    while (!events[0].revents) {
+        if (poll(events, 2, -1) <= 0)
+            continue;
+        if (events[1].revents & POLLNVAL)
+            crash_now(closed_descriptor);
+        if (events[1].revents)
+            output_forward();
+    }
+}
+
+static void take_orders(int printed)
 {
     struct order order;
     int fd;
-    while (receive_order(&order, &fd)) {
+    for (await_order(printed); receive_order(&order, &fd); await_order(printed)) {
         int error = order.kind != ORDER_TWIN ? 0 : fd < 0 ? EMFILE : twins_add(&order, fd);
         if (fd >= 0)
             close(fd);
@@ -97,10 +113,12 @@ int main(int count, char **arguments)
     bool shared = strcmp(arguments[2], HOST_AS_ASKED) == 0 ? module.wants_shared_host
                                                            : strcmp(arguments[2], HOST_SHARED) == 0;
     twins_prepare(&module, shared);
+    int printed = output_redirect(!shared);
     report_send((struct report_header){.kind = REPORT_READY, .shared = shared}, handlers);
     free(handlers);
 
-    take_orders();
+    take_orders(printed);
+    output_restore();
     twins_end();
     module_stop(&module);
     crash_allow_exit();

@@ -23,11 +23,11 @@ struct census {
     size_t count;
 };
 
-static bool read_process(int proc, const char *name, struct process *process)
+static bool read_process(pid_t pid, struct process *process)
 {
     char text[1024];
-    snprintf(text, sizeof text, "%s/stat", name);
-    int fd = openat(proc, text, O_RDONLY | O_CLOEXEC);
+    snprintf(text, sizeof text, "/proc/%d/stat", pid);
+    int fd = open(text, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
         return false;
     ssize_t size = read(fd, text, sizeof text - 1);
@@ -35,7 +35,7 @@ static bool read_process(int proc, const char *name, struct process *process)
     text[size > 0 ? size : 0] = '\0';
 
     /* The second field is the program's name, which may hold anything. */
-    *process = (struct process){.pid = (pid_t)strtol(text, NULL, 10)};
+    *process = (struct process){.pid = pid};
     const char *gap = strrchr(text, ')');
     for (int field = 3; gap && (gap = strchr(gap + 1, ' ')); field++) {
         if (field == 4)
@@ -48,6 +48,12 @@ static bool read_process(int proc, const char *name, struct process *process)
     return false;
 }
 
+uint64_t process_start_time(pid_t pid)
+{
+    struct process process;
+    return read_process(pid, &process) ? process.started : UINT64_MAX;
+}
+
 static struct census take_census(uint64_t since)
 {
     struct census census = {0};
@@ -57,7 +63,7 @@ static struct census take_census(uint64_t since)
     for (const struct dirent *entry; (entry = readdir(proc));) {
         struct process process;
         if (entry->d_name[0] < '1' || entry->d_name[0] > '9' ||
-            !read_process(dirfd(proc), entry->d_name, &process) || process.started < since)
+            !read_process((pid_t)strtol(entry->d_name, NULL, 10), &process) || process.started < since)
             continue;
         struct process *grown = reallocarray(census.processes, census.count + 1, sizeof process);
         if (!grown)
@@ -104,22 +110,9 @@ static void reap_doomed_children(struct census census)
             TEMP_FAILURE_RETRY(waitpid(census.processes[i].pid, NULL, 0));
 }
 
-static bool have_children(void)
+bool processes_have_children(void)
 {
-    return is_child(P_ALL, 0, 0);
-}
-
-void processes_kill_all(void)
-{
-    /* What a victim forks in its last moment is adopted, and found in the next round. */
-    for (size_t killed = 1; killed > 0 && have_children();) {
-        struct census census = take_census(0);
-        for (size_t i = 0; i < census.count; i++)
-            census.processes[i].doomed = census.processes[i].parent == getpid();
-        killed = kill_doomed(census);
-        reap_doomed_children(census);
-        free(census.processes);
-    }
+    return is_child(P_ALL, 0, __WALL);
 }
 
 uint64_t processes_now(void)
@@ -151,14 +144,18 @@ static long faults_of_reaped(void)
 
 bool processes_ever_started(void)
 {
-    return have_children() || faults_of_reaped() > 0;
+    return processes_have_children() || faults_of_reaped() > 0;
 }
 
-bool processes_were_started(void)
+bool processes_reaped_since_last_call(void)
 {
-    static _Atomic long seen;
-    long faults = faults_of_reaped();
-    return atomic_exchange(&seen, faults) != faults || have_children();
+    static long seen;
+    long before = seen;
+    seen = faults_of_reaped();
+    /* A plugin may have the kernel reap its children, which then leave no trace. */
+    struct sigaction on_child;
+    return seen != before || (sigaction(SIGCHLD, NULL, &on_child) == 0 &&
+                              (on_child.sa_handler == SIG_IGN || on_child.sa_flags & SA_NOCLDWAIT));
 }
 
 bool processes_kill_strays(uint64_t since, bool all)

@@ -22,8 +22,8 @@ struct twin {
 static struct {
     struct module *module;
     bool shared;
-    int statm;
-    pthread_mutex_t lock; /* guards the list */
+    _Atomic bool sweeping; /* under the lock: no task may begin, or its processes would pass for strays */
+    pthread_mutex_t lock;  /* guards the list */
     LIST_HEAD(, twin) list;
     _Atomic bool ending;
 } twins = {.lock = PTHREAD_MUTEX_INITIALIZER};
@@ -32,19 +32,29 @@ void twins_prepare(struct module *module, bool shared)
 {
     twins.module = module;
     twins.shared = shared;
-    twins.statm = open("/proc/self/statm", O_RDONLY | O_CLOEXEC);
     /* Processes that the plugin started for itself must be older than any task, or they would pass for
      * strays. */
-    if (processes_were_started())
+    if (processes_reaped_since_last_call() || processes_have_children()) {
         for (uint64_t now = processes_now(); processes_now() == now;)
             usleep(1000);
+        pids_take_new();
+    }
+}
+
+static int statm = -1;
+
+static void open_statm(void)
+{
+    statm = open("/proc/self/statm", O_RDONLY | O_CLOEXEC);
 }
 
 static uint64_t resident_bytes(void)
 {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, open_statm);
     char text[128] = "";
     char *second;
-    if (pread(twins.statm, text, sizeof text - 1, 0) < 0)
+    if (pread(statm, text, sizeof text - 1, 0) < 0)
         return 0;
     strtoull(text, &second, 10);
     return strtoull(second, NULL, 10) * getpagesize();
@@ -56,25 +66,49 @@ static void deliver(struct run *run)
     bell_wait(&run->slot->twin_bell);
 }
 
-static bool others_are_busy(const struct twin *self)
+/* Returns false if only the end of the host can be sure to end them. */
+static bool end_processes_in_shared_host(const struct twin *self, uint64_t began)
 {
-    bool busy = false;
+    if (!self->slot->cancelled || !processes_ever_started() || processes_kill_strays(began, false))
+        return true;
     pthread_mutex_lock(&twins.lock);
+    twins.sweeping = true;
+    bool others_busy = false;
     for (const struct twin *twin = LIST_FIRST(&twins.list); twin; twin = LIST_NEXT(twin, link))
-        busy |= twin != self && twin->busy;
+        others_busy |= twin != self && twin->busy;
+    bool ended = !others_busy && processes_kill_strays(began, true);
+    twins.sweeping = false;
     pthread_mutex_unlock(&twins.lock);
-    return busy;
+    return ended;
 }
 
-/* Returns false if only the end of the host can be sure to end them. */
-static bool end_processes_of_task(const struct twin *twin, uint64_t began)
+/* Returns a line for the task's log, or NULL. */
+static const char *end_processes_in_own_host(const struct twin *twin, uint64_t began)
 {
-    if (!twins.shared)
-        return !processes_were_started() || processes_kill_strays(began, true);
-    if (!twin->slot->cancelled || !processes_ever_started())
-        return true;
-    return processes_kill_strays(began, false) ||
-           (!others_are_busy(twin) && processes_kill_strays(began, true));
+    if (twin->run.now.outcome.brief) /* too brief for a fork */
+        return NULL;
+    bool may_have_orphans = processes_reaped_since_last_call();
+    if (!may_have_orphans && !processes_have_children())
+        return NULL;
+
+    enum { SURVIVOR_POLL_US = 100000 };
+    struct sweep sweep = {.pids = pids_take_new(), .since = began};
+    unsigned found = children_kill(&sweep);
+    if (processes_reaped_since_last_call() || may_have_orphans || found) {
+        sweep.pids.last = pids_take_new().last;
+        found |= warden_kill_orphans(&sweep);
+    }
+    /* A task that was stopped has not stopped while its work goes on. */
+    for (sweep.pids.after = 0; found & SWEEP_SURVIVORS && twin->slot->cancelled;) {
+        usleep(SURVIVOR_POLL_US);
+        found = children_kill(&sweep);
+        found |= warden_kill_orphans(&sweep);
+    }
+    if (found & SWEEP_SURVIVORS)
+        return "taskd: the handler left processes running that belong to another user and cannot be killed\n";
+    return found && !twin->slot->cancelled
+               ? "taskd: killed the processes that the handler left running; wait for them before returning\n"
+               : NULL;
 }
 
 static void serve(struct twin *twin)
@@ -82,6 +116,9 @@ static void serve(struct twin *twin)
     struct slot *slot = twin->slot;
     uint64_t began = processes_now();
     twin->busy = true;
+    while (twins.sweeping)
+        usleep(1000);
+    output_task_begins(&twin->run.task);
     slot->phase = PHASE_RUNNING;
     crash_blame(slot);
     run_request(&twin->run);
@@ -89,11 +126,17 @@ static void serve(struct twin *twin)
         _exit(twin->run.now.outcome.status);
     crash_blame(NULL);
 
+    /* Written again below, since a child that the handler forked may have returned too, and left its own. */
+    struct outcome outcome = twin->run.now.outcome;
+    if (twins.shared)
+        outcome.spent = !end_processes_in_shared_host(twin, began);
+    else
+        output_task_ends(end_processes_in_own_host(twin, began));
     if (twin->run.now.request.measures_cpu)
-        slot->outcome.cpu_us += processes_take_cpu_us();
+        outcome.cpu_us += processes_take_cpu_us();
     uint64_t memory_limit = twin->run.now.request.memory_limit;
-    slot->outcome.spent =
-        !end_processes_of_task(twin, began) || (memory_limit && resident_bytes() > memory_limit);
+    outcome.spent |= memory_limit && resident_bytes() > memory_limit;
+    slot->outcome = outcome;
     twin->busy = false;
     slot->phase = PHASE_FINISHED;
     slot->ask = ASK_DONE;

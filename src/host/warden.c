@@ -4,11 +4,34 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
+#include <sys/uio.h>
 #include <sys/wait.h>
 
 #include "host/host.h"
+
+/* In memory that the two processes share. SIGCHLD makes the warden look at it. */
+static struct sweep_request {
+    _Atomic bool pending;
+    struct sweep sweep;
+    unsigned found;
+    bell answered;
+} * request;
+
+unsigned warden_kill_orphans(const struct sweep *sweep)
+{
+    request->answered = BELL_QUIET;
+    request->sweep = *sweep;
+    request->sweep.spared = getpid();
+    request->pending = true;
+    if (kill(getppid(), SIGCHLD) < 0)
+        return 0; /* the plugin has changed its user */
+    while (request->pending)
+        bell_wait(&request->answered);
+    return request->found;
+}
 
 /* Returns the runner's wait status. */
 static int watch_over(pid_t runner, int child_signals)
@@ -19,13 +42,38 @@ static int watch_over(pid_t runner, int child_signals)
         for (pid_t ended; (ended = waitpid(-1, &status, WNOHANG)) > 0;)
             if (ended == runner)
                 return status;
+        if (request->pending) {
+            request->found = children_kill(&request->sweep);
+            request->pending = false;
+            bell_ring(&request->answered);
+        }
         struct signalfd_siginfo signal;
         if (poll(events, 2, -1) > 0 && !events[1].revents && read(child_signals, &signal, sizeof signal) > 0)
             continue;
         if (events[1].revents) {
             kill(runner, SIGKILL);
+            waitpid(runner, NULL, 0);
             return W_EXITCODE(0, SIGKILL);
         }
+    }
+}
+
+static bool tell_daemon(struct host_end end, char *text, size_t size)
+{
+    return writev(HOST_LIFELINE_FD, (struct iovec[]){{&end, sizeof end}, {text, size}}, 2) > 0;
+}
+
+/* A process that cannot be killed, such as one under sudo, is waited for: its task has not ended before. */
+static void end_descendants(void)
+{
+    /* Helpers that began with the host have numbers near its own, which spares most a list of /proc. */
+    enum { NEARBY = 2048 };
+    struct sweep sweep = {.pids = {getpid(), getpid() + NEARBY}};
+    for (bool told = false; processes_have_children(); sweep.pids.after = 0) {
+        if (children_kill(&sweep) & SWEEP_KILLED || sweep.pids.after || !processes_have_children())
+            continue;
+        told = told || tell_daemon((struct host_end){.lingers = true}, NULL, 0);
+        waitpid(-1, NULL, __WALL);
     }
 }
 
@@ -53,7 +101,10 @@ void warden_start(void)
     sigaddset(&children, SIGCHLD);
     int child_signals = signalfd(-1, &children, SFD_CLOEXEC);
     pid_t warden = getpid();
-    pid_t runner = child_signals < 0 || prctl(PR_SET_CHILD_SUBREAPER, 1) < 0 ? -1 : fork();
+    request = mmap(NULL, sizeof *request, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    bool prepared =
+        child_signals >= 0 && request != MAP_FAILED && output_open() && prctl(PR_SET_CHILD_SUBREAPER, 1) == 0;
+    pid_t runner = prepared ? fork() : -1;
     if (runner < 0) {
         report_send((struct report_header){.kind = REPORT_FAILED, .error_number = errno}, "");
         _exit(EXIT_FAILURE);
@@ -73,8 +124,8 @@ void warden_start(void)
     close(HOST_CONTROL_FD);
     close(HOST_SETTINGS_FD);
     int status = watch_over(runner, child_signals);
-    if (status == W_EXITCODE(0, SIGKILL))
-        waitpid(runner, NULL, 0); /* first, so that most hosts end without a search through /proc */
-    processes_kill_all();
-    _exit(write(HOST_LIFELINE_FD, &status, sizeof status) == sizeof status ? EXIT_SUCCESS : EXIT_FAILURE);
+    end_descendants();
+    static char text[HOST_LAST_OUTPUT_MAX];
+    size_t size = output_read_rest(text);
+    _exit(tell_daemon((struct host_end){.status = status}, text, size) ? EXIT_SUCCESS : EXIT_FAILURE);
 }

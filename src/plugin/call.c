@@ -73,8 +73,10 @@ static enum call_result arrive(struct visit *visit)
         visit->twin->call = call;
     if (host)
         host->calls++;
+    call->awaited_host = host;
     while (host && host->state < HOST_READY && !call->requests)
-        pthread_cond_wait(&plugin_news, &plugin_lock);
+        pthread_cond_wait(&host->changed, &plugin_lock);
+    call->awaited_host = NULL;
 
     if (!version)
         result = end_with(call, CALL_NO_HANDLER, "no plugin offers the handler %s", call->handler);
@@ -82,6 +84,8 @@ static enum call_result arrive(struct visit *visit)
         result = end_with(call, CALL_NO_HOST, "%s", version->start_error);
     else if (call->requests)
         result = end_unstarted(call);
+    else if (!host->served && host->dismissed)
+        result = end_with(call, CALL_NO_HOST, "%s", host->cause);
     else if (!host->served)
         result = end_with(call, CALL_NO_HOST, "%s: its host does not start: %s", version->path, host->cause);
     pthread_mutex_unlock(&plugin_lock);
@@ -105,15 +109,30 @@ static void leave(struct visit *visit)
     if (call->twin)
         call->has_progress = dialogue_read_progress(&twin->dialogue, &call->progress);
     atomic_store_explicit(&call->twin, NULL, memory_order_relaxed);
-    if (twin)
+    if (twin) {
         twin->call = NULL;
-    if (host->kind == HOST_FOR_ONE_THREAD && (!twin || host->version->isolation != ISOLATION_WORKER))
+        twin->overdue_since_us = 0;
+        g_clear_pointer(&twin->reason_at_stop, g_free);
+    }
+    if (host->kind == HOST_FOR_ONE_THREAD &&
+        (!twin || host->version->isolation != ISOLATION_WORKER || start_queue_needs_room_locked()))
         host->retired = true;
-    if (--host->calls == 0 && host->retired)
+    if ((--host->calls == 0 && host->retired) || host->draining)
         host_nudge_locked(host);
     pthread_mutex_unlock(&plugin_lock);
     if (twin)
         dialogue_clear(&twin->dialogue);
+}
+
+static void log_last_output(struct visit *visit)
+{
+    struct dialogue *dialogue = &visit->twin->dialogue;
+    size_t size;
+    const char *bytes = g_bytes_get_data(visit->host->last_output, &size);
+    dialogue_answer(dialogue, ASK_FLUSH_LOG);
+    pthread_mutex_lock(&dialogue->log_lock);
+    task_log_append(&dialogue->now.log, bytes, size);
+    pthread_mutex_unlock(&dialogue->log_lock);
 }
 
 /* Once the host has ended, nothing in it changes. */
@@ -123,8 +142,13 @@ static enum call_result judge_death(struct visit *visit)
     const struct host *host = visit->host;
     g_autofree char *crash = dialogue_read_crash(&visit->twin->dialogue);
     uint32_t phase = visit->twin->dialogue.slot->phase;
+    if (host->last_output && phase == PHASE_RUNNING)
+        log_last_output(visit);
     if (crash)
         return end_with(call, CALL_FAILED, "%s", crash);
+    if (call->requests & WANTS_KILL && host->lingers)
+        return end_with(call, CALL_FAILED,
+                        "it did not stop when asked, and one of its processes could not be killed");
     if (call->requests & WANTS_KILL)
         return end_with(call, CALL_KILLED, "it did not stop when asked, so its host was killed");
     if (phase == PHASE_POSTED) {
@@ -147,7 +171,7 @@ static enum call_result punish_garbage(struct visit *visit)
         host->excuses_all = true;
         host_kill_locked(host, cause);
         while (host->state != HOST_ENDED)
-            pthread_cond_wait(&plugin_news, &plugin_lock);
+            pthread_cond_wait(&host->changed, &plugin_lock);
     }
     pthread_mutex_unlock(&plugin_lock);
     return end_with(visit->call, CALL_FAILED, cause);
@@ -253,14 +277,16 @@ void plugin_call_stop(struct plugin_call *call)
     pthread_mutex_lock(&plugin_lock);
     call->requests |= WANTS_STOP;
     struct twin *twin = call->twin;
+    if (twin && !twin->reason_at_stop)
+        twin->reason_at_stop = dialogue_read_reason(&twin->dialogue) ?: g_strdup("");
     if (twin)
         twin->dialogue.slot->cancelled = true;
     if (twin && twin->dialogue.run)
         run_interrupt(twin->dialogue.run);
     else if (twin) /* if the socket is full, an order that waits in it will do as well */
         host_process_order_locked(twin->host, &(struct order){.kind = ORDER_INTERRUPT}, -1);
-    else
-        pthread_cond_broadcast(&plugin_news);
+    else if (call->awaited_host)
+        pthread_cond_broadcast(&call->awaited_host->changed);
     pthread_mutex_unlock(&plugin_lock);
 }
 
@@ -268,13 +294,16 @@ bool plugin_call_kill(struct plugin_call *call)
 {
     pthread_mutex_lock(&plugin_lock);
     call->requests |= WANTS_STOP | WANTS_KILL;
-    const struct twin *twin = call->twin;
-    bool killable = !twin || twin->host->kind != HOST_IN_DAEMON;
-    if (twin && killable && twin->host->state != HOST_ENDED) {
-        twin->host->excuses_all = true;
-        host_kill_locked(twin->host, "a task did not stop when asked");
+    struct twin *twin = call->twin;
+    struct host *host = twin ? twin->host : NULL;
+    bool killable = !host || host->kind != HOST_IN_DAEMON;
+    if (host && killable && host->state != HOST_ENDED) {
+        twin->overdue_since_us = twin->overdue_since_us ?: clock_steady_us();
+        host->draining = true;
+        host_retire_locked(host);
     }
-    pthread_cond_broadcast(&plugin_news);
+    if (call->awaited_host)
+        pthread_cond_broadcast(&call->awaited_host->changed);
     pthread_mutex_unlock(&plugin_lock);
     return killable;
 }
@@ -290,11 +319,24 @@ bool plugin_call_progress(struct plugin_call *call, double *fraction)
     return known;
 }
 
+static char *explain_locked(struct twin *twin)
+{
+    const struct host *host = twin->host;
+    if ((!twin->overdue_since_us && !host->lingers) || twin_explains_delay_locked(twin))
+        return dialogue_read_reason(&twin->dialogue);
+    if (host->lingers)
+        return g_strdup("its host has ended, but has left a process that cannot be killed, since it belongs "
+                        "to another user");
+    if (host->killed || host->kind != HOST_FOR_ALL)
+        return g_strdup("it did not stop when asked, so its host is being killed");
+    return g_strdup("it did not stop when asked; its host takes no more tasks, and is killed when the other "
+                    "tasks in it have ended, or within a minute");
+}
+
 char *plugin_call_reason(struct plugin_call *call)
 {
     pthread_mutex_lock(&plugin_lock);
-    struct twin *twin = call->twin;
-    char *reason = twin ? dialogue_read_reason(&twin->dialogue) : NULL;
+    char *reason = call->twin ? explain_locked(call->twin) : NULL;
     pthread_mutex_unlock(&plugin_lock);
     return reason;
 }

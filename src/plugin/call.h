@@ -67,6 +67,7 @@ struct plugin_call {
 
     /* The rest is the plugin layer's. */
     _Atomic unsigned requests; /* to stop, to kill */
+    struct host *awaited_host; /* while that starts */
     struct twin *_Atomic twin; /* while it runs */
     bool has_progress;         /* once it has run */
     double progress;
@@ -82,7 +83,10 @@ void plugin_thread_ends(void);
 
 /* Sets the flag that taskd_cancelled reads, and interrupts the handler's blocking calls. */
 void plugin_call_stop(struct plugin_call *call);
-/* Kills its host, with all descendants. False if it runs inside the daemon, where nothing can be killed. */
+/*
+ * Kills its host, with all descendants: a shared one once the other tasks have left it, or after a minute.
+ * False if it runs inside the daemon, where nothing can be killed.
+ */
 bool plugin_call_kill(struct plugin_call *call);
 /* False if the handler has reported none. */
 bool plugin_call_progress(struct plugin_call *call, double *fraction);

@@ -39,7 +39,7 @@ static void *keep(void *argument)
     pthread_mutex_lock(&plugin_lock);
     host->local.has_thread = false;
     host_nudge_locked(host);
-    pthread_cond_broadcast(&plugin_news);
+    pthread_cond_broadcast(&host->changed);
     pthread_mutex_unlock(&plugin_lock);
     return NULL;
 }

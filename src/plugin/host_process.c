@@ -9,14 +9,31 @@
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "base/log.h"
 #include "plugin/internal.h"
 #include "plugin/report.h"
 
 static char *program;
 static char *shipped_folder;
 
+/* Strays are found through /proc, and numbers from another namespace would name the wrong processes. */
+static bool check_proc(GError **error)
+{
+    g_autofree char *pid = g_file_read_link("/proc/self", NULL);
+    if (!pid)
+        return error_set(error, ERROR_SYSTEM,
+                         "/proc is not mounted, and taskd needs it to find its files and the processes of "
+                         "tasks; mount it with `mount -t proc proc /proc`");
+    return g_ascii_strtoll(pid, NULL, 10) == getpid() ||
+           error_set(error, ERROR_SYSTEM,
+                     "/proc belongs to another PID namespace, so taskd cannot find the processes of tasks; "
+                     "mount a new one, as `unshare --mount-proc` does");
+}
+
 bool host_program_find(GError **error)
 {
+    if (!check_proc(error))
+        return false;
     /* Beside a program in the build folder, installed, and above the tools that are built with it. */
     static const char *const homes[] = {".", "../lib/taskd", ".."};
     g_autofree char *self = g_file_read_link("/proc/self/exe", NULL);
@@ -76,7 +93,7 @@ static int spawn(struct host *host, const int fds[3])
                                version->file.copy,
                                TASKD_VERSION,
                                NULL};
-    int failure = posix_spawn(&host->process.pid, program, &actions, &attributes, (char **)arguments,
+    int failure = posix_spawn(&host->spawn.pid, program, &actions, &attributes, (char **)arguments,
                               version->environment);
     posix_spawnattr_destroy(&attributes);
     posix_spawn_file_actions_destroy(&actions);
@@ -95,6 +112,8 @@ static void refuse_twin_locked(struct host *host, const struct report_header *re
     /* The plugin has used up the host's descriptors, which a new host cures. */
     if (report->error_number == EMFILE)
         host_retire_locked(host);
+    else
+        hosts_retire_idle_locked(UINT_MAX);
 }
 
 /* False if there was none to read. */
@@ -158,9 +177,25 @@ static char *describe_end(int status)
 static int on_lifeline(UNUSED sd_event_source *source, int fd, UNUSED uint32_t events, void *context)
 {
     struct host *host = context;
-    int status = 0;
+    static struct {
+        struct host_end end;
+        char text[HOST_LAST_OUTPUT_MAX];
+    } packet;
     int warden_status = 0;
-    bool told = recv(fd, &status, sizeof status, MSG_DONTWAIT) == sizeof status;
+    ssize_t text_size = recv(fd, &packet, sizeof packet, MSG_DONTWAIT) - (ssize_t)sizeof packet.end;
+    bool told = text_size >= 0;
+    if (told && packet.end.lingers) {
+        pthread_mutex_lock(&plugin_lock);
+        host->lingers = true;
+        host_retire_locked(host);
+        pthread_mutex_unlock(&plugin_lock);
+        log_warn("a host of %s has left a process that cannot be killed, since it belongs to another user; "
+                 "its tasks count as running until that ends",
+                 host->version->label);
+        return 0;
+    }
+    if (text_size > 0)
+        host->last_output = g_bytes_new(packet.text, text_size);
     /* Even if it has spoken: it may have been stopped since, and the wait below must be short. */
     kill(-host->process.pid, SIGKILL);
     enum { REPORTS_MOST = 1000 };
@@ -172,7 +207,7 @@ static int on_lifeline(UNUSED sd_event_source *source, int fd, UNUSED uint32_t e
     pthread_mutex_unlock(&plugin_lock);
     TEMP_FAILURE_RETRY(waitpid(pid, &warden_status, 0));
 
-    g_autofree char *cause = describe_end(told ? status : warden_status);
+    g_autofree char *cause = describe_end(told ? packet.end.status : warden_status);
     host_ended(host, cause);
     return 0;
 }
@@ -189,31 +224,62 @@ static int settings_file(GBytes *settings)
     return fd;
 }
 
-bool host_process_start(struct host *host, GError **error)
+static void close_if_open(int fd)
 {
+    if (fd >= 0)
+        close(fd);
+}
+
+/* Off the loop, since posix_spawn returns only when the child has had a processor and reached its exec. */
+static void connect_and_spawn(struct errand *errand)
+{
+    struct host *host = CONTAINER_OF(errand, struct host, spawn.errand);
     int lifeline[2] = {-1, -1};
     int control[2] = {-1, -1};
     int settings = settings_file(host->version->settings);
     bool connected = settings >= 0 && socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, lifeline) == 0 &&
                      socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, control) == 0;
-    int failure = connected ? 0 : errno;
-    failure = failure
-                  ?: -sd_event_add_io(loop_events(), &host->process.lifeline_source, lifeline[0], EPOLLIN,
-                                      on_lifeline, host);
-    failure = failure
-                  ?: -sd_event_add_io(loop_events(), &host->process.control_source, control[0], EPOLLIN,
-                                      on_control, host);
     const int theirs[] = {lifeline[1], control[1], settings};
-    failure = failure ?: spawn(host, theirs);
+    host->spawn.failure = connected ? spawn(host, theirs) : errno;
     for (size_t i = 0; i < G_N_ELEMENTS(theirs); i++)
-        if (theirs[i] >= 0)
-            close(theirs[i]);
+        close_if_open(theirs[i]);
+    host->spawn.lifeline = lifeline[0];
+    host->spawn.control = control[0];
+}
+
+static void on_spawned(struct errand *errand)
+{
+    struct host *host = CONTAINER_OF(errand, struct host, spawn.errand);
+    if (host->state == HOST_ENDED)
+        return; /* taskd is stopping, which closes the lifeline */
+    int failure = host->spawn.failure
+                      ?: -sd_event_add_io(loop_events(), &host->process.lifeline_source, host->spawn.lifeline,
+                                          EPOLLIN, on_lifeline, host);
+    failure = failure
+                  ?: -sd_event_add_io(loop_events(), &host->process.control_source, host->spawn.control,
+                                      EPOLLIN, on_control, host);
+    if (failure && !host->spawn.failure) {
+        kill(-host->spawn.pid, SIGKILL);
+        TEMP_FAILURE_RETRY(waitpid(host->spawn.pid, NULL, 0));
+    }
 
     pthread_mutex_lock(&plugin_lock);
-    host->process.lifeline = lifeline[0];
-    host->process.control = control[0];
+    host->process.pid = failure ? 0 : host->spawn.pid;
+    host->process.lifeline = host->spawn.lifeline;
+    host->process.control = host->spawn.control;
+    if (host->killed)
+        host_process_kill_locked(host);
     pthread_mutex_unlock(&plugin_lock);
-    return !failure || error_set(error, ERROR_SYSTEM, "cannot start %s: %s", program, g_strerror(failure));
+    if (failure) {
+        g_autofree char *cause = g_strdup_printf("cannot start %s: %s", program, g_strerror(failure));
+        host_start_failed(host, cause);
+    }
+}
+
+void host_process_start(struct host *host)
+{
+    host->spawn.errand = (struct errand){.work = connect_and_spawn, .done = on_spawned};
+    errand_start(&host->spawn.errand, ERRAND_SPAWN);
 }
 
 int host_process_order_locked(const struct host *host, const struct order *order, int fd)
@@ -246,12 +312,13 @@ void host_process_kill_locked(const struct host *host)
 
 bool host_process_await(struct host *host, int64_t deadline_us)
 {
-    struct pollfd lifeline = {host->process.lifeline, POLLIN, 0};
-    if (lifeline.fd < 0)
-        return true;
-    if (TEMP_FAILURE_RETRY(poll(&lifeline, 1, (int)(MAX(deadline_us - clock_steady_us(), 0) / 1000))) <= 0)
-        return false;
-    on_lifeline(NULL, lifeline.fd, 0, host);
+    while (host->process.lifeline >= 0) {
+        struct pollfd lifeline = {host->process.lifeline, POLLIN, 0};
+        int timeout_ms = (int)(MAX(deadline_us - clock_steady_us(), 0) / 1000);
+        if (TEMP_FAILURE_RETRY(poll(&lifeline, 1, timeout_ms)) <= 0)
+            return false;
+        on_lifeline(NULL, lifeline.fd, 0, host);
+    }
     return true;
 }
 
@@ -259,9 +326,7 @@ void host_process_release(struct host *host)
 {
     sd_event_source_disable_unref(host->process.lifeline_source);
     sd_event_source_disable_unref(host->process.control_source);
-    if (host->process.lifeline >= 0)
-        close(host->process.lifeline);
-    if (host->process.control >= 0)
-        close(host->process.control);
+    close_if_open(host->process.lifeline);
+    close_if_open(host->process.control);
     host->process = (typeof(host->process)){.lifeline = -1, .control = -1};
 }

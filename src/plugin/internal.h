@@ -4,6 +4,7 @@
  *   plugin.c    a name in the watched folders; it has a version that serves, and perhaps a candidate
  *   version.c   one private copy with one isolation and one set of settings
  *   host.c      that copy, loaded: in a process (host_process.c) or in the daemon (host_local.c)
+ *   start_queue.c  when a new host may start
  *   twin.c      one pool thread's slot in one host
  *
  * Pool threads make hosts and twins as they need them, but only the loop starts, ends and frees hosts and
@@ -22,10 +23,10 @@
 
 #define LOAD_PATIENCE_SECONDS 10
 #define STOP_PATIENCE_SECONDS 3
+/* How long the other tasks of a shared host may hold off its kill. */
+#define DRAIN_TIMEOUT_SECONDS 60
 
 extern pthread_mutex_t plugin_lock;
-/* Broadcast when a host is ready or has ended, or when a call that may wait for one is asked to stop. */
-extern pthread_cond_t plugin_news;
 
 struct version {
     const char *name;
@@ -47,6 +48,8 @@ struct version {
     int64_t max_memory_bytes;
     struct host *shared; /* unless isolation is `worker` */
     GQueue hosts;
+    GQueue unstarted; /* hosts that wait for their turn to start */
+    unsigned starting;
     bool retired;
     uint64_t restarts;
     char *start_error; /* why the last host did not start */
@@ -61,10 +64,16 @@ struct host {
     struct version *version;
     enum host_kind kind;
     struct timer deadline;
+    struct timer drain_deadline;
 
     /* Under the lock. */
     GList in_version;
     GList in_all;
+    GList in_start_queue;
+    GQueue *start_queue; /* the one that it waits in, or NULL */
+    bool counts_as_starting;
+    bool counts_as_process;
+    pthread_cond_t changed; /* it is ready or has ended, or a call that waits for it is asked to stop */
     struct message nudge;
     bool nudged;
     _Atomic enum host_state state;
@@ -73,12 +82,15 @@ struct host {
     bool retired;   /* takes no more calls */
     bool quitting;  /* has been asked to end */
     bool dismissed; /* and nothing was wrong with it then */
+    bool draining;  /* a call in it is to be killed, once the others have left */
     bool killed;
+    bool lingers;        /* its warden waits for a process that cannot be killed */
     bool excuses_all;    /* it was killed on purpose: no task is to blame just for being in it */
     bool served;         /* it has been ready */
     unsigned casualties; /* handlers that were running when it ended */
     char *cause;         /* of its end, or of its failure to start */
     bool cause_may_pass;
+    GBytes *last_output; /* printed too late for the host to pass it on; or NULL */
 
     struct {
         pid_t pid;
@@ -87,6 +99,15 @@ struct host {
         sd_event_source *lifeline_source;
         sd_event_source *control_source;
     } process;
+
+    /* A helper thread's, until the errand is done. */
+    struct {
+        struct errand errand;
+        pid_t pid;
+        int lifeline;
+        int control;
+        int failure;
+    } spawn;
 
     struct {
         struct module module;
@@ -107,7 +128,9 @@ struct twin {
     struct host *host; /* NULL once that is gone */
     GList in_host;
     struct plugin_call *call;
-    _Atomic int refusal; /* the errno with which the host failed to start its thread */
+    char *reason_at_stop;     /* its handler's, when it was asked to stop */
+    int64_t overdue_since_us; /* when that call was to be killed, or 0 */
+    _Atomic int refusal;      /* the errno with which the host failed to start its thread */
 };
 
 /* offers.c: which version serves each handler. Changes are for the loop. */
@@ -142,14 +165,26 @@ void host_retire_locked(struct host *host);
 /* `cause` stands unless one is known already. */
 void host_kill_locked(struct host *host, const char *cause);
 /* For the loop. `list` is the text of REPORT_READY. */
+void host_start_failed(struct host *host, const char *cause);
 void host_loaded(struct host *host, const char *list);
 void host_ended(struct host *host, const char *cause);
 void hosts_stop(void);
+/* Ends up to `count` hosts that belong to one thread and run nothing, to make room for others. */
+void hosts_retire_idle_locked(unsigned count);
+
+/* start_queue.c: when a new host may start. */
+/* If not, the host is nudged when it should ask again. */
+bool start_queue_admit_locked(struct host *host);
+/* The host has become ready, or has ended. */
+void start_queue_update_locked(struct host *host);
+/* Whether a host waits for the descriptors of another. */
+bool start_queue_needs_room_locked(void);
 
 /* host_process.c */
 bool host_program_find(GError **error);
 const char *shipped_plugins_folder(void);
-bool host_process_start(struct host *host, GError **error);
+/* Ends in host_loaded, host_ended or host_start_failed. */
+void host_process_start(struct host *host);
 /* Never blocks. Returns 0 or an errno. */
 int host_process_order_locked(const struct host *host, const struct order *order, int fd);
 void host_process_quit_locked(const struct host *host);
@@ -168,3 +203,8 @@ struct twin *twin_find_locked(const struct version *version, const struct worker
  * way. */
 int twin_add(struct host *host, struct plugin_call *call, const struct worker *worker, struct twin **added);
 void twin_detach_locked(struct twin *twin);
+/*
+ * Whether its handler has given a new reason since it was asked to stop. It then waits for something that a
+ * kill would not end, such as a command under sudo, so killing its neighbours would gain nothing.
+ */
+bool twin_explains_delay_locked(struct twin *twin);

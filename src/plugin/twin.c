@@ -22,6 +22,12 @@ void twin_detach_locked(struct twin *twin)
     dialogue_close(&twin->dialogue);
 }
 
+bool twin_explains_delay_locked(struct twin *twin)
+{
+    g_autofree char *reason = dialogue_read_reason(&twin->dialogue);
+    return reason && g_strcmp0(reason, twin->reason_at_stop) != 0;
+}
+
 static void drop_twin_locked(struct twin **place)
 {
     struct twin *twin = *place;

@@ -196,13 +196,11 @@ STUBBORN = {
 @hosted
 def test_a_time_out_stops_code_that_does_not_listen(taskd, isolation, tmp_path):
     daemon = start(taskd, "rogue", isolation, STUBBORN)
-    neighbour = begin(daemon, "bystander", tmp_path / "gate")
     record = daemon.run("stubborn", str(tmp_path / "marks"))
     marks = (tmp_path / "marks").read_text()
     assert outcomes(record) == ["TIMED_OUT", "TIMED_OUT"]
     assert log_of(daemon, record).endswith(b"not listening\n")
-    (tmp_path / "gate").touch()
-    assert outcomes(daemon.wait(neighbour)) == ["INTERRUPTED"] * (isolation == "plugin") + ["SUCCEEDED"]
+    result(daemon, "repeat")
     assert (tmp_path / "marks").read_text() == marks == "".join(sorted(marks))
 
 
@@ -265,7 +263,7 @@ def test_a_task_sent_to_a_dying_host_goes_to_the_next(taskd, isolation):
 
 
 def test_a_parent_does_not_wait_on_in_a_dead_host(taskd, tmp_path):
-    daemon = taskd(start=False)
+    daemon = taskd({"taskd.plugins.probe.isolation": "plugin"}, start=False)
     for name in "probe", "rogue":
         put(daemon.plugins, name, build(f"{name}.c"))
     daemon.start()
@@ -313,7 +311,8 @@ def test_a_host_gets_a_clean_environment_and_no_descriptors(taskd, isolation):
     daemon = start(taskd, "probe", isolation, env={"DB_PASSWORD": "secret", "LC_TIME": "C"})
     names = {line.partition("=")[0] for line in result(daemon, "environment").splitlines()}
     assert {"PATH", "LC_TIME"} <= names and not {"DB_PASSWORD", "NOTIFY_SOCKET"} & names
-    assert len(os.listdir(f"/proc/{describe(daemon)['pid']}/fd")) == 5
+    # The standard three and the daemon's socket; in a task's own host also the two for what it prints.
+    assert len(os.listdir(f"/proc/{describe(daemon)['pid']}/fd")) == (4 if isolation == "plugin" else 6)
 
 
 def test_twins_and_hosts_end_with_their_pool_threads(taskd):
@@ -329,7 +328,7 @@ def test_many_threads_cost_no_descriptors_and_can_all_be_stopped(taskd):
     host = describe(daemon)["pid"]
     batch = daemon.post("/batches", "sleep\n" * count, type="block").json
     until(lambda: len(os.listdir(f"/proc/{host}/task")) == count + 1)
-    until(lambda: len(os.listdir(f"/proc/{daemon.pid}/fd")) < 60 and len(os.listdir(f"/proc/{host}/fd")) == 5)
+    until(lambda: len(os.listdir(f"/proc/{daemon.pid}/fd")) < 60 and len(os.listdir(f"/proc/{host}/fd")) == 4)
     assert daemon.post("/tasks/cancel", type="block").status == 200
     assert daemon.get(f"/batches/{batch['id']}", wait="30s").json["states"]["CANCELLED"] == count
     assert describe(daemon)["pid"] == host

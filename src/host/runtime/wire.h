@@ -5,7 +5,7 @@
 
 /* The descriptors that a host starts with. */
 enum {
-    HOST_LIFELINE_FD = 3, /* the daemon shuts it to kill the host; the wait status comes back on it */
+    HOST_LIFELINE_FD = 3, /* the daemon shuts it to kill the host; struct host_end comes back on it */
     HOST_CONTROL_FD,      /* orders and reports; the daemon shuts it to ask for an orderly end */
     HOST_SETTINGS_FD,     /* a file of the plugin's settings */
     HOST_FIRST_FREE_FD,
@@ -18,6 +18,14 @@ enum {
 
 /* LD_LIBRARY_PATH as the plugin's code is to see it, once the loader has read the real one. */
 #define HOST_LIBRARY_PATH_VARIABLE "TASKD_HOST_LIBRARY_PATH"
+
+/* The rest of the packet is what the plugin printed last, if its host had not passed that on. */
+struct host_end {
+    int32_t status;   /* the runner's wait status */
+    uint32_t lingers; /* not the end yet: the warden waits for a process that it cannot kill */
+};
+
+enum { HOST_LAST_OUTPUT_MAX = 32 * 1024 };
 
 enum order_kind {
     ORDER_TWIN,      /* comes with the descriptor of its slot */
