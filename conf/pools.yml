@@ -29,6 +29,11 @@ taskd:
     compute:
       preset: cpu                          # one thread more than there are cores
 
+  # Rules for every type, unless it has its own.
+  # task-defaults:
+  #   timeout: 10m
+  #   retry: {max-attempts: 3}
+
   # Every handler of every plugin is already a type that tasks can be submitted under. Here a type gets
   # rules of its own, or a new type is made from a handler and its settings.
   tasks:

@@ -32,7 +32,7 @@ static size_t prefix_length(const char *key)
 /* Only the last element, since the others are single words or names that users chose. */
 static void make_camel_case(char *key)
 {
-    if (strstr(key, ".settings.") || g_str_has_prefix(key, "info.") ||
+    if (strstr(key, ".settings.") || strstr(key, ".env.") || g_str_has_prefix(key, "info.") ||
         g_str_has_prefix(key, "logging.level."))
         return;
     char *to = strrchr(key, '.');

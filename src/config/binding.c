@@ -175,6 +175,25 @@ static void add_item(struct binder *binder, struct binding *binding, const struc
     g_array_append_val(binding->items, item);
 }
 
+/* The name of a variable is kept exactly: http_proxy and HTTP_PROXY are two, also in two files. */
+static struct binding *choose_variable(struct binder *binder, struct binding *map, unsigned from)
+{
+    const struct written_key *key = &binder->key;
+    const char *name = binder->property->key;
+    if (key->variable) {
+        for (unsigned i = 0; i < from; i++) {
+            name += strcspn(name, "_.");
+            name += strspn(name, "_.");
+        }
+        return binding_find_similar(map, name) ?: binding_child(map, name);
+    }
+    g_autofree char *joined = key_join(key->elements + from, G_MAXUINT);
+    if (*joined && !strchr(joined, '[') && !binder->property->empty_collection)
+        return binding_child(map, joined);
+    REFUSE(binder, "a variable takes one value, not a list; write NAME: value");
+    return NULL;
+}
+
 static void bind_setting(struct binder *binder, const struct match *match)
 {
     const struct field *field = match->pattern->field;
@@ -182,9 +201,17 @@ static void bind_setting(struct binder *binder, const struct match *match)
     struct binding *named = choose_named(binder, match);
     if (!named)
         return;
+    if (field->own_only && match->pattern->group == &groups[GROUP_TYPE_DEFAULTS]) {
+        REFUSE(binder, "this key cannot have a default; set it for a type, as taskd.tasks.<type>.%s",
+               field->key);
+        return;
+    }
     struct binding *binding = binding_child(named, field->key);
     unsigned end = match->rest;
-    if (field->kind == KIND_MAP) {
+    if (field->variables) {
+        binding = choose_variable(binder, binding, match->rest);
+        end = key->count;
+    } else if (field->kind == KIND_MAP) {
         for (end++; end < key->count && !key_is_index(key->elements[end]);)
             end++;
         g_autofree char *name = key_join(key->elements + match->rest, end - match->rest);
@@ -310,11 +337,13 @@ struct binding *bind_properties(struct reading *reading)
 {
     g_autoptr(GPtrArray) patterns = patterns_new();
     struct binder binder = {.reading = reading, .patterns = patterns, .root = binding_new("")};
-    for (const struct group *group = groups; group < groups + GROUP_COUNT; group++)
-        binding_child(binder.root, group->noun);
+    for (const struct group *group = groups; group < groups + GROUP_COUNT; group++) {
+        struct binding *names = binding_child(binder.root, group->noun);
+        if (!group->size)
+            binding_child(names, "");
+    }
     binding_child(binding_of_group(&binder, &groups[GROUP_EXECUTORS]), DEFAULT_EXECUTOR);
     binding_child(binding_of_group(&binder, &groups[GROUP_EXECUTORS]), SCHEDULER_EXECUTOR);
-    binding_child(binding_of_group(&binder, &groups[GROUP_DAEMON]), "");
 
     const GPtrArray *sources = reading->config->sources;
     for (unsigned i = sources->len; i-- > 0 && !reading->exhausted;) {

@@ -50,30 +50,33 @@ static void complete_token(const struct draft *draft, const struct binding *name
 
 static bool stays_on_this_machine(const char *address)
 {
-    return g_str_has_prefix(address, "127.") || g_str_equal(address, "::1") ||
-           g_ascii_strcasecmp(address, "localhost") == 0;
+    return (g_str_has_prefix(address, "127.") && g_hostname_is_ip_address(address)) ||
+           g_str_equal(address, "::1") || g_ascii_strcasecmp(address, "localhost") == 0;
 }
 
-/* Spring would serve HTTPS with these keys, so their owner does not expect tokens to travel in the clear. */
-static void refuse_key_stores(const struct draft *draft)
+static const struct config_property *find_key_store(const struct draft *draft)
 {
     const GPtrArray *sources = draft->reading->config->sources;
     const struct config_property *property =
         sources_find(sources, "server.ssl.key-store") ?: sources_find(sources, "server.ssl.bundle");
-    if (property && *property->value)
-        draft_refuse(draft, property,
-                     "taskd reads only PEM files, and would serve the network plain HTTP; set "
-                     "server.ssl.certificate and .certificate-private-key, or server.ssl.enabled: false");
+    return property && *property->value ? property : NULL;
 }
 
 static void complete_tls(const struct draft *draft, const struct binding *named)
 {
     struct server_settings *server = &draft->settings->server;
-    if (!is_set(named, "server.ssl.enabled")) {
-        server->ssl_enabled = server->certificate_file || server->private_key_file;
-        if (!server->ssl_enabled && !stays_on_this_machine(server->address))
-            refuse_key_stores(draft);
-    }
+    bool has_pem = server->certificate_file || server->private_key_file;
+    bool decided = is_set(named, "server.ssl.enabled");
+    const struct config_property *key_store =
+        has_pem || (decided && !server->ssl_enabled) ? NULL : find_key_store(draft);
+    if (!decided || key_store)
+        server->ssl_enabled = has_pem;
+    /* Spring would serve HTTPS from a key store, so its owner does not expect tokens to travel in the clear.
+     */
+    if (key_store && !stays_on_this_machine(server->address))
+        draft_refuse(draft, key_store,
+                     "taskd reads only PEM files, and would serve the network plain HTTP; set "
+                     "server.ssl.certificate and .certificate-private-key, or server.ssl.enabled: false");
     if (!server->ssl_enabled)
         server->certificate_file = server->private_key_file = NULL;
     else if (!named->broken && (!server->certificate_file || !server->private_key_file))
@@ -136,7 +139,7 @@ static void complete_store(const struct draft *draft, struct binding *named)
 
 void draft_complete_daemon(struct draft *draft)
 {
-    struct binding *named = draft_names(draft, GROUP_DAEMON)->pdata[0];
+    struct binding *named = draft_single(draft, GROUP_DAEMON);
     const GPtrArray *tokens = draft_names(draft, GROUP_TOKENS);
     g_autoptr(GHashTable) owners = g_hash_table_new(g_str_hash, g_str_equal);
     for (unsigned i = 0; i < tokens->len; i++)

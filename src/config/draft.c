@@ -48,9 +48,14 @@ static void note_written(const struct draft *draft, const char *key, const char 
     g_hash_table_insert(draft->reading->config->written, g_strdup(key), g_strdup(value));
 }
 
-static char *resolve_item(const struct draft *draft, const struct field *field, const struct item *item)
+static char *resolve_item(const struct draft *draft, const struct field *field, const struct item *item,
+                          bool in_command)
 {
-    char *text = resolve_property(draft->reading, item->property, field->secret || field->kind == KIND_URL);
+    bool secret = field->secret || field->kind == KIND_URL;
+    char *text = resolve_property(draft->reading, item->property,
+                                  in_command ? RESOLVE_COMMAND
+                                  : secret   ? RESOLVE_SECRET
+                                             : RESOLVE_PLAIN);
     if (text && !field->needs_restart)
         note_written(draft, item->property->key, text);
     return text;
@@ -89,7 +94,7 @@ static bool fill_list(const struct draft *draft, const struct field *field, stru
     bool valid = sort_items(draft, binding->items);
     for (unsigned i = 0; i < binding->items->len && list->len <= MOST_NAMES; i++) {
         const struct item *item = &g_array_index(binding->items, struct item, i);
-        g_autofree char *text = resolve_item(draft, field, item);
+        g_autofree char *text = resolve_item(draft, field, item, false);
         if (text)
             split_list(text, list);
         if (list->len > MOST_NAMES)
@@ -104,7 +109,13 @@ static bool fill_list(const struct draft *draft, const struct field *field, stru
 static bool add_to_map(const struct draft *draft, const struct field *field, const char *name,
                        const struct item *item, GArray *map)
 {
-    g_autofree char *text = resolve_item(draft, field, item);
+    bool in_command = field->secret && !field->variables && g_ascii_strcasecmp(name, "command") == 0;
+    if (in_command && *item->suffix && item->property->empty_collection) {
+        draft_refuse(draft, item->property,
+                     "YAML reads {} and [] as empty collections; put the word in quotes");
+        return false;
+    }
+    g_autofree char *text = resolve_item(draft, field, item, in_command);
     if (!text || item->property->empty_collection || (field->words && !*text))
         return text;
     g_autoptr(GError) error = NULL;
@@ -143,7 +154,7 @@ static bool fill_scalar(const struct draft *draft, const struct field *field, st
                         void *place)
 {
     const struct item *item = &g_array_index(binding->items, struct item, 0);
-    g_autofree char *text = resolve_item(draft, field, item);
+    g_autofree char *text = resolve_item(draft, field, item, false);
     if (!text || keeps_default(field, text))
         return text;
     g_autoptr(GError) error = NULL;
@@ -188,19 +199,19 @@ static void fill_named(const struct draft *draft, const struct group *group, str
 void draft_fill(struct draft *draft)
 {
     struct settings *settings = draft->settings;
-    fill_defaults(settings, &groups[GROUP_TYPES], &settings->default_type);
     fill_defaults(settings, &groups[GROUP_PLUGINS], &settings->default_plugin);
     for (enum group_id id = 0; id < GROUP_COUNT; id++) {
         const struct group *group = &groups[id];
         GPtrArray *list = NULL;
-        if (id != GROUP_DAEMON) {
+        if (group->size) {
             list = settings_own(settings, g_ptr_array_new(), (GDestroyNotify)g_ptr_array_unref);
-            G_STRUCT_MEMBER(GPtrArray *, settings, (long)group->list_offset) = list;
+            G_STRUCT_MEMBER(GPtrArray *, settings, (long)group->offset) = list;
         }
         const GPtrArray *names = draft_names(draft, id);
         for (unsigned i = 0; i < names->len; i++) {
             struct binding *named = names->pdata[i];
-            named->target = list ? settings_own(settings, g_malloc0(group->size), g_free) : settings;
+            named->target = list ? settings_own(settings, g_malloc0(group->size), g_free)
+                                 : (char *)settings + group->offset;
             if (list) {
                 *(const char **)named->target = g_intern_string(named->name);
                 g_ptr_array_add(list, named->target);
@@ -236,8 +247,10 @@ static void list_named(const struct draft *draft, const struct group *group, con
 {
     for (const struct field *field = group->fields; field->key; field++) {
         const struct binding *binding = binding_find(named, field->key);
+        if (group == &groups[GROUP_TYPE_DEFAULTS] && !is_set(named, field->key))
+            continue;
         const void *place = (const char *)named->target + field->offset;
-        g_autofree char *key = group_key(group, *named->name ? named->name : NULL, field->key);
+        g_autofree char *key = group_key(group, named->name, field->key);
         bool optional = !field->fallback && !(field->kind == KIND_WORD && field->computed);
         if (field->kind == KIND_MAP)
             list_map(draft, field, binding, key, *(GArray *const *)place);

@@ -18,6 +18,12 @@ static inline GPtrArray *draft_names(const struct draft *draft, enum group_id gr
     return ((struct binding *)draft->root->children->pdata[group])->children;
 }
 
+/* Of a group without names. */
+static inline struct binding *draft_single(const struct draft *draft, enum group_id group)
+{
+    return draft_names(draft, group)->pdata[0];
+}
+
 /* Gives every field its default and then its value. */
 void draft_fill(struct draft *draft);
 /* Works out the defaults that depend on other values, and checks values against each other. */

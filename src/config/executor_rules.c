@@ -134,7 +134,8 @@ static void check_executor_of(const struct draft *draft, const struct binding *n
 {
     const char *wanted = ((struct type_settings *)named->target)->executor;
     const GPtrArray *executors = draft->settings->executors;
-    if (settings_executor(draft->settings, wanted) || draft->reading->config->errors->len > MOST_MESSAGES)
+    if (!is_set(named, "executor") || settings_executor(draft->settings, wanted) ||
+        draft->reading->config->errors->len > MOST_MESSAGES)
         return;
     struct suggestion suggestion = {.typed = wanted};
     for (unsigned i = 0; i < executors->len; i++)
@@ -176,4 +177,5 @@ void draft_complete_executors(struct draft *draft)
     const GPtrArray *types = draft_names(draft, GROUP_TYPES);
     for (unsigned i = 0; i < types->len; i++)
         check_executor_of(draft, types->pdata[i]);
+    check_executor_of(draft, draft_single(draft, GROUP_TYPE_DEFAULTS));
 }

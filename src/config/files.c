@@ -6,6 +6,7 @@
  */
 #include "config/files.h"
 
+#include "config/key.h"
 #include "config/placeholder.h"
 #include "config/profiles.h"
 
@@ -37,6 +38,7 @@ struct search {
     GPtrArray *names;    /* what a folder's files are called */
     GPtrArray *profiles; /* NULL in the first pass */
     GHashTable *seen;    /* real paths */
+    unsigned found;      /* counts each look that finds a file, read before or not */
 };
 
 static void document_free(void *data)
@@ -100,6 +102,7 @@ static char *read_once(struct search *search, const char *path)
 {
     if (!reading_spend(search->reading, path, 0) || !is_present(path))
         return NULL;
+    search->found++;
     char resolved[PATH_MAX];
     const char *real = realpath(path, resolved) ? resolved : path;
     if (!g_hash_table_add(search->seen, g_strdup(real)))
@@ -164,6 +167,35 @@ struct location {
     bool tree;
 };
 
+/* As Spring does at its roots, this also looks in config/ and in each folder of that. */
+static void read_folder(struct search *search, struct document *parent, const char *folder,
+                        const char *suffix)
+{
+    g_autofree char *config = g_build_filename(folder, "config", NULL);
+    g_autoptr(GPtrArray) folders = g_ptr_array_new_with_free_func(g_free);
+    g_autoptr(GDir) listing = parent->source ? NULL : g_dir_open(config, 0, NULL);
+    for (const char *name; listing && (name = g_dir_read_name(listing));) {
+        g_autofree char *path = g_build_filename(config, name, NULL);
+        if (*name != '.' && g_file_test(path, G_FILE_TEST_IS_DIR))
+            g_ptr_array_add(folders, g_steal_pointer(&path));
+    }
+    g_ptr_array_add(folders, g_strdup(folder));
+    if (!parent->source && g_file_test(config, G_FILE_TEST_IS_DIR))
+        g_ptr_array_add(folders, g_strdup(config));
+    g_ptr_array_sort(folders, compare_texts);
+
+    for (unsigned k = 0; k < folders->len; k++) {
+        remember(search->reading->config->folders, folders->pdata[k]);
+        for (unsigned i = 0; i < search->names->len; i++)
+            for (size_t f = 0; f < G_N_ELEMENTS(formats); f++) {
+                g_autofree char *name =
+                    g_strconcat(search->names->pdata[i], suffix, formats[f].extension, NULL);
+                g_autofree char *path = g_build_filename(folders->pdata[k], name, NULL);
+                read_file(search, parent, path, &formats[f]);
+            }
+    }
+}
+
 static void read_location(struct search *search, struct document *parent, const struct location *location,
                           const char *profile)
 {
@@ -180,16 +212,11 @@ static void read_location(struct search *search, struct document *parent, const 
                                                 location->path + location->stem);
         read_file(search, parent, path, location->format);
     } else if (access(location->path, X_OK) < 0) {
+        search->found++;
         report_error(search->reading, location->path, NULL,
                      "cannot be read: %s; use sudo, or name other files with --config", g_strerror(errno));
     } else {
-        for (unsigned i = 0; i < search->names->len; i++)
-            for (size_t f = 0; f < G_N_ELEMENTS(formats); f++) {
-                g_autofree char *name =
-                    g_strconcat(search->names->pdata[i], suffix, formats[f].extension, NULL);
-                g_autofree char *path = g_build_filename(location->path, name, NULL);
-                read_file(search, parent, path, &formats[f]);
-            }
+        read_folder(search, parent, location->path, suffix);
     }
 }
 
@@ -214,7 +241,11 @@ static void find_format(char *path, struct location *location)
     }
 }
 
-/* Returns what is wrong with the path, or NULL. With `variants`, reads those and not the plain files. */
+static const char no_file[] =
+    "holds no file such as pools.yml or application.yml, so nothing in it is read; add one, "
+    "or name the file itself";
+
+/* Returns what is wrong with the path, or NULL. With `variants`, also reads the profiles' files. */
 static const char *import_path(struct search *search, struct document *parent, char *path, bool tree,
                                bool variants)
 {
@@ -230,11 +261,23 @@ static const char *import_path(struct search *search, struct document *parent, c
                        ? "has no known format; end the name with .yml or .properties, or add [.yml]"
                        : absent;
     }
-    if (!variants)
-        read_location(search, parent, &location, NULL);
+    unsigned found_before = search->found;
+    read_location(search, parent, &location, NULL);
     for (unsigned i = 0; variants && i < search->profiles->len; i++)
         read_location(search, parent, &location, search->profiles->pdata[i]);
-    return is_present(path) ? NULL : absent;
+    if (!is_present(path))
+        return absent;
+    return variants && !tree && search->found == found_before ? no_file : NULL;
+}
+
+static bool holds_config_file(const char *folder)
+{
+    g_autoptr(GDir) listing = g_dir_open(folder, 0, NULL);
+    for (const char *name; listing && (name = g_dir_read_name(listing));)
+        for (size_t f = 0; f < G_N_ELEMENTS(formats); f++)
+            if (g_str_has_suffix(name, formats[f].extension))
+                return true;
+    return false;
 }
 
 static bool skip_prefix(const char **text, const char *prefix)
@@ -263,15 +306,22 @@ static void import(struct search *search, struct document *parent, const char *w
         glob_t found = {0};
         if (glob(path, 0, NULL, &found) != 0)
             problem = "matches nothing; correct the path, or put optional: before it";
-        for (size_t i = 0; i < found.gl_pathc && !problem; i++)
+        for (size_t i = 0; i < found.gl_pathc && !problem; i++) {
             problem = import_path(search, parent, found.gl_pathv[i], tree, variants);
+            if (problem == no_file)
+                problem = NULL;
+        }
         globfree(&found);
     } else {
         problem = import_path(search, parent, path, tree, variants);
     }
-    if (problem && !optional)
+    if (problem == no_file && (parent->source || optional)) {
+        if (holds_config_file(path))
+            report_warning(search->reading, NULL, NULL, "%s %s", path, problem);
+    } else if (problem && !optional) {
         report_error(search->reading, parent->named_by->origin, parent->source ? parent->named_by->key : NULL,
                      "%s %s", path, problem);
+    }
 }
 
 static void grow(struct search *search, struct document *document, int depth)
@@ -326,8 +376,8 @@ void read_files(struct reading *reading)
         names = g_ptr_array_new_with_free_func(g_free);
         split_list("application,pools", names);
     }
-    struct search search = {reading, add_document(NULL, NULL), reading->config->sources->len, names, NULL,
-                            seen};
+    struct search search = {reading, add_document(NULL, NULL), reading->config->sources->len, names,
+                            .seen = seen};
     if (!add_roots(&search, "spring.config.location"))
         add_root(&search, g_file_test("conf", G_FILE_TEST_IS_DIR) ? "optional:conf/" : "optional:/etc/taskd/",
                  NULL);

@@ -56,3 +56,8 @@ char *key_relax(const char *key)
     g_autofree char *joined = key_join(elements, G_MAXUINT);
     return word_relax(joined);
 }
+
+int compare_texts(const void *a, const void *b)
+{
+    return strcmp(*(char *const *)a, *(char *const *)b);
+}

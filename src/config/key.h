@@ -13,3 +13,6 @@ bool key_is_index(const char *element);
 char *word_relax(const char *word);
 /* The same for a whole key. */
 char *key_relax(const char *key);
+
+/* For sorting a GPtrArray of char *. */
+int compare_texts(const void *a, const void *b);

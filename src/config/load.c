@@ -12,6 +12,7 @@
 
 #include "config/draft.h"
 #include "config/files.h"
+#include "config/key.h"
 #include "config/value.h"
 
 #include <string.h>
@@ -56,7 +57,7 @@ void config_free(struct config *config)
         g_ptr_array_unref(arrays[i]);
     g_hash_table_unref(config->written);
     settings_unref(config->settings);
-    g_free((char *)config->emptied);
+    g_free(config->removed_file);
     g_free(config);
 }
 
@@ -74,9 +75,8 @@ static bool copy_field(struct settings *settings, const struct field *field, con
     void *place = (char *)settings + field->offset;
     const void *wanted = (const char *)from + field->offset;
     if (field->kind == KIND_INTEGER || field->kind == KIND_BOOLEAN) {
-        size_t size = field->kind == KIND_INTEGER ? sizeof(int) : sizeof(bool);
-        bool differs = memcmp(place, wanted, size) != 0;
-        memcpy(place, wanted, size);
+        bool differs = memcmp(place, wanted, value_size(field)) != 0;
+        memcpy(place, wanted, value_size(field));
         return differs;
     }
     bool differs = g_strcmp0(*(char **)place, *(char *const *)wanted) != 0;
@@ -86,17 +86,12 @@ static bool copy_field(struct settings *settings, const struct field *field, con
 
 static void keep_running_values(const struct draft *draft, const struct settings *running)
 {
-    struct binding *named = draft_names(draft, GROUP_DAEMON)->pdata[0];
+    struct binding *named = draft_single(draft, GROUP_DAEMON);
     for (const struct field *field = groups[GROUP_DAEMON].fields; field->key; field++)
         if (field->needs_restart && copy_field(draft->settings, field, running)) {
             g_ptr_array_add(draft->reading->config->pending, g_strdup(field->key));
             binding_child(named, field->key)->origin = "kept until a restart";
         }
-}
-
-static int compare_texts(const void *a, const void *b)
-{
-    return strcmp(*(char *const *)a, *(char *const *)b);
 }
 
 static void list_changes(struct config *config, const struct config *running)
@@ -112,18 +107,34 @@ static void list_changes(struct config *config, const struct config *running)
     g_ptr_array_sort(config->changed, compare_texts);
 }
 
-/* A file that is merely no longer imported, or belongs to a profile that was left, still has its text. */
-static char *find_emptied(const struct config *config, const struct config *running)
+/* Files elsewhere do not count: once conf/ has gone, those of /etc/taskd are another configuration. */
+static bool has_file_in(const struct config *config, GPtrArray *folders)
 {
+    for (unsigned i = 0; i < config->files->len; i++) {
+        g_autofree char *folder = g_path_get_dirname(config->files->pdata[i]);
+        if (g_ptr_array_find_with_equal_func(folders, folder, g_str_equal, NULL))
+            return true;
+    }
+    return false;
+}
+
+/* A file that is merely no longer imported, or belongs to a profile that was left, still has its text. */
+static void refuse_lost_files(struct reading *reading, const struct config *running)
+{
+    struct config *config = reading->config;
     for (unsigned i = 0; i < running->files->len; i++) {
         const char *path = running->files->pdata[i];
         if (g_ptr_array_find_with_equal_func(config->files, path, g_str_equal, NULL))
             continue;
         g_autofree char *text = read_text_file(path, NULL);
-        if (!text || !*g_strstrip(text))
-            return g_strdup(path);
+        if (text ? !*g_strstrip(text) : !has_file_in(config, running->folders))
+            report_error(
+                reading, path, NULL,
+                "the file is empty or gone; restore it, or if you mean to drop its settings, save it "
+                "with only a comment");
+        else if (!text && !config->removed_file)
+            config->removed_file = g_strdup(path);
     }
-    return NULL;
 }
 
 /* A mistyped option, such as --port, would otherwise pass for a key that some placeholder may want. */
@@ -156,7 +167,7 @@ struct config *config_load(char *const *arguments, char *const *environment, con
     warn_of_unread_arguments(&reading);
 
     if (running)
-        config->emptied = find_emptied(config, running);
+        refuse_lost_files(&reading, running);
     if (config->errors->len) {
         settings_unref(draft.settings);
     } else {

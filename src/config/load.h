@@ -54,9 +54,9 @@ struct config {
     GPtrArray *values;   /* struct config_value */
 
     /* Of char *, compared with `running`; empty without it. */
-    GPtrArray *changed;  /* keys added, changed or removed, and now in force */
-    GPtrArray *pending;  /* keys that differ but need a restart: `settings` keeps their running values */
-    const char *emptied; /* a file that `running` was read from and is now empty or gone, or NULL */
+    GPtrArray *changed; /* keys added, changed or removed, and now in force */
+    GPtrArray *pending; /* keys that differ but need a restart: `settings` keeps their running values */
+    char *removed_file; /* one that `running` was read from and is gone, while others remain; or NULL */
 
     /* Private. */
     GHashTable *written;    /* each key that counts, as written, to its resolved value */

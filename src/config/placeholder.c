@@ -5,7 +5,7 @@
 struct expansion {
     struct reading *reading;
     const struct config_property *property; /* the one that errors name */
-    bool secret;
+    enum resolve_as mode;
     GPtrArray *open; /* the properties being expanded, to notice a cycle */
 };
 
@@ -57,7 +57,7 @@ static bool expand_property(struct expansion *expansion, struct config_property 
     if (g_ptr_array_find(expansion->open, property, NULL))
         return refuse(expansion, "the placeholder ${%s} leads back to itself; give one key a plain value",
                       property->key);
-    *(expansion->secret ? &property->secret : &property->harmless) = true;
+    *(expansion->mode == RESOLVE_PLAIN ? &property->harmless : &property->secret) = true;
     g_ptr_array_add(expansion->open, property);
     bool expanded = expand(expansion, property->value, property->value + strlen(property->value), depth, out);
     g_ptr_array_remove_index(expansion->open, expansion->open->len - 1);
@@ -90,13 +90,32 @@ static bool expand_placeholder(struct expansion *expansion, const char *at, cons
         length, at, length, at);
 }
 
+/* Whether the placeholder between `at` and `end` was meant for a shell, given the text from `start` on. */
+static bool is_shell_syntax(const char *start, const char *at, const char *end)
+{
+    /* ${X:-a} ${X:?} ${X: -1} ${X:0:2}, and with a colon further on: ${X%:*} ${X[@]:1} ${1:2} ${X-a:b} */
+    static const char operators[] = "^[\\w.-]+(:[-?=+]|: +-\\d|:-?\\d+:-?\\d+$|[%#/^,?=+]|\\[[@*])|"
+                                    "^(\\d+|[@*#!].*)(:|$)|^[A-Z_0-9]+-.*:";
+    g_autofree char *text = g_strndup(at, MIN((size_t)(end - at), MOST_KEY_BYTES));
+    if (g_regex_match_simple(operators, text, G_REGEX_RAW, 0))
+        return true;
+    /* A variable that the script itself has set, other than from this placeholder. */
+    text[strspn(text, G_CSET_A_2_Z G_CSET_a_2_z G_CSET_DIGITS "_")] = '\0';
+    if (!*text || !strchr(":}", at[strlen(text)]))
+        return false;
+    g_autofree char *assignment = g_strdup_printf(
+        "(^|[\\s;&|(])(%1$s=(?![^\\s;]*\\$\\{%1$s[:}])[^;\\n&]*[;\\n&]|(for|read( +-\\w+)*) +%1$s\\b)", text);
+    g_autofree char *script = g_strndup(start, (size_t)(at - start));
+    return g_regex_match_simple(assignment, script, G_REGEX_RAW, 0);
+}
+
 static bool expand(struct expansion *expansion, const char *at, const char *end, int depth, GString *out)
 {
     if (depth > MOST_NESTING)
         return refuse(expansion, "placeholders are nested too deeply; keep to %d levels", MOST_NESTING);
     if (!reading_spend(expansion->reading, expansion->property->origin, (size_t)(end - at)))
         return false;
-    while (at < end) {
+    for (const char *start = at; at < end;) {
         if (end - at >= 3 && memcmp(at, "\\${", 3) == 0) {
             g_string_append(out, "${");
             at += 3;
@@ -105,6 +124,14 @@ static bool expand(struct expansion *expansion, const char *at, const char *end,
             if (close == end)
                 return refuse(expansion, "a placeholder is not closed; add the }, or write \\${ for the "
                                          "characters themselves");
+            if (expansion->mode == RESOLVE_COMMAND &&
+                (!reading_spend(expansion->reading, expansion->property->origin, (size_t)(at - start)) ||
+                 is_shell_syntax(start, at + 2, close)))
+                return refuse(
+                    expansion,
+                    "${%.*s...} looks meant for the shell, but taskd would replace it first; write \\${ to "
+                    "pass it on (\\\\${ in double quotes), or ${NAME:default} for taskd's own",
+                    (int)MIN(strcspn(at + 2, ":}"), 100), at + 2);
             if (!expand_placeholder(expansion, at + 2, close, depth + 1, out))
                 return false;
             at = close + 1;
@@ -115,10 +142,10 @@ static bool expand(struct expansion *expansion, const char *at, const char *end,
     return true;
 }
 
-char *resolve_property(struct reading *reading, struct config_property *property, bool secret)
+char *resolve_property(struct reading *reading, struct config_property *property, enum resolve_as mode)
 {
     g_autoptr(GPtrArray) open = g_ptr_array_new();
-    struct expansion expansion = {reading, property, secret, open};
+    struct expansion expansion = {reading, property, mode, open};
     GString *out = g_string_new(NULL);
     bool resolved = expand_property(&expansion, property, 0, out) &&
                     (g_utf8_validate(out->str, -1, NULL) ||
@@ -152,7 +179,7 @@ GPtrArray *resolve_list(struct reading *reading, const struct config_source *sou
     *first = property;
     GPtrArray *items = g_ptr_array_new_with_free_func(g_free);
     for (unsigned next = 1; property; property = whole ? NULL : find_item(source, key, next++)) {
-        g_autofree char *text = resolve_property(reading, property, false);
+        g_autofree char *text = resolve_property(reading, property, RESOLVE_PLAIN);
         if (text)
             split_list(text, items);
     }

@@ -3,8 +3,14 @@
 
 #include "config/source.h"
 
+enum resolve_as {
+    RESOLVE_PLAIN,
+    RESOLVE_SECRET,
+    RESOLVE_COMMAND, /* a secret in which a shell's own ${...} is refused */
+};
+
 /* NULL after an error. Marks every property that it reads as secret or as harmless. */
-char *resolve_property(struct reading *reading, struct config_property *property, bool secret);
+char *resolve_property(struct reading *reading, struct config_property *property, enum resolve_as mode);
 
 /* Adds the items between commas, trimmed, to `items`. Stops once those are more than MOST_NAMES. */
 void split_list(const char *text, GPtrArray *items);

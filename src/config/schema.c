@@ -55,8 +55,10 @@ static const struct field executor_fields[] = {
 
 #define OWNER type_settings
 static const struct field type_fields[] = {
-    FIELD("handler", NAME, handler, NULL, "The handler that runs it.", .computed = "the type's name"),
-    FIELD("settings", MAP, settings, NULL, "Values that the handler reads with `taskd_setting`.", .secret = true),
+    FIELD("handler", NAME, handler, NULL, "The handler that runs it.", .computed = "the type's name",
+          .own_only = true),
+    FIELD("settings", MAP, settings, NULL, "Values that the handler reads with `taskd_setting`.", .secret = true,
+          .own_only = true),
     FIELD("executor", NAME, executor, NULL, "Where it runs.",
           .computed = "`" DEFAULT_EXECUTOR "`; `" SCHEDULER_EXECUTOR "` if scheduled"),
     FIELD("timeout", DURATION, timeout_ms, NULL, "The limit for one attempt."),
@@ -72,17 +74,21 @@ static const struct field type_fields[] = {
           .words = WORDS("repeat", "fail")),
     FIELD("concurrency", INTEGER, concurrency, NULL, "At most this many at once.", .min = 1),
     FIELD("rate-limit", RATE, rate_limit, NULL, "At most this many starts in any window: `10/s`, `100/m`, `5/10s`."),
-    FIELD("then", NAME, then, NULL, "A type to submit with this task's result."),
+    FIELD("then", NAME, then, NULL, "A type to submit with this task's result.", .own_only = true),
     FIELD("on-failure", NAME, on_failure, NULL, "A type to submit with its record once it has failed for good."),
-    FIELD("cron", TEXT, schedule.expression, NULL, "A schedule in six fields; `-` turns it off."),
+    FIELD("cron", TEXT, schedule.expression, NULL, "A schedule in six fields; `-` turns it off.", .own_only = true),
     FIELD("zone", TEXT, schedule.zone, NULL, "The time zone of `cron`, such as `Europe/Berlin`.",
-          .computed = "the machine's"),
-    FIELD("fixed-rate", DURATION, schedule.fixed_rate_ms, NULL, "A schedule: the time from start to start.", .min = 1),
-    FIELD("fixed-delay", DURATION, schedule.fixed_delay_ms, NULL, "A schedule: the time from end to start.", .min = 1),
-    FIELD("initial-delay", DURATION, schedule.initial_delay_ms, NULL, "The wait before a schedule's first run."),
-    FIELD("payload", VERBATIM, schedule.payload, NULL, "The payload of scheduled runs.", .secret = true),
+          .computed = "the machine's", .own_only = true),
+    FIELD("fixed-rate", DURATION, schedule.fixed_rate_ms, NULL, "A schedule: the time from start to start.", .min = 1,
+          .own_only = true),
+    FIELD("fixed-delay", DURATION, schedule.fixed_delay_ms, NULL, "A schedule: the time from end to start.", .min = 1,
+          .own_only = true),
+    FIELD("initial-delay", DURATION, schedule.initial_delay_ms, NULL, "The wait before a schedule's first run.",
+          .own_only = true),
+    FIELD("payload", VERBATIM, schedule.payload, NULL, "The payload of scheduled runs.", .secret = true,
+          .own_only = true),
     FIELD("missed", WORD, schedule.missed, "once", "What becomes of runs missed while taskd was down.",
-          .words = WORDS("once", "skip")),
+          .words = WORDS("once", "skip"), .own_only = true),
     {0},
 };
 #undef OWNER
@@ -94,7 +100,8 @@ static const struct field plugin_fields[] = {
           "and otherwise `worker`.", .words = isolation_words),
     FIELD("max-memory", SIZE, max_memory_bytes, NULL, "A host above it is replaced between tasks."),
     FIELD("settings", MAP, settings, NULL, "Values that the plugin reads when it starts.", .secret = true),
-    FIELD("env", MAP, env, NULL, "Environment variables for the plugin's processes.", .secret = true),
+    FIELD("env", MAP, env, NULL, "Environment variables for the plugin's processes.", .secret = true,
+          .variables = true),
     {0},
 };
 #undef OWNER
@@ -200,6 +207,8 @@ static const struct field daemon_fields[] = {
 const struct group groups[GROUP_COUNT] = {
     [GROUP_EXECUTORS] = {"taskd.executors.*", "executor",
                          NAMED(executor_fields, executor_settings, executors)},
+    [GROUP_TYPE_DEFAULTS] = {"taskd.task-defaults", "defaults", type_fields, 0,
+                             offsetof(struct settings, default_type)},
     [GROUP_TYPES] = {"taskd.tasks.*", "type", NAMED(type_fields, type_settings, types)},
     [GROUP_PLUGINS] = {"taskd.plugins.*", "plugin", NAMED(plugin_fields, plugin_settings, plugins)},
     [GROUP_TOKENS] = {"taskd.security.tokens.*", "token", NAMED(token_fields, token_settings, tokens)},
@@ -233,8 +242,9 @@ const struct alias aliases[] = {
     {0},
 };
 
-#define NO_KEY_STORES \
-    "taskd does not read this; for HTTPS set server.ssl.certificate and .certificate-private-key"
+#define NO_KEY_STORES                                                                       \
+    "taskd reads only PEM files, and serves plain HTTP without server.ssl.certificate and " \
+    ".certificate-private-key"
 
 const struct ignored_key ignored_keys[] = {
     {"spring.task.execution.simple", NULL},
@@ -260,8 +270,8 @@ const struct field *group_field(const struct group *group, const char *key)
 
 char *group_key(const struct group *group, const char *name, const char *key)
 {
-    if (!name)
-        return g_strdup(key);
+    if (!*name)
+        return g_strconcat(group->prefix, *group->prefix ? "." : "", key, NULL);
     int stem = (int)(strlen(group->prefix) - strlen(".*"));
     return g_strdup_printf(strchr(name, '.') ? "%.*s[%s].%s" : "%.*s.%s.%s", stem, group->prefix, name, key);
 }

@@ -35,10 +35,13 @@ struct field {
     const char *const *words; /* the values allowed; other spellings of one follow a | */
     bool secret;
     bool needs_restart;
+    bool own_only;  /* a key of a type that taskd.task-defaults may not set */
+    bool variables; /* a map whose keys are the names of environment variables */
 };
 
 enum group_id {
     GROUP_EXECUTORS,
+    GROUP_TYPE_DEFAULTS,
     GROUP_TYPES,
     GROUP_PLUGINS,
     GROUP_TOKENS,
@@ -49,11 +52,11 @@ enum group_id {
 
 /* The keys of one struct. In a named group there are many of those, and each struct begins with its name. */
 struct group {
-    const char *prefix; /* ends in ".*" for the name; "" for `struct settings` itself */
+    const char *prefix; /* a named group's ends in ".*" */
     const char *noun;
     const struct field *fields; /* ends with a NULL key */
-    size_t size;
-    size_t list_offset; /* of the GPtrArray in `struct settings` */
+    size_t size;                /* of a named group's struct; 0 for the others */
+    size_t offset;              /* in `struct settings`: of the GPtrArray of those, or of the one struct */
 };
 
 extern const struct group groups[GROUP_COUNT];
@@ -77,5 +80,5 @@ extern const struct alias aliases[];
 extern const struct ignored_key ignored_keys[];
 
 const struct field *group_field(const struct group *group, const char *key);
-/* Such as "taskd.executors.io.core-size". `name` is NULL for `struct settings` itself. */
+/* Such as "taskd.executors.io.core-size". `name` is "" in a group without names. */
 char *group_key(const struct group *group, const char *name, const char *key);

@@ -59,8 +59,8 @@ struct schedule_settings {
 };
 
 struct type_settings {
-    const char *name;
-    const char *handler;  /* NULL only in `default_type`: the handler has the type's name */
+    const char *name;     /* NULL for a type that the configuration does not mention */
+    const char *handler;  /* NULL with `name`: the handler has the type's name */
     const char *executor; /* never NULL */
     GArray *settings;     /* struct setting, in the order written; never NULL */
     int64_t timeout_ms;   /* 0: none */
@@ -70,9 +70,17 @@ struct type_settings {
     int concurrency; /* 0: no limit */
     struct rate_limit rate_limit;
     const char *then;
-    const char *on_failure;
+    const char *on_failure; /* read it with type_on_failure */
+    GHashTable *exempt;     /* in `default_type`: the names that `on_failure` does not apply to */
     struct schedule_settings schedule;
+    uint64_t own_keys; /* a bit for each field of the schema that the type's own keys decide */
 };
+
+/* `name` is the type's, which `default_type` does not know. */
+static inline const char *type_on_failure(const struct type_settings *type, const char *name)
+{
+    return type->exempt && g_hash_table_contains(type->exempt, name) ? NULL : type->on_failure;
+}
 
 static inline bool type_is_scheduled(const struct type_settings *type)
 {
@@ -159,11 +167,11 @@ struct management_settings {
 };
 
 struct settings {
-    GPtrArray *executors; /* struct executor_settings; the default one is first */
-    GPtrArray *types;     /* struct type_settings */
-    GPtrArray *plugins;   /* struct plugin_settings */
-    GPtrArray *tokens;    /* struct token_settings */
-    struct type_settings default_type;
+    GPtrArray *executors;              /* struct executor_settings; the default one is first */
+    GPtrArray *types;                  /* struct type_settings */
+    GPtrArray *plugins;                /* struct plugin_settings */
+    GPtrArray *tokens;                 /* struct token_settings */
+    struct type_settings default_type; /* taskd.task-defaults */
     struct plugin_settings default_plugin;
 
     int cores; /* those that affinity and the cgroup quota allow */

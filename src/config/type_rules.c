@@ -1,5 +1,10 @@
-/* Schedules, retries and follow-ups. Whether a handler exists is known only once the plugins are loaded. */
+/* Defaults, schedules, retries and follow-ups. Whether a handler exists is known only once the plugins are
+ * loaded. */
 #include "config/draft.h"
+
+#include "config/value.h"
+
+#include <string.h>
 
 static void compile_cron(const struct draft *draft, const struct binding *named)
 {
@@ -41,24 +46,84 @@ static void complete_schedule(const struct draft *draft, const struct binding *n
     if (!type_is_scheduled(type)) {
         warn_if_set(draft, named, "initial-delay", "fixed-rate or fixed-delay");
         warn_if_set(draft, named, "payload", "cron, fixed-rate or fixed-delay");
+        warn_if_set(draft, named, "missed", "cron, fixed-rate or fixed-delay");
     }
+}
+
+/* An empty value switches off a default that the type could do without, such as on-failure. */
+static bool is_own(const struct binding *named, const struct field *field)
+{
+    const struct binding *binding = binding_find(named, field->key);
+    return binding && (binding->set || (!field->fallback && !field->computed));
+}
+
+/* Gives the type each value that `layer` sets and its own keys do not. A later layer wins over an earlier. */
+static void inherit(struct binding *named, const struct binding *layer)
+{
+    struct type_settings *type = named->target;
+    const struct field *fields = groups[GROUP_TYPES].fields;
+    for (const struct field *field = fields; field->key; field++)
+        if (is_own(named, field)) {
+            type->own_keys |= UINT64_C(1) << (field - fields);
+        } else if (is_set(layer, field->key)) {
+            memcpy((char *)type + field->offset, (char *)layer->target + field->offset, value_size(field));
+            binding_child(named, field->key)->origin = binding_find(layer, field->key)->origin;
+        }
+}
+
+/* Where the two delays conflict, the one from the stronger layer moves the other. */
+static void complete_retry(const struct draft *draft, const struct binding *named)
+{
+    struct retry_settings *retry = &((struct type_settings *)named->target)->retry;
+    if (retry->delay_ms <= retry->max_delay_ms)
+        return;
+    if (!is_set(named, "retry.delay") && !is_set(named, "retry.max-delay"))
+        named = draft_single(draft, GROUP_TYPE_DEFAULTS);
+    if (!is_set(named, "retry.max-delay"))
+        retry->max_delay_ms = retry->delay_ms;
+    else if (!is_set(named, "retry.delay"))
+        retry->delay_ms = retry->max_delay_ms;
+    else
+        draft_refuse(draft, blame(named, "retry.max-delay", NULL), "this is below retry.delay; raise it");
 }
 
 static void complete_type(const struct draft *draft, const struct binding *named)
 {
     struct type_settings *type = named->target;
     complete_schedule(draft, named);
+    complete_retry(draft, named);
     if (!type->handler)
         type->handler = type->name;
     if (!type->executor)
         type->executor =
             g_intern_static_string(type_is_scheduled(type) ? SCHEDULER_EXECUTOR : DEFAULT_EXECUTOR);
-    if (!is_set(named, "retry.max-delay"))
-        type->retry.max_delay_ms = MAX(type->retry.max_delay_ms, type->retry.delay_ms);
-    else if (!is_set(named, "retry.delay"))
-        type->retry.delay_ms = MIN(type->retry.max_delay_ms, type->retry.delay_ms);
-    else if (type->retry.max_delay_ms < type->retry.delay_ms)
-        draft_refuse(draft, blame(named, "retry.max-delay", NULL), "this is below retry.delay; raise it");
+}
+
+static struct binding *find_type(const struct draft *draft, const char *name)
+{
+    return name ? binding_find(draft->root->children->pdata[GROUP_TYPES], name) : NULL;
+}
+
+/* The default on-failure type and all that follows from it do without that default, or failures would loop.
+ */
+static void exempt_from_default_on_failure(const struct draft *draft)
+{
+    struct type_settings *defaults = &draft->settings->default_type;
+    defaults->exempt = settings_own(draft->settings, g_hash_table_new(g_str_hash, g_str_equal),
+                                    (GDestroyNotify)g_hash_table_unref);
+    g_autoptr(GPtrArray) pending = g_ptr_array_new();
+    g_ptr_array_add(pending, (char *)defaults->on_failure);
+    while (pending->len) {
+        char *name = g_ptr_array_steal_index(pending, pending->len - 1);
+        const struct binding *named = find_type(draft, name);
+        if (!name || !g_hash_table_add(defaults->exempt, name) || !named)
+            continue;
+        struct type_settings *type = named->target;
+        if (!is_set(named, "on-failure"))
+            type->on_failure = NULL;
+        g_ptr_array_add(pending, (char *)type->then);
+        g_ptr_array_add(pending, (char *)type->on_failure);
+    }
 }
 
 struct walk {
@@ -85,9 +150,7 @@ static void find_loops(struct walk *walk, struct binding *named)
     g_hash_table_insert(walk->depths, named, GUINT_TO_POINTER(walk->path->len));
     const struct type_settings *type = named->target;
     for (int failed = 0; failed <= 1; failed++) {
-        const char *name = failed ? type->on_failure : type->then;
-        struct binding *next =
-            name ? binding_find(walk->draft->root->children->pdata[GROUP_TYPES], name) : NULL;
+        struct binding *next = find_type(walk->draft, failed ? type->on_failure : type->then);
         unsigned depth = GPOINTER_TO_UINT(g_hash_table_lookup(walk->depths, next));
         if (depth)
             refuse_loop(walk, named, failed ? "on-failure" : "then", depth - 1);
@@ -100,13 +163,18 @@ static void find_loops(struct walk *walk, struct binding *named)
 
 void draft_complete_types(struct draft *draft)
 {
-    draft->settings->default_type.executor = g_intern_static_string(DEFAULT_EXECUTOR);
+    const struct binding *defaults = draft_single(draft, GROUP_TYPE_DEFAULTS);
+    const GPtrArray *names = draft_names(draft, GROUP_TYPES);
+    for (unsigned i = 0; i < names->len; i++) {
+        inherit(names->pdata[i], defaults);
+        complete_type(draft, names->pdata[i]);
+    }
+    complete_type(draft, defaults);
+
+    exempt_from_default_on_failure(draft);
     g_autoptr(GHashTable) depths = g_hash_table_new(NULL, NULL);
     g_autoptr(GPtrArray) path = g_ptr_array_new();
     struct walk walk = {draft, depths, path};
-    const GPtrArray *names = draft_names(draft, GROUP_TYPES);
-    for (unsigned i = 0; i < names->len; i++) {
-        complete_type(draft, names->pdata[i]);
+    for (unsigned i = 0; i < names->len; i++)
         find_loops(&walk, names->pdata[i]);
-    }
 }

@@ -147,7 +147,8 @@ static bool parse_rate(const char *text, struct rate_limit *rate, GError **error
     if (count < 1 || count > INT32_MAX || !window_ms)
         return error_set(error, ERROR_INVALID, "\"%s\" is not a rate; write it like 10/s, 100/m or 5/10s",
                          text);
-    *rate = (struct rate_limit){(int)count, window_ms};
+    rate->count = (int)count;
+    rate->window_ms = window_ms;
     return true;
 }
 
@@ -202,22 +203,21 @@ bool value_parse(struct settings *owner, const struct field *field, const char *
     }
 }
 
+size_t value_size(const struct field *field)
+{
+    static const size_t sizes[KIND_MAP + 1] = {
+        [KIND_INTEGER] = sizeof(int),  [KIND_NUMBER] = sizeof(double),
+        [KIND_BOOLEAN] = sizeof(bool), [KIND_DURATION] = sizeof(int64_t),
+        [KIND_SIZE] = sizeof(int64_t), [KIND_RATE] = sizeof(struct rate_limit),
+        [KIND_WORD] = sizeof(int),
+    };
+    return sizes[field->kind] ?: sizeof(void *);
+}
+
 bool value_is_blank(const struct field *field, const void *place)
 {
-    switch (field->kind) {
-    case KIND_INTEGER:
-    case KIND_WORD:
-    case KIND_RATE:
-        return !*(const int *)place;
-    case KIND_DURATION:
-    case KIND_SIZE:
-        return !*(const int64_t *)place;
-    case KIND_NUMBER:
-    case KIND_BOOLEAN:
-        return false;
-    default:
-        return !*(void *const *)place;
-    }
+    static const struct rate_limit zeros; /* the widest kind */
+    return field->kind != KIND_BOOLEAN && memcmp(place, &zeros, value_size(field)) == 0;
 }
 
 /* A password may hold any character unescaped, so this masks all that could be part of one. */

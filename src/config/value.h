@@ -17,6 +17,7 @@ char *value_choose_word(const struct field *field, const char *text, int *index,
 /* The first spellings, as "a, b or c" with `quote` around each. */
 char *value_list_words(const struct field *field, const char *quote);
 
+size_t value_size(const struct field *field);
 /* Whether the field holds its type's zero. */
 bool value_is_blank(const struct field *field, const void *place);
 /* Both mask secrets. */

@@ -17,7 +17,6 @@ static struct config *running;
 static struct watch *watch;
 static char **pending_keys;
 static char *problem;
-static char *ignored_file;
 static bool signalled_early;
 
 static char **copy_texts(const GPtrArray *texts)
@@ -66,15 +65,6 @@ static void refuse(const struct config *candidate, bool asked)
     service_note("the last reload was refused");
 }
 
-static void ignore(const char *file)
-{
-    if (g_strcmp0(ignored_file, file) == 0)
-        return;
-    g_free(ignored_file);
-    ignored_file = g_strdup(file);
-    log_warn("%s is empty or gone, so the old configuration stays; if you mean it, run `taskd reload`", file);
-}
-
 static bool is_news(const struct config *candidate)
 {
     g_auto(GStrv) pending = copy_texts(candidate->pending);
@@ -106,17 +96,16 @@ static void reload(bool asked)
 {
     struct config *candidate = config_load(command_line, environ, running);
     follow_files(candidate);
-    if (candidate->emptied && !asked) {
-        ignore(candidate->emptied);
-    } else {
-        g_clear_pointer(&ignored_file, g_free);
-        if (candidate->errors->len)
-            refuse(candidate, asked);
-        else if (asked || is_news(candidate))
-            adopt(g_steal_pointer(&candidate));
-    }
-    if (candidate)
-        config_free(candidate);
+    if (candidate->removed_file && !asked)
+        g_ptr_array_add(candidate->errors,
+                        g_strconcat(candidate->removed_file,
+                                    ": the file is gone; restore it, or if you mean it, run `taskd reload`",
+                                    NULL));
+    if (candidate->errors->len)
+        refuse(candidate, asked);
+    else if (asked || is_news(candidate))
+        adopt(g_steal_pointer(&candidate));
+    config_free(candidate);
 }
 
 static void on_files_changed(void)
@@ -180,7 +169,6 @@ void reload_close(void)
     g_clear_pointer(&running, config_free);
     g_clear_pointer(&pending_keys, g_strfreev);
     g_clear_pointer(&problem, g_free);
-    g_clear_pointer(&ignored_file, g_free);
 }
 
 const struct config *reload_config(void)

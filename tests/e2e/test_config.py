@@ -259,6 +259,8 @@ def test_the_longest_chain_of_follow_ups_is_accepted(folder):
         ("server:\n  port:9000", "space after each colon"),
         ("logging.level: debug", "only keys below this"),
         ("server.ssl.key-store: x.p12", "server.ssl.certificate"),
+        ("server.ssl: {enabled: true, key-store: x.p12}", "serves plain HTTP"),
+        ("taskd.tasks.a.missed: skip", "no effect"),
         ("server: {address: '', ssl.key-store: x.p12}", "server.ssl.certificate"),
         ("server: {address: 0.0.0.0, ssl: {key-store: x.p12, enabled: false}}", "server.ssl.certificate"),
         (f"{POOL}: {{coreSize: 2, core-size: 3}}", "sets this too"),
@@ -274,7 +276,15 @@ def test_a_likely_slip_gets_a_warning(folder, yaml, warning):
     ), result.stderr
 
 
-@pytest.mark.parametrize("keys", ["address: 0.0.0.0, ssl.keyStore: x.p12", "address: '::', ssl.bundle: web"])
+@pytest.mark.parametrize(
+    "keys",
+    [
+        "address: 0.0.0.0, ssl.keyStore: x.p12",
+        "address: '::', ssl.bundle: web",
+        "address: 0.0.0.0, ssl: {enabled: true, key-store: x.p12}",
+        "address: 127.example, ssl.key-store: x.p12",
+    ],
+)
 def test_a_key_store_does_not_become_plain_http_on_the_network(folder, keys):
     assert "would serve the network plain HTTP" in folder.errors(f"server: {{{keys}}}")
 
@@ -287,6 +297,143 @@ def test_a_folder_that_may_not_be_entered_is_one_error(folder):
     (folder.path / "private").chmod(0o700)
     assert result.returncode == 2
     assert re.fullmatch("taskd: private/?: cannot be read: Permission denied; use sudo.*\n", result.stderr)
+
+
+def test_defaults_fill_in_what_a_type_does_not_set(folder):
+    yaml = """
+        taskd:
+          executors.io: {}
+          task-defaults: {executor: io, timeout: 1m, on-interrupt: fail}
+          task-defaults.retry: {max-attempts: 3, max-delay: 9s}
+          tasks:
+            plain: {}
+            nightly: {fixed-rate: 1d}
+            own: {timeout: 0, on-interrupt: repeat, retry: {max-attempts: 1, delay: 1m}}
+            blank: {timeout: "", retry.max-attempts: 2, executor: ""}
+    """
+    settings = folder.settings(yaml, env={"TASKD_TASK_DEFAULTS_CONCURRENCY": "4", "TASKD_TASK_ID": "x"})
+    keys = ["executor", "timeout", "on-interrupt", "retry.max-attempts", "retry.max-delay", "concurrency"]
+
+    def values(prefix):
+        return [below(settings, prefix).get(key) for key in keys]
+
+    for prefix in "taskd.task-defaults.", "taskd.tasks.plain.", "taskd.tasks.nightly.":
+        assert values(prefix) == ["io", 60000, "fail", 3, 9000, 4]
+    assert values("taskd.tasks.own.") == ["io", None, "repeat", 1, 60000, 4]
+    assert values("taskd.tasks.blank.") == ["io", None, "fail", 2, 9000, 4]
+    assert re.search(r"tasks.plain.timeout = 1m +# conf/pools.yml:4:", folder.check(yaml).stdout)
+
+
+def test_a_default_on_failure_spares_its_own_type_and_all_that_follows(folder):
+    settings = folder.settings("""
+        taskd.task-defaults.on-failure: page
+        taskd.tasks:
+          work: {then: note}
+          quiet: {on-failure: ""}
+          page: {then: note, on-failure: mail}
+          note: {}
+          mail: {then: archive}
+          archive: {}
+    """)
+    handlers = {
+        key.split(".")[2]: value for key, value in settings.items() if re.search("tasks.*on-failure", key)
+    }
+    assert handlers == {"work": "page", "page": "mail"}
+
+
+@pytest.mark.parametrize(
+    "keys, message",
+    [
+        *[
+            (f"{key}: x", "cannot have a default")
+            for key in ["handler", "settings.a", "then", "cron", "payload"]
+        ],
+        ("timout: 1s", "did you mean taskd.task-defaults.timeout"),
+        ("executor: nowhere", 'there is no executor "nowhere"'),
+        ("retry: {delay: 2s, max-delay: 1s}", "below retry.delay"),
+    ],
+)
+def test_a_bad_default_is_one_error(folder, keys, message):
+    (error,) = folder.errors(
+        f"taskd: {{task-defaults: {{{keys}}}, tasks: {{a: {{}}, b: {{}}}}}}"
+    ).splitlines()
+    assert message in error
+
+
+def command_of(script):
+    return json.dumps({"taskd.tasks.a.settings.command": ["sh", "-c", script]})
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "D=/backup; echo ${D:?}/old",
+        *"${OUT:-/srv/x} ${A:=b} ${A:+b} ${A:0:2} ${A%%:*} ${A//:/,}".split(),
+        *"${a[@]:1} ${@:2} ${1:2} ${#A} ${A-b:c}".split(),
+        "${A: -1}",
+        "${A:${B:-c}}",
+        "SET=/backup; echo ${SET}/old",
+        "for SET in a b; do echo ${SET}; done",
+        "while read -r SET; do echo ${SET:2}; done",
+    ],
+)
+def test_a_shells_own_syntax_in_a_command_is_refused_with_the_escape(folder, script):
+    errors = folder.errors(command_of(script), env={"SET": "/"})
+    assert "meant for the shell" in errors and "write \\${" in errors
+    folder.settings(command_of(script.replace("${", "\\${")))
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "${PORT:8080} ${A:} ${my.url:http://a:1/?b=c} $A",
+        "SET=${SET}:/x; echo ${SET}",
+        "x --SET=1; echo ${SET}",
+    ],
+)
+def test_a_command_may_have_placeholders(folder, script):
+    folder.settings(command_of(script), env={"SET": "/"})
+
+
+def test_outside_a_command_a_default_may_start_with_a_minus(folder):
+    assert folder.settings("info.n: ${N:-1}")["info.n"] == "-1"
+
+
+def test_bare_braces_do_not_drop_out_of_a_command(folder):
+    assert "put the word in quotes" in folder.errors("taskd.tasks.a.settings.command: [xargs, -I, {}, cat]")
+
+
+def test_a_plugins_variables_keep_their_names(folder):
+    folder.write("conf/application.yml", "taskd.plugins.shop.env: {HTTP_PROXY: a, Api_Key: b}")
+    env = {"TASKD_PLUGINS_SHOP_ENV_DB_2_Host": "c", "TASKD_PLUGINS_SHOP_ENV_API_KEY": "d"}
+    settings = folder.settings("taskd.plugins.shop.env.http_proxy: e", env=env)
+    names = ["HTTP_PROXY", "Api_Key", "http_proxy", "DB_2_Host"]
+    assert below(settings, "taskd.plugins.shop.env.") == dict.fromkeys(names, "******")
+    for variables in "[A=b]", "{A: [b]}":
+        assert "write NAME: value" in folder.errors(f"taskd.plugins.shop.env: {variables}")
+
+
+def test_a_named_folder_brings_its_config_folder_as_in_spring(folder):
+    files = [
+        "application",
+        "config/application",
+        "config/a/application",
+        "config/b/application",
+        "application-p",
+    ]
+    for rank, name in enumerate(files):
+        folder.write(f"app/{name}.yml", "".join(f"info.k{key}: {name}\n" for key in range(rank, len(files))))
+    settings = folder.settings("", "--config=app", "--spring.profiles.active=p")
+    assert list(below(settings, "info.").values()) == files
+
+
+def test_a_folder_whose_files_are_not_read_is_named(folder):
+    folder.write("app/pool.yml", "info.a: b")
+    assert "app holds no file such as pools.yml" in folder.errors("", "--config=app")
+    for result in folder.check("", "--config=optional:app"), folder.check("spring.config.import: ../app/"):
+        assert result.returncode == 0 and "holds no file such as" in result.stderr
+    folder.write("app/pools-p.yml", "info.a: c")
+    assert folder.settings("", "--config=app", "--spring.profiles.active=p")["info.a"] == "c"
 
 
 def test_a_scalar_takes_its_type_from_its_key(folder):

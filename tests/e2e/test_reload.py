@@ -115,16 +115,61 @@ def test_a_busy_neighbour_does_not_put_a_reload_off(taskd):
     assert daemon.log.count("reloaded") == 1
 
 
-@pytest.mark.parametrize("spoil", [lambda file: file.write_text(""), lambda file: file.unlink()])
-def test_an_emptied_or_vanished_file_counts_only_when_asked(taskd, spoil):
+@pytest.mark.parametrize(
+    "spoil",
+    [lambda file: file.write_text(""), lambda file: file.unlink(), lambda file: shutil.rmtree(file.parent)],
+)
+def test_an_emptied_or_vanished_configuration_is_refused(taskd, spoil):
     daemon = taskd(pool(2))
     spoil(daemon.config_file)
-    until(lambda: "is empty or gone" in daemon.log)
-    assert core_size(daemon) == 2
+    until(lambda: "is empty or gone" in config_health(daemon).get("refusedReload", ""))
+    reload = run_taskd("reload", cwd=daemon.folder)
+    assert reload.returncode == 2 and "only a comment" in reload.stderr
     daemon.process.send_signal(signal.SIGHUP)
+    until(lambda: daemon.log.count("reload refused") == 3)
+    assert core_size(daemon) == 2
+
+    daemon.config_file.parent.mkdir(exist_ok=True)
+    daemon.write_config("# nothing, on purpose")
     await_core_size(daemon, 8)
-    daemon.write_config(pool(3))
+    assert "refusedReload" not in config_health(daemon)
+
+
+def test_one_file_of_several_may_be_removed_by_hand_but_not_emptied(taskd):
+    daemon = taskd(pool(2), start=False)
+    extra = daemon.config_file.with_name("pools-default.yml")
+    extra.write_text(pool(3))
+    daemon.start()
+    extra.write_text("")
+    assert daemon.post("/actuator/refresh").status == 400
+    extra.unlink()
+    until(lambda: "run `taskd reload`" in config_health(daemon)["refusedReload"])
+    assert core_size(daemon) == 3
+    assert daemon.post("/actuator/refresh").status == 200
+    assert core_size(daemon) == 2
+
+
+def test_a_config_folder_that_appears_goes_live(taskd):
+    daemon = taskd(pool(2))
+    (daemon.config_file.parent / "config").mkdir()
+    (daemon.config_file.parent / "config/pools.yml").write_text(pool(3))
     await_core_size(daemon, 3)
+
+
+@pytest.mark.every_store
+def test_defaults_reach_types_that_are_not_configured(taskd):
+    daemon = taskd()
+    daemon.reconfigure(
+        {"taskd.task-defaults": {"retry": {"max-attempts": 2, "delay": "1ms"}, "on-failure": "echo"}}
+    )
+    failed = daemon.run("fail")
+    assert len(failed["attempts"]) == 2
+    (follow_up,) = until(lambda: daemon.get("/tasks", type="echo").json["tasks"])
+    assert failed["id"] in daemon.wait(follow_up)["result"]
+
+    daemon.reconfigure({"taskd.task-defaults.on-failure": "fail"})
+    daemon.run("fail")
+    assert len(daemon.get("/tasks", type="fail").json["tasks"]) == 2
 
 
 def test_a_misspelt_key_is_named_by_the_check_a_start_and_a_reload(taskd):

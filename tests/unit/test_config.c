@@ -62,7 +62,8 @@ static void an_emptied_or_vanished_file_is_noticed(UNUSED void **state)
     const char *texts[] = {" \n", NULL, "# only a comment", "{"};
     for (size_t i = 0; i < G_N_ELEMENTS(texts); i++) {
         struct config *next = load(texts[i], running, NULL);
-        assert_int_equal(g_strcmp0(next->emptied, i < 2 ? file : NULL), 0);
+        g_autofree char *errors = config_error_text(next);
+        assert_int_equal(strstr(errors, "pools.yml: the file is empty or gone") != NULL, i < 2);
         expect_list(next->folders, folder);
         config_free(next);
     }
@@ -111,6 +112,7 @@ static void append_row(GString *page, const struct field *field)
         g_autofree char *words = value_list_words(field, "`");
         g_string_append_printf(page, " One of %s.", words);
     }
+    g_string_append(page, field->own_only ? " Not in `task-defaults`." : "");
     g_string_append(page, field->needs_restart ? " Needs a restart. |\n" : " |\n");
 }
 
@@ -123,6 +125,8 @@ static void the_manual_lists_every_key(UNUSED void **state)
     assert_non_null(marker);
     g_autoptr(GString) page = g_string_new_len(text, marker - text + (long)strcspn(marker, "\n") + 1);
     for (const struct group *group = groups; group < groups + GROUP_COUNT; group++) {
+        if (group == &groups[GROUP_TYPE_DEFAULTS])
+            continue;
         if (*group->prefix)
             g_string_append_printf(page, "\n### `%.*s<%s>.*`\n", (int)strlen(group->prefix) - 1,
                                    group->prefix, group->noun);
