@@ -46,7 +46,9 @@ static daemon_record *find_record(const char **folder, GError **error)
             *folder = folders[i];
             return record;
         }
-        if (g_error_matches(failure, G_FILE_ERROR, G_FILE_ERROR_ACCES)) {
+        /* A working directory that may not be entered gives the same error as a private folder. */
+        if (g_error_matches(failure, G_FILE_ERROR, G_FILE_ERROR_ACCES) &&
+            (i == 0 || g_file_test(folders[i], G_FILE_TEST_IS_DIR))) {
             error_set(error, ERROR_FORBIDDEN,
                       "%s is private to the daemon's user; use sudo, or give --url (or TASKD_URL)",
                       folders[i]);
@@ -68,7 +70,9 @@ static char *tidy_url(const char *typed, GError **error)
 {
     g_autofree char *url = g_strconcat(strstr(typed, "://") ? "" : "http://", typed, NULL);
     g_autoptr(GUri) parts = g_uri_parse(url, G_URI_FLAGS_NONE, NULL);
-    bool is_web = parts && g_str_has_prefix(g_uri_get_scheme(parts), "http") && *g_uri_get_host(parts);
+    bool is_web = parts &&
+                  g_strv_contains((const char *[]){"http", "https", NULL}, g_uri_get_scheme(parts)) &&
+                  *g_uri_get_host(parts);
     if (!is_web || strchr(url, ' ') || g_uri_get_query(parts) || g_uri_get_userinfo(parts)) {
         error_set(error, ERROR_INVALID,
                   "the daemon's address must look like http://127.0.0.1:8080; a token goes in TASKD_TOKEN");
@@ -128,15 +132,16 @@ static size_t collect(const char *data, size_t size, size_t count, void *body)
 static void set_connection_options(const client *self)
 {
     CURL *curl = self->curl;
-    curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "http,https");
     curl_easy_setopt(curl, CURLOPT_USERAGENT, "taskd/" TASKD_VERSION);
     curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT_MS, CONNECT_TIMEOUT_MS);
     curl_easy_setopt(curl, CURLOPT_TCP_KEEPALIVE, 1L);
     curl_easy_setopt(curl, CURLOPT_PATH_AS_IS, 1L);
     /* A proxy would see the token, and would hide from the daemon which local user is calling. */
     curl_easy_setopt(curl, CURLOPT_PROXY, "");
-    if (variable("CURL_CA_BUNDLE"))
+    if (variable("CURL_CA_BUNDLE")) {
         curl_easy_setopt(curl, CURLOPT_CAINFO, variable("CURL_CA_BUNDLE"));
+        curl_easy_setopt(curl, CURLOPT_CAPATH, NULL); /* or the system's authorities would count too */
+    }
     if (self->recorded) {
         /* The daemon is alive and holds that port, and its certificate seldom names 127.0.0.1. */
         curl_easy_setopt(curl, CURLOPT_SSL_VERIFYPEER, 0L);
@@ -191,6 +196,9 @@ static client_reply *exchange(client *self, const struct client_request *request
     const char *media = NULL;
     curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &reply->status);
     curl_easy_getinfo(curl, CURLINFO_CONTENT_TYPE, &media);
+    curl_off_t retry_after_s = 0;
+    curl_easy_getinfo(curl, CURLINFO_RETRY_AFTER, &retry_after_s);
+    reply->retry_after_ms = CLAMP(retry_after_s, 0, INT32_MAX) * 1000;
     reply->is_bytes = g_strcmp0(media, "application/octet-stream") == 0;
     if (media && strstr(media, "json"))
         reply->json = cJSON_ParseWithLength(reply->body->str, reply->body->len);
@@ -212,14 +220,12 @@ client_reply *client_send(client *self, const struct client_request *request, GE
 
 static enum error_code code_for_status(long status)
 {
-#define AS_CASE(name, http_status) \
-    case http_status:              \
-        return ERROR_##name;
-    switch (status) {
-        ERROR_CODES(AS_CASE)
-    default:
-        return status > HTTP_SERVER_ERROR ? ERROR_UNAVAILABLE : ERROR_CONFLICT;
-    }
+#define AS_STATUS(name, http_status) http_status,
+    static const long statuses[] = {ERROR_CODES(AS_STATUS)};
+    for (size_t code = 0; code < G_N_ELEMENTS(statuses); code++)
+        if (statuses[code] == status)
+            return (enum error_code)code;
+    return status > HTTP_SERVER_ERROR ? ERROR_UNAVAILABLE : ERROR_CONFLICT;
 }
 
 bool client_reply_check(const client_reply *reply, GError **error)
@@ -229,6 +235,8 @@ bool client_reply_check(const client_reply *reply, GError **error)
     const char *detail = field_text(reply->json, "detail");
     if (*detail)
         return error_set(error, code_for_status(reply->status), "%s", detail);
+    if (code_for_status(reply->status) == ERROR_FULL)
+        return error_set(error, ERROR_FULL, "too many requests (HTTP 429)");
     return error_set(error, reply->status > HTTP_SERVER_ERROR ? ERROR_UNAVAILABLE : ERROR_CONFLICT,
                      "the answer, HTTP %ld, is not one of taskd's; check the address", reply->status);
 }

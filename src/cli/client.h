@@ -31,8 +31,9 @@ struct client_request {
 typedef struct {
     long status;
     GString *body;
-    cJSON *json;   /* NULL unless the answer's type is JSON */
-    bool is_bytes; /* a result or a log */
+    cJSON *json;            /* NULL unless the answer's type is JSON */
+    bool is_bytes;          /* a result or a log */
+    int64_t retry_after_ms; /* 0 without a Retry-After */
 } client_reply;
 
 /* NULL if there was no answer. GETs share one connection. */

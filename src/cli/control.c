@@ -31,6 +31,10 @@ static int change_matching(client *daemon, const struct invocation *invocation, 
         printf("%s %.0f task%s.\n",
                g_str_equal(invocation->command->name, "cancel") ? "Cancelled" : "Retried", count,
                count == 1 ? "" : "s");
+    fflush(stdout);
+    if (*field_text(reply->json, "stopped"))
+        return command_fail(EXIT_FAILED, "it stopped before the last: %s",
+                            field_text(reply->json, "stopped"));
     return EXIT_OK;
 }
 
@@ -111,8 +115,9 @@ COMMAND(cancel, .summary = "Cancel tasks, by id or by filter", .usage = "[ID...]
 
 COMMAND(retry, .summary = "Run tasks that did not succeed again, by id or by filter", .usage = "[ID...]",
         .max_operands = ANY_NUMBER,
-        .description = "A task gets fresh attempts under the same id. A batch's id stands for all its\n"
-                       "tasks that ended without success.",
+        .description = "A task gets fresh attempts under the same id. A filter or a batch's id takes\n"
+                       "the tasks that are FAILED or TIMED_OUT, unless --state names others. If a limit\n"
+                       "stops it part of the way, it prints the count and why, and the exit status is 1.",
         .examples = "taskd retry 0KX3M9T2A7Q1C\n"
                     "taskd retry --type mail --state failed",
         .options = OPTIONS(FILTER_OPTIONS), .shared_options = client_options, .run = run_on_tasks)

@@ -2,6 +2,8 @@
  * The daemon gives an attempt's log whole, and cuts the middle out of a long one. To follow it, this keeps
  * its place as a count of the bytes that the handler has written, which the note in the gap lets it work out.
  */
+#include "cli/log.h"
+
 #include <unistd.h>
 
 #include "base/error.h"
@@ -16,7 +18,8 @@
 
 struct reader {
     client *daemon;
-    const struct invocation *invocation;
+    FILE *stream;
+    bool json, raw, following;
     int attempt;
     uint64_t place;
     bool mid_line;
@@ -31,16 +34,16 @@ static void print_text(struct reader *reader, const char *bytes, size_t size)
 {
     if (!size)
         return;
-    if (option_given(reader->invocation, "json")) {
+    if (reader->json) {
         g_autofree char *text = g_utf8_make_valid(bytes, (gssize)size);
         g_autoptr(cJSON) json = cJSON_CreateObject();
         cJSON_AddNumberToObject(json, "attempt", reader->attempt);
         cJSON_AddStringToObject(json, "log", text);
         output_json_line(json);
-    } else if (option_given(reader->invocation, "raw") && !isatty(STDOUT_FILENO)) {
+    } else if (reader->raw) {
         fwrite(bytes, 1, size, stdout);
     } else {
-        output_harmless(bytes, size);
+        output_harmless(reader->stream, bytes, size);
         reader->mid_line = bytes[size - 1] != '\n';
     }
     fflush(stdout);
@@ -116,17 +119,26 @@ static bool print_attempt(struct reader *reader, const cJSON *task, int number, 
 
 static bool print_attempts(struct reader *reader, const cJSON *task, int only, GError **error)
 {
-    bool following = option_given(reader->invocation, "follow");
-    if (only && !following)
+    if (only && !reader->following)
         return print_attempt(reader, task, only, false, error);
     const cJSON *attempt;
     cJSON_ArrayForEach (attempt, field(task, "attempts")) {
         int number = (int)field_number(attempt, "number");
-        bool growing = following && !field(attempt, "finishedAt");
+        bool growing = reader->following && !field(attempt, "finishedAt");
         if (number >= MAX(reader->attempt, only) && !print_attempt(reader, task, number, growing, error))
             return false;
     }
     return true;
+}
+
+void print_log_to_stderr(client *daemon, const cJSON *task)
+{
+    g_autoptr(GError) error = NULL;
+    struct reader reader = {.daemon = daemon, .stream = stderr};
+    bool printed = print_attempts(&reader, task, 0, &error);
+    end_line(&reader);
+    if (!printed)
+        client_fail(error);
 }
 
 static int follow(struct reader *reader, cJSON **task, int first)
@@ -168,8 +180,14 @@ static int run_log(const struct invocation *invocation)
         return command_fail(EXIT_FAILED, "a batch has no log; `taskd list --batch %s` shows its tasks",
                             field_text(task, "id"));
 
-    struct reader reader = {.daemon = daemon, .invocation = invocation};
-    if (option_given(invocation, "follow"))
+    struct reader reader = {
+        .daemon = daemon,
+        .stream = stdout,
+        .json = option_given(invocation, "json"),
+        .raw = option_given(invocation, "raw") && !isatty(STDOUT_FILENO),
+        .following = option_given(invocation, "follow"),
+    };
+    if (reader.following)
         return follow(&reader, &task, (int)attempt);
     bool printed = print_attempts(&reader, task, (int)attempt, &error);
     end_line(&reader);

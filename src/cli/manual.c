@@ -16,7 +16,7 @@ static const struct entry client_variables[] = {
      "from daemon.json in ./data, else in /run/taskd."},
     {"TASKD_TOKEN", "The token to send."},
     {"TASKD_STATE_DIR", "The folder that holds daemon.json, if it is neither of those."},
-    {"CURL_CA_BUNDLE", "A file of certificates to trust for an https address."},
+    {"CURL_CA_BUNDLE", "A file of the only authorities to trust for an https address."},
     {"NO_COLOR", "Turns colours off. They are only ever used on a terminal."},
     {0},
 };

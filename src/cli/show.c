@@ -89,7 +89,11 @@ static void put_attempts(page *out, const cJSON *attempts)
         int64_t finished = field_instant(attempt, "finishedAt") ?: now;
         const char *outcome = field_text(attempt, "outcome"), *node = field_text(attempt, "node");
         table_add(rows, STYLE_PLAIN, "%.0f", field_number(attempt, "number"));
-        table_add(rows, style_of_state(outcome), "%s", outcome);
+        if (field(attempt, "exitCode"))
+            table_add(rows, style_of_state(outcome), "%s, exit %.0f", outcome,
+                      field_number(attempt, "exitCode"));
+        else
+            table_add(rows, style_of_state(outcome), "%s", outcome);
         table_add(rows, STYLE_PLAIN, "%s", brief_distance(started, now).text);
         table_add(rows, STYLE_PLAIN, "%s", started ? brief_span((double)(finished - started)).text : "-");
         table_add(rows, STYLE_PLAIN, "%s%s%s", field_text(attempt, "thread"), *node ? " on " : "", node);

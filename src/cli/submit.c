@@ -1,14 +1,18 @@
 #include <errno.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/error.h"
+#include "base/units.h"
 #include "cli/field.h"
+#include "cli/log.h"
 #include "cli/subject.h"
 
 /* The daemon has its own, lower limit. This one keeps endless input from filling the memory. */
 #define INPUT_MAX_MIB 1024
 /* Long enough for a quick task to need one request, and short enough to learn a slow one's id early. */
 #define FIRST_WAIT "200ms"
+#define DEFAULT_RETRY_FOR "5m"
 
 static const char *const query_options[] = {"executor", "priority",   "timeout", "delay", "at",
                                             "then",     "on-failure", "key",     "after", NULL};
@@ -80,13 +84,53 @@ static bool collect_headers(const struct invocation *invocation, GPtrArray *head
     return true;
 }
 
+/* Only if the refusal certainly left nothing behind. A proxy's 503 might follow a request that it passed on.
+ */
+static bool may_send_again(const client_reply *reply, const GError *refusal)
+{
+    bool clean =
+        refusal->code == ERROR_FULL || (refusal->code == ERROR_UNAVAILABLE && field(reply->json, "detail"));
+    return clean && reply->retry_after_ms && !field_flag(reply->json, "onRejected");
+}
+
+static client_reply *send_until_accepted(client *daemon, const struct client_request *request,
+                                         int64_t retry_for_ms, GError **error)
+{
+    int64_t deadline_us = clock_steady_us() + retry_for_ms * 1000;
+    for (bool told = false;; told = true) {
+        g_autoptr(GError) refusal = NULL;
+        g_autoptr(client_reply) reply = client_send(daemon, request, error);
+        if (!reply || client_reply_check(reply, &refusal))
+            return g_steal_pointer(&reply);
+        if (!may_send_again(reply, refusal) ||
+            clock_steady_us() + reply->retry_after_ms * 1000 > deadline_us) {
+            g_propagate_error(error, g_steal_pointer(&refusal));
+            return NULL;
+        }
+        g_autoptr(page) notes = page_new(stderr);
+        if (!told)
+            page_paragraph(notes, 0, STYLE_WARNING, "taskd: %s; trying again in %s, for up to %s",
+                           refusal->message, brief_span((double)reply->retry_after_ms).text,
+                           brief_span((double)retry_for_ms).text);
+        g_clear_pointer(&notes, page_close);
+        g_usleep((gulong)reply->retry_after_ms * 1000);
+    }
+}
+
 static cJSON *send_submission(client *daemon, const struct invocation *invocation, GError **error)
 {
-    g_autoptr(GPtrArray) headers = g_ptr_array_new_null_terminated(1, g_free, true);
+    int64_t retry_for_ms;
+    const char *retry_for = option_value(invocation, "retry-for") ?: DEFAULT_RETRY_FOR;
+    if (!duration_parse(retry_for, BARE_ONLY_ZERO, &retry_for_ms, error)) {
+        g_prefix_error(error, "--retry-for %s: ", retry_for);
+        return NULL;
+    }
+    g_autoptr(GPtrArray) headers = g_ptr_array_new_with_free_func(g_free);
     g_autoptr(GBytes) payload =
         collect_headers(invocation, headers, error) ? read_payload(invocation, error) : NULL;
     if (!payload)
         return NULL;
+    g_ptr_array_add(headers, NULL);
     g_autoptr(GString) path = g_string_new(option_given(invocation, "lines") ? "/batches" : "/tasks");
     client_add_query(path, "type", invocation->operands[0]);
     client_add_query(path, "wait", option_given(invocation, "wait") ? FIRST_WAIT : NULL);
@@ -94,7 +138,7 @@ static cJSON *send_submission(client *daemon, const struct invocation *invocatio
     /* Patient, since caller-runs holds the submitter while the task runs. */
     struct client_request request = {"POST", path->str, payload, (const char *const *)headers->pdata,
                                      .patient = true};
-    g_autoptr(client_reply) reply = client_call(daemon, &request, error);
+    g_autoptr(client_reply) reply = send_until_accepted(daemon, &request, retry_for_ms, error);
     if (reply && !*field_text(reply->json, "id")) {
         error_set(error, ERROR_CONFLICT, "the answer has no task id; check the address");
         return NULL;
@@ -106,6 +150,7 @@ static int print_result(client *daemon, const cJSON *task, bool as_line)
 {
     if (!subject_succeeded(task)) {
         output_bytes("", 0, as_line);
+        print_log_to_stderr(daemon, task);
         g_autoptr(GError) failure =
             g_error_new(TASKD_ERROR, ERROR_CONFLICT, "task %s %s%s%s", field_text(task, "id"),
                         field_text(task, "state"), *subject_note(task) ? ": " : "", subject_note(task));
@@ -140,6 +185,8 @@ static int print_results(client *daemon, const cJSON *ids)
 
 static int print_outcome(client *daemon, const struct invocation *invocation, const cJSON *subject)
 {
+    if (option_given(invocation, "json") && !subject_succeeded(subject))
+        print_log_to_stderr(daemon, subject);
     if (option_given(invocation, "json"))
         output_json_line(subject);
     else if (!option_given(invocation, "wait"))
@@ -202,8 +249,9 @@ COMMAND(submit, .summary = "Submit a task, or a batch of them", .usage = "TYPE [
                        "that is a terminal; a PAYLOAD of - always reads it.\n"
                        "\n"
                        "--wait prints the result instead, however long the task takes: the exact bytes,\n"
-                       "except that a terminal gets control characters escaped. The exit status is 1\n"
-                       "unless the task succeeded. Ctrl-C ends the wait and leaves the task alone.\n"
+                       "except that a terminal gets control characters escaped. If the task does not\n"
+                       "succeed, its log goes to standard error and the exit status is 1. Ctrl-C ends\n"
+                       "the wait and leaves the task alone.\n"
                        "\n"
                        "--lines prints the batch's id or, on a terminal, follows it with a progress bar.\n"
                        "With --wait it prints the results in the order of the input, each ending a line.",
@@ -213,6 +261,8 @@ COMMAND(submit, .summary = "Submit a task, or a batch of them", .usage = "TYPE [
                     "find photos -name '*.jpg' | taskd submit resize --lines",
         .options = OPTIONS({"wait", NULL, "Wait until it is final, and print the result"},
                            {"lines", NULL, "A task for each non-empty line of standard input"},
+                           {"retry-for", "DURATION",
+                            "How long to wait for room (default: " DEFAULT_RETRY_FOR ")"},
                            {"executor", "EXECUTOR", "In place of the type's executor"},
                            {"priority", "N", "Higher runs first (default: 0)"},
                            {"timeout", "DURATION", "The limit for one attempt, such as 30s"},

@@ -1,22 +1,20 @@
 #include "daemon/record.h"
 
 #include <cjson/cJSON.h>
+#include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/log.h"
 
 #define LOGGER "taskd.daemon"
-#define RECORD_NAME "daemon.json"
+#define PRIVATE_NAME "daemon.json"
+#define PUBLIC_NAME "address.json"
 
 static GSList *written; /* of paths */
-
-/* The lock ends with the daemon. Its process id would not do: after a reboot that is another process's. */
-static void hold_until_exit(const char *path)
-{
-    flock(open(path, O_RDWR | O_CLOEXEC), LOCK_EX);
-}
 
 static bool is_held(const char *path)
 {
@@ -28,33 +26,35 @@ static bool is_held(const char *path)
     return held;
 }
 
-static void write_in(const char *folder, const char *text)
+/* The file stays open and locked until the daemon ends. A process id would not prove it alive: ids are
+ * reused. */
+static void write_in(const char *folder, const char *name, mode_t mode, const cJSON *json)
 {
-    char *path = g_build_filename(folder, RECORD_NAME, NULL);
+    char *path = g_build_filename(folder, name, NULL);
     written = g_slist_prepend(written, path);
-    unlink(path); /* GLib would keep the mode of an old file */
-    g_autoptr(GError) error = NULL;
-    if (g_file_set_contents_full(
-            path, text, -1, G_FILE_SET_CONTENTS_CONSISTENT | G_FILE_SET_CONTENTS_ONLY_EXISTING, 0600, &error))
-        hold_until_exit(path);
-    else
-        log_warn("commands such as `taskd reload` will need --url: %s", error->message);
+    g_autofree char *draft = g_strconcat(path, ".XXXXXX", NULL), *text = cJSON_Print(json);
+    int file = g_mkstemp_full(draft, O_RDWR | O_CLOEXEC, 0600);
+    if (file < 0 || flock(file, LOCK_EX) < 0 || dprintf(file, "%s", text) < 0 || fchmod(file, mode) < 0 ||
+        rename(draft, path) < 0) {
+        log_warn("commands such as `taskd reload` will need --url: cannot write %s: %s", path,
+                 g_strerror(errno));
+        unlink(draft);
+    }
 }
 
 void daemon_record_write(const char *state_dir, const char *url, const char *token)
 {
+    const char *runtime_dirs = g_getenv("RUNTIME_DIRECTORY") ?: "";
+    g_autofree char *runtime_dir = g_strndup(runtime_dirs, strcspn(runtime_dirs, ":"));
     cJSON *json = cJSON_CreateObject();
     cJSON_AddStringToObject(json, "url", url);
-    cJSON_AddStringToObject(json, "token", token);
     cJSON_AddNumberToObject(json, "pid", getpid());
-    char *text = cJSON_Print(json);
-    write_in(state_dir, text);
-    const char *runtime_dir = g_getenv("RUNTIME_DIRECTORY");
-    if (runtime_dir && *runtime_dir) {
-        g_autofree char *first = g_strndup(runtime_dir, strcspn(runtime_dir, ":"));
-        write_in(first, text);
-    }
-    cJSON_free(text);
+    if (*runtime_dir)
+        write_in(runtime_dir, PUBLIC_NAME, 0644, json);
+    cJSON_AddStringToObject(json, "token", token);
+    write_in(state_dir, PRIVATE_NAME, 0600, json);
+    if (*runtime_dir)
+        write_in(runtime_dir, PRIVATE_NAME, 0600, json);
     cJSON_Delete(json);
 }
 
@@ -79,13 +79,16 @@ static daemon_record *daemon_record_parse(const char *text)
 
 daemon_record *daemon_record_read(const char *folder, GError **error)
 {
-    g_autofree char *path = g_build_filename(folder, RECORD_NAME, NULL);
+    g_autofree char *private_path = g_build_filename(folder, PRIVATE_NAME, NULL);
+    g_autofree char *public_path = g_build_filename(folder, PUBLIC_NAME, NULL);
+    const char *path =
+        eaccess(private_path, R_OK) < 0 && eaccess(public_path, R_OK) == 0 ? public_path : private_path;
     g_autofree char *text = NULL;
     if (!g_file_get_contents(path, &text, NULL, error))
         return NULL;
     g_autoptr(daemon_record) record = daemon_record_parse(text);
     /* After a crash the port may be someone else's, who must get neither the token nor the request. */
-    if (record->url && record->token && is_held(path))
+    if (record->url && is_held(path))
         return g_steal_pointer(&record);
     g_set_error(error, G_FILE_ERROR, G_FILE_ERROR_NOENT, "%s names no running daemon", path);
     return NULL;

@@ -5,11 +5,13 @@
 
 typedef struct {
     char *url;
-    char *token;
+    char *token; /* NULL for a user who may not read it */
     int pid;
 } daemon_record;
 
-/* Writes it to the state folder and to $RUNTIME_DIRECTORY. A failure is logged: the daemon can serve without.
+/*
+ * Writes it to the state folder and to $RUNTIME_DIRECTORY, there also without the token for other users. A
+ * failure is only logged.
  */
 void daemon_record_write(const char *state_dir, const char *url, const char *token);
 void daemon_record_remove(void);

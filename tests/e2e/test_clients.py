@@ -1,13 +1,18 @@
 """The client commands, as scripts use them."""
 
+import http.server
 import json
 import os
 import re
+import ssl
+import subprocess
+import threading
+import time
 
 import pytest
-from harness import until
+from harness import PATIENCE, TASKD, until
 from operating import run_taskd
-from terminal import Terminal, command, text
+from terminal import Terminal, command, environment, text
 
 IO = {"taskd.executors.io": {"core-size": 2}}
 
@@ -272,3 +277,124 @@ def test_a_token_and_an_address_take_the_place_of_the_record(taskd):
         b"no answer from"
         in command(daemon, "list", "--url", daemon.url, status=1, TASKD_STATE_DIR="data").stderr
     )
+
+
+@pytest.mark.parametrize("options", [[], ["--json"], ["--lines"]])
+def test_a_wait_shows_the_log_of_a_task_that_does_not_succeed(taskd, options):
+    daemon = taskd({"taskd.tasks.job": script(r'printf "row 7\033" >&2; read status; exit $status')})
+    failed = command(daemon, "submit", "job", "--wait", *options, input=b"3\n", status=1)
+    assert failed.stderr.startswith(b"row 7\\x1b\n")
+    assert command(daemon, "submit", "job", "--wait", *options, input=b"0\n").stderr == b""
+
+
+def full_pool(taskd, **more):
+    daemon = taskd({"taskd.executors.tiny": {"core-size": 1, "max-size": 1, "queue-capacity": 1, **more}})
+    text(daemon, "pause", "tiny")
+    submit(daemon, "noop", "--executor=tiny")
+    return daemon
+
+
+def test_submit_waits_for_room(taskd):
+    daemon = full_pool(taskd)
+    arguments = ["submit", "echo", "late", "--executor=tiny", "--wait"]
+    assert b"queue is full" in command(daemon, *arguments, "--retry-for=0", status=1).stderr
+    assert b"--retry-for 5" in command(daemon, *arguments, "--retry-for=5", status=2).stderr
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([TASKD, *arguments], cwd=daemon.folder, env=environment(), **pipes) as waiting:
+        assert b"trying again in 1s" in waiting.stderr.readline()
+        text(daemon, "resume", "tiny")
+        assert waiting.communicate(timeout=PATIENCE)[0] == b"late"
+    assert len(daemon.get("/tasks", type="echo").json["tasks"]) == 1
+
+
+def test_a_payload_that_went_to_on_rejected_is_not_sent_again(taskd):
+    daemon = full_pool(taskd, **{"on-rejected": "sha256"})
+    assert b"trying again" not in command(daemon, "submit", "echo", "x", "--executor=tiny", status=1).stderr
+    assert len(until(lambda: daemon.get("/tasks", type="sha256").json["tasks"])) == 1
+
+
+class ScriptedHandler(http.server.BaseHTTPRequestHandler):
+    def do_POST(self):
+        self.server.arrivals.append(time.monotonic())
+        self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        status, headers, body = self.server.replies.pop(0)
+        data = json.dumps(body).encode()
+        self.send_response(status)
+        for name, value in {
+            "Content-Type": "application/json",
+            "Content-Length": len(data),
+            **headers,
+        }.items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(data)
+
+    do_GET = do_POST
+
+
+@pytest.fixture
+def scripted():
+    """A server that gives the (status, headers, body) in `replies`, in order."""
+    with http.server.HTTPServer(("127.0.0.1", 0), ScriptedHandler) as server:
+        server.replies, server.arrivals = [], []
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def test_submit_waits_as_long_as_retry_after_asks(scripted):
+    scripted.replies += [(429, {"Retry-After": "2"}, {}), (202, {}, {"id": "A"})]
+    assert run_taskd("submit", "echo", "x", "--url", scripted.url).stdout == "A\n"
+    assert scripted.arrivals[1] - scripted.arrivals[0] >= 2
+
+
+@pytest.mark.parametrize(
+    "status, headers", [(429, {}), (429, {"Retry-After": "301"}), (503, {"Retry-After": "1"})]
+)
+def test_submit_does_not_repeat_what_is_unasked_too_late_or_unsafe(scripted, status, headers):
+    scripted.replies.append((status, headers, {}))
+    assert run_taskd("submit", "echo", "x", "--url", scripted.url).returncode == 1
+    assert len(scripted.arrivals) == 1
+
+
+def test_a_retry_that_stops_early_gives_the_count_and_why(scripted):
+    scripted.replies.append((200, {}, {"count": 100, "stopped": "no room"}))
+    retry = run_taskd("retry", "--type=mail", "--url", scripted.url)
+    assert (retry.returncode, retry.stdout) == (1, "Retried 100 tasks.\n") and "no room" in retry.stderr
+
+
+def test_show_gives_an_attempts_exit_code(scripted):
+    attempts = [{"number": 1, "outcome": "FAILED", "exitCode": 3}, {"number": 2, "outcome": "TIMED_OUT"}]
+    scripted.replies.append((200, {}, {"id": "A", "state": "TIMED_OUT", "attempts": attempts}))
+    assert re.findall(r"\w+, exit \d+", run_taskd("show", "A", "--url", scripted.url).stdout) == [
+        "FAILED, exit 3"
+    ]
+
+
+def make_certificate(folder, name, subject="localhost"):
+    certificate, key = folder / f"{name}.crt", folder / f"{name}.key"
+    request = "req -x509 -newkey ed25519 -nodes -days 2 -addext subjectAltName=IP:127.0.0.1 -subj"
+    subprocess.run(
+        ["openssl", *request.split(), f"/CN={subject}", "-out", certificate, "-keyout", key], check=True
+    )
+    return certificate, key
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to have system authorities of its own")
+def test_a_bundle_takes_the_place_of_the_systems_authorities(scripted, tmp_path):
+    (system := tmp_path / "system").mkdir()
+    certificate, key = make_certificate(system, "ca-certificates")
+    subprocess.run(["openssl", "rehash", system], check=True)
+    unrelated, _ = make_certificate(tmp_path, "unrelated", subject="elsewhere")
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate, key)
+    scripted.socket = context.wrap_socket(scripted.socket, server_side=True)
+    scripted.replies += [(202, {}, {"id": "A"})] * 3
+
+    def status(bundle):
+        private = ["--mount", "sh", "-c", 'mount --bind "$0" /etc/ssl/certs && exec "$@"', system, TASKD]
+        arguments = ["submit", "echo", "x", "--url", scripted.url.replace("http", "https")]
+        return run_taskd(*private, *arguments, program="unshare", env={"CURL_CA_BUNDLE": bundle}).returncode
+
+    assert [status(""), status(certificate), status(unrelated)] == [0, 0, 1]

@@ -1,15 +1,17 @@
 import json
+import os
 import re
 import select
 import shutil
 import signal
 import socket
 import stat
+import tempfile
 import time
 from pathlib import Path
 
 import pytest
-from harness import BUILD, PATIENCE, ROOT, until
+from harness import BUILD, PATIENCE, ROOT, TASKD, until
 from operating import failed_start, run_taskd
 
 
@@ -136,6 +138,30 @@ def test_a_port_in_use_is_named_with_the_fix(taskd):
     assert start.returncode == 1
     assert str(port) in start.stderr and "server.port" in start.stderr
     assert not (daemon.state_dir / "daemon.json").exists()
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to have no network")
+def test_a_name_that_does_not_resolve_yet_is_worth_another_start(taskd):
+    daemon = taskd({"server.address": "taskd.invalid"}, start=False)
+    start = run_taskd("--net", TASKD, "serve", program="unshare", cwd=daemon.folder)
+    assert start.returncode == 1 and "cannot listen on taskd.invalid" in start.stderr
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to be another user")
+@pytest.mark.parametrize("members, status", [("nobody", 0), ("", 1)])
+def test_the_group_taskd_finds_the_daemon_without_its_credential(taskd, tmp_path, members, status):
+    groups = tmp_path / "group"
+    groups.write_text(f"taskd:x:64000:{members}\n")
+    with tempfile.TemporaryDirectory() as runtime:
+        os.chmod(runtime, 0o755)
+        env = {"RUNTIME_DIRECTORY": runtime}
+        mount = 'umask 027; mount --bind "$0" /etc/group && exec "$@"'
+        daemon = taskd(env=env, wrapper=["unshare", "--mount", "sh", "-c", mount, groups])
+        nobody = ["--reuid=65534", "--regid=65534", "--clear-groups", shutil.copy(TASKD, runtime)]
+        shown = run_taskd(*nobody, "status", program="setpriv", cwd=daemon.folder.parent, env=env)
+        assert shown.returncode == status, shown
+        assert "applicationTaskExecutor" in shown.stdout if members else "join the group" in shown.stderr
+        assert json.loads(Path(runtime, "address.json").read_text()) == {"url": daemon.url, "pid": daemon.pid}
 
 
 def test_a_bad_file_ends_the_start_with_status_2_and_changes_nothing(taskd):
