@@ -14,7 +14,8 @@ const char api_schemas[] = JSON_TEXT({
         "finishedAt": {"type": "string", "format": "date-time"},
         "outcome": {"type": "string",
                     "enum": ["RUNNING", "SUCCEEDED", "FAILED", "TIMED_OUT", "CANCELLED", "INTERRUPTED"]},
-        "error": {"type": "string"}}},
+        "error": {"type": "string"},
+        "exitCode": {"type": "integer", "description": "The exit status of its command"}}},
     "Task": {"type": "object",
              "required": ["id", "type", "executor", "state", "priority", "submittedAt", "attempts"],
              "properties": {

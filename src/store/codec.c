@@ -2,7 +2,8 @@
 
 #include "store/wire.h"
 
-#define CODEC_VERSION 1
+#define CODEC_VERSION 2
+#define EXIT_CODE_KEY (1 << 2)
 #define HEADING_ROOM (1 + WIRE_NUMBER_MAX)
 
 static void put_heading(GByteArray *out, size_t count)
@@ -17,7 +18,8 @@ static size_t get_heading(struct wire *in)
 {
     if (wire_left(in) == 0)
         return 0;
-    if (wire_get_number(in) == CODEC_VERSION)
+    uint64_t version = wire_get_number(in);
+    if (version == 1 || version == CODEC_VERSION)
         return wire_get_below(in, wire_left(in));
     in->damaged = true;
     return 0;
@@ -30,7 +32,7 @@ void codec_put_attempts(GByteArray *out, const struct record *record)
     put_heading(out, record->attempt_count);
     for (uint32_t i = 0; i < record->attempt_count; i++) {
         const struct attempt *attempt = &record->attempts[i];
-        uint8_t *at = wire_reserve(out, (size_t)4 * WIRE_NUMBER_MAX + wire_text_room(attempt->thread) +
+        uint8_t *at = wire_reserve(out, (size_t)7 * WIRE_NUMBER_MAX + wire_text_room(attempt->thread) +
                                             wire_text_room(attempt->plugin) + wire_text_room(attempt->node) +
                                             wire_text_room(attempt->error));
         at = wire_put_number(at, attempt->number);
@@ -40,7 +42,10 @@ void codec_put_attempts(GByteArray *out, const struct record *record)
         at = wire_put_text(at, attempt->thread);
         at = wire_put_text(at, attempt->plugin);
         at = wire_put_text(at, attempt->node);
-        wire_finish(out, wire_put_text(at, attempt->error));
+        at = wire_put_text(at, attempt->error);
+        if (attempt->has_exit_code)
+            at = wire_put_signed(wire_put_number(at, EXIT_CODE_KEY), attempt->exit_code);
+        wire_finish(out, wire_put_number(at, 0));
     }
 }
 
@@ -59,6 +64,10 @@ bool codec_get_attempts(const void *data, size_t size, struct record *record)
         attempt->plugin = wire_get_text(&in);
         attempt->node = wire_get_text(&in);
         attempt->error = wire_get_text(&in);
+        while (*(const uint8_t *)data > 1 && wire_get_number(&in) == EXIT_CODE_KEY) {
+            attempt->has_exit_code = true;
+            attempt->exit_code = (int32_t)wire_get_signed(&in);
+        }
     }
     return wire_ended_well(&in);
 }

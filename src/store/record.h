@@ -37,6 +37,8 @@ struct attempt {
     char *node;   /* only in a cluster */
     char *error;
     GBytes *log;
+    bool has_exit_code;
+    int32_t exit_code;
 };
 
 /* Every pointer may be NULL but `type` and `executor`. A `const char *` is interned; the rest is owned. */

@@ -160,6 +160,8 @@ static void put_attempt(GString *out, const struct attempt *attempt)
     put_instant(out, MEMBER("finishedAt"), attempt->finished_at);
     put_word(out, MEMBER("outcome"), outcome_name(attempt->outcome));
     put_text(out, MEMBER("error"), attempt->error);
+    if (attempt->has_exit_code)
+        put_number(out, MEMBER("exitCode"), attempt->exit_code);
     put(out, "}");
 }
 

@@ -54,7 +54,7 @@ static inline void assert_same_bytes(GBytes *a, GBytes *b)
 
 static inline void assert_same_attempt(const struct attempt *a, const struct attempt *b)
 {
-    SAME(number), SAME(outcome), SAME(started_at), SAME(finished_at);
+    SAME(number), SAME(outcome), SAME(started_at), SAME(finished_at), SAME(has_exit_code), SAME(exit_code);
     SAME_TEXT(thread), SAME_TEXT(plugin), SAME_TEXT(node), SAME_TEXT(error);
     assert_same_bytes(a->log, b->log);
 }

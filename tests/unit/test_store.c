@@ -17,6 +17,15 @@ static void a_record_comes_back_whole_after_a_restart(void **state UNUSED)
     assert_false(is_stored(bare.id + 1));
 }
 
+static void an_exit_code_is_kept_and_zero_is_one(void **state UNUSED)
+{
+    g_autoptr(stored_record) sample = sample_record();
+    for (int32_t code = -1; code <= 1; code++)
+        record_add_attempt(sample, &(struct attempt){9 + code, .has_exit_code = true, .exit_code = code});
+    WRITE(CHANGE_INSERT, .record = sample);
+    assert_stored_as(sample);
+}
+
 static void heavy_parts_are_read_only_when_asked_for(void **state UNUSED)
 {
     g_autoptr(stored_record) sample = sample_record();
@@ -336,6 +345,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         STORE_TEST(a_record_comes_back_whole_after_a_restart),
+        STORE_TEST(an_exit_code_is_kept_and_zero_is_one),
         STORE_TEST(heavy_parts_are_read_only_when_asked_for),
         STORE_TEST(an_outcome_leaves_a_large_payload_where_it_is),
         cmocka_unit_test(a_long_history_keeps_its_first_and_latest_attempts),
