@@ -6,13 +6,16 @@ COMPILE_PLAIN = $(CC) -std=gnu17 -D_GNU_SOURCE -DTASKD_VERSION='"$(VERSION)"' -I
 # Whatever BUILD and SANITIZE say there is one plugins/NAME.so, so it is never instrumented.
 SHIPPED_PLUGINS := plugins/demo.so plugins/exec.so plugins/http.so
 PLUGIN_PACKAGES_demo := nettle
-PLUGIN_PACKAGES_http := libcurl
+PLUGIN_PACKAGES_http := libcurl nettle zlib
 
-plugins/exec.so: plugins/exec_keeper.h
+plugins/demo.so: plugins/demo.c
+plugins/exec.so: $(wildcard plugins/exec/*.[ch])
+plugins/http.so: $(wildcard plugins/http/*.[ch])
 
-plugins/%.so: plugins/%.c include/taskd/plugin.h | libraries
-	@echo "CC $<"
-	@$(COMPILE_PLAIN) -shared -fPIC -fvisibility=hidden $(LDFLAGS) $< \
+# The symbol tells src/config/handler_rules.c that a file is ours, and not a user's plugin of the same name.
+$(SHIPPED_PLUGINS): plugins/%.so: include/taskd/plugin.h mk/plugins.mk | libraries
+	@echo "CC $@"
+	@$(COMPILE_PLAIN) -shared -fPIC -fvisibility=hidden -Wl,--defsym=taskd_shipped_plugin=1 $(LDFLAGS) $(filter %.c,$^) \
 		$(if $(PLUGIN_PACKAGES_$*),$(shell pkg-config --cflags --libs $(PLUGIN_PACKAGES_$*))) -o $@
 
 # taskd finds its shipped plugins beside its host, in a build folder as when installed.
@@ -52,3 +55,15 @@ bench-plugins: plugins $(BUILD)/bench/futex $(BUILD)/bench/calls
 
 test-plugin-churn: testable
 	@$(WITH_HARNESS) tests/long/plugin_churn.py $(CYCLES)
+
+# The reference library for the http plugin's signatures, which Debian does not have.
+WEBHOOK_LIBRARY_VERSION := 1.4.2
+WEBHOOK_LIBRARY := $(TOOLS)/standardwebhooks/standardwebhooks-$(WEBHOOK_LIBRARY_VERSION).dist-info
+
+$(WEBHOOK_LIBRARY):
+	@echo "Installing standardwebhooks into $(TOOLS)"
+	@rm -rf $(@D)
+	@PIP_ROOT_USER_ACTION=ignore $(PYTHON) -m pip install --quiet --disable-pip-version-check --target $(@D) \
+		standardwebhooks==$(WEBHOOK_LIBRARY_VERSION)
+
+test-e2e: $(WEBHOOK_LIBRARY)

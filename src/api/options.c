@@ -34,6 +34,8 @@ const struct route_option submit_options[SUBMIT_COUNT + 1] = {
 const struct route_option submit_headers[] = {
     {"Idempotency-Key", .summary = "A repeat within 24 hours gives the first answer back"},
     {"traceparent", .summary = "Follows the task into its log lines, its handler and its children"},
+    {"tracestate", .summary = "Follows the task in the same way"},
+    {"baggage", .summary = "Follows the task in the same way"},
     {"X-Request-Id", .summary = "Follows the task in the same way, as does any X-Context-* header"},
     {0},
 };

@@ -12,8 +12,12 @@
 #define CONTEXT_MAX_BYTES 4096
 #define IDEMPOTENCY_KEY_MAX_BYTES 1024
 
+/* Tracing libraries add these by themselves, so one that is too large or not text is dropped, not refused. */
+static const char *const trace_headers[] = {"tracestate", "baggage"};
+
 struct carried_headers {
     GString *context;
+    char *traces[G_N_ELEMENTS(trace_headers)];
     char *idempotency_key;
     const char *unusable; /* the name of a header that is not text */
 };
@@ -31,9 +35,34 @@ static bool is_context(const char *name)
     }
 }
 
+/* Each is a list, which may come in several lines. */
+static void collect_trace(struct carried_headers *carried, const char *name, const char *value)
+{
+    for (size_t i = 0; i < G_N_ELEMENTS(trace_headers); i++) {
+        if (g_ascii_strcasecmp(name, trace_headers[i]) != 0)
+            continue;
+        g_autofree char *before = carried->traces[i];
+        carried->traces[i] = g_strstrip(before ? g_strconcat(before, ",", value, NULL) : g_strdup(value));
+    }
+}
+
+static void add_traces(struct carried_headers *carried)
+{
+    for (size_t i = 0; i < G_N_ELEMENTS(trace_headers); i++) {
+        g_autofree char *text = g_steal_pointer(&carried->traces[i]);
+        if (!text || !g_utf8_validate(text, -1, NULL) || strpbrk(text, "\r\n"))
+            continue;
+        g_autofree char *line = g_strdup_printf("%s=%s\n", trace_headers[i], text);
+        if ((carried->context ? carried->context->len : 0) + strlen(line) <= CONTEXT_MAX_BYTES)
+            carried->context =
+                carried->context ? g_string_append(carried->context, line) : g_string_new(line);
+    }
+}
+
 static void on_header(const char *name, const char *value, void *context)
 {
     struct carried_headers *carried = context;
+    collect_trace(carried, name, value);
     bool is_key = g_ascii_tolower(*name) == 'i' && g_ascii_strcasecmp(name, "idempotency-key") == 0;
     if (!is_key && !is_context(name))
         return;
@@ -53,6 +82,7 @@ static void on_header(const char *name, const char *value, void *context)
 static bool read_headers(const struct http_request *request, struct carried_headers *carried, GError **error)
 {
     http_each_header(request, on_header, carried);
+    add_traces(carried);
     if (carried->unusable)
         return error_set(error, ERROR_INVALID, "the header %s must be one line of UTF-8 text",
                          carried->unusable);

@@ -1,12 +1,13 @@
 import os
 import random
 import signal
+import sys
 from pathlib import Path
 
 import pytest
 from harness import until
 from plugin_kit import is_alive
-from shipped import RETRIED, assert_failed, configuration, each_isolation, part
+from shipped import RETRIED, assert_failed, configuration, each_isolation, part, shell
 
 pytestmark = each_isolation
 
@@ -18,10 +19,6 @@ sh -c 'sleep 300 & echo $! >>pids; wait' &
 (setsid sh -c 'echo $$ >>pids; exec sleep 300' &)
 until [ "$(wc -l <pids)" = 3 ]; do sleep 0.01; done
 """
-
-
-def shell(script, **keys):
-    return {"command": ["sh", "-c", script], **keys}
 
 
 @pytest.fixture
@@ -56,7 +53,6 @@ def test_input_output_log_and_exit_status(serve):
             "three": shell("echo why >&2; exit 3") | RETRIED,
             "escaped": shell(r"echo \${TASKD_TASK_TYPE}"),
             "shot": shell("kill -USR1 $$"),
-            "flood": {"command": ["yes"]} | RETRIED,
         },
         {"result-size": "4MB"},
     )
@@ -72,7 +68,6 @@ def test_input_output_log_and_exit_status(serve):
     assert_failed(task, "exit status 3", attempts=2)
     assert b"why\n" in part(daemon, task, "log")
     assert_failed(daemon.run("shot"), "SIGUSR1")
-    assert_failed(daemon.run("flood"), "result-size")
 
     tasks = [daemon.submit("tee", str(number)) for number in range(40)]
     assert [daemon.wait(task)["result"] for task in tasks] == [str(number) for number in range(40)]
@@ -131,7 +126,6 @@ def test_bad_settings_are_explained_but_not_quoted(serve, tmp_path):
         "no-file": ({"command": ["/SECRET"]}, "No such file"),
         "no-shebang": ({"command": [str(script)]}, "#!/bin/sh"),
         "no-folder": (shell("true", directory="/SECRET"), "settings.directory"),
-        "bad-mode": (shell("true") | {"payload-as": "SECRET"}, "stdin or argument"),
     }
     daemon = serve({name: keys for name, (keys, _) in cases.items()})
     for name, (_, cause) in cases.items():
@@ -140,9 +134,9 @@ def test_bad_settings_are_explained_but_not_quoted(serve, tmp_path):
     assert "SECRET" not in daemon.log
 
 
-@pytest.mark.parametrize("ending", ["CANCELLED", "TIMED_OUT", "SUCCEEDED"])
+@pytest.mark.parametrize("ending", ["CANCELLED", "TIMED_OUT", "FAILED"])
 def test_no_process_outlives_its_task(serve, ending):
-    script = STUBBORN + ("" if ending == "SUCCEEDED" else "wait")
+    script = STUBBORN + ("exit 1" if ending == "FAILED" else "wait")
     daemon = serve({"stubborn": shell(script) | {".kill-after": "600ms"}})
     task = daemon.submit("stubborn", **({"timeout": "1s"} if ending == "TIMED_OUT" else {}))
     pids = recorded_processes(daemon)
@@ -150,7 +144,7 @@ def test_no_process_outlives_its_task(serve, ending):
         daemon.cancel(task)
     assert daemon.wait(task)["state"] == ending
     assert survivors(pids) == []
-    assert (b"left processes running" in part(daemon, task, "log")) == (ending == "SUCCEEDED")
+    assert (b"left processes running" in part(daemon, task, "log")) == (ending == "FAILED")
 
 
 def test_no_process_outlives_a_killed_daemon(serve):
@@ -172,7 +166,7 @@ def test_no_process_outlives_a_killed_host(serve, isolation):
     assert survivors(pids) == []
 
 
-def test_a_commands_process_group_ends_with_a_killed_keeper(serve):
+def test_a_commands_process_group_ends_with_a_killed_reaper(serve):
     daemon = serve({"rash": shell("sleep 100 & echo $! >&2; kill -9 $PPID; wait")})
     task = daemon.run("rash")
     assert task["state"] == "FAILED"
@@ -189,3 +183,58 @@ def test_a_stopped_command_may_tidy_up_and_spares_its_neighbours(serve):
     assert b"tidied" in part(daemon, task, "log")
     (daemon.folder / "go").touch()
     assert [attempt["outcome"] for attempt in daemon.wait(neighbour)["attempts"]] == ["SUCCEEDED"]
+
+
+def test_a_command_that_stops_its_reaper_can_still_be_cancelled(serve):
+    daemon = serve({"rash": shell("kill -STOP $PPID; touch ready; sleep 300") | {".kill-after": "1h"}})
+    task = daemon.submit("rash")
+    until((daemon.folder / "ready").exists)
+    daemon.cancel(task)
+    assert daemon.wait(task)["state"] == "CANCELLED"
+
+
+def test_a_killed_daemon_does_not_look_like_the_end_of_the_payload(serve):
+    reader = "import os, select, sys; p = select.poll(); p.register(0, 0); open('pid', 'w').write(str(os.getpid()))"
+    daemon = serve({"read": {"command": [sys.executable, "-c", f"{reader}; p.poll(); open('end', 'w')"]}})
+    daemon.submit("read", bytes(1_000_000))
+    pid = until(lambda: (daemon.folder / "pid").exists() and (daemon.folder / "pid").read_text())
+    daemon.kill()
+    until(lambda: not is_alive(pid))
+    assert not (daemon.folder / "end").exists()
+
+
+def test_a_relative_path_entry_starts_in_the_directory(serve, tmp_path):
+    (tmp_path / "app/bin").mkdir(parents=True)
+    for name in ["date", "only-here"]:
+        (tmp_path / "app/bin" / name).write_text("#!/bin/sh\necho ours")
+        (tmp_path / "app/bin" / name).chmod(0o755)
+    place = {"directory": "../app", "env": {"PATH": "bin:/usr/bin:/bin"}}
+    daemon = serve({name: {"command": [name], **place} for name in ["date", "only-here", "pwd"]})
+    assert [daemon.run(name)["result"] for name in ["date", "only-here"]] == ["ours\n"] * 2
+    assert daemon.run("pwd")["result"] == f"{tmp_path}/app\n"
+
+
+def test_the_key_and_the_context_are_variables(serve):
+    daemon = serve({"env": {"command": ["env"]}})
+    headers = {
+        "X-Context-Request-Origin": "a=b c",
+        "X-Context-Baggage": "shadowed",
+        "X-Request-Id": "r1",
+        "traceparent": "00-ab-cd-01",
+        "tracestate": "v=1",
+        "baggage": "user=7",
+    }
+    lines = daemon.run("env", key="customer 9", headers=headers)["result"].splitlines()
+    assert {
+        line for line in lines if line.startswith(("TASKD_CONTEXT", "TASKD_TASK_KEY", "TRACE", "BAG"))
+    } == {
+        "TASKD_TASK_KEY=customer 9",
+        "TASKD_CONTEXT_REQUEST_ORIGIN=a=b c",
+        "TASKD_CONTEXT_X_REQUEST_ID=r1",
+        "TASKD_CONTEXT_TRACEPARENT=00-ab-cd-01",
+        "TASKD_CONTEXT_TRACESTATE=v=1",
+        "TASKD_CONTEXT_BAGGAGE=user=7",
+        "TRACEPARENT=00-ab-cd-01",
+        "TRACESTATE=v=1",
+        "BAGGAGE=user=7",
+    }

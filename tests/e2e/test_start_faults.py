@@ -6,7 +6,7 @@ import mmap
 import pytest
 from durability import sanitizer_option
 from harness import until
-from plugin_kit import ISOLATIONS, build, outcomes, put, result, small, status, threads
+from plugin_kit import ISOLATIONS, build, log_of, outcomes, put, result, small, status, threads
 
 
 class StartFaults:
@@ -95,8 +95,8 @@ def test_a_new_version_loads_in_the_end_while_the_old_one_serves(taskd, faults, 
     assert after >= 3
 
 
-def test_a_command_that_cannot_start_says_why_and_is_retried(taskd, faults):
-    command = {"handler": "exec", "settings.command": ["cat"], "retry": {"max-attempts": 2, "delay": "1ms"}}
+def test_a_command_that_cannot_start_says_why_and_waits_within_its_attempt(taskd, faults):
+    command = {"handler": "exec", "settings.command": ["cat"]}
     daemon = taskd({"taskd.tasks.cat": command, **threads(1)}, env=faults.env)
     result(daemon, "cat")
     for after in itertools.count():
@@ -105,5 +105,13 @@ def test_a_command_that_cannot_start_says_why_and_is_retried(taskd, faults):
         assert record["result"] == "kept"
         if not faults.refused:
             break
-        assert "Resource temporarily unavailable" in record["attempts"][0]["error"]
+        assert outcomes(record) == ["SUCCEEDED"]
+        assert b"Resource temporarily unavailable" in log_of(daemon, record)
     assert after >= 1
+
+    faults.refuse(0, 1_000_000)
+    task = daemon.submit("cat")
+    until(lambda: "waiting to start the command" in daemon.task(task).get("reason", ""))
+    daemon.cancel(task)
+    assert daemon.wait(task)["state"] == "CANCELLED"
+    faults.refuse(0, 0)

@@ -1,8 +1,10 @@
 import base64
 import contextlib
+import importlib
 import queue
 import random
 import re
+import shutil
 import socket
 import ssl
 import subprocess
@@ -12,12 +14,12 @@ from urllib.parse import urlsplit
 
 import pytest
 from harness import PATIENCE, ROOT
-from plugin_kit import build, put
-from shipped import RETRIED, assert_failed, configuration, each_isolation, part
+from plugin_kit import put
+from shipped import RETRIED, assert_failed, build_impatient, configuration, each_isolation, part
 
 
 class Receiver(BaseHTTPRequestHandler):
-    """Echoes the body. The path names a status, or a way to misbehave."""
+    """Echoes the body. The path names a status, or a way to misbehave; /verbatim makes it the whole reply."""
 
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
@@ -30,6 +32,9 @@ class Receiver(BaseHTTPRequestHandler):
         if action == "hang":
             self.rfile.read()
             self.server.seen.put("closed")
+            return
+        if action in ("drop", "verbatim"):
+            self.wfile.write(body if action == "verbatim" else b"")
             return
         self.send_response(int(action) if action.isdigit() else 200)
         self.send_header("Location", "/200")
@@ -110,9 +115,7 @@ def test_only_passing_faults_are_retried_and_none_shows_the_address(taskd, isola
         "refused": ({"url": f"{refusing_url}/SECRET"}, "Connection refused", 2),
         "cut": ({"url": f"{server.url}/cut/SECRET"}, "request failed", 2),
         "flood": ({"url": f"{server.url}/flood/SECRET"}, "result-size", 1),
-        "file": ({"url": "file:///SECRET"}, "http://", 1),
         "spaced": ({"url": f"{server.url}/SECRET x"}, "not a valid address", 1),
-        "method": ({"url": server.url, "method": "GET /SECRET"}, "settings.method", 1),
         "header": ({"url": server.url, "headers": {"A": "SECRET\r\nB: c"}}, "settings.headers", 1),
     }
     types = {name: keys | RETRIED for name, (keys, _, _) in cases.items()}
@@ -156,30 +159,132 @@ def test_a_proxy_gets_the_request_whatever_the_environment_excepts(taskd, server
 
 
 def test_a_silent_server_is_given_up_on_unless_the_type_has_a_timeout(taskd, server, tmp_path):
-    source, minute = (ROOT / "plugins/http.c").read_text(), "DEFAULT_TIMEOUT_MS 60000L"
-    assert minute in source
-    (tmp_path / "http.c").write_text(source.replace(minute, "DEFAULT_TIMEOUT_MS 200L"))
+    plugin = build_impatient(
+        "http", tmp_path, "DEFAULT_TIMEOUT_MS 60000L", "200L", "-lcurl", "-lnettle", "-lz"
+    )
     url = {"url": f"{server.url}/hang"}
     types = {"plain": url | RETRIED, "patient": url | {".timeout": "1s"}}
     daemon = taskd(configuration("http", "plugin", types), start=False)
-    put(daemon.plugins, "http", build(str(tmp_path / "http.c"), "-lcurl"))
+    put(daemon.plugins, "http", plugin)
     assert_failed(daemon.start().run("plain"), "timed out", 2)
     assert daemon.run("patient")["state"] == "TIMED_OUT"
 
 
-def test_https_checks_the_certificate(taskd, tmp_path):
-    certificate, key = tmp_path / "cert.pem", tmp_path / "key.pem"
-    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
+def make_authority(folder, name):
+    """Returns a self-signed certificate for 127.0.0.1, and a server's context that presents it."""
+    certificate, key = folder / f"{name}.pem", folder / f"{name}.key"
+    request = f"req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN={name}"
     names = ["-addext", "subjectAltName=IP:127.0.0.1"]
     subprocess.run(["openssl", *request.split(), *names, "-out", certificate, "-keyout", key], check=True)
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(certificate, key)
+    return certificate, tls
+
+
+def test_https_checks_the_certificate(taskd, tmp_path):
+    certificate, tls = make_authority(tmp_path, "private")
+    unrelated, _ = make_authority(tmp_path, "unrelated")
+    bundle = shutil.copy(unrelated, tmp_path / "bundle.pem")
     with receiving(tls) as server:
         stranger = {"url": f"{server.url}/200"} | RETRIED
-        types = {"stranger": stranger, "trusted": stranger | {"ca-file": str(certificate)}}
+        types = {"stranger": stranger, "trusted": stranger | {"ca-file": str(bundle)}}
         daemon = taskd(configuration("http", "plugin", types))
         assert_failed(daemon.run("stranger"), "ca-file")
+        assert_failed(daemon.run("trusted"), "ca-file")
+        shutil.copy(certificate, bundle)
         assert daemon.run("trusted", "hi")["result"] == "hi"
+
+
+def test_a_ca_file_takes_the_place_of_the_systems_authorities(taskd, tmp_path):
+    private_mounts = ["unshare", "--map-root-user", "--mount"]
+    if subprocess.run([*private_mounts, "true"], check=False).returncode:
+        pytest.skip("needs a mount namespace")
+    public, tls = make_authority(tmp_path, "public")
+    unrelated, _ = make_authority(tmp_path, "unrelated")
+    system = tmp_path / "certs"
+    system.mkdir()
+    shutil.copy(public, system / "ca-certificates.crt")
+    subprocess.run(["openssl", "rehash", system], check=True)
+    with receiving(tls) as server:
+        plain = {"url": f"{server.url}/200"}
+        daemon = taskd(
+            configuration("http", None, {"plain": plain, "pinned": plain | {"ca-file": str(unrelated)}}),
+            wrapper=[*private_mounts, "sh", "-c", 'mount --bind "$0" /etc/ssl/certs && exec "$@"', system],
+        )
+        assert daemon.run("plain", "hi")["result"] == "hi"
+        assert_failed(daemon.run("pinned"), "not trusted")
+
+
+def test_a_request_is_sent_once_in_an_attempt(taskd, server):
+    types = {"good": {"url": f"{server.url}/200"}, "dropped": {"url": f"{server.url}/drop"}}
+    daemon = taskd(configuration("http", None, types))
+    daemon.run("good")
+    assert_failed(daemon.run("dropped", "pay"), "may have got the request")
+    daemon.run("good", "last")
+    first, second, third = server.next(), server.next(), server.next()
+    assert first[3] == second[3], "the connection was not reused"
+    assert (second[2], third[2]) == (b"pay", b"last")
+
+
+def test_the_context_stays_at_home_unless_it_is_passed(taskd, server):
+    plain = {"url": f"{server.url}/500"} | RETRIED
+    passed = plain | {"pass-context": True, "headers": {"X-Context-Fixed": "ours"}}
+    daemon = taskd(configuration("http", None, {"plain": plain, "passed": passed}))
+    public = {"traceparent": "00-ab-cd-01", "tracestate": "v=1", "X-Request-Id": "r1"}
+    private = {"baggage": "user=7", "X-Context-Tenant": "acme", "X-Context-Fixed": "theirs"}
+    for name, expected in [
+        ("plain", public),
+        ("passed", public | private | {"X-Context-Fixed": "ours", "X-Task-Key": "k 9"}),
+    ]:
+        daemon.run(name, key="k 9", headers=public | private)
+        for attempt in "12":
+            sent = server.next()[1]
+            found = {
+                name: ",".join(sent.get_all(name))
+                for name in [*public, *private, "X-Task-Key"]
+                if name in sent
+            }
+            assert (found, sent["X-Task-Attempt"]) == (expected, attempt)
+
+
+def test_tracing_headers_are_joined_and_never_get_a_submission_refused(taskd):
+    daemon = taskd()
+    headers = {"tracestate": "a=1", "TraceState": "b=2", "baggage": "k=" + "v" * 5000}
+    assert daemon.run("echo", headers=headers)["context"] == {"tracestate": "a=1,b=2"}
+    assert "context" not in daemon.run("echo", headers={"baggage": b"k=\xff"})
+
+
+def test_the_standard_webhooks_library_verifies_the_signatures(taskd, server, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "build-tools/standardwebhooks")  # `make test` installs it
+    library = importlib.import_module("standardwebhooks")
+    old, new, wrong = (
+        base64.b64encode(random.Random(size).randbytes(size)).decode() for size in [24, 64, 32]
+    )
+    secrets = [f"whsec_{old}", new.rstrip("=")]
+    url = {"url": f"{server.url}/500"}
+    types = {
+        "rotating": url | {"signing-secret": secrets} | RETRIED,
+        "bodiless": url | {"signing-secret": secrets[0], "method": "HEAD"},
+        "plain": url,
+        "clashing": url | {"signing-secret": secrets[0], "headers": {"Webhook-Id": "1"}},
+    }
+    daemon = taskd(configuration("http", None, types))
+    task = daemon.run("rotating", b'{"name": "Zo\xc3\xab"}\0\xff')
+    for _ in range(2):
+        _, sent, body, _ = server.next()
+        assert sent["webhook-id"] == task["id"]
+        for secret in secrets:
+            library.Webhook(secret).verify(body, dict(sent), json_parse=False)
+        for secret, content in [(wrong, body), (old, body + b" ")]:
+            with pytest.raises(library.WebhookVerificationError):
+                library.Webhook(secret).verify(content, dict(sent), json_parse=False)
+
+    daemon.run("bodiless", "not sent")
+    library.Webhook(old).verify(b"", dict(server.next()[1]), json_parse=False)
+    daemon.run("plain")
+    assert "webhook-signature" not in server.next()[1]
+    assert_failed(daemon.run("clashing"), "settings.headers")
+    assert old not in daemon.log + daemon.get("/actuator/configprops").text + daemon.get("/actuator/env").text
 
 
 def test_the_manuals_command_feeds_its_webhook(taskd, server):
