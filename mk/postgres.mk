@@ -1,5 +1,5 @@
 # The assembler embeds these, so the compiler does not list them as dependencies, and LTO would lose them.
-$(BUILD)/src/store/postgres/schema.o: $(wildcard src/store/postgres/sql/*.sql)
+$(BUILD)/src/store/postgres/schema.o: $(wildcard src/store/postgres/*/*.sql)
 $(BUILD)/src/store/postgres/schema.o: override CFLAGS += -fno-lto
 
 CHAOS_SECONDS ?= 300

@@ -31,7 +31,7 @@ void actuator_read_pool(const struct pool *pool, struct executor_stats *stats)
     executor_read_stats(pool->executor, stats);
     stats->rejected += pool->rejected_by_store;
     if (queues_in_cluster(pool)) {
-        stats->queued += cluster_queued(pool);
+        cluster_add_queue(pool, stats);
         stats->queue_remaining = MAX(pool->settings.options.queue_capacity - stats->queued, 0);
     }
 }

@@ -65,6 +65,7 @@ struct type_offer {
     bool runnable; /* this node has its handler */
     int concurrency;
     struct rate_limit rate_limit;
+    bool fails_on_interrupt;
 };
 
 struct offers {
@@ -80,12 +81,15 @@ struct demand {
     int room;  /* tasks that would start at once */
     int ahead; /* more that may wait here for a moment */
     bool only_awaited;
+    bool takes_turns;   /* tasks that count against the queue's capacity alternate with the others */
+    bool counted_first; /* and they begin */
 };
 
 struct claim {
     struct record *record; /* with its payload, logs and fence */
     struct attempt lost;   /* the latest attempt that a dead node never reported; number 0 if there is none */
     uint64_t overtaken;    /* the fence under which this node still runs the same task, or 0 */
+    bool counted;          /* against the queue's capacity */
 };
 
 /*
@@ -133,6 +137,7 @@ struct census {
     uint64_t unfinished[STATE_SUCCEEDED];
     int64_t oldest_submitted_at; /* 0 if there is none */
     GHashTable *queued;          /* counts, as pointers, by interned executor */
+    GHashTable *deferred;        /* the same, of those that wait for room */
     GArray *peers;               /* struct peer */
 };
 

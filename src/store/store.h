@@ -81,9 +81,11 @@ struct change {
 enum write_result {
     WRITE_DONE,
     WRITE_CONFLICT,
-    WRITE_FULL,      /* it inserts, and the store is at its size limit or a shared queue at its capacity */
-    WRITE_FAILED,    /* certainly not stored, even after a crash */
-    WRITE_UNSETTLED, /* may or may not be stored */
+    WRITE_FULL,       /* it inserts, and the store is at its size limit */
+    WRITE_TOO_MANY,   /* it inserts, and a shared store is at `limits.pending` */
+    WRITE_QUEUE_FULL, /* it is `judged`, and the shared queue is at its capacity */
+    WRITE_FAILED,     /* certainly not stored, even after a crash */
+    WRITE_UNSETTLED,  /* may or may not be stored */
 };
 
 #define WRITE_CHANGES 4

@@ -60,7 +60,7 @@ static void written(struct store_write *write, enum write_result result)
         pool->rejected_by_store++;
     if (result == WRITE_DONE) {
         admission_accept(admission);
-    } else if (result == WRITE_FULL && pool && policy_bounds_shared_queue(pool)) {
+    } else if (result == WRITE_QUEUE_FULL && pool) {
         if (policy_meet_full_shared_queue(admission, pool))
             store_write(engine.store, write);
     } else if (result == WRITE_CONFLICT && write->needs) {

@@ -40,7 +40,8 @@ static void offer_type(const char *name, const struct type_settings *type)
                                .executor = type->executor,
                                .runnable = plugins_offer(type->handler ? type->handler : name),
                                .concurrency = type->concurrency,
-                               .rate_limit = type->rate_limit};
+                               .rate_limit = type->rate_limit,
+                               .fails_on_interrupt = type->on_interrupt == INTERRUPT_FAIL};
     g_array_append_val(offers.types, offer);
 }
 

@@ -47,8 +47,8 @@ bool cluster_is_awaited(const struct record *child);
 
 /* Replaces the counts of durable tasks with the whole cluster's, as last seen. `stats` holds the others. */
 void cluster_add_stats(struct engine_stats *stats);
-/* The tasks that are ready and unclaimed for this executor in the whole cluster, as last seen. */
-int64_t cluster_queued(const struct pool *pool);
+/* Adds the tasks that are ready and unclaimed for this executor in the whole cluster, as last seen. */
+void cluster_add_queue(const struct pool *pool, struct executor_stats *stats);
 
 struct node_status {
     const char *name;

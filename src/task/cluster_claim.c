@@ -5,6 +5,7 @@
  * overlap, or later tasks would overtake those on their way back.
  */
 #include "base/clock.h"
+#include "task/admission.h"
 #include "task/cluster_parts.h"
 
 #define SAMPLE_TASKS 16
@@ -19,7 +20,8 @@
 #define PROBLEM_PAUSE_MS 100
 
 struct appetite {
-    bool drained; /* the last claim came short, and there has been no news since */
+    bool drained;      /* the last claim came short, and there has been no news since */
+    bool counted_last; /* the class of the latest task claimed */
     int ahead;
     int64_t sampled_at;
     uint64_t sampled_count;
@@ -96,7 +98,9 @@ static void add_demand(const struct pool *pool)
     struct demand demand = {.executor = pool->name,
                             .room =
                                 (int)CLAMP(lacks_threads ? places : MIN(stats.room, places), 0, AHEAD_MOST),
-                            .only_awaited = stopping || lacks_threads};
+                            .only_awaited = stopping || lacks_threads,
+                            .takes_turns = policy_bounds_shared_queue(pool),
+                            .counted_first = !appetite->counted_last};
     if (!demand.only_awaited && waiting <= appetite->ahead / 2)
         demand.ahead = appetite->ahead - (int)waiting;
     if (demand.only_awaited && !parents)
@@ -206,6 +210,7 @@ static void run_claims(void)
     g_autoptr(GArray) arrived = g_steal_pointer(&claims);
     for (guint d = 0; d < demands->len; d++) {
         const struct demand *demand = &g_array_index(demands, struct demand, d);
+        struct appetite *appetite = appetite_of(demand->executor);
         int count = 0;
         for (guint i = 0; i < arrived->len; i++) {
             struct claim *claim = &g_array_index(arrived, struct claim, i);
@@ -214,6 +219,7 @@ static void run_claims(void)
             if (claim->overtaken)
                 task_claim_lost(claim->record->id, claim->overtaken);
             task_run_claimed(g_steal_pointer(&claim->record), claim->lost.number ? &claim->lost : NULL);
+            appetite->counted_last = claim->counted;
             count++;
         }
         follow_up(demand, count);

@@ -166,9 +166,12 @@ void cluster_add_stats(struct engine_stats *stats)
         stats->oldest_age_ms = MAX(stats->oldest_age_ms, clock_wall_ms() - census->oldest_submitted_at);
 }
 
-int64_t cluster_queued(const struct pool *pool)
+void cluster_add_queue(const struct pool *pool, struct executor_stats *stats)
 {
-    return census ? (int64_t)GPOINTER_TO_SIZE(g_hash_table_lookup(census->queued, pool->name)) : 0;
+    if (!census)
+        return;
+    stats->queued += (int64_t)GPOINTER_TO_SIZE(g_hash_table_lookup(census->queued, pool->name));
+    stats->deferred += (int64_t)GPOINTER_TO_SIZE(g_hash_table_lookup(census->deferred, pool->name));
 }
 
 void cluster_each_node(void (*visit)(const struct node_status *, void *context), void *context)

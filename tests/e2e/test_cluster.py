@@ -166,14 +166,14 @@ def test_discard_oldest_hands_its_victim_to_the_custom_policy(node):
 
 def test_discard_oldest_spares_what_no_policy_judged(node, database):
     other = {"taskd.executors.other.core-size": 1}
-    daemon = node({**threads(1, queue_capacity=3, rejection_policy="discard-oldest"), **other})
+    daemon = node({**threads(1, queue_capacity=1, rejection_policy="discard-oldest"), **other})
     pause(daemon)
     daemon.run("noop", executor="other", then="echo")
     database.sql("SELECT taskd.submit('echo')")
     old, new = daemon.submit("noop"), daemon.submit("noop")
 
     assert (daemon.task(old)["state"], daemon.task(new)["state"]) == ("DISCARDED", "QUEUED")
-    assert [record["state"] for record in every_task(daemon, type="echo")] == ["QUEUED"] * 2
+    assert [record["state"] for record in every_task(daemon, type="echo")] == ["WAITING"] * 2
 
 
 def test_refused_cancelled_and_retried_tasks_count_rightly_against_the_pending_limit(node):
@@ -183,7 +183,7 @@ def test_refused_cancelled_and_retried_tasks_count_rightly_against_the_pending_l
     daemon.post("/tasks/cancel", type="noop")
     # A count that was under way during a commit is put right by the next.
     until(lambda: daemon.post("/batches", "x\n" * 5, type="echo").status == 202)
-    until(lambda: daemon.meters()["executor.queued"] == 5)
+    until(lambda: daemon.meters()["executor.deferred"] == 5)
     assert daemon.post("/tasks/retry", type="noop").status == 429
 
 
@@ -343,18 +343,21 @@ def test_retention_counts_the_tasks_of_all_nodes(node):
     assert nodes[0].task(last)["state"] == "SUCCEEDED"
 
 
-def test_finished_records_give_way_to_the_size_limit_and_then_submissions_do(node):
+def test_finished_records_give_way_to_accepted_tasks_and_not_to_refused_ones(node):
     daemon = node({"taskd.store.max-size": "16MB"})
-    large = bytes(range(256)) * 4096 * 6
-    done = daemon.run("echo", large)
-    assert daemon.get(f"/tasks/{done['id']}/result").body == large
+    megabyte = bytes(range(256)) * 4096
+    done = daemon.run("echo", megabyte * 2)
     pause(daemon)
-    for _ in range(3):
-        daemon.submit("noop", large)
-    until(lambda: daemon.post("/tasks", type="noop").status == 429)
+    daemon.submit("noop", megabyte * 9)
+    refusal = daemon.post("/tasks", megabyte * 8, type="noop")
+    assert refusal.status == 429 and refusal.json["detail"].endswith("raise taskd.store.max-size")
+    assert daemon.get(f"/tasks/{done['id']}/result").body == megabyte * 2
+    assert len(list(every_task(daemon))) == 2
+
+    daemon.submit("noop", megabyte * 6)
     until(lambda: daemon.get(f"/tasks/{done['id']}").status == 404)
     resume(daemon)
-    until(lambda: daemon.post("/tasks", type="noop").status == 202)
+    until(lambda: daemon.post("/tasks", megabyte * 8, type="noop").status == 202)
 
 
 def test_a_copied_store_goes_on_where_it_stopped(taskd, node, database):

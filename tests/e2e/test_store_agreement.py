@@ -18,7 +18,6 @@ def fill(daemon):
 
 
 @pytest.mark.parametrize("policy", ["abort", "discard", "discard-oldest", "defer"])
-@pytest.mark.stores_disagree("postgresql")
 def test_limit_on_unfinished_tasks_gives_429_under_every_policy(taskd, policy):
     daemon = taskd({POOL: {"queue-capacity": 100, "rejection-policy": policy}, "taskd.limits.pending": 3})
     pause(daemon)

@@ -136,7 +136,7 @@ void group_begin(struct group *group, struct postgres *postgres)
 void group_add(struct group *group, struct store_write *write)
 {
     g_ptr_array_add(group->writes, write);
-    group->growth += write_growth(write);
+    group->growth = growth_with(group->growth, write);
     for (unsigned i = 0; i < write->count; i++)
         add_change(group, write, &write->changes[i]);
 }
@@ -155,27 +155,37 @@ void group_pack(struct group *group, struct pack *arguments)
     }
 }
 
-static int64_t change_growth(const struct change *change)
+static struct backlog change_growth(const struct change *change)
 {
+    int64_t tasks = 0;
     switch (change->kind) {
     case CHANGE_INSERT:
     case CHANGE_REOPEN:
-        return !state_is_final(change->record->state);
-    case CHANGE_INSERT_BATCH:
-        return (int64_t)change->count;
+        tasks = !state_is_final(change->record->state);
+        break;
     case CHANGE_UPDATE:
-        return -state_is_final(change->record->state);
-    case CHANGE_END:
-        return -1;
-    default:
-        return 0;
+        tasks = -state_is_final(change->record->state);
+        break;
+    case CHANGE_INSERT_BATCH: {
+        const struct span *last = &change->lines[change->count - 1];
+        tasks = (int64_t)change->count;
+        return (struct backlog){tasks, tasks * ROW_BYTES + (last->data + last->size - change->lines->data)};
     }
+    case CHANGE_END:
+        return (struct backlog){-1, -ROW_BYTES};
+    default:
+        return (struct backlog){0};
+    }
+    GBytes *payload = change->record->payload;
+    return (struct backlog){tasks, tasks * (ROW_BYTES + (payload ? (int64_t)g_bytes_get_size(payload) : 0))};
 }
 
-int64_t write_growth(const struct store_write *write)
+struct backlog growth_with(struct backlog growth, const struct store_write *write)
 {
-    int64_t growth = 0;
-    for (unsigned i = 0; i < write->count; i++)
-        growth += change_growth(&write->changes[i]);
+    for (unsigned i = 0; i < write->count; i++) {
+        struct backlog more = change_growth(&write->changes[i]);
+        growth.tasks += more.tasks;
+        growth.bytes += more.bytes;
+    }
     return growth;
 }

@@ -3,11 +3,17 @@
 
 #include "store/postgres/postgres.h"
 
+/* In unfinished tasks, and in what they take of `max-size`. */
+struct backlog {
+    int64_t tasks;
+    int64_t bytes;
+};
+
 struct group {
     struct postgres *postgres;
     GPtrArray *writes; /* a write's number is its index */
     bool entangled;
-    int64_t growth; /* in unfinished tasks */
+    struct backlog growth;
     struct pack outcomes;
     struct pack steps;
     struct pack records;
@@ -20,5 +26,4 @@ size_t group_size(const struct group *group);
 /* Appends the arguments from `outcomes` on. */
 void group_pack(struct group *group, struct pack *arguments);
 
-/* How many more tasks are unfinished once it is stored. */
-int64_t write_growth(const struct store_write *write);
+struct backlog growth_with(struct backlog growth, const struct store_write *write);

@@ -18,10 +18,18 @@ static void pack_demands(struct pack *pack, const GArray *demands)
     for (guint i = 0; i < demands->len; i++)
         pack_bool(pack, all[i].only_awaited);
     pack_end(pack);
+    pack_begin_array(pack, OID_BOOL);
+    for (guint i = 0; i < demands->len; i++)
+        if (all[i].takes_turns)
+            pack_bool(pack, all[i].counted_first);
+        else
+            pack_null(pack, OID_BOOL);
+    pack_end(pack);
 }
 
 struct ranked_row {
     int64_t rank;
+    int64_t round;
     int64_t turn;
     int number;
 };
@@ -29,28 +37,52 @@ struct ranked_row {
 static int compare_ranked(const void *left, const void *right)
 {
     const struct ranked_row *a = left, *b = right;
-    return a->rank != b->rank ? (a->rank > b->rank) - (a->rank < b->rank)
-                              : (a->turn > b->turn) - (a->turn < b->turn);
+    if (a->rank != b->rank)
+        return a->rank > b->rank ? 1 : -1;
+    return a->round != b->round ? (int)(a->round - b->round) : (a->turn > b->turn) - (a->turn < b->turn);
+}
+
+/* Numbers the demand's rows, which are sorted, so that another sort makes the two classes alternate. */
+static void number_rounds(GArray *order, const PGresult *result, const struct record_columns *columns,
+                          const struct demand *demand)
+{
+    int64_t rank = 0, rounds[2] = {0};
+    for (guint i = 0; i < order->len; i++) {
+        struct ranked_row *ranked = &g_array_index(order, struct ranked_row, i);
+        struct row row = {result, ranked->number};
+        if (!g_str_equal(cell_data(row, columns->executor), demand->executor))
+            continue;
+        if (ranked->rank != rank)
+            rounds[0] = rounds[1] = 0;
+        rank = ranked->rank;
+        bool goes_second = cell_number(row, columns->counted) != demand->counted_first;
+        ranked->round = 2 * rounds[goes_second]++ + goes_second;
+    }
 }
 
 /* Sorted here, since the server would have to copy every payload once more for it. */
-static GArray *read_claims(const PGresult *result)
+static GArray *read_claims(const PGresult *result, const GArray *demands)
 {
     struct record_columns columns;
     record_columns_find(&columns, result);
     guint count = (guint)PQntuples(result);
     g_autoptr(GArray) order = g_array_sized_new(FALSE, FALSE, sizeof(struct ranked_row), count);
     for (struct row row = {result, 0}; row.number < (int)count; row.number++) {
-        struct ranked_row ranked = {cell_number(row, columns.rank), cell_number(row, columns.turn),
+        struct ranked_row ranked = {cell_number(row, columns.rank), 0, cell_number(row, columns.turn),
                                     row.number};
         g_array_append_val(order, ranked);
     }
     g_array_sort(order, compare_ranked);
+    for (guint i = 0; i < demands->len; i++)
+        if (g_array_index(demands, struct demand, i).takes_turns) {
+            number_rounds(order, result, &columns, &g_array_index(demands, struct demand, i));
+            g_array_sort(order, compare_ranked);
+        }
 
     GArray *claims = g_array_sized_new(FALSE, FALSE, sizeof(struct claim), count);
     for (guint i = 0; i < count; i++) {
         struct row row = {result, g_array_index(order, struct ranked_row, i).number};
-        struct claim claim = {0};
+        struct claim claim = {.counted = cell_number(row, columns.counted)};
         claim.record = record_from_row(row, &columns, &claim.lost);
         claim.record->state = STATE_QUEUED;
         if (!claim.record->payload)
@@ -80,20 +112,20 @@ GArray *shared_claim(struct store *store, const GArray *demands, const GArray *p
     pack_int(&arguments, postgres->database.node);
     pack_demands(&arguments, demands);
     pack_ids(&arguments, parents);
-    g_autoptr(PGresult) result =
-        link_run(&postgres->claimer,
-                 "SELECT id, submitted_at, timeout_ms, batch, parent, nullif(priority, 0) AS priority,"
-                 "nullif(depth, 0) AS depth, type, owner, on_success, on_failure, key, context, after, "
-                 "payload, executor,"
-                 "attempts_used, interruptions, nullif(alone, false) AS alone, attempts, logs, lost, fence, "
-                 "rank, turn "
-                 "FROM unnest($2::text[], $3::int[], $4::int[], $5::bool[]) "
-                 "d (pool, room, ahead, only_awaited),"
-                 "taskd.claim($1, pool, room, ahead, CASE WHEN only_awaited THEN $6::bigint[] END) t",
-                 &arguments, error);
+    g_autoptr(PGresult) result = link_run(
+        &postgres->claimer,
+        "SELECT id, submitted_at, timeout_ms, batch, parent, nullif(priority, 0) AS priority,"
+        "nullif(depth, 0) AS depth, type, owner, on_success, on_failure, key, context, after, "
+        "payload, executor,"
+        "attempts_used, interruptions, nullif(alone, false) AS alone, attempts, logs, lost, fence, "
+        "rank, turn, counted "
+        "FROM unnest($2::text[], $3::int[], $4::int[], $5::bool[], $6::bool[]) "
+        "d (pool, room, ahead, only_awaited, counted_first),"
+        "taskd.claim($1, pool, room, ahead, counted_first, CASE WHEN only_awaited THEN $7::bigint[] END) t",
+        &arguments, error);
     if (!result)
         return NULL;
-    GArray *claims = read_claims(result);
+    GArray *claims = read_claims(result, demands);
     hold(postgres, claims);
     return claims;
 }
@@ -142,7 +174,7 @@ GArray *shared_reconcile(struct store *store, GError **error)
     pack_int(&arguments, postgres->database.node);
     pack_holdings(&arguments, postgres);
     g_autoptr(PGresult) result =
-        link_run(&postgres->claimer, "SELECT * FROM taskd.reconcile($1, $2, $3)", &arguments, error);
+        link_run(&postgres->claimer, "SELECT * FROM taskd.reconcile_claims($1, $2, $3)", &arguments, error);
     if (!result)
         return NULL;
 

@@ -24,7 +24,7 @@ static GByteArray *read_results(struct row row, size_t count)
         for (guint i = 0; numbers && i < numbers->len; i++)
             if (g_array_index(numbers, uint64_t, i) < count)
                 results->data[g_array_index(numbers, uint64_t, i)] =
-                    column == 0 ? WRITE_CONFLICT : WRITE_FULL;
+                    column == 0 ? WRITE_CONFLICT : WRITE_QUEUE_FULL;
     }
     return results;
 }
@@ -129,12 +129,16 @@ static bool commit_group(struct group *group, GError **error)
             continue;
         g_autoptr(GByteArray) results = read_results((struct row){answer, 0}, writes->len);
         mark_evictions((struct row){answer, 0}, writes);
+        struct backlog growth = {0};
         for (guint i = 0; i < writes->len; i++) {
             struct store_write *write = writes->pdata[i];
             write->result = results->data[i];
+            growth.tasks -= write->evicted;
             if (write->result == WRITE_DONE)
-                postgres->unfinished += write_growth(write) - write->evicted;
+                growth = growth_with(growth, write);
         }
+        postgres->unfinished += growth.tasks;
+        postgres->unfinished_bytes += growth.bytes;
         return true;
     }
     g_propagate_error(error, g_steal_pointer(&cause));
@@ -151,11 +155,15 @@ static bool decide_early(const struct group *group, struct store_write *write)
         write->result = (enum write_result)GPOINTER_TO_INT(result);
         return true;
     }
-    int64_t growth = write->insists ? 0 : write_growth(write);
-    bool full = growth > 0 && (postgres->is_full ||
-                               postgres->unfinished + group->growth + growth > postgres->unfinished_limit);
-    write->result = full ? WRITE_FULL : WRITE_FAILED;
-    return full;
+    struct backlog growth = growth_with(group->growth, write);
+    write->result = WRITE_FAILED;
+    if (write->insists || growth.tasks <= group->growth.tasks)
+        return false;
+    if (postgres->unfinished + growth.tasks > postgres->unfinished_limit)
+        write->result = WRITE_TOO_MANY;
+    else if (postgres->unfinished_bytes + growth.bytes > postgres->settings.max_size_bytes)
+        write->result = WRITE_FULL;
+    return write->result != WRITE_FAILED;
 }
 
 /* A claim ends once its outcome is stored or refused. */

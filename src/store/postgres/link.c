@@ -8,6 +8,9 @@
 #include "base/log.h"
 
 #define LOGGER "taskd.store"
+/* SQLSTATE codes. */
+#define TRANSACTION_ROLLBACK "40"
+#define LOCK_NOT_AVAILABLE "55P03"
 
 #define AS_TYPE_LOOKUP(name, text) ", to_regtype('taskd." text "')::oid"
 
@@ -22,8 +25,8 @@ static const char session_setup[] =
     "SET enable_material = off; SET max_parallel_workers_per_gather = 0; SET work_mem = '32MB';"
     "SET statement_timeout = 0; SET lock_timeout = 0; SET idle_session_timeout = 0;"
     "SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 2; SET tcp_user_timeout = 15000;"
-    "SELECT (SELECT set_config('synchronous_commit', 'on', false)"
-    "        WHERE current_setting('synchronous_commit') = 'off')" ROW_TYPES(AS_TYPE_LOOKUP);
+    "SELECT set_config('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'),"
+    "                  false)" ROW_TYPES(AS_TYPE_LOOKUP);
 
 bool link_check_url(const char *url, GError **error)
 {
@@ -103,7 +106,9 @@ static PGresult *await_result(struct link *link, bool sent, GError **error)
 
     /* Only the primary message: details quote rows, and so payloads. */
     if (g_strcmp0(PQresultErrorField(last, PG_DIAG_SEVERITY_NONLOCALIZED), "ERROR") == 0) {
-        link->contended = g_str_has_prefix(PQresultErrorField(last, PG_DIAG_SQLSTATE), "40");
+        const char *code = PQresultErrorField(last, PG_DIAG_SQLSTATE);
+        link->contended =
+            g_str_has_prefix(code, TRANSACTION_ROLLBACK) || g_str_equal(code, LOCK_NOT_AVAILABLE);
         log_debug("a statement failed in %s", PQresultErrorField(last, PG_DIAG_CONTEXT) ?: "its own text");
         error_set(error, ERROR_UNAVAILABLE, "PostgreSQL says: %s",
                   PQresultErrorField(last, PG_DIAG_MESSAGE_PRIMARY));

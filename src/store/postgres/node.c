@@ -82,7 +82,7 @@ bool shared_renew(struct store *store, int64_t lease_ms, bool after_break, struc
     pack_bigint(&arguments, lease_ms);
     pack_bool(&arguments, after_break);
     g_autoptr(PGresult) result =
-        link_run(&postgres->renewer, "SELECT taskd.renew($1, $2, $3)", &arguments, error);
+        link_run(&postgres->renewer, "SELECT taskd.renew_lease($1, $2, $3)", &arguments, error);
     if (!result) {
         store_suspect(store);
         return false;
@@ -127,6 +127,11 @@ static void pack_pools(struct pack *pack, const struct database *database, const
         pack_text(pack, pool->name);
         pack_int(pack, pool->threads);
         pack_bool(pack, pool->durable);
+        if (pool->capacity == INT32_MAX)
+            pack_null(pack, OID_INT);
+        else
+            pack_int(pack, pool->capacity);
+        pack_bool(pack, pool->policy == POLICY_DEFER);
         pack_end(pack);
     }
     pack_end(pack);
@@ -146,6 +151,7 @@ static void pack_types(struct pack *pack, const struct database *database, const
         pack_optional_int(pack, type->rate_limit.count);
         pack_optional_bigint(pack, type->rate_limit.window_ms);
         pack_bigint(pack, offers->limits.payload_bytes);
+        pack_bool(pack, type->fails_on_interrupt);
         pack_end(pack);
     }
     pack_end(pack);

@@ -11,6 +11,8 @@
 #include "store/shared.h"
 
 #define READERS 4
+/* What a task takes of `max-size` besides its payload, as in taskd.measure. */
+#define ROW_BYTES 300
 
 /* A claim of this node's. */
 struct holding {
@@ -56,7 +58,7 @@ struct postgres {
     _Atomic int64_t finished;
     _Atomic int64_t unfinished;
     _Atomic int64_t unfinished_limit;
-    atomic_bool is_full;
+    _Atomic int64_t unfinished_bytes;
 };
 
 static inline struct postgres *postgres_of(struct backend *backend)

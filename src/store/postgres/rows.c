@@ -35,7 +35,7 @@ static void pack_what_attempts_change(struct pack *pack, const struct record *re
 }
 
 void pack_record(struct pack *pack, const struct database *database, const struct record *record,
-                 const struct span *line, bool evictable)
+                 const struct span *line, bool counted)
 {
     pack_begin_row(pack, database->row_types[ROW_RECORD]);
     pack_bigint(pack, (int64_t)record->id);
@@ -61,7 +61,7 @@ void pack_record(struct pack *pack, const struct database *database, const struc
         pack_bytes(pack, record->payload);
     pack_what_attempts_change(pack, record);
     pack_null(pack, OID_TEXT);
-    pack_bool(pack, evictable);
+    pack_bool(pack, counted);
     pack_end(pack);
 }
 

@@ -6,7 +6,7 @@
 
 /* As taskd.record. `line`, if not NULL, stands in for the payload. */
 void pack_record(struct pack *pack, const struct database *database, const struct record *record,
-                 const struct span *line, bool evictable);
+                 const struct span *line, bool counted);
 /* As taskd.outcome. */
 void pack_outcome(struct pack *pack, const struct database *database, int write, const struct record *record);
 
@@ -19,7 +19,7 @@ void pack_outcome(struct pack *pack, const struct database *database, int write,
     X(inherits) X(type) X(owner) X(on_success) X(on_failure) X(key) X(context) X(after) X(payload) \
     X(executor) X(state) X(finished_at) X(attempts_used) X(interruptions) X(alone) X(error) X(attempts) \
     X(logs) X(result) X(lost) X(fence) X(reason) X(claimed_at) X(holder) X(thread) X(plugin) X(progress) \
-    X(rank) X(turn)
+    X(rank) X(turn) X(counted)
 /* clang-format on */
 
 #define AS_COLUMN_FIELD(name) int name;

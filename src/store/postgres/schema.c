@@ -1,13 +1,27 @@
-/* Nodes that start together take turns under one lock, and a migration is one transaction. */
+/*
+ * The tables and the routines each have a version. Nodes that start together take turns under one lock, and
+ * an upgrade is one transaction.
+ *
+ * Nodes upgrade one at a time, so a node must keep working under the tables and routines of later releases:
+ *
+ * - A migration may add tables, indexes, and columns that have a default. One that does more raises
+ *   OLDEST_TABLES, which shuts older nodes out.
+ * - Any change to sql/ raises ROUTINES_VERSION. A node replaces older routines and leaves newer ones alone.
+ * - The types and signatures that the C files use are frozen once released. To pass more, add an overload.
+ */
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/embed.h"
 #include "base/error.h"
+#include "base/log.h"
 #include "store/postgres/link.h"
 
+#define LOGGER "taskd.store"
 #define EMBED(name) EMBED_FILE(name##_sql, "src/store/postgres/sql/" #name ".sql")
 
-EMBED(tables);
+EMBED_FILE(tables_1_sql, "src/store/postgres/migrations/1.sql");
+EMBED_FILE(tables_2_sql, "src/store/postgres/migrations/2.sql");
 EMBED(basics);
 EMBED(gates);
 EMBED(write);
@@ -17,13 +31,16 @@ EMBED(views);
 EMBED(prune);
 EMBED(submit);
 
-/* One for each version. After any of them, all the functions and views are replaced. */
-static const char *const migrations[] = {tables_sql};
+static const char *const migrations[] = {tables_1_sql, tables_2_sql};
 static const char *const routines[] = {basics_sql, gates_sql, write_sql, claim_sql,
                                        nodes_sql,  views_sql, prune_sql, submit_sql};
 
-#define SCHEMA_VERSION ((int)G_N_ELEMENTS(migrations))
+#define TABLES_VERSION ((int)G_N_ELEMENTS(migrations))
+#define OLDEST_TABLES 2
+#define ROUTINES_VERSION 1
 #define OLDEST_SERVER 14
+#define RETRY_US 500000
+#define TRIES_BEFORE_WARNING 10
 
 static bool run(struct link *link, const char *sql, GError **error)
 {
@@ -44,41 +61,64 @@ static bool check_server(const struct link *link, GError **error)
     return true;
 }
 
-static bool migrate(struct link *link, int version, GError **error)
+/* Running nodes queue behind a lock that the upgrade waits for, so it gives way soon, and before any
+ * deadlock. */
+static bool upgrade(struct link *link, int tables, GError **error)
 {
-    for (; version < SCHEMA_VERSION; version++)
-        if (!run(link, migrations[version], error))
+    if (!run(link, "SET LOCAL lock_timeout = '200ms'", error))
+        return false;
+    for (; tables < TABLES_VERSION; tables++)
+        if (!run(link, migrations[tables], error))
             return false;
     for (size_t i = 0; i < G_N_ELEMENTS(routines); i++)
         if (!run(link, routines[i], error))
             return false;
-    g_autofree char *note = g_strdup_printf("INSERT INTO taskd.version VALUES (%d)", SCHEMA_VERSION);
-    return run(link, note, error);
+    g_autofree char *insert = g_strdup_printf("INSERT INTO taskd.version VALUES (%d, %d, %d)", TABLES_VERSION,
+                                              OLDEST_TABLES, ROUTINES_VERSION);
+    return run(link, insert, error);
+}
+
+static bool upgrade_if_older(struct link *link, GError **error)
+{
+    /* CREATE SCHEMA IF NOT EXISTS would need the right to create one even if it exists. */
+    g_autoptr(PGresult) found = link_script(
+        link,
+        "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '1min';"
+        "SELECT pg_advisory_xact_lock(1952543595, 1);"
+        "DO $$ BEGIN IF NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = 'taskd') THEN"
+        "    CREATE SCHEMA taskd; END IF; END $$;"
+        "CREATE TABLE IF NOT EXISTS taskd.version (number int NOT NULL);"
+        "SELECT max(number), max(coalesce(j.oldest, number)), max(j.routines) FROM taskd.version v,"
+        "    jsonb_to_record(to_jsonb(v)) j (oldest int, routines int)",
+        error);
+    if (!found)
+        return false;
+    int tables = atoi(PQgetvalue(found, 0, 0)), oldest = atoi(PQgetvalue(found, 0, 1));
+    if (oldest > TABLES_VERSION)
+        return error_set(error, ERROR_INVALID,
+                         "the schema taskd has version %d, and this taskd knows up to %d; upgrade taskd",
+                         tables, TABLES_VERSION);
+    bool is_older = tables < TABLES_VERSION || atoi(PQgetvalue(found, 0, 2)) < ROUTINES_VERSION;
+    return (!is_older || upgrade(link, tables, error)) && run(link, "COMMIT", error);
 }
 
 bool schema_prepare(struct link *link, GError **error)
 {
     if (!link_open(link, error) || !check_server(link, error))
         return false;
-    /* CREATE SCHEMA IF NOT EXISTS would need the right to create one even if it exists. */
-    g_autoptr(PGresult) found =
-        link_script(link,
-                    "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '1min';"
-                    "SELECT pg_advisory_xact_lock(1952543595, 1);"
-                    "DO $$ BEGIN IF NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = 'taskd') THEN"
-                    "    CREATE SCHEMA taskd; END IF; END $$;"
-                    "CREATE TABLE IF NOT EXISTS taskd.version (number int NOT NULL);"
-                    "SELECT coalesce(max(number), 0) FROM taskd.version",
-                    error);
-    if (!found)
-        return false;
-    int version = (int)g_ascii_strtoll(PQgetvalue(found, 0, 0), NULL, 10);
-    if (version > SCHEMA_VERSION)
-        return error_set(error, ERROR_INVALID,
-                         "the schema taskd has version %d, and this taskd knows up to %d; upgrade taskd",
-                         version, SCHEMA_VERSION);
-    if ((version < SCHEMA_VERSION && !migrate(link, version, error)) || !run(link, "COMMIT", error))
-        return false;
+    GError *cause = NULL;
+    for (int tries = 1; !upgrade_if_older(link, &cause); tries++) {
+        if (!link->contended || !run(link, "ROLLBACK", NULL)) {
+            g_propagate_error(error, cause);
+            return false;
+        }
+        if (tries == TRIES_BEFORE_WARNING)
+            log_warn(
+                "the upgrade of the schema is waiting for another transaction, such as a pg_dump, to end");
+        link->contended = false;
+        g_clear_error(&cause);
+        g_usleep(RETRY_US);
+    }
     /* Connecting again looks up the types that now exist. */
     link_close(link);
     return link_open(link, error);

@@ -9,12 +9,21 @@ void census_free(struct census *census)
         g_free(g_array_index(census->peers, struct peer, i).name);
     g_array_unref(census->peers);
     g_hash_table_unref(census->queued);
+    g_hash_table_unref(census->deferred);
     g_free(census);
 }
 
-enum { COUNTED_EXECUTOR, COUNTED_STATE, COUNTED_NODE, COUNTED_TASKS, COUNTED_OLDEST };
+enum {
+    COUNTED_EXECUTOR,
+    COUNTED_STATE,
+    COUNTED_NODE,
+    COUNTED_TASKS,
+    COUNTED_OLDEST,
+    COUNTED_BYTES,
+    COUNTED_DEFERRED
+};
 
-static int64_t add_counts(struct census *census, const PGresult *counts)
+static int64_t add_counts(struct census *census, const PGresult *counts, int64_t *bytes)
 {
     int64_t total = 0;
     for (struct row row = {counts, 0}; row.number < PQntuples(counts); row.number++) {
@@ -23,9 +32,13 @@ static int64_t add_counts(struct census *census, const PGresult *counts)
         census->unfinished[state] += (uint64_t)tasks;
         census->oldest_submitted_at = total == 0 ? oldest : MIN(oldest, census->oldest_submitted_at);
         total += tasks;
+        *bytes += cell_number(row, COUNTED_BYTES) + tasks * ROW_BYTES;
+        char *executor = (char *)g_intern_string(cell_data(row, COUNTED_EXECUTOR));
         if (state == STATE_QUEUED)
-            g_hash_table_insert(census->queued, (char *)g_intern_string(cell_data(row, COUNTED_EXECUTOR)),
-                                GSIZE_TO_POINTER(tasks));
+            g_hash_table_insert(census->queued, executor, GSIZE_TO_POINTER(tasks));
+        if (state == STATE_WAITING)
+            g_hash_table_insert(census->deferred, executor,
+                                GSIZE_TO_POINTER(cell_number(row, COUNTED_DEFERRED)));
     }
     return total;
 }
@@ -49,7 +62,7 @@ static void add_peers(struct census *census, const PGresult *nodes, const PGresu
 struct census *shared_census(struct store *store, GError **error)
 {
     struct postgres *postgres = postgres_of(store_backend(store));
-    int64_t estimate = postgres->unfinished;
+    int64_t estimate = postgres->unfinished, estimated_bytes = postgres->unfinished_bytes, bytes = 0;
     g_autoptr(PGresult) counts = link_run(&postgres->pruner, "SELECT * FROM taskd.census()", NULL, error);
     if (!counts)
         return NULL;
@@ -61,16 +74,18 @@ struct census *shared_census(struct store *store, GError **error)
         return NULL;
     struct census *census = g_new0(struct census, 1);
     census->queued = g_hash_table_new(NULL, NULL);
+    census->deferred = g_hash_table_new(NULL, NULL);
     census->peers = g_array_new(FALSE, FALSE, sizeof(struct peer));
     /* What this node has written meanwhile stays counted. */
-    postgres->unfinished += add_counts(census, counts) - estimate;
+    postgres->unfinished += add_counts(census, counts, &bytes) - estimate;
+    postgres->unfinished_bytes += bytes - estimated_bytes;
     add_peers(census, nodes, counts, postgres->database.node);
     return census;
 }
 
 static bool measure(struct postgres *postgres, const struct store_settings *settings, GError **error)
 {
-    enum { KEPT, BYTES, IS_FULL, PRUNES, SURPLUS_FAILURES, SURPLUS, NEEDS_VACUUM };
+    enum { KEPT, BYTES, PRUNES, SURPLUS_FAILURES, SURPLUS, NEEDS_VACUUM };
     AUTO_PACK arguments = {0};
     pack_int(&arguments, postgres->database.node);
     pack_int(&arguments, settings->keep_at_most);
@@ -82,7 +97,6 @@ static bool measure(struct postgres *postgres, const struct store_settings *sett
     struct row row = {result, 0};
     postgres->finished = cell_number(row, KEPT);
     postgres->size_bytes = cell_number(row, BYTES);
-    postgres->is_full = cell_number(row, IS_FULL);
     postgres->pruning = (struct pruning){.under_way = cell_number(row, PRUNES),
                                          .surplus_failures = cell_number(row, SURPLUS_FAILURES),
                                          .surplus = cell_number(row, SURPLUS)};

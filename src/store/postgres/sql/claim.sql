@@ -1,40 +1,50 @@
-/* Taking work. Each type has its own stretch of task_ready, so a backlog that is held back costs nothing. */
+/*
+ * Taking work. Each type has two ranges of task_ready, for the tasks that count against `queue-capacity` and for
+ * those that wait for room, so a backlog that is held back costs nothing.
+ */
 
--- The types that this node can run and that have a task to claim, with how many each may start, up to `wanted`.
-CREATE OR REPLACE FUNCTION taskd.open_lanes(claimer int, pool text, wanted int, OUT types text[], OUT shares int[],
-                                            OUT limited text[])
+-- The ranges in which this node has a task to claim, with how many tasks each one's type may start, up to `wanted`.
+CREATE OR REPLACE FUNCTION taskd.open_ranges(claimer int, pool text, wanted int, OUT types text[],
+                                             OUT classes boolean[], OUT shares int[], OUT limited text[],
+                                             OUT at_once boolean)
 LANGUAGE plpgsql AS $$
-DECLARE
-    lane text;
 BEGIN
-    SELECT array_agg(y.name), array_agg(wanted),
-           array_agg(y.name) FILTER (WHERE y.concurrency IS NOT NULL OR y.rate_count IS NOT NULL)
-    INTO types, shares, limited
-    FROM (SELECT * FROM taskd.type WHERE claimer = ANY (nodes) ORDER BY name) y,
-         LATERAL (SELECT FROM taskd.ready t WHERE t.executor = pool AND t.type = y.name AND t.node = 0
+    SELECT array_agg(y.name), array_agg(class), array_agg(wanted),
+           array_agg(y.name) FILTER (WHERE y.concurrency IS NOT NULL OR y.rate_count IS NOT NULL),
+           bool_or(y.fails_on_interrupt AND y.concurrency IS NULL AND y.rate_count IS NULL)
+    INTO types, classes, shares, limited, at_once
+    FROM (SELECT * FROM taskd.type, unnest('{f,t}'::boolean[]) class WHERE claimer = ANY (nodes) ORDER BY name) y,
+         LATERAL (SELECT FROM taskd.ready t
+                  WHERE t.executor = pool AND t.type = y.name AND t.counted = class AND t.node = 0
                   ORDER BY t.rank, t.turn LIMIT 1) head;
-    FOREACH lane IN ARRAY coalesce(limited, '{}') LOOP
-        PERFORM taskd.lock_type(lane);
-        shares[array_position(types, lane)] :=
-            (SELECT greatest(least(wanted, a.places, a.starts), 0) FROM taskd.allowance a WHERE a.name = lane);
+    FOR i IN 1..CASE WHEN limited IS NULL THEN 0 ELSE cardinality(types) END LOOP
+        CONTINUE WHEN types[i] <> ALL (limited);
+        PERFORM taskd.lock_type(types[i]);
+        shares[i] := (SELECT greatest(least(wanted, a.places, a.starts), 0) FROM taskd.allowance a
+                      WHERE a.name = types[i]);
+        at_once := at_once OR shares[i] > 0;
     END LOOP;
 END $$;
 
 /*
  * Claims up to `room` tasks, which start at once, and `ahead` more, which must be small and under no limit.
- * With `parents`, only the children that those tasks await.
+ * With `parents`, only the children that those tasks await. Unless `counted_first` is NULL, the two classes take
+ * turns at equal priority, and it says which begins.
  */
-CREATE OR REPLACE FUNCTION taskd.claim(claimer int, pool text, room int, ahead int, parents bigint[])
+CREATE OR REPLACE FUNCTION taskd.claim(claimer int, pool text, room int, ahead int, counted_first boolean,
+                                       parents bigint[])
 RETURNS SETOF taskd.task LANGUAGE plpgsql AS $$
 DECLARE
     types text[];
+    classes boolean[];
     shares int[];
     limited text[];
+    at_once boolean;
     wanted int := room + ahead;
     last_rank bigint := CASE WHEN parents IS NULL THEN 4294967296 ELSE -4294967296 END;
     taken int := 0;
-    lane record;
-    most_bytes CONSTANT bigint := 8000000;
+    part record;
+    max_bytes CONSTANT bigint := 8000000;
     addresses tid[];
     bytes bigint;
     got int;
@@ -44,61 +54,69 @@ BEGIN
                                             WHERE id = claimer AND alive AND seen_at + lease_ms > taskd.now()) THEN
         RETURN;
     END IF;
-    SELECT * INTO types, shares, limited FROM taskd.open_lanes(claimer, pool, wanted);
+    SELECT * INTO types, classes, shares, limited, at_once FROM taskd.open_ranges(claimer, pool, wanted);
     IF types IS NULL THEN
         RETURN;
     END IF;
-    IF limited IS NOT NULL THEN
-        IF EXISTS (SELECT FROM unnest(types, shares) l (type, share) WHERE type = ANY (limited) AND share > 0) THEN
-            wanted := room;
-        END IF;
+    IF at_once THEN
+        wanted := room;
     END IF;
 
-    -- A look without locks divides the places among the types, so that no row is locked and then left.
+    -- A look without locks divides the claim among the ranges, so that no row is locked and then left.
     LOOP
         short := false;
-        FOR lane IN
-            SELECT types[1] AS type, least(shares[1], wanted - taken) AS count WHERE cardinality(types) = 1
+        FOR part IN
+            SELECT 1 AS i, least(shares[1], wanted - taken) AS count WHERE cardinality(types) = 1
             UNION ALL
-            SELECT type, count(*)
-            FROM (SELECT l.type FROM unnest(types, shares) l (type, share),
-                         LATERAL (SELECT t.rank, t.turn FROM taskd.ready t
-                                  WHERE t.executor = pool AND t.type = l.type AND t.node = 0
-                                    AND t.rank <= last_rank AND (parents IS NULL OR t.parent = ANY (parents))
-                                  ORDER BY t.rank, t.turn LIMIT l.share) t
-                  WHERE cardinality(types) > 1 ORDER BY t.rank, t.turn LIMIT wanted - taken) first
-            GROUP BY type
+            SELECT i, count(*) FROM (
+                SELECT i FROM (
+                    SELECT *, row_number() OVER (PARTITION BY type ORDER BY rank, round, turn) AS nth FROM (
+                        SELECT l.*, t.*, 2 * row_number() OVER (PARTITION BY t.rank, l.class ORDER BY t.turn)
+                                         + (l.class <> counted_first)::int AS round
+                        FROM unnest(types, classes, shares) WITH ORDINALITY l (type, class, share, i),
+                             LATERAL (SELECT t.rank, t.turn FROM taskd.ready t
+                                      WHERE t.executor = pool AND t.type = l.type AND t.counted = l.class
+                                        AND t.node = 0 AND t.rank <= last_rank
+                                        AND (parents IS NULL OR t.parent = ANY (parents))
+                                      ORDER BY t.rank, t.turn LIMIT l.share) t
+                        WHERE cardinality(types) > 1) candidate) numbered
+                WHERE nth <= share ORDER BY rank, round, turn LIMIT wanted - taken) chosen
+            GROUP BY i
         LOOP
             SELECT array_agg(address), sum(size) INTO addresses, bytes
             FROM (SELECT r.address, octet_length(r.payload) AS size FROM taskd.ready r
-                  WHERE r.executor = pool AND r.type = lane.type AND r.node = 0
+                  WHERE r.executor = pool AND r.type = types[part.i] AND r.counted = classes[part.i] AND r.node = 0
                     AND r.rank <= last_rank AND (parents IS NULL OR r.parent = ANY (parents))
-                  ORDER BY r.rank, r.turn LIMIT lane.count FOR UPDATE SKIP LOCKED) locked;
-            IF bytes > most_bytes THEN
-                addresses := addresses[:greatest(room - taken, cardinality(addresses) * most_bytes / bytes, 1)];
+                  ORDER BY r.rank, r.turn LIMIT part.count FOR UPDATE SKIP LOCKED) locked;
+            IF bytes > max_bytes THEN
+                addresses := addresses[:greatest(room - taken, cardinality(addresses) * max_bytes / bytes, 1)];
             END IF;
             RETURN QUERY
             UPDATE taskd.task t
             SET node = claimer, fence = (SELECT pg_current_xact_id()::text::bigint), claimed_at = (SELECT taskd.now()),
-                place = CASE WHEN lane.type = ANY (limited) THEN 'held' END, evictable = NULL
+                place = CASE WHEN t.type = ANY (limited) THEN 'held' END
             WHERE t.ctid = ANY (addresses)
             RETURNING t.*;
             GET DIAGNOSTICS got = ROW_COUNT;
             taken := taken + got;
 
-            IF got > 0 AND lane.type = ANY (limited) THEN
+            IF got > 0 AND types[part.i] = ANY (limited) THEN
                 -- A task starts a little after its claim, and not all equally so: the margin allows for that.
                 INSERT INTO taskd.start
                 SELECT name, taskd.clock() + rate_window_ms + least(rate_window_ms / 20, 100), got
-                FROM taskd.type WHERE name = lane.type AND rate_count IS NOT NULL;
+                FROM taskd.type WHERE name = types[part.i] AND rate_count IS NOT NULL;
                 IF FOUND THEN
                     PERFORM taskd.announce('due');
                 END IF;
             END IF;
-            -- Another node was quicker, so the places go to the other types.
-            short := short OR got < lane.count;
-            shares[array_position(types, lane.type)] :=
-                CASE WHEN got < lane.count THEN 0 ELSE shares[array_position(types, lane.type)] - got END;
+            FOR i IN 1..cardinality(types) LOOP
+                shares[i] := greatest(shares[i] - got * (types[i] = types[part.i])::int, 0);
+            END LOOP;
+            -- Another node was quicker, so the rest goes to the other ranges.
+            IF got < part.count THEN
+                short := true;
+                shares[part.i] := 0;
+            END IF;
         END LOOP;
         EXIT WHEN NOT short OR cardinality(types) = 1;
     END LOOP;

@@ -30,7 +30,7 @@ CREATE OR REPLACE FUNCTION taskd.sum_up_offers() RETURNS void LANGUAGE sql AS $$
            min(o.concurrency) FILTER (WHERE n.alive),
            (array_agg(o.rate_count ORDER BY o.rate, n.id) FILTER (WHERE n.alive))[1],
            (array_agg(o.rate_window_ms ORDER BY o.rate, n.id) FILTER (WHERE n.alive))[1],
-           max(o.payload_limit)
+           max(o.payload_limit), bool_or(o.fails_on_interrupt AND n.alive)
     FROM (SELECT *, rate_count::float / rate_window_ms AS rate FROM taskd.offer) o
          JOIN taskd.node n ON n.id = o.node
     GROUP BY o.type;
@@ -51,7 +51,7 @@ BEGIN
     UPDATE taskd.node SET alive = false WHERE id = gone;
     WITH freed AS (
         UPDATE taskd.task t
-        SET node = 0, place = NULL, blame = NULL,
+        SET node = 0, place = NULL, blame = NULL, counted = false,
             lost = concat(t.lost, t.claimed_at, ' ', taskd.now(), ' ', n.name, E'\t' || t.blame, E'\n')
         FROM taskd.node n WHERE n.id = gone AND t.node = gone
         RETURNING t.id, t.cancelling
@@ -98,7 +98,7 @@ CREATE OR REPLACE FUNCTION taskd.leave(leaver int) RETURNS void LANGUAGE sql AS 
 $$;
 
 -- Returns whether the lease had held: if not, the node must publish and reconcile again. NULL: it is forgotten.
-CREATE OR REPLACE FUNCTION taskd.renew(renewer int, lease bigint, after_break boolean) RETURNS boolean
+CREATE OR REPLACE FUNCTION taskd.renew_lease(renewer int, lease bigint, after_break boolean) RETURNS boolean
 LANGUAGE sql AS $$
     UPDATE taskd.node n
     SET alive = true, seen_at = taskd.clock(), lease_ms = lease,
@@ -140,7 +140,7 @@ END $$;
  * After a break, compares the claims that a node believes it holds with the table. Returns those that it has
  * lost, and those that were cancelled. Claims whose reply never reached it are undone.
  */
-CREATE OR REPLACE FUNCTION taskd.reconcile(holder int, ids bigint[], fences bigint[])
+CREATE OR REPLACE FUNCTION taskd.reconcile_claims(holder int, ids bigint[], fences bigint[])
 RETURNS TABLE (task_id bigint, task_fence bigint, is_lost boolean) LANGUAGE plpgsql AS $$
 DECLARE
     cancelled bigint[];

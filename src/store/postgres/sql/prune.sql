@@ -1,7 +1,7 @@
 /* Retention. Every node measures, and the oldest living one prunes, in steps that keep no writer waiting long. */
 
 CREATE OR REPLACE FUNCTION taskd.measure(caller int, at_most int, max_bytes bigint, OUT kept bigint,
-                                         OUT bytes bigint, OUT is_full boolean, OUT prunes boolean,
+                                         OUT bytes bigint, OUT prunes boolean,
                                          OUT surplus_failures bigint, OUT surplus bigint, OUT needs_vacuum boolean)
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -18,7 +18,6 @@ BEGIN
 
     SELECT sum(pg_total_relation_size(oid)) INTO bytes FROM pg_class
     WHERE relnamespace = 'taskd'::regnamespace AND relkind = 'r';
-    is_full := false;
     -- Files do not shrink, so past the limit it is what they hold that counts.
     IF bytes > max_bytes THEN
         SELECT coalesce(sum(size) FILTER (WHERE final), 0), coalesce(sum(size) FILTER (WHERE NOT final), 0)
@@ -27,7 +26,6 @@ BEGIN
                             + coalesce(octet_length(logs), 0) AS size
               FROM taskd.every_task) sized;
         bytes := finished_bytes + unfinished_bytes;
-        is_full := unfinished_bytes >= max_bytes;
         IF bytes > max_bytes AND kept > 0 THEN
             surplus := greatest(surplus, least(kept, ceil(kept * (bytes - 0.9 * max_bytes) / finished_bytes)));
         END IF;

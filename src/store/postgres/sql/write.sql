@@ -64,7 +64,7 @@ BEGIN
     IF cardinality(stored) IS DISTINCT FROM cardinality(outcomes) THEN
         WITH returned AS (
             UPDATE taskd.task t
-            SET node = 0, fence = 0, place = NULL, lost = NULL, due_at = o.due_at,
+            SET node = 0, fence = 0, place = NULL, lost = NULL, counted = t.counted AND o.attempts IS NULL, due_at = o.due_at,
                 wake_at = CASE WHEN o.due_at > taskd.now() THEN o.due_at END,
                 executor = taskd.executor_for(t.type, o.executor),
                 attempts_used = o.attempts_used, interruptions = o.interruptions, alone = o.alone,
@@ -98,8 +98,9 @@ BEGIN
     PERFORM taskd.count_in_batches(ARRAY[r.id], -1);
     DELETE FROM taskd.finished WHERE id = r.id;
     SELECT taskd.executor_for(r.type, o.executor), 2, o.due_at, NULL, o.attempts_used, o.interruptions, o.alone,
-           o.error, NULL
-    INTO r.executor, r.state, r.due_at, r.finished_at, r.attempts_used, r.interruptions, r.alone, r.error, r.result;
+           o.error, NULL, false
+    INTO r.executor, r.state, r.due_at, r.finished_at, r.attempts_used, r.interruptions, r.alone, r.error, r.result,
+         r.counted;
     PERFORM taskd.insert_records(ARRAY[r]);
     IF r.key IS NOT NULL THEN
         PERFORM taskd.take_turns(ARRAY[r.type], ARRAY[r.key]);
@@ -111,18 +112,28 @@ END $$;
 CREATE OR REPLACE VIEW taskd.unhindered_type AS
 SELECT name FROM taskd.type WHERE concurrency IS NULL AND rate_count IS NULL AND nodes <> '{}';
 
--- How many more tasks the executor's threads, on all nodes, and its queue can take.
+-- The executor's ready tasks of one class, claimed or not, counted up to `most`.
+CREATE OR REPLACE FUNCTION taskd.count_ready(pool text, class boolean, most bigint, OUT tasks bigint,
+                                             OUT claimed bigint) LANGUAGE plpgsql AS $$
+BEGIN
+    SELECT count(*), count(*) FILTER (WHERE node <> 0) INTO tasks, claimed
+    FROM (SELECT t.node FROM taskd.unhindered_type y, taskd.ready t
+          WHERE t.executor = pool AND t.type = y.name AND t.counted = class LIMIT most) t;
+END $$;
+
+-- How many more submissions the executor can take. Tasks that wait for room fill its threads, but not its queue.
 CREATE OR REPLACE FUNCTION taskd.queue_room(pool text, capacity int) RETURNS bigint LANGUAGE plpgsql AS $$
 DECLARE
-    paused boolean := taskd.is_paused(pool);
-    size bigint;
+    threads bigint;
+    admitted bigint;
+    running bigint;
 BEGIN
-    SELECT capacity + coalesce(sum(p.threads), 0) INTO size
-    FROM taskd.pool p JOIN taskd.node n ON n.id = p.node WHERE p.name = pool AND n.alive AND NOT paused;
-    RETURN size - (SELECT count(*) FROM (SELECT FROM taskd.unhindered_type y, taskd.ready t
-                                         WHERE t.executor = pool AND t.type = y.name
-                                           AND (t.node = 0 OR NOT paused)
-                                         LIMIT size) taken);
+    SELECT coalesce(sum(p.threads), 0) INTO threads
+    FROM taskd.pool p JOIN taskd.node n ON n.id = p.node WHERE p.name = pool AND n.alive;
+    SELECT tasks, least(claimed, threads) INTO admitted, running
+    FROM taskd.count_ready(pool, true, capacity + threads);
+    threads := CASE WHEN taskd.is_paused(pool) THEN 0 ELSE threads - running END;
+    RETURN capacity - (admitted - running) + threads - (taskd.count_ready(pool, false, threads)).tasks;
 END $$;
 
 -- Discards the oldest queued task of the lowest priority, and hands its payload to the type `heir`.
@@ -131,7 +142,7 @@ DECLARE
     victim bigint;
 BEGIN
     SELECT t.id INTO victim FROM taskd.unhindered_type y, taskd.ready t
-    WHERE t.executor = pool AND t.type = y.name AND t.evictable
+    WHERE t.executor = pool AND t.type = y.name AND t.counted AND t.node = 0
     ORDER BY t.rank DESC, t.turn LIMIT 1 FOR UPDATE OF t SKIP LOCKED;
     IF NOT FOUND THEN
         RETURN false;
