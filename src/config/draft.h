@@ -30,6 +30,8 @@ void draft_fill(struct draft *draft);
 void draft_complete_types(struct draft *draft);
 void draft_complete_executors(struct draft *draft);
 void draft_complete_daemon(struct draft *draft);
+/* After draft_complete_types. */
+void draft_check_handlers(const struct draft *draft);
 /* Fills `config->values`. */
 void draft_list_values(const struct draft *draft);
 

@@ -163,6 +163,7 @@ struct config *config_load(char *const *arguments, char *const *environment, con
     /* A cluster's rules hold for the one that is running and for the one that a restart would join. */
     draft.clustered = draft.settings->store.url || (running && running->settings->store.url);
     draft_complete_types(&draft);
+    draft_check_handlers(&draft);
     draft_complete_executors(&draft);
     warn_of_unread_arguments(&reading);
 
