@@ -234,7 +234,7 @@ static int run_try(const struct invocation *invocation)
     struct pairs pairs;
     pairs.bytes = (char *)g_bytes_get_data(packed, &pairs.size);
 
-    if (!plugin_file_copy(path, path, NULL, NULL, &error))
+    if (!plugin_file_check(path, &error))
         return command_fail(EXIT_USAGE, "%s: %s", path, error->message);
     signal(SIGPIPE, do_nothing); /* as in a host */
     /* Without a slash, the loader would search the system's folders. */

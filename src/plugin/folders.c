@@ -20,16 +20,15 @@ static void add_file(struct survey *survey, const char *folder, const char *file
     bool is_link = g_file_test(path, G_FILE_TEST_IS_SYMLINK);
     if (is_link)
         g_ptr_array_add(survey->paths, g_strdup(path));
-    struct stat status = {0};
-    bool absent = stat(path, &status) < 0 && errno == ENOENT;
+    struct file_identity identity = file_identity_of(path);
+    bool absent = !identity.inode && errno == ENOENT;
     if (absent && (shipped || !is_link))
         return;
 
     struct found_file *file = g_new0(struct found_file, 1);
     file->path = g_steal_pointer(&path);
     file->dangling = absent;
-    file->identity =
-        (struct file_identity){status.st_dev, status.st_ino, status.st_size, status.st_mtim, status.st_ctim};
+    file->identity = identity;
     g_hash_table_insert(survey->files, (void *)name, file);
 }
 
@@ -73,6 +72,14 @@ static int64_t nanoseconds(struct timespec time)
     return (int64_t)((uint64_t)time.tv_sec * 1000000000 + time.tv_nsec);
 }
 
+struct file_identity file_identity_of(const char *path)
+{
+    struct stat status = {0};
+    stat(path, &status);
+    return (struct file_identity){status.st_dev, status.st_ino, status.st_size, status.st_mtim,
+                                  status.st_ctim};
+}
+
 bool file_identity_equal(const struct file_identity *a, const struct file_identity *b)
 {
     return a->device == b->device && a->inode == b->inode && a->size == b->size &&
@@ -91,6 +98,9 @@ void folder_empty(const char *folder)
     g_autoptr(GDir) listing = g_dir_open(folder, 0, NULL);
     for (const char *name; listing && (name = g_dir_read_name(listing));) {
         g_autofree char *path = g_build_filename(folder, name, NULL);
-        unlink(path);
+        if (unlink(path) < 0 && errno == EISDIR) {
+            folder_empty(path);
+            rmdir(path);
+        }
     }
 }

@@ -29,8 +29,10 @@ struct survey {
 struct survey survey_take(char *const *folders, const char *shipped);
 void survey_clear(struct survey *survey);
 
+/* All zero if there is no such file; errno then says why. */
+struct file_identity file_identity_of(const char *path);
 bool file_identity_equal(const struct file_identity *a, const struct file_identity *b);
 /* Whether it changed so lately that a further write could leave the same times on it. */
 bool file_is_fresh(const struct file_identity *identity);
-/* Deletes the files in a folder. */
+/* Deletes what a folder holds. */
 void folder_empty(const char *folder);

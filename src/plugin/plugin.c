@@ -19,8 +19,7 @@
 struct copy_job {
     struct errand errand;
     struct plugin *plugin;
-    char *from;
-    char *origin;
+    struct copy_request request;
     bool of_old_code;
     struct plugin_file file;
     GError *error;
@@ -31,12 +30,79 @@ const struct plugin_settings *plugin_settings_of(const struct plugin *plugin)
     return settings_plugin(registry.settings, plugin->name);
 }
 
+static GHashTable *library_sources_new(void)
+{
+    return g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+}
+
+struct plugin *plugin_new(const char *name, const char *path)
+{
+    struct plugin *plugin = g_new(struct plugin, 1);
+    *plugin = (struct plugin){.name = name,
+                              .path = g_strdup(path),
+                              .library_sources = library_sources_new(),
+                              .needs_reading = true};
+    return plugin;
+}
+
+static void list_present(GHashTable *sources, GPtrArray *paths)
+{
+    GHashTableIter each;
+    char *path;
+    const struct file_identity *identity;
+    for (g_hash_table_iter_init(&each, sources);
+         g_hash_table_iter_next(&each, (void **)&path, (void **)&identity);)
+        if (identity->inode)
+            g_ptr_array_add(paths, g_strdup(path));
+}
+
+static gboolean is_present(UNUSED void *path, void *identity, UNUSED void *context)
+{
+    return ((const struct file_identity *)identity)->inode != 0;
+}
+
+void plugin_list_libraries(const struct plugin *plugin, GPtrArray *paths)
+{
+    list_present(plugin->library_sources, paths);
+}
+
+/* By name, as one of the two may have seen a replacement sooner; by inode, as libx.so may lead to libx.so.1.
+ */
+static gboolean is_file_of(void *path, void *source, void *plugin)
+{
+    const struct file_identity *identity = source;
+    const struct plugin *library = plugin;
+    return identity->inode &&
+           (g_str_has_suffix(path, strrchr(library->path, '/')) ||
+            (identity->device == library->identity.device && identity->inode == library->identity.inode));
+}
+
+bool plugin_needs(const struct plugin *plugin, const struct plugin *library)
+{
+    return g_hash_table_find(plugin->library_sources, is_file_of, (void *)library);
+}
+
+/* True if any of them has changed since the last look. */
+static bool look_at_libraries(struct plugin *plugin)
+{
+    bool changed = false;
+    GHashTableIter each;
+    char *path;
+    struct file_identity *known;
+    for (g_hash_table_iter_init(&each, plugin->library_sources);
+         g_hash_table_iter_next(&each, (void **)&path, (void **)&known);) {
+        struct file_identity now = file_identity_of(path);
+        changed |= !file_identity_equal(known, &now);
+        *known = now;
+    }
+    return changed;
+}
+
 void plugin_set_error(struct plugin *plugin, const char *cause)
 {
     g_autofree char *raw = g_strdup_printf("%s: %s", plugin->path, cause);
     char *error = g_utf8_make_valid(raw, -1);
-    if (g_strcmp0(error, plugin->error) != 0)
-        log_error("cannot load %s%s", error, plugin->serving ? "; the earlier version goes on serving" : "");
+    plugin->error_is_unlogged |= g_strcmp0(error, plugin->error) != 0;
     g_free(plugin->error);
     plugin->error = error;
 }
@@ -85,19 +151,19 @@ static void on_judged(struct version *version)
 static void copy_file(struct errand *errand)
 {
     struct copy_job *job = CONTAINER_OF(errand, struct copy_job, errand);
-    plugin_file_copy(job->from, job->origin, registry.copies, &job->file, &job->error);
+    plugin_file_copy(&job->request, &job->file, &job->error);
 }
 
 /* A cleaner of old files may have been through the state folder, and then no new host could load it. */
 static bool has_lost_copy(const struct version *version)
 {
-    return version && !g_file_test(version->file.copy, G_FILE_TEST_EXISTS);
+    return version && !plugin_file_exists(&version->file);
 }
 
 static bool is_same(const struct version *version, const struct copy_job *job)
 {
     return version && !job->error && g_str_equal(version->file.hash, job->file.hash) &&
-           g_str_equal(version->path, job->origin) && !has_lost_copy(version) &&
+           g_str_equal(version->path, job->request.origin) && !has_lost_copy(version) &&
            version_is_current(version, plugin_settings_of(job->plugin));
 }
 
@@ -119,8 +185,8 @@ static void try_copy(struct plugin *plugin, struct copy_job *job)
             g_free(job->file.hash);
             job->file.hash = g_strdup(plugin->serving->file.hash);
         }
-        plugin->candidate =
-            version_try(plugin_settings_of(plugin), plugin->name, job->origin, &job->file, on_judged, plugin);
+        plugin->candidate = version_try(plugin_settings_of(plugin), plugin->name, job->request.origin,
+                                        &job->file, on_judged, plugin);
         plugin->candidate_is_old_code = job->of_old_code;
     }
 }
@@ -133,24 +199,62 @@ static bool is_being_written(const char *path)
     return watch_is_being_written(registry.watch, name);
 }
 
+static bool has_writer(const char *path, GHashTable *library_sources)
+{
+    g_autoptr(GPtrArray) paths = g_ptr_array_new_with_free_func(g_free);
+    g_ptr_array_add(paths, g_strdup(path));
+    list_present(library_sources, paths);
+    for (unsigned i = 0; i < paths->len; i++)
+        if (is_being_written(paths->pdata[i]))
+            return true;
+    return false;
+}
+
+static gboolean move_source(void *path, void *identity, void *sources)
+{
+    g_hash_table_replace(sources, path, identity);
+    return true;
+}
+
+/* A copy that failed may not have come to all of the libraries, so then those known before still count. */
+static void note_sources(struct plugin *plugin, const struct copy_job *job)
+{
+    plugin->has_entry_point = job->file.has_entry_point;
+    if (!job->error)
+        g_hash_table_remove_all(plugin->library_sources);
+    g_hash_table_foreach_steal(job->request.library_sources, move_source, plugin->library_sources);
+}
+
+static bool runs_in_daemon(const struct plugin *plugin)
+{
+    return plugin_settings_of(plugin)->isolation == ISOLATION_NONE;
+}
+
 static void on_copied(struct errand *errand)
 {
     struct copy_job *job = CONTAINER_OF(errand, struct copy_job, errand);
-    job->plugin->copying = false;
+    struct plugin *plugin = job->plugin;
+    plugin->copying = false;
     if (registry.watch) {
-        /* A writer may have begun between the look and the reading. */
-        if (!job->of_old_code && is_being_written(job->origin))
-            job->plugin->needs_reading = true;
+        if (!job->of_old_code)
+            note_sources(plugin, job);
+        /* A writer may have begun, or a reload have come, between the look and the reading. */
+        if ((!job->of_old_code && has_writer(job->request.origin, plugin->library_sources)) ||
+            job->request.for_daemon != runs_in_daemon(plugin))
+            plugin->needs_reading = true;
         else
-            try_copy(job->plugin, job);
+            try_copy(plugin, job);
         loop_later(&registry.admission);
-        if (job->plugin->needs_reading || job->plugin->absent_since_us)
+        /* The next look also begins to watch its libraries. */
+        if (plugin->needs_reading || plugin->absent_since_us ||
+            g_hash_table_find(plugin->library_sources, is_present, NULL))
             registry_look_again_at(clock_steady_us() + ABSENCE_GRACE_US / 10);
     }
     plugin_file_clear(&job->file);
     g_clear_error(&job->error);
-    g_free(job->from);
-    g_free(job->origin);
+    g_free(job->request.path);
+    g_free(job->request.origin);
+    g_hash_table_unref(job->request.library_sources);
     g_free(job);
 }
 
@@ -160,8 +264,11 @@ static void start_copy(struct plugin *plugin, bool of_old_code)
     *job = (struct copy_job){
         .errand = {.work = copy_file, .done = on_copied},
         .plugin = plugin,
-        .from = g_strdup(of_old_code ? plugin->serving->file.copy : plugin->path),
-        .origin = g_strdup(plugin->path),
+        .request = {.path = g_strdup(of_old_code ? plugin->serving->file.copy : plugin->path),
+                    .origin = g_strdup(plugin->path),
+                    .folder = registry.copies,
+                    .for_daemon = runs_in_daemon(plugin),
+                    .library_sources = library_sources_new()},
         .of_old_code = of_old_code,
     };
     plugin->copying = true;
@@ -202,11 +309,11 @@ void plugin_look_at_file(struct plugin *plugin, const struct found_file *file)
     int64_t now_us = clock_steady_us();
     bool differs =
         !file_identity_equal(&plugin->identity, &file->identity) || !g_str_equal(plugin->path, file->path);
-    plugin->needs_reading |= differs || plugin->absent_since_us ||
+    plugin->needs_reading |= look_at_libraries(plugin) || differs || plugin->absent_since_us ||
                              (!plugin->copying && has_lost_copy(plugin->serving)) ||
                              (plugin->retry_at_us && plugin->retry_at_us <= now_us);
     plugin->absent_since_us = 0;
-    if (plugin->needs_reading && !plugin->copying && !is_being_written(file->path)) {
+    if (plugin->needs_reading && !plugin->copying && !has_writer(file->path, plugin->library_sources)) {
         g_free(plugin->path);
         plugin->path = g_strdup(file->path);
         plugin->identity = file->identity;
@@ -240,6 +347,7 @@ bool plugin_look_at_absence(struct plugin *plugin)
 void plugin_free(void *data)
 {
     struct plugin *plugin = data;
+    g_hash_table_unref(plugin->library_sources);
     g_free(plugin->path);
     g_free(plugin->error);
     g_free(plugin);

@@ -39,6 +39,34 @@ static int compare_age(const void *a, const void *b)
     return (int)(first.tv_nsec - second.tv_nsec);
 }
 
+/* A file that another plugin needs as a library is no failed plugin. */
+static bool is_library(const struct plugin *plugin)
+{
+    if (plugin->serving || plugin->has_entry_point)
+        return false;
+    for (GTreeNode *node = first_plugin(); node; node = g_tree_node_next(node))
+        if (plugin_needs(g_tree_node_value(node), plugin))
+            return true;
+    return false;
+}
+
+/* Waits for the files that are being read, since one of them may need a failed one as its library. */
+static void log_errors(void)
+{
+    bool copying = false;
+    for (GTreeNode *node = first_plugin(); node; node = g_tree_node_next(node))
+        copying |= ((const struct plugin *)g_tree_node_value(node))->copying;
+    for (GTreeNode *node = first_plugin(); node; node = g_tree_node_next(node)) {
+        struct plugin *plugin = g_tree_node_value(node);
+        bool is_plugin = plugin->serving || plugin->has_entry_point;
+        if (!plugin->error || !plugin->error_is_unlogged || (copying && !is_plugin) || is_library(plugin))
+            continue;
+        log_error("cannot load %s%s", plugin->error,
+                  plugin->serving ? "; the earlier version goes on serving" : "");
+        plugin->error_is_unlogged = false;
+    }
+}
+
 static void admit_candidates(UNUSED struct message *message)
 {
     g_autoptr(GPtrArray) waiting = g_ptr_array_new();
@@ -57,6 +85,7 @@ static void admit_candidates(UNUSED struct message *message)
         if (plugin_has_passed(waiting->pdata[i]) && plugin_admit(waiting->pdata[i]) && i > 0)
             loop_later(&registry.admission);
 
+    log_errors();
     bool tell = registry.has_news || !registry.announced;
     registry.has_news = false;
     registry.announced = true;
@@ -70,18 +99,16 @@ static void add_new_plugins(GHashTable *files)
     void *name;
     void *file;
     for (g_hash_table_iter_init(&each, files); g_hash_table_iter_next(&each, &name, &file);) {
-        if (g_tree_lookup(registry.plugins, name))
-            continue;
-        struct plugin *plugin = g_new(struct plugin, 1);
-        *plugin = (struct plugin){
-            .name = name, .path = g_strdup(((struct found_file *)file)->path), .needs_reading = true};
-        g_tree_insert(registry.plugins, name, plugin);
+        if (!g_tree_lookup(registry.plugins, name))
+            g_tree_insert(registry.plugins, name, plugin_new(name, ((struct found_file *)file)->path));
     }
 }
 
 static void look(void)
 {
     struct survey survey = survey_take(registry.settings->plugin_dirs, shipped_plugins_folder());
+    for (GTreeNode *node = first_plugin(); node; node = g_tree_node_next(node))
+        plugin_list_libraries(g_tree_node_value(node), survey.paths);
     watch_follow(registry.watch, survey.paths);
     if (survey.trouble && !registry.had_trouble)
         log_error("%s", survey.trouble);
@@ -200,6 +227,8 @@ void plugins_each(void (*visit)(const struct plugin_status *, void *context), vo
         const struct version *version = plugin->serving;
         if (!version && !plugin->error)
             continue; /* its first trial has no verdict yet */
+        if (is_library(plugin))
+            continue;
         g_autofree char *path = g_utf8_make_valid(plugin->path, -1);
         g_autofree char *start_error = NULL;
         struct plugin_status status = {

@@ -50,7 +50,13 @@ def test_the_configuration_wins_over_what_a_plugin_asks_for(taskd):
 
 @pytest.mark.parametrize("isolation", HOSTED)
 def test_env_reaches_the_hosts_and_a_change_replaces_the_plugin(taskd, isolation):
-    env = {"API_KEY": "s3cret", "mixedCase": "a=b c", "EMPTY": "", "TZ": "Asia/Tokyo", "LD_LIBRARY_PATH": "/opt"}
+    env = {
+        "API_KEY": "s3cret",
+        "mixedCase": "a=b c",
+        "EMPTY": "",
+        "TZ": "Asia/Tokyo",
+        "LD_LIBRARY_PATH": "/opt",
+    }
     daemon = start(taskd, "probe", isolation, {"taskd.plugins.probe.env": env})
     seen = environment(daemon)
     assert {name: seen.get(name) for name in env} == env
