@@ -2,7 +2,6 @@
 
 import pytest
 from clustering import FOREVER, gated, holder, outcomes, starts, threads
-from durability import every_task
 from gate import finish_batch, pause, resume
 from harness import until
 
@@ -74,7 +73,8 @@ def test_only_a_type_that_may_be_repeated_is_claimed_ahead(node, database, on_in
         CREATE TABLE taskd.claims (fence bigint);
         CREATE FUNCTION taskd.note_claim() RETURNS trigger LANGUAGE plpgsql AS
             $$ BEGIN INSERT INTO taskd.claims VALUES (NEW.fence); RETURN NULL; END $$;
-        CREATE TRIGGER note AFTER UPDATE OF claimed_at ON taskd.task FOR ROW EXECUTE FUNCTION taskd.note_claim();
+        CREATE TRIGGER note AFTER UPDATE OF claimed_at ON taskd.task
+            FOR ROW EXECUTE FUNCTION taskd.note_claim();
         """
     )
     finish_batch(daemon, daemon.post("/batches", "x\n" * 300, type="noop").json)
