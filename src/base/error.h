@@ -6,18 +6,19 @@
 #define TASKD_ERROR (g_quark_from_static_string("taskd"))
 
 /*    code           HTTP status */
-#define ERROR_CODES(X)  \
-    X(INVALID, 400)     \
-    X(ANONYMOUS, 401)   \
-    X(FORBIDDEN, 403)   \
-    X(NOT_FOUND, 404)   \
-    X(CONFLICT, 409)    \
-    X(TOO_LARGE, 413)   \
-    X(UNSUPPORTED, 415) \
-    X(MISMATCH, 422)    \
-    X(FULL, 429)        \
-    X(SYSTEM, 500)      \
-    X(UNAVAILABLE, 503) \
+#define ERROR_CODES(X)                                                                         \
+    X(INVALID, 400)                                                                            \
+    X(ANONYMOUS, 401)                                                                          \
+    X(FORBIDDEN, 403)                                                                          \
+    X(NOT_FOUND, 404)                                                                          \
+    X(CONFLICT, 409)                                                                           \
+    X(TOO_LARGE, 413)                                                                          \
+    X(UNSUPPORTED, 415)                                                                        \
+    X(MISMATCH, 422)                                                                           \
+    X(FULL, 429)                                                                               \
+    X(DIVERTED, 429) /* the payload went to on-rejected, so a client must not send it again */ \
+    X(SYSTEM, 500)                                                                             \
+    X(UNAVAILABLE, 503)                                                                        \
     X(UNSETTLED, 0) /* a commit may or may not have happened: neither yes nor no may be answered */
 
 #define AS_ERROR_CODE(name, status) ERROR_##name,

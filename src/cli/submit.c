@@ -258,7 +258,7 @@ COMMAND(submit, .summary = "Submit a task, or a batch of them", .usage = "TYPE [
         .examples = "taskd submit echo hello --wait\n"
                     "taskd submit sha256 --wait < photo.jpg\n"
                     "taskd submit backup --delay 10m --priority 5\n"
-                    "find photos -name '*.jpg' | taskd submit resize --lines",
+                    "find \"$PWD/photos\" -name '*.jpg' | taskd submit resize --lines",
         .options = OPTIONS({"wait", NULL, "Wait until it is final, and print the result"},
                            {"lines", NULL, "A task for each non-empty line of standard input"},
                            {"retry-for", "DURATION",

@@ -134,6 +134,9 @@ struct config_property *source_add(struct reading *reading, struct config_source
         else
             g_hash_table_insert(source->by_relaxed_key, relaxed, property);
     }
+    if (source->kind == SOURCE_FILE && property->value && !g_str_equal(property->value, value))
+        report_warning(reading, origin, key, "%s sets this too, and this one wins; remove one",
+                       property->origin);
     g_free(property->value);
     g_free(property->origin);
     property->value = g_strdup(value);

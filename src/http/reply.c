@@ -129,13 +129,8 @@ static void challenge(struct http_request *request)
     http_add_header(request, MHD_HTTP_HEADER_WWW_AUTHENTICATE, "Bearer realm=\"taskd\"");
 }
 
-void http_reply_problem(struct http_request *request, unsigned status, const char *format, ...)
+static void reply_problem(struct http_request *request, unsigned status, const char *detail, bool diverted)
 {
-    va_list arguments;
-    va_start(arguments, format);
-    g_autofree char *detail = g_strdup_vprintf(format, arguments);
-    va_end(arguments);
-
     if (status == 401)
         challenge(request);
     if (status == 415)
@@ -147,7 +142,18 @@ void http_reply_problem(struct http_request *request, unsigned status, const cha
     cJSON_AddStringToObject(problem, "title", MHD_get_reason_phrase_for(status));
     cJSON_AddNumberToObject(problem, "status", status);
     cJSON_AddStringToObject(problem, "detail", detail);
+    if (diverted)
+        cJSON_AddTrueToObject(problem, "onRejected");
     http_reply_json(request, status, MEDIA_PROBLEM, problem);
+}
+
+void http_reply_problem(struct http_request *request, unsigned status, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    g_autofree char *detail = g_strdup_vprintf(format, arguments);
+    va_end(arguments);
+    reply_problem(request, status, detail, false);
 }
 
 void http_reply_error(struct http_request *request, const GError *error)
@@ -156,7 +162,7 @@ void http_reply_error(struct http_request *request, const GError *error)
     static const unsigned statuses[] = {ERROR_CODES(AS_STATUS)};
     unsigned status = error->domain == TASKD_ERROR ? statuses[error->code] : 500;
     if (status)
-        http_reply_problem(request, status, "%s", error->message);
+        reply_problem(request, status, error->message, g_error_matches(error, TASKD_ERROR, ERROR_DIVERTED));
     else
         exchange_answer(request, 0, NULL);
 }

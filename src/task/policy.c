@@ -23,8 +23,11 @@ static void reject(struct admission *admission, const struct pool *pool)
                   pool->name, pool->paused ? "paused and its queue is full" : "full", options->max_size,
                   options->queue_capacity);
     if (pool->settings.on_rejected && table_has_room(1, NULL) &&
-        memory_make_room(record_weight(admission->record), NULL))
+        memory_make_room(record_weight(admission->record), NULL)) {
         follow_up_submit(follow_up_of_rejection(admission->record, pool->settings.on_rejected));
+        error->code = ERROR_DIVERTED;
+        g_prefix_error(&error, "the payload went to %s, since ", pool->settings.on_rejected);
+    }
     admission_refuse(admission, error);
 }
 

@@ -260,6 +260,7 @@ def test_the_longest_chain_of_follow_ups_is_accepted(folder):
         ("logging.level: debug", "only keys below this"),
         ("server.ssl.key-store: x.p12", "server.ssl.certificate"),
         ("server.ssl: {enabled: true, key-store: x.p12}", "serves plain HTTP"),
+        ("server.port: 1\nserver: {port: 2}", "pools.yml:1:1 sets this too"),
         ("taskd.tasks.a.missed: skip", "no effect"),
         ("server: {address: '', ssl.key-store: x.p12}", "server.ssl.certificate"),
         ("server: {address: 0.0.0.0, ssl: {key-store: x.p12, enabled: false}}", "server.ssl.certificate"),
