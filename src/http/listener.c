@@ -61,8 +61,8 @@ bool listener_bind(const struct server_settings *settings, struct address *bound
     const struct addrinfo hints = {.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
     struct addrinfo *places;
     int status = getaddrinfo(settings->address, port, &hints, &places);
-    if (status)
-        return error_set(error, ERROR_INVALID, "cannot listen on %s: %s; %s", settings->address,
+    if (status) /* not the configuration's fault for certain: at boot, DNS may not be up yet */
+        return error_set(error, ERROR_SYSTEM, "cannot listen on %s: %s; %s", settings->address,
                          gai_strerror(status), advise(EADDRNOTAVAIL));
     /* A name such as localhost has both kinds of address, and more clients try IPv4. */
     const struct addrinfo *place = places;

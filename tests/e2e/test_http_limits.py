@@ -83,7 +83,9 @@ def test_a_request_that_could_be_framed_two_ways_is_refused(taskd):
         {"Content-Length ": 5},
         {"host": "elsewhere.example"},
     ):
-        problem(exchange(daemon, "POST", "/tasks?type=noop", headers), 400)
+        # Newer versions of libmicrohttpd refuse some of these themselves.
+        assert exchange(daemon, "POST", "/tasks?type=noop", headers).status in (400, 501), headers
+    assert daemon.get("/tasks").json["tasks"] == []
 
 
 def test_requests_sent_back_to_back_are_answered_in_order(taskd):
