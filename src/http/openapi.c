@@ -23,7 +23,8 @@ static const char skeleton[] = JSON_TEXT({
                     "type" : {"type" : "string"},
                     "title" : {"type" : "string"},
                     "status" : {"type" : "integer"},
-                    "detail" : {"type" : "string"}
+                    "detail" : {"type" : "string"},
+                    "onRejected" : {"type" : "boolean"}
                 }
             }
         }
