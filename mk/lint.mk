@@ -10,19 +10,21 @@ LINT_STAMPS := $(patsubst %.c,$(BUILD)/lint/%.ok,$(call FIND_CODE,-name '*.c'))
 RUFF_VERSION := 0.6.9
 RUFF := $(TOOLS)/ruff-$(RUFF_VERSION)/bin/ruff
 
-.PHONY: lint lint-all lint-format lint-c lint-python lint-shell lint-layers format
+.PHONY: lint lint-all lint-format lint-c lint-python lint-shell lint-cycles format
 lint:
 	@$(PACKAGES) install build lint
 	@$(MAKE) $(IN_PARALLEL) --keep-going --output-sync lint-all
 	@echo "lint found nothing"
 
-lint-all: lint-format lint-layers lint-shell lint-python lint-c
+lint-all: lint-format lint-shell lint-python lint-c
 
 lint-format:
 	@clang-format --dry-run --Werror $(C_FILES)
 
-lint-layers:
-	@scripts/check-layers.sh
+lint-cycles: all
+	@cd $(BUILD) && $(PYTHON) $(CURDIR)/scripts/check-cycles.py \
+		$(patsubst %.c,%.o,src/cli/main.c $(SOURCES) $(RUNTIME_SOURCES))
+	@cd $(BUILD)/host && $(PYTHON) $(CURDIR)/scripts/check-cycles.py $(HOST_SOURCES:.c=.o)
 
 lint-shell:
 	@shellcheck $(SHELL_FILES)

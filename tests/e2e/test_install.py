@@ -1,7 +1,7 @@
 import os
 import re
-import shutil
 import subprocess
+import sys
 
 import harness
 import pytest
@@ -88,10 +88,29 @@ def test_plain_make_names_a_library_that_is_too_old(tmp_path):
     assert files_under(tmp_path) == {"sqlite3.pc"}
 
 
-def test_the_layer_check_catches_an_include_that_points_up(tmp_path):
-    shutil.copytree(ROOT / "src", tmp_path / "src")
-    (tmp_path / "src/http/wrong.c").write_text('#include "task/engine.h"\n')
-    check = subprocess.run(
-        [ROOT / "scripts/check-layers.sh", tmp_path / "src"], capture_output=True, text=True
-    )
-    assert check.returncode == 1 and "src/http/wrong.c:1: http may not include task" in check.stderr
+@pytest.mark.parametrize(
+    "calls, links",
+    [
+        ("a/f>b/g b/g>c/h a/f>c/h a/f>a/i a/i>a/f", set()),
+        ("a/f>b/g b/g>c/h c/h>a/f c/h>d/i", {"a/ -> b/", "b/ -> c/", "c/ -> a/"}),
+        ("a/x/f>a/y/g a/y/g>a/x/f", {"a/x/ -> a/y/", "a/y/ -> a/x/"}),
+        ("a/f>a/x/g a/x/g>a/h", {"a/*.o -> a/x/", "a/x/ -> a/*.o"}),
+        ("a/x/f>b/g b/g>a/y/h", {"a/ -> b/", "b/ -> a/"}),
+    ],
+    ids=["none", "of three", "of subfolders", "with the parent", "through two subfolders"],
+)
+def test_the_cycle_check_names_the_links_of_a_cycle(tmp_path, calls, links):
+    pairs = [call.split(">") for call in calls.split()]
+    files = {file for pair in pairs for file in pair}
+    for file in files:
+        body = "".join(f"void {to[-1]}(void); {to[-1]}();" for source, to in pairs if source == file)
+        (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
+        code = f"void {file[-1]}(void) {{ {body} }}"
+        subprocess.run(
+            ["cc", "-c", "-xc", "-", "-o", tmp_path / f"{file}.o"], input=code.encode(), check=True
+        )
+    command = [sys.executable, ROOT / "scripts/check-cycles.py", *(f"{file}.o" for file in files)]
+    check = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert (check.returncode, check.stderr) == (bool(links), "")
+    assert {line for line in check.stdout.splitlines() if " -> " in line} == links
+    assert ("f uses g of g" in check.stdout) == bool(links)
