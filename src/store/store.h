@@ -80,6 +80,9 @@ struct change {
 
 enum write_result {
     WRITE_DONE,
+    WRITE_TOO_LARGE,    /* it inserts more than even an empty store has room for */
+    WRITE_FULL_OF_KEYS, /* it inserts, and idempotency keys take most of a store that is at its size limit */
+
     WRITE_CONFLICT,
     WRITE_FULL,       /* it inserts, and the store is at its size limit */
     WRITE_TOO_MANY,   /* it inserts, and a shared store is at `limits.pending` */

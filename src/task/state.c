@@ -41,6 +41,14 @@ bool engine_can_write(GError **error)
 
 GError *write_error(enum write_result result)
 {
+    if (result == WRITE_TOO_LARGE)
+        return g_error_new(
+            TASKD_ERROR, ERROR_FULL,
+            "this is larger than the whole store may be; send less, or raise taskd.store.max-size");
+    if (result == WRITE_FULL_OF_KEYS)
+        return g_error_new(TASKD_ERROR, ERROR_FULL,
+                           "the store is full, mostly of idempotency keys, which are kept for 24 hours; use "
+                           "fewer or shorter ones, try again later, or raise taskd.store.max-size");
     struct store_status status;
     store_read_status(engine.store, &status);
     if (result == WRITE_FULL)

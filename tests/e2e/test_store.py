@@ -1,15 +1,28 @@
 """The store's bounds, its files and its commands."""
 
+import random
+import re
 import shutil
 import sqlite3
 import stat
 import subprocess
+import sys
 from contextlib import closing
+from subprocess import PIPE
 
 import pytest
 from durability import Load, every_task, store_bytes
 from harness import FINAL, PATIENCE, TASKD, until
 from postgres import PASSWORD
+
+# In a process of its own, since reading the files in this one would drop its locks.
+READER = """
+import sqlite3, sys
+file = sqlite3.connect(f"file:{sys.argv[1]}?mode=ro", uri=True)
+file.execute("BEGIN")
+print(file.execute("SELECT count(*) FROM tasks").fetchone(), flush=True)
+sys.stdin.read()
+"""
 
 
 def command(daemon, *words):
@@ -115,6 +128,71 @@ def test_payloads_settings_and_passwords_show_nowhere(taskd):
     for place, text in {**shown, "log": daemon.log, "check": command(daemon, "check").stdout}.items():
         assert not [secret for secret in (payload, setting, PASSWORD) if secret in text], place
     assert daemon.get(f"/tasks/{task['id']}/payload").text == payload
+
+
+def test_a_refusal_for_lack_of_room_prunes_nothing(taskd):
+    daemon = taskd({"taskd.store.max-size": "10MB"})
+    history = run_batch(daemon, "echo", ("x" * 1000 + "\n") * 500)
+    daemon.submit("noop", bytes(6 << 20), delay="1h")
+    for size, cause in (4 << 20, "unfinished tasks"), (12 << 20, "larger than"):
+        reply = daemon.post("/tasks", bytes(size), type="noop")
+        assert reply.status == 429 and cause in reply.json["detail"] and "max-size" in reply.json["detail"]
+    assert len(list(every_task(daemon, state="SUCCEEDED"))) == 500
+
+    parent = history["tasks"][0]
+    assert daemon.run("noop", bytes(2 << 20), after=parent)["state"] == "SUCCEEDED"
+    assert is_gone(daemon, {"id": history["tasks"][1]})
+
+
+@pytest.mark.parametrize("length", [400, 1000])
+def test_idempotency_keys_do_not_push_out_every_result_and_are_named_as_the_cause(taskd, length):
+    daemon = taskd({"taskd.store.max-size": "2MB"})
+    for number in range(5000):
+        headers = {"Idempotency-Key": str(number).ljust(length, "k")}
+        reply = daemon.post("/tasks", "x" * 1000, type="echo", wait="60s", headers=headers)
+        if reply.status != 200:
+            break
+    assert reply.status == 429 and "idempotency keys" in reply.json["detail"]
+    assert len(list(every_task(daemon, state="SUCCEEDED"))) > 50
+    assert daemon.run("echo", "no key")["result"] == "no key"
+
+
+def on_disk(daemon):
+    return b"".join(path.read_bytes() for path in daemon.state_dir.glob("taskd.db*"))
+
+
+def test_nothing_of_an_erased_task_stays_in_the_files(taskd):
+    """Pruning and further attempts move rows between pages, and each move could leave a copy."""
+    retry = {"max-attempts": 3, "delay": "1ms"}
+    daemon = taskd({"taskd.tasks.fail.retry": retry, "taskd.store.keep-succeeded": "1ms"})
+    dice, secrets = random.Random(1), {}
+    for number in range(60):
+        secret = f"<secret {number}>"
+        payload = secret * dice.choice([1, 20, 200, 9000])
+        secrets[daemon.submit("fail", payload, key=secret)["id"]] = secret.encode()
+        daemon.post("/batches", ("x" * dice.randrange(1, 900) + "\n") * dice.randrange(1, 20), type="echo")
+    until(lambda: {task["state"] for task in every_task(daemon)} == {"FAILED"})
+    assert set(re.findall(rb"<secret \d+>", on_disk(daemon))) == set(secrets.values())
+
+    kept = secrets.pop(next(iter(secrets)))
+    for id in dice.sample(list(secrets), len(secrets)):
+        assert daemon.request("DELETE", f"/tasks/{id}").status == 204
+    until(lambda: set(re.findall(rb"<secret \d+>", on_disk(daemon))) == {kept})
+
+
+def test_an_erased_task_leaves_the_log_after_a_reader_or_a_kill(taskd):
+    daemon = taskd()
+    for interrupt in (lambda: None), (lambda: daemon.kill() and daemon.start()):
+        task = daemon.run("echo", "a secret")
+        reader = subprocess.Popen(
+            [sys.executable, "-c", READER, daemon.state_dir / "taskd.db"], stdin=PIPE, stdout=PIPE
+        )
+        with reader:
+            reader.stdout.readline()
+            assert daemon.request("DELETE", f"/tasks/{task['id']}").status == 204
+            interrupt()
+            assert b"a secret" in on_disk(daemon)
+        until(lambda: b"a secret" not in on_disk(daemon))
 
 
 def test_a_second_daemon_is_refused_the_folder(taskd):

@@ -40,7 +40,7 @@ static inline struct record *sample_record(void)
     record_add_attempt(record, &(struct attempt){1, OUTCOME_INTERRUPTED, .started_at = 1798000000004});
     record_add_attempt(record, &(struct attempt){7, OUTCOME_FAILED, 1798000000005, 1798000000006,
                                                  g_strdup("io-1"), g_strdup("demo@3fa9c2"), g_strdup("a"),
-                                                 g_strdup(""), g_bytes_new_static("log\0", 4)});
+                                                 g_strdup(""), .log = g_bytes_new_static("log\0", 4)});
     return record;
 }
 

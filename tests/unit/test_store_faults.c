@@ -153,6 +153,19 @@ static void an_outside_reader_stops_no_commit_and_the_log_shrinks_after_it(void 
     assert_in_range(size_of_file("taskd.db-wal"), 0, 1 << 20);
 }
 
+static void commits_can_be_read_without_power_safe_overwrite(void **state UNUSED)
+{
+    close_store();
+    g_autoptr(db_connection) writer = open_outside();
+    sqlite3_file_control(writer->handle, "main", SQLITE_FCNTL_POWERSAFE_OVERWRITE, &(int){0});
+    db_script(writer, "PRAGMA synchronous = FULL");
+    g_autoptr(db_connection) reader = db_open(writer->path, false);
+    for (int probes = 1; probes <= 30; probes++) {
+        db_run(writer, "UPDATE totals SET probes = ?", NUMBER(probes));
+        assert_int_equal(db_number(reader, "SELECT probes FROM totals"), probes);
+    }
+}
+
 static void a_lone_submitter_shares_its_flush_with_the_last_outcome(void **state UNUSED)
 {
     const int tasks = 20;
@@ -180,6 +193,7 @@ int main(void)
         STORE_TEST(writes_that_insist_are_stored_later_and_in_order),
         STORE_TEST(an_outside_lock_is_a_problem_only_while_it_lasts),
         STORE_TEST(an_outside_reader_stops_no_commit_and_the_log_shrinks_after_it),
+        STORE_TEST(commits_can_be_read_without_power_safe_overwrite),
         STORE_TEST(a_lone_submitter_shares_its_flush_with_the_last_outcome),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -142,7 +142,7 @@ static void finished_tasks_give_way_before_a_full_store_refuses(void **state UNU
         assert_true(++queued < 100);
     } while (TRY(CHANGE_INSERT, .record = &record) == WRITE_DONE);
     assert_int_equal(TRY(CHANGE_INSERT, .record = &record), WRITE_FULL);
-    assert_true(queued > 60 && status_now().finished == 0 && !status_now().problem);
+    assert_true(queued > 60 && status_now().finished <= 1 && !status_now().problem);
     assert_true(size_of_file("taskd.db") + size_of_file("taskd.db-wal") <= settings.store.max_size_bytes);
 
     struct store_write follow_up = ONE(CHANGE_INSERT, .record = &record);

@@ -79,6 +79,8 @@ int64_t change_size(const struct change *change)
         size += size_of_status(change->record);
     } else if (change->kind == CHANGE_UNBLOCK) {
         size += size_of_bytes(change->payload);
+    } else if (change->kind == CHANGE_REMEMBER) {
+        size += 10 * strlen(change->idempotency->key); /* at worst: see KEY_BYTES */
     }
     return (int64_t)size;
 }
@@ -177,22 +179,21 @@ static void reopen(struct ledger *ledger, const struct record *record)
         ledger_finish(ledger, record);
 }
 
-/* Unlike pruning, this is someone asking for the data to be gone, so it is overwritten. */
 static void erase(struct ledger *ledger, uint64_t id)
 {
     g_autoptr(stored_record) stored = rows_get(ledger->db, id, 0);
-    if (!stored)
-        return;
-    db_script(ledger->db, "PRAGMA secure_delete = ON");
-    ledger_erase(ledger, stored);
-    db_script(ledger->db, "PRAGMA secure_delete = OFF");
+    if (stored)
+        ledger_erase(ledger, stored);
 }
 
 static void remember(struct ledger *ledger, const struct idempotency *idempotency)
 {
     int64_t expires_at = clock_wall_ms() + IDEMPOTENCY_MS;
-    db_run(ledger->db, "REPLACE INTO idempotency VALUES (?, ?, ?, ?)", TEXT(idempotency->key),
-           NUMBER(idempotency->id), BLOB(idempotency->fingerprint, FINGERPRINT_SIZE), NUMBER(expires_at));
+    db_run(ledger->db,
+           "INSERT INTO idempotency VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET id = ?2, fingerprint = ?3, "
+           "expires_at = ?4",
+           TEXT(idempotency->key), NUMBER(idempotency->id), BLOB(idempotency->fingerprint, FINGERPRINT_SIZE),
+           NUMBER(expires_at));
     ledger->first_expiry = MIN(ledger->first_expiry, expires_at);
 }
 

@@ -84,6 +84,10 @@ static int open_file(UNUSED sqlite3_vfs *vfs, const char *path, sqlite3_file *fi
     int code = plain_vfs->xOpen(plain_vfs, path, file, flags, granted);
     if (code != SQLITE_OK || !(flags & SQLITE_OPEN_WAL))
         return code;
+    /* Without power-safe overwrite SQLite pads the log after the flush, and readers need that padding. */
+    sqlite3_file *database = sqlite3_database_file_object(path);
+    if (!(database->pMethods->xDeviceCharacteristics(database) & SQLITE_IOCAP_POWERSAFE_OVERWRITE))
+        return code;
     struct log *log = g_new0(struct log, 1);
     log->plain = file->pMethods;
     log->methods = *log->plain;

@@ -2,7 +2,6 @@
 
 #include "base/clock.h"
 #include "store/sqlite/schema.h"
-#include "store/store.h"
 
 #define STEP_US 1000
 /* Pruning dirties the same pages for one task as for many, so under load this many may gather first. */
@@ -204,18 +203,45 @@ static bool fits(const struct retention *retention, int64_t bytes)
            retention->room_bytes;
 }
 
-bool retention_make_room(struct retention *retention, int64_t bytes)
+/* Only deleting shows how many pages come free, so this deletes and takes that back if it is not enough. */
+static bool prune_for(struct retention *retention, const GArray *needs, int64_t bytes)
 {
-    if (fits(retention, bytes))
-        return true;
-    if (bytes + margin(retention) > retention->room_bytes)
-        return false;
-    ledger_flush(retention->ledger);
-    retention_measure(retention);
+    struct ledger *ledger = retention->ledger;
+    db_run(ledger->db, "SAVEPOINT room");
+    ledger_hold(ledger, needs, 1);
     /* A little more than is needed, so that the next submissions find room without all this. */
     while (!fits(retention, bytes + margin(retention)) && prune_oldest(retention))
         continue;
     while (!fits(retention, bytes) && prune_batch(retention, 0, true))
         retention_measure(retention);
-    return fits(retention, bytes);
+    bool enough = fits(retention, bytes);
+    ledger_hold(ledger, needs, -1);
+    if (!enough) {
+        db_run(ledger->db, "ROLLBACK TO room");
+        ledger_load(ledger, ledger->db);
+        retention_measure(retention);
+    }
+    db_run(ledger->db, "RELEASE room");
+    return enough;
+}
+
+enum write_result retention_make_room(struct retention *retention, const struct store_write *write,
+                                      int64_t bytes)
+{
+    if (fits(retention, bytes))
+        return WRITE_DONE;
+    if (bytes + margin(retention) > retention->room_bytes)
+        return WRITE_TOO_LARGE;
+    ledger_flush(retention->ledger);
+    retention_measure(retention);
+    if (fits(retention, bytes))
+        return WRITE_DONE;
+    /* Keys cannot be pruned, so past half of the room they would leave none for the results they lead to. */
+    bool many_keys =
+        db_number(retention->ledger->db, "SELECT key_bytes FROM totals") > retention->room_bytes / 2;
+    if (many_keys && write->changes[0].kind == CHANGE_REMEMBER)
+        return WRITE_FULL_OF_KEYS;
+    return prune_for(retention, write->needs, bytes) ? WRITE_DONE
+           : many_keys                               ? WRITE_FULL_OF_KEYS
+                                                     : WRITE_FULL;
 }

@@ -1,8 +1,8 @@
 /* Deciding what finished work to forget, and when. All of it runs on the writer's connection. */
 #pragma once
 
-#include "config/settings.h"
 #include "store/sqlite/ledger.h"
+#include "store/store.h"
 
 struct retention {
     struct ledger *ledger;
@@ -17,8 +17,9 @@ struct retention {
 void retention_measure(struct retention *retention);
 /* Counts `bytes` as written. */
 void retention_add(struct retention *retention, int64_t bytes);
-/* Prunes until `bytes` more will fit, if that can be done. Inside a transaction. */
-bool retention_make_room(struct retention *retention, int64_t bytes);
+/* Prunes until `bytes` more will fit, but nothing that `write` needs. A refusal prunes nothing at all. */
+enum write_result retention_make_room(struct retention *retention, const struct store_write *write,
+                                      int64_t bytes);
 
 /* The instant from which there may be something to prune, or INT64_MAX. */
 int64_t retention_due_at(const struct retention *retention);

@@ -12,6 +12,10 @@
 /* Checking a larger file whole would slow the start; damage in it shows when it is read. */
 #define CHECKED_WHOLE_BYTES (16 << 20)
 
+/* What an idempotency key takes in its table and index. A long one spills into a page of its own in each. */
+#define KEY_BYTES(key) \
+    "iif(length(CAST(" key " AS BLOB)) > 950, 9400, 3 * length(CAST(" key " AS BLOB)) + 80)"
+
 /* A step that has been released never changes. */
 const char *const schema_steps[] = {
     "CREATE TABLE tasks (id INTEGER PRIMARY KEY, type TEXT, executor TEXT, owner TEXT, state INT, priority "
@@ -34,6 +38,16 @@ const char *const schema_steps[] = {
     "CREATE TABLE notes (name TEXT PRIMARY KEY, text TEXT) WITHOUT ROWID;"
     "CREATE TABLE totals (last_id INT, succeeded INT, failed INT, held INT, batches INT, probes INT);"
     "INSERT INTO totals VALUES (0, 0, 0, 0, 0, 0);",
+
+    "ALTER TABLE totals ADD key_bytes INT;"
+    "UPDATE totals SET key_bytes = (SELECT coalesce(sum(" KEY_BYTES(
+        "key") "), 0) FROM idempotency);"
+               "CREATE TRIGGER key_added AFTER INSERT ON idempotency"
+               " BEGIN UPDATE totals SET key_bytes = key_bytes + " KEY_BYTES(
+                   "new.key") "; END;"
+                              "CREATE TRIGGER key_removed AFTER DELETE ON idempotency"
+                              " BEGIN UPDATE totals SET key_bytes = key_bytes - " KEY_BYTES(
+                                  "old.key") "; END;",
     NULL,
 };
 
@@ -167,7 +181,7 @@ struct db *schema_open(const char *state_dir, const char *const *steps, GError *
     sqlite3_db_config(db->handle, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
     int64_t version = read_version(db, steps);
     look_for_damage(db);
-    db_script(db, "PRAGMA synchronous = FULL; PRAGMA wal_autocheckpoint = 0; PRAGMA secure_delete = OFF;"
+    db_script(db, "PRAGMA synchronous = FULL; PRAGMA wal_autocheckpoint = 0; PRAGMA secure_delete = ON;"
                   "PRAGMA temp_store = MEMORY; PRAGMA cache_size = -1024");
     if (!db_number(db, "SELECT journal_mode = 'wal' FROM pragma_journal_mode"))
         db_script(db, "PRAGMA journal_mode = WAL");

@@ -84,7 +84,8 @@ static bool has_all(struct db *db, const GArray *ids)
 
 static enum write_result apply(struct sqlite_store *store, const struct store_write *write)
 {
-    if (write->count > 0 && change_conflicts(&store->ledger, &write->changes[0]))
+    if ((write->count > 0 && change_conflicts(&store->ledger, &write->changes[0])) ||
+        !has_all(store->db, write->needs))
         return WRITE_CONFLICT;
     int64_t bytes = 0;
     bool inserts = false;
@@ -92,13 +93,14 @@ static enum write_result apply(struct sqlite_store *store, const struct store_wr
         bytes += change_size(&write->changes[i]);
         inserts |= write->changes[i].kind == CHANGE_INSERT || write->changes[i].kind == CHANGE_INSERT_BATCH;
     }
-    if (inserts && !write->insists && !retention_make_room(&store->retention, bytes))
-        return WRITE_FULL;
-    /* Only now, since making room may have pruned one. */
-    if (!has_all(store->db, write->needs))
-        return WRITE_CONFLICT;
-    for (unsigned i = 0; i < write->count; i++)
+    enum write_result room =
+        inserts && !write->insists ? retention_make_room(&store->retention, write, bytes) : WRITE_DONE;
+    if (room != WRITE_DONE)
+        return room;
+    for (unsigned i = 0; i < write->count; i++) {
         change_apply(&store->ledger, store->scratch, &write->changes[i]);
+        store->wal.holds_erased |= write->changes[i].kind == CHANGE_ERASE;
+    }
     retention_add(&store->retention, bytes);
     if (store->scratch->len > SCRATCH_KEPT_BYTES) {
         g_byte_array_unref(store->scratch);
@@ -143,10 +145,10 @@ static bool sqlite_tidy(struct backend *backend, bool busy, int64_t *again_ms, G
             return false;
         retention_measure(retention);
     }
-    wal_checkpoint_if_due(&store->wal);
+    wal_checkpoint_if_due(&store->wal, busy);
 
     int64_t due_at = retention_due_at(retention);
-    if (busy)
+    if (busy || (store->wal.holds_erased && due_at > clock_wall_ms()))
         *again_ms = LULL_MS;
     else
         *again_ms = due_at == INT64_MAX ? TIDY_NEVER : MAX(due_at - clock_wall_ms(), 0);
@@ -164,7 +166,10 @@ static bool sqlite_probe(struct backend *backend, GError **error)
 
     begin(store);
     db_run(store->db, "UPDATE totals SET probes = probes + 1");
+    /* Overwriting what is pruned takes as much room in the log, which a full disk lacks. */
+    sqlite3_exec(store->db->handle, "PRAGMA secure_delete = FAST", NULL, NULL, NULL);
     retention_step(&store->retention, 0);
+    sqlite3_exec(store->db->handle, "PRAGMA secure_delete = ON", NULL, NULL, NULL);
     if (end(store, error) != WRITE_DONE)
         return false;
     wal_empty(&store->wal);

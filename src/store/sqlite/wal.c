@@ -1,5 +1,6 @@
 #include "store/sqlite/wal.h"
 
+#include "base/clock.h"
 #include "store/sqlite/schema.h"
 
 /* From https://sqlite.org/walformat.html, which every version of SQLite must follow to share a file. */
@@ -12,6 +13,7 @@
 #define FEW_WAITS 20
 #define MANY_WAITS 300
 #define CUT_TRIES 3
+#define EMPTY_EVERY_US 1000000
 
 static sqlite3_file *file_of(struct db *db, int pointer)
 {
@@ -40,8 +42,10 @@ void wal_start(struct wal *wal, struct db *db)
     *wal = (struct wal){.db = db};
     sqlite3_wal_hook(db->handle, count_frames, wal);
     sqlite3_file *log = file_of(db, SQLITE_FCNTL_JOURNAL_POINTER);
+    sqlite3_int64 size = 0;
     if (log)
-        db_note(db, log->pMethods->xSync(log, SQLITE_SYNC_NORMAL));
+        db_note(db, log->pMethods->xSync(log, SQLITE_SYNC_NORMAL) ?: log->pMethods->xFileSize(log, &size));
+    wal->holds_erased = size > 0;
 }
 
 void wal_set_limit(struct wal *wal, int64_t bytes)
@@ -82,19 +86,23 @@ static void checkpoint(struct wal *wal, int mode)
         return;
     }
     db_note(db, code);
+    wal->holds_erased &= mode != SQLITE_CHECKPOINT_TRUNCATE || code != SQLITE_OK;
     wal->frames = 0;
     expect_short_log(wal);
 }
 
-void wal_checkpoint_if_due(struct wal *wal)
+void wal_checkpoint_if_due(struct wal *wal, bool busy)
 {
-    if (wal->frames >= wal->checkpoint_at)
+    if (wal->holds_erased && (!busy || clock_steady_us() >= wal->emptied_us + EMPTY_EVERY_US))
+        wal_empty(wal);
+    else if (wal->frames >= wal->checkpoint_at)
         checkpoint(wal,
                    wal->frames > 2 * wal->limit ? SQLITE_CHECKPOINT_TRUNCATE : SQLITE_CHECKPOINT_RESTART);
 }
 
 void wal_empty(struct wal *wal)
 {
+    wal->emptied_us = clock_steady_us();
     checkpoint(wal, SQLITE_CHECKPOINT_TRUNCATE);
 }
 
