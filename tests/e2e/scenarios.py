@@ -1,0 +1,240 @@
+"""Random steps for the comparison of the stores.
+
+To add a submit option, a setting or an action, add a line to OPTIONS, SETTINGS or ACTIONS. Each line names
+its topic. A scenario draws from BASICS and its own topics, and the suite runs one for each topic.
+"""
+
+import random
+from dataclasses import dataclass, field
+from urllib.parse import urlencode
+
+from differences import differs
+from harness import FINAL
+
+MAIN, SIDE = "applicationTaskExecutor", "side"
+TYPES = ["a", "b", "next"]
+BASICS = "basics"
+
+
+@dataclass(frozen=True)
+class Request:
+    """Tasks and batches go by names: step 7 makes t7, or b7 with t7.1 and t7.2, or follow-ups such as f7."""
+
+    method: str
+    path: str
+    query: dict = field(default_factory=dict)
+    body: str = ""
+    headers: dict = field(default_factory=dict)
+
+    def __str__(self):
+        query = f"?{urlencode(self.query, safe=',:')}" if self.query else ""
+        return " ".join(map(str, filter(None, [self.method, self.path + query, self.body, self.headers])))
+
+
+@dataclass(frozen=True)
+class Release:
+    task: str
+    verdict: str
+
+    def __str__(self):
+        return f"let {self.task} {self.verdict}"
+
+
+@dataclass(frozen=True)
+class Reload:
+    """None removes the key."""
+
+    key: str
+    value: object
+
+    def __str__(self):
+        return f"reload without {self.key}" if self.value is None else f"reload with {self.key}: {self.value}"
+
+
+@dataclass(frozen=True)
+class Restart:
+    signal: str
+
+    def __str__(self):
+        return f"restart after {self.signal}"
+
+
+@dataclass(frozen=True)
+class Expire:
+    """Sets a time of retention to nothing, until all that it frees has gone."""
+
+    key: str
+
+    def __str__(self):
+        return f"reload with {self.key}: 1ms, and then without"
+
+
+@dataclass(frozen=True)
+class Trim:
+    """Comes last, and only counts are compared: retention does not order tasks that ended within a second."""
+
+    count: int
+
+    def __str__(self):
+        return f"reload with taskd.store.keep-at-most: {self.count}"
+
+
+def one_of(*values):
+    return lambda scenario: scenario.dice.choice(values)
+
+
+def parents(scenario):
+    known = [*scenario.tasks][-8:] + [*scenario.batches][-2:]
+    return ",".join(scenario.dice.sample(known, min(len(known), scenario.dice.choice([1, 1, 2]))))
+
+
+# Topic, option, its share of the submissions, and its value. A capital letter starts a header.
+OPTIONS = [
+    (BASICS, "priority", 0.4, one_of(-1, 1, 5)),
+    (BASICS, "executor", 0.15, one_of(MAIN, SIDE)),
+    (BASICS, "timeout", 0.1, one_of("1h")),
+    (BASICS, "X-Context-Tenant", 0.2, one_of("north", "south")),
+    (BASICS, "delay", 0.05, one_of("1h")),
+    ("keys", "key", 0.7, one_of("k", "k", "l")),
+    ("dependencies", "after", 0.6, parents),
+    ("retention", "after", 0.3, parents),
+    ("follow-ups", "then", 0.4, one_of("next", "b", "unknown")),
+    ("follow-ups", "on-failure", 0.4, one_of("next", "b")),
+    ("idempotency", "Idempotency-Key", 0.5, one_of("one", "two", "three", "four")),
+]
+
+POLICIES = ["abort", "discard", "discard-oldest", "defer"]
+CAPACITIES = [1, 2, 3]
+if not differs("Direct hand-off", "postgresql"):
+    CAPACITIES.append(0)
+
+# Topic, key, and its values. A scenario starts with some of them set, and reloads change them.
+SETTINGS = [
+    (BASICS, f"taskd.executors.{MAIN}.core-size", [1, 2, 3]),
+    (BASICS, "taskd.tasks.a.retry.max-attempts", [2, 3, None]),
+    (BASICS, "taskd.tasks.b.retry.max-attempts", [2, None]),
+    (BASICS, "taskd.tasks.b.retry.delay", [0, "1h"]),
+    ("routing", "taskd.tasks.a.executor", [SIDE, None]),
+    ("routing", "taskd.tasks.b.executor", [SIDE, None]),
+    ("routing", "taskd.tasks.b.handler", ["held", "held", "absent"]),
+    ("follow-ups", "taskd.tasks.a.then", ["next", "b", None]),
+    ("follow-ups", "taskd.tasks.b.on-failure", ["next", None]),
+    ("concurrency", "taskd.tasks.a.concurrency", [1, 1, 2, None]),
+    ("concurrency", "taskd.tasks.b.concurrency", [1, None]),
+    ("rate-limits", "taskd.tasks.a.rate-limit", ["2/h", "4/h", "100/h"]),
+    ("capacity", f"taskd.executors.{MAIN}.queue-capacity", CAPACITIES),
+    ("capacity", f"taskd.executors.{MAIN}.rejection-policy", POLICIES),
+    ("capacity", f"taskd.executors.{MAIN}.on-rejected", ["next", None]),
+    ("pending", "taskd.limits.pending", [3, 6, None]),
+]
+
+
+def submit(scenario):
+    return scenario.submission("/tasks", f"p{scenario.dice.randrange(3)}")
+
+
+def submit_batch(scenario):
+    return scenario.submission("/batches", "\n".join("xyz"[: scenario.dice.randint(1, 3)]))
+
+
+def release(scenario):
+    task = scenario.task_in({"RUNNING"}, strictly=True)
+    return task and Release(task, scenario.dice.choice(["succeed", "succeed", "fail", "give-up"]))
+
+
+def on_task(method, route, states):
+    return lambda scenario: (task := scenario.task_in(states)) and Request(method, f"/tasks/{task}{route}")
+
+
+def filtered(method, path):
+    return lambda scenario: Request(method, path, scenario.filter())
+
+
+def change_setting(scenario):
+    _, key, values = scenario.dice.choice(scenario.of_topics(SETTINGS))
+    return Reload(key, scenario.dice.choice(values))
+
+
+def pause_or_resume(scenario):
+    executor, action = scenario.dice.choice([MAIN, SIDE]), scenario.dice.choice(["pause", "resume", "resume"])
+    return Request("POST", f"/actuator/executors/{executor}/{action}")
+
+
+def restart(scenario):
+    """Not at the start, since a store that does not outlast restarts is compared only until the first."""
+    return scenario.progress > 0.3 and Restart(scenario.dice.choice(["SIGKILL", "SIGTERM"]))
+
+
+def expire(scenario):
+    return scenario.progress > 0.3 and Expire(
+        f"taskd.store.keep-{scenario.dice.choice(['succeeded', 'failed'])}"
+    )
+
+
+UNFINISHED = {"SCHEDULED", "WAITING", "QUEUED", "RUNNING"}
+
+# Topic, weight, and what makes the step, or nothing if it does not apply now.
+ACTIONS = [
+    (BASICS, 12, submit),
+    (BASICS, 2, submit_batch),
+    (BASICS, 12, release),
+    (BASICS, 2, on_task("POST", "/cancel", UNFINISHED)),
+    (BASICS, 3, on_task("POST", "/retry", FINAL - {"SUCCEEDED"})),
+    (BASICS, 1, on_task("DELETE", "", FINAL)),
+    (BASICS, 2, filtered("GET", "/tasks")),
+    (BASICS, 3, change_setting),
+    ("bulk", 3, filtered("POST", "/tasks/cancel")),
+    ("bulk", 3, filtered("POST", "/tasks/retry")),
+    ("pauses", 5, pause_or_resume),
+    ("restarts", 3, restart),
+    ("retention", 2, expire),
+]
+
+TOPICS = list(dict.fromkeys(topic for topic, *_ in [*OPTIONS, *SETTINGS, *ACTIONS]))
+
+
+class Scenario:
+    def __init__(self, seed, topics, length):
+        self.dice, self.topics, self.length = random.Random(seed), {BASICS, *topics}, length
+        self.tasks, self.batches, self.progress = {}, {}, 0
+
+    def steps(self, client):
+        """Each step is chosen by what `client` has seen of those before it."""
+        for _, key, values in self.of_topics(SETTINGS):
+            if (value := self.dice.choice(values)) is not None:
+                yield Reload(key, value)
+        _, weights, actions = zip(*self.of_topics(ACTIONS))
+        for number in range(self.length):
+            self.tasks, self.batches, self.progress = client.tasks, client.batches, number / self.length
+            while not (step := self.dice.choices(actions, weights)[0](self)):
+                pass
+            yield step
+        if "retention" in self.topics:
+            yield Request("POST", "/tasks/cancel", {"state": "WAITING"})
+            yield Trim(self.dice.choice([2, 4, 6]))
+
+    def of_topics(self, lines):
+        return [line for line in lines if line[0] in self.topics]
+
+    def task_in(self, states, strictly=False):
+        """Now and then a task in another state, to see the refusal."""
+        anyhow = not strictly and self.dice.random() < 0.15
+        names = [name for name, task in self.tasks.items() if anyhow or task["state"] in states]
+        return names and self.dice.choice(names)
+
+    def submission(self, path, body):
+        query, headers = {"type": self.dice.choice(["a", "a", "b"])}, {}
+        for _, name, share, choose in self.of_topics(OPTIONS):
+            if self.dice.random() < share and (value := choose(self)):
+                (headers if name[0].isupper() else query)[name] = value
+        inherits = path == "/tasks" and "after" in query and self.dice.random() < 0.5
+        return Request("POST", path, query, "" if inherits else body, headers)
+
+    def filter(self):
+        values = {"type": TYPES, "executor": [MAIN, SIDE], "state": sorted(UNFINISHED | FINAL)}
+        if self.batches:
+            values["batch"] = [*self.batches]
+        return {
+            name: self.dice.choice(values[name])
+            for name in self.dice.sample([*values], self.dice.randint(1, 2))
+        }
