@@ -89,10 +89,11 @@ static int should_abort(void *context UNUSED, curl_off_t a UNUSED, curl_off_t b 
 /* NULL on success; otherwise why not, without the address, which may hold a password. */
 static char *post_instance(const struct management_settings *management, const char *url, const char *body)
 {
+    if (!g_regex_match_simple("^(https?://|(?!.*://))", url, G_REGEX_CASELESS, 0))
+        return g_strdup("its address is neither http nor https");
     CURL *curl = curl_easy_init();
     struct curl_slist *headers = curl_slist_append(NULL, "Content-Type: " MEDIA_JSON);
     curl_easy_setopt(curl, CURLOPT_URL, url);
-    curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "http,https");
     curl_easy_setopt(curl, CURLOPT_PROXY, "");
     curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
     curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS, TIMEOUT_MS);
