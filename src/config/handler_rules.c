@@ -43,7 +43,12 @@ static bool is_web_address(const char *url)
 
 static bool is_failing_status(const char *text)
 {
-    return g_ascii_string_to_unsigned(text, 10, 1, 255, NULL, NULL);
+    return !*text || g_ascii_string_to_unsigned(text, 10, 1, 255, NULL, NULL);
+}
+
+static bool is_signing_secret(const char *secret)
+{
+    return g_regex_match_simple("^(whsec_)?+\\s*[A-Za-z0-9+/]{2}[A-Za-z0-9+/\\s]*=*\\s*$", secret, 0, 0);
 }
 
 #define ANY_OF(...) ((const char *const[]){__VA_ARGS__, NULL})
@@ -66,7 +71,9 @@ static const struct handler_setting handler_settings[] = {
     {"http", "headers", MAP, .accepts = is_token, .expected = "a header's name, with no space or colon"},
     {"http", "ca-file", ONE_VALUE, .known_elsewhere_as = ANY_OF("cacert", "cabundle")},
     {"http", "proxy", .shape = ONE_VALUE},
-    {"http", "signing-secret", LIST, .known_elsewhere_as = ANY_OF("secret")},
+    {"http", "signing-secret", LIST, .accepts = is_signing_secret,
+     .expected = "whsec_ followed by base64; make one with echo whsec_$(openssl rand -base64 32)",
+     .known_elsewhere_as = ANY_OF("secret")},
     {"http", "pass-context", ONE_VALUE, .words = ANY_OF("true", "false"), .expected = "true or false"},
 };
 
@@ -157,7 +164,7 @@ static void check_value(const struct draft *draft, const struct config_property 
 {
     bool is_item = *rest == '[' && rest[1 + strspn(rest + 1, G_CSET_DIGITS)] == ']' && !strchr(rest, ']')[1];
     bool is_member = *rest == '.' && !strchr(rest, '[');
-    if (setting->shape != ONE_VALUE && !*rest && !*value)
+    if (setting->shape == MAP && !*rest && !*value)
         return; /* a heading with nothing below it */
     if (setting->shape == MAP && !is_member)
         draft_refuse(draft, property, "%s takes names with one value each; write NAME: value below it",
