@@ -2,6 +2,7 @@ import os
 import random
 import signal
 import sys
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -194,8 +195,14 @@ def test_a_command_that_stops_its_reaper_can_still_be_cancelled(serve):
 
 
 def test_a_killed_daemon_does_not_look_like_the_end_of_the_payload(serve):
-    reader = "import os, select, sys; p = select.poll(); p.register(0, 0); open('pid', 'w').write(str(os.getpid()))"
-    daemon = serve({"read": {"command": [sys.executable, "-c", f"{reader}; p.poll(); open('end', 'w')"]}})
+    await_end_of_input = """
+        import os, pathlib, select
+        hangup = select.poll()
+        hangup.register(0, 0)
+        pathlib.Path("pid").write_text(str(os.getpid()))
+        hangup.poll()
+        open("end", "w")"""
+    daemon = serve({"read": {"command": [sys.executable, "-c", textwrap.dedent(await_end_of_input)]}})
     daemon.submit("read", bytes(1_000_000))
     pid = until(lambda: (daemon.folder / "pid").exists() and (daemon.folder / "pid").read_text())
     daemon.kill()

@@ -73,3 +73,19 @@ def test_a_crash_is_left_to_the_debugger(attempt):
 def test_bad_usage_says_what_to_do(attempt, arguments, phrase):
     status, _, error = attempt(*arguments)
     assert status == 2 and phrase in error
+
+
+@pytest.mark.parametrize(
+    ("handler", "settings", "cause"),
+    [
+        ("exec", ["command=true", "payload-as=SECRET"], "stdin or argument"),
+        ("exec", ["command=true", "stdout=SECRET"], "result or log"),
+        ("exec", ["command=true", "give-up-on=256"], "1 to 255"),
+        ("http", ["url=file:///SECRET"], "http://"),
+        ("http", ["url=http://127.0.0.1:0", "method=GET /SECRET"], "settings.method"),
+        ("http", ["url=http://127.0.0.1:0", "signing-secret=SECRET!"], "base64"),
+    ],
+)
+def test_the_shipped_handlers_refuse_bad_settings_that_no_check_has_seen(attempt, handler, settings, cause):
+    status, _, log = attempt(ROOT / f"plugins/{handler}.so", handler, *settings)
+    assert status == 1 and "gave up" in log and cause in log and "SECRET" not in log
