@@ -18,13 +18,18 @@ $(BUILD)/bench/plugins/family.so: bench/family.c include/taskd/plugin.h
 	@echo "CC $<"
 	@$(COMPILE) -shared -fPIC $< -o $@
 
-.PHONY: bench bench-wide bench-programs bench-list bench-report
+.PHONY: bench bench-wide bench-stalls bench-programs bench-list bench-report
 bench-programs: all $(BUILD)/tests/fixtures/disk/faults.so \
 	$(addprefix $(BUILD)/bench/,generator bare_http executor futex calls plugins/family.so)
 
 bench bench-wide:
 	@$(PACKAGES) install build bench
 	@$(MAKE) --silent $(IN_PARALLEL) bench-programs
+	@$(BENCH) $@ $(BENCH_OPTIONS)
+
+bench-stalls: all $(BUILD)/tests/fixtures/disk/faults.so
+	@$(PACKAGES) install test
+	@mkdir -p $(BUILD)/bench
 	@$(BENCH) $@ $(BENCH_OPTIONS)
 
 bench-list bench-report:

@@ -10,12 +10,12 @@ import tempfile
 import time
 from pathlib import Path
 
-from . import cluster, parts, scale, service, wide
+from . import cluster, parts, scale, service, stalls, wide
 from .model import PROGRAMS, Group, Row, Sample, Stage, Trial, TrialError
 from .report import print_table, write_report
 from .results import Result, Verdict, describe_commit, describe_hardware, merge_results, number, read_results
 
-GROUPS = [*service.GROUPS, *parts.GROUPS, *scale.GROUPS, *cluster.GROUPS, *wide.GROUPS]
+GROUPS = [*service.GROUPS, *parts.GROUPS, *scale.GROUPS, *cluster.GROUPS, *wide.GROUPS, *stalls.GROUPS]
 DEFAULT_RECORDS = 1_000_000
 
 
@@ -115,7 +115,9 @@ def run(options: argparse.Namespace) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("target", choices=["bench", "bench-wide", "bench-list", "bench-report"])
+    parser.add_argument(
+        "target", choices=["bench", "bench-wide", "bench-stalls", "bench-list", "bench-report"]
+    )
     parser.add_argument("--only", default="")
     parser.add_argument("--rounds", type=int)
     parser.add_argument("--seconds", type=float)

@@ -144,9 +144,11 @@ class Server:
         with socket.create_connection(("127.0.0.1", self.port)):
             return True
 
-    def request(self, method: str, path: str) -> tuple[int, bytes]:
+    def request(
+        self, method: str, path: str, body: bytes | None = None, headers: dict[str, str] | None = None
+    ) -> tuple[int, bytes]:
         with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.port, PATIENCE_S)) as connection:
-            connection.request(method, path)
+            connection.request(method, path, body, headers or {})
             reply = connection.getresponse()
             return reply.status, reply.read()
 
