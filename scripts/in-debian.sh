@@ -27,6 +27,7 @@ enter() {
     mount --bind "$root" "$root"
     cd "$root"
     cp /etc/hosts /etc/resolv.conf etc/
+    cp "${PIP_CERT:-/etc/ssl/certs/ca-certificates.crt}" etc/pip-authorities.pem
     mount -t proc proc proc
     mount --rbind /sys sys
     mount --rbind /dev dev
@@ -36,8 +37,9 @@ enter() {
     hash -r
     umount -l /mnt
     cd /srv/taskd
-    # Not by exec: this shell has to reap the orphans.
-    env -i PATH=/usr/sbin:/usr/bin HOME=/root LANG=C.UTF-8 "$@" || exit
+    # pip reaches its index as it does outside. Not by exec: this shell has to reap the orphans.
+    env -i PATH=/usr/sbin:/usr/bin HOME=/root LANG=C.UTF-8 PIP_CERT=/etc/pip-authorities.pem \
+        ${PIP_INDEX_URL:+"PIP_INDEX_URL=$PIP_INDEX_URL"} ${https_proxy:+"PIP_PROXY=$https_proxy"} "$@" || exit
 }
 
 if [ $$ = 1 ]; then
