@@ -25,11 +25,6 @@ static void hold_deferral(struct executor *executor, struct job *job)
  */
 static enum verdict admit(struct executor *executor, struct job *job)
 {
-    job->place = PLACE_NONE;
-    job->expedited = false;
-    if (executor->state != EXECUTOR_RUNNING)
-        return VERDICT_SHUT_DOWN;
-
     int size = pool_size(executor);
     bool room = queue_has_room(executor);
     bool threads_first = executor->options.growth == GROWTH_THREADS_FIRST && queue_load(executor) >= 0;
@@ -49,7 +44,7 @@ static enum verdict admit(struct executor *executor, struct job *job)
 static bool evict(struct executor *executor, struct job **victim)
 {
     /* Jobs that idle workers are about to take do not count as queued, so they leave first. */
-    while (takers(executor) > 0 && backlog(executor) > 0) {
+    while (takers(executor) > 0 && has_ready_jobs(executor)) {
         struct pool_thread *thread = g_queue_peek_head(&executor->threads[ROLE_IDLE]);
         staff_assign_next(thread);
         thread_ring(thread);
@@ -91,7 +86,9 @@ static enum verdict reserve(struct executor *executor, struct job *job, struct j
 {
     if (victim)
         *victim = NULL;
-    enum verdict verdict = admit(executor, job);
+    job->place = PLACE_NONE;
+    job->expedited = false;
+    enum verdict verdict = executor->state == EXECUTOR_RUNNING ? admit(executor, job) : VERDICT_SHUT_DOWN;
     return verdict == VERDICT_REJECTED ? apply_policy(executor, job, victim) : verdict;
 }
 
@@ -203,19 +200,29 @@ enum verdict executor_execute(struct executor *executor, struct job *job, struct
     return verdict;
 }
 
+static bool admit_unjudged(struct executor *executor, struct job *job)
+{
+    if (deferred_join_queue(executor))
+        return admit(executor, job) == VERDICT_ADMITTED;
+    return pool_size(executor) < base_size(executor) && !executor->paused &&
+           hold_thread(executor, job, ROLE_PROMISED);
+}
+
 bool executor_enqueue(struct executor *executor, struct job *job)
 {
     if (inbox_take_in(executor, job))
         return true;
     executor_lock(executor);
-    enum verdict verdict = admit(executor, job);
-    if (verdict == VERDICT_REJECTED || verdict == VERDICT_NO_THREAD)
+    bool running = executor->state == EXECUTOR_RUNNING;
+    job->place = PLACE_NONE;
+    job->expedited = false;
+    if (running && !admit_unjudged(executor, job))
         hold_deferral(executor, job);
-    if (verdict != VERDICT_SHUT_DOWN)
+    if (running)
         commit(executor, job);
     inbox_open_if_settled(executor);
     executor_unlock(executor);
-    return verdict != VERDICT_SHUT_DOWN;
+    return running;
 }
 
 static bool take_back(struct executor *executor, struct job *job)

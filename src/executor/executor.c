@@ -167,14 +167,17 @@ static int64_t room_to_start(const struct executor *executor)
     int64_t allowed = MAX(thread_budget_left(), pool_size(executor) + aside_count(executor) == 0);
     int64_t growth =
         MIN(executor->options.max_size - pool_size(executor), allowed + count_of(executor, ROLE_SPARE));
-    return MAX(MAX(growth, 0) - queue_load(executor) - (int64_t)executor->deferred.length, 0);
+    return MAX(MAX(growth, 0) + takers(executor) - backlog(executor) - executor->held_places -
+                   (int64_t)executor->deferred.length,
+               0);
 }
 
 void executor_read_stats(struct executor *executor, struct executor_stats *stats)
 {
     executor_lock(executor);
-    int starting = (int)MIN(takers(executor), backlog(executor));
-    int active = count_of(executor, ROLE_ACTIVE) + starting;
+    int64_t starting = MIN(queue_takers(executor), backlog(executor));
+    int64_t deferred_starting = takers(executor) - queue_takers(executor);
+    int active = count_of(executor, ROLE_ACTIVE) + (int)(starting + deferred_starting);
     executor->largest_active = MAX(executor->largest_active, active);
     *stats = (struct executor_stats){
         .state = executor->state,
@@ -187,7 +190,7 @@ void executor_read_stats(struct executor *executor, struct executor_stats *stats
         .outside = count_of(executor, ROLE_OUTSIDE),
         .queued = backlog(executor) - starting,
         .queue_remaining = MAX(executor->options.queue_capacity - MAX(queue_load(executor), 0), 0),
-        .deferred = (int64_t)executor->deferred.length,
+        .deferred = (int64_t)executor->deferred.length - deferred_starting,
         .room = room_to_start(executor),
         .completed = executor->completed,
         .rejected = executor->rejected,
@@ -216,14 +219,21 @@ void executor_look_ahead(struct executor *executor, bool (*visit)(struct job *jo
                          void *context)
 {
     executor_lock(executor);
-    for (struct job *job = job_queue_peek(&executor->queue); job && visit(job, context); job = job->next)
-        continue;
+    struct job *next[] = {executor->queue.head, deferred_ready(executor) ? executor->deferred.head : NULL};
+    for (int turn = 0; next[0] || next[1]; turn = !turn) {
+        if (next[turn] && !visit(next[turn], context))
+            break;
+        next[turn] = next[turn] ? next[turn]->next : NULL;
+    }
     executor_unlock(executor);
 }
 
 void executor_peek(struct executor *executor, void (*visit)(struct job *job, void *context), void *context)
 {
     executor_lock(executor);
-    visit(job_queue_peek(executor->expedited.length ? &executor->expedited : &executor->queue), context);
+    struct job *heads[] = {executor->expedited.head, executor->queue.head, executor->deferred.head};
+    for (size_t i = 0; i < G_N_ELEMENTS(heads); i++)
+        if (heads[i])
+            visit(heads[i], context);
     executor_unlock(executor);
 }

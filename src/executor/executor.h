@@ -75,7 +75,8 @@ void executor_commit(struct executor *executor, struct job *job);
 void executor_release(struct executor *executor, struct job *job, struct job *victim);
 /* Both steps under one lock. */
 enum verdict executor_execute(struct executor *executor, struct job *job, struct job **victim);
-/* For a job that no policy judges: it waits for room if there is none. False once shut down. */
+/* For a job that no policy judges. It uses no capacity that a judged job could be refused for. False once
+ * shut down. */
 bool executor_enqueue(struct executor *executor, struct job *job);
 /* Takes back a job that is queued or waits for room. False if a worker has it or had it. */
 bool executor_remove(struct executor *executor, struct job *job);
@@ -131,11 +132,12 @@ struct executor_stats {
 void executor_read_stats(struct executor *executor, struct executor_stats *stats);
 const char *executor_state_name(enum executor_state state);
 
-/* These call back under the lock. `job` is NULL for an idle worker, or if nothing is queued. */
+/* These call back under the lock. `job` is NULL for an idle worker. */
 void executor_each_worker(struct executor *executor,
                           void (*visit)(const struct worker *, struct job *job, void *context),
                           void *context);
 /* Visits the next queued jobs, in order, while `visit` returns true. */
 void executor_look_ahead(struct executor *executor, bool (*visit)(struct job *job, void *context),
                          void *context);
+/* Visits the first job of each kind that waits: expedited, queued and deferred. */
 void executor_peek(struct executor *executor, void (*visit)(struct job *job, void *context), void *context);

@@ -6,9 +6,13 @@
  * each idle worker, and one worker at a time is woken; it wakes the next if jobs remain. Only a job that
  * starts a new thread is tied to it.
  *
+ * A job that no policy judges is deferred. Deferred jobs normally stay out of the queue, and workers take
+ * turns between the two. Where no submission can be refused (see `deferred_join_queue`), they move up into
+ * the queue.
+ *
  * Whatever changes a count ends with `staff_balance`, after which these hold:
  *   - no worker waits to rejoin while there is a place for it;
- *   - no job is deferred while there is room, so a newcomer cannot overtake one;
+ *   - no deferred job could join the queue, so a newcomer cannot overtake one;
  *   - the pool has every thread that the rules call for, or a retry is due;
  *   - no worker is idle while the pool is larger than max-size.
  */
@@ -70,6 +74,7 @@ struct executor {
     bool paused;
     bool corked;
     bool inbox_open;
+    bool deferred_has_turn; /* among jobs of equal priority */
 
     struct job_queue queue;
     struct job_queue expedited;
@@ -128,10 +133,32 @@ static inline int64_t backlog(const struct executor *executor)
     return (int64_t)(executor->queue.length + executor->expedited.length);
 }
 
+static inline bool deferred_join_queue(const struct executor *executor)
+{
+    return executor->options.queue_capacity == INT32_MAX || executor->options.policy == POLICY_DEFER;
+}
+
+/* The deferred jobs that a worker may take from where they are. */
+static inline int64_t deferred_ready(const struct executor *executor)
+{
+    return deferred_join_queue(executor) ? 0 : (int64_t)executor->deferred.length;
+}
+
+static inline bool has_ready_jobs(const struct executor *executor)
+{
+    return !executor->paused && backlog(executor) + deferred_ready(executor) > 0;
+}
+
+/* The idle workers that deferred jobs leave to the queue. */
+static inline int64_t queue_takers(const struct executor *executor)
+{
+    return MAX(takers(executor) - deferred_ready(executor), 0);
+}
+
 /* Places in the queue that are in use. Negative while some idle workers have no job coming. */
 static inline int64_t queue_load(const struct executor *executor)
 {
-    return backlog(executor) + executor->held_places - takers(executor);
+    return backlog(executor) + executor->held_places - queue_takers(executor);
 }
 
 static inline bool queue_has_room(const struct executor *executor)

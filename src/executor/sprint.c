@@ -40,7 +40,7 @@ void sprint_take_up(struct pool_thread *thread)
 bool sprint_keep_watch(struct pool_thread *thread)
 {
     struct executor *executor = thread->executor;
-    if (executor->lookout || !executor->sprinter || executor->paused || backlog(executor) == 0)
+    if (executor->lookout || !executor->sprinter || !has_ready_jobs(executor))
         return false;
 
     /* Last among the idle, so that it is not the one to be woken. It stays on between bursts. */

@@ -135,12 +135,26 @@ void staff_assign(struct pool_thread *thread, struct job *job)
         executor->hooks.interrupt(executor->hooks.context, job);
 }
 
+static struct job_queue *choose_queue(struct executor *executor)
+{
+    const struct job *queued = executor->queue.head, *deferred = executor->deferred.head;
+    if (executor->expedited.length)
+        return &executor->expedited;
+    if (!deferred_ready(executor))
+        return &executor->queue;
+    bool takes_deferred = !queued || deferred->priority > queued->priority;
+    if (queued && deferred->priority == queued->priority) {
+        takes_deferred = executor->deferred_has_turn;
+        executor->deferred_has_turn = !takes_deferred;
+    }
+    return takes_deferred ? &executor->deferred : &executor->queue;
+}
+
 bool staff_assign_next(struct pool_thread *thread)
 {
-    struct executor *executor = thread->executor;
-    if (executor->paused || backlog(executor) == 0)
+    if (!has_ready_jobs(thread->executor))
         return false;
-    staff_assign(thread, job_queue_pop(executor->expedited.length ? &executor->expedited : &executor->queue));
+    staff_assign(thread, job_queue_pop(choose_queue(thread->executor)));
     return true;
 }
 
@@ -191,7 +205,7 @@ void staff_prestart(struct executor *executor)
 
 void staff_wake_one(struct executor *executor)
 {
-    if (executor->waking || takers(executor) == 0 || backlog(executor) == 0 ||
+    if (executor->waking || takers(executor) == 0 || !has_ready_jobs(executor) ||
         (executor->sprinter && executor->lookout))
         return;
     executor->waking = latest(executor, ROLE_IDLE);
@@ -205,7 +219,8 @@ static void seat_rejoiners(struct executor *executor)
     const struct executor_options *options = &executor->options;
     bool may_pass_core = options->growth == GROWTH_THREADS_FIRST || options->queue_capacity < INT32_MAX;
     while (count_of(executor, ROLE_REJOINING) > 0) {
-        bool idlers_needed = count_of(executor, ROLE_IDLE) <= backlog(executor) + executor->held_places;
+        bool idlers_needed = count_of(executor, ROLE_IDLE) <=
+                             backlog(executor) + deferred_ready(executor) + executor->held_places;
         if (pool_size(executor) >=
             (may_pass_core && idlers_needed ? options->max_size : base_size(executor))) {
             if (count_of(executor, ROLE_IDLE) == 0)
@@ -220,7 +235,7 @@ static void seat_rejoiners(struct executor *executor)
 
 static void admit_deferred(struct executor *executor)
 {
-    while (executor->deferred.length > 0 && queue_has_room(executor)) {
+    while (executor->deferred.length > 0 && deferred_join_queue(executor) && queue_has_room(executor)) {
         struct job *job = job_queue_pop(&executor->deferred);
         job->place = PLACE_QUEUED;
         job_queue_push(&executor->queue, job);
@@ -233,8 +248,8 @@ static bool hire_for_waiting_jobs(struct executor *executor)
     if (unserved_jobs(executor) <= 0)
         return false;
     bool awaited = (int64_t)executor->expedited.length > takers(executor);
-    bool overflowing =
-        executor->deferred.length > 0 || (awaited && queue_load(executor) > options->queue_capacity);
+    bool overflowing = (executor->deferred.length > 0 || awaited) &&
+                       unserved_jobs(executor) + executor->held_places > options->queue_capacity;
     int wanted =
         overflowing || options->growth == GROWTH_THREADS_FIRST ? options->max_size : base_size(executor);
     return pool_size(executor) < wanted && hire(executor, ROLE_IDLE, awaited);

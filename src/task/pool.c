@@ -285,7 +285,8 @@ void pools_follow_notes(GHashTable *notes)
 
 static void read_wait(struct job *job, void *context)
 {
-    *(int64_t *)context = job ? clock_steady_us() - CONTAINER_OF(job, struct task, job)->time : 0;
+    int64_t *longest_us = context;
+    *longest_us = MAX(*longest_us, clock_steady_us() - CONTAINER_OF(job, struct task, job)->time);
 }
 
 int64_t pool_head_wait_us(struct pool *pool)

@@ -191,7 +191,7 @@ static void shutdown_now_interrupts_and_hands_back_in_order(void **state UNUSED)
         assert_true(executor_enqueue(rig.executor, job(i)));
     g_autoptr(GPtrArray) removed = executor_remove_if(rig.executor, is_third);
     assert_int_equal(removed->len, 1);
-    assert_int_equal(place(4), JOB_QUEUED);
+    assert_int_equal(place(4), JOB_DEFERRED);
 
     g_autoptr(GPtrArray) rest = executor_shutdown_now(rig.executor);
     const struct job *expected[] = {job(2), job(4), job(5)};

@@ -78,6 +78,7 @@ static void the_queue_matches_a_sorted_array(void **state UNUSED)
 static struct model {
     int threads;
     bool paused;
+    bool deferred_has_turn;
     struct line running;
     struct line queued;
     struct line deferred;
@@ -111,22 +112,46 @@ static bool model_admit(int number)
     return room;
 }
 
+static bool model_takes_turns(void)
+{
+    return rig.options.policy != POLICY_DEFER;
+}
+
+static bool model_start_next(void)
+{
+    struct line *line = &model.queued;
+    if (model_takes_turns() && model.deferred.length > 0) {
+        int64_t lead =
+            line->length ? (int64_t)job(model.deferred.numbers[0])->priority - job(line->numbers[0])->priority
+                         : 1;
+        if (lead > 0 || (lead == 0 && model.deferred_has_turn))
+            line = &model.deferred;
+        model.deferred_has_turn ^= lead == 0;
+    }
+    if (line->length == 0)
+        return false;
+    line_add(&model.running, line_take(line, 0), false);
+    return true;
+}
+
 static void model_settle(void)
 {
     const struct executor_options *options = &rig.options;
     model.threads = MIN(model.threads, MAX(options->max_size, model.running.length));
     for (;;) {
-        bool pressed = model.deferred.length > 0 || options->growth == GROWTH_THREADS_FIRST;
-        if (model.deferred.length > 0 && model.queued.length < options->queue_capacity + model_idle())
+        int unserved = model.queued.length + model.deferred.length - model_idle();
+        bool pressed = (model.deferred.length > 0 && unserved > options->queue_capacity) ||
+                       options->growth == GROWTH_THREADS_FIRST;
+        if (!model_takes_turns() && model.deferred.length > 0 &&
+            model.queued.length < options->queue_capacity + model_idle())
             line_add(&model.queued, line_take(&model.deferred, 0), false);
-        else if (model.queued.length + model.deferred.length > model_idle() &&
-                 model_may_grow(pressed ? options->max_size : MAX(options->core_size, 1)))
+        else if (unserved > 0 && model_may_grow(pressed ? options->max_size : MAX(options->core_size, 1)))
             model.threads++;
         else
             break;
     }
-    while (model_idle() > 0 && model.queued.length > 0)
-        line_add(&model.running, line_take(&model.queued, 0), false);
+    while (model_idle() > 0 && model_start_next())
+        continue;
 }
 
 static void step_submit(int number)
@@ -158,8 +183,8 @@ static void step_finish(void)
     model.completed++;
     if (model.threads > rig.options.max_size)
         model.threads--;
-    else if (!model.paused && model.queued.length > 0)
-        line_add(&model.running, line_take(&model.queued, 0), false);
+    else if (!model.paused)
+        model_start_next();
 }
 
 static struct executor_options random_options(void)
@@ -183,7 +208,8 @@ static void step(int number)
         step_submit(number);
     } else if (choice < 10) {
         assert_true(executor_enqueue(rig.executor, job(number)));
-        if (!model_admit(number))
+        bool may_be_admitted = !model_takes_turns() || model_may_grow(MAX(rig.options.core_size, 1));
+        if (!may_be_admitted || !model_admit(number))
             line_add(&model.deferred, number, false);
     } else if (choice < 17 && model.running.length > 0) {
         step_finish();

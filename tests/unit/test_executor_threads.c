@@ -99,7 +99,8 @@ static void work_without_a_thread_gets_one_when_the_system_relents(void **state 
     let_threads_start(false);
     assert_int_equal(execute(1), VERDICT_NO_THREAD);
     assert_true(executor_enqueue(rig.executor, job(1)));
-    assert_pool(0, 0, 1);
+    assert_pool(0, 0, 0);
+    assert_int_equal(stats().deferred, 1);
     assert_int_equal(stats().rejected, 0);
     let_threads_start(true);
     assert_string_equal(started(1)->worker.name, "task-1");

@@ -84,7 +84,7 @@ static void the_timer_adds_threads_while_cpu_is_idle_and_stops_with_the_queue(vo
     assert_int_equal(stats_of(&pool).pool_size, 1);
 
     idle_cores = 64;
-    while (stats_of(&pool).queued)
+    while (stats_of(&pool).deferred)
         assert_true(loop_turn(PATIENCE_US));
     assert_int_equal(stats_of(&pool).pool_size, JOBS);
     loop_turn(SEVERAL_TICKS_US);
