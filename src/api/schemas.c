@@ -58,7 +58,8 @@ const char api_schemas[] = JSON_TEXT({
     "Page": {"type": "object", "required": ["tasks", "next"], "properties": {
         "tasks": {"type": "array", "items": {"$ref": "#/components/schemas/Task"}},
         "next": {"type": "string", "nullable": true}}},
-    "Count": {"type": "object", "required": ["count"], "properties": {"count": {"type": "integer"}}},
+    "Count": {"type": "object", "required": ["count"], "properties": {"count": {"type": "integer"},
+        "stopped": {"type": "string", "description": "Why the rest of the matching tasks were left as they are"}}},
     "Types": {"type": "object", "required": ["types"], "properties": {
         "types": {"type": "array", "items": {
             "type": "object", "required": ["name", "handler", "executor"], "properties": {

@@ -39,6 +39,8 @@ static void render_count(const struct question *question, const struct answer *a
     http_note_change(question->request, "%" G_GUINT64_FORMAT " tasks", answer->count);
     cJSON *json = cJSON_CreateObject();
     cJSON_AddNumberToObject(json, "count", (double)answer->count);
+    if (answer->stopped)
+        cJSON_AddStringToObject(json, "stopped", answer->stopped);
     http_reply_json(question->request, 200, MEDIA_JSON, json);
 }
 

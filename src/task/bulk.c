@@ -5,6 +5,8 @@
 
 #define PAGE 1000
 #define UNFINISHED_STATES ((1U << STATE_SUCCEEDED) - 1)
+/* Tasks that were cancelled or discarded run again only if the filter names their state. */
+#define FAILED_STATES (1U << STATE_FAILED | 1U << STATE_TIMED_OUT)
 #define RETRYABLE_STATES ((1U << STATE_COUNT) - (1U << STATE_FAILED))
 
 struct item {
@@ -31,10 +33,13 @@ struct bulk {
 
 static void conclude(struct bulk *bulk)
 {
-    if (bulk->error)
-        inquiry_fail(bulk->client, bulk->error);
+    /* An error means that nothing was changed. */
+    g_autoptr(GError) error = bulk->error;
+    if (error && !bulk->count)
+        inquiry_fail(bulk->client, g_steal_pointer(&error));
     else
-        inquiry_answer(bulk->client, &(struct answer){.count = bulk->count});
+        inquiry_answer(bulk->client,
+                       &(struct answer){.count = bulk->count, .stopped = error ? error->message : NULL});
     g_array_unref(bulk->ids);
     g_free(bulk);
 }
@@ -106,5 +111,7 @@ void tasks_cancel_all(const struct task_filter *filter, struct inquiry *inquiry)
 
 void tasks_retry_all(const struct task_filter *filter, struct inquiry *inquiry)
 {
-    start(filter, RETRYABLE_STATES, tasks_retry, inquiry);
+    struct task_filter failed = *filter;
+    failed.states = filter->states ?: FAILED_STATES;
+    start(&failed, RETRYABLE_STATES, tasks_retry, inquiry);
 }

@@ -11,6 +11,7 @@ struct answer {
     const GPtrArray *records;
     uint64_t next; /* the cursor, as a filter's `before`; 0 at the end */
     uint64_t count;
+    const char *stopped; /* why a change by filter ended after `count` tasks, with some left */
     uint64_t pruned; /* in place of `record` or `batch`: a repeated submission's id, whose record is gone */
 };
 
@@ -55,7 +56,7 @@ void tasks_retry(uint64_t id, struct inquiry *inquiry);
 void tasks_erase(uint64_t id, struct inquiry *inquiry);
 /* records, next */
 void tasks_list(const struct task_filter *filter, size_t limit, struct inquiry *inquiry);
-/* count */
+/* count, stopped */
 void tasks_cancel_all(const struct task_filter *filter, struct inquiry *inquiry);
 void tasks_retry_all(const struct task_filter *filter, struct inquiry *inquiry);
 /* batch */
