@@ -57,10 +57,17 @@ static void describe_plugin(const struct plugin_status *plugin, void *details)
         json_add_text(json_member(details, "failed"), plugin->name, plugin->error);
 }
 
+static void describe_gone_type(const struct type_stats *type, void *details)
+{
+    if (!type->known && type->without_handler)
+        json_add_integer(json_member(details, "goneTypes"), type->name, (int64_t)type->without_handler);
+}
+
 static void describe_plugins(cJSON *details)
 {
     cJSON_AddArrayToObject(details, "loaded");
     plugins_each(describe_plugin, details);
+    engine_each_type(describe_gone_type, details);
     /* In a cluster, a handler may well live on other nodes only. */
     const GPtrArray *types = actuator_settings()->types;
     for (guint i = 0; i < types->len && !store_is_shared(engine_store()); i++) {

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/id.h"
 #include "task/cluster.h"
+#include "task/failure_log.h"
 #include "task/gates.h"
 #include "task/limits.h"
 #include "task/memory.h"
@@ -34,7 +35,7 @@ bool engine_start(const struct settings *settings, struct store *store, GError *
     pools_follow_notes(notes);
     if (!engine.shared)
         limits_restore(notes);
-    if (!recovery_run(error) || (engine.shared && !cluster_start(error)))
+    if (!recovery_run(notes, error) || (engine.shared && !cluster_start(error)))
         return false;
     engine.recovering--;
     store_watch(store, store_changed);
@@ -78,6 +79,7 @@ bool engine_close(void)
 {
     tuning_stop();
     bool quiet = loop_turn_while(has_errands, ERRAND_WAIT_US);
+    failure_log_flush();
     gates_close();
     kinds_close();
     memory_close();

@@ -37,6 +37,7 @@ struct type_stats {
     const char *name;
     const char *executor;
     bool known;                  /* can be submitted */
+    uint64_t without_handler;    /* tasks that wait because no plugin offers it */
     uint64_t ended[STATE_COUNT]; /* by final state, since the start */
 };
 

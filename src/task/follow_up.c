@@ -28,10 +28,10 @@ static struct record *follow_up_new(const struct record *cause, const char *type
     return record;
 }
 
-struct record *follow_up_of_outcome(const struct record *cause)
+struct record *follow_up_of_outcome(const struct record *cause, const struct type_settings *settings)
 {
-    const struct type_settings *settings = kind_get(cause->type)->type;
-    const char *then = cause->then ?: settings->then, *on_failure = cause->on_failure ?: settings->on_failure;
+    const char *then = cause->then ?: settings->then,
+               *on_failure = cause->on_failure ?: type_on_failure(settings, cause->type);
     if (cause->state == STATE_SUCCEEDED && then)
         return follow_up_new(cause, then, cause->result);
     if ((cause->state != STATE_FAILED && cause->state != STATE_TIMED_OUT) || !on_failure)

@@ -4,7 +4,7 @@
 #include "store/store.h"
 
 /* For a record that has just become final; NULL if it calls for none. */
-struct record *follow_up_of_outcome(const struct record *cause);
+struct record *follow_up_of_outcome(const struct record *cause, const struct type_settings *settings);
 struct record *follow_up_of_rejection(const struct record *cause, const char *type);
 
 /* If the follow-up is durable, adds it to the write that stores its cause and returns true. */

@@ -9,6 +9,7 @@
 #include "task/outcome.h"
 #include "task/parents.h"
 #include "task/state.h"
+#include "task/typos.h"
 
 #define LOGGER "taskd.task"
 /* So that a million tasks due at one instant do not hold up the loop. */
@@ -143,6 +144,8 @@ void task_advance(struct task *task)
         break;
     case STAGE_PLUGIN:
         job_queue_push(&task->lane->kind->without_plugin, &task->job);
+        if (task->lane->kind->without_plugin.length == 1)
+            typos_warn_soon();
         break;
     case STAGE_LIMIT:
         limits_hold(task);

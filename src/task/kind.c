@@ -103,6 +103,11 @@ void kinds_follow_settings(void)
         settings_unref(former);
 }
 
+static bool lacks_handler(struct job *job)
+{
+    return !CONTAINER_OF(job, struct task, job)->lane->kind->offered;
+}
+
 void kinds_update(void)
 {
     for (unsigned i = 0; i < in_force->types->len; i++)
@@ -111,14 +116,19 @@ void kinds_update(void)
     for (unsigned i = 0; i < handlers->len; i++)
         kind_get(handlers->pdata[i]);
 
+    bool any_withdrawn = false;
     for (unsigned i = 0; i < kinds->len; i++) {
         struct kind *kind = kinds->pdata[i];
+        bool was_offered = kind->offered;
         follow_plugins(kind);
+        any_withdrawn |= was_offered && !kind->offered && kind->lanes;
         limits_configure(kind);
         while (kind->offered && kind->without_plugin.length)
             task_advance(CONTAINER_OF(job_queue_pop(&kind->without_plugin), struct task, job));
     }
-    typos_warn();
+    for (unsigned i = 0; any_withdrawn && i < pools_all()->len; i++)
+        gates_reconsider(pools_all()->pdata[i], lacks_handler);
+    typos_warn_soon();
 }
 
 void kinds_close(void)
@@ -132,6 +142,7 @@ void engine_each_type(void (*visit)(const struct type_stats *, void *context), v
     for (unsigned i = 0; i < kinds->len; i++) {
         const struct kind *kind = kinds->pdata[i];
         struct type_stats stats = {.name = kind->name, .known = kind->known, .executor = kind_executor(kind)};
+        stats.without_handler = kind->without_plugin.length;
         memcpy(stats.ended, kind->ended, sizeof stats.ended);
         if (kind->known || kind->lanes)
             visit(&stats, context);

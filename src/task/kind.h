@@ -5,6 +5,8 @@
 #include "config/settings.h"
 #include "task/task.h"
 
+#define TYPE_IS_GONE "the configuration does not name it, and no plugin offers a handler of that name"
+
 /* What many tasks have in common, kept once. */
 struct lane {
     struct kind *kind;

@@ -12,6 +12,7 @@ static void prune_by_timer(struct timer *timer);
 static void prune_by_message(struct message *message);
 
 static size_t in_use;
+static size_t retained; /* the part of it that finished records hold */
 /* Oldest first. */
 static struct job_queue succeeded, failed;
 static struct timer expiry = {.fire = prune_by_timer};
@@ -36,7 +37,9 @@ static int64_t expires_at(const struct job_queue *queue)
 
 static void drop_oldest(struct job_queue *queue)
 {
-    task_free(CONTAINER_OF(job_queue_pop(queue), struct task, job));
+    struct task *task = oldest(queue);
+    memory_unretain(task);
+    task_free(task);
 }
 
 /* Failures own up to half the places, so a stream of successes does not push them out. */
@@ -95,12 +98,14 @@ void memory_retain(struct task *task)
     task->time = clock_steady_us();
     task->job = (struct job){0};
     job_queue_push(queue_of(task), &task->job);
+    retained += sizeof *task + record_weight(task->record);
     loop_later(&prune_soon);
 }
 
 void memory_unretain(struct task *task)
 {
     job_queue_remove(queue_of(task), &task->job);
+    retained -= sizeof *task + record_weight(task->record);
     task->job = (struct job){.priority = task->record->priority};
 }
 
@@ -112,12 +117,12 @@ void memory_charge(size_t bytes)
 bool memory_make_room(size_t bytes, GError **error)
 {
     size_t limit = engine.settings->limits.memory_bytes;
-    while (in_use + bytes > limit)
-        if (bytes > limit || !give_way())
-            return error_set(
-                error, ERROR_FULL,
-                "request bodies and memory-only tasks fill the memory allowed; try again later, or "
-                "raise taskd.limits.memory");
+    if (in_use - retained + bytes > limit)
+        return error_set(error, ERROR_FULL,
+                         "request bodies and memory-only tasks fill the memory allowed; try again later, or "
+                         "raise taskd.limits.memory");
+    while (in_use + bytes > limit && give_way())
+        continue;
     return true;
 }
 

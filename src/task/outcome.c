@@ -8,6 +8,7 @@
 #include "task/children.h"
 #include "task/cluster.h"
 #include "task/crowd.h"
+#include "task/failure_log.h"
 #include "task/follow_up.h"
 #include "task/gates.h"
 #include "task/keys.h"
@@ -25,6 +26,8 @@ static void finish(struct task *task, enum task_state state, struct record *reco
 {
     uint64_t id = task->id;
     task->lane->kind->ended[state]++;
+    if (state == STATE_FAILED || state == STATE_TIMED_OUT)
+        failure_log_add(record);
     task->cancelled = task->awaited = false;
     keys_leave(task);
     limits_release(task);
@@ -101,7 +104,8 @@ static void store_run(struct run *run)
         write_add(&run->write, CHANGE_UPDATE)->record = run->record;
     if (task->durable && run->started)
         run->rate_note = limits_note_start(task->lane->kind, run->started_at, &run->write);
-    if (state_is_final(run->record->state) && (run->follow_up = follow_up_of_outcome(run->record)))
+    if (state_is_final(run->record->state) &&
+        (run->follow_up = follow_up_of_outcome(run->record, run->call.type_settings)))
         run->follow_up_durable = follow_up_join_write(run->follow_up, &run->write);
     if (run->write.count)
         store_write(engine.store, &run->write);
@@ -112,7 +116,8 @@ static void store_run(struct run *run)
 void outcome_store(struct task *task, struct record *record, struct run_slot *slot)
 {
     struct run *run = g_slice_new(struct run);
-    *run = (struct run){.task = task, .record = record, .slot = slot};
+    *run = (struct run){
+        .call.type_settings = task->lane->kind->type, .task = task, .record = record, .slot = slot};
     run->delay_ms = record->due_at ? MAX(record->due_at - clock_wall_ms(), 0) : 0;
     store_run(run);
 }
@@ -136,7 +141,8 @@ static void read_attempt(struct run *run, struct attempt *attempt, enum attempt_
         attempt->outcome = OUTCOME_TIMED_OUT;
         attempt->error = g_strconcat("timed out after ", limit,
                                      run->result == CALL_KILLED ? ", and was killed" : NULL, NULL);
-    } else if (run->cause == STOP_CLAIM_LOST || (run->cause == STOP_SHUTDOWN && !succeeded)) {
+    } else if (run->cause == STOP_CLAIM_LOST || (run->cause == STOP_SHUTDOWN && !call->complete)) {
+        /* Even if it returned success: the signal may have cut a read or a wait short. */
         attempt->outcome = OUTCOME_INTERRUPTED;
         attempt->error = g_strdup("taskd was stopped");
         *cost = COSTS_NOTHING;
@@ -144,7 +150,9 @@ static void read_attempt(struct run *run, struct attempt *attempt, enum attempt_
         attempt->outcome = OUTCOME_SUCCEEDED;
         run->record->result = g_steal_pointer(&call->result) ?: bytes_new_empty();
     } else {
-        attempt->outcome = run->result == CALL_INTERRUPTED ? OUTCOME_INTERRUPTED : OUTCOME_FAILED;
+        attempt->outcome = run->result == CALL_INTERRUPTED ? OUTCOME_INTERRUPTED
+                           : run->result == CALL_TIMED_OUT ? OUTCOME_TIMED_OUT
+                                                           : OUTCOME_FAILED;
         attempt->error = g_steal_pointer(&call->error) ?: g_strdup("the handler failed without saying why");
         *cost = run->result == CALL_GAVE_UP ? COSTS_ALL : COSTS_USUAL;
         run->record->alone |= run->result == CALL_INTERRUPTED;
@@ -192,6 +200,8 @@ void outcome_of_run(struct run *run)
         .plugin = g_strdup(run->call.plugin),
         .node = task_is_claimed(run->task) ? g_strdup(cluster_node_name()) : NULL,
         .log = g_steal_pointer(&run->call.log),
+        .has_exit_code = run->call.has_exit_code,
+        .exit_code = run->call.exit_code,
     };
     enum attempt_cost cost = COSTS_USUAL;
     read_attempt(run, &attempt, &cost);
@@ -202,7 +212,7 @@ void outcome_of_run(struct run *run)
                   outcome_name(attempt.outcome), attempt.error);
         children_cancel(run);
     }
-    run->delay_ms = retry_judge(run->record, &attempt, cost, &run->task->lane->kind->type->retry);
+    run->delay_ms = retry_judge(run->record, &attempt, cost, run->call.retry_in_ms, run->call.type_settings);
     store_run(run);
 }
 

@@ -11,6 +11,7 @@
 #include "task/gates.h"
 #include "task/limits.h"
 #include "task/outcome.h"
+#include "task/start_note.h"
 #include "task/state.h"
 
 #define LOGGER "taskd.task"
@@ -22,6 +23,7 @@ struct interruption {
 };
 
 static GHashTable *left_running; /* struct run_slot by task id */
+static GHashTable *start_notes;
 static GArray *orphans;
 static struct store_recovery recovery;
 
@@ -83,24 +85,38 @@ static void settle(struct record *record, struct run_slot *slot)
 static void recover_task(const struct record *summary)
 {
     struct run_slot *slot = g_hash_table_lookup(left_running, &summary->id);
+    const struct start_note *note = g_hash_table_lookup(start_notes, &summary->id);
     struct record *record =
-        slot ? store_get(engine.store, summary->id, PART_PAYLOAD | PART_LOGS, NULL) : NULL;
+        slot || note ? store_get(engine.store, summary->id, PART_PAYLOAD | PART_LOGS, NULL) : NULL;
     /* Its parent's attempt did not succeed, or the parent would be final. */
     if (summary->parent && summary->sequence == summary->id && table_find(summary->parent))
         g_array_append_val(orphans, summary->id);
-    if (!record || record_next_attempt(record) != slot->attempt) {
+    uint32_t number = record ? record_next_attempt(record) : 0;
+    if (slot && slot->attempt != number)
+        slot = NULL;
+    if (!slot && !(note && note->attempt == number)) {
         record_free(record);
         task_adopt_stored(summary);
         return;
     }
-    g_hash_table_remove(left_running, &summary->id);
+    if (slot)
+        g_hash_table_remove(left_running, &summary->id);
     /* If this ends it, its follow-up needs an id above all stored ones, whatever the clock says. */
     id_start(recovery.node, recovery.last_id);
     struct kind *kind = kind_get(record->type);
-    struct attempt attempt = read_slot(slot);
+    struct attempt attempt =
+        read_slot(slot ?: &(struct run_slot){.attempt = number, .started_at = note->started_at});
+    struct type_settings rules = *kind->type;
+    if (note && note->attempt == number)
+        rules.on_interrupt = INTERRUPT_FAIL;
     limits_recover_start(kind, attempt.started_at);
-    retry_judge(record, &attempt, COSTS_USUAL, &kind->type->retry);
+    retry_judge(record, &attempt, COSTS_USUAL, 0, &rules);
     (record->state == STATE_QUEUED ? requeue : settle)(record, slot);
+}
+
+static void remove_start_note(void *note, UNUSED void *value, UNUSED void *context)
+{
+    start_note_remove(((const struct start_note *)note)->task);
 }
 
 static void release_stale(UNUSED void *id, void *slot, UNUSED void *context)
@@ -120,7 +136,7 @@ static void blame(UNUSED void *id, void *value, UNUSED void *context)
     g_free(attempt.error);
 }
 
-bool recovery_run(GError **error)
+bool recovery_run(GHashTable *notes, GError **error)
 {
     recovery.task = recover_task;
     if (!(left_running = slots_open(engine.settings->state_dir, error)))
@@ -128,13 +144,17 @@ bool recovery_run(GError **error)
     if (engine.shared)
         g_hash_table_foreach(left_running, blame, NULL);
     orphans = g_array_new(false, false, sizeof(uint64_t));
+    start_notes = start_notes_read(notes);
     bool ok = store_recover(engine.store, &recovery, error);
     id_start(recovery.node, recovery.last_id);
     for (unsigned i = 0; i < orphans->len; i++)
         control_cancel_quietly(g_array_index(orphans, uint64_t, i));
     g_clear_pointer(&orphans, g_array_unref);
-    if (ok)
+    if (ok) {
         g_hash_table_foreach(left_running, release_stale, NULL);
+        g_hash_table_foreach(start_notes, remove_start_note, NULL);
+    }
+    g_clear_pointer(&start_notes, g_hash_table_unref);
     g_clear_pointer(&left_running, g_hash_table_unref);
     if (ok && table_pending())
         log_info("resuming %zu unfinished tasks", table_pending());
@@ -175,7 +195,7 @@ void task_run_claimed(struct record *record, struct attempt *lost)
 {
     record->state = STATE_QUEUED;
     if (lost)
-        retry_judge(record, lost, COSTS_USUAL, &kind_get(record->type)->type->retry);
+        retry_judge(record, lost, COSTS_USUAL, 0, kind_get(record->type)->type);
     start_claimed(record);
 }
 

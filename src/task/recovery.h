@@ -4,4 +4,4 @@
 #include "base/base.h"
 
 /* Starts the ids, and resumes a private store's unfinished tasks in their order. */
-bool recovery_run(GError **error);
+bool recovery_run(GHashTable *notes, GError **error);

@@ -9,6 +9,7 @@
 #include "task/limits.h"
 #include "task/outcome.h"
 #include "task/read_ahead.h"
+#include "task/start_note.h"
 #include "task/state.h"
 
 #define LOGGER "taskd.task"
@@ -56,6 +57,7 @@ static enum call_result call_handler(struct run *run)
     const struct record *record = run->record;
     call->limits = &run->settings->limits;
     call->type = record->type;
+    call->key = record->key;
     call->context = record->context;
     call->id = record->id;
     call->attempt = record_next_attempt(record);
@@ -67,6 +69,11 @@ static enum call_result call_handler(struct run *run)
     call->await_child = children_await;
     call->host_died = children_host_died;
     call->starting = on_starting;
+    if (call->type_settings->on_interrupt == INTERRUPT_FAIL && run->task->durable &&
+        !task_is_claimed(run->task)) {
+        start_note_store(call->id, call->attempt);
+        run->has_start_note = true;
+    }
     return plugin_call_run(call, run->worker);
 }
 
@@ -150,7 +157,7 @@ void run_stop(struct task *task, enum stop_cause cause)
         children_cancel(run);
 }
 
-const char *run_describe_stop(const struct run *run)
+char *run_describe(struct run *run)
 {
     static const char *const descriptions[] = {
         [STOP_SHUTDOWN] = "asked to stop, because taskd is stopping",
@@ -158,9 +165,12 @@ const char *run_describe_stop(const struct run *run)
         [STOP_CANCEL] = "asked to stop, because it was cancelled",
         [STOP_CLAIM_LOST] = "asked to stop, because another node has claimed it",
     };
-    return run->overdue ? "overdue: it was asked to stop and still holds its thread, since code inside the "
-                          "daemon cannot be killed"
-                        : descriptions[run->cause];
+    if (run->overdue)
+        return g_strdup("overdue: it was asked to stop and still holds its thread, since code inside the "
+                        "daemon cannot be killed");
+    const char *stop = descriptions[run->cause];
+    g_autofree char *own = plugin_call_reason(&run->call);
+    return stop && own ? g_strconcat(stop, "; ", own, NULL) : g_strdup(stop ?: own);
 }
 
 static void on_time_up(struct timer *timer)
@@ -210,7 +220,10 @@ static void on_ended(struct message *message)
     atomic_store(&task->run, run);
     if (engine.shared)
         cluster_look_for_work();
+    uint64_t noted = run->has_start_note ? task->id : 0;
     outcome_of_run(run);
+    if (noted)
+        start_note_remove(noted);
 }
 
 void run_free(struct run *run)

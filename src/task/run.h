@@ -25,6 +25,7 @@ struct run {
     size_t weight;
     char thread[THREAD_NAME_SIZE];
     bool outside;
+    bool has_start_note;
     _Atomic bool started;
     enum call_result result;
     int64_t started_us;
@@ -57,6 +58,6 @@ void run_thread_ends(void *pool, struct worker *worker);
 struct run *task_started_run(struct task *task);
 /* For a task that a pool thread has. Asks it to stop, and kills it after `kill-after`. */
 void run_stop(struct task *task, enum stop_cause cause);
-/* Why it is being stopped, or NULL. */
-const char *run_describe_stop(const struct run *run);
+/* Why it is being stopped or is still running, or NULL. The caller frees it. */
+char *run_describe(struct run *run);
 void run_free(struct run *run);

@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/suggest.h"
 #include "plugin/registry.h"
+#include "task/kind.h"
 #include "task/state.h"
 
 #define LOGGER "taskd.task"
@@ -43,29 +44,47 @@ static void check_follow_up(GHashTable *texts, const char *tree, const char *own
         settings_type(engine.settings, name) != &engine.settings->default_type)
         return;
     g_autofree char *hint = suggest(name, true);
-    g_hash_table_add(texts,
-                     g_strdup_printf("taskd.%s.%s.%s: there is no type %s here, so such tasks wait for "
-                                     "a plugin%s",
-                                     tree, owner, key, name, hint));
+    g_hash_table_add(texts, g_strdup_printf("taskd.%s%s.%s: there is no type %s here, so such tasks wait for "
+                                            "a plugin%s",
+                                            tree, owner, key, name, hint));
 }
 
-void typos_warn(void)
+static void check_waiting(const struct type_stats *type, void *texts)
 {
+    if (type->known || !type->without_handler)
+        return;
+    g_hash_table_add(texts, g_strdup_printf("tasks wait for type %s, which is gone: " TYPE_IS_GONE
+                                            "; bring it back, or cancel them",
+                                            type->name));
+}
+
+static void warn(UNUSED struct message *message)
+{
+    const char *default_on_failure = engine.settings->default_type.on_failure;
     g_autoptr(GHashTable) former = warned;
     warned = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     for (unsigned i = 0; i < engine.settings->types->len; i++) {
         const struct type_settings *type = type_at(i);
         check_handler(warned, type);
-        check_follow_up(warned, "tasks", type->name, "then", type->then);
-        check_follow_up(warned, "tasks", type->name, "on-failure", type->on_failure);
+        check_follow_up(warned, "tasks.", type->name, "then", type->then);
+        if (type->on_failure != default_on_failure)
+            check_follow_up(warned, "tasks.", type->name, "on-failure", type->on_failure);
     }
+    check_follow_up(warned, "task-defaults", "", "on-failure", default_on_failure);
     for (unsigned i = 0; i < engine.settings->executors->len; i++) {
         const struct executor_settings *executor = engine.settings->executors->pdata[i];
-        check_follow_up(warned, "executors", executor->name, "on-rejected", executor->on_rejected);
+        check_follow_up(warned, "executors.", executor->name, "on-rejected", executor->on_rejected);
     }
+    engine_each_type(check_waiting, warned);
     GHashTableIter each;
     char *text;
     for (g_hash_table_iter_init(&each, warned); g_hash_table_iter_next(&each, (void **)&text, NULL);)
         if (!former || !g_hash_table_contains(former, text))
             log_warn("%s", text);
+}
+
+void typos_warn_soon(void)
+{
+    static struct message message = {.deliver = warn};
+    loop_later(&message);
 }

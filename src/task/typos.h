@@ -2,4 +2,4 @@
 #pragma once
 
 /* Warns of each that was not so at the last call. */
-void typos_warn(void);
+void typos_warn_soon(void);

@@ -69,6 +69,9 @@ static char *describe_wait(struct task *task, const struct record *record, enum 
         return g_strdup_printf("waiting for task %s, which is ahead of it in its key",
                                id_format(keys_ahead_of(task), text));
     case STAGE_PLUGIN:
+        if (!task->lane->kind->known)
+            return g_strdup_printf("waiting for type %s, which is gone: " TYPE_IS_GONE,
+                                   task->lane->kind->name);
         return g_strdup_printf("waiting for a missing plugin: none offers the handler %s",
                                task->lane->kind->handler);
     case STAGE_LIMIT:
@@ -129,7 +132,7 @@ void task_view_open(struct task_view *view, struct task *task, const struct reco
     if (view->record.state == STATE_RUNNING) {
         struct run *run = task_started_run(task);
         show_run(view, run, parts);
-        view->record.reason = g_strdup(run_describe_stop(run));
+        view->record.reason = run_describe(run);
     } else {
         view->record.reason = describe_wait(task, record, place);
     }

@@ -1,5 +1,6 @@
 """Load that remembers what it was told, and disks that misbehave."""
 
+import collections
 import http.client
 import itertools
 import mmap
@@ -11,7 +12,7 @@ import threading
 import time
 from pathlib import Path
 
-from harness import BUILD, FINAL
+from harness import BUILD, FINAL, until
 
 
 def sanitizer_option(option):
@@ -100,6 +101,33 @@ def kill_repeatedly(daemon, kills, seed):
         daemon.start()
     assert not load.refusals
     return load
+
+
+def starts_config(starts):
+    """The type `note` adds its task's id to that file as it starts, and must never start twice."""
+    command = ["sh", "-c", f'echo "$TASKD_TASK_ID" >> {starts}; sleep 0.01']
+    return {"taskd.tasks.note": {"handler": "exec", "on-interrupt": "fail", "settings.command": command}}
+
+
+def kill_beside_side_effects(daemon, starts, kills, seed):
+    """Returns the records of all tasks, having checked that each ended and none started twice."""
+    dice, ids = random.Random(seed), []
+    for _ in range(kills):
+        size = starts.stat().st_size if starts.exists() else 0
+        ids += [daemon.submit("note")["id"] for _ in range(12)]
+        until(lambda size=size: starts.exists() and starts.stat().st_size > size)
+        time.sleep(dice.uniform(0, 0.03))
+        daemon.kill()
+        daemon.start()
+    records = [daemon.wait(id) for id in ids]
+    counts = collections.Counter(starts.read_text().split())
+    assert max(counts.values()) == 1
+    for record in records:
+        (attempt,) = record["attempts"]
+        assert (attempt["outcome"], counts[record["id"]]) == ("SUCCEEDED", 1) or attempt[
+            "outcome"
+        ] == "INTERRUPTED"
+    return records
 
 
 class FaultyDisk:
