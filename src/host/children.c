@@ -44,16 +44,15 @@ struct pid_range pids_take_new(void)
     static pid_t newest;
     static uint64_t forks;
     static int64_t counted_ns;
-    pid_t after = newest;
+    struct pid_range pids = {.after = newest, .complete = true};
     if (!forks || bell_clock_ns() - counted_ns > RECOUNT_NS) {
         uint64_t before = forks;
         counted_ns = bell_clock_ns();
         forks = read_counter("/proc/stat", "processes ");
-        if (!before || forks - before > PID_SPAN_MAX)
-            after = 0;
+        pids.complete = before && forks - before <= PID_SPAN_MAX;
     }
-    newest = newest_pid();
-    return (struct pid_range){after, newest};
+    pids.last = newest = newest_pid();
+    return pids;
 }
 
 struct round {
@@ -81,9 +80,14 @@ static void kill_if_child(struct round *round, pid_t pid)
     round->changed = true;
 }
 
+static bool is_within(struct pid_range pids, int span)
+{
+    return pids.complete && pids.after > 0 && pids.last >= pids.after && pids.last - pids.after <= span;
+}
+
 static void search(struct round *round, struct pid_range pids)
 {
-    if (pids.after && pids.last >= pids.after && pids.last - pids.after <= PID_SPAN_MAX) {
+    if (is_within(pids, PID_SPAN_MAX)) {
         for (pid_t pid = pids.after + 1; pid <= pids.last; pid++)
             kill_if_child(round, pid);
         return;
@@ -97,16 +101,27 @@ static void search(struct round *round, struct pid_range pids)
     closedir(proc);
 }
 
+/* Returns whether another round is needed: it finds what a victim left, or forked in its last moment. */
+static bool run_round(const struct sweep *sweep, struct pid_range pids, unsigned *found)
+{
+    struct round round = {.sweep = sweep, .found = *found & SWEEP_KILLED};
+    search(&round, pids);
+    if (round.last_killed)
+        TEMP_FAILURE_RETRY(waitpid(round.last_killed, NULL, __WALL));
+    *found = round.found;
+    return round.changed;
+}
+
 unsigned children_kill(const struct sweep *sweep)
 {
-    struct round round = {.sweep = sweep};
-    /* What a victim forks in its last moment is found in the next round. */
-    for (struct pid_range pids = sweep->pids;; pids.last = newest_pid()) {
-        round = (struct round){.sweep = sweep, .found = round.found & SWEEP_KILLED};
-        search(&round, pids);
-        if (round.last_killed)
-            TEMP_FAILURE_RETRY(waitpid(round.last_killed, NULL, __WALL));
-        if (!round.changed)
-            return round.found;
-    }
+    enum { NEAREST = 32, NEARBY = 2048 };
+    struct pid_range pids = sweep->pids;
+    unsigned found = 0;
+    /* Most children are started early, and once there are none left the rest of a wide range is spared. */
+    for (int span = NEAREST; span <= NEARBY && !is_within(pids, span) && processes_have_children(); span *= 4)
+        while (run_round(sweep, (struct pid_range){pids.after, pids.after + span, true}, &found))
+            continue;
+    while (processes_have_children() && run_round(sweep, pids, &found))
+        pids.last = newest_pid();
+    return found;
 }

@@ -14,10 +14,11 @@
 #include "host/runtime/run.h"
 
 /* children.c */
-/* The numbers above `after`, up to `last`. If `after` is 0 or above `last`, any number. */
+/* The numbers above `after`, up to `last`. */
 struct pid_range {
     pid_t after;
     pid_t last;
+    bool complete; /* if not, any other number may belong to it too */
 };
 
 /* Which children to kill: those in the range or newer, started no earlier than `since`. */

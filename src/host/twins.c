@@ -34,11 +34,11 @@ void twins_prepare(struct module *module, bool shared)
     twins.shared = shared;
     /* Processes that the plugin started for itself must be older than any task, or they would pass for
      * strays. */
-    if (processes_reaped_since_last_call() || processes_have_children()) {
+    if (processes_reaped_since_last_call() || processes_have_children())
         for (uint64_t now = processes_now(); processes_now() == now;)
             usleep(1000);
+    if (!shared)
         pids_take_new();
-    }
 }
 
 static int statm = -1;
@@ -99,7 +99,7 @@ static const char *end_processes_in_own_host(const struct twin *twin, uint64_t b
         found |= warden_kill_orphans(&sweep);
     }
     /* A task that was stopped has not stopped while its work goes on. */
-    for (sweep.pids.after = 0; found & SWEEP_SURVIVORS && twin->slot->cancelled;) {
+    for (sweep.pids.complete = false; found & SWEEP_SURVIVORS && twin->slot->cancelled;) {
         usleep(SURVIVOR_POLL_US);
         found = children_kill(&sweep);
         found |= warden_kill_orphans(&sweep);

@@ -66,11 +66,9 @@ static bool tell_daemon(struct host_end end, char *text, size_t size)
 /* A process that cannot be killed, such as one under sudo, is waited for: its task has not ended before. */
 static void end_descendants(void)
 {
-    /* Helpers that began with the host have numbers near its own, which spares most a list of /proc. */
-    enum { NEARBY = 2048 };
-    struct sweep sweep = {.pids = {getpid(), getpid() + NEARBY}};
-    for (bool told = false; processes_have_children(); sweep.pids.after = 0) {
-        if (children_kill(&sweep) & SWEEP_KILLED || sweep.pids.after || !processes_have_children())
+    for (bool told = false; processes_have_children();) {
+        if (children_kill(&(struct sweep){.pids.after = getpid()}) & SWEEP_KILLED ||
+            !processes_have_children())
             continue;
         told = told || tell_daemon((struct host_end){.lingers = true}, NULL, 0);
         waitpid(-1, NULL, __WALL);

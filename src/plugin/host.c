@@ -138,7 +138,8 @@ void host_ended(struct host *host, const char *cause)
         hosts_retire_idle_locked(UINT_MAX);
     version_host_ended_locked(host);
     host_retire_locked(host);
-    bool expected = host->dismissed || stopped || host->version->on_trial;
+    bool expected = host->dismissed || stopped || host->version->on_trial ||
+                    (host->draining && host->kind == HOST_FOR_ONE_THREAD);
     pthread_cond_broadcast(&host->changed);
     pthread_mutex_unlock(&plugin_lock);
 

@@ -129,7 +129,8 @@ static bool read_report(struct host *host)
         return true; /* only says that orders were left unread; reports may follow */
     if (size <= 0) {
         host->process.control_source = sd_event_source_disable_unref(host->process.control_source);
-        timer_start(&host->deadline, (int64_t)STOP_PATIENCE_SECONDS * G_USEC_PER_SEC);
+        if (!host->quitting && !host->lingers)
+            timer_start(&host->deadline, (int64_t)STOP_PATIENCE_SECONDS * G_USEC_PER_SEC);
         return false;
     }
 
@@ -156,9 +157,16 @@ static bool read_report(struct host *host)
     return true;
 }
 
+static void read_reports(struct host *host)
+{
+    enum { REPORTS_MAX = 10000 };
+    for (int i = 0; i < REPORTS_MAX && read_report(host); i++)
+        continue;
+}
+
 static int on_control(UNUSED sd_event_source *source, UNUSED int fd, UNUSED uint32_t events, void *host)
 {
-    read_report(host);
+    read_reports(host);
     return 0;
 }
 
@@ -173,8 +181,43 @@ static char *describe_end(int status)
                            number == SIGKILL ? ", perhaps for lack of memory" : "");
 }
 
-/* The warden speaks only when everything below it is dead. If it was killed itself, it says nothing. */
-static int on_lifeline(UNUSED sd_event_source *source, int fd, UNUSED uint32_t events, void *context)
+struct reaping {
+    struct errand errand;
+    pid_t pid;
+};
+
+static void reap(struct errand *errand)
+{
+    TEMP_FAILURE_RETRY(waitpid(CONTAINER_OF(errand, struct reaping, errand)->pid, NULL, 0));
+}
+
+static void on_reaped(struct errand *errand)
+{
+    g_free(CONTAINER_OF(errand, struct reaping, errand));
+}
+
+/* Off the loop: when thousands end together, a warden may wait long for the processor that it needs to exit.
+ */
+static void reap_later(pid_t pid)
+{
+    struct reaping *reaping = g_new(struct reaping, 1);
+    *reaping = (struct reaping){{.work = reap, .done = on_reaped}, pid};
+    errand_start(&reaping->errand, ERRAND_SPAWN);
+}
+
+static void note_lingering(struct host *host)
+{
+    pthread_mutex_lock(&plugin_lock);
+    host->lingers = true;
+    host_retire_locked(host);
+    pthread_mutex_unlock(&plugin_lock);
+    log_warn("a host of %s has left a process that cannot be killed, since it belongs to another user; "
+             "its tasks count as running until that ends",
+             host->version->label);
+}
+
+/* The warden reports the end once everything below it is dead. If it was killed itself, it says nothing. */
+static int on_lifeline(sd_event_source *source, int fd, UNUSED uint32_t events, void *context)
 {
     struct host *host = context;
     static struct {
@@ -182,30 +225,25 @@ static int on_lifeline(UNUSED sd_event_source *source, int fd, UNUSED uint32_t e
         char text[HOST_LAST_OUTPUT_MAX];
     } packet;
     int warden_status = 0;
-    ssize_t text_size = recv(fd, &packet, sizeof packet, MSG_DONTWAIT) - (ssize_t)sizeof packet.end;
-    bool told = text_size >= 0;
-    if (told && packet.end.lingers) {
-        pthread_mutex_lock(&plugin_lock);
-        host->lingers = true;
-        host_retire_locked(host);
-        pthread_mutex_unlock(&plugin_lock);
-        log_warn("a host of %s has left a process that cannot be killed, since it belongs to another user; "
-                 "its tasks count as running until that ends",
-                 host->version->label);
+    ssize_t size;
+    while ((size = recv(fd, &packet, sizeof packet, MSG_DONTWAIT)) == sizeof packet.end && packet.end.lingers)
+        note_lingering(host);
+    if (size < 0 && errno == EAGAIN)
         return 0;
-    }
-    if (text_size > 0)
-        host->last_output = g_bytes_new(packet.text, text_size);
+    bool told = size >= (ssize_t)sizeof packet.end;
+    if (size > (ssize_t)sizeof packet.end)
+        host->last_output = g_bytes_new(packet.text, size - sizeof packet.end);
     /* Even if it has spoken: it may have been stopped since, and the wait below must be short. */
     kill(-host->process.pid, SIGKILL);
-    enum { REPORTS_MOST = 1000 };
-    for (int i = 0; i < REPORTS_MOST && read_report(host); i++)
-        continue;
+    read_reports(host);
     pthread_mutex_lock(&plugin_lock);
     pid_t pid = host->process.pid;
     host->process.pid = 0;
     pthread_mutex_unlock(&plugin_lock);
-    TEMP_FAILURE_RETRY(waitpid(pid, &warden_status, 0));
+    if (told && source)
+        reap_later(pid);
+    else
+        TEMP_FAILURE_RETRY(waitpid(pid, &warden_status, 0));
 
     g_autofree char *cause = describe_end(told ? packet.end.status : warden_status);
     host_ended(host, cause);
@@ -252,12 +290,13 @@ static void on_spawned(struct errand *errand)
     struct host *host = CONTAINER_OF(errand, struct host, spawn.errand);
     if (host->state == HOST_ENDED)
         return; /* taskd is stopping, which closes the lifeline */
+    /* Edge-triggered, or each turn of the loop would hear again of all the hosts that are ending. */
     int failure = host->spawn.failure
                       ?: -sd_event_add_io(loop_events(), &host->process.lifeline_source, host->spawn.lifeline,
-                                          EPOLLIN, on_lifeline, host);
+                                          EPOLLIN | EPOLLET, on_lifeline, host);
     failure = failure
                   ?: -sd_event_add_io(loop_events(), &host->process.control_source, host->spawn.control,
-                                      EPOLLIN, on_control, host);
+                                      EPOLLIN | EPOLLET, on_control, host);
     if (failure && !host->spawn.failure) {
         kill(-host->spawn.pid, SIGKILL);
         TEMP_FAILURE_RETRY(waitpid(host->spawn.pid, NULL, 0));
