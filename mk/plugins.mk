@@ -47,7 +47,7 @@ all: plugins
 
 CYCLES ?= 1000
 
-.PHONY: bench-plugins test-plugin-churn
+.PHONY: bench-plugins test-plugin-churn test-accidents
 bench-plugins: plugins $(BUILD)/bench/futex $(BUILD)/bench/calls
 	@$(BUILD)/bench/futex
 	@for isolation in none plugin worker; do for threads in 1 8; do \
@@ -55,6 +55,9 @@ bench-plugins: plugins $(BUILD)/bench/futex $(BUILD)/bench/calls
 
 test-plugin-churn: testable
 	@$(WITH_HARNESS) tests/long/plugin_churn.py $(CYCLES)
+
+test-accidents: testable
+	@$(WITH_HARNESS) tests/long/accidents_beside_mail.py $(CYCLES)
 
 # The reference library for the http plugin's signatures, which Debian does not have.
 WEBHOOK_LIBRARY_VERSION := 1.4.2

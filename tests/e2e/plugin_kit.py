@@ -52,8 +52,9 @@ def put(folder, name, content):
 
 
 def start(taskd, name, isolation="plugin", config=None, **options):
-    """A daemon with one of the fixture plugins."""
-    daemon = taskd({f"taskd.plugins.{name}.isolation": isolation, **(config or {})}, start=False, **options)
+    """A daemon with one of the fixture plugins. With `isolation` None the configuration is silent on it."""
+    chosen = {f"taskd.plugins.{name}.isolation": isolation} if isolation else {}
+    daemon = taskd({**chosen, **(config or {})}, start=False, **options)
     put(daemon.plugins, name, build(f"{name}.c"))
     return daemon.start()
 
