@@ -89,6 +89,8 @@ int64_t processes_take_cpu_us(void);
 bool processes_have_children(void);
 bool processes_ever_started(void);
 bool processes_reaped_since_last_call(void);
+/* All at one stroke, at the cost of reading /proc. It reaps none. */
+void processes_kill_descendants(void);
 /*
  * For a shared host. Kills what this thread has started since `since`, with descendants, and with `all`
  * whatever else has appeared in the host since then. Returns false if orphans remain that might be this

@@ -75,7 +75,10 @@ static struct census take_census(uint64_t since)
     return census;
 }
 
-/* Kills the doomed and their descendants. Returns how many could be signalled. */
+/*
+ * Kills the doomed and their descendants. Returns how many could be signalled. All are stopped first, or a
+ * reader could take its writer's death for the end of its input, and act on half of it.
+ */
 static size_t kill_doomed(struct census census)
 {
     size_t *queue = calloc(census.count + 1, sizeof *queue);
@@ -86,13 +89,15 @@ static size_t kill_doomed(struct census census)
             queue[length++] = i;
     for (size_t next = 0; next < length; next++) {
         pid_t pid = census.processes[queue[next]].pid;
-        killed += kill(pid, SIGKILL) == 0;
+        kill(pid, SIGSTOP);
         for (size_t i = 0; i < census.count; i++)
             if (census.processes[i].parent == pid && !census.processes[i].doomed) {
                 census.processes[i].doomed = true;
                 queue[length++] = i;
             }
     }
+    while (length > 0)
+        killed += kill(census.processes[queue[--length]].pid, SIGKILL) == 0;
     free(queue);
     return killed;
 }
@@ -113,6 +118,15 @@ static void reap_doomed_children(struct census census)
 bool processes_have_children(void)
 {
     return is_child(P_ALL, 0, __WALL);
+}
+
+void processes_kill_descendants(void)
+{
+    struct census census = take_census(process_start_time(getpid()));
+    for (size_t i = 0; i < census.count; i++)
+        census.processes[i].doomed = census.processes[i].parent == getpid();
+    kill_doomed(census);
+    free(census.processes);
 }
 
 uint64_t processes_now(void)

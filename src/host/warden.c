@@ -122,6 +122,8 @@ void warden_start(void)
     close(HOST_CONTROL_FD);
     close(HOST_SETTINGS_FD);
     int status = watch_over(runner, child_signals);
+    if (status != 0 && processes_have_children())
+        processes_kill_descendants(); /* they may be in the middle of a task */
     end_descendants();
     static char text[HOST_LAST_OUTPUT_MAX];
     size_t size = output_read_rest(text);

@@ -194,7 +194,7 @@ def test_a_command_that_stops_its_reaper_can_still_be_cancelled(serve):
     assert daemon.wait(task)["state"] == "CANCELLED"
 
 
-def test_a_killed_daemon_does_not_look_like_the_end_of_the_payload(serve):
+def test_a_killed_host_does_not_look_like_the_end_of_the_payload(serve):
     await_end_of_input = """
         import os, pathlib, select
         hangup = select.poll()
@@ -205,7 +205,11 @@ def test_a_killed_daemon_does_not_look_like_the_end_of_the_payload(serve):
     daemon = serve({"read": {"command": [sys.executable, "-c", textwrap.dedent(await_end_of_input)]}})
     daemon.submit("read", bytes(1_000_000))
     pid = until(lambda: (daemon.folder / "pid").exists() and (daemon.folder / "pid").read_text())
-    daemon.kill()
+    host = parent_of(parent_of(pid))
+    if host == daemon.pid:
+        daemon.kill()
+    else:
+        os.kill(host, signal.SIGKILL)
     until(lambda: not is_alive(pid))
     assert not (daemon.folder / "end").exists()
 

@@ -106,11 +106,16 @@ def test_output_past_the_limit_does_not_stop_the_command(serve):
 
 
 def test_a_task_lasts_until_its_background_processes_have_ended(serve):
-    compress = "import lzma, sys; open('a.xz', 'wb').write(lzma.compress(sys.stdin.buffer.read()))"
+    compress = "import lzma, sys; sys.stdout.buffer.write(lzma.compress(sys.stdin.buffer.read()))"
     daemon = serve(
         {
             "archive": {
-                "command": ["bash", "-c", f'tee >({GATE}; python3 -c "$0"; echo late >&2) | wc -c', compress]
+                "command": [
+                    "bash",
+                    "-c",
+                    f'tee >(exec >a.xz; {GATE}; python3 -c "$0"; echo late >&2) | wc -c',
+                    compress,
+                ]
             },
             "several": shell("for n in 1 2 3 4 5 6; do sleep 300 & done"),
             "unlucky": shell("(while kill -0 $$; do sleep 0.01; done 2>&-; exit 3) &"),

@@ -79,7 +79,7 @@ def test_retry_after_is_heeded_in_both_forms_up_to_a_day(daemon):
 
     def first_failure(value, status):
         task = daemon.submit("echo", reply(b"", f"retry-after: {value}", status=status))
-        record = until(lambda: (now := daemon.task(task))["state"] == "WAITING" and now)
+        record = until(lambda: (now := daemon.task(task))["state"] == "SCHEDULED" and now)
         return seconds(record["attempts"][0]["startedAt"]), seconds(record["dueAt"])
 
     for value, wait in [("300", 300), ("43200 ", 43200), ("20300101", 86400), ("9" * 30, 86400)]:
