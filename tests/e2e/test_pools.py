@@ -86,13 +86,13 @@ def test_discarded_task_is_final_at_once(taskd):
     assert daemon.task(reply.json)["state"] == "DISCARDED"
 
 
-@pytest.mark.stores_disagree("postgresql")
 def test_policy_spares_tasks_that_wait_for_room(taskd):
     daemon = taskd(single(queue_capacity=2, rejection_policy="discard-oldest"))
     blocker = hold(daemon)
     work = batch(daemon, "echo", range(5))
-    assert daemon.submit("echo")["state"] == "DISCARDED"
-    assert daemon.get(f"/batches/{work['id']}").json["states"] == {"QUEUED": 2, "WAITING": 3}
+    singles = [daemon.submit("echo") for _ in range(3)]
+    assert [daemon.task(task)["state"] for task in singles] == ["DISCARDED", "QUEUED", "QUEUED"]
+    assert daemon.get(f"/batches/{work['id']}").json["states"] == {"WAITING": 5}
     daemon.cancel(blocker)
     assert finish_batch(daemon, work) == {"SUCCEEDED": 5}
 

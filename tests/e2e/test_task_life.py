@@ -72,7 +72,7 @@ def test_cancel_and_retry_by_filter(start):
     assert [task["id"] for task in listed(daemon, type="echo")] == work["tasks"]
     assert daemon.post("/tasks/cancel", type="echo").json == {"count": 2500}
     assert finish_batch(daemon, work) == {"CANCELLED": 2500}
-    assert daemon.post("/tasks/retry", batch=work["id"]).json == {"count": 2500}
+    assert daemon.post("/tasks/retry", batch=work["id"], state="CANCELLED").json == {"count": 2500}
     assert not daemon.get(f"/batches/{work['id']}").json["done"]
     resume(daemon)
     assert finish_batch(daemon, work) == {"SUCCEEDED": 2500}
