@@ -171,7 +171,7 @@ def test_a_commands_process_group_ends_with_a_killed_reaper(serve):
     daemon = serve({"rash": shell("sleep 100 & echo $! >&2; kill -9 $PPID; wait")})
     task = daemon.run("rash")
     assert task["state"] == "FAILED"
-    until(lambda: not is_alive(int(part(daemon, task, "log"))))
+    until(lambda: not is_alive(int(part(daemon, task, "log").split()[0])))
 
 
 def test_a_stopped_command_may_tidy_up_and_spares_its_neighbours(serve):
