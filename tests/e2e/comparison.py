@@ -340,6 +340,7 @@ class Comparison:
         with self.starts_held() if may_free_several(step) else contextlib.nullcontext():
             for client in self.clients:
                 client.take(number, step)
+            self.clients = [client for client in self.clients if not self.has_miscounted(client)]
             self.compare(
                 "while the executors are paused for the step" if may_free_several(step) else "after it"
             )
@@ -348,6 +349,11 @@ class Comparison:
                 client.expiring = set()
                 client.reload(step.key, None)
 
+    def has_miscounted(self, client):
+        """A count that lags may let one more in, or keep one out. From then on the tasks are not the same."""
+        ours, theirs = ("taskd.limits.pending" in str(side.answer) for side in (self.reference, client))
+        return ours != theirs and differs("Counts", client.store)
+
     @contextlib.contextmanager
     def starts_held(self):
         """Tasks that become ready together race for idle threads. Behind a pause, the queue alone decides."""
@@ -355,9 +361,13 @@ class Comparison:
         for client in self.clients:
             client.set_paused(executors, True)
         yield
-        for client in self.clients:
-            client.set_paused(executors, False)
-        self.compare("after it")
+        queues = {task["executor"] for task in self.reference.tasks.values() if task["state"] == "QUEUED"}
+        # One executor at a time, or they would race for a type's places.
+        for executor in sorted(executors):
+            for client in self.clients:
+                client.set_paused({executor}, False)
+            if executor in queues:
+                self.compare("after it")
 
     def compare(self, when):
         for client in sorted(self.clients, key=lambda client: client is not self.reference):

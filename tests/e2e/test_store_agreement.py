@@ -21,11 +21,12 @@ def fill(daemon):
 def test_limit_on_unfinished_tasks_gives_429_under_every_policy(taskd, policy):
     daemon = taskd({POOL: {"queue-capacity": 100, "rejection-policy": policy}, "taskd.limits.pending": 3})
     pause(daemon)
-    tasks = [daemon.submit("noop") for _ in range(3)]
+    # A cluster's count may be too high for a moment, and refuse one of these.
+    tasks = [until(lambda: daemon.post("/tasks", type="noop").json.get("id")) for _ in range(3)]
     until(lambda: daemon.get("/actuator/executors").json["unfinished"]["QUEUED"] == 3)
     reply = daemon.post("/tasks", type="noop")
     assert reply.status == 429 and "taskd.limits.pending" in reply.json["detail"]
-    assert [(task["id"], task["state"]) for task in listed(daemon)] == [(t["id"], "QUEUED") for t in tasks]
+    assert [(task["id"], task["state"]) for task in listed(daemon)] == [(id, "QUEUED") for id in tasks]
 
 
 @pytest.mark.stores_disagree("postgresql")
