@@ -116,7 +116,7 @@ static bool read_report(struct run *run)
     if (report.kind == REPORT_SURVIVORS) {
         /* A reason that changes after the request to stop keeps taskd from killing the host's other tasks. */
         set_reason(run->task, "%swaiting for processes that taskd cannot kill, such as another user's: %s",
-                   run->stopping ? "asked to stop, but " : "", report.names.text);
+                   run->stopping ? "still " : "", report.names.text);
     } else {
         run->background = report.names;
         start_deadline(run);
