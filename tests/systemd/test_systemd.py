@@ -72,7 +72,9 @@ def pristine(package):
     with tempfile.TemporaryDirectory() as folder:
         root = Path(os.environ.get("SDBOX_ROOT", f"{folder}/root"))
         if not root.exists():
-            subprocess.run([SDBOX, "build", root, "make", "sudo", "polkitd", *packages], check=True)
+            subprocess.run(
+                [SDBOX, "build", root, "make", "sudo", "polkitd", "libpam-systemd", *packages], check=True
+            )
         yield root
 
 
@@ -280,7 +282,7 @@ def test_a_member_of_the_group_uses_the_command_line(installed):
 def test_the_units_limits_hold_the_most_threads_that_taskd_allows(installed, type):
     box, threads = installed, 2048
     box.configure(
-        f"---\nspring.task.execution.pool.core-size: {threads}\n"
+        f"---\nspring.task.execution.pool: {{core-size: {threads}, max-size: {threads}}}\n"
         "taskd.tasks.pipeline: {handler: exec, settings.command: [sh, -c, 'sleep 600 | cat | cat']}"
     )
     box.as_ann(f"yes 600000 | head -{threads} | taskd submit {type} --lines")
