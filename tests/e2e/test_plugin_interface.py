@@ -237,3 +237,22 @@ def test_hooks_run_in_order_and_new_settings_restart_the_plugin(taskd, isolation
     assert events.count("start") == events.count("stop") >= 2
     assert events[-1] == "stop"
     assert not os.listdir(daemon.state_dir / "plugin-copies")
+
+
+def test_what_a_handler_says_of_one_attempt_does_not_reach_the_next(taskd, isolation, tmp_path):
+    daemon = start(taskd, "probe", isolation, threads(1))
+    assert result(daemon, "key", key="customer-9") == "customer-9"
+    assert result(daemon, "key", b"x" * 32760, key="past the slot's input") == "past the slot's input"
+    assert result(daemon, "key") == "no key"
+
+    assert daemon.run("time-out", "the bank")["state"] == "TIMED_OUT"
+    record = daemon.run("exit-with", "3")
+    assert (record["state"], record["attempts"][0]["exitCode"]) == ("FAILED", 3)
+    assert daemon.run("exit-with", "0")["attempts"][0]["exitCode"] == 0
+    assert "exitCode" not in daemon.run("key")["attempts"][0]
+
+    for handler, reason in ("explain", "waiting for the gate"), ("hold", None):
+        task = begin(daemon, handler, tmp_path / handler)
+        assert daemon.task(task).get("reason") == reason
+        (tmp_path / handler).touch()
+        assert "reason" not in daemon.wait(task)
