@@ -37,13 +37,13 @@ static const struct route routes[] = {
      .schema = "Types"},
 };
 
-static const struct route_table table = {
-    .name = "tasks", .routes = routes, .count = G_N_ELEMENTS(routes), .schemas = api_schemas};
+static struct route_table table = {.name = "tasks", .routes = routes, .count = G_N_ELEMENTS(routes)};
 
 const struct http_budget api_budget = {engine_reserve_memory, engine_release_memory};
 
 void api_start(void)
 {
+    table.schemas = table.schemas ?: api_schemas();
     http_add_routes(&table);
 }
 

@@ -24,4 +24,4 @@ void api_retry_tasks(struct http_request *request);
 void api_list_types(struct http_request *request);
 
 /* schemas.c */
-extern const char api_schemas[];
+char *api_schemas(void);

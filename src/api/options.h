@@ -6,8 +6,9 @@
 
 #define LISTING_MAX 1000
 
-extern const struct route_option submit_options[], submit_headers[], wait_options[], log_options[],
-    list_options[], filter_options[];
+extern struct route_option submit_options[];
+extern const struct route_option submit_headers[], wait_options[], log_options[], list_options[],
+    filter_options[];
 
 /* Each function takes the values of its table's options, in the table's order. */
 
@@ -16,7 +17,6 @@ struct submit_request {
     struct submission submission;
     int64_t wait_ms;
     bool lifts_timeout; /* timeout=0 */
-    GArray *after;
 };
 
 bool options_read_submit(const char *const *values, struct submit_request *request, GError **error);

@@ -1,6 +1,6 @@
 #include "api/question.h"
 
-#include "task/record_json.h"
+#include "model/json.h"
 
 /* Kept between replies, so that writing a record allocates nothing. */
 static GString *scratch;

@@ -1,46 +1,11 @@
 /* The shapes of the answers, for the OpenAPI description. */
+#include <cJSON.h>
+
 #include "api/handlers.h"
+#include "model/field.h"
 
 /* clang-format off */
-const char api_schemas[] = JSON_TEXT({
-    "State": {"type": "string", "enum": ["SCHEDULED", "WAITING", "QUEUED", "RUNNING", "SUCCEEDED", "FAILED",
-                                         "TIMED_OUT", "CANCELLED", "DISCARDED"]},
-    "Attempt": {"type": "object", "required": ["number", "outcome"], "properties": {
-        "number": {"type": "integer"},
-        "thread": {"type": "string"},
-        "plugin": {"type": "string"},
-        "node": {"type": "string"},
-        "startedAt": {"type": "string", "format": "date-time"},
-        "finishedAt": {"type": "string", "format": "date-time"},
-        "outcome": {"type": "string",
-                    "enum": ["RUNNING", "SUCCEEDED", "FAILED", "TIMED_OUT", "CANCELLED", "INTERRUPTED"]},
-        "error": {"type": "string"},
-        "exitCode": {"type": "integer", "description": "The exit status of its command"}}},
-    "Task": {"type": "object",
-             "required": ["id", "type", "executor", "state", "priority", "submittedAt", "attempts"],
-             "properties": {
-        "id": {"type": "string"},
-        "type": {"type": "string"},
-        "executor": {"type": "string"},
-        "state": {"$ref": "#/components/schemas/State"},
-        "priority": {"type": "integer"},
-        "submittedAt": {"type": "string", "format": "date-time"},
-        "dueAt": {"type": "string", "format": "date-time"},
-        "finishedAt": {"type": "string", "format": "date-time"},
-        "timeoutMs": {"type": "integer"},
-        "owner": {"type": "string", "description": "The token that submitted it"},
-        "key": {"type": "string"},
-        "then": {"type": "string"},
-        "onFailure": {"type": "string"},
-        "batch": {"type": "string"},
-        "parent": {"type": "string", "description": "The task whose handler submitted it"},
-        "after": {"type": "array", "items": {"type": "string"}},
-        "context": {"type": "object", "additionalProperties": {"type": "string"}},
-        "reason": {"type": "string", "description": "Why it is not running yet"},
-        "progress": {"type": "number", "description": "From 0 to 1"},
-        "error": {"type": "string", "description": "Why it did not succeed"},
-        "result": {"type": "string", "description": "If it is UTF-8 text of at most 64 KiB without a NUL"},
-        "attempts": {"type": "array", "items": {"$ref": "#/components/schemas/Attempt"}}}},
+static const char fixed_schemas[] = JSON_TEXT({
     "Batch": {"type": "object", "required": ["id", "total", "done", "states"], "properties": {
         "id": {"type": "string"},
         "total": {"type": "integer"},
@@ -67,4 +32,47 @@ const char api_schemas[] = JSON_TEXT({
                 "handler": {"type": "string"},
                 "executor": {"type": "string"}}}}}}
 });
+
+static const char *const field_schemas[FIELD_BYTES + 1] = {
+    [FIELD_FLAG] = JSON_TEXT({"type": "boolean"}),
+    [FIELD_INTEGER] = JSON_TEXT({"type": "integer"}),
+    [FIELD_DURATION] = JSON_TEXT({"type": "integer"}),
+    [FIELD_INSTANT] = JSON_TEXT({"type": "string", "format": "date-time"}),
+    [FIELD_FRACTION] = JSON_TEXT({"type": "number"}),
+    [FIELD_PAIRS] = JSON_TEXT({"type": "object", "additionalProperties": {"type": "string"}}),
+    [FIELD_IDS] = JSON_TEXT({"type": "array", "items": {"type": "string"}}),
+};
+static const char attempt_schema[] = JSON_TEXT({"type": "object", "required": [], "properties": {}});
+static const char task_schema[] = JSON_TEXT({"type": "object", "required": ["attempts"], "properties": {
+    "attempts": {"type": "array", "items": {"$ref": "#/components/schemas/Attempt"}}}});
 /* clang-format on */
+
+static cJSON *describe(const struct field *table, const char *skeleton)
+{
+    cJSON *schema = cJSON_Parse(skeleton);
+    FOR_FIELDS (field, table) {
+        if (!field->json)
+            continue;
+        cJSON *property = cJSON_Parse(field_schemas[field->type] ?: "{\"type\": \"string\"}");
+        if (field->summary)
+            cJSON_AddStringToObject(property, "description", field->summary);
+        if (field->choices)
+            cJSON_AddItemToObject(
+                property, "enum",
+                cJSON_CreateStringArray(field->choices, (int)g_strv_length((char **)field->choices)));
+        if (field->required)
+            cJSON_AddItemToArray(cJSON_GetObjectItem(schema, "required"), cJSON_CreateString(field->json));
+        cJSON_AddItemToObject(cJSON_GetObjectItem(schema, "properties"), field->json, property);
+    }
+    return schema;
+}
+
+char *api_schemas(void)
+{
+    cJSON *schemas = cJSON_Parse(fixed_schemas);
+    cJSON_AddItemToObject(schemas, "Attempt", describe(attempt_fields, attempt_schema));
+    cJSON_AddItemToObject(schemas, "Task", describe(task_fields, task_schema));
+    char *text = cJSON_PrintUnformatted(schemas);
+    cJSON_Delete(schemas);
+    return text;
+}

@@ -3,8 +3,8 @@
 #include "api/options.h"
 #include "api/question.h"
 #include "base/id.h"
+#include "model/json.h"
 #include "task/engine.h"
-#include "task/record_json.h"
 
 static void render_page(const struct question *question, const struct answer *answer)
 {

@@ -100,7 +100,7 @@ static bool read_headers(const struct http_request *request, struct carried_head
 static bool check_token(const struct http_request *request, const struct submit_request *wanted,
                         GError **error)
 {
-    const struct submission *submission = &wanted->submission;
+    const struct record *submission = &wanted->submission.record;
     const char *token = http_caller(request)->token;
     const char *const types[] = {submission->type, submission->then, submission->on_failure};
     for (size_t i = 0; i < G_N_ELEMENTS(types); i++)
@@ -126,7 +126,7 @@ static bool check_rules(const struct http_request *request, const struct submit_
 {
     if (!http_caller_is(request, FOR_ADMINS) && !check_token(request, wanted, error))
         return false;
-    if (wanted->lifts_timeout && settings_type(engine_settings(), wanted->submission.type)->timeout_ms)
+    if (wanted->lifts_timeout && settings_type(engine_settings(), wanted->submission.record.type)->timeout_ms)
         return error_set(error, ERROR_INVALID, "timeout=0 cannot lift the type's timeout; give a long one");
     return true;
 }
@@ -146,9 +146,9 @@ static void submit(struct http_request *request, void (*put)(const struct submis
 
     if (question) {
         g_autoptr(GBytes) payload = http_take_body(request);
-        wanted.submission.payload = payload;
+        wanted.submission.record.payload = payload;
         wanted.submission.idempotency_key = carried.idempotency_key;
-        wanted.submission.context = carried.context ? carried.context->str : NULL;
+        wanted.submission.record.context = carried.context ? carried.context->str : NULL;
         put(&wanted.submission, &question->inquiry);
     }
     submit_request_clear(&wanted);

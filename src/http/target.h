@@ -24,7 +24,7 @@ bool target_take_host(char **text, const char **host, GError **error);
 /* Works in place: the target points into `text`. */
 bool target_parse(struct target *target, char *text, GError **error);
 
-#define ROUTE_OPTIONS_MAX 16
+#define ROUTE_OPTIONS_MAX 32
 
 /* Checks the query against `options`, and gives each one's first value, or NULL, at the same index. */
 bool target_match_options(const struct target *target, const struct route_option *options,

@@ -9,6 +9,7 @@
 /* Embed it; CONTAINER_OF leads back. */
 struct backend {
     const struct backend_methods *methods;
+    _Atomic(const char *) outage; /* a problem that another thread than the writer has seen: static text */
 };
 
 struct backend_usage {
@@ -33,6 +34,9 @@ struct backend_methods {
      * insists is never WRITE_FULL. Returns false if the database cannot be written: the writes that are then
      * WRITE_FAILED or WRITE_UNSETTLED and insist come again after each `probe` (in a shared store, only one
      * that succeeded). On the way in, `result` is what the last try left, or WRITE_FAILED at the first.
+     *
+     * A write that is too large for one commit is left WRITE_PARTIAL, and comes again with the next. If a
+     * problem starts first, it counts as done, or as failed if its `progress` says that it is not whole yet.
      */
     bool (*commit)(struct backend *, struct store_write *writes, GError **error);
     /* While there is a problem, a few times a second: mends what it can, and says whether writing works
@@ -60,6 +64,13 @@ struct backend_methods {
                             GError **error);
     bool (*recover)(struct backend *, struct store_recovery *recovery, GError **error);
 };
+
+/* A task's row and its share of the indexes, without the parts that vary. */
+#define BARE_ROW_BYTES 128
+/* How much of large writes one commit takes, so that it does not hold up the small ones. */
+#define COMMIT_BYTES (8 << 20)
+/* Roughly the bytes that it adds to a database. */
+int64_t write_size(const struct store_write *write);
 
 struct backend *sqlite_backend_open(const struct settings *settings, GError **error);
 struct backend *postgres_backend_open(const struct settings *settings, GError **error);

@@ -2,8 +2,9 @@
  * Where tasks are kept: SQLite in the state folder, or PostgreSQL shared with other nodes.
  *
  * Writes are handed over on the loop's thread. One writer thread commits all that has gathered while its last
- * commit was flushing, in order, and the loop hears back once it is on disk. Reads block, so they are for
- * errands and pool threads; they see every write whose `done` has been called.
+ * commit was flushing, in order, and the loop hears back once it is on disk. Only writes that are large or
+ * `deferrable` may be overtaken. Reads block, so they are for errands and pool threads; they see every write
+ * whose `done` has been called.
  *
  * A private store tells only final states apart: an unfinished task comes back in the state last written, and
  * the task layer knows the true one.
@@ -12,7 +13,7 @@
 
 #include "base/loop.h"
 #include "config/settings.h"
-#include "store/record.h"
+#include "model/submission.h"
 
 struct store;
 
@@ -31,7 +32,6 @@ struct span {
     size_t size;
 };
 
-#define FINGERPRINT_SIZE 32
 #define IDEMPOTENCY_MS (INT64_C(24) * 60 * 60 * 1000)
 
 struct idempotency {
@@ -47,7 +47,7 @@ enum change_kind {
     CHANGE_UPDATE,       /* record after an attempt: executor, state, due_at, finished_at, alone, the counts,
                             attempts, result and error */
     CHANGE_END,          /* id, state, text as the error, at: ends an unfinished task that is not running */
-    CHANGE_UNBLOCK,      /* id, and payload if it inherits one */
+    CHANGE_UNBLOCK,      /* id; payload, if it inherits the result of a task that is not stored */
     CHANGE_REOPEN,       /* record: what CHANGE_UPDATE writes except attempts, and sequence and blocked.
                             Conflicts unless the task is there, final and not succeeded */
     CHANGE_ERASE,        /* id. Conflicts unless the task is final and no blocked task needs it */
@@ -89,6 +89,7 @@ enum write_result {
     WRITE_QUEUE_FULL, /* it is `judged`, and the shared queue is at its capacity */
     WRITE_FAILED,     /* certainly not stored, even after a crash */
     WRITE_UNSETTLED,  /* may or may not be stored */
+    WRITE_PARTIAL,    /* see `commit` in backend.h; `done` never gets it */
 };
 
 #define WRITE_CHANGES 4
@@ -96,15 +97,17 @@ enum write_result {
 /* Changes that are stored together or not at all. Only the first of them may be one that can conflict. */
 struct store_write {
     void (*done)(struct store_write *, enum write_result);
-    bool insists; /* kept and tried again, in order, until it is done or conflicts */
-    bool awaited; /* although it insists, a client or a task waits for it */
-    bool judged;  /* a single submission that could run at once, so a shared queue's capacity applies */
-    bool evicted; /* out: a shared queue discarded its oldest task to make room */
+    bool insists;    /* kept and tried again, in order, until it is done or conflicts */
+    bool awaited;    /* although it insists, a client or a task waits for it */
+    bool judged;     /* a single submission that could run at once, so a shared queue's capacity applies */
+    bool deferrable; /* one of very many, and later writes may overtake it */
+    bool evicted;    /* out: a shared queue discarded its oldest task to make room */
     const GArray
         *needs; /* uint64_t, or NULL: a private store conflicts unless it has these tasks and batches */
     unsigned count;
     struct change changes[WRITE_CHANGES];
-    struct store_write *next; /* this and `result` are the store's */
+    struct store_write *next; /* from here on, the store's */
+    size_t progress;
     enum write_result result;
 };
 

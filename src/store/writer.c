@@ -3,6 +3,8 @@
  *
  *   staged (loop, until its turn ends) -> waiting (shared) -> commit -> finished (shared) -> done (loop)
  *
+ * Large and deferrable writes that exceed one commit's portion wait in the `backlog`, where others pass them.
+ *
  * A commit that fails starts a problem. Until it ends, writes that insist are `kept`, in order, and all
  * others fail at once. It ends when a probe succeeds and everything kept has been stored.
  */
@@ -19,6 +21,11 @@
 #define STREAM_WRITES 16
 #define STREAM_LINGER_US 2000
 #define CROWD_CLIENTS 8
+#define LARGE_WRITE_BYTES (256 << 10)
+/* The number of deferrable writes in a commit doubles or halves to make it take about PORTION_US. */
+#define PORTION_MIN 64
+#define PORTION_MAX 4096
+#define PORTION_US 40000
 #define NEVER INT64_MAX
 
 struct write_list {
@@ -42,6 +49,8 @@ struct store {
 
     /* The writer's. */
     struct write_list kept;
+    struct write_list backlog;
+    unsigned portion;
     int64_t chore_at_us; /* when to tidy or, during a problem, to probe */
     int64_t linger_us;
     unsigned crowd; /* the clients that the last commit answered or kept waiting */
@@ -95,13 +104,66 @@ static struct write_list list_sift(struct write_list list, struct write_list *ag
     struct write_list answered = {0};
     for (struct store_write *write = list.first, *next; write; write = next) {
         next = write->next;
+        if (write->result == WRITE_PARTIAL)
+            write->result = write->progress ? WRITE_FAILED : WRITE_DONE;
         bool stored = write->result != WRITE_FAILED && write->result != WRITE_UNSETTLED;
         list_add(write->insists && !stored ? again : &answered, write);
     }
     return answered;
 }
 
+static struct store_write *list_pop(struct write_list *list)
+{
+    struct store_write *write = list->first;
+    if (!(list->first = write->next))
+        *list = (struct write_list){0};
+    return write;
+}
+
+static size_t change_size(const struct change *change)
+{
+    if (change->kind == CHANGE_REMEMBER)
+        return 10 * strlen(change->idempotency->key); /* a long key takes a page in its table and its index */
+    if (change->kind != CHANGE_INSERT && change->kind != CHANGE_INSERT_BATCH && change->kind != CHANGE_UPDATE)
+        return 0;
+    const struct record *record = change->record;
+    size_t size = record_weight(record) - sizeof *record;
+    if (change->kind == CHANGE_UPDATE && record->payload)
+        size -= g_bytes_get_size(record->payload);
+    for (size_t i = 0, shared = MIN(size, BARE_ROW_BYTES);
+         change->kind == CHANGE_INSERT_BATCH && i < change->count; i++)
+        size += BARE_ROW_BYTES + shared + change->lines[i].size;
+    return size;
+}
+
+int64_t write_size(const struct store_write *write)
+{
+    size_t size = 0;
+    for (unsigned i = 0; i < write->count; i++)
+        size += BARE_ROW_BYTES + change_size(&write->changes[i]);
+    return (int64_t)size;
+}
+
 /* The writer's side. */
+
+/* What the next commit takes of the backlog and of `fresh`, in their order. The rest is the new backlog. */
+static struct write_list take_portion(struct store *store, struct write_list fresh, bool all)
+{
+    struct write_list taken = {0};
+    int64_t bytes = 0;
+    for (unsigned count = 0;;) {
+        bool has_room = all || (count < store->portion && bytes < COMMIT_BYTES);
+        bool is_old = has_room && store->backlog.first;
+        if (!is_old && !fresh.first)
+            return taken;
+        struct store_write *write = list_pop(is_old ? &store->backlog : &fresh);
+        int64_t size = write_size(write);
+        bool may_wait = write->deferrable || size > LARGE_WRITE_BYTES;
+        list_add(may_wait && !has_room ? &store->backlog : &taken, write);
+        count += may_wait;
+        bytes += may_wait ? size : 0;
+    }
+}
 
 /* Tells the loop of finished writes, and of the problem as it now stands. */
 static void publish(struct store *store, struct write_list answered, const char *problem)
@@ -112,8 +174,10 @@ static void publish(struct store *store, struct write_list answered, const char 
     pthread_mutex_lock(&store->lock);
     store->usage = usage;
     list_join(&store->finished, answered);
-    if (problem)
-        list_join(&store->finished, list_sift(list_take(&store->waiting), &store->kept));
+    if (problem) {
+        list_join(&store->backlog, list_take(&store->waiting));
+        list_join(&store->finished, list_sift(list_take(&store->backlog), &store->kept));
+    }
     bool changed = g_strcmp0(problem, store->problem) != 0;
     if (changed) {
         g_free(store->problem);
@@ -157,7 +221,15 @@ static struct write_list commit(struct store *store, struct write_list writes, G
     if (!writes.hurried && writes.length >= STREAM_WRITES)
         store->linger_us = MAX(store->linger_us, STREAM_LINGER_US);
     pthread_mutex_unlock(&store->lock);
-    return writes;
+
+    unsigned portion = ended_us - started_us < PORTION_US ? 2 * store->portion : store->portion / 2;
+    store->portion = store->backlog.first ? CLAMP(portion, PORTION_MIN, PORTION_MAX) : PORTION_MIN;
+    struct write_list over = {0};
+    while (writes.first) {
+        struct store_write *write = list_pop(&writes);
+        list_add(write->result == WRITE_PARTIAL ? &store->backlog : &over, write);
+    }
+    return over;
 }
 
 static void tidy(struct store *store, bool busy)
@@ -239,11 +311,13 @@ struct round {
 static struct round await_round(struct store *store)
 {
     pthread_mutex_lock(&store->lock);
-    while (!store->waiting.first && !store->reconfigured && !store->suspected && !store->stopping &&
-           wait_until_locked(store, store->chore_at_us))
+    while (!store->waiting.first && !store->backlog.first && !store->reconfigured && !store->suspected &&
+           !store->stopping && wait_until_locked(store, store->chore_at_us))
         continue;
-    linger_locked(store);
-    await_crowd_locked(store);
+    if (!store->backlog.first) {
+        linger_locked(store);
+        await_crowd_locked(store);
+    }
     struct round round = {list_take(&store->waiting), store->settings, store->reconfigured, store->suspected,
                           store->stopping};
     store->reconfigured = store->suspected = false;
@@ -264,13 +338,14 @@ static void run_round(struct store *store, const struct round *round)
             probe(store);
         return;
     }
-    if (round->writes.first) {
+    struct write_list writes = take_portion(store, round->writes, round->last);
+    if (writes.first) {
         g_autoptr(GError) error = NULL;
-        struct write_list answered = commit(store, round->writes, &error);
+        struct write_list answered = commit(store, writes, &error);
         publish_outcome(store, answered, error);
     }
     if (!store->problem && !round->last)
-        tidy(store, round->writes.first != NULL);
+        tidy(store, writes.first != NULL);
 }
 
 static void *run_writer(void *context)
@@ -354,6 +429,7 @@ void store_write(struct store *store, struct store_write *write)
 {
     INVARIANT(write->count <= WRITE_CHANGES);
     write->result = WRITE_FAILED;
+    write->progress = 0;
     if (!store->staged.first)
         loop_later(&store->hand_over);
     list_add(&store->staged, write);
@@ -364,6 +440,7 @@ struct store *store_open_on(struct backend *backend, const struct store_settings
     struct store *store = g_new(struct store, 1);
     *store = (struct store){
         .backend = backend,
+        .portion = PORTION_MIN,
         .hand_over.deliver = hand_over,
         .report.deliver = report,
         .lock = PTHREAD_MUTEX_INITIALIZER,
@@ -415,7 +492,7 @@ void store_read_status(struct store *store, struct store_status *status)
     pthread_mutex_lock(&store->lock);
     *status = (struct store_status){
         .kind = store->backend->methods->kind,
-        .problem = store->reported_problem,
+        .problem = store->reported_problem ?: store->backend->outage,
         .size_bytes = store->usage.size_bytes,
         .finished = store->usage.finished,
         .commits = store->commits,

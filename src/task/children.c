@@ -78,16 +78,16 @@ static void submit_on_loop(struct message *message)
     struct child_wait *wait = CONTAINER_OF(message, struct child_wait, message);
     const struct child_request *request = wait->request;
     const struct record *parent = wait->run->record;
-    const struct submission submission = {
-        .type = request->type,
-        .executor = request->executor,
-        .key = request->key,
-        .context = request->context,
-        .priority = request->priority,
-        .timeout_ms = request->timeout_ms,
-        .delay_ms = request->delay_ms,
-        .payload = request->payload,
-    };
+    const struct submission submission = {.record = {
+                                              .type = request->type,
+                                              .executor = request->executor,
+                                              .key = (char *)request->key,
+                                              .context = (char *)request->context,
+                                              .priority = request->priority,
+                                              .timeout_ms = request->timeout_ms,
+                                              .delay_ms = request->delay_ms,
+                                              .payload = request->payload,
+                                          }};
     wait->inquiry = (struct inquiry){child_accepted, .owner = parent->owner};
     if (wait->run->cause > STOP_SHUTDOWN)
         error_set(&wait->error, ERROR_CONFLICT, "the task has been asked to stop");

@@ -2,7 +2,7 @@
  * counted. */
 #pragma once
 
-#include "store/record.h"
+#include "model/record.h"
 
 void failure_log_add(const struct record *record);
 /* Logs the counts now. */

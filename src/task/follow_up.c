@@ -3,8 +3,8 @@
 #include "base/clock.h"
 #include "base/id.h"
 #include "base/log.h"
+#include "model/json.h"
 #include "task/gates.h"
-#include "task/record_json.h"
 #include "task/state.h"
 
 #define LOGGER "taskd.task"

@@ -18,8 +18,7 @@ struct repeat_guard {
     struct idempotency own;
     struct idempotency earlier;
     char *quoted_key; /* as it was sent, if that was in quotes: 0.1 stored it so */
-    int64_t at;       /* this and the executor as the request gave them */
-    const char *executor;
+    GString *options;
     GError *error;
     struct errand errand;
 };
@@ -59,30 +58,11 @@ static void forget_expired(struct timer *timer)
 
 static struct timer expiry = {.fire = forget_expired};
 
-static void take_fingerprint(struct repeat_guard *guard)
-{
-    const struct admission *admission = guard->admission;
-    const struct record *record = admission->record;
-    g_autoptr(GString) options = g_string_new(NULL);
-    g_string_printf(options, "%d %s %s %s %d %" G_GINT64_FORMAT " %" G_GINT64_FORMAT " %" G_GINT64_FORMAT,
-                    admission->lines != NULL, record->type, record->then ?: "", record->on_failure ?: "",
-                    record->priority, record->timeout_ms, admission->delay_ms, guard->at);
-    for (unsigned i = 0; record->after && i < record->after->len; i++)
-        g_string_append_printf(options, " %" G_GUINT64_FORMAT, g_array_index(record->after, uint64_t, i));
-    g_string_append_printf(options, "\n%s\n%s", guard->executor ?: "", record->key ?: "");
-
-    g_autoptr(GChecksum) hash = g_checksum_new(G_CHECKSUM_SHA256);
-    size_t size, length = FINGERPRINT_SIZE;
-    const guchar *payload = g_bytes_get_data(admission->body ?: record->payload, &size);
-    g_checksum_update(hash, (const guchar *)options->str, (gssize)options->len + 1);
-    g_checksum_update(hash, payload, (gssize)size);
-    g_checksum_get_digest(hash, guard->own.fingerprint, &length);
-}
-
 static void ask_store(struct errand *errand)
 {
     struct repeat_guard *guard = CONTAINER_OF(errand, struct repeat_guard, errand);
-    take_fingerprint(guard);
+    submission_fingerprint(guard->options, guard->admission->body ?: guard->admission->record->payload,
+                           guard->own.fingerprint);
     if (!guard->earlier.id)
         store_get_idempotency(engine.store, &guard->earlier, &guard->error);
     if (guard->quoted_key && g_error_matches(guard->error, TASKD_ERROR, ERROR_NOT_FOUND)) {
@@ -149,8 +129,7 @@ void idempotency_check(struct admission *admission, const struct submission *sub
     const struct inquiry *inquiry = admission->inquiry;
     struct repeat_guard *guard = admission->guard = g_new0(struct repeat_guard, 1);
     guard->admission = admission;
-    guard->at = submission->at;
-    guard->executor = submission->executor ? admission->record->executor : NULL;
+    guard->options = submission_options(submission, admission->lines != NULL);
     const char *owner = inquiry->own_only ? inquiry->owner : "", *sent = submission->idempotency_key;
     g_autofree char *unquoted = unquote(sent);
     guard->own.key = g_strconcat(owner, "\n", unquoted ?: sent, NULL);
@@ -201,6 +180,7 @@ void idempotency_release(struct repeat_guard *guard)
     else
         g_tree_remove(turns, guard->own.key);
     g_free(guard->own.key);
+    g_string_free(guard->options, true);
     g_free(guard->quoted_key);
     g_free(guard);
 }

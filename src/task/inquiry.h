@@ -1,7 +1,7 @@
 /* What callers ask of the task layer, and how they are answered. */
 #pragma once
 
-#include "store/record.h"
+#include "model/submission.h"
 
 /* Borrowed for the length of the callback. Either `error` is set or the fields that the call names. */
 struct answer {
@@ -29,25 +29,7 @@ struct inquiry {
 /* Ends the wait, because the caller has gone. The answer still comes. */
 void inquiry_hurry(struct inquiry *inquiry);
 
-/* Fields that are zero are not set. Nothing here need outlive the call. */
-struct submission {
-    const char *type;
-    const char *executor;
-    const char *then;
-    const char *on_failure;
-    const char *key;
-    const char *idempotency_key;
-    const char *context; /* lines of "name=value", with lower-case names */
-    int32_t priority;
-    int64_t timeout_ms;
-    int64_t delay_ms;
-    int64_t at;
-    const uint64_t *after;
-    size_t after_count;
-    GBytes *payload; /* gains a reference; for a batch, the body */
-};
-
-/* record */
+/* record. Nothing in a submission need outlive the call. */
 void tasks_submit(const struct submission *submission, struct inquiry *inquiry);
 void tasks_get(uint64_t id, struct inquiry *inquiry);
 void tasks_cancel(uint64_t id, struct inquiry *inquiry);

@@ -265,7 +265,8 @@ void task_end(struct task *task, enum task_state state, const char *error)
         return;
     }
     struct ending *ending = g_new(struct ending, 1);
-    *ending = (struct ending){{.done = end_stored, .insists = true}, task, g_strdup(error)};
+    *ending = (struct ending){
+        {.done = end_stored, .insists = true, .deferrable = task->blocked}, task, g_strdup(error)};
     task_add_end(task, state, ending->error, &ending->write);
     if (task->durable)
         store_write(engine.store, &ending->write);

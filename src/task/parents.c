@@ -83,7 +83,8 @@ static void unblock(struct task *task, GBytes *payload)
     task->blocked = false;
     if (task->durable) {
         struct unblocking *unblocking = g_new(struct unblocking, 1);
-        *unblocking = (struct unblocking){{.done = unblocked, .insists = true}, task, payload};
+        *unblocking =
+            (struct unblocking){{.done = unblocked, .insists = true, .deferrable = true}, task, payload};
         struct change *change = write_add(&unblocking->write, CHANGE_UNBLOCK);
         change->id = task->id;
         change->payload = payload;
@@ -165,7 +166,8 @@ static void parent_ended(struct inquiry *inquiry, const struct answer *answer)
     loop_later(&ties->verdict);
 }
 
-static struct ties *ties_new(const struct record *record)
+/* The store gives a durable task its stored parent's result by itself, so that is not read here. */
+static struct ties *ties_new(const struct record *record, bool durable)
 {
     unsigned count = record->after->len;
     struct ties *ties = g_malloc0(sizeof *ties + count * sizeof(struct parent));
@@ -176,7 +178,8 @@ static struct ties *ties_new(const struct record *record)
     ties->open = ties->count = count;
     for (unsigned i = 0; i < count; i++)
         ties->parents[i] = (struct parent){
-            .inquiry = {parent_ended, .wait_ms = WAIT_FOREVER, .parts = record->inherits ? PART_RESULT : 0},
+            .inquiry = {parent_ended, .wait_ms = WAIT_FOREVER,
+                        .parts = record->inherits && !durable ? PART_RESULT : 0},
             .again.fire = ask,
             .ties = ties,
             .id = g_array_index(record->after, uint64_t, i),
@@ -189,7 +192,7 @@ void parents_note(struct task *task, const struct record *record)
     if (!task->blocked)
         return;
     if (!newest || !record->batch || newest->batch != record->batch)
-        newest = ties_new(record);
+        newest = ties_new(record, task->durable);
     g_array_append_val(newest->task_ids, task->id);
     newest->tasks++;
     if (!ties_of)

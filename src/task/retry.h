@@ -2,7 +2,7 @@
 #pragma once
 
 #include "config/settings.h"
-#include "store/record.h"
+#include "model/record.h"
 
 #define MOST_INTERRUPTIONS 10
 

@@ -243,8 +243,8 @@ static void submit(struct schedule *schedule, int64_t now)
     const char *text = settings->payload ?: "";
     g_autoptr(GBytes) payload = g_bytes_new(text, strlen(text));
     schedule->submitting = (struct inquiry){.answered = tick_stored};
-    submit_tick(&(struct submission){.type = schedule->status.type, .payload = payload}, id, &claim,
-                &schedule->submitting);
+    submit_tick(&(struct submission){.record = {.type = schedule->status.type, .payload = payload}}, id,
+                &claim, &schedule->submitting);
 }
 
 static void wake_up(struct timer *timer)

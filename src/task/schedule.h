@@ -2,7 +2,7 @@
 #pragma once
 
 #include "config/settings.h"
-#include "store/record.h"
+#include "model/record.h"
 
 /* Instants are 0 where there is none. */
 struct schedule_status {

@@ -71,34 +71,25 @@ static GArray *split_lines(GBytes *body, GError **error)
     return g_steal_pointer(&lines);
 }
 
-static bool describe(struct admission *admission, const struct submission *submission, GError **error)
+static bool describe(struct admission *admission, GError **error)
 {
     struct record *record = admission->record;
-    struct kind *kind = kind_find(submission->type, error);
-    if (!kind || !find_follow_up(submission->then, "then", &record->then, error) ||
-        !find_follow_up(submission->on_failure, "on-failure", &record->on_failure, error))
+    struct kind *kind = kind_find(record->type, error);
+    if (!kind || !find_follow_up(record->then, "then", &record->then, error) ||
+        !find_follow_up(record->on_failure, "on-failure", &record->on_failure, error))
         return false;
-    const struct pool *pool = pool_find(submission->executor ?: kind_executor(kind));
-    if (submission->executor && (!pool || pool->retired))
+    const struct pool *pool = pool_find(record->executor ?: kind_executor(kind));
+    if (record->executor && (!pool || pool->retired))
         return error_set(error, ERROR_INVALID, "there is no executor \"%s\"; /actuator/executors lists them",
-                         submission->executor);
+                         record->executor);
     /* With no such pool here, it is another node's. */
     admission->durable = !pool || pool->settings.durable || (engine.shared && !kind->known);
-    admission->delay_ms = submission->delay_ms;
+    admission->delay_ms = record->delay_ms;
     record->type = kind->name;
     record->executor = pool ? pool->name : kind_executor(kind);
     record->owner = admission->inquiry->owner;
-    record->priority = submission->priority;
-    record->due_at = submission->at;
-    record->timeout_ms = submission->timeout_ms;
-    record->key = g_strdup(submission->key);
-    record->context = g_strdup(submission->context);
-    record->payload = submission->payload ? g_bytes_ref(submission->payload) : bytes_new_empty();
-    if (submission->after_count) {
-        record->after = g_array_new(false, false, sizeof(uint64_t));
-        g_array_append_vals(record->after, submission->after, submission->after_count);
-        record->blocked = true;
-    }
+    record->payload = record->payload ?: bytes_new_empty();
+    record->blocked = record->after != NULL;
     return true;
 }
 
@@ -119,12 +110,13 @@ static struct admission *admission_new(const struct submission *submission, bool
 {
     GError *error = NULL;
     struct admission *admission = g_slice_new(struct admission);
-    *admission = (struct admission){inquiry, .record = g_memdup2(&(struct record){0}, sizeof(struct record))};
-    if (describe(admission, submission, &error)) {
+    *admission = (struct admission){inquiry, .record = record_copy(&submission->record)};
+    if (describe(admission, &error)) {
         if (batch)
             admission->body = g_steal_pointer(&admission->record->payload);
         if (batch ? (admission->lines = split_lines(admission->body, &error)) &&
-                        check_dependencies(admission, submission->after_count, &error)
+                        check_dependencies(
+                            admission, submission->record.after ? submission->record.after->len : 0, &error)
                   : check_size(g_bytes_get_size(admission->record->payload), &error))
             return admission;
     }

@@ -14,7 +14,7 @@
 #include <stdatomic.h>
 
 #include "executor/job_queue.h"
-#include "store/record.h"
+#include "model/record.h"
 
 enum stage {
     STAGE_ADMITTING, /* on its way to disk; not in the table yet */

@@ -9,11 +9,11 @@ static bool read_submit(const char *const *values, GError **error)
 {
     struct submit_request request = {0};
     bool read = options_read_submit(values, &request, error);
-    const struct submission *submission = &request.submission;
+    const struct record *submission = &request.submission.record;
     INVARIANT(!read || (*submission->type && request.wait_ms >= 0 && request.wait_ms <= 300000 &&
-                        submission->timeout_ms >= 0 && submission->delay_ms >= 0 && submission->at >= 0));
-    for (size_t i = 0; read && i < submission->after_count; i++)
-        INVARIANT(submission->after[i]);
+                        submission->timeout_ms >= 0 && submission->delay_ms >= 0 && submission->due_at >= 0));
+    for (size_t i = 0; read && submission->after && i < submission->after->len; i++)
+        INVARIANT(g_array_index(submission->after, uint64_t, i));
     submit_request_clear(&request);
     return read;
 }

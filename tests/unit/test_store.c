@@ -1,6 +1,6 @@
 #include "store_sample.h"
 
-#include "store/codec.h"
+#include "model/codec.h"
 
 static void a_record_comes_back_whole_after_a_restart(void **state UNUSED)
 {

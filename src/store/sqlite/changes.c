@@ -1,13 +1,7 @@
 #include "store/sqlite/changes.h"
 
-#include <string.h>
-
 #include "base/clock.h"
 #include "base/id.h"
-#include "store/sqlite/rows.h"
-
-/* A task's row and its share of the indexes, without the parts that vary. */
-#define ROW_BYTES 128
 
 static bool can_reopen(struct ledger *ledger, uint64_t id)
 {
@@ -40,71 +34,51 @@ bool change_conflicts(struct ledger *ledger, const struct change *change)
     }
 }
 
-static size_t size_of_bytes(GBytes *bytes)
-{
-    return bytes ? g_bytes_get_size(bytes) : 0;
-}
-
-static size_t size_of_text(const char *text)
-{
-    return text ? strlen(text) : 0;
-}
-
-/* Without its payload, which for the pattern of a batch is the whole body. */
-static size_t size_of_task(const struct record *record)
-{
-    return ROW_BYTES + size_of_text(record->key) + size_of_text(record->context) +
-           (record->after ? record->after->len * sizeof(uint64_t) : 0);
-}
-
-static size_t size_of_status(const struct record *record)
-{
-    size_t size = size_of_bytes(record->result) + size_of_text(record->error);
-    for (uint32_t i = 0; i < record->attempt_count; i++)
-        size += ROW_BYTES + size_of_text(record->attempts[i].error) + size_of_bytes(record->attempts[i].log);
-    return size;
-}
-
-int64_t change_size(const struct change *change)
-{
-    size_t size = ROW_BYTES;
-    if (change->kind == CHANGE_INSERT) {
-        size = size_of_task(change->record) + size_of_bytes(change->record->payload) +
-               size_of_status(change->record);
-    } else if (change->kind == CHANGE_INSERT_BATCH) {
-        size += change->count * size_of_task(change->record);
-        for (size_t i = 0; i < change->count; i++)
-            size += change->lines[i].size;
-    } else if (change->kind == CHANGE_UPDATE) {
-        size += size_of_status(change->record);
-    } else if (change->kind == CHANGE_UNBLOCK) {
-        size += size_of_bytes(change->payload);
-    } else if (change->kind == CHANGE_REMEMBER) {
-        size += 10 * strlen(change->idempotency->key); /* at worst: see KEY_BYTES */
-    }
-    return (int64_t)size;
-}
-
-/* Exactly the tasks of which this is true have a hold on their `after`. */
+/* Whether the task counts in `holds` for each of its `after`. */
 static bool holds_parents(const struct record *record)
 {
     return record->blocked && !state_is_final(record->state);
 }
 
-static void insert(struct ledger *ledger, GByteArray *scratch, const struct record *record)
+static void insert(struct ledger *ledger, struct row_writer *rows, const struct record *record)
 {
-    rows_insert_task(ledger->db, scratch, record);
+    rows_insert_task(rows, record);
     ledger_add(ledger, record->id, record);
     if (holds_parents(record))
         ledger_hold(ledger, record->after, 1);
 }
 
-static void insert_batch(struct ledger *ledger, GByteArray *scratch, const struct change *change)
+/* Until the last part, a row in `drafts` hides the tasks, and has them deleted if that part never comes. */
+bool change_insert_members(struct row_writer *rows, const struct change *batch, struct store_write *write)
+{
+    size_t start = write->progress, end = start;
+    for (size_t bytes = 0; end < batch->count && (bytes < COMMIT_BYTES / 2 || write->insists); end++)
+        bytes += 2 * BARE_ROW_BYTES + batch->lines[end].size;
+    rows_insert_members(rows, batch, start, end);
+    uint64_t id = batch->record->batch;
+    if (end < batch->count)
+        db_run(rows->db, "REPLACE INTO drafts VALUES (?, ?)", NUMBER(id), NUMBER(id + end * ID_STEP));
+    else if (start > 0)
+        db_run(rows->db, "DELETE FROM drafts WHERE id = ?", NUMBER(id));
+    write->progress = end < batch->count ? end : 0;
+    return end == batch->count;
+}
+
+void change_delete_drafts(struct db *db, uint64_t only)
+{
+    bool before = db_overwrite_deleted(db, false);
+    g_autoptr(sqlite3_stmt) drafts =
+        db_query(db, "DELETE FROM drafts WHERE ? IN (0, id) RETURNING id, last_id", NUMBER(only));
+    while (db_next(db, drafts))
+        rows_delete(db, column_id(drafts, 0), column_id(drafts, 1), false);
+    db_overwrite_deleted(db, before);
+}
+
+static void insert_batch(struct ledger *ledger, const struct change *change)
 {
     const struct record *pattern = change->record;
     db_run(ledger->db, "INSERT INTO batches VALUES (?, ?, ?, 0, 0, 0, 0, 0, ?)", NUMBER(pattern->batch),
            TEXT(pattern->owner), NUMBER(change->count), NUMBER_IF(change->count == 0, pattern->submitted_at));
-    rows_insert_batch_tasks(ledger->db, scratch, pattern, change->lines, change->count);
     for (size_t i = 1; i <= change->count; i++)
         ledger_add(ledger, pattern->batch + i * ID_STEP, pattern);
     ledger->totals.batches++;
@@ -114,11 +88,11 @@ static void insert_batch(struct ledger *ledger, GByteArray *scratch, const struc
         ledger_hold(ledger, pattern->after, (int64_t)change->count);
 }
 
-static void update(struct ledger *ledger, GByteArray *scratch, const struct record *record)
+static void update(struct ledger *ledger, struct row_writer *rows, const struct record *record)
 {
     if (!ledger_is_unfinished(ledger, record->id))
         return;
-    rows_update_status(ledger->db, scratch, record);
+    rows_write_status(rows, record->id, record, CHANGE_UPDATE);
     if (!state_is_final(record->state))
         return;
     ledger_finish(ledger, record);
@@ -147,31 +121,21 @@ static void end(struct ledger *ledger, const struct change *change)
 static void unblock(struct ledger *ledger, const struct change *change)
 {
     g_autoptr(stored_record) record = rows_get(ledger->db, change->id, 0);
-    if (!record || state_is_final(record->state))
+    if (!record || !holds_parents(record))
         return;
-    if (change->payload)
-        db_run(ledger->db, "UPDATE tasks SET payload = ? WHERE id = ?", db_bytes(change->payload),
-               NUMBER(change->id));
-    if (!record->blocked)
-        return;
+    if (record->inherits)
+        rows_inherit(ledger->db, record->id, g_array_index(record->after, uint64_t, 0), change->payload);
     db_run(ledger->db, "UPDATE statuses SET blocked = 0 WHERE id = ?", NUMBER(change->id));
     ledger_hold(ledger, record->after, -1);
 }
 
-static void reopen(struct ledger *ledger, const struct record *record)
+static void reopen(struct ledger *ledger, struct row_writer *rows, const struct record *record)
 {
     g_autoptr(stored_record) stored = rows_get(ledger->db, record->id, 0);
     if (!stored)
         return;
     ledger_reopen(ledger, stored);
-    db_run(
-        ledger->db,
-        "UPDATE statuses SET state = ?, executor = ?, due_at = ?, finished_at = ?, sequence = ?, blocked = ?,"
-        " alone = ?, attempts_used = ?, interruptions = ?, error = ?, result = ? WHERE id = ?",
-        NUMBER(record->state), TEXT(record->executor), NUMBER(record->due_at), NUMBER(record->finished_at),
-        NUMBER_IF(record->sequence > record->id, record->sequence), NUMBER(record->blocked),
-        NUMBER(record->alone), NUMBER(record->attempts_used), NUMBER(record->interruptions),
-        TEXT(record->error), db_bytes(record->result), NUMBER(record->id));
+    rows_write_status(rows, record->id, record, CHANGE_REOPEN);
     ledger->totals.last_id = MAX(ledger->totals.last_id, record->sequence);
     if (holds_parents(record))
         ledger_hold(ledger, stored->after, 1);
@@ -205,17 +169,17 @@ static void note(struct db *db, const char *name, const char *text)
         db_run(db, "DELETE FROM notes WHERE name = ?", TEXT(name));
 }
 
-void change_apply(struct ledger *ledger, GByteArray *scratch, const struct change *change)
+void change_apply(struct ledger *ledger, struct row_writer *rows, const struct change *change)
 {
     switch (change->kind) {
     case CHANGE_INSERT:
-        insert(ledger, scratch, change->record);
+        insert(ledger, rows, change->record);
         break;
     case CHANGE_INSERT_BATCH:
-        insert_batch(ledger, scratch, change);
+        insert_batch(ledger, change);
         break;
     case CHANGE_UPDATE:
-        update(ledger, scratch, change->record);
+        update(ledger, rows, change->record);
         break;
     case CHANGE_END:
         end(ledger, change);
@@ -224,7 +188,7 @@ void change_apply(struct ledger *ledger, GByteArray *scratch, const struct chang
         unblock(ledger, change);
         break;
     case CHANGE_REOPEN:
-        reopen(ledger, change->record);
+        reopen(ledger, rows, change->record);
         break;
     case CHANGE_ERASE:
         erase(ledger, change->id);

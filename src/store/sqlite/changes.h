@@ -2,10 +2,13 @@
 #pragma once
 
 #include "store/sqlite/ledger.h"
-#include "store/store.h"
+#include "store/sqlite/rows.h"
 
 /* Changes nothing, so a write that conflicts needs no savepoint to undo. */
 bool change_conflicts(struct ledger *ledger, const struct change *change);
-/* Roughly the bytes that it adds to the database. */
-int64_t change_size(const struct change *change);
-void change_apply(struct ledger *ledger, GByteArray *scratch, const struct change *change);
+/* Before change_apply: stores the next part of a batch's tasks, and returns whether that was the last. */
+bool change_insert_members(struct row_writer *rows, const struct change *batch, struct store_write *write);
+/* Deletes what has been stored of the batch `only` that will not be completed, or with 0 of every such batch.
+ */
+void change_delete_drafts(struct db *db, uint64_t only);
+void change_apply(struct ledger *ledger, struct row_writer *rows, const struct change *change);

@@ -29,8 +29,8 @@ struct db *db_open(const char *path, bool writable)
     db->statements = g_hash_table_new_full(NULL, NULL, NULL, finalize);
     db->names = g_hash_table_new(g_str_hash, g_str_equal);
     int access = writable ? SQLITE_OPEN_READWRITE : SQLITE_OPEN_READONLY;
-    db_note(db, sqlite3_open_v2(db->path, &db->handle, access | SQLITE_OPEN_NOMUTEX | SQLITE_OPEN_EXRESCODE,
-                                writable ? GATHER_VFS : NULL));
+    db_record(db, sqlite3_open_v2(db->path, &db->handle, access | SQLITE_OPEN_NOMUTEX | SQLITE_OPEN_EXRESCODE,
+                                  writable ? GATHER_VFS : NULL));
     sqlite3_busy_timeout(db->handle, LOCK_PATIENCE_MS);
     return db;
 }
@@ -74,7 +74,7 @@ static const char *explain(struct db *db, int code)
     }
 }
 
-void db_note(struct db *db, int code)
+void db_record(struct db *db, int code)
 {
     if (code != SQLITE_OK && code != SQLITE_ROW && code != SQLITE_DONE)
         db_fail(db, code, explain(db, code));
@@ -92,13 +92,22 @@ bool db_check(struct db *db, GError **error)
 void db_script(struct db *db, const char *sql)
 {
     if (!db->failure)
-        db_note(db, sqlite3_exec(db->handle, sql, NULL, NULL, NULL));
+        db_record(db, sqlite3_exec(db->handle, sql, NULL, NULL, NULL));
 }
 
 void db_roll_back(struct db *db)
 {
     if (!sqlite3_get_autocommit(db->handle))
         sqlite3_exec(db->handle, "ROLLBACK", NULL, NULL, NULL);
+}
+
+bool db_overwrite_deleted(struct db *db, bool overwrite)
+{
+    bool before = db->overwrites;
+    db->overwrites = overwrite;
+    sqlite3_exec(db->handle, overwrite ? "PRAGMA secure_delete = ON" : "PRAGMA secure_delete = FAST", NULL,
+                 NULL, NULL);
+    return before;
 }
 
 struct value db_bytes(GBytes *bytes)
@@ -125,13 +134,13 @@ sqlite3_stmt *db_bind(struct db *db, const char *sql, const struct value *values
         return NULL;
     sqlite3_stmt *statement = g_hash_table_lookup(db->statements, sql);
     if (!statement) {
-        db_note(db, sqlite3_prepare_v3(db->handle, sql, -1, SQLITE_PREPARE_PERSISTENT, &statement, NULL));
+        db_record(db, sqlite3_prepare_v3(db->handle, sql, -1, SQLITE_PREPARE_PERSISTENT, &statement, NULL));
         if (!statement)
             return NULL;
         g_hash_table_insert(db->statements, (void *)sql, statement);
     }
     for (size_t i = 1; i < count; i++)
-        db_note(db, bind_value(statement, (int)i, &values[i]));
+        db_record(db, bind_value(statement, (int)i, &values[i]));
     return statement;
 }
 
@@ -141,7 +150,7 @@ bool db_next(struct db *db, sqlite3_stmt *statement)
         return false;
     errno = 0;
     int code = sqlite3_step(statement);
-    db_note(db, code);
+    db_record(db, code);
     return code == SQLITE_ROW;
 }
 
@@ -169,12 +178,4 @@ const char *column_name(struct db *db, sqlite3_stmt *row, int column)
         g_hash_table_add(db->names, (void *)name);
     }
     return name;
-}
-
-GBytes *column_bytes(sqlite3_stmt *row, int column)
-{
-    if (sqlite3_column_type(row, column) == SQLITE_NULL)
-        return NULL;
-    const void *data = sqlite3_column_blob(row, column);
-    return g_bytes_new(data, data ? (size_t)sqlite3_column_bytes(row, column) : 0);
 }

@@ -17,6 +17,7 @@ struct db {
     char *path;
     int failure; /* an extended result code, or SQLITE_OK */
     char *failure_text;
+    bool overwrites;
     GHashTable *statements; /* by the address of their SQL */
     GHashTable *names;      /* those interned so far, which spares readers GLib's global lock */
 };
@@ -29,7 +30,7 @@ typedef struct db db_connection;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(db_connection, db_close)
 
 /* Records a result code of SQLite's, if it is a failure. */
-void db_note(struct db *db, int code);
+void db_record(struct db *db, int code);
 void db_fail(struct db *db, int code, const char *text);
 /* Turns the failure, if there is one, into ERROR_UNAVAILABLE and forgets it. */
 bool db_check(struct db *db, GError **error);
@@ -38,6 +39,9 @@ bool db_check(struct db *db, GError **error);
 void db_script(struct db *db, const char *sql);
 /* Works on a failed connection too. */
 void db_roll_back(struct db *db);
+/* Whether pages that come free are zeroed, which costs as much as writing them. Returns the earlier choice.
+ */
+bool db_overwrite_deleted(struct db *db, bool overwrite);
 
 /* A parameter. What it points to is not copied. */
 struct value {
@@ -93,4 +97,3 @@ static inline const char *column_text(sqlite3_stmt *row, int column)
 
 /* Interned. NULL for NULL and for empty text. */
 const char *column_name(struct db *db, sqlite3_stmt *row, int column);
-GBytes *column_bytes(sqlite3_stmt *row, int column);

@@ -213,7 +213,7 @@ void ledger_reopen(struct ledger *ledger, const struct record *record)
 void ledger_erase(struct ledger *ledger, const struct record *record)
 {
     unshelve_task(ledger, record);
-    rows_delete(ledger->db, record->id, record->id);
+    rows_delete(ledger->db, record->id, record->id, true);
 }
 
 bool ledger_oldest(struct ledger *ledger, enum shelf shelf, struct bundle *bundle)
@@ -240,7 +240,7 @@ bool ledger_oldest(struct ledger *ledger, enum shelf shelf, struct bundle *bundl
         .bits = column_id(row, 6),
     };
     if (!bundle->bits || !bundle->type || !bundle->executor)
-        db_note(db, SQLITE_CORRUPT);
+        db_record(db, SQLITE_CORRUPT);
     ledger->oldest_finish[shelf] = bundle->second * 1000;
     return !db->failure;
 }
@@ -273,7 +273,7 @@ void ledger_prune(struct ledger *ledger, const struct bundle *bundle, uint64_t b
         shelve(ledger, &held);
     for (bits &= ~held.bits; bits;) {
         uint64_t run = span_take_run(&bits);
-        rows_delete(ledger->db, span_first_id(bundle->span, run), span_last_id(bundle->span, run));
+        rows_delete(ledger->db, span_first_id(bundle->span, run), span_last_id(bundle->span, run), false);
     }
 }
 

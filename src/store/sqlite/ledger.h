@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "store/record.h"
+#include "model/record.h"
 #include "store/sqlite/db.h"
 
 /* Every finished task is on one shelf. */

@@ -40,7 +40,7 @@ static bool next_kind(struct db *db, struct record *kind)
     kind->owner = column_name(db, row, 2);
     kind->state = (enum task_state)sqlite3_column_int(row, 3);
     if (kind->state >= STATE_COUNT)
-        db_note(db, SQLITE_CORRUPT);
+        db_record(db, SQLITE_CORRUPT);
     return !db->failure;
 }
 

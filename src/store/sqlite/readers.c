@@ -5,6 +5,8 @@
 #include "base/id.h"
 #include "store/sqlite/rows.h"
 
+#define READERS_MAX 6
+
 /* Every commit empties a reader's cache, so a large one would be no use. */
 static struct db *open_reader(const char *path, GError **error)
 {
@@ -15,58 +17,37 @@ static struct db *open_reader(const char *path, GError **error)
 
 bool readers_init(struct readers *readers, const char *path, GError **error)
 {
-    readers->path = g_strdup(path);
-    pthread_mutex_init(&readers->lock, NULL);
-    pthread_cond_init(&readers->returned, NULL);
-    readers->idle[0] = open_reader(path, error);
-    readers->idle_count = readers->open_count = readers->idle[0] ? 1 : 0;
-    return readers->open_count > 0;
+    struct db *first = open_reader(path, error);
+    if (!first)
+        return false;
+    readers->path = path;
+    readers->idle = g_async_queue_new();
+    readers->open_count = 1;
+    g_async_queue_push(readers->idle, first);
+    return true;
 }
 
 void readers_clear(struct readers *readers)
 {
-    if (!readers->path)
-        return;
-    pthread_mutex_lock(&readers->lock);
-    while (readers->idle_count < readers->open_count)
-        pthread_cond_wait(&readers->returned, &readers->lock);
-    pthread_mutex_unlock(&readers->lock);
-    while (readers->idle_count > 0)
-        db_close(readers->idle[--readers->idle_count]);
-    pthread_cond_destroy(&readers->returned);
-    pthread_mutex_destroy(&readers->lock);
-    g_free(readers->path);
+    for (; readers->open_count > 0; readers->open_count--)
+        db_close(g_async_queue_pop(readers->idle));
+    g_clear_pointer(&readers->idle, g_async_queue_unref);
 }
 
-/* The one returned last comes first, since its cache is the most likely to be good still. */
 struct db *readers_borrow(struct backend *backend)
 {
     struct readers *readers = CONTAINER_OF(backend, struct readers, backend);
-    pthread_mutex_lock(&readers->lock);
-    if (readers->idle_count == 0 && readers->open_count < READERS_MOST) {
-        readers->open_count++;
-        pthread_mutex_unlock(&readers->lock);
-        struct db *fresh = open_reader(readers->path, NULL);
-        if (fresh)
-            return fresh;
-        pthread_mutex_lock(&readers->lock);
+    struct db *db = g_async_queue_try_pop(readers->idle);
+    if (!db && (++readers->open_count > READERS_MAX || !(db = open_reader(readers->path, NULL))))
         readers->open_count--;
-    }
-    while (readers->idle_count == 0)
-        pthread_cond_wait(&readers->returned, &readers->lock);
-    struct db *db = readers->idle[--readers->idle_count];
-    pthread_mutex_unlock(&readers->lock);
-    return db;
+    return db ?: g_async_queue_pop(readers->idle);
 }
 
+/* The connection returned last is borrowed first, since its cache is the most likely to be valid. */
 bool readers_return(struct backend *backend, struct db *db, GError **error)
 {
-    struct readers *readers = CONTAINER_OF(backend, struct readers, backend);
     bool sound = db_check(db, error);
-    pthread_mutex_lock(&readers->lock);
-    readers->idle[readers->idle_count++] = db;
-    pthread_cond_signal(&readers->returned);
-    pthread_mutex_unlock(&readers->lock);
+    g_async_queue_push_front(CONTAINER_OF(backend, struct readers, backend)->idle, db);
     return sound;
 }
 

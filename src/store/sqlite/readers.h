@@ -4,21 +4,14 @@
  */
 #pragma once
 
-#include <pthread.h>
-
 #include "store/backend.h"
 #include "store/sqlite/db.h"
 
-#define READERS_MOST 6
-
 struct readers {
     struct backend backend;
-    char *path;
-    pthread_mutex_t lock; /* guards the rest */
-    pthread_cond_t returned;
-    struct db *idle[READERS_MOST];
-    unsigned idle_count;
-    unsigned open_count;
+    const char *path;
+    GAsyncQueue *idle;
+    _Atomic int open_count;
 };
 
 /* Opens the first connection, so that reads work even when descriptors run out later. */

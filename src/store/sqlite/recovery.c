@@ -38,7 +38,7 @@ static void visit_run(struct walk *walk, uint64_t span, uint64_t run)
         record_free(record);
     }
     if (missing)
-        db_note(walk->db, SQLITE_CORRUPT);
+        db_record(walk->db, SQLITE_CORRUPT);
 }
 
 static void visit_tasks(struct db *db, const struct store_recovery *recovery)

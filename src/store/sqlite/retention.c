@@ -1,7 +1,9 @@
 #include "store/sqlite/retention.h"
 
 #include "base/clock.h"
+#include "store/sqlite/blobs.h"
 #include "store/sqlite/schema.h"
+#include "store/sqlite/span.h"
 
 #define STEP_US 1000
 /* Pruning dirties the same pages for one task as for many, so under load this many may gather first. */
@@ -106,6 +108,11 @@ static int64_t prune_bundle(struct retention *retention, const struct bundle *bu
 {
     int64_t task_bytes = retention->used_bytes / MAX(prunable(retention), 1) + 1;
     most = MIN(most, BITE_BYTES / task_bytes + 1);
+    /* The average says nothing of tasks that have blobs, which therefore go one at a time. */
+    if (db_number(retention->ledger->db, "SELECT 1 FROM blob_users WHERE id BETWEEN ? AND ?",
+                  NUMBER(span_first_id(bundle->span, bundle->bits)),
+                  NUMBER(span_last_id(bundle->span, bundle->bits) + BLOB_RESULT)))
+        most = 1;
     uint64_t spared = bundle->bits;
     int64_t count = 0;
     for (; spared && count < most; count++)

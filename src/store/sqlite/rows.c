@@ -1,178 +1,152 @@
 #include "store/sqlite/rows.h"
 
 #include "base/id.h"
-#include "store/codec.h"
-#include "store/wire.h"
+#include "model/codec.h"
+#include "store/sqlite/blobs.h"
+#include "store/sqlite/format_1.h"
 
-/* Fields that most tasks lack share a column, since every column costs every task time. */
-static void put_extras(GByteArray *out, const struct record *record)
+/* From these sizes on, a value is worth a blob: any payload or result, and one that several tasks have. */
+#define BLOB_BYTES (SHORT_RESULT_BYTES + 1)
+#define SHARED_BLOB_BYTES 4096
+
+static struct value store_bytes(struct row_writer *writer, uint64_t blob_id, struct value bytes)
 {
-    if (!record->timeout_ms && !record->parent && !record->depth && !record->inherits && !record->then &&
-        !record->on_failure && !record->key && !record->context)
+    if (bytes.number < BLOB_BYTES)
+        return bytes;
+    if (bytes.data != writer->last_blob.data || bytes.number != writer->last_blob.number)
+        writer->last_blob_id = blob_id;
+    writer->last_blob = bytes;
+    return blob_put(writer->db, writer->last_blob_id, bytes, 1);
+}
+
+static struct value slice(const GByteArray *bytes, size_t start, size_t end)
+{
+    return (struct value)BLOB(end > start ? bytes->data + start : NULL, end - start);
+}
+
+static struct value encode_submitted(struct row_writer *writer, const struct record *record)
+{
+    writer->scratch->len = 0;
+    codec_put_fields(writer->scratch, record, FIELDS_SUBMITTED);
+    return slice(writer->scratch, 0, writer->scratch->len);
+}
+
+static void insert_task(struct row_writer *writer, uint64_t id, const struct record *record,
+                        struct value payload, struct value fields)
+{
+    db_run(writer->db, "INSERT OR FAIL INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, NULL, ?, ?)",
+           NUMBER(id), TEXT(record->type), TEXT(record->executor), TEXT(record->owner), NUMBER(record->state),
+           NUMBER(record->priority), NUMBER(record->submitted_at), NUMBER(record->due_at),
+           NUMBER(record->batch), store_bytes(writer, id + BLOB_PAYLOAD, payload), fields);
+}
+
+void rows_write_status(struct row_writer *writer, uint64_t id, const struct record *record,
+                       enum change_kind kind)
+{
+    GByteArray *bytes = writer->scratch;
+    bytes->len = 0;
+    codec_put_fields(bytes, record, FIELDS_STATUS);
+    size_t attempts = bytes->len;
+    codec_put_attempts(bytes, record);
+    size_t logs = bytes->len;
+    codec_put_logs(bytes, record);
+    bool requeued = kind != CHANGE_UPDATE && kind != CHANGE_INSERT_BATCH && record->sequence > id;
+    if (kind < CHANGE_UPDATE && !bytes->len && !requeued && !state_is_final(record->state) &&
+        !record->blocked && !record->attempts_used && !record->error && !record->result)
         return;
-    uint8_t *at = wire_reserve(out, (size_t)4 * WIRE_NUMBER_MAX + wire_text_room(record->then) +
-                                        wire_text_room(record->on_failure) + wire_text_room(record->key) +
-                                        wire_text_room(record->context));
-    at = wire_put_number(at, (uint64_t)record->timeout_ms);
-    at = wire_put_number(at, record->parent);
-    at = wire_put_number(at, record->depth);
-    at = wire_put_number(at, record->inherits);
-    at = wire_put_text(at, record->then);
-    at = wire_put_text(at, record->on_failure);
-    at = wire_put_text(at, record->key);
-    wire_finish(out, wire_put_text(at, record->context));
+#define UPSERT_STATUS                                                                                    \
+    "INSERT OR FAIL INTO statuses VALUES (?, ?, ?, ?, ?, ?, ?, NULL, ?, NULL, ?, ?, ?, ?, ?)"            \
+    " ON CONFLICT (id) DO UPDATE SET state = ?2, executor = ?3, due_at = ?4, finished_at = ?5, alone = " \
+    "NULL,"                                                                                              \
+    " attempts_used = ?8, interruptions = NULL, error = ?9, result = ?12, fields = ?13, "
+    db_run(writer->db,
+           kind == CHANGE_REOPEN ? UPSERT_STATUS "sequence = ?6, blocked = ?7"
+                                 : UPSERT_STATUS "attempts = ?10, logs = ?11",
+           NUMBER(id), NUMBER(record->state), TEXT(record->executor), NUMBER(record->due_at),
+           NUMBER(record->finished_at), NUMBER_IF(requeued, record->sequence),
+           NUMBER(kind != CHANGE_UPDATE && record->blocked), NUMBER(record->attempts_used),
+           TEXT(record->error), slice(bytes, attempts, logs), slice(bytes, logs, bytes->len),
+           store_bytes(writer, id + BLOB_RESULT, db_bytes(record->result)), slice(bytes, 0, attempts));
 }
 
-static const char *get_name(struct wire *in)
+void rows_insert_task(struct row_writer *writer, const struct record *record)
 {
-    g_autofree char *text = wire_get_text(in);
-    return text ? g_intern_string(text) : NULL;
+    insert_task(writer, record->id, record, db_bytes(record->payload), encode_submitted(writer, record));
+    rows_write_status(writer, record->id, record, CHANGE_INSERT);
 }
 
-static bool get_extras(const void *data, size_t size, struct record *record)
+void rows_insert_members(struct row_writer *writer, const struct change *batch, size_t start, size_t end)
 {
-    struct wire in = wire_over(data, size);
-    record->timeout_ms = (int64_t)wire_get_number(&in);
-    record->parent = wire_get_number(&in);
-    record->depth = (uint8_t)wire_get_number(&in);
-    record->inherits = wire_get_number(&in) != 0;
-    record->then = get_name(&in);
-    record->on_failure = get_name(&in);
-    record->key = wire_get_text(&in);
-    record->context = wire_get_text(&in);
-    return wire_ended_well(&in);
+    const struct record *pattern = batch->record;
+    struct value fields = encode_submitted(writer, pattern);
+    if (fields.number > BARE_ROW_BYTES && fields.number * batch->count >= SHARED_BLOB_BYTES)
+        fields = blob_put(writer->db, pattern->batch + BLOB_FIELDS, fields, (int64_t)(end - start));
+    for (size_t i = start; i < end; i++)
+        insert_task(writer, pattern->batch + (i + 1) * ID_STEP, pattern,
+                    (struct value)BLOB(batch->lines[i].data, batch->lines[i].size), fields);
+    for (size_t i = start; i < end && (pattern->blocked || state_is_final(pattern->state)); i++)
+        rows_write_status(writer, pattern->batch + (i + 1) * ID_STEP, pattern, CHANGE_INSERT_BATCH);
 }
 
-typedef void put_part(GByteArray *out, const struct record *record);
-
-/* Encodes two parts side by side. They last until `scratch` is used again. */
-static void encode_pair(GByteArray *scratch, const struct record *record, put_part *first, put_part *second,
-                        struct value values[2])
+void rows_inherit(struct db *db, uint64_t id, uint64_t parent_id, GBytes *result)
 {
-    scratch->len = 0;
-    first(scratch, record);
-    size_t middle = scratch->len;
-    second(scratch, record);
-    values[0] = (struct value)BLOB(middle ? scratch->data : NULL, middle);
-    values[1] =
-        (struct value)BLOB(scratch->len > middle ? scratch->data + middle : NULL, scratch->len - middle);
-}
-
-#define PAYLOAD_PARAMETER 12
-
-static sqlite3_stmt *bind_task(struct db *db, GByteArray *scratch, const struct record *record)
-{
-    struct value parts[2];
-    encode_pair(scratch, record, put_extras, codec_put_after, parts);
-    return db_query(db, "INSERT OR FAIL INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                    NUMBER(record->id), TEXT(record->type), TEXT(record->executor), TEXT(record->owner),
-                    NUMBER(record->state), NUMBER(record->priority), NUMBER(record->submitted_at),
-                    NUMBER(record->due_at), NUMBER(record->batch), parts[0], parts[1],
-                    db_bytes(record->payload));
-}
-
-/* `sequence` and `blocked` count only if the task has no status yet. */
-static sqlite3_stmt *bind_status(struct db *db, GByteArray *scratch, const struct record *record,
-                                 uint64_t sequence, bool blocked)
-{
-    struct value parts[2];
-    encode_pair(scratch, record, codec_put_attempts, codec_put_logs, parts);
-    return db_query(
-        db,
-        "INSERT OR FAIL INTO statuses VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
-        " ON CONFLICT (id) DO UPDATE SET state = ?2, executor = ?3, due_at = ?4, finished_at = ?5,"
-        " alone = ?8, attempts_used = ?9, interruptions = ?10, error = ?11, attempts = ?12,"
-        " logs = ?13, result = ?14",
-        NUMBER(record->id), NUMBER(record->state), TEXT(record->executor), NUMBER(record->due_at),
-        NUMBER(record->finished_at), NUMBER_IF(sequence > record->id, sequence), NUMBER(blocked),
-        NUMBER(record->alone), NUMBER(record->attempts_used), NUMBER(record->interruptions),
-        TEXT(record->error), parts[0], parts[1], db_bytes(record->result));
-}
-
-static bool has_status(const struct record *record)
-{
-    return state_is_final(record->state) || record->blocked || record->sequence > record->id ||
-           record->alone || record->attempts_used || record->interruptions || record->attempt_count ||
-           record->error || record->result;
-}
-
-void rows_insert_task(struct db *db, GByteArray *scratch, const struct record *record)
-{
-    db_finish(db, bind_task(db, scratch, record));
-    if (has_status(record))
-        db_finish(db, bind_status(db, scratch, record, record->sequence, record->blocked));
-}
-
-void rows_insert_batch_tasks(struct db *db, GByteArray *scratch, const struct record *pattern,
-                             const struct span *lines, size_t count)
-{
-    sqlite3_stmt *insert = bind_task(db, scratch, pattern);
-    for (size_t i = 0; i < count && !db->failure; i++) {
-        sqlite3_bind_int64(insert, 1, (int64_t)(pattern->batch + (i + 1) * ID_STEP));
-        db_note(db,
-                sqlite3_bind_blob64(insert, PAYLOAD_PARAMETER, lines[i].data, lines[i].size, SQLITE_STATIC));
-        db_finish(db, insert);
+    struct value payload = NUMBER(parent_id + BLOB_RESULT);
+    g_autoptr(stored_record) parent = NULL;
+    if (!blob_share(db, parent_id + BLOB_RESULT, 1)) {
+        parent = result ? NULL : rows_get(db, parent_id, PART_RESULT);
+        payload = db_bytes(parent ? parent->result : result);
+        if (payload.number >= SHARED_BLOB_BYTES)
+            payload = blob_put(db, parent_id + BLOB_RESULT, payload, 1);
     }
-    struct record shared = *pattern;
-    shared.sequence = 0;
-    if (!has_status(&shared))
-        return;
-    insert = bind_status(db, scratch, &shared, 0, shared.blocked);
-    for (size_t i = 0; i < count && !db->failure; i++) {
-        sqlite3_bind_int64(insert, 1, (int64_t)(pattern->batch + (i + 1) * ID_STEP));
-        db_finish(db, insert);
-    }
+    db_run(db, "UPDATE tasks SET payload = coalesce(?, payload) WHERE id = ?", payload, NUMBER(id));
 }
 
-void rows_update_status(struct db *db, GByteArray *scratch, const struct record *record)
+void rows_delete(struct db *db, uint64_t first, uint64_t last, bool overwrite_blobs)
 {
-    db_finish(db, bind_status(db, scratch, record, 0, false));
-}
-
-void rows_delete(struct db *db, uint64_t first, uint64_t last)
-{
+    blobs_release(db, first, last, overwrite_blobs);
     db_run(db, "DELETE FROM tasks WHERE id BETWEEN ? AND ?", NUMBER(first), NUMBER(last));
     db_run(db, "DELETE FROM statuses WHERE id BETWEEN ? AND ?", NUMBER(first), NUMBER(last));
 }
 
 /* A heavy column that is not asked for stays on disk. */
-#define COLUMNS(X)                                  \
-    X(TYPE, "type")                                 \
-    X(EXECUTOR, "coalesce(s.executor, t.executor)") \
-    X(OWNER, "owner")                               \
-    X(STATE, "coalesce(s.state, t.state)")          \
-    X(PRIORITY, "priority")                         \
-    X(SUBMITTED_AT, "submitted_at")                 \
-    X(DUE_AT, "coalesce(s.due_at, t.due_at)")       \
-    X(BATCH, "batch")                               \
-    X(EXTRAS, "extras")                             \
-    X(AFTER, "after")                               \
-    X(PAYLOAD, "CASE WHEN ?3 THEN payload END")     \
-    X(STATUS_ID, "s.id")                            \
-    X(FINISHED_AT, "finished_at")                   \
-    X(SEQUENCE, "sequence")                         \
-    X(BLOCKED, "blocked")                           \
-    X(ALONE, "alone")                               \
-    X(ATTEMPTS_USED, "attempts_used")               \
-    X(INTERRUPTIONS, "interruptions")               \
-    X(ERROR, "error")                               \
-    X(ATTEMPTS, "attempts")                         \
-    X(LOGS, "CASE WHEN ?4 THEN logs END")           \
-    X(RESULT, "CASE WHEN length(result) <= ?5 THEN result END")
+#define COLUMNS(X)                                                                                         \
+    X(TYPE, "type")                                                                                        \
+    X(EXECUTOR, "coalesce(s.executor, t.executor)")                                                        \
+    X(OWNER, "owner")                                                                                      \
+    X(STATE, "coalesce(s.state, t.state)")                                                                 \
+    X(PRIORITY, "priority")                                                                                \
+    X(SUBMITTED_AT, "submitted_at")                                                                        \
+    X(DUE_AT, "coalesce(s.due_at, t.due_at)")                                                              \
+    X(BATCH, "batch")                                                                                      \
+    X(FIELDS, "iif(typeof(t.fields) = 'integer', (SELECT data FROM blobs WHERE id = t.fields), t.fields)") \
+    X(EXTRAS, "extras")                                                                                    \
+    X(AFTER, "after")                                                                                      \
+    X(PAYLOAD, "CASE WHEN ?3 THEN payload END")                                                            \
+    X(STATUS_ID, "s.id")                                                                                   \
+    X(FINISHED_AT, "finished_at")                                                                          \
+    X(SEQUENCE, "sequence")                                                                                \
+    X(BLOCKED, "blocked")                                                                                  \
+    X(ALONE, "alone")                                                                                      \
+    X(ATTEMPTS_USED, "attempts_used")                                                                      \
+    X(INTERRUPTIONS, "interruptions")                                                                      \
+    X(STATUS_FIELDS, "s.fields")                                                                           \
+    X(ERROR, "error")                                                                                      \
+    X(ATTEMPTS, "attempts")                                                                                \
+    X(LOGS, "CASE WHEN ?4 THEN logs END")                                                                  \
+    X(RESULT, "CASE WHEN ?5 OR (?6 AND typeof(result) = 'blob' AND length(result) <= ?6) THEN result END")
 #define AS_COLUMN(name, sql) COLUMN_##name,
 #define AS_SQL(name, sql) ", " sql
 enum column { COLUMN_ID, COLUMNS(AS_COLUMN) };
 
 sqlite3_stmt *rows_select(struct db *db, uint64_t first, uint64_t last, enum record_parts parts)
 {
-    int64_t result_bytes = parts & PART_RESULT         ? INT64_MAX
-                           : parts & PART_SHORT_RESULT ? SHORT_RESULT_BYTES
-                                                       : -1;
-    return db_query(db,
-                    "SELECT t.id" COLUMNS(AS_SQL) " FROM tasks t LEFT JOIN statuses s ON s.id = t.id"
-                                                  " WHERE t.id BETWEEN ?1 AND ?2 ORDER BY t.id",
-                    NUMBER(first), NUMBER(last), NUMBER(parts & PART_PAYLOAD), NUMBER(parts & PART_LOGS),
-                    NUMBER(result_bytes));
+    return db_query(
+        db,
+        "SELECT t.id" COLUMNS(
+            AS_SQL) " FROM tasks t LEFT JOIN statuses s ON s.id = t.id WHERE t.id BETWEEN ?1 AND ?2"
+                    " AND (batch = 0 OR NOT EXISTS (SELECT 1 FROM drafts WHERE id = batch)) ORDER BY t.id",
+        NUMBER(first), NUMBER(last), NUMBER(parts & PART_PAYLOAD), NUMBER(parts & PART_LOGS),
+        NUMBER(parts & PART_RESULT), NUMBER(parts & PART_SHORT_RESULT ? SHORT_RESULT_BYTES : 0));
 }
 
 static bool decode(sqlite3_stmt *row, enum column column, bool (*get)(const void *, size_t, struct record *),
@@ -182,7 +156,7 @@ static bool decode(sqlite3_stmt *row, enum column column, bool (*get)(const void
     return !data || get(data, (size_t)sqlite3_column_bytes(row, column), record);
 }
 
-static bool read_status(sqlite3_stmt *row, struct record *record)
+static bool read_status(struct db *db, sqlite3_stmt *row, struct record *record)
 {
     record->finished_at = sqlite3_column_int64(row, COLUMN_FINISHED_AT);
     record->sequence = MAX(record->id, column_id(row, COLUMN_SEQUENCE));
@@ -191,8 +165,9 @@ static bool read_status(sqlite3_stmt *row, struct record *record)
     record->attempts_used = (uint32_t)sqlite3_column_int64(row, COLUMN_ATTEMPTS_USED);
     record->interruptions = (uint32_t)sqlite3_column_int64(row, COLUMN_INTERRUPTIONS);
     record->error = g_strdup(column_text(row, COLUMN_ERROR));
-    record->result = column_bytes(row, COLUMN_RESULT);
-    return decode(row, COLUMN_ATTEMPTS, codec_get_attempts, record) &&
+    record->result = column_bytes(db, row, COLUMN_RESULT);
+    return decode(row, COLUMN_STATUS_FIELDS, codec_get_fields, record) &&
+           decode(row, COLUMN_ATTEMPTS, codec_get_attempts, record) &&
            decode(row, COLUMN_LOGS, codec_get_logs, record);
 }
 
@@ -213,14 +188,15 @@ struct record *rows_next(struct db *db, sqlite3_stmt *rows)
         .submitted_at = sqlite3_column_int64(rows, COLUMN_SUBMITTED_AT),
         .due_at = sqlite3_column_int64(rows, COLUMN_DUE_AT),
         .batch = column_id(rows, COLUMN_BATCH),
-        .payload = column_bytes(rows, COLUMN_PAYLOAD),
+        .payload = column_bytes(db, rows, COLUMN_PAYLOAD),
     };
-    if (record->type && record->executor && record->state < STATE_COUNT &&
-        decode(rows, COLUMN_EXTRAS, get_extras, record) &&
-        decode(rows, COLUMN_AFTER, codec_get_after, record) &&
-        (!column_id(rows, COLUMN_STATUS_ID) || read_status(rows, record)))
+    if (record->type && record->executor && record->state < STATE_COUNT && !db->failure &&
+        decode(rows, COLUMN_FIELDS, codec_get_fields, record) &&
+        decode(rows, COLUMN_EXTRAS, format_1_get_extras, record) &&
+        decode(rows, COLUMN_AFTER, format_1_get_after, record) &&
+        (!column_id(rows, COLUMN_STATUS_ID) || read_status(db, rows, record)))
         return g_steal_pointer(&record);
-    db_note(db, SQLITE_CORRUPT);
+    db_record(db, SQLITE_CORRUPT);
     return NULL;
 }
 
@@ -249,7 +225,7 @@ bool rows_next_idempotency(struct db *db, sqlite3_stmt *rows, struct idempotency
     if (!db_next(db, rows))
         return false;
     if (sqlite3_column_bytes(rows, 1) != FINGERPRINT_SIZE) {
-        db_note(db, SQLITE_CORRUPT);
+        db_record(db, SQLITE_CORRUPT);
         return false;
     }
     idempotency->id = column_id(rows, 0);

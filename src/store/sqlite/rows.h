@@ -5,17 +5,27 @@
  */
 #pragma once
 
+#include "store/backend.h"
 #include "store/sqlite/db.h"
-#include "store/store.h"
 
-/* `scratch` is working space. */
-void rows_insert_task(struct db *db, GByteArray *scratch, const struct record *record);
-void rows_insert_batch_tasks(struct db *db, GByteArray *scratch, const struct record *pattern,
-                             const struct span *lines, size_t count);
-/* Writes what CHANGE_UPDATE does. */
-void rows_update_status(struct db *db, GByteArray *scratch, const struct record *record);
+struct row_writer {
+    struct db *db;
+    GByteArray *scratch;
+    /* Clear it for each write. A follow-up has the very bytes of its cause, and so gets the same blob. */
+    struct value last_blob;
+    uint64_t last_blob_id;
+};
+
+void rows_insert_task(struct row_writer *writer, const struct record *record);
+/* The tasks for the lines from `start` up to `end` of a CHANGE_INSERT_BATCH. */
+void rows_insert_members(struct row_writer *writer, const struct change *batch, size_t start, size_t end);
+/* Writes those parts of the status that a change of this kind does. */
+void rows_write_status(struct row_writer *writer, uint64_t id, const struct record *record,
+                       enum change_kind kind);
+/* Makes a parent's result a task's payload. `result` may be NULL if the parent is stored. */
+void rows_inherit(struct db *db, uint64_t id, uint64_t parent_id, GBytes *result);
 /* Ids from `first` to `last`, inclusive. */
-void rows_delete(struct db *db, uint64_t first, uint64_t last);
+void rows_delete(struct db *db, uint64_t first, uint64_t last, bool overwrite_blobs);
 
 /* The tasks from `first` to `last`, in order, for `rows_next`. */
 sqlite3_stmt *rows_select(struct db *db, uint64_t first, uint64_t last, enum record_parts parts);
@@ -29,6 +39,3 @@ bool rows_next_batch(struct db *db, sqlite3_stmt *rows, struct batch_record *bat
 
 /* From a query that starts with id and fingerprint. */
 bool rows_next_idempotency(struct db *db, sqlite3_stmt *rows, struct idempotency *idempotency);
-
-typedef struct record stored_record;
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(stored_record, record_free)

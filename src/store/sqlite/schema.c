@@ -39,6 +39,11 @@ const char *const schema_steps[] = {
     "CREATE TABLE totals (last_id INT, succeeded INT, failed INT, held INT, batches INT, probes INT);"
     "INSERT INTO totals VALUES (0, 0, 0, 0, 0, 0);",
 
+    "ALTER TABLE tasks ADD fields BLOB;"
+    "ALTER TABLE statuses ADD fields BLOB;"
+    "CREATE TABLE blobs (id INTEGER PRIMARY KEY, padding BLOB, data BLOB);"
+    "CREATE TABLE blob_users (id INTEGER PRIMARY KEY, count INT);"
+    "CREATE TABLE drafts (id INTEGER PRIMARY KEY, last_id INT);"
     "ALTER TABLE totals ADD key_bytes INT;"
     "UPDATE totals SET key_bytes = (SELECT coalesce(sum(" KEY_BYTES(
         "key") "), 0) FROM idempotency);"
@@ -133,7 +138,7 @@ int64_t schema_recognise(struct db *db)
     int64_t version = db_number(db, "PRAGMA user_version");
     if (db_number(db, "PRAGMA application_id") != APPLICATION_ID || version < 1 ||
         db_number(db, "PRAGMA page_size") != PAGE_BYTES)
-        db_note(db, SQLITE_NOTADB);
+        db_record(db, SQLITE_NOTADB);
     return version;
 }
 
@@ -154,9 +159,9 @@ static void look_for_damage(struct db *db)
 {
     if (db_number(db, "PRAGMA page_count") * PAGE_BYTES <= CHECKED_WHOLE_BYTES &&
         !db_number(db, "SELECT quick_check = 'ok' FROM pragma_quick_check LIMIT 1"))
-        db_note(db, SQLITE_CORRUPT);
+        db_record(db, SQLITE_CORRUPT);
     if (db_number(db, "SELECT count(*) FROM totals") != 1)
-        db_note(db, SQLITE_CORRUPT);
+        db_record(db, SQLITE_CORRUPT);
 }
 
 struct db *schema_open(const char *state_dir, const char *const *steps, GError **error)
@@ -181,10 +186,11 @@ struct db *schema_open(const char *state_dir, const char *const *steps, GError *
     sqlite3_db_config(db->handle, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
     int64_t version = read_version(db, steps);
     look_for_damage(db);
-    db_script(db, "PRAGMA synchronous = FULL; PRAGMA wal_autocheckpoint = 0; PRAGMA secure_delete = ON;"
+    db_script(db, "PRAGMA synchronous = FULL; PRAGMA wal_autocheckpoint = 0; "
                   "PRAGMA temp_store = MEMORY; PRAGMA cache_size = -1024");
     if (!db_number(db, "SELECT journal_mode = 'wal' FROM pragma_journal_mode"))
         db_script(db, "PRAGMA journal_mode = WAL");
+    db_overwrite_deleted(db, true);
     migrate(db, steps, version);
     if (!db_check(db, error))
         return NULL;

@@ -24,8 +24,8 @@ struct sqlite_store {
     struct retention retention;
     struct wal wal;
     struct ballast ballast;
-    GByteArray *scratch;
-    bool stale;     /* the ledger has changes that were rolled back */
+    struct row_writer rows;
+    bool stale;     /* just opened, or a transaction was rolled back */
     bool uncut;     /* a failed commit may still be in the log */
     bool disk_full; /* and the ballast has been dropped */
 };
@@ -40,6 +40,7 @@ static void begin(struct sqlite_store *store)
     db_run(store->db, "BEGIN IMMEDIATE");
     if (store->stale) {
         ledger_load(&store->ledger, store->db);
+        change_delete_drafts(store->db, 0);
         retention_measure(&store->retention);
         store->stale = store->db->failure != SQLITE_OK;
     }
@@ -82,31 +83,39 @@ static bool has_all(struct db *db, const GArray *ids)
     return true;
 }
 
-static enum write_result apply(struct sqlite_store *store, const struct store_write *write)
+static enum write_result apply(struct sqlite_store *store, struct store_write *write)
 {
-    if ((write->count > 0 && change_conflicts(&store->ledger, &write->changes[0])) ||
-        !has_all(store->db, write->needs))
-        return WRITE_CONFLICT;
-    int64_t bytes = 0;
+    const struct change *batch = NULL;
     bool inserts = false;
-    for (unsigned i = 0; i < write->count; i++) {
-        bytes += change_size(&write->changes[i]);
-        inserts |= write->changes[i].kind == CHANGE_INSERT || write->changes[i].kind == CHANGE_INSERT_BATCH;
+    for (const struct change *change = write->changes; change < write->changes + write->count; change++) {
+        batch = change->kind == CHANGE_INSERT_BATCH ? change : batch;
+        inserts |= batch || change->kind == CHANGE_INSERT;
     }
-    enum write_result room =
-        inserts && !write->insists ? retention_make_room(&store->retention, write, bytes) : WRITE_DONE;
+    if ((write->count > 0 && change_conflicts(&store->ledger, &write->changes[0])) ||
+        !has_all(store->db, write->needs)) {
+        if (batch && write->progress)
+            change_delete_drafts(store->db, batch->record->batch);
+        return WRITE_CONFLICT;
+    }
+    int64_t bytes = write->progress ? 0 : write_size(write);
+    enum write_result room = inserts && bytes && !write->insists
+                                 ? retention_make_room(&store->retention, write, bytes)
+                                 : WRITE_DONE;
     if (room != WRITE_DONE)
         return room;
-    for (unsigned i = 0; i < write->count; i++) {
-        change_apply(&store->ledger, store->scratch, &write->changes[i]);
+
+    store->rows.last_blob.data = NULL;
+    bool whole = !batch || change_insert_members(&store->rows, batch, write);
+    for (unsigned i = 0; whole && i < write->count; i++) {
+        change_apply(&store->ledger, &store->rows, &write->changes[i]);
         store->wal.holds_erased |= write->changes[i].kind == CHANGE_ERASE;
     }
-    retention_add(&store->retention, bytes);
-    if (store->scratch->len > SCRATCH_KEPT_BYTES) {
-        g_byte_array_unref(store->scratch);
-        store->scratch = g_byte_array_new();
+    retention_add(&store->retention, bytes ?: COMMIT_BYTES);
+    if (store->rows.scratch->len > SCRATCH_KEPT_BYTES) {
+        g_byte_array_unref(store->rows.scratch);
+        store->rows.scratch = g_byte_array_new();
     }
-    return WRITE_DONE;
+    return whole ? WRITE_DONE : WRITE_PARTIAL;
 }
 
 static bool sqlite_commit(struct backend *backend, struct store_write *writes, GError **error)
@@ -167,15 +176,15 @@ static bool sqlite_probe(struct backend *backend, GError **error)
     begin(store);
     db_run(store->db, "UPDATE totals SET probes = probes + 1");
     /* Overwriting what is pruned takes as much room in the log, which a full disk lacks. */
-    sqlite3_exec(store->db->handle, "PRAGMA secure_delete = FAST", NULL, NULL, NULL);
+    db_overwrite_deleted(store->db, false);
     retention_step(&store->retention, 0);
-    sqlite3_exec(store->db->handle, "PRAGMA secure_delete = ON", NULL, NULL, NULL);
+    db_overwrite_deleted(store->db, true);
     if (end(store, error) != WRITE_DONE)
         return false;
     wal_empty(&store->wal);
     const struct retention *retention = &store->retention;
     if (store->disk_full && !ballast_has_room(&store->ballast, retention->file_bytes - retention->used_bytes))
-        db_note(store->db, SQLITE_FULL);
+        db_record(store->db, SQLITE_FULL);
     if (!check(store, error))
         return false;
     store->disk_full = false;
@@ -207,7 +216,7 @@ static void sqlite_close(struct backend *backend)
     readers_clear(&store->readers);
     db_close(store->db);
     ballast_clear(&store->ballast);
-    g_byte_array_unref(store->scratch);
+    g_byte_array_unref(store->rows.scratch);
     g_free(store);
 }
 
@@ -235,7 +244,7 @@ static bool start(struct sqlite_store *store, const char *state_dir, GError **er
     store->db = schema_open(state_dir, schema_steps, error);
     if (!store->db)
         return false;
-    store->ledger.db = store->db;
+    store->rows.db = store->db;
     store->retention.ledger = &store->ledger;
     ledger_load(&store->ledger, store->db);
     retention_measure(&store->retention);
@@ -248,7 +257,8 @@ struct backend *sqlite_backend_open(const struct settings *settings, GError **er
 {
     struct sqlite_store *store = g_new0(struct sqlite_store, 1);
     store->readers.backend.methods = &methods;
-    store->scratch = g_byte_array_new();
+    store->rows.scratch = g_byte_array_new();
+    store->stale = true;
     if (start(store, settings->state_dir, error))
         return &store->readers.backend;
     sqlite_close(&store->readers.backend);

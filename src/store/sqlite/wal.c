@@ -44,7 +44,7 @@ void wal_start(struct wal *wal, struct db *db)
     sqlite3_file *log = file_of(db, SQLITE_FCNTL_JOURNAL_POINTER);
     sqlite3_int64 size = 0;
     if (log)
-        db_note(db, log->pMethods->xSync(log, SQLITE_SYNC_NORMAL) ?: log->pMethods->xFileSize(log, &size));
+        db_record(db, log->pMethods->xSync(log, SQLITE_SYNC_NORMAL) ?: log->pMethods->xFileSize(log, &size));
     wal->holds_erased = size > 0;
 }
 
@@ -85,7 +85,7 @@ static void checkpoint(struct wal *wal, int mode)
             wal->patient_at = 2 * wal->frames;
         return;
     }
-    db_note(db, code);
+    db_record(db, code);
     wal->holds_erased &= mode != SQLITE_CHECKPOINT_TRUNCATE || code != SQLITE_OK;
     wal->frames = 0;
     expect_short_log(wal);

@@ -1,8 +1,7 @@
-/* A task's record as users see it. Written straight into text, since every submission is answered with one.
- */
+/* A record as users see it. It is written straight into text, since every submission is answered with one. */
 #pragma once
 
-#include "store/record.h"
+#include "model/record.h"
 
 /* Never holds the payload or logs. `with_result` adds the result if it is short text. */
 void record_write_json(GString *out, const struct record *record, bool with_result);

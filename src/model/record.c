@@ -1,0 +1,173 @@
+#include "model/record.h"
+
+#include "model/field.h"
+
+#define AS_NAME(name) #name,
+static const char *const state_names[] = {TASK_STATES(AS_NAME) NULL};
+static const char *const outcome_names[] = {OUTCOMES(AS_NAME) NULL};
+
+#define MEMBER(of, name, type) offsetof(struct of, name), sizeof(((struct of *)0)->name), FIELD_##type
+#define TASK(name, type, ...)                   \
+    {                                           \
+        MEMBER(record, name, type), __VA_ARGS__ \
+    }
+#define ATTEMPT(name, type, ...)                 \
+    {                                            \
+        MEMBER(attempt, name, type), __VA_ARGS__ \
+    }
+
+/* In the order of the JSON. The last tag in use is 11. A stored field without a tag has a column. */
+/* clang-format off */
+const struct field task_fields[] = {
+    TASK(id, ID, .json = "id", .required = true),
+    TASK(type, NAME, "type", "The type to run", "type", "TYPE", .required = true),
+    TASK(executor, NAME, "executor", "Where it runs (default: its type's executor)", "executor", "EXECUTOR",
+         .required = true),
+    TASK(state, CHOICE, "state", .required = true, .choices = state_names),
+    TASK(priority, INTEGER, "priority", "Higher runs first (default: 0)", "priority", "N", .required = true),
+    TASK(submitted_at, INSTANT, "submittedAt", .required = true),
+    TASK(delay_ms, DURATION, NULL, "Start no sooner than this from now", "delay", .value = "DURATION"),
+    TASK(due_at, INSTANT, "dueAt", "Start no sooner than this time", "at", .value = "INSTANT"),
+    TASK(finished_at, INSTANT, .json = "finishedAt"),
+    TASK(timeout_ms, DURATION, "timeoutMs", "The limit for one attempt (default: its type's)", "timeout",
+         "DURATION", .tag = 1),
+    TASK(owner, NAME, "owner", .summary = "The token that submitted it"),
+    TASK(key, TEXT, "key", "Tasks of one type and key run one at a time", "key", "KEY", .tag = 7),
+    TASK(then, NAME, "then", "Submit this type with the result", "then", "TYPE", .tag = 5),
+    TASK(on_failure, NAME, "onFailure", "Submit this type with the record if it fails", "on-failure", "TYPE",
+         .tag = 6),
+    TASK(batch, ID, .json = "batch"),
+    TASK(parent, ID, "parent", "The task that submitted it, or that it follows", .tag = 2),
+    TASK(after, IDS, "after", "Run once these tasks or batches have succeeded", "after", "ID,...", .tag = 9),
+    TASK(context, PAIRS, "context", .tag = 8),
+    TASK(reason, TEXT, "reason", .summary = "What it is waiting for"),
+    TASK(progress, FRACTION, "progress", "From 0 to 1", .presence = offsetof(struct record, has_progress)),
+    TASK(error, TEXT, "error", .summary = "Why it did not succeed"),
+    TASK(result, BYTES, "result", .summary = "If it is UTF-8 text of at most 64 KiB without a NUL"),
+    TASK(payload, BYTES, .json = NULL),
+    TASK(depth, INTEGER, .tag = 3),
+    TASK(inherits, FLAG, .tag = 4),
+    TASK(alone, FLAG, .tag = 10, .changes = true),
+    TASK(interruptions, INTEGER, .tag = 11, .changes = true),
+    TASK(unknown_fields, BYTES, .json = NULL),
+    {0},
+};
+
+/* The last tag in use is 1. The codec keeps the fields without one by their position. */
+const struct field attempt_fields[] = {
+    ATTEMPT(number, INTEGER, "number", .required = true),
+    ATTEMPT(thread, TEXT, .json = "thread"),
+    ATTEMPT(plugin, TEXT, .json = "plugin"),
+    ATTEMPT(node, TEXT, .json = "node"),
+    ATTEMPT(started_at, INSTANT, .json = "startedAt"),
+    ATTEMPT(finished_at, INSTANT, .json = "finishedAt"),
+    ATTEMPT(outcome, CHOICE, "outcome", .required = true, .choices = outcome_names),
+    ATTEMPT(error, TEXT, .json = "error"),
+    ATTEMPT(exit_code, INTEGER, "exitCode", "The exit status of its command", .tag = 1,
+            .presence = offsetof(struct attempt, has_exit_code)),
+    ATTEMPT(log, BYTES, .json = NULL),
+    ATTEMPT(unknown_fields, BYTES, .json = NULL),
+    {0},
+};
+/* clang-format on */
+
+const char *state_name(enum task_state state)
+{
+    return state_names[state];
+}
+
+bool state_parse(const char *text, enum task_state *state)
+{
+    for (*state = 0; *state < STATE_COUNT; ++*state)
+        if (g_ascii_strcasecmp(text, state_names[*state]) == 0)
+            return true;
+    return false;
+}
+
+const char *outcome_name(enum outcome outcome)
+{
+    return outcome_names[outcome];
+}
+
+/* Every task is copied, weighed and freed several times. Unrolled, this compiles to the members' own code. */
+#define FOR_OWNED(table, object, action)                                          \
+    _Pragma("GCC unroll 64") for (size_t n = 0; n < G_N_ELEMENTS(table);          \
+                                  n++) if ((table)[n].type >= FIELD_TEXT &&       \
+                                           FIELD_AT(void *, object, &(table)[n])) \
+        action((table)[n].type, &FIELD_AT(void *, object, &(table)[n]))
+
+static inline void duplicate(enum field_type type, void **value)
+{
+    *value = type == FIELD_BYTES ? (void *)g_bytes_ref(*value)
+             : type == FIELD_IDS ? (void *)g_array_copy(*value)
+                                 : g_strdup(*value);
+}
+
+static inline void release(enum field_type type, void **value)
+{
+    if (type == FIELD_BYTES)
+        g_bytes_unref(*value);
+    else if (type == FIELD_IDS)
+        g_array_unref(*value);
+    else
+        g_free(*value);
+}
+
+/* With what the allocator and GLib add. */
+static inline size_t weigh(enum field_type type, void **value)
+{
+    return type == FIELD_BYTES ? g_bytes_get_size(*value) + 72
+           : type == FIELD_IDS ? ((GArray *)*value)->len * sizeof(uint64_t) + 72
+                               : strlen(*value) + 24;
+}
+
+struct record *record_copy(const struct record *record)
+{
+    struct record *copy = g_memdup2(record, sizeof *record);
+    FOR_OWNED(task_fields, copy, duplicate);
+    copy->attempts = g_memdup2(record->attempts, record->attempt_count * sizeof(struct attempt));
+    for (uint32_t i = 0; i < copy->attempt_count; i++)
+        FOR_OWNED(attempt_fields, &copy->attempts[i], duplicate);
+    return copy;
+}
+
+void record_free(struct record *record)
+{
+    if (!record)
+        return;
+    for (uint32_t i = 0; i < record->attempt_count; i++)
+        FOR_OWNED(attempt_fields, &record->attempts[i], release);
+    FOR_OWNED(task_fields, record, release);
+    g_free(record->attempts);
+    g_free(record);
+}
+
+size_t record_weight(const struct record *record)
+{
+    size_t weight = sizeof *record + record->attempt_count * sizeof(struct attempt);
+    FOR_OWNED(task_fields, record, weight += weigh);
+    for (uint32_t i = 0; i < record->attempt_count; i++)
+        FOR_OWNED(attempt_fields, &record->attempts[i], weight += weigh);
+    return weight;
+}
+
+GPtrArray *record_array_new(void)
+{
+    return g_ptr_array_new_with_free_func((GDestroyNotify)record_free);
+}
+
+void record_add_attempt(struct record *record, const struct attempt *attempt)
+{
+    if (record->attempt_count < ATTEMPTS_KEPT) {
+        record->attempts = g_renew(struct attempt, record->attempts, ++record->attempt_count);
+    } else {
+        FOR_OWNED(attempt_fields, &record->attempts[1], release);
+        memmove(&record->attempts[1], &record->attempts[2], (record->attempt_count - 2) * sizeof *attempt);
+    }
+    record->attempts[record->attempt_count - 1] = *attempt;
+}
+
+uint32_t record_next_attempt(const struct record *record)
+{
+    return record->attempt_count ? record->attempts[record->attempt_count - 1].number + 1 : 1;
+}

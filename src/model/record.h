@@ -1,0 +1,125 @@
+/* All that is known of a task. A member that owns memory, or is stored or shown, has a row in record.c. */
+#pragma once
+
+#include "base/base.h"
+
+/* The order and the numbers are part of the stored format. */
+#define TASK_STATES(X) \
+    X(SCHEDULED) X(WAITING) X(QUEUED) X(RUNNING) X(SUCCEEDED) X(FAILED) X(TIMED_OUT) X(CANCELLED) X(DISCARDED)
+#define AS_TASK_STATE(name) STATE_##name,
+enum task_state { TASK_STATES(AS_TASK_STATE) STATE_COUNT };
+
+#define OUTCOMES(X) X(RUNNING) X(SUCCEEDED) X(FAILED) X(TIMED_OUT) X(CANCELLED) X(INTERRUPTED)
+#define AS_OUTCOME(name) OUTCOME_##name,
+enum outcome { OUTCOMES(AS_OUTCOME) OUTCOME_COUNT };
+
+static inline bool state_is_final(enum task_state state)
+{
+    return state >= STATE_SUCCEEDED;
+}
+
+const char *state_name(enum task_state state);
+/* Any letter case. */
+bool state_parse(const char *text, enum task_state *state);
+const char *outcome_name(enum outcome outcome);
+
+/* A longer history keeps its first attempt and its latest ones. */
+#define ATTEMPTS_KEPT 25
+
+/* Instants are milliseconds on the wall clock, and 0 where they do not apply. */
+struct attempt {
+    uint32_t number; /* from 1, counting those no longer kept */
+    enum outcome outcome;
+    int64_t started_at;
+    int64_t finished_at;
+    char *thread;
+    char *plugin; /* "demo@3fa9c2" */
+    char *node;   /* only in a cluster */
+    char *error;
+    GBytes *log;
+    bool has_exit_code;
+    int32_t exit_code;
+    GBytes *unknown_fields; /* see codec.h */
+};
+
+/* Every pointer may be NULL but `type` and `executor`. A `const char *` is interned; the rest is owned. */
+struct record {
+    uint64_t id;
+    uint64_t sequence; /* its turn in its queue and key: the id, or a newer one after a retry by hand */
+    const char *type;
+    const char *executor;
+    const char *owner; /* the token that submitted it */
+    enum task_state state;
+    int32_t priority;
+    int64_t submitted_at;
+    int64_t due_at;
+    int64_t finished_at;
+    int64_t timeout_ms; /* 0: the type's */
+    const char *then;
+    const char *on_failure;
+    char *key;
+    char *context; /* lines of "name=value" */
+    uint64_t batch;
+    uint64_t parent; /* the task whose handler submitted it */
+    GArray *after;   /* uint64_t: the tasks and batches that it runs after */
+    bool blocked;    /* not all of `after` have succeeded yet */
+    bool inherits;   /* its payload is the result of its one `after` */
+    bool alone;      /* a neighbour brought its host down, so it gets a host of its own */
+    uint8_t depth;   /* how many ancestors it has */
+
+    uint32_t attempts_used; /* of retry.max-attempts */
+    uint32_t interruptions;
+    uint32_t attempt_count;
+    struct attempt *attempts;
+    GBytes *payload;
+    GBytes *result;
+    char *error;
+    GBytes *unknown_fields; /* see codec.h */
+
+    /* Not stored. */
+    int64_t delay_ms; /* as submitted; it becomes `due_at` */
+    char *reason;
+    bool has_progress;
+    double progress; /* 0 to 1 */
+    uint64_t fence;  /* in a cluster, the claim under which this node holds it */
+};
+
+/* The heavy parts of a record, for asking the store to read only some. */
+enum record_parts {
+    PART_PAYLOAD = 1,
+    PART_RESULT = 2,
+    PART_SHORT_RESULT = 4, /* the result if it has at most SHORT_RESULT_BYTES */
+    PART_LOGS = 8,
+};
+#define SHORT_RESULT_BYTES 65536
+
+struct record *record_copy(const struct record *record);
+/* Takes NULL. */
+void record_free(struct record *record);
+typedef struct record stored_record;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(stored_record, record_free)
+/* An empty array that owns the records put in it. */
+GPtrArray *record_array_new(void);
+/* Takes over what `attempt` owns. */
+void record_add_attempt(struct record *record, const struct attempt *attempt);
+uint32_t record_next_attempt(const struct record *record);
+/* Roughly the memory that it holds. */
+size_t record_weight(const struct record *record);
+
+/* The tasks of a batch have the ids id + ID_STEP, id + 2 * ID_STEP, and so on. */
+struct batch_record {
+    uint64_t id;
+    const char *owner;
+    uint32_t total;
+    uint32_t states[STATE_COUNT];
+};
+
+/* Fields that are zero match everything. Names are interned. */
+struct task_filter {
+    const char *type;
+    const char *executor;
+    const char *owner;
+    uint64_t batch;
+    unsigned states; /* a bit, 1 << state, for each wanted state */
+    uint64_t before; /* only smaller ids */
+};

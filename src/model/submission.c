@@ -1,0 +1,99 @@
+#include "model/submission.h"
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/id.h"
+#include "base/units.h"
+#include "model/codec.h"
+
+/* Options up to this tag are older than the table, and have their fixed places in a fingerprint. */
+#define LAST_FIXED_TAG 11
+
+static bool parse_ids(const char *option, const char *text, GArray **ids, GError **error)
+{
+    *ids = g_array_new(false, false, sizeof(uint64_t));
+    g_auto(GStrv) items = g_strsplit(text, ",", -1);
+    for (char **item = items; *item; item++) {
+        uint64_t id = id_parse(g_strstrip(*item));
+        if (!**item)
+            return error_set(error, ERROR_INVALID, "%s=%s: an id is empty; write %s=ID,ID", option, text,
+                             option);
+        if (!id)
+            return error_set(error, ERROR_NOT_FOUND, "%s: there is no task or batch %s; check the id", option,
+                             *item);
+        g_array_append_val(*ids, id);
+    }
+    return true;
+}
+
+/* In a query, a plus sign that was not escaped arrives as a blank. */
+static bool parse_number(const struct field *field, const char *given, int64_t *number, GError **error)
+{
+    if (field->type == FIELD_DURATION)
+        return duration_parse(given, BARE_ONLY_ZERO, number, error);
+    if (field->type == FIELD_INTEGER)
+        return g_ascii_string_to_signed(given + (*given == ' '), 10, INT32_MIN, INT32_MAX, number, NULL) ||
+               error_set(error, ERROR_INVALID, "give a whole number from %d to %d", INT32_MIN, INT32_MAX);
+    if (field->type == FIELD_INSTANT) {
+        g_autofree char *text = g_strdup(given);
+        char *blank = strrchr(text, ' ');
+        if (blank && memchr(text, ':', (size_t)(blank - text)))
+            *blank = '+';
+        return instant_parse(text, number, error);
+    }
+    INVARIANT(field->type == FIELD_CHOICE || field->type == FIELD_FLAG);
+    const char *const *choices = field->choices ?: (const char *const[]){"false", "true", NULL};
+    for (*number = 0; choices[*number]; ++*number)
+        if (g_ascii_strcasecmp(given, choices[*number]) == 0)
+            return true;
+    g_autofree char *listed = g_strjoinv(", ", (char **)choices);
+    return error_set(error, ERROR_INVALID, "choose among %s", listed);
+}
+
+bool field_parse(const struct field *field, const char *text, void *object, GError **error)
+{
+    int64_t number;
+    if (field->type == FIELD_IDS)
+        return parse_ids(field->option, text, &FIELD_AT(GArray *, object, field), error);
+    if (field->type >= FIELD_NAME) {
+        FIELD_AT(const char *, object, field) = text;
+        return strlen(text) <= OPTION_TEXT_MAX ||
+               error_set(error, ERROR_INVALID, "the option \"%s\" is longer than %d bytes; shorten it",
+                         field->option, OPTION_TEXT_MAX);
+    }
+    if (!parse_number(field, text, &number, error)) {
+        g_prefix_error(error, "%s=%s: ", field->option, text);
+        return false;
+    }
+    field_set_number(field, object, number);
+    return true;
+}
+
+/* Stored fingerprints must keep matching, so an option that is not given adds nothing to this text. */
+GString *submission_options(const struct submission *submission, bool is_batch)
+{
+    const struct record *record = &submission->record;
+    struct record newer = {0};
+    FOR_FIELDS (field, task_fields)
+        if (field->option && field->tag > LAST_FIXED_TAG)
+            memcpy(&FIELD_AT(char, &newer, field), &FIELD_AT(char, record, field), field->size);
+    g_autoptr(GByteArray) encoded = g_byte_array_new();
+    codec_put_fields(encoded, &newer, FIELDS_SUBMITTED | FIELDS_STATUS);
+
+    GString *text = g_string_new_len((const char *)encoded->data, encoded->len);
+    g_string_append_printf(text, "%d %s %s %s %d %" G_GINT64_FORMAT " %" G_GINT64_FORMAT " %" G_GINT64_FORMAT,
+                           is_batch, record->type, record->then ?: "", record->on_failure ?: "",
+                           record->priority, record->timeout_ms, record->delay_ms, record->due_at);
+    for (unsigned i = 0; record->after && i < record->after->len; i++)
+        g_string_append_printf(text, " %" G_GUINT64_FORMAT, g_array_index(record->after, uint64_t, i));
+    g_string_append_printf(text, "\n%s\n%s", record->executor ?: "", record->key ?: "");
+    return text;
+}
+
+void submission_fingerprint(const GString *options, GBytes *body, uint8_t fingerprint[FINGERPRINT_SIZE])
+{
+    g_autoptr(GChecksum) hash = g_checksum_new(G_CHECKSUM_SHA256);
+    g_checksum_update(hash, (const guchar *)options->str, (gssize)options->len + 1);
+    g_checksum_update(hash, g_bytes_get_data(body, NULL), (gssize)g_bytes_get_size(body));
+    g_checksum_get_digest(hash, fingerprint, &(gsize){FINGERPRINT_SIZE});
+}
