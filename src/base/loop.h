@@ -44,10 +44,10 @@ void timer_stop(struct timer *timer);
 /* Blocking work, kept off the loop: `work` runs on a helper thread, then `done` on the loop. */
 struct errand {
     void (*work)(struct errand *);
-    void (*done)(struct errand *);
+    void (*done)(struct errand *); /* if it is NULL, `work` may free the object */
     struct message back;
 };
 
-/* Errands never queue behind those of another pace. */
+/* The shared queues, whose work never waits for another's. For a queue of your own, see work_queue.h. */
 enum errand_pace { ERRAND_QUICK, ERRAND_SLOW, ERRAND_SPAWN };
 void errand_start(struct errand *errand, enum errand_pace pace);

@@ -1,89 +1,57 @@
 #include "base/outlet.h"
 
-#include <signal.h>
-#include <string.h>
+#include <stdatomic.h>
 
 #include "base/clock.h"
 
-#define BACKLOG_MOST_BYTES ((size_t)1 << 20)
-#define SEND_PATIENCE_US 10000
-#define IMPATIENCE_US (INT64_C(5) * G_USEC_PER_SEC)
+#define BACKLOG_BYTES_MAX ((size_t)1 << 20)
+#define SEND_TIMEOUT_US 10000
+#define STALLED_US (INT64_C(5) * G_USEC_PER_SEC)
 
-static void *serve(void *argument)
+struct queued_text {
+    struct errand errand;
+    struct outlet *outlet;
+    char text[];
+};
+
+static void write_text(struct errand *errand)
 {
-    struct outlet *outlet = argument;
-    pthread_setname_np(pthread_self(), outlet->thread_name);
-    for (;;) {
-        pthread_mutex_lock(&outlet->lock);
-        while (!outlet->backlog.head)
-            pthread_cond_wait(&outlet->changed, &outlet->lock);
-        g_autofree char *text = outlet->backlog.head->data;
-        pthread_mutex_unlock(&outlet->lock);
-
-        outlet->deliver(text);
-
-        pthread_mutex_lock(&outlet->lock);
-        g_queue_pop_head(&outlet->backlog);
-        outlet->backlog_bytes -= strlen(text);
-        size_t lost = outlet->backlog.head ? 0 : outlet->lost;
-        outlet->lost -= lost;
-        pthread_mutex_unlock(&outlet->lock);
-        pthread_cond_broadcast(&outlet->changed);
-        if (lost && outlet->report_loss)
-            outlet->report_loss(lost);
-    }
-    return NULL;
+    g_autofree struct queued_text *queued = CONTAINER_OF(errand, struct queued_text, errand);
+    struct outlet *outlet = queued->outlet;
+    outlet->deliver(queued->text);
+    if ((outlet->backlog_bytes -= strlen(queued->text)) == 0 && outlet->lost && outlet->report_loss)
+        outlet->report_loss(atomic_exchange(&outlet->lost, 0));
 }
 
 void outlet_open(struct outlet *outlet)
 {
-    pthread_mutex_init(&outlet->lock, NULL);
-    pthread_cond_init(&outlet->changed, NULL);
-    sigset_t all;
-    sigfillset(&all);
-    pthread_attr_t attributes;
-    pthread_attr_init(&attributes);
-    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
-    pthread_attr_setsigmask_np(&attributes, &all);
-    pthread_t thread;
-    outlet->is_open = pthread_create(&thread, &attributes, serve, outlet) == 0;
-    pthread_attr_destroy(&attributes);
-}
-
-static bool empties_within_locked(struct outlet *outlet, int64_t patience_us)
-{
-    struct timespec until = timespec_from_us(clock_steady_us() + patience_us);
-    while (outlet->backlog.head &&
-           pthread_cond_clockwait(&outlet->changed, &outlet->lock, CLOCK_MONOTONIC, &until) == 0)
-        continue;
-    return !outlet->backlog.head;
+    outlet->queue = (struct work_queue)WORK_QUEUE(outlet->thread_name, 1);
+    work_queue_start(&outlet->queue);
 }
 
 void outlet_send(struct outlet *outlet, const char *text)
 {
-    if (!outlet->is_open) {
+    if (!outlet->queue.threads_max) {
         outlet->deliver(text);
         return;
     }
-    pthread_mutex_lock(&outlet->lock);
-    if (outlet->backlog_bytes < BACKLOG_MOST_BYTES) {
-        outlet->backlog_bytes += strlen(text);
-        g_queue_push_tail(&outlet->backlog, g_strdup(text));
-        pthread_cond_broadcast(&outlet->changed);
-    } else {
+    if (outlet->backlog_bytes >= BACKLOG_BYTES_MAX) {
         outlet->lost++;
+        return;
     }
-    /* A reader that keeps up is waited for, so that a crash takes no last words with it. */
-    if (clock_steady_us() >= outlet->impatient_until_us && !empties_within_locked(outlet, SEND_PATIENCE_US))
-        outlet->impatient_until_us = clock_steady_us() + IMPATIENCE_US;
-    pthread_mutex_unlock(&outlet->lock);
+    size_t length = strlen(text);
+    struct queued_text *queued = g_malloc(sizeof *queued + length + 1);
+    *queued = (struct queued_text){{.work = write_text}, outlet};
+    memcpy(queued->text, text, length + 1);
+    outlet->backlog_bytes += length;
+    work_queue_add(&outlet->queue, &queued->errand);
+    /* Waiting for a reader that keeps up means that a crash loses none of the last lines. */
+    if (clock_steady_us() >= outlet->stalled_until_us && !work_queue_drain(&outlet->queue, SEND_TIMEOUT_US))
+        outlet->stalled_until_us = clock_steady_us() + STALLED_US;
 }
 
 void outlet_flush(struct outlet *outlet)
 {
-    if (!outlet->is_open)
-        return;
-    pthread_mutex_lock(&outlet->lock);
-    empties_within_locked(outlet, G_USEC_PER_SEC);
-    pthread_mutex_unlock(&outlet->lock);
+    if (outlet->queue.threads_max)
+        work_queue_drain(&outlet->queue, G_USEC_PER_SEC);
 }

@@ -1,26 +1,18 @@
-/*
- * Texts for a reader that may stall, such as a paused terminal or a busy service manager. A thread of the
- * outlet's own delivers them in order, so that the reader can hold up nobody else.
- */
+/* Writes texts in order on a thread of its own, so that a stalled reader, such as a paused terminal, blocks
+ * nobody. */
 #pragma once
 
-#include <pthread.h>
+#include "base/work_queue.h"
 
-#include "base/base.h"
-
-/* Set the first three. Until it is opened, or if no thread can be had, senders deliver for themselves. */
+/* Set the first three. Until it is opened, senders write for themselves. */
 struct outlet {
     const char *thread_name;
     void (*deliver)(const char *text);
     void (*report_loss)(size_t texts); /* once the reader has caught up; may send, or be NULL */
 
-    bool is_open;
-    pthread_mutex_t lock; /* guards the rest */
-    pthread_cond_t changed;
-    GQueue backlog; /* its head stays in it while it is being delivered */
-    size_t backlog_bytes;
-    size_t lost;
-    int64_t impatient_until_us;
+    struct work_queue queue;
+    _Atomic size_t backlog_bytes, lost;
+    _Atomic int64_t stalled_until_us;
 };
 
 /* Before other threads use it. */

@@ -1,0 +1,99 @@
+#include "base/work_queue.h"
+
+#include <signal.h>
+
+#include "base/clock.h"
+
+static void call_done(struct message *message)
+{
+    struct errand *errand = CONTAINER_OF(message, struct errand, back);
+    errand->done(errand);
+}
+
+static void run(struct errand *errand)
+{
+    bool has_done = errand->done;
+    errand->back.deliver = call_done;
+    errand->work(errand);
+    if (has_done)
+        loop_post(&errand->back);
+}
+
+static void *serve(void *argument)
+{
+    struct work_queue *queue = argument;
+    pthread_setname_np(pthread_self(), queue->thread_name);
+    pthread_mutex_lock(&queue->lock);
+    for (;;) {
+        struct errand *errand;
+        while (!(errand = g_queue_pop_head(&queue->waiting)))
+            pthread_cond_wait(&queue->has_work, &queue->lock);
+        pthread_mutex_unlock(&queue->lock);
+        run(errand);
+        pthread_mutex_lock(&queue->lock);
+        if (--queue->unfinished == 0)
+            pthread_cond_broadcast(&queue->drained);
+    }
+    return NULL;
+}
+
+static int add_thread_locked(struct work_queue *queue)
+{
+    sigset_t all;
+    sigfillset(&all);
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+    pthread_attr_setsigmask_np(&attributes, &all);
+    int failure = pthread_create(&(pthread_t){0}, &attributes, serve, queue);
+    pthread_attr_destroy(&attributes);
+    queue->threads += !failure;
+    return failure;
+}
+
+int work_queue_start(struct work_queue *queue)
+{
+    pthread_mutex_lock(&queue->lock);
+    int failure = queue->threads ? 0 : add_thread_locked(queue);
+    pthread_mutex_unlock(&queue->lock);
+    return failure;
+}
+
+void work_queue_add(struct work_queue *queue, struct errand *errand)
+{
+    pthread_mutex_lock(&queue->lock);
+    if (queue->threads <= queue->unfinished && queue->threads < queue->threads_max)
+        add_thread_locked(queue);
+    bool has_thread = queue->threads;
+    if (has_thread) {
+        g_queue_push_tail(&queue->waiting, errand);
+        queue->unfinished++;
+    }
+    pthread_mutex_unlock(&queue->lock);
+    if (has_thread)
+        pthread_cond_signal(&queue->has_work);
+    else
+        run(errand); /* a slow loop is better than a request that is never answered */
+}
+
+bool work_queue_drain(struct work_queue *queue, int64_t timeout_us)
+{
+    struct timespec until = timespec_from_us(timeout_us < 0 ? INT64_MAX : clock_steady_us() + timeout_us);
+    pthread_mutex_lock(&queue->lock);
+    while (queue->unfinished &&
+           !pthread_cond_clockwait(&queue->drained, &queue->lock, CLOCK_MONOTONIC, &until))
+        continue;
+    bool is_drained = !queue->unfinished;
+    pthread_mutex_unlock(&queue->lock);
+    return is_drained;
+}
+
+void errand_start(struct errand *errand, enum errand_pace pace)
+{
+    static struct work_queue queues[] = {
+        [ERRAND_QUICK] = WORK_QUEUE("taskd-quick", 4),
+        [ERRAND_SLOW] = WORK_QUEUE("taskd-slow", 2),
+        [ERRAND_SPAWN] = WORK_QUEUE("taskd-spawn", 4),
+    };
+    work_queue_add(&queues[pace], errand);
+}
