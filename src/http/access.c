@@ -51,11 +51,15 @@ void access_configure(const struct settings *next)
         settings_unref(old);
 }
 
+bool access_trusts_local(void)
+{
+    return settings->trust_local;
+}
+
 void access_close(void)
 {
     access_configure(NULL);
     g_clear_pointer(&private_token, g_free);
-    peer_close_lookups();
 }
 
 /* The time that it takes depends on the length of `given`, and not on where they differ. */
@@ -144,21 +148,21 @@ static bool is_from_another_origin(const struct head *head)
            g_ascii_strcasecmp(head->origin + strlen(scheme), head->host) != 0;
 }
 
-static struct identity identify_by_socket(const struct head *head, struct peer *peer)
+static struct identity identify_by_socket(const struct head *head, const struct peer *peer)
 {
     if (!is_this_machine(head->host, peer))
         return (struct identity){{.audiences = EVERYONE}, SHORT_FOREIGN_HOST};
     if (head->forwarded)
         return (struct identity){{.audiences = VISITOR}, SHORT_FORWARDED};
-    enum standing standing = peer_standing(peer);
-    if (standing == PEER_REMOTE)
+    if (!peer->is_local)
         return (struct identity){{.audiences = VISITOR}, SHORT_REMOTE};
     if (!settings->trust_local)
         return (struct identity){{.audiences = NEIGHBOUR}, SHORT_TRUST_OFF};
-    return (struct identity){{.audiences = standing == PEER_TRUSTED ? ADMIN : NEIGHBOUR}, SHORT_OTHER_USER};
+    return (struct identity){{.audiences = peer_is_trusted(peer) ? ADMIN : NEIGHBOUR}, SHORT_OTHER_USER};
 }
 
-bool access_identify(const struct head *head, struct peer *peer, struct identity *identity, GError **error)
+bool access_identify(const struct head *head, const struct peer *peer, struct identity *identity,
+                     GError **error)
 {
     *identity = (struct identity){{.audiences = EVERYONE}, SHORT_BAD_TOKEN};
     if (is_from_another_origin(head))

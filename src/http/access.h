@@ -9,6 +9,7 @@
 /* Makes the private token. */
 bool access_open(bool tls, GError **error);
 void access_configure(const struct settings *settings);
+bool access_trusts_local(void);
 void access_close(void);
 
 /* Why a caller lacks rights, which decides what a refusal advises. */
@@ -28,7 +29,8 @@ struct identity {
 };
 
 /* Fails for a browser's request from another origin, whatever its credentials. */
-bool access_identify(const struct head *head, struct peer *peer, struct identity *identity, GError **error);
+bool access_identify(const struct head *head, const struct peer *peer, struct identity *identity,
+                     GError **error);
 bool access_check(const struct identity *identity, enum audience audience, GError **error);
 bool access_may_submit(const struct caller *caller, const char *type);
 /* For the log, such as "token ci at 10.0.0.7:4312". Free it. */

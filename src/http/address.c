@@ -15,24 +15,19 @@ struct address address_make(int family, const void *ip, in_port_t port)
     return address;
 }
 
-struct address address_from_socket(const struct sockaddr *socket)
+struct address address_from_sockaddr(const struct sockaddr_in6 *either)
 {
-    if (socket->sa_family == AF_INET) {
-        const struct sockaddr_in *v4 = (const struct sockaddr_in *)socket;
-        return address_make(AF_INET, &v4->sin_addr, v4->sin_port);
-    }
-    const struct sockaddr_in6 *v6 = (const struct sockaddr_in6 *)socket;
-    return address_make(AF_INET6, &v6->sin6_addr, v6->sin6_port);
+    struct sockaddr_in v4;
+    memcpy(&v4, either, sizeof v4);
+    return either->sin6_family == AF_INET ? address_make(AF_INET, &v4.sin_addr, v4.sin_port)
+                                          : address_make(AF_INET6, &either->sin6_addr, either->sin6_port);
 }
 
-bool address_read_local(int fd, struct address *address)
+struct address address_of_socket(int fd)
 {
-    struct sockaddr_in6 socket = {0}; /* the larger kind */
-    socklen_t size = sizeof socket;
-    if (getsockname(fd, (struct sockaddr *)&socket, &size) < 0)
-        return false;
-    *address = address_from_socket((struct sockaddr *)&socket);
-    return true;
+    struct sockaddr_in6 either = {0};
+    getsockname(fd, (struct sockaddr *)&either, &(socklen_t){sizeof either});
+    return address_from_sockaddr(&either);
 }
 
 bool address_parse(const char *text, struct address *address)

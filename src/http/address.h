@@ -12,8 +12,8 @@ struct address {
 
 /* `ip` is an in_addr or an in6_addr, by `family`. */
 struct address address_make(int family, const void *ip, in_port_t port);
-struct address address_from_socket(const struct sockaddr *socket);
-bool address_read_local(int fd, struct address *address);
+struct address address_from_sockaddr(const struct sockaddr_in6 *either /* or a sockaddr_in */);
+struct address address_of_socket(int fd); /* its own end */
 /* A literal, with no brackets or port. */
 bool address_parse(const char *text, struct address *address);
 

@@ -27,12 +27,14 @@ static const struct {
 
 static GQueue phases[PHASE_COUNT];
 static unsigned count, limit;
+static GArray *peers; /* by descriptor, from connection_adopt until libmicrohttpd reports the connection */
 
 void connections_open(void)
 {
     struct rlimit descriptors;
     INVARIANT(getrlimit(RLIMIT_NOFILE, &descriptors) == 0);
     limit = (unsigned)MIN(descriptors.rlim_cur / 2, CONNECTIONS_MAX);
+    peers = peers ? peers : g_array_new(false, false, sizeof(struct peer));
 }
 
 unsigned connections_limit(void)
@@ -40,9 +42,9 @@ unsigned connections_limit(void)
     return limit;
 }
 
-unsigned connections_room(void)
+unsigned connections_room(unsigned reserved)
 {
-    return limit - MIN(count, limit);
+    return limit - MIN(count + reserved, limit);
 }
 
 static void join(struct connection *connection, enum phase phase)
@@ -152,16 +154,19 @@ static bool linger(struct connection *connection)
     return true;
 }
 
+void connection_adopt(int fd, const struct peer *peer)
+{
+    g_array_set_size(peers, MAX(peers->len, (unsigned)fd + 1));
+    g_array_index(peers, struct peer, fd) = *peer;
+    pump_adopt(fd, &(struct sockaddr_in6){AF_INET6, peer->address.port, .sin6_addr = peer->address.ip});
+}
+
 static struct connection *connection_new(struct MHD_Connection *handle)
 {
     struct connection *connection = g_new0(struct connection, 1);
     connection->link.data = connection;
     connection->fd = MHD_get_connection_info(handle, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
-    const struct sockaddr *peer =
-        MHD_get_connection_info(handle, MHD_CONNECTION_INFO_CLIENT_ADDRESS)->client_addr;
-    connection->peer = (struct peer){.address = address_from_socket(peer), .uid = NO_UID};
-    if (!address_read_local(connection->fd, &connection->peer.local))
-        connection->peer.standing = PEER_REMOTE;
+    connection->peer = g_array_index(peers, struct peer, connection->fd);
     const union MHD_ConnectionInfo *tls = MHD_get_connection_info(handle, MHD_CONNECTION_INFO_GNUTLS_SESSION);
     if (tls)
         tls_report_progress(tls->tls_session);

@@ -31,7 +31,7 @@ struct connection {
 /* Connections get half of the process's descriptors. The rest is for the store, hosts and commands. */
 void connections_open(void);
 unsigned connections_limit(void);
-unsigned connections_room(void);
+unsigned connections_room(unsigned reserved);
 /* Closes the connection that has made the least use of its place, unless all are new or busy. */
 void connections_evict_one(void);
 /* Closes those past their patience. Gives the time when it is next due, or INT64_MAX. */
@@ -40,6 +40,8 @@ int64_t connections_expire(int64_t now_us);
 void connections_each_stalled(bool (*visit)(struct connection *, void *context), void *context);
 void connections_close(void);
 
+/* Takes an accepted socket. */
+void connection_adopt(int fd, const struct peer *peer);
 /* libmicrohttpd's notice that a connection has begun or ended. */
 void connection_notify(void *context, struct MHD_Connection *handle, void **socket_context,
                        enum MHD_ConnectionNotificationCode code);

@@ -9,8 +9,8 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/loop.h"
+#include "http/access.h"
 #include "http/connection.h"
-#include "http/pump.h"
 
 #define LOGGER "taskd.http"
 #define ACCEPTS_PER_TURN 64
@@ -22,6 +22,12 @@ static void on_pause_end(UNUSED struct timer *timer)
     listener_resume();
 }
 
+struct accepted {
+    int fd;
+    struct peer peer;
+};
+
+static GQueue awaiting_groups; /* of struct accepted */
 static int listener = -1;
 static sd_event_source *arrivals;
 static struct timer pause_timer = {.fire = on_pause_end};
@@ -74,12 +80,11 @@ bool listener_bind(const struct server_settings *settings, struct address *bound
         return error_set(error, ERROR_SYSTEM, "cannot listen on %s port %s: %s; %s", settings->address, port,
                          g_strerror(-fd), advise(-fd));
     listener = fd;
-    INVARIANT(address_read_local(listener, bound));
+    *bound = address_of_socket(listener);
     return true;
 }
 
-/* Clients wait in the kernel's backlog meanwhile. Left enabled, the socket would wake the loop without end.
- */
+/* Stops accepting for a moment, or the readable socket would wake the loop without end. */
 static void make_room(const char *cause)
 {
     static int64_t quiet_until;
@@ -94,16 +99,42 @@ static void make_room(const char *cause)
     timer_start(&pause_timer, PAUSE_US);
 }
 
+static void adopt_if_settled(struct accepted *client)
+{
+    if (peer_awaits_groups(&client->peer)) {
+        g_queue_push_tail(&awaiting_groups, client);
+        return;
+    }
+    connection_adopt(client->fd, &client->peer);
+    g_free(client);
+}
+
+static void on_groups_settled(void)
+{
+    for (unsigned left = awaiting_groups.length; left; left--)
+        adopt_if_settled(g_queue_pop_head(&awaiting_groups));
+}
+
+/* Groups are looked up before the first byte is read, so that checking a request never has to wait. */
+static void admit(int fd, struct address address)
+{
+    struct accepted *client = g_new(struct accepted, 1);
+    *client = (struct accepted){fd, peer_identify(address, address_of_socket(fd))};
+    if (access_trusts_local())
+        peer_look_up_groups(&client->peer, on_groups_settled);
+    adopt_if_settled(client);
+}
+
 static int on_arrival(UNUSED sd_event_source *source, UNUSED int fd, UNUSED uint32_t mask,
                       UNUSED void *context)
 {
     /* Read once: libmicrohttpd 1.0 only queues an added connection, which is counted at the end of this turn.
      */
-    unsigned room = connections_room();
+    unsigned room = connections_room(awaiting_groups.length);
     if (!room)
         make_room("connections have used their share of descriptors");
     for (unsigned i = 0; i < MIN(room, ACCEPTS_PER_TURN); i++) {
-        struct sockaddr_storage peer = {0};
+        struct sockaddr_in6 peer = {0};
         socklen_t size = sizeof peer;
         int client = accept4(listener, (struct sockaddr *)&peer, &size, SOCK_CLOEXEC | SOCK_NONBLOCK);
         if (client < 0) {
@@ -111,7 +142,7 @@ static int on_arrival(UNUSED sd_event_source *source, UNUSED int fd, UNUSED uint
                 make_room(g_strerror(errno));
             break;
         }
-        pump_adopt(client, &peer, size);
+        admit(client, address_from_sockaddr(&peer));
     }
     return 0;
 }
@@ -132,6 +163,8 @@ void listener_close(void)
 {
     timer_stop(&pause_timer);
     arrivals = sd_event_source_disable_unref(arrivals);
+    for (struct accepted *client; (client = g_queue_pop_head(&awaiting_groups)); g_free(client))
+        close(client->fd);
     if (listener >= 0)
         close(listener);
     listener = -1;

@@ -10,9 +10,21 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "base/work_queue.h"
 
 #define LOGGER "taskd.http"
-#define ACCOUNT_BUFFER_BYTES (1 << 20) /* a group's entry holds the names of all its members */
+#define ENTRY_BYTES_MAX (1 << 20) /* a group's entry holds the names of all its members */
+#define GROUPS_TIMEOUT_US (INT64_C(3) * G_USEC_PER_SEC)
+
+/* A local user. Its connections share one look-up at a time, and the latest result. */
+struct account {
+    uid_t uid;
+    void (*on_settled)(void);
+    bool is_member, is_busy;
+    bool found_member; /* written by the helper thread */
+    struct errand lookup;
+    struct timer timeout;
+};
 
 static int kernel = -1;
 
@@ -29,13 +41,6 @@ static bool connect_kernel(void)
     return kernel >= 0;
 }
 
-void peer_close_lookups(void)
-{
-    if (kernel >= 0)
-        close(kernel);
-    kernel = -1;
-}
-
 static void put_ip(uint32_t out[4], const struct address *address)
 {
     if (address_is_v4(address))
@@ -44,13 +49,13 @@ static void put_ip(uint32_t out[4], const struct address *address)
         memcpy(out, &address->ip, sizeof address->ip);
 }
 
-static bool is_end(const struct address *wanted, int family, const void *ip, in_port_t port)
+static bool matches(const struct address *wanted, int family, const void *ip, in_port_t port)
 {
     struct address found = address_make(family, ip, port);
     return address_same_ip(&found, wanted) && found.port == wanted->port;
 }
 
-/* The kernel answers before sendto returns, so this never waits. */
+/* The kernel answers before send returns, so this never waits. */
 static uid_t look_up_owner(const struct peer *peer)
 {
     static uint32_t sequence;
@@ -88,46 +93,82 @@ static uid_t look_up_owner(const struct peer *peer)
     /* A closed socket reports uid 0 with inode 0, and a missing one may be answered for by a listener. */
     const struct inet_diag_msg *found = &answer.body;
     bool exact = found->idiag_inode &&
-                 is_end(&peer->address, found->idiag_family, found->id.idiag_src, found->id.idiag_sport) &&
-                 is_end(&peer->local, found->idiag_family, found->id.idiag_dst, found->id.idiag_dport);
+                 matches(&peer->address, found->idiag_family, found->id.idiag_src, found->id.idiag_sport) &&
+                 matches(&peer->local, found->idiag_family, found->id.idiag_dst, found->id.idiag_dport);
     return exact ? found->idiag_uid : NO_UID;
 }
 
-static bool is_in_trusted_group(uid_t uid)
+/* The name service may ask a remote directory. */
+static void read_groups(struct errand *errand)
 {
-    g_autofree char *buffer = g_malloc(ACCOUNT_BUFFER_BYTES);
-    struct group group, *found_group;
-    if (getgrnam_r(TRUSTED_GROUP, &group, buffer, ACCOUNT_BUFFER_BYTES, &found_group) || !found_group)
-        return false;
-    gid_t trusted = group.gr_gid;
-
-    struct passwd user, *found_user;
-    if (getpwuid_r(uid, &user, buffer, ACCOUNT_BUFFER_BYTES, &found_user) || !found_user)
-        return false;
-    int count = NGROUPS_MAX;
+    struct account *account = CONTAINER_OF(errand, struct account, lookup);
+    g_autofree char *buffer = g_malloc(ENTRY_BYTES_MAX);
     g_autofree gid_t *groups = g_new(gid_t, NGROUPS_MAX);
-    if (getgrouplist(user.pw_name, user.pw_gid, groups, &count) < 0)
-        return false;
-    for (int i = 0; i < count; i++)
-        if (groups[i] == trusted)
-            return true;
-    return false;
+    struct group group, *found_group;
+    struct passwd user, *found_user;
+    int count = NGROUPS_MAX;
+    account->found_member = false;
+    if (getgrnam_r(TRUSTED_GROUP, &group, buffer, ENTRY_BYTES_MAX, &found_group) || !found_group ||
+        getpwuid_r(account->uid, &user, buffer, ENTRY_BYTES_MAX, &found_user) || !found_user ||
+        getgrouplist(user.pw_name, user.pw_gid, groups, &count) < 0)
+        return;
+    while (count--)
+        account->found_member |= groups[count] == group.gr_gid;
 }
 
-static enum standing judge(struct peer *peer)
+static void on_groups_read(struct errand *errand)
 {
-    if (!address_is_loopback(&peer->address) && !address_same_ip(&peer->address, &peer->local))
-        return PEER_REMOTE;
-    peer->uid = look_up_owner(peer);
-    if (peer->uid == NO_UID)
-        return PEER_NEIGHBOUR;
-    return peer->uid == 0 || peer->uid == geteuid() || is_in_trusted_group(peer->uid) ? PEER_TRUSTED
-                                                                                      : PEER_NEIGHBOUR;
+    struct account *account = CONTAINER_OF(errand, struct account, lookup);
+    account->is_member = account->found_member;
+    account->is_busy = false;
+    timer_stop(&account->timeout);
+    account->on_settled();
 }
 
-enum standing peer_standing(struct peer *peer)
+static void on_timeout(struct timer *timer)
 {
-    if (peer->standing == PEER_UNKNOWN)
-        peer->standing = judge(peer);
-    return peer->standing;
+    struct account *account = CONTAINER_OF(timer, struct account, timeout);
+    log_warn("the name service is slow to give the groups of uid %u; until it does, that user %s",
+             account->uid, account->is_member ? "stays trusted" : "needs a token");
+    account->on_settled();
+}
+
+void peer_look_up_groups(struct peer *peer, void (*on_settled)(void))
+{
+    static struct work_queue queue = WORK_QUEUE("taskd-groups", 4);
+    static GHashTable *accounts;
+    if (peer->uid == NO_UID || peer_is_trusted(peer))
+        return;
+    accounts = accounts ? accounts : g_hash_table_new(NULL, NULL);
+    struct account *account = g_hash_table_lookup(accounts, GUINT_TO_POINTER(peer->uid));
+    if (!account) {
+        account = g_new(struct account, 1);
+        *account = (struct account){peer->uid, on_settled, .lookup = {read_groups, on_groups_read},
+                                    .timeout.fire = on_timeout};
+        g_hash_table_insert(accounts, GUINT_TO_POINTER(peer->uid), account);
+    }
+    peer->account = account;
+    if (account->is_busy)
+        return;
+    account->is_busy = true;
+    timer_start(&account->timeout, GROUPS_TIMEOUT_US);
+    work_queue_add(&queue, &account->lookup);
+}
+
+bool peer_awaits_groups(const struct peer *peer)
+{
+    return peer->account && peer->account->timeout.source;
+}
+
+struct peer peer_identify(struct address address, struct address local)
+{
+    struct peer peer = {.address = address, .local = local};
+    peer.is_local = address_is_loopback(&address) || address_same_ip(&address, &local);
+    peer.uid = peer.is_local ? look_up_owner(&peer) : NO_UID;
+    return peer;
+}
+
+bool peer_is_trusted(const struct peer *peer)
+{
+    return peer->account ? peer->account->is_member : peer->uid == 0 || peer->uid == geteuid();
 }

@@ -5,18 +5,21 @@
 
 #include "http/address.h"
 
-enum standing { PEER_UNKNOWN, PEER_REMOTE, PEER_NEIGHBOUR, PEER_TRUSTED };
-
 #define TRUSTED_GROUP "taskd"
 #define NO_UID ((uid_t)-1)
 
 struct peer {
     struct address address;
     struct address local; /* our end */
-    enum standing standing;
-    uid_t uid; /* NO_UID unless the kernel vouched for it */
+    bool is_local;
+    uid_t uid;               /* NO_UID unless the kernel vouched for it */
+    struct account *account; /* NULL unless its groups were looked up */
 };
 
-/* Asks the kernel, the first time only. Trusted are root, the daemon's user and members of TRUSTED_GROUP. */
-enum standing peer_standing(struct peer *peer);
-void peer_close_lookups(void);
+struct peer peer_identify(struct address address, struct address local);
+/* On a helper thread, if they matter. `on_settled` follows whenever peer_awaits_groups may have turned false.
+ */
+void peer_look_up_groups(struct peer *peer, void (*on_settled)(void));
+bool peer_awaits_groups(const struct peer *peer);
+/* Root, the daemon's user and members of TRUSTED_GROUP. */
+bool peer_is_trusted(const struct peer *peer);

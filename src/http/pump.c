@@ -144,10 +144,10 @@ bool pump_start(bool tls, GError **error)
     return true;
 }
 
-void pump_adopt(int fd, const struct sockaddr_storage *peer, socklen_t size)
+void pump_adopt(int fd, const struct sockaddr_in6 *peer)
 {
     /* It closes the socket if it fails. */
-    MHD_add_connection(server, fd, (const struct sockaddr *)peer, size);
+    MHD_add_connection(server, fd, (const struct sockaddr *)peer, sizeof *peer);
     pump_soon();
 }
 

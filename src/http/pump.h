@@ -1,7 +1,7 @@
 /* Runs libmicrohttpd on the daemon's loop. */
 #pragma once
 
-#include <sys/socket.h>
+#include <netinet/in.h>
 
 #include "base/base.h"
 
@@ -13,7 +13,7 @@
 
 bool pump_start(bool tls, GError **error);
 /* Takes over an accepted socket. */
-void pump_adopt(int fd, const struct sockaddr_storage *peer, socklen_t size);
+void pump_adopt(int fd, const struct sockaddr_in6 *peer);
 /* Runs it once at the end of this turn, however often it is asked. */
 void pump_soon(void);
 /* During a run: what libmicrohttpd has just done may leave it work for another. */

@@ -279,9 +279,10 @@ static void others_are_answered_while_a_body_is_unpacked(UNUSED void **state)
 /* No packet is sent: the peers are made up. */
 static unsigned audiences_of(const char *ip, const char *host)
 {
-    struct peer peer = {.uid = NO_UID};
+    struct address address, local;
     struct identity identity;
-    assert_true(address_parse(ip, &peer.address) && address_parse("192.0.2.1", &peer.local));
+    assert_true(address_parse(ip, &address) && address_parse("192.0.2.1", &local));
+    struct peer peer = peer_identify(address, local);
     assert_true(access_identify(&(struct head){.host = host}, &peer, &identity, NULL));
     return identity.caller.audiences;
 }
