@@ -1,4 +1,4 @@
-/* Which messages are written. How they look is log_line.c's matter. */
+/* Levels and output. log_line.c does the formatting. */
 #include "base/log.h"
 
 #include <errno.h>
@@ -53,7 +53,7 @@ static GTree *levels_locked(void)
     return levels;
 }
 
-/* Makes the logger and its ancestors known on the way. */
+/* Also registers the logger and its ancestors, for log_each_logger. */
 static enum log_level effective_level_locked(const char *logger)
 {
     g_autofree char *name = g_strdup(logger);
@@ -101,24 +101,13 @@ void log_each_logger(void (*visit)(const char *logger, enum log_level configured
                                    void *context),
                      void *context)
 {
-    struct logger {
-        const char *name;
-        enum log_level configured, effective;
-    };
-    /* Copied, so that `visit` may log. */
-    g_autoptr(GArray) loggers = g_array_new(false, false, sizeof(struct logger));
     pthread_mutex_lock(&lock);
-    g_array_append_vals(loggers, &(struct logger){ROOT, root_level, root_level}, 1);
+    visit(ROOT, root_level, root_level, context);
     for (GTreeNode *node = g_tree_node_first(levels_locked()); node; node = g_tree_node_next(node)) {
         const char *name = g_tree_node_key(node);
-        struct logger logger = {name, GPOINTER_TO_INT(g_tree_node_value(node)), effective_level_locked(name)};
-        g_array_append_val(loggers, logger);
+        visit(name, GPOINTER_TO_INT(g_tree_node_value(node)), effective_level_locked(name), context);
     }
     pthread_mutex_unlock(&lock);
-    for (unsigned i = 0; i < loggers->len; i++) {
-        const struct logger *logger = &g_array_index(loggers, struct logger, i);
-        visit(logger->name, logger->configured, logger->effective, context);
-    }
 }
 
 void log_set_format(const char *format, const char *application_name)

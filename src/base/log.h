@@ -24,7 +24,7 @@ const char *log_level_name(enum log_level level);
 bool log_level_parse(const char *text, enum log_level *level);
 /* The root logger is "ROOT". */
 void log_set_level(const char *logger, enum log_level level);
-/* Visits every logger that has been used or configured, in order of name. */
+/* Visits every logger that has been used or configured, in order of name. `visit` must not log. */
 void log_each_logger(void (*visit)(const char *logger, enum log_level configured, enum log_level effective,
                                    void *context),
                      void *context);
@@ -32,6 +32,5 @@ void log_each_logger(void (*visit)(const char *logger, enum log_level configured
 /* NULL for plain lines, or one of Spring's structured formats: "ecs", "logstash" or "gelf". */
 void log_set_format(const char *format, const char *application_name);
 
-/* Appends `text` so that it cannot end the line or drive a terminal: such characters become \n, \x1b, \u202e.
- */
+/* Appends `text`, with what could end the line or drive a terminal written as \n, \x1b or \u202e. */
 void log_escape(GString *line, const char *text);

@@ -17,7 +17,7 @@ static const struct {
     int priority;
     int logback_value;
     const char *colour;
-} level_looks[] = {
+} level_styles[] = {
     [LEVEL_TRACE] = {LOG_DEBUG, 5000, "2"}, [LEVEL_DEBUG] = {LOG_DEBUG, 10000, "2"},
     [LEVEL_INFO] = {LOG_INFO, 20000, "32"}, [LEVEL_WARN] = {LOG_WARNING, 30000, "33"},
     [LEVEL_ERROR] = {LOG_ERR, 40000, "31"},
@@ -60,9 +60,9 @@ void log_escape(GString *line, const char *text)
     }
 }
 
-static char *shortened(const char *text, int most)
+static char *shortened(const char *text, int max)
 {
-    return g_strdup_printf("%.*s%s", most, text, strlen(text) > (size_t)most ? "..." : "");
+    return g_strdup_printf("%.*s%s", max, text, strlen(text) > (size_t)max ? "..." : "");
 }
 
 static void append_plain(GString *line, const struct log_event *event, char **fields)
@@ -70,7 +70,7 @@ static void append_plain(GString *line, const struct log_event *event, char **fi
     if (!to_journal) {
         g_string_append_printf(line, "%s ", instant_format(clock_wall_ms(), (char[INSTANT_TEXT_SIZE]){0}));
         if (in_colour)
-            g_string_append_printf(line, "\033[%sm", level_looks[event->level].colour);
+            g_string_append_printf(line, "\033[%sm", level_styles[event->level].colour);
         g_string_append_printf(line, "%5s%s ", log_level_name(event->level), in_colour ? "\033[0m" : "");
     }
     log_escape(line, event->logger);
@@ -123,7 +123,7 @@ static void describe_for_logstash(cJSON *json, const struct facts *facts)
     add_text(json, "logger_name", facts->event->logger);
     add_text(json, "thread_name", facts->thread);
     add_text(json, "level", log_level_name(facts->event->level));
-    cJSON_AddNumberToObject(json, "level_value", level_looks[facts->event->level].logback_value);
+    cJSON_AddNumberToObject(json, "level_value", level_styles[facts->event->level].logback_value);
 }
 
 static void describe_for_gelf(cJSON *json, const struct facts *facts)
@@ -131,7 +131,7 @@ static void describe_for_gelf(cJSON *json, const struct facts *facts)
     add_text(json, "version", "1.1");
     add_text(json, "short_message", *facts->event->message ? facts->event->message : "(blank)");
     cJSON_AddNumberToObject(json, "timestamp", (double)facts->wall_ms / 1000);
-    cJSON_AddNumberToObject(json, "level", level_looks[facts->event->level].priority);
+    cJSON_AddNumberToObject(json, "level", level_styles[facts->event->level].priority);
     add_text(json, "_level_name", log_level_name(facts->event->level));
     cJSON_AddNumberToObject(json, "_process_pid", getpid());
     add_text(json, "_process_thread_name", facts->thread);
@@ -208,7 +208,7 @@ char *log_line(const struct log_style *style, const struct log_event *event)
 
     GString *line = g_string_new(NULL);
     if (to_journal)
-        g_string_printf(line, "<%d>", level_looks[event->level].priority);
+        g_string_printf(line, "<%d>", level_styles[event->level].priority);
     const struct structured_format *format = find_format(style->format);
     if (format)
         append_structured(line, format, style->application_name, &shown, fields);

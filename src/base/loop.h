@@ -22,9 +22,9 @@ struct message {
     bool pending;
 };
 
-/* Any thread. Delivered in order; a crowd of messages costs one wake-up. Post again only after delivery. */
+/* Any thread. Delivered in order; many messages together cost one wake-up. Post again only after delivery. */
 void loop_post(struct message *message);
-/* The same for one that others will follow at once: it may wait a millisecond for them, to save a wake-up. */
+/* For a message that others will follow at once: delivery may wait a millisecond, to save wake-ups. */
 void loop_post_in_stream(struct message *message);
 /* Delivers at the end of this turn, with no system call. Harmless while it is already pending. */
 void loop_later(struct message *message);

@@ -96,7 +96,7 @@ void sorted_set_remove(struct sorted_set *set, const void *item)
     leaf->length--;
     set->length--;
     memmove(leaf->items + at.index, leaf->items + at.index + 1, (leaf->length - at.index) * sizeof(void *));
-    /* Or a few long-lived items would each pin a leaf. */
+    /* Sparse leaves are merged, or a few long-lived items would each keep a whole leaf. */
     if (at.leaf > 0 && leaf_at(set, at.leaf - 1)->length + leaf->length <= LEAF_ITEMS / 2)
         move_tail(leaf, 0, leaf_at(set, at.leaf - 1));
     if (!leaf->length)

@@ -5,7 +5,7 @@
 
 struct suggestion {
     const char *typed;
-    const char *best; /* NULL while no word was close enough to be a slip */
+    const char *best; /* NULL while no word was close enough to be a typo */
     size_t distance;
 };
 

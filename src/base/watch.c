@@ -1,7 +1,7 @@
 /*
  * Editors and deployment tools replace files in many ways, so inotify watches folders, never files: the one
  * that a path ends in, each one that holds a symbolic link on the way, and the last that exists of a path
- * that does not. An event never says what to do, only that it is time to look.
+ * that does not. Events only trigger `changed`; their details are not passed on.
  */
 #include "base/watch.h"
 
@@ -16,7 +16,7 @@
 
 #define QUIET_US 150000
 /* For a file that is still open for writing. Bounded, since truncate(2) is followed by no close. */
-#define WRITER_PATIENCE_US 10000000
+#define WRITER_TIMEOUT_US 10000000
 #define LINKS_MAX 40
 
 #define NAME_EVENTS (IN_CREATE | IN_DELETE | IN_MOVE | IN_DELETE_SELF | IN_MOVE_SELF)
@@ -33,7 +33,7 @@ struct watch {
     GHashTable *writers; /* names that were written to and not yet closed */
     struct timer quiet;
     struct timer writers_silent;
-    bool complained;
+    bool has_warned;
 };
 
 static void on_quiet(struct timer *timer)
@@ -43,7 +43,7 @@ static void on_quiet(struct timer *timer)
         watch->changed();
 }
 
-static void look_soon(struct watch *watch)
+static void report_soon(struct watch *watch)
 {
     if (!watch->quiet.source)
         timer_start(&watch->quiet, QUIET_US);
@@ -53,14 +53,14 @@ static void on_writers_silent(struct timer *timer)
 {
     struct watch *watch = CONTAINER_OF(timer, struct watch, writers_silent);
     g_hash_table_remove_all(watch->writers);
-    look_soon(watch);
+    report_soon(watch);
 }
 
 static void track_writer(struct watch *watch, const char *name, uint32_t mask)
 {
     if (mask & IN_MODIFY) {
         g_hash_table_add(watch->writers, g_strdup(name));
-        timer_start(&watch->writers_silent, WRITER_PATIENCE_US);
+        timer_start(&watch->writers_silent, WRITER_TIMEOUT_US);
     } else if (!(mask & IN_ATTRIB)) {
         g_hash_table_remove(watch->writers, name);
     }
@@ -76,7 +76,7 @@ static bool has_suffix(const struct watch *watch, const char *name)
     return false;
 }
 
-static void notice(struct watch *watch, const struct inotify_event *event)
+static void handle_event(struct watch *watch, const struct inotify_event *event)
 {
     const char *name = event->len ? event->name : "";
     bool all_matters = g_hash_table_lookup(watch->folders, GINT_TO_POINTER(event->wd));
@@ -84,10 +84,10 @@ static void notice(struct watch *watch, const struct inotify_event *event)
         track_writer(watch, name, event->mask);
         if (watch->pace == WATCH_PATIENT)
             timer_stop(&watch->quiet);
-        look_soon(watch);
+        report_soon(watch);
     } else if (!*name || (all_matters && !(event->mask & IN_MODIFY))) {
-        /* A busy neighbour, such as a log, must not put the look off. */
-        look_soon(watch);
+        /* Another busy file in the folder, such as a log, must not postpone the report. */
+        report_soon(watch);
     }
 }
 
@@ -97,7 +97,7 @@ static void read_events(struct watch *watch)
     ssize_t size = read(watch->fd, buffer, sizeof buffer);
     for (ssize_t at = 0; at < size;) {
         const struct inotify_event *event = (const void *)(buffer + at);
-        notice(watch, event);
+        handle_event(watch, event);
         at += (ssize_t)(sizeof *event + event->len);
     }
 }
@@ -114,20 +114,20 @@ bool watch_is_being_written(struct watch *watch, const char *name)
     return g_hash_table_contains(watch->writers, name);
 }
 
-static void complain(struct watch *watch, const char *what)
+static void warn_once(struct watch *watch, const char *what)
 {
     bool at_limit = errno == ENOSPC || errno == EMFILE;
-    if (!watch->complained)
+    if (!watch->has_warned)
         log_warn("cannot watch %s: %s; run `taskd reload` after a change", what,
                  at_limit ? "a limit in fs.inotify is reached" : g_strerror(errno));
-    watch->complained = true;
+    watch->has_warned = true;
 }
 
 static void add_folder(struct watch *watch, const char *path, uint32_t events, bool all_matters)
 {
     int descriptor = inotify_add_watch(watch->fd, path, events | IN_MASK_ADD | IN_ONLYDIR | IN_EXCL_UNLINK);
     if (descriptor < 0) {
-        complain(watch, path);
+        warn_once(watch, path);
         return;
     }
     all_matters |= g_hash_table_lookup(watch->folders, GINT_TO_POINTER(descriptor)) != NULL;
@@ -183,7 +183,7 @@ void watch_follow(struct watch *watch, const GPtrArray *paths)
     void *descriptor;
     for (g_hash_table_iter_init(&each, watch->folders); g_hash_table_iter_next(&each, &descriptor, NULL);)
         if (!g_hash_table_remove(earlier, descriptor))
-            look_soon(watch);
+            report_soon(watch);
     for (g_hash_table_iter_init(&each, earlier); g_hash_table_iter_next(&each, &descriptor, NULL);)
         inotify_rm_watch(watch->fd, GPOINTER_TO_INT(descriptor));
 }
@@ -203,7 +203,7 @@ struct watch *watch_new(const char *const *suffixes, enum watch_pace pace, void 
         .writers_silent.fire = on_writers_silent,
     };
     if (watch->fd < 0) {
-        complain(watch, "files");
+        warn_once(watch, "files");
         return watch;
     }
     INVARIANT(sd_event_add_io(loop_events(), &watch->source, watch->fd, EPOLLIN, on_events, watch) >= 0);

@@ -15,11 +15,11 @@
 #define IN(audience) (1U << FOR_##audience)
 #define EVERYONE IN(ANYONE)
 #define VISITOR (EVERYONE | IN(VISITORS))
-#define NEIGHBOUR (VISITOR | IN(MONITORS))
+#define LOCAL_USER (VISITOR | IN(MONITORS))
 #define ADMIN ((1U << AUDIENCE_COUNT) - 1)
 
 static const unsigned role_audiences[] = {
-    [ROLE_READ] = NEIGHBOUR | IN(READERS) | IN(FOLLOWERS),
+    [ROLE_READ] = LOCAL_USER | IN(READERS) | IN(FOLLOWERS),
     [ROLE_SUBMIT] = VISITOR | IN(SUBMITTERS) | IN(FOLLOWERS),
     [ROLE_ADMIN] = ADMIN,
 };
@@ -62,7 +62,7 @@ void access_close(void)
     g_clear_pointer(&private_token, g_free);
 }
 
-/* The time that it takes depends on the length of `given`, and not on where they differ. */
+/* Constant-time: the duration depends on the length of `given`, and not on where the two differ. */
 static bool is_secret(const char *given, size_t size, const char *secret)
 {
     size_t secret_size = strlen(secret);
@@ -111,7 +111,7 @@ static void match_authorization(const char *authorization, struct caller *caller
     }
 }
 
-/* Only names that no stranger's DNS can point here. The port is free, since tunnels change it. */
+/* Against DNS rebinding: only names that no stranger can point here. Tunnels change the port. */
 static bool is_this_machine(const char *host, const struct peer *peer)
 {
     if (!host)
@@ -141,7 +141,7 @@ static bool is_from_another_origin(const struct head *head)
     bool vouched = head->fetch_site && strcmp(head->fetch_site, "same-origin") == 0;
     if (head->fetch_site && !vouched && strcmp(head->fetch_site, "none") != 0)
         return true;
-    /* A proxy may have changed the scheme and the host, so there the browser's word counts. */
+    /* A proxy may have changed the scheme and the host, so behind one, Sec-Fetch-Site decides. */
     if (!head->origin || (vouched && head->forwarded))
         return false;
     return !head->host || !g_str_has_prefix(head->origin, scheme) ||
@@ -151,20 +151,20 @@ static bool is_from_another_origin(const struct head *head)
 static struct identity identify_by_socket(const struct head *head, const struct peer *peer)
 {
     if (!is_this_machine(head->host, peer))
-        return (struct identity){{.audiences = EVERYONE}, SHORT_FOREIGN_HOST};
+        return (struct identity){{.audiences = EVERYONE}, DENIAL_FOREIGN_HOST};
     if (head->forwarded)
-        return (struct identity){{.audiences = VISITOR}, SHORT_FORWARDED};
+        return (struct identity){{.audiences = VISITOR}, DENIAL_FORWARDED};
     if (!peer->is_local)
-        return (struct identity){{.audiences = VISITOR}, SHORT_REMOTE};
+        return (struct identity){{.audiences = VISITOR}, DENIAL_REMOTE};
     if (!settings->trust_local)
-        return (struct identity){{.audiences = NEIGHBOUR}, SHORT_TRUST_OFF};
-    return (struct identity){{.audiences = peer_is_trusted(peer) ? ADMIN : NEIGHBOUR}, SHORT_OTHER_USER};
+        return (struct identity){{.audiences = LOCAL_USER}, DENIAL_TRUST_OFF};
+    return (struct identity){{.audiences = peer_is_trusted(peer) ? ADMIN : LOCAL_USER}, DENIAL_OTHER_USER};
 }
 
 bool access_identify(const struct head *head, const struct peer *peer, struct identity *identity,
                      GError **error)
 {
-    *identity = (struct identity){{.audiences = EVERYONE}, SHORT_BAD_TOKEN};
+    *identity = (struct identity){{.audiences = EVERYONE}, DENIAL_BAD_TOKEN};
     if (is_from_another_origin(head))
         return error_set(error, ERROR_FORBIDDEN,
                          "a browser's request from another origin is always refused; type taskd's address "
@@ -176,25 +176,25 @@ bool access_identify(const struct head *head, const struct peer *peer, struct id
     match_authorization(head->authorization, &identity->caller);
     if (identity->caller.audiences == EVERYONE)
         return true;
-    identity->shortfall = SHORT_OF_ROLE;
+    identity->denial = DENIAL_ROLE;
     /* A token takes away nothing that every user of the machine has. */
     if (!(identity->caller.audiences & IN(MONITORS)))
-        identity->caller.audiences |= identify_by_socket(head, peer).caller.audiences & NEIGHBOUR;
+        identity->caller.audiences |= identify_by_socket(head, peer).caller.audiences & LOCAL_USER;
     return true;
 }
 
 bool access_check(const struct identity *identity, enum audience audience, GError **error)
 {
     static const char *const causes[] = {
-        [SHORT_BAD_TOKEN] = "the credential matches no token",
-        [SHORT_FOREIGN_HOST] = "the Host header does not name this machine; use localhost, or a token",
-        [SHORT_REMOTE] = "a caller on another machine needs a token",
-        [SHORT_FORWARDED] = "a request through a proxy needs a token",
-        [SHORT_OTHER_USER] =
+        [DENIAL_BAD_TOKEN] = "the credential matches no token",
+        [DENIAL_FOREIGN_HOST] = "the Host header does not name this machine; use localhost, or a token",
+        [DENIAL_REMOTE] = "a caller on another machine needs a token",
+        [DENIAL_FORWARDED] = "a request through a proxy needs a token",
+        [DENIAL_OTHER_USER] =
             "use sudo or join the group named " TRUSTED_GROUP "; otherwise only the daemon's own user "
             "needs no token",
-        [SHORT_TRUST_OFF] = "taskd.security.trust-local is off, as it is by default once a token is "
-                            "configured, so local users need a token too",
+        [DENIAL_TRUST_OFF] = "taskd.security.trust-local is off, as it is by default once a token is "
+                             "configured, so local users need a token too",
     };
     static const char *const roles[AUDIENCE_COUNT] = {
         [FOR_ADMINS] = "admin",
@@ -204,13 +204,13 @@ bool access_check(const struct identity *identity, enum audience audience, GErro
     };
     if (identity->caller.audiences & 1U << audience)
         return true;
-    if (identity->shortfall == SHORT_OF_ROLE)
+    if (identity->denial == DENIAL_ROLE)
         return error_set(error, ERROR_FORBIDDEN, "the token %s may not do this; use one whose role is %s",
                          identity->caller.token, roles[audience]);
     return error_set(error, ERROR_ANONYMOUS,
                      "%s. Set taskd.security.tokens.<name>.secret and .role, and send the secret as "
                      "\"Authorization: Bearer <secret>\"",
-                     causes[identity->shortfall]);
+                     causes[identity->denial]);
 }
 
 bool access_may_submit(const struct caller *caller, const char *type)
@@ -227,12 +227,12 @@ bool access_may_submit(const struct caller *caller, const char *type)
 
 char *access_describe(const struct caller *caller, const struct peer *peer)
 {
-    g_autofree char *place = address_format(&peer->address);
+    g_autofree char *address = address_format(&peer->address);
     if (caller->token)
-        return g_strdup_printf("token %s at %s", caller->token, place);
+        return g_strdup_printf("token %s at %s", caller->token, address);
     if (caller->is_private)
-        return g_strdup_printf("the private credential at %s", place);
+        return g_strdup_printf("the private credential at %s", address);
     if (peer->uid != NO_UID)
-        return g_strdup_printf("uid %u at %s", peer->uid, place);
-    return g_strdup_printf("an unknown caller at %s", place);
+        return g_strdup_printf("uid %u at %s", peer->uid, address);
+    return g_strdup_printf("an unknown caller at %s", address);
 }

@@ -13,19 +13,19 @@ bool access_trusts_local(void);
 void access_close(void);
 
 /* Why a caller lacks rights, which decides what a refusal advises. */
-enum shortfall {
-    SHORT_OF_ROLE,
-    SHORT_BAD_TOKEN,
-    SHORT_FOREIGN_HOST,
-    SHORT_REMOTE,
-    SHORT_FORWARDED,
-    SHORT_OTHER_USER,
-    SHORT_TRUST_OFF,
+enum denial {
+    DENIAL_ROLE,
+    DENIAL_BAD_TOKEN,
+    DENIAL_FOREIGN_HOST,
+    DENIAL_REMOTE,
+    DENIAL_FORWARDED,
+    DENIAL_OTHER_USER,
+    DENIAL_TRUST_OFF,
 };
 
 struct identity {
     struct caller caller;
-    enum shortfall shortfall;
+    enum denial denial;
 };
 
 /* Fails for a browser's request from another origin, whatever its credentials. */

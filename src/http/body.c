@@ -58,7 +58,7 @@ struct need {
     bool met;
 };
 
-static bool shed_upload(struct connection *connection, void *context)
+static bool evict_upload(struct connection *connection, void *context)
 {
     struct need *need = context;
     struct http_request *request = connection->request;
@@ -76,11 +76,11 @@ static bool reserve(const struct body *body, size_t bytes, GError **error)
     if (!is_counted(body) || budget.reserve(bytes, NULL))
         return true;
     struct need need = {body, bytes, false};
-    connections_each_stalled(shed_upload, &need);
+    connections_each_stalled(evict_upload, &need);
     return need.met || budget.reserve(bytes, error);
 }
 
-/* Memory follows what has arrived: merely declaring a size holds none. */
+/* Memory is reserved as bytes arrive, so that a declared size alone holds none. */
 static bool grow(struct body *body, size_t needed, GError **error)
 {
     size_t capacity = MAX(needed, MIN(2 * body->capacity, body->declared ? body->declared : body->limit));
@@ -129,7 +129,7 @@ static bool has_room_for_reply(size_t size)
     return !reply_bytes || reply_bytes + size <= REPLY_BYTES_MAX;
 }
 
-static bool shed_download(struct connection *connection, void *context)
+static bool evict_download(struct connection *connection, void *context)
 {
     struct http_request *request = connection->request;
     if (request && request->counted_reply_bytes) {
@@ -143,7 +143,7 @@ static bool shed_download(struct connection *connection, void *context)
 bool bodies_count_reply(size_t size, GError **error)
 {
     if (!has_room_for_reply(size))
-        connections_each_stalled(shed_download, &size);
+        connections_each_stalled(evict_download, &size);
     if (!has_room_for_reply(size))
         return error_set(error, ERROR_FULL, "too many large replies are being sent; try again shortly");
     reply_bytes += size;

@@ -8,19 +8,19 @@
 #include "base/loop.h"
 #include "http/exchange.h"
 #include "http/listener.h"
-#include "http/pump.h"
+#include "http/mhd_loop.h"
 #include "http/tls.h"
 
 #define CONNECTIONS_MAX 16384
 #define DRAIN_BYTES (1 << 20)
 
-/* In the order in which they give way. libmicrohttpd ends a transfer that is altogether silent. */
+/* In the order of eviction. libmicrohttpd itself ends a transfer that is altogether silent. */
 static const struct {
-    int64_t grace_ms;    /* before it may lose its place to another */
-    int64_t patience_ms; /* before it is closed anyway; 0 for never */
+    int64_t grace_ms;   /* before it may be evicted for a new connection */
+    int64_t timeout_ms; /* before it is closed anyway; 0 for never */
 } rules[PHASE_HANDLED] = {
     [PHASE_LINGERING] = {250, 5000},
-    [PHASE_GREETING] = {250, 15000},
+    [PHASE_HEADERS] = {250, 15000},
     [PHASE_IDLE] = {250, SILENCE_SECONDS *INT64_C(1000)},
     [PHASE_TRANSFERRING] = {1000, 0},
 };
@@ -50,7 +50,7 @@ unsigned connections_room(unsigned reserved)
 static void join(struct connection *connection, enum phase phase)
 {
     connection->phase = phase;
-    connection->since_us = pump_now_us();
+    connection->since_us = mhd_loop_now_us();
     g_queue_push_tail_link(&phases[phase], &connection->link);
 }
 
@@ -62,7 +62,7 @@ void connection_enter(struct connection *connection, enum phase phase)
     join(connection, phase);
 }
 
-/* Whoever reads the socket then finds it ended, and cleans up. */
+/* libmicrohttpd, or on_leftovers, then reads the end of the stream and cleans up. */
 void connection_evict(struct connection *connection)
 {
     shutdown(connection->fd, SHUT_RDWR);
@@ -71,7 +71,7 @@ void connection_evict(struct connection *connection)
 
 static bool is_past_grace(const struct connection *connection)
 {
-    return pump_now_us() - connection->since_us >= rules[connection->phase].grace_ms * 1000;
+    return mhd_loop_now_us() - connection->since_us >= rules[connection->phase].grace_ms * 1000;
 }
 
 void connections_evict_one(void)
@@ -90,8 +90,8 @@ int64_t connections_expire(int64_t now_us)
     int64_t next_us = INT64_MAX;
     for (enum phase phase = 0; phase < PHASE_HANDLED; phase++) {
         struct connection *stalest;
-        while (rules[phase].patience_ms && (stalest = g_queue_peek_head(&phases[phase]))) {
-            int64_t due_us = stalest->since_us + rules[phase].patience_ms * 1000;
+        while (rules[phase].timeout_ms && (stalest = g_queue_peek_head(&phases[phase]))) {
+            int64_t due_us = stalest->since_us + rules[phase].timeout_ms * 1000;
             if (due_us > now_us) {
                 next_us = MIN(next_us, due_us);
                 break;
@@ -158,7 +158,7 @@ void connection_adopt(int fd, const struct peer *peer)
 {
     g_array_set_size(peers, MAX(peers->len, (unsigned)fd + 1));
     g_array_index(peers, struct peer, fd) = *peer;
-    pump_adopt(fd, &(struct sockaddr_in6){AF_INET6, peer->address.port, .sin6_addr = peer->address.ip});
+    mhd_loop_adopt(fd, &(struct sockaddr_in6){AF_INET6, peer->address.port, .sin6_addr = peer->address.ip});
 }
 
 static struct connection *connection_new(struct MHD_Connection *handle)
@@ -170,7 +170,7 @@ static struct connection *connection_new(struct MHD_Connection *handle)
     const union MHD_ConnectionInfo *tls = MHD_get_connection_info(handle, MHD_CONNECTION_INFO_GNUTLS_SESSION);
     if (tls)
         tls_report_progress(tls->tls_session);
-    join(connection, PHASE_GREETING);
+    join(connection, PHASE_HEADERS);
     count++;
     return connection;
 }

@@ -1,4 +1,4 @@
-/* Keeps slow and idle clients from starving others: each connection is in a phase, with a patience. */
+/* Keeps slow and idle clients from starving others: each connection is in a phase, with a time-out. */
 #pragma once
 
 #include <microhttpd.h>
@@ -8,10 +8,10 @@
 
 enum phase {
     PHASE_LINGERING,    /* answered and closed, but still sending a body */
-    PHASE_GREETING,     /* has yet to finish a request's headers */
+    PHASE_HEADERS,      /* has yet to finish a request's headers */
     PHASE_IDLE,         /* between requests */
     PHASE_TRANSFERRING, /* a body on its way in or out */
-    PHASE_HANDLED,      /* waits for us */
+    PHASE_HANDLED,      /* waits for its reply */
     PHASE_EVICTED,
     PHASE_COUNT
 };
@@ -24,7 +24,7 @@ struct connection {
     bool may_send_more; /* a request has begun and has not been read whole */
     struct peer peer;
     struct http_request *request;
-    struct http_request *spare; /* the last one's memory: a block this large makes malloc tidy its heap */
+    struct http_request *spare; /* reused, since malloc consolidates its heap for a block this large */
     sd_event_source *drain;
 };
 
@@ -32,11 +32,11 @@ struct connection {
 void connections_open(void);
 unsigned connections_limit(void);
 unsigned connections_room(unsigned reserved);
-/* Closes the connection that has made the least use of its place, unless all are new or busy. */
+/* Closes the stalest connection of the first phase that has one past its grace period. */
 void connections_evict_one(void);
-/* Closes those past their patience. Gives the time when it is next due, or INT64_MAX. */
+/* Closes those past their time-out. Gives the time when it is next due, or INT64_MAX. */
 int64_t connections_expire(int64_t now_us);
-/* Visits the transfers that have made no headway lately, the stalest first, while `visit` returns true. */
+/* Visits the transfers that have made no progress lately, the stalest first, while `visit` returns true. */
 void connections_each_stalled(bool (*visit)(struct connection *, void *context), void *context);
 void connections_close(void);
 
@@ -45,6 +45,6 @@ void connection_adopt(int fd, const struct peer *peer);
 /* libmicrohttpd's notice that a connection has begun or ended. */
 void connection_notify(void *context, struct MHD_Connection *handle, void **socket_context,
                        enum MHD_ConnectionNotificationCode code);
-/* Entering the same phase again counts as headway. */
+/* Entering the same phase again counts as progress. */
 void connection_enter(struct connection *connection, enum phase phase);
 void connection_evict(struct connection *connection);

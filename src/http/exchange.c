@@ -1,6 +1,6 @@
 /*
  * BEGUN      The request line has come.
- * READING    The headers have been judged, and the body is collected or, after a refusal, discarded.
+ * READING    The headers have been checked, and the body is collected or, after a refusal, discarded.
  * HANDLING   A packed body is unpacked, and the route's handler runs.
  * PARKED, SUSPENDED, ORPHANED  It returned without a reply, and the request lives on (pending.c).
  * ANSWERED   The response is sent from libmicrohttpd's next call; the request is freed when that is done.
@@ -14,50 +14,48 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/loop.h"
-#include "http/gzip.h"
-#include "http/pending.h"
-#include "http/pump.h"
+#include "http/mhd_loop.h"
 
 #define LOGGER "taskd.audit"
-#define HEADWAY_BYTES 65536
+#define PROGRESS_BYTES 65536
 #define DISCARD_US (INT64_C(5) * G_USEC_PER_SEC)
 #define FLUSH_US (INT64_C(2) * G_USEC_PER_SEC)
 
 static struct finishing {
     bool begun;
-    bool patient; /* with clients that have yet to read their answers */
+    bool awaits_readers; /* clients that have yet to read their answers */
     void (*ended)(void);
-    struct timer patience;
+    struct timer timeout;
     struct message check;
 } finishing;
 static unsigned answered_count;
 
 static void check_finished(UNUSED struct message *message)
 {
-    if (finishing.ended && !pending_count() && !(answered_count && finishing.patient))
+    if (finishing.ended && !pending_count() && !(answered_count && finishing.awaits_readers))
         g_steal_pointer (&finishing.ended)();
 }
 
-static void lose_patience(UNUSED struct timer *timer)
+static void stop_awaiting_readers(UNUSED struct timer *timer)
 {
-    finishing.patient = false;
+    finishing.awaits_readers = false;
     check_finished(NULL);
 }
 
 void exchanges_finish(void (*ended)(void))
 {
-    finishing.begun = finishing.patient = true;
+    finishing.begun = finishing.awaits_readers = true;
     finishing.ended = ended;
-    finishing.patience.fire = lose_patience;
+    finishing.timeout.fire = stop_awaiting_readers;
     finishing.check.deliver = check_finished;
-    timer_start(&finishing.patience, FLUSH_US);
-    holds_hurry_all();
+    timer_start(&finishing.timeout, FLUSH_US);
+    long_polls_interrupt_all();
     loop_later(&finishing.check);
 }
 
 void exchanges_reset(void)
 {
-    timer_stop(&finishing.patience);
+    timer_stop(&finishing.timeout);
     finishing.begun = false;
     finishing.ended = NULL;
 }
@@ -81,8 +79,8 @@ void *exchange_begin(UNUSED void *context, const char *target, struct MHD_Connec
 
     connection->request = request;
     connection->may_send_more = true;
-    if (connection->phase != PHASE_GREETING)
-        connection_enter(connection, PHASE_GREETING);
+    if (connection->phase != PHASE_HEADERS)
+        connection_enter(connection, PHASE_HEADERS);
     return request;
 }
 
@@ -112,7 +110,7 @@ void exchange_end(struct connection *connection)
     else
         exchange_clear(connection->spare = request);
     connection_enter(connection, PHASE_IDLE);
-    pump_expect_more();
+    mhd_loop_expect_more();
 }
 
 void exchange_completed(UNUSED void *context, UNUSED struct MHD_Connection *handle, void **request_context,
@@ -144,7 +142,7 @@ void exchange_answer(struct http_request *request, unsigned status, struct MHD_R
     if (response && finishing.begun)
         MHD_add_response_header(response, MHD_HTTP_HEADER_CONNECTION, "close");
     log_outcome(request);
-    hold_end(&request->hold);
+    long_poll_end(&request->poll);
     connection_enter(request->connection, PHASE_TRANSFERRING);
     if (request->stage > STAGE_HANDLING) {
         pending_end(request);
@@ -159,11 +157,11 @@ void exchange_refuse_body(struct http_request *request, GError *error)
 {
     body_clear(&request->body);
     request->refusal = error;
-    request->refused_at_us = pump_now_us();
+    request->refused_at_us = mhd_loop_now_us();
 }
 
-/* A request that passes without a route is for a path or a method that does not exist. */
-static bool judge_head(struct http_request *request, GError **error)
+/* If this passes and finds no route, the request is for a path or a method that does not exist. */
+static bool check_head(struct http_request *request, GError **error)
 {
     head_read(&request->head, request->handle);
     char *path = request->decoded;
@@ -223,7 +221,7 @@ static void dispatch(struct http_request *request)
 static void take_head(struct http_request *request)
 {
     request->stage = STAGE_READING;
-    bool passed = judge_head(request, &request->refusal) && request->match.route;
+    bool passed = check_head(request, &request->refusal) && request->match.route;
     /* Past this, libmicrohttpd might find no room for the reply, after the handler had acted. */
     if (MHD_get_connection_info(request->handle, MHD_CONNECTION_INFO_REQUEST_HEADER_SIZE)->header_size >
         HEADER_BYTES_MAX)
@@ -239,12 +237,12 @@ static void take_head(struct http_request *request)
 static bool take_body(struct http_request *request, const char *data, size_t size)
 {
     if (request->refusal)
-        return pump_now_us() - request->refused_at_us < DISCARD_US;
+        return mhd_loop_now_us() - request->refused_at_us < DISCARD_US;
     size_t before = request->body.size;
     GError *error = NULL;
     if (!body_append(&request->body, data, size, &error))
         exchange_refuse_body(request, error);
-    else if (before / HEADWAY_BYTES != request->body.size / HEADWAY_BYTES)
+    else if (before / PROGRESS_BYTES != request->body.size / PROGRESS_BYTES)
         connection_enter(request->connection, PHASE_TRANSFERRING);
     return true;
 }
@@ -264,14 +262,14 @@ enum MHD_Result exchange_advance(UNUSED void *context, struct MHD_Connection *ha
         bool go_on = take_body(request, data, *size);
         *size = 0;
         if (request->body.size != request->body.declared)
-            pump_expect_more();
+            mhd_loop_expect_more();
         return go_on ? MHD_YES : MHD_NO;
     } else if (request->stage == STAGE_READING) {
         request->connection->may_send_more = false;
         dispatch(request);
         /* Replies go out together, after the requests of this run: a client of many is then woken once. */
         if (request->stage == STAGE_ANSWERED) {
-            pump_expect_more();
+            mhd_loop_expect_more();
             return MHD_YES;
         }
     }
@@ -279,6 +277,6 @@ enum MHD_Result exchange_advance(UNUSED void *context, struct MHD_Connection *ha
         pending_keep(request);
     if (request->stage != STAGE_ANSWERED)
         return MHD_YES;
-    pump_expect_more();
+    mhd_loop_expect_more();
     return request->response ? MHD_queue_response(handle, request->status, request->response) : MHD_NO;
 }

@@ -1,4 +1,4 @@
-/* The life of one request, and its insides, which only src/http sees. */
+/* The life of one request. Private to src/http. */
 #pragma once
 
 #include <stdalign.h>
@@ -7,7 +7,6 @@
 #include "http/access.h"
 #include "http/body.h"
 #include "http/connection.h"
-#include "http/hold.h"
 #include "http/router.h"
 
 enum stage {
@@ -18,6 +17,16 @@ enum stage {
     STAGE_SUSPENDED,
     STAGE_ORPHANED,
     STAGE_ANSWERED,
+};
+
+#define PARKED_US 5000
+
+struct long_poll {
+    GList link;
+    GQueue *queue; /* NULL unless the request is a long poll */
+    void (*interrupt)(void *context);
+    void *context;
+    sd_event_source *watch;
 };
 
 struct reply_header {
@@ -39,8 +48,8 @@ struct http_request {
     GError *refusal; /* answered once the rest of the request has been discarded */
     int64_t refused_at_us;
 
-    struct hold hold;
-    struct message burial;
+    struct long_poll poll;
+    struct message free_later;
     cJSON *json;
     char *change;
 
@@ -48,13 +57,13 @@ struct http_request {
     struct MHD_Response *response; /* NULL when answered: close the connection */
     unsigned status;
     size_t counted_reply_bytes;
-    size_t room_used;
-    GSList *overflow; /* what http_allocate could not fit into `room` */
+    size_t arena_used;
+    GSList *overflow; /* what http_allocate could not fit into `arena` */
 
     /* What follows is not zeroed. */
     const char *options[ROUTE_OPTIONS_MAX];
     struct target target;
-    alignas(max_align_t) char room[768];
+    alignas(max_align_t) char arena[768];
     size_t raw_capacity;
     char *decoded; /* the copy of `raw` that `target` points into */
     char raw[];
@@ -80,3 +89,17 @@ void exchange_answer(struct http_request *request, unsigned status, struct MHD_R
 /* Refuses further requests, and calls `ended` from the loop once none is under way. */
 void exchanges_finish(void (*ended)(void));
 void exchanges_reset(void);
+
+/* Unpacks the body within its limits, or sets the refusal. For a small one, `done` precedes the return. */
+void gzip_unpack_body(struct http_request *request, void (*done)(struct http_request *));
+
+void pending_keep(struct http_request *request);   /* libmicrohttpd asks for a reply that is not there yet */
+void pending_orphan(struct http_request *request); /* its connection is being closed */
+void pending_end(struct http_request *request);    /* it has its reply */
+unsigned pending_count(void);
+bool pending_any_parked(void);
+
+/* These two do nothing unless the request is a long poll. */
+void long_poll_end(struct long_poll *poll);
+void long_poll_interrupt(struct long_poll *poll);
+void long_polls_interrupt_all(void);

@@ -1,5 +1,4 @@
-#include "http/gzip.h"
-
+/* Unpacks gzip bodies in slices, between which the loop does other work. */
 #define ZLIB_CONST
 #include <zlib.h>
 

@@ -32,17 +32,17 @@ static int listener = -1;
 static sd_event_source *arrivals;
 static struct timer pause_timer = {.fire = on_pause_end};
 
-static int listen_on(const struct addrinfo *place)
+static int listen_on(const struct addrinfo *address)
 {
     const int yes = 1, no = 0;
-    int fd = socket(place->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    int fd = socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     if (fd < 0)
         return -errno;
     setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes);
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &yes, sizeof yes);
-    if (place->ai_family == AF_INET6)
+    if (address->ai_family == AF_INET6)
         setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &no, sizeof no);
-    if (bind(fd, place->ai_addr, place->ai_addrlen) == 0 && listen(fd, SOMAXCONN) == 0)
+    if (bind(fd, address->ai_addr, address->ai_addrlen) == 0 && listen(fd, SOMAXCONN) == 0)
         return fd;
     int cause = errno;
     close(fd);
@@ -65,17 +65,17 @@ bool listener_bind(const struct server_settings *settings, struct address *bound
 {
     g_autofree char *port = g_strdup_printf("%d", settings->port);
     const struct addrinfo hints = {.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
-    struct addrinfo *places;
-    int status = getaddrinfo(settings->address, port, &hints, &places);
+    struct addrinfo *addresses;
+    int status = getaddrinfo(settings->address, port, &hints, &addresses);
     if (status) /* not the configuration's fault for certain: at boot, DNS may not be up yet */
         return error_set(error, ERROR_SYSTEM, "cannot listen on %s: %s; %s", settings->address,
                          gai_strerror(status), advise(EADDRNOTAVAIL));
     /* A name such as localhost has both kinds of address, and more clients try IPv4. */
-    const struct addrinfo *place = places;
-    while (place->ai_family != AF_INET && place->ai_next)
-        place = place->ai_next;
-    int fd = listen_on(place);
-    freeaddrinfo(places);
+    const struct addrinfo *address = addresses;
+    while (address->ai_family != AF_INET && address->ai_next)
+        address = address->ai_next;
+    int fd = listen_on(address);
+    freeaddrinfo(addresses);
     if (fd < 0)
         return error_set(error, ERROR_SYSTEM, "cannot listen on %s port %s: %s; %s", settings->address, port,
                          g_strerror(-fd), advise(-fd));

@@ -1,15 +1,14 @@
 /*
+ * Requests whose handler has returned without a reply.
  * Suspending and resuming a connection costs three system calls, and most replies need only a flush. So a
  * request is first parked: libmicrohttpd keeps it among the ready and asks for the reply in each of its runs.
  * It may also close a parked connection, whose request then lives on as an orphan until it is answered.
  */
-#include "http/pending.h"
-
 #include "http/exchange.h"
-#include "http/pump.h"
+#include "http/mhd_loop.h"
 
-/* Each run visits them all. */
-#define PARKED_MOST 128
+/* Every run of libmicrohttpd visits all parked requests. */
+#define PARKED_MAX 128
 
 static unsigned count, parked;
 
@@ -20,10 +19,10 @@ void pending_keep(struct http_request *request)
         request->stage = STAGE_PARKED;
         count++;
         parked++;
-        /* Suspended now, it would be read once resumed, and closed if its client had stopped sending. */
+        /* Not suspended yet: resumed at this stage, a half-closed connection would be closed. */
         return;
     }
-    if (parked > PARKED_MOST || pump_now_us() - request->connection->since_us >= PARKED_US) {
+    if (parked > PARKED_MAX || mhd_loop_now_us() - request->connection->since_us >= PARKED_US) {
         request->stage = STAGE_SUSPENDED;
         parked--;
         MHD_suspend_connection(request->handle);
@@ -39,12 +38,12 @@ void pending_orphan(struct http_request *request)
     request->handle = NULL;
     request->method = request->match.route->method;
     request->head = (struct head){0};
-    hold_hurry(&request->hold);
+    long_poll_interrupt(&request->poll);
 }
 
-static void bury(struct message *message)
+static void free_orphan(struct message *message)
 {
-    struct http_request *request = CONTAINER_OF(message, struct http_request, burial);
+    struct http_request *request = CONTAINER_OF(message, struct http_request, free_later);
     g_free(request->connection);
     exchange_clear(request);
     g_free(request);
@@ -56,11 +55,11 @@ void pending_end(struct http_request *request)
     parked -= request->stage == STAGE_PARKED;
     if (request->stage == STAGE_SUSPENDED)
         MHD_resume_connection(request->handle);
-    request->burial.deliver = bury;
+    request->free_later.deliver = free_orphan;
     if (request->stage == STAGE_ORPHANED)
-        loop_later(&request->burial);
+        loop_later(&request->free_later);
     else
-        pump_soon();
+        mhd_loop_soon();
 }
 
 unsigned pending_count(void)

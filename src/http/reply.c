@@ -41,14 +41,14 @@ static void answer(struct http_request *request, unsigned status, const char *me
             MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE, media);
         for (const struct reply_header *header = request->reply_headers; header; header = header->next)
             MHD_add_response_header(response, header->name, header->value);
-        /* Another origin's page can get no answer to anything else, so submissions are spared the cost. */
+        /* A page from another origin can embed only replies to reads, so others skip these headers. */
         if (only_reads(request))
             guard_against_browsers(response);
     }
     exchange_answer(request, status, response);
 }
 
-/* Only a read can be refused after the fact. */
+/* Only a read's reply may be refused: any other request has taken effect by now. */
 static bool has_room(struct http_request *request, size_t size)
 {
     if (size < LARGE_REPLY_BYTES || !only_reads(request))

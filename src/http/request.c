@@ -124,10 +124,10 @@ const cJSON *http_json_body(struct http_request *request, GError **error)
 void *http_allocate(struct http_request *request, size_t size)
 {
     size = (size + alignof(max_align_t) - 1) & -alignof(max_align_t);
-    if (size > sizeof request->room - request->room_used)
+    if (size > sizeof request->arena - request->arena_used)
         return (request->overflow = g_slist_prepend(request->overflow, g_malloc0(size)))->data;
-    request->room_used += size;
-    return memset(request->room + request->room_used - size, 0, size);
+    request->arena_used += size;
+    return memset(request->arena + request->arena_used - size, 0, size);
 }
 
 void http_note_change(struct http_request *request, const char *format, ...)

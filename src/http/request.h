@@ -1,6 +1,6 @@
 /*
- * What a handler reads and how it replies. A request, and all that it lends but its headers, stays valid
- * until the reply, even if the client has gone; it must not be touched afterwards. Waiting holds no thread.
+ * What a handler reads and how it replies. A request and what it returns, headers aside, stay valid until
+ * the reply, even if the client has gone, and must not be touched afterwards. Waiting holds no thread.
  */
 #pragma once
 
@@ -47,10 +47,10 @@ const cJSON *http_json_body(struct http_request *request, GError **error);
 void *http_allocate(struct http_request *request, size_t size);
 
 /*
- * Call it before a wait that may be long. It fails if too many requests wait already. `hurry` is called, at
- * most once, if the client goes or the server closes before the reply, which must still follow.
+ * Call it before a wait that may be long. It fails if too many requests wait already. `interrupt` is called,
+ * at most once, if the client goes or the server closes before the reply, which must still follow.
  */
-bool http_hold(struct http_request *request, void (*hurry)(void *context), void *context, GError **error);
+bool http_hold(struct http_request *request, void (*interrupt)(void *context), void *context, GError **error);
 
 /* Says what was changed, for this request's line in the log of changes. */
 void http_note_change(struct http_request *request, const char *format, ...) G_GNUC_PRINTF(2, 3);

@@ -1,15 +1,15 @@
 /*
- * listener -> pump (libmicrohttpd) -> exchange -> head, access, target, router, body -> a route's handler
+ * listener -> mhd_loop (libmicrohttpd) -> exchange -> head, access, target, router, body -> a route's handler
  *
- * Beside these, connection limits what idle and slow clients can take, and hold looks after long waits.
+ * connection.c limits idle and slow clients. pending.c and long_poll.c keep requests that await a reply.
  */
 #include "http/server.h"
 
 #include "base/log.h"
 #include "http/exchange.h"
 #include "http/listener.h"
+#include "http/mhd_loop.h"
 #include "http/openapi.h"
-#include "http/pump.h"
 #include "http/tls.h"
 
 #define LOGGER "taskd.http"
@@ -23,8 +23,8 @@ static char *make_url(struct address bound)
         const struct in_addr loopback = {htonl(INADDR_LOOPBACK)};
         bound = address_make(AF_INET, &loopback, bound.port);
     }
-    g_autofree char *place = address_format(&bound);
-    return g_strconcat(uses_tls ? "https://" : "http://", place, NULL);
+    g_autofree char *host_and_port = address_format(&bound);
+    return g_strconcat(uses_tls ? "https://" : "http://", host_and_port, NULL);
 }
 
 bool http_bind(const struct server_settings *settings, GError **error)
@@ -48,7 +48,7 @@ bool http_serve(const struct settings *settings, const struct http_budget *budge
     bodies_set_budget(budget);
     http_configure(settings);
     connections_open();
-    if (!pump_start(uses_tls, error))
+    if (!mhd_loop_start(uses_tls, error))
         return false;
     http_add_routes(&openapi_routes);
     listener_start();
@@ -73,9 +73,9 @@ void http_close(void (*closed)(void))
 void http_free(void)
 {
     listener_close();
-    holds_hurry_all();
+    long_polls_interrupt_all();
     exchanges_reset();
-    pump_stop();
+    mhd_loop_stop();
     connections_close();
     http_remove_routes(&openapi_routes);
     access_close();

@@ -25,7 +25,7 @@ bool http_serve(const struct settings *settings, const struct http_budget *budge
 void http_configure(const struct settings *settings);
 
 /*
- * Stops accepting, hurries the requests that wait, and calls `closed` from the loop once every handler has
+ * Stops accepting, interrupts the requests that wait, and calls `closed` from the loop once every handler has
  * replied and the replies are sent. Clients that do not read get two seconds.
  */
 void http_close(void (*closed)(void));

@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "config/files.h"
-#include "http/pump.h"
+#include "http/mhd_loop.h"
 
 #define CHAIN_MAX 16
 
@@ -46,7 +46,7 @@ static int import(struct certificate *certificate, char *key_text)
     const gnutls_datum_t chain = {(unsigned char *)certificate->text, (unsigned)strlen(certificate->text)};
     const gnutls_datum_t key = {(unsigned char *)key_text, (unsigned)strlen(key_text)};
 
-    /* Only credentials check that the two belong together. */
+    /* Only GnuTLS's credentials object checks that the certificate and the key belong together. */
     gnutls_certificate_credentials_t trial;
     int status = gnutls_certificate_allocate_credentials(&trial);
     if (status < 0)
@@ -109,7 +109,7 @@ void tls_close(void)
 static ssize_t report(ssize_t moved)
 {
     if (moved > 0)
-        pump_expect_more();
+        mhd_loop_expect_more();
     return moved;
 }
 

@@ -12,7 +12,7 @@ bool tls_open(const struct server_settings *settings, GError **error);
 bool tls_refresh(GError **error);
 void tls_close(void);
 
-/* Has the pump go on whenever bytes move: libmicrohttpd takes a step for each record, and tells of none. */
+/* libmicrohttpd needs a run for each TLS record and does not say so: this asks for one when bytes move. */
 void tls_report_progress(gnutls_session_t session);
 
 gnutls_certificate_retrieve_function3 tls_present;

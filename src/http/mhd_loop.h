@@ -11,13 +11,12 @@
 /* Longer than the 60 s of many load balancers, which would otherwise send into a closing connection. */
 #define SILENCE_SECONDS 75
 
-bool pump_start(bool tls, GError **error);
-/* Takes over an accepted socket. */
-void pump_adopt(int fd, const struct sockaddr_in6 *peer);
-/* Runs it once at the end of this turn, however often it is asked. */
-void pump_soon(void);
+bool mhd_loop_start(bool tls, GError **error);
+void mhd_loop_adopt(int fd, const struct sockaddr_in6 *peer);
+/* Runs libmicrohttpd once at the end of this turn, however often this is called. */
+void mhd_loop_soon(void);
 /* During a run: what libmicrohttpd has just done may leave it work for another. */
-void pump_expect_more(void);
+void mhd_loop_expect_more(void);
 /* The steady clock, read once for each run. */
-int64_t pump_now_us(void);
-void pump_stop(void);
+int64_t mhd_loop_now_us(void);
+void mhd_loop_stop(void);

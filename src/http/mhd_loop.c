@@ -3,16 +3,15 @@
  * handlers need the loop's thread anyway. It is run when its epoll descriptor is readable, when it says that
  * work is left, when a time-out is due, and after a resume, which by itself wakes nobody.
  *
- * While a request is parked it always says that work is left. It is then believed only after a step that can
- * leave some, and otherwise run when the parking ends, at the latest.
+ * While a request is parked, libmicrohttpd always says that work is left. To avoid spinning, it is then run
+ * again only after mhd_loop_expect_more, or when the parking time is over.
  */
-#include "http/pump.h"
+#include "http/mhd_loop.h"
 
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/loop.h"
 #include "http/exchange.h"
-#include "http/pending.h"
 #include "http/tls.h"
 
 /* To read requests, to make their replies, and to send those. */
@@ -20,18 +19,17 @@
 
 static void on_wanted(struct message *message);
 static void on_alarm(struct timer *timer);
-static void on_parking_over(struct timer *timer);
 
 static struct MHD_Daemon *server;
 static sd_event_source *readable, *unfinished;
 static struct message wanted = {.deliver = on_wanted};
 static struct timer alarm_timer = {.fire = on_alarm};
-static struct timer parking_timer = {.fire = on_parking_over};
+static struct timer parking_timer = {.fire = on_alarm};
 static bool expects_more;
 static int64_t alarm_us = INT64_MAX;
 static int64_t run_began_us; /* 0 between runs */
 
-/* An alarm that comes early does no harm, so busy connections cost no call to move it. */
+/* The alarm is only ever moved earlier: one that fires too soon merely causes an idle run. */
 static void plan_next_run(int64_t now_us)
 {
     int64_t due_us = connections_expire(now_us);
@@ -70,14 +68,10 @@ static void on_wanted(UNUSED struct message *message)
         run();
 }
 
-static void on_alarm(UNUSED struct timer *timer)
+static void on_alarm(struct timer *timer)
 {
-    alarm_us = INT64_MAX;
-    run();
-}
-
-static void on_parking_over(UNUSED struct timer *timer)
-{
+    if (timer == &alarm_timer)
+        alarm_us = INT64_MAX;
     run();
 }
 
@@ -94,17 +88,17 @@ static int on_unfinished(UNUSED sd_event_source *source, UNUSED void *context)
     return 0;
 }
 
-void pump_soon(void)
+void mhd_loop_soon(void)
 {
     loop_later(&wanted);
 }
 
-void pump_expect_more(void)
+void mhd_loop_expect_more(void)
 {
     expects_more = true;
 }
 
-int64_t pump_now_us(void)
+int64_t mhd_loop_now_us(void)
 {
     return run_began_us ? run_began_us : clock_steady_us();
 }
@@ -115,7 +109,7 @@ static size_t keep_escaped(UNUSED void *context, UNUSED struct MHD_Connection *h
     return strlen(text);
 }
 
-bool pump_start(bool tls, GError **error)
+bool mhd_loop_start(bool tls, GError **error)
 {
     struct MHD_OptionItem tls_options[] = {
         {tls ? MHD_OPTION_HTTPS_CERT_CALLBACK2 : MHD_OPTION_END, 0, (void *)tls_present},
@@ -144,14 +138,14 @@ bool pump_start(bool tls, GError **error)
     return true;
 }
 
-void pump_adopt(int fd, const struct sockaddr_in6 *peer)
+void mhd_loop_adopt(int fd, const struct sockaddr_in6 *peer)
 {
-    /* It closes the socket if it fails. */
+    /* libmicrohttpd closes the socket if this fails. */
     MHD_add_connection(server, fd, (const struct sockaddr *)peer, sizeof *peer);
-    pump_soon();
+    mhd_loop_soon();
 }
 
-void pump_stop(void)
+void mhd_loop_stop(void)
 {
     readable = sd_event_source_disable_unref(readable);
     unfinished = sd_event_source_disable_unref(unfinished);
