@@ -5,21 +5,24 @@
 
 #define TASKD_ERROR (g_quark_from_static_string("taskd"))
 
-/*    code           HTTP status */
-#define ERROR_CODES(X)                                                                         \
-    X(INVALID, 400)                                                                            \
-    X(ANONYMOUS, 401)                                                                          \
-    X(FORBIDDEN, 403)                                                                          \
-    X(NOT_FOUND, 404)                                                                          \
-    X(CONFLICT, 409)                                                                           \
-    X(TOO_LARGE, 413)                                                                          \
-    X(UNSUPPORTED, 415)                                                                        \
-    X(MISMATCH, 422)                                                                           \
-    X(FULL, 429)                                                                               \
-    X(DIVERTED, 429) /* the payload went to on-rejected, so a client must not send it again */ \
-    X(SYSTEM, 500)                                                                             \
-    X(UNAVAILABLE, 503)                                                                        \
-    X(UNSETTLED, 0) /* a commit may or may not have happened: neither yes nor no may be answered */
+/*
+ * Each with its HTTP status. DIVERTED: the payload went to on-rejected, so sending it again would repeat it.
+ * UNSETTLED: a commit may or may not have happened, so the request gets no answer.
+ */
+#define ERROR_CODES(X)  \
+    X(INVALID, 400)     \
+    X(ANONYMOUS, 401)   \
+    X(FORBIDDEN, 403)   \
+    X(NOT_FOUND, 404)   \
+    X(CONFLICT, 409)    \
+    X(TOO_LARGE, 413)   \
+    X(UNSUPPORTED, 415) \
+    X(MISMATCH, 422)    \
+    X(FULL, 429)        \
+    X(DIVERTED, 429)    \
+    X(SYSTEM, 500)      \
+    X(UNAVAILABLE, 503) \
+    X(UNSETTLED, 0)
 
 #define AS_ERROR_CODE(name, status) ERROR_##name,
 enum error_code { ERROR_CODES(AS_ERROR_CODE) };

@@ -1,5 +1,4 @@
-#include "http/body.h"
-
+/* Bodies on their way in and out, and the memory that they hold. */
 #include <string.h>
 
 #include "base/error.h"

@@ -118,7 +118,6 @@ static void connection_free(struct connection *connection)
         close(connection->fd);
     }
     g_queue_unlink(&phases[connection->phase], &connection->link);
-    g_free(connection->spare);
     g_free(connection);
     count--;
     listener_resume();
@@ -169,7 +168,7 @@ static struct connection *connection_new(struct MHD_Connection *handle)
     connection->peer = g_array_index(peers, struct peer, connection->fd);
     const union MHD_ConnectionInfo *tls = MHD_get_connection_info(handle, MHD_CONNECTION_INFO_GNUTLS_SESSION);
     if (tls)
-        tls_report_progress(tls->tls_session);
+        tls_prepare_session(tls->tls_session);
     join(connection, PHASE_HEADERS);
     count++;
     return connection;

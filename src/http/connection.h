@@ -24,7 +24,6 @@ struct connection {
     bool may_send_more; /* a request has begun and has not been read whole */
     struct peer peer;
     struct http_request *request;
-    struct http_request *spare; /* reused, since malloc consolidates its heap for a block this large */
     sd_event_source *drain;
 };
 

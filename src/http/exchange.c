@@ -66,11 +66,7 @@ void *exchange_begin(UNUSED void *context, const char *target, struct MHD_Connec
         MHD_get_connection_info(handle, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
     exchange_end(connection);
     size_t size = strlen(target) + 1;
-    struct http_request *request = g_steal_pointer(&connection->spare);
-    if (!request || request->raw_capacity < size) {
-        request = g_realloc(request, sizeof *request + 2 * size);
-        request->raw_capacity = size;
-    }
+    struct http_request *request = g_malloc(sizeof *request + 2 * size);
     memset(request, 0, offsetof(struct http_request, options));
     request->connection = connection;
     request->handle = handle;
@@ -84,7 +80,7 @@ void *exchange_begin(UNUSED void *context, const char *target, struct MHD_Connec
     return request;
 }
 
-void exchange_clear(struct http_request *request)
+void exchange_free(struct http_request *request)
 {
     INVARIANT(request->stage != STAGE_SUSPENDED);
     answered_count -= request->stage == STAGE_ANSWERED;
@@ -96,6 +92,7 @@ void exchange_clear(struct http_request *request)
     cJSON_Delete(request->json);
     g_free(request->change);
     g_slist_free_full(request->overflow, g_free);
+    g_free(request);
     if (finishing.begun)
         loop_later(&finishing.check);
 }
@@ -108,7 +105,7 @@ void exchange_end(struct connection *connection)
     if (request->stage == STAGE_PARKED)
         pending_orphan(request);
     else
-        exchange_clear(connection->spare = request);
+        exchange_free(request);
     connection_enter(connection, PHASE_IDLE);
     mhd_loop_expect_more();
 }

@@ -5,9 +5,9 @@
 
 #include "base/loop.h"
 #include "http/access.h"
-#include "http/body.h"
 #include "http/connection.h"
 #include "http/router.h"
+#include "http/server.h"
 
 enum stage {
     STAGE_BEGUN,
@@ -20,6 +20,15 @@ enum stage {
 };
 
 #define PARKED_US 5000
+
+struct body {
+    char *data;
+    size_t size;
+    size_t capacity;
+    size_t limit;
+    size_t declared; /* 0 if it is chunked */
+    enum body_kind kind;
+};
 
 struct long_poll {
     GList link;
@@ -64,7 +73,6 @@ struct http_request {
     const char *options[ROUTE_OPTIONS_MAX];
     struct target target;
     alignas(max_align_t) char arena[768];
-    size_t raw_capacity;
     char *decoded; /* the copy of `raw` that `target` points into */
     char raw[];
 };
@@ -79,8 +87,7 @@ void exchange_completed(void *context, struct MHD_Connection *handle, void **req
 
 /* Takes the request, if it has one, from the connection. */
 void exchange_end(struct connection *connection);
-/* Frees what it holds. */
-void exchange_clear(struct http_request *request);
+void exchange_free(struct http_request *request);
 /* Drops what has been read. Takes the error. */
 void exchange_refuse_body(struct http_request *request, GError *error);
 /* Takes the response. */
@@ -89,6 +96,18 @@ void exchange_answer(struct http_request *request, unsigned status, struct MHD_R
 /* Refuses further requests, and calls `ended` from the loop once none is under way. */
 void exchanges_finish(void (*ended)(void));
 void exchanges_reset(void);
+
+void bodies_set_budget(const struct http_budget *budget);
+void bodies_configure(const struct limit_settings *limits);
+/* Refuses at once a declared size that could never be taken. */
+bool body_expect(struct body *body, enum body_kind kind, uint64_t declared, GError **error);
+bool body_append(struct body *body, const char *data, size_t size, GError **error);
+/* A NUL follows the bytes. */
+GBytes *body_take(struct body *body);
+void body_clear(struct body *body);
+/* Counts a large reply until it is sent, so that clients who never read cannot pile them up. */
+bool bodies_count_reply(size_t size, GError **error);
+void bodies_forget_reply(size_t size);
 
 /* Unpacks the body within its limits, or sets the refusal. For a small one, `done` precedes the return. */
 void gzip_unpack_body(struct http_request *request, void (*done)(struct http_request *));

@@ -109,10 +109,12 @@ static size_t keep_escaped(UNUSED void *context, UNUSED struct MHD_Connection *h
     return strlen(text);
 }
 
-bool mhd_loop_start(bool tls, GError **error)
+bool mhd_loop_start(GError **error)
 {
+    const struct certificate *tls = tls_certificate();
     struct MHD_OptionItem tls_options[] = {
-        {tls ? MHD_OPTION_HTTPS_CERT_CALLBACK2 : MHD_OPTION_END, 0, (void *)tls_present},
+        {tls ? MHD_OPTION_HTTPS_MEM_CERT : MHD_OPTION_END, 0, tls ? tls->text : NULL},
+        {MHD_OPTION_HTTPS_MEM_KEY, 0, tls ? tls->key_text : NULL},
         {MHD_OPTION_HTTPS_PRIORITIES, 0, TLS_PRIORITIES},
         {MHD_OPTION_END, 0, NULL},
     };

@@ -11,7 +11,7 @@
 /* Longer than the 60 s of many load balancers, which would otherwise send into a closing connection. */
 #define SILENCE_SECONDS 75
 
-bool mhd_loop_start(bool tls, GError **error);
+bool mhd_loop_start(GError **error);
 void mhd_loop_adopt(int fd, const struct sockaddr_in6 *peer);
 /* Runs libmicrohttpd once at the end of this turn, however often this is called. */
 void mhd_loop_soon(void);

@@ -58,15 +58,13 @@ static bool matches(const struct address *wanted, int family, const void *ip, in
 /* The kernel answers before send returns, so this never waits. */
 static uid_t look_up_owner(const struct peer *peer)
 {
-    static uint32_t sequence;
     struct {
         struct nlmsghdr header;
         struct inet_diag_req_v2 body;
     } question = {
         .header = {.nlmsg_len = sizeof question,
                    .nlmsg_type = SOCK_DIAG_BY_FAMILY,
-                   .nlmsg_flags = NLM_F_REQUEST,
-                   .nlmsg_seq = ++sequence},
+                   .nlmsg_flags = NLM_F_REQUEST},
         .body = {.sdiag_family = address_is_v4(&peer->address) ? AF_INET : AF_INET6,
                  .sdiag_protocol = IPPROTO_TCP,
                  .idiag_states = UINT32_MAX,
@@ -83,11 +81,8 @@ static uid_t look_up_owner(const struct peer *peer)
         struct nlmsghdr header;
         struct inet_diag_msg body;
     } answer;
-    ssize_t size;
-    do
-        size = recv(kernel, &answer, sizeof answer, 0);
-    while (size >= (ssize_t)sizeof answer.header && answer.header.nlmsg_seq != sequence);
-    if (size != sizeof answer || answer.header.nlmsg_type != SOCK_DIAG_BY_FAMILY)
+    if (recv(kernel, &answer, sizeof answer, 0) != sizeof answer ||
+        answer.header.nlmsg_type != SOCK_DIAG_BY_FAMILY)
         return NO_UID;
 
     /* A closed socket reports uid 0 with inode 0, and a missing one may be answered for by a listener. */

@@ -45,8 +45,7 @@ static void free_orphan(struct message *message)
 {
     struct http_request *request = CONTAINER_OF(message, struct http_request, free_later);
     g_free(request->connection);
-    exchange_clear(request);
-    g_free(request);
+    exchange_free(request);
 }
 
 void pending_end(struct http_request *request)

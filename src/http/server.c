@@ -48,7 +48,7 @@ bool http_serve(const struct settings *settings, const struct http_budget *budge
     bodies_set_budget(budget);
     http_configure(settings);
     connections_open();
-    if (!mhd_loop_start(uses_tls, error))
+    if (!mhd_loop_start(error))
         return false;
     http_add_routes(&openapi_routes);
     listener_start();
