@@ -1,5 +1,4 @@
-/* Writes texts in order on a thread of its own, so that a stalled reader, such as a paused terminal, blocks
- * nobody. */
+/* Writes texts in order on a thread of its own, so that a stalled reader blocks nobody. */
 #pragma once
 
 #include "base/work_queue.h"

@@ -1,5 +1,4 @@
-/* Helper threads for work that blocks. They start when needed, take no signals and last as long as the
- * process. */
+/* Helper threads for work that blocks. They start when needed, take no signals and never end. */
 #pragma once
 
 #include <pthread.h>
@@ -17,16 +16,14 @@ struct work_queue {
     unsigned unfinished; /* waiting or running */
 };
 
-#define WORK_QUEUE(name, max)                                                                     \
-    {                                                                                             \
-        name, max, PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, PTHREAD_COND_INITIALIZER, \
-            G_QUEUE_INIT, 0, 0                                                                    \
-    }
+/* clang-format off */
+#define WORK_QUEUE(name, max) {name, max, .lock = PTHREAD_MUTEX_INITIALIZER, \
+    .has_work = PTHREAD_COND_INITIALIZER, .drained = PTHREAD_COND_INITIALIZER}
+/* clang-format on */
 
 /* Any thread. If the queue has no thread and the system gives none, the caller does the work. */
 void work_queue_add(struct work_queue *queue, struct errand *errand);
-/* Starts the first thread now, for work that must never fall to the caller. Gives 0, or pthread_create's
- * error. */
+/* Starts the first thread now, for work that must never fall to the caller. Gives 0 or an errno. */
 int work_queue_start(struct work_queue *queue);
 /* Blocks until all `work` has returned; a `done` may be still to come. False if the time ran out first. */
 bool work_queue_drain(struct work_queue *queue, int64_t timeout_us /* -1: no limit */);

@@ -5,9 +5,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "base/loop.h"
 #include "http/exchange.h"
-#include "http/listener.h"
 #include "http/mhd_loop.h"
 #include "http/tls.h"
 
@@ -50,7 +48,7 @@ unsigned connections_room(unsigned reserved)
 static void join(struct connection *connection, enum phase phase)
 {
     connection->phase = phase;
-    connection->since_us = mhd_loop_now_us();
+    connection->since_us = clock_steady_us();
     g_queue_push_tail_link(&phases[phase], &connection->link);
 }
 
@@ -71,7 +69,7 @@ void connection_evict(struct connection *connection)
 
 static bool is_past_grace(const struct connection *connection)
 {
-    return mhd_loop_now_us() - connection->since_us >= rules[connection->phase].grace_ms * 1000;
+    return clock_steady_us() - connection->since_us >= rules[connection->phase].grace_ms * 1000;
 }
 
 void connections_evict_one(void)

@@ -4,6 +4,7 @@
 #include <microhttpd.h>
 #include <systemd/sd-event.h>
 
+#include "config/settings.h"
 #include "http/peer.h"
 
 enum phase {
@@ -26,6 +27,11 @@ struct connection {
     struct http_request *request;
     sd_event_source *drain;
 };
+
+bool listener_bind(const struct server_settings *settings, struct address *bound, GError **error);
+void listener_start(void);
+void listener_resume(void); /* a connection has closed */
+void listener_close(void);
 
 /* Connections get half of the process's descriptors. The rest is for the store, hosts and commands. */
 void connections_open(void);

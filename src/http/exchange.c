@@ -13,7 +13,6 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "base/loop.h"
 #include "http/mhd_loop.h"
 
 #define LOGGER "taskd.audit"
@@ -154,7 +153,7 @@ void exchange_refuse_body(struct http_request *request, GError *error)
 {
     body_clear(&request->body);
     request->refusal = error;
-    request->refused_at_us = mhd_loop_now_us();
+    request->refused_at_us = clock_steady_us();
 }
 
 /* If this passes and finds no route, the request is for a path or a method that does not exist. */
@@ -234,7 +233,7 @@ static void take_head(struct http_request *request)
 static bool take_body(struct http_request *request, const char *data, size_t size)
 {
     if (request->refusal)
-        return mhd_loop_now_us() - request->refused_at_us < DISCARD_US;
+        return clock_steady_us() - request->refused_at_us < DISCARD_US;
     size_t before = request->body.size;
     GError *error = NULL;
     if (!body_append(&request->body, data, size, &error))

@@ -3,6 +3,7 @@
 
 #include <stdalign.h>
 
+#include "base/clock.h"
 #include "base/loop.h"
 #include "http/access.h"
 #include "http/connection.h"

@@ -1,5 +1,4 @@
-#include "http/listener.h"
-
+/* taskd accepts connections by itself, so that it decides when descriptors are too few. */
 #include <errno.h>
 #include <netdb.h>
 #include <netinet/tcp.h>
@@ -67,7 +66,7 @@ bool listener_bind(const struct server_settings *settings, struct address *bound
     const struct addrinfo hints = {.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
     struct addrinfo *addresses;
     int status = getaddrinfo(settings->address, port, &hints, &addresses);
-    if (status) /* not the configuration's fault for certain: at boot, DNS may not be up yet */
+    if (status) /* at boot, DNS may not be up yet */
         return error_set(error, ERROR_SYSTEM, "cannot listen on %s: %s; %s", settings->address,
                          gai_strerror(status), advise(EADDRNOTAVAIL));
     /* A name such as localhost has both kinds of address, and more clients try IPv4. */

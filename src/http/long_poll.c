@@ -1,6 +1,5 @@
 /* Requests that wait for long. libmicrohttpd neither times out a suspended one nor sees its client go. */
 #include "base/error.h"
-#include "base/loop.h"
 #include "http/exchange.h"
 
 /* Each resume walks all suspended connections. */

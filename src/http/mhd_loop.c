@@ -8,7 +8,6 @@
  */
 #include "http/mhd_loop.h"
 
-#include "base/clock.h"
 #include "base/error.h"
 #include "base/loop.h"
 #include "http/exchange.h"
@@ -27,7 +26,6 @@ static struct timer alarm_timer = {.fire = on_alarm};
 static struct timer parking_timer = {.fire = on_alarm};
 static bool expects_more;
 static int64_t alarm_us = INT64_MAX;
-static int64_t run_began_us; /* 0 between runs */
 
 /* The alarm is only ever moved earlier: one that fires too soon merely causes an idle run. */
 static void plan_next_run(int64_t now_us)
@@ -51,15 +49,13 @@ static void plan_next_run(int64_t now_us)
 
 static void run(void)
 {
-    run_began_us = clock_steady_us();
     timer_stop(&parking_timer);
     expects_more = true;
     for (int step = 0; step < STEPS_PER_RUN && expects_more; step++) {
         expects_more = false;
         MHD_run(server);
     }
-    plan_next_run(run_began_us);
-    run_began_us = 0;
+    plan_next_run(clock_steady_us());
 }
 
 static void on_wanted(UNUSED struct message *message)
@@ -96,11 +92,6 @@ void mhd_loop_soon(void)
 void mhd_loop_expect_more(void)
 {
     expects_more = true;
-}
-
-int64_t mhd_loop_now_us(void)
-{
-    return run_began_us ? run_began_us : clock_steady_us();
 }
 
 /* The target is decoded by target_parse, from its own copy. */

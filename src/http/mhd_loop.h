@@ -17,6 +17,4 @@ void mhd_loop_adopt(int fd, const struct sockaddr_in6 *peer);
 void mhd_loop_soon(void);
 /* During a run: what libmicrohttpd has just done may leave it work for another. */
 void mhd_loop_expect_more(void);
-/* The steady clock, read once for each run. */
-int64_t mhd_loop_now_us(void);
 void mhd_loop_stop(void);

@@ -1,5 +1,4 @@
-#include "http/openapi.h"
-
+/* The OpenAPI description, made from the route tables. */
 #include <microhttpd.h>
 #include <string.h>
 

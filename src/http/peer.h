@@ -17,8 +17,7 @@ struct peer {
 };
 
 struct peer peer_identify(struct address address, struct address local);
-/* On a helper thread, if they matter. `on_settled` follows whenever peer_awaits_groups may have turned false.
- */
+/* Off the loop, if they matter. `on_settled` follows when peer_awaits_groups turns false. */
 void peer_look_up_groups(struct peer *peer, void (*on_settled)(void));
 bool peer_awaits_groups(const struct peer *peer);
 /* Root, the daemon's user and members of TRUSTED_GROUP. */

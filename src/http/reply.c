@@ -62,22 +62,13 @@ static bool has_room(struct http_request *request, size_t size)
     return true;
 }
 
-static struct MHD_Response *copy_to_response(struct http_request *request, const void *data, size_t size)
-{
-    void *copy = memcpy(http_allocate(request, size), data, size);
-    return MHD_create_response_from_buffer(size, copy, MHD_RESPMEM_PERSISTENT);
-}
-
 void http_reply(struct http_request *request, unsigned status, const char *media, const void *data,
                 size_t size)
 {
-    if (has_room(request, size))
-        answer(request, status, media, copy_to_response(request, data, size));
-}
-
-static void release_bytes(void *bytes)
-{
-    g_bytes_unref(bytes);
+    if (!has_room(request, size))
+        return;
+    void *copy = memcpy(http_allocate(request, size), data, size);
+    answer(request, status, media, MHD_create_response_from_buffer(size, copy, MHD_RESPMEM_PERSISTENT));
 }
 
 void http_reply_bytes(struct http_request *request, unsigned status, const char *media, GBytes *bytes)
@@ -88,8 +79,8 @@ void http_reply_bytes(struct http_request *request, unsigned status, const char 
         http_reply(request, status, media, "", 0);
     else if (has_room(request, size))
         answer(request, status, media,
-               MHD_create_response_from_buffer_with_free_callback_cls(size, (void *)data, release_bytes,
-                                                                      g_bytes_ref(bytes)));
+               MHD_create_response_from_buffer_with_free_callback_cls(
+                   size, (void *)data, (GDestroyNotify)g_bytes_unref, g_bytes_ref(bytes)));
 }
 
 void http_reply_string(struct http_request *request, unsigned status, const char *media, GString *text)

@@ -21,3 +21,5 @@ char *router_list_methods(const struct target *target, bool is_private);
 void router_each(bool is_private,
                  void (*visit)(const struct route_table *, const struct route *, void *context),
                  void *context);
+
+extern const struct route_table openapi_routes;

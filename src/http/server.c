@@ -7,14 +7,11 @@
 
 #include "base/log.h"
 #include "http/exchange.h"
-#include "http/listener.h"
 #include "http/mhd_loop.h"
-#include "http/openapi.h"
 #include "http/tls.h"
 
 #define LOGGER "taskd.http"
 
-static bool uses_tls;
 static char *url;
 
 static char *make_url(struct address bound)
@@ -24,12 +21,12 @@ static char *make_url(struct address bound)
         bound = address_make(AF_INET, &loopback, bound.port);
     }
     g_autofree char *host_and_port = address_format(&bound);
-    return g_strconcat(uses_tls ? "https://" : "http://", host_and_port, NULL);
+    return g_strconcat(tls_certificate() ? "https://" : "http://", host_and_port, NULL);
 }
 
 bool http_bind(const struct server_settings *settings, GError **error)
 {
-    uses_tls = settings->certificate_file || settings->private_key_file;
+    bool uses_tls = settings->certificate_file || settings->private_key_file;
     struct address bound;
     if ((uses_tls && !tls_open(settings, error)) || !access_open(uses_tls, error) ||
         !listener_bind(settings, &bound, error))
@@ -60,7 +57,7 @@ void http_configure(const struct settings *settings)
     access_configure(settings);
     bodies_configure(&settings->limits);
     g_autoptr(GError) error = NULL;
-    if (uses_tls && !tls_refresh(&error))
+    if (tls_certificate() && !tls_refresh(&error))
         log_warn("keeping the certificate in use: %s", error->message);
 }
 
