@@ -1,5 +1,6 @@
 """The store's bounds, its files and its commands."""
 
+import hashlib
 import random
 import re
 import shutil
@@ -8,10 +9,12 @@ import stat
 import subprocess
 import sys
 from contextlib import closing
+from pathlib import Path
 from subprocess import PIPE
 
 import pytest
-from durability import Load, every_task, store_bytes
+from durability import Load, every_task, sanitizer_option, store_bytes
+from gate import pause, resume
 from harness import FINAL, PATIENCE, TASKD, until
 from postgres import PASSWORD
 
@@ -268,3 +271,23 @@ def test_a_batch_is_taken_up_to_a_limit_and_refused_whole_past_it(taskd, limit, 
         assert reply.status == status and f"split it, or raise taskd.limits.{limit}" in reply.json["detail"]
     assert not list(every_task(daemon))
     assert daemon.post("/batches", "x\n" * 100, type="noop").json["accepted"] == 100
+
+
+def test_many_dependents_of_a_large_result_take_the_memory_and_disk_of_one(taskd):
+    daemon = taskd({"taskd.executors.one.preset": "single"}, env=sanitizer_option("quarantine_size_mb=1"))
+    result = random.Random(1).randbytes(4 << 20)
+    for executor in "applicationTaskExecutor", "one":
+        pause(daemon, executor)
+    parent = daemon.submit("echo", result, then="noop")
+    dependents = [daemon.submit("noop", after=parent["id"], executor="one") for _ in range(100)]
+    # Cancelled and retried, these are blocked again, and find the result in the store.
+    late = [daemon.cancel(daemon.submit("sha256", after=parent["id"], executor="one")) for _ in range(50)]
+    resume(daemon)
+    daemon.wait(parent)
+    assert daemon.post("/tasks/retry", type="sha256", state="CANCELLED").json == {"count": 50}
+    daemon.kill()
+    resume(daemon.start(), "one")
+    assert {daemon.wait(task)["state"] for task in dependents} == {"SUCCEEDED"}
+    assert {daemon.wait(task)["result"] for task in late} == {hashlib.sha256(result).hexdigest()}
+    peak_kb = int(Path(f"/proc/{daemon.pid}/status").read_text().partition("VmHWM:")[2].split()[0])
+    assert peak_kb < 200 << 10 and (daemon.state_dir / "taskd.db").stat().st_size < 9 << 20

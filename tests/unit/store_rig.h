@@ -206,3 +206,11 @@ static inline void run_outside(const char *sql)
     db_script(db, sql);
     assert_true(db_check(db, NULL));
 }
+
+static inline int64_t count_rows(const char *sql)
+{
+    g_autoptr(db_connection) db = open_outside();
+    int64_t count = db_number(db, sql);
+    assert_true(db_check(db, NULL));
+    return count;
+}

@@ -49,33 +49,33 @@ static inline void assert_same_bytes(GBytes *a, GBytes *b)
     assert_true(a && b ? g_bytes_equal(a, b) : a == b);
 }
 
-#define SAME(field) assert_true(a->field == b->field)
-#define SAME_TEXT(field) assert_int_equal(g_strcmp0(a->field, b->field), 0)
-
-static inline void assert_same_attempt(const struct attempt *a, const struct attempt *b)
+static inline void assert_same_fields(const struct field *table, const void *a, const void *b)
 {
-    SAME(number), SAME(outcome), SAME(started_at), SAME(finished_at), SAME(has_exit_code), SAME(exit_code);
-    SAME_TEXT(thread), SAME_TEXT(plugin), SAME_TEXT(node), SAME_TEXT(error);
-    assert_same_bytes(a->log, b->log);
+    FOR_FIELDS (field, table) {
+        assert_int_equal(field_is_set(field, a), field_is_set(field, b));
+        if (field->type <= FIELD_NAME || !field_is_set(field, a)) {
+            assert_int_equal(field_get_number(field, a), field_get_number(field, b));
+        } else if (field->type == FIELD_BYTES) {
+            assert_same_bytes(FIELD_AT(GBytes *, a, field), FIELD_AT(GBytes *, b, field));
+        } else if (field->type == FIELD_IDS) {
+            const GArray *ids = FIELD_AT(GArray *, a, field), *others = FIELD_AT(GArray *, b, field);
+            assert_int_equal(ids->len, others->len);
+            assert_memory_equal(ids->data, others->data, ids->len * sizeof(uint64_t));
+        } else {
+            assert_string_equal(FIELD_AT(char *, a, field), FIELD_AT(char *, b, field));
+        }
+    }
 }
 
 static inline void assert_same_record(const struct record *a, const struct record *b)
 {
     INVARIANT(a && b);
-    SAME(id), SAME(sequence), SAME(type), SAME(executor), SAME(owner), SAME(state), SAME(priority);
-    SAME(submitted_at), SAME(due_at), SAME(finished_at), SAME(timeout_ms), SAME(then), SAME(on_failure);
-    SAME(batch), SAME(parent), SAME(blocked), SAME(inherits), SAME(alone), SAME(depth);
-    SAME(attempts_used), SAME(interruptions), SAME(attempt_count);
-    SAME_TEXT(key), SAME_TEXT(context), SAME_TEXT(error);
-    assert_same_bytes(a->payload, b->payload);
-    assert_same_bytes(a->result, b->result);
-    assert_true(!a->after == !b->after);
-    if (a->after && b->after) {
-        SAME(after->len);
-        assert_memory_equal(a->after->data, b->after->data, a->after->len * sizeof(uint64_t));
-    }
+    assert_same_fields(task_fields, a, b);
+    assert_true(a->sequence == b->sequence && a->blocked == b->blocked &&
+                a->attempts_used == b->attempts_used);
+    assert_int_equal(a->attempt_count, b->attempt_count);
     for (uint32_t i = 0; i < MIN(a->attempt_count, b->attempt_count); i++)
-        assert_same_attempt(&a->attempts[i], &b->attempts[i]);
+        assert_same_fields(attempt_fields, &a->attempts[i], &b->attempts[i]);
 }
 
 static inline void assert_stored_as(const struct record *expected)

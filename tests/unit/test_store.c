@@ -1,7 +1,5 @@
 #include "store_sample.h"
 
-#include "model/codec.h"
-
 static void a_record_comes_back_whole_after_a_restart(void **state UNUSED)
 {
     g_autoptr(stored_record) sample = sample_record();
@@ -24,6 +22,19 @@ static void an_exit_code_is_kept_and_zero_is_one(void **state UNUSED)
         record_add_attempt(sample, &(struct attempt){9 + code, .has_exit_code = true, .exit_code = code});
     WRITE(CHANGE_INSERT, .record = sample);
     assert_stored_as(sample);
+}
+
+static void fields_of_a_newer_version_outlast_an_outcome_and_a_retry(void **state UNUSED)
+{
+    struct record record = task_in(STATE_QUEUED);
+    g_autoptr(GBytes) unknown = record.unknown_fields = g_bytes_new_static("\xa0\x1f\x02\xa6\x1f\x0e", 6);
+    WRITE(CHANGE_INSERT, .record = &record);
+    for (int retried = 0; retried <= 1; retried++) {
+        g_autoptr(stored_record) read = store_get(store, record.id, 0, NULL);
+        record.state = read->state = retried ? STATE_QUEUED : STATE_FAILED;
+        WRITE(retried ? CHANGE_REOPEN : CHANGE_UPDATE, .record = read);
+        assert_stored_as(&record);
+    }
 }
 
 static void heavy_parts_are_read_only_when_asked_for(void **state UNUSED)
@@ -55,34 +66,6 @@ static void an_outcome_leaves_a_large_payload_where_it_is(void **state UNUSED)
     assert_in_range(size_of_file("taskd.db-wal"), 1, 64 << 10);
     record.payload = payload;
     assert_stored_as(&record);
-}
-
-static void a_long_history_keeps_its_first_and_latest_attempts(void **state UNUSED)
-{
-    g_autoptr(stored_record) sample = sample_record();
-    for (int i = 0; i < 100; i++)
-        record_add_attempt(sample,
-                           &(struct attempt){record_next_attempt(sample), .error = g_strdup("again")});
-    assert_int_equal(sample->attempt_count, ATTEMPTS_KEPT);
-    assert_int_equal(sample->attempts[0].number, 1);
-    assert_int_equal(sample->attempts[1].number, 109 - ATTEMPTS_KEPT);
-    assert_int_equal(record_next_attempt(sample), 108);
-    g_autoptr(stored_record) copy = record_copy(sample);
-    assert_same_record(copy, sample);
-}
-
-static void cut_off_or_newer_bytes_are_refused(void **state UNUSED)
-{
-    g_autoptr(stored_record) sample = sample_record();
-    g_autoptr(GByteArray) bytes = g_byte_array_new();
-    codec_put_attempts(bytes, sample);
-    for (size_t size = 1; size <= bytes->len; size++) {
-        g_autoptr(stored_record) record = g_new0(struct record, 1);
-        assert_int_equal(codec_get_attempts(bytes->data, size, record), size == bytes->len);
-    }
-    bytes->data[0]++;
-    g_autoptr(stored_record) record = g_new0(struct record, 1);
-    assert_false(codec_get_attempts(bytes->data, bytes->len, record));
 }
 
 static void the_writes_of_one_turn_share_a_commit(void **state UNUSED)
@@ -346,10 +329,9 @@ int main(void)
     const struct CMUnitTest tests[] = {
         STORE_TEST(a_record_comes_back_whole_after_a_restart),
         STORE_TEST(an_exit_code_is_kept_and_zero_is_one),
+        STORE_TEST(fields_of_a_newer_version_outlast_an_outcome_and_a_retry),
         STORE_TEST(heavy_parts_are_read_only_when_asked_for),
         STORE_TEST(an_outcome_leaves_a_large_payload_where_it_is),
-        cmocka_unit_test(a_long_history_keeps_its_first_and_latest_attempts),
-        cmocka_unit_test(cut_off_or_newer_bytes_are_refused),
         STORE_TEST(the_writes_of_one_turn_share_a_commit),
         STORE_TEST(closing_commits_what_is_left_without_calling_back),
         STORE_TEST(a_repeated_key_conflicts_and_stores_nothing_until_it_expires),

@@ -1,4 +1,4 @@
-#include "store_rig.h"
+#include "store_sample.h"
 
 #include <errno.h>
 
@@ -87,6 +87,27 @@ static void a_write_is_unsettled_if_nothing_can_be_flushed(void **state UNUSED)
     assert_int_equal(TRY(CHANGE_INSERT, .record = &second), WRITE_FAILED);
     mend_disk();
     assert_false(is_stored(first.id) || is_stored(second.id));
+}
+
+static void a_migration_that_is_cut_short_leaves_a_store_that_opens(void **state UNUSED)
+{
+    close_store();
+    struct disk_call *calls[] = {&disk_faults->write, &disk_faults->flush};
+    for (size_t i = 0; i < G_N_ELEMENTS(calls); i++) {
+        int nth = 0;
+        for (bool migrated = false; !migrated;) {
+            copy_file("tests/fixtures/store-version-1.db", settings.state_dir, "taskd.db");
+            break_disk(calls[i], EIO, ++nth, FOR_GOOD);
+            struct db *db = schema_open(settings.state_dir, schema_steps, NULL);
+            migrated = db != NULL;
+            db_close(db);
+            calls[i]->fail_last = 0;
+            open_store();
+            assert_true(is_stored(SAMPLE_ID) && count_rows("SELECT key_bytes FROM totals") > 0);
+            close_store();
+        }
+        assert_true(nth > 1);
+    }
 }
 
 static int changes_seen;
@@ -190,6 +211,7 @@ int main(void)
         STORE_TEST(a_write_refused_after_a_failed_flush_never_comes_back),
         STORE_TEST(a_write_refused_for_lack_of_space_never_comes_back),
         STORE_TEST(a_write_is_unsettled_if_nothing_can_be_flushed),
+        STORE_TEST(a_migration_that_is_cut_short_leaves_a_store_that_opens),
         STORE_TEST(writes_that_insist_are_stored_later_and_in_order),
         STORE_TEST(an_outside_lock_is_a_problem_only_while_it_lasts),
         STORE_TEST(an_outside_reader_stops_no_commit_and_the_log_shrinks_after_it),

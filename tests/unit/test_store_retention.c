@@ -12,14 +12,6 @@ static uint64_t add_aged(enum task_state state, int64_t age_ms)
     return record.id;
 }
 
-static int64_t count_rows(const char *sql)
-{
-    g_autoptr(db_connection) db = open_outside();
-    int64_t count = db_number(db, sql);
-    assert_true(db_check(db, NULL));
-    return count;
-}
-
 static void every_final_state_expires_and_failures_last_longer(void **state UNUSED)
 {
     uint64_t unfinished = add_task(STATE_SCHEDULED), recent = add_aged(STATE_SUCCEEDED, HOUR_MS / 2);
