@@ -30,17 +30,16 @@ struct backend_methods {
     /* Before the first commit and after each reload. `settings` is borrowed, and its url is NULL. */
     void (*configure)(struct backend *, const struct store_settings *settings);
     /*
-     * Stores the list, which is linked by `next`, in order and durably, and sets every `result`. A write that
-     * insists is never WRITE_FULL. Returns false if the database cannot be written: the writes that are then
-     * WRITE_FAILED or WRITE_UNSETTLED and insist come again after each `probe` (in a shared store, only one
-     * that succeeded). On the way in, `result` is what the last try left, or WRITE_FAILED at the first.
+     * Stores the list, which is linked by `next`, in order and durably, and sets every `result`. Returns
+     * false if the database cannot be written. Writes that must persist and are then WRITE_FAILED or
+     * WRITE_UNSETTLED come again after each `probe` (in a shared store, only after one that succeeded). On
+     * the way in, `result` is what the last try left, or WRITE_FAILED at the first.
      *
      * A write that is too large for one commit is left WRITE_PARTIAL, and comes again with the next. If a
      * problem starts first, it counts as done, or as failed if its `progress` says that it is not whole yet.
      */
     bool (*commit)(struct backend *, struct store_write *writes, GError **error);
-    /* While there is a problem, a few times a second: mends what it can, and says whether writing works
-     * again. */
+    /* A few times a second during a problem: repairs what it can, and says whether writing works again. */
     bool (*probe)(struct backend *, GError **error);
     /*
      * One short step of retention. Called after `configure`, when the time that it last asked for in
@@ -48,7 +47,7 @@ struct backend_methods {
      * does only what cannot be put off. Failing starts a problem.
      */
     bool (*tidy)(struct backend *, bool busy, int64_t *again_ms, GError **error);
-    /* After each of the above, so it only reports what is already known. */
+    /* Called after each of the above, so it must not query the database. */
     void (*usage)(struct backend *, struct backend_usage *usage);
 
     /* These run on any thread, several at once, and mean what their namesakes in store.h do. */

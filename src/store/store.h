@@ -44,16 +44,16 @@ struct idempotency {
 enum change_kind {
     CHANGE_INSERT,       /* record; it may be final already */
     CHANGE_INSERT_BATCH, /* record, as the pattern with `batch` set; lines, count */
-    CHANGE_UPDATE,       /* record after an attempt: executor, state, due_at, finished_at, alone, the counts,
-                            attempts, result and error */
+    CHANGE_UPDATE,       /* record after an attempt: executor, state, due_at, finished_at, attempts_used,
+                            attempts, result, error and FIELDS_STATUS */
     CHANGE_END,          /* id, state, text as the error, at: ends an unfinished task that is not running */
     CHANGE_UNBLOCK,      /* id; payload, if it inherits the result of a task that is not stored */
     CHANGE_REOPEN,       /* record: what CHANGE_UPDATE writes except attempts, and sequence and blocked.
                             Conflicts unless the task is there, final and not succeeded */
     CHANGE_ERASE,        /* id. Conflicts unless the task is final and no blocked task needs it */
     CHANGE_REMEMBER,     /* idempotency. Conflicts if its key is known and has not expired */
-    CHANGE_NOTE,         /* name, text (NULL removes the note) */
-    CHANGE_SWAP_NOTE,    /* the same. Conflicts unless the note now reads `expected` (NULL: is absent) */
+    CHANGE_NOTE,         /* name, text (NULL removes the entry) */
+    CHANGE_SWAP_NOTE,    /* the same. Conflicts unless the text is now `expected` (NULL: is absent) */
 };
 
 /* Everything it points to is borrowed, and must not change until the write is done. */
@@ -86,7 +86,7 @@ enum write_result {
     WRITE_CONFLICT,
     WRITE_FULL,       /* it inserts, and the store is at its size limit */
     WRITE_TOO_MANY,   /* it inserts, and a shared store is at `limits.pending` */
-    WRITE_QUEUE_FULL, /* it is `judged`, and the shared queue is at its capacity */
+    WRITE_QUEUE_FULL, /* the shared queue is at its capacity */
     WRITE_FAILED,     /* certainly not stored, even after a crash */
     WRITE_UNSETTLED,  /* may or may not be stored */
     WRITE_PARTIAL,    /* see `commit` in backend.h; `done` never gets it */
@@ -97,8 +97,8 @@ enum write_result {
 /* Changes that are stored together or not at all. Only the first of them may be one that can conflict. */
 struct store_write {
     void (*done)(struct store_write *, enum write_result);
-    bool insists;    /* kept and tried again, in order, until it is done or conflicts */
-    bool awaited;    /* although it insists, a client or a task waits for it */
+    bool insists;    /* tried again, in order, until it is done or conflicts; never refused for room */
+    bool awaited;    /* it must persist, and a client or a task is waiting for it */
     bool judged;     /* a single submission that could run at once, so a shared queue's capacity applies */
     bool deferrable; /* one of very many, and later writes may overtake it */
     bool evicted;    /* out: a shared queue discarded its oldest task to make room */
@@ -133,7 +133,7 @@ struct record *store_get(struct store *store, uint64_t id, enum record_parts par
 bool store_get_batch(struct store *store, uint64_t id, struct batch_record *batch, GError **error);
 /* Fills in the id and fingerprint for `idempotency->key`. */
 bool store_get_idempotency(struct store *store, struct idempotency *idempotency, GError **error);
-/* Every note, as owned text by name. */
+/* All metadata, as owned text by name. */
 GHashTable *store_get_notes(struct store *store, GError **error);
 /* Records without heavy parts, newest first; the array owns them. A private store lists only final tasks. */
 GPtrArray *store_list(struct store *store, const struct task_filter *filter, size_t limit, GError **error);

@@ -5,8 +5,8 @@
  *
  * Large and deferrable writes that exceed one commit's portion wait in the `backlog`, where others pass them.
  *
- * A commit that fails starts a problem. Until it ends, writes that insist are `kept`, in order, and all
- * others fail at once. It ends when a probe succeeds and everything kept has been stored.
+ * A commit that fails starts a problem. Until it ends, writes that must persist wait in `retries`, in order,
+ * and all others fail at once. It ends when a probe succeeds and all of `retries` has been stored.
  */
 #include <pthread.h>
 
@@ -17,10 +17,10 @@
 
 #define LOGGER "taskd.store"
 #define PROBE_INTERVAL_US 250000
-#define LONGEST_LINGER_US 20000
+#define LINGER_MAX_US 20000
 #define STREAM_WRITES 16
 #define STREAM_LINGER_US 2000
-#define CROWD_CLIENTS 8
+#define RETURNING_MIN 8
 #define LARGE_WRITE_BYTES (256 << 10)
 /* The number of deferrable writes in a commit doubles or halves to make it take about PORTION_US. */
 #define PORTION_MIN 64
@@ -32,7 +32,7 @@ struct write_list {
     struct store_write *first;
     struct store_write *last;
     unsigned length;
-    unsigned hurried; /* those for which someone waits */
+    unsigned urgent; /* those for which someone waits */
 };
 
 struct store {
@@ -48,14 +48,14 @@ struct store {
     bool closed;
 
     /* The writer's. */
-    struct write_list kept;
+    struct write_list retries;
     struct write_list backlog;
     unsigned portion;
-    int64_t chore_at_us; /* when to tidy or, during a problem, to probe */
+    int64_t maintain_at_us; /* when to prune or, during a problem, to probe */
     int64_t linger_us;
-    unsigned crowd; /* the clients that the last commit answered or kept waiting */
-    int64_t crowd_until_us;
-    unsigned crowd_rest; /* rounds until it is awaited again: more, the more of it stayed away */
+    unsigned returning; /* how many clients may submit again soon */
+    int64_t returning_until_us;
+    unsigned returning_skips; /* rounds without waiting for them, after a wait that timed out */
 
     pthread_mutex_t lock; /* guards the rest */
     pthread_cond_t wake;
@@ -66,9 +66,9 @@ struct store {
     struct backend_usage usage;
     uint64_t commits;
     bool report_posted;
-    unsigned awaited; /* the writer is not to be woken for fewer clients */
+    unsigned awaited; /* the writer sleeps until this many urgent writes are waiting */
     bool reconfigured;
-    bool suspected;
+    bool probe_wanted;
     bool stopping;
 };
 
@@ -78,7 +78,7 @@ static void list_add(struct write_list *list, struct store_write *write)
     *(list->last ? &list->last->next : &list->first) = write;
     list->last = write;
     list->length++;
-    list->hurried += !write->insists || write->awaited;
+    list->urgent += !write->insists || write->awaited;
 }
 
 static struct write_list list_take(struct write_list *list)
@@ -95,11 +95,11 @@ static void list_join(struct write_list *list, struct write_list more)
     *(list->last ? &list->last->next : &list->first) = more.first;
     list->last = more.last;
     list->length += more.length;
-    list->hurried += more.hurried;
+    list->urgent += more.urgent;
 }
 
 /* Moves the writes that need another try to `again`, and returns the others. */
-static struct write_list list_sift(struct write_list list, struct write_list *again)
+static struct write_list list_take_retries(struct write_list list, struct write_list *again)
 {
     struct write_list answered = {0};
     for (struct store_write *write = list.first, *next; write; write = next) {
@@ -158,7 +158,8 @@ static struct write_list take_portion(struct store *store, struct write_list fre
             return taken;
         struct store_write *write = list_pop(is_old ? &store->backlog : &fresh);
         int64_t size = write_size(write);
-        bool may_wait = write->deferrable || size > LARGE_WRITE_BYTES;
+        /* An empty write asks when all earlier ones are stored, so it must not overtake them. */
+        bool may_wait = write->deferrable || write->count == 0 || size > LARGE_WRITE_BYTES;
         list_add(may_wait && !has_room ? &store->backlog : &taken, write);
         count += may_wait;
         bytes += may_wait ? size : 0;
@@ -176,7 +177,7 @@ static void publish(struct store *store, struct write_list answered, const char 
     list_join(&store->finished, answered);
     if (problem) {
         list_join(&store->backlog, list_take(&store->waiting));
-        list_join(&store->finished, list_sift(list_take(&store->backlog), &store->kept));
+        list_join(&store->finished, list_take_retries(list_take(&store->backlog), &store->retries));
     }
     bool changed = g_strcmp0(problem, store->problem) != 0;
     if (changed) {
@@ -198,27 +199,27 @@ static void publish_outcome(struct store *store, struct write_list answered, con
     if (!error && store->problem)
         log_info("The store can be written again");
     if (error)
-        store->chore_at_us = clock_steady_us() + PROBE_INTERVAL_US;
+        store->maintain_at_us = clock_steady_us() + PROBE_INTERVAL_US;
     publish(store, answered, error ? error->message : NULL);
 }
 
-/* Returns the writes that are over, and keeps the rest. */
+/* Returns the writes that can be answered. The others go to `retries` or the backlog. */
 static struct write_list commit(struct store *store, struct write_list writes, GError **error)
 {
     if (!writes.first)
         return writes;
     int64_t started_us = clock_steady_us();
     if (!store->backend->methods->commit(store->backend, writes.first, error))
-        return list_sift(writes, &store->kept);
+        return list_take_retries(writes, &store->retries);
 
-    int64_t ended_us = clock_steady_us(), took_us = MIN(ended_us - started_us, LONGEST_LINGER_US);
+    int64_t ended_us = clock_steady_us(), took_us = MIN(ended_us - started_us, LINGER_MAX_US);
     pthread_mutex_lock(&store->lock);
     store->commits++;
-    store->crowd_until_us = ended_us + took_us * 7 / 8;
-    store->crowd = writes.hurried + store->waiting.hurried;
-    if (!writes.hurried && store->waiting.hurried)
+    store->returning_until_us = ended_us + took_us * 7 / 8;
+    store->returning = writes.urgent + store->waiting.urgent;
+    if (!writes.urgent && store->waiting.urgent)
         store->linger_us = took_us;
-    if (!writes.hurried && writes.length >= STREAM_WRITES)
+    if (!writes.urgent && writes.length >= STREAM_WRITES)
         store->linger_us = MAX(store->linger_us, STREAM_LINGER_US);
     pthread_mutex_unlock(&store->lock);
 
@@ -237,7 +238,7 @@ static void tidy(struct store *store, bool busy)
     g_autoptr(GError) error = NULL;
     int64_t again_ms = TIDY_NEVER;
     store->backend->methods->tidy(store->backend, busy, &again_ms, &error);
-    store->chore_at_us = again_ms == TIDY_NEVER ? NEVER : clock_steady_us() + again_ms * 1000;
+    store->maintain_at_us = again_ms == TIDY_NEVER ? NEVER : clock_steady_us() + again_ms * 1000;
     publish_outcome(store, (struct write_list){0}, error);
 }
 
@@ -248,8 +249,8 @@ static void probe(struct store *store)
     struct write_list answered = {0};
     /* A disk too full for new tasks may still have room for the outcomes of old ones. */
     if (methods->probe(store->backend, &error) || !methods->shared)
-        answered = commit(store, list_take(&store->kept), error ? NULL : &error);
-    store->chore_at_us = 0;
+        answered = commit(store, list_take(&store->retries), error ? NULL : &error);
+    store->maintain_at_us = 0;
     publish_outcome(store, answered, error);
 }
 
@@ -265,62 +266,61 @@ static bool await_clients_locked(struct store *store, unsigned count, int64_t sp
 {
     int64_t until_us = clock_steady_us() + span_us;
     store->awaited = count;
-    while (store->waiting.hurried < count && !store->stopping && wait_until_locked(store, until_us))
+    while (store->waiting.urgent < count && !store->stopping && wait_until_locked(store, until_us))
         continue;
     store->awaited = 0;
-    return store->waiting.hurried >= count;
+    return store->waiting.urgent >= count;
 }
 
 /*
- * A client that submits one task after another would find the last one's outcome being flushed, and wait for
- * two flushes each time. Once that has happened, outcomes wait up to a flush's time for a submission to share
- * it with. The first wait in vain ends the habit, and a lone submission never waits. The outcomes of a
- * backlog, which come in a stream, gather in the same way, since a flush costs as much as dozens of them.
+ * Delays outcomes that nobody waits for, so that they share a flush with the next submission. Otherwise a
+ * client that submits one task after another waits for two flushes each time. `commit` turns the delay on
+ * when that has happened, or when outcomes come in a stream; a delay that no submission ends turns it off.
  */
 static void linger_locked(struct store *store)
 {
-    if (!store->waiting.first || store->waiting.hurried || store->linger_us == 0)
+    if (!store->waiting.first || store->waiting.urgent || store->linger_us == 0)
         return;
     if (!await_clients_locked(store, 1, store->linger_us))
         store->linger_us = 0;
 }
 
 /*
- * Clients that each submit again once answered fall into two groups, of which each waits out the other's
- * flush before its own. If they come back faster than the disk flushes, one flush for all is quicker for all.
+ * Waits, for less than a flush takes, for the clients just answered to submit again. Otherwise they split
+ * into two groups, and each waits for the other's flush before its own.
  */
-static void await_crowd_locked(struct store *store)
+static void await_returning_locked(struct store *store)
 {
-    int64_t left_us = store->crowd_until_us - clock_steady_us();
-    if (store->crowd < CROWD_CLIENTS || !store->waiting.hurried || left_us <= 0)
+    int64_t left_us = store->returning_until_us - clock_steady_us();
+    if (store->returning < RETURNING_MIN || !store->waiting.urgent || left_us <= 0)
         return;
-    if (store->crowd_rest)
-        store->crowd_rest--;
-    else if (!await_clients_locked(store, store->crowd, left_us))
-        store->crowd_rest = 2 * (store->crowd - store->waiting.hurried);
+    if (store->returning_skips)
+        store->returning_skips--;
+    else if (!await_clients_locked(store, store->returning, left_us))
+        store->returning_skips = 2 * (store->returning - store->waiting.urgent);
 }
 
 struct round {
     struct write_list writes;
     struct store_settings settings;
     bool reconfigured;
-    bool suspected;
+    bool probe_wanted;
     bool last;
 };
 
 static struct round await_round(struct store *store)
 {
     pthread_mutex_lock(&store->lock);
-    while (!store->waiting.first && !store->backlog.first && !store->reconfigured && !store->suspected &&
-           !store->stopping && wait_until_locked(store, store->chore_at_us))
+    while (!store->waiting.first && !store->backlog.first && !store->reconfigured && !store->probe_wanted &&
+           !store->stopping && wait_until_locked(store, store->maintain_at_us))
         continue;
     if (!store->backlog.first) {
         linger_locked(store);
-        await_crowd_locked(store);
+        await_returning_locked(store);
     }
-    struct round round = {list_take(&store->waiting), store->settings, store->reconfigured, store->suspected,
-                          store->stopping};
-    store->reconfigured = store->suspected = false;
+    struct round round = {list_take(&store->waiting), store->settings, store->reconfigured,
+                          store->probe_wanted, store->stopping};
+    store->reconfigured = store->probe_wanted = false;
     pthread_mutex_unlock(&store->lock);
     return round;
 }
@@ -329,12 +329,12 @@ static void run_round(struct store *store, const struct round *round)
 {
     if (round->reconfigured)
         store->backend->methods->configure(store->backend, &round->settings);
-    if (round->suspected && !store->problem)
+    if (round->probe_wanted && !store->problem)
         probe(store);
 
     if (store->problem) {
-        publish(store, list_sift(round->writes, &store->kept), store->problem);
-        if (round->last ? store->kept.first != NULL : clock_steady_us() >= store->chore_at_us)
+        publish(store, list_take_retries(round->writes, &store->retries), store->problem);
+        if (round->last ? store->retries.first != NULL : clock_steady_us() >= store->maintain_at_us)
             probe(store);
         return;
     }
@@ -357,7 +357,7 @@ static void *run_writer(void *context)
         round = await_round(store);
         run_round(store, &round);
     } while (!round.last);
-    if (store->kept.first)
+    if (store->retries.first)
         log_error("Some outcomes could not be stored, so their tasks will run again: %s", store->problem);
     return NULL;
 }
@@ -394,10 +394,10 @@ static void hand_over(struct message *message)
     }
     pthread_mutex_lock(&store->lock);
     if (store->problem)
-        refused = list_sift(staged, &store->waiting);
+        refused = list_take_retries(staged, &store->waiting);
     else
         list_join(&store->waiting, staged);
-    bool wake = !store->problem && store->waiting.hurried >= store->awaited;
+    bool wake = !store->problem && store->waiting.urgent >= store->awaited;
     pthread_mutex_unlock(&store->lock);
     if (wake)
         pthread_cond_signal(&store->wake);
@@ -482,7 +482,7 @@ void store_configure(struct store *store, const struct store_settings *settings)
 void store_suspect(struct store *store)
 {
     pthread_mutex_lock(&store->lock);
-    store->suspected = true;
+    store->probe_wanted = true;
     pthread_mutex_unlock(&store->lock);
     pthread_cond_signal(&store->wake);
 }

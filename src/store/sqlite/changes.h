@@ -1,14 +1,14 @@
 /* What each kind of change does to the database, inside the writer's transaction. */
 #pragma once
 
-#include "store/sqlite/ledger.h"
 #include "store/sqlite/rows.h"
+#include "store/sqlite/task_index.h"
 
 /* Changes nothing, so a write that conflicts needs no savepoint to undo. */
-bool change_conflicts(struct ledger *ledger, const struct change *change);
+bool change_conflicts(struct task_index *index, const struct change *change);
 /* Before change_apply: stores the next part of a batch's tasks, and returns whether that was the last. */
 bool change_insert_members(struct row_writer *rows, const struct change *batch, struct store_write *write);
 /* Deletes what has been stored of the batch `only` that will not be completed, or with 0 of every such batch.
  */
 void change_delete_drafts(struct db *db, uint64_t only);
-void change_apply(struct ledger *ledger, struct row_writer *rows, const struct change *change);
+void change_apply(struct task_index *index, struct row_writer *rows, const struct change *change);

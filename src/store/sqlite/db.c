@@ -31,7 +31,7 @@ struct db *db_open(const char *path, bool writable)
     int access = writable ? SQLITE_OPEN_READWRITE : SQLITE_OPEN_READONLY;
     db_record(db, sqlite3_open_v2(db->path, &db->handle, access | SQLITE_OPEN_NOMUTEX | SQLITE_OPEN_EXRESCODE,
                                   writable ? GATHER_VFS : NULL));
-    sqlite3_busy_timeout(db->handle, LOCK_PATIENCE_MS);
+    sqlite3_busy_timeout(db->handle, LOCK_TIMEOUT_MS);
     return db;
 }
 

@@ -10,7 +10,7 @@
 
 #include "base/base.h"
 
-#define LOCK_PATIENCE_MS 1000
+#define LOCK_TIMEOUT_MS 1000
 
 struct db {
     sqlite3 *handle;
@@ -50,23 +50,13 @@ struct value {
     const void *data;
 };
 
-#define NUMBER(value)                          \
-    {                                          \
-        SQLITE_INTEGER, (int64_t)(value), NULL \
-    }
-#define NUMBER_IF(condition, value)                                        \
-    {                                                                      \
-        (condition) ? SQLITE_INTEGER : SQLITE_NULL, (int64_t)(value), NULL \
-    }
-#define TEXT(text)              \
-    {                           \
-        SQLITE_TEXT, -1, (text) \
-    }
+/* clang-format off */
+#define NUMBER(value) {SQLITE_INTEGER, (int64_t)(value), NULL}
+#define NUMBER_IF(condition, value) {(condition) ? SQLITE_INTEGER : SQLITE_NULL, (int64_t)(value), NULL}
 /* A NULL pointer is SQL's NULL. */
-#define BLOB(data, size)                     \
-    {                                        \
-        SQLITE_BLOB, (int64_t)(size), (data) \
-    }
+#define TEXT(text) {SQLITE_TEXT, -1, (text)}
+#define BLOB(data, size) {SQLITE_BLOB, (int64_t)(size), (data)}
+/* clang-format on */
 struct value db_bytes(GBytes *bytes);
 
 #define VALUES(...) \

@@ -11,14 +11,14 @@
 #include "base/base.h"
 
 /* SQLite's own layer takes less than 128 KiB at a time. */
-#define GATHERED_MOST (127 << 10)
+#define BUFFER_BYTES (127 << 10)
 
 struct log {
     sqlite3_io_methods methods; /* the plain ones, but for those that must see what is gathered */
     const sqlite3_io_methods *plain;
     sqlite3_int64 offset;
     int size;
-    char bytes[GATHERED_MOST];
+    char bytes[BUFFER_BYTES];
 };
 
 static sqlite3_vfs *plain_vfs;
@@ -28,7 +28,7 @@ static struct log *log_of(sqlite3_file *file)
     return CONTAINER_OF(file->pMethods, struct log, methods);
 }
 
-static int spill(sqlite3_file *file)
+static int write_buffer(sqlite3_file *file)
 {
     struct log *log = log_of(file);
     int size = log->size;
@@ -39,9 +39,9 @@ static int spill(sqlite3_file *file)
 static int log_write(sqlite3_file *file, const void *data, int size, sqlite3_int64 offset)
 {
     struct log *log = log_of(file);
-    INVARIANT(size <= GATHERED_MOST);
-    if (offset != log->offset + log->size || size > GATHERED_MOST - log->size) {
-        int code = spill(file);
+    INVARIANT(size <= BUFFER_BYTES);
+    if (offset != log->offset + log->size || size > BUFFER_BYTES - log->size) {
+        int code = write_buffer(file);
         if (code != SQLITE_OK)
             return code;
     }
@@ -53,22 +53,22 @@ static int log_write(sqlite3_file *file, const void *data, int size, sqlite3_int
 
 static int log_read(sqlite3_file *file, void *data, int size, sqlite3_int64 offset)
 {
-    return spill(file) ?: log_of(file)->plain->xRead(file, data, size, offset);
+    return write_buffer(file) ?: log_of(file)->plain->xRead(file, data, size, offset);
 }
 
 static int log_truncate(sqlite3_file *file, sqlite3_int64 size)
 {
-    return spill(file) ?: log_of(file)->plain->xTruncate(file, size);
+    return write_buffer(file) ?: log_of(file)->plain->xTruncate(file, size);
 }
 
 static int log_flush(sqlite3_file *file, int flags)
 {
-    return spill(file) ?: log_of(file)->plain->xSync(file, flags);
+    return write_buffer(file) ?: log_of(file)->plain->xSync(file, flags);
 }
 
 static int log_measure(sqlite3_file *file, sqlite3_int64 *size)
 {
-    return spill(file) ?: log_of(file)->plain->xFileSize(file, size);
+    return write_buffer(file) ?: log_of(file)->plain->xFileSize(file, size);
 }
 
 /* What has not been flushed by now belongs to a transaction that was rolled back. */

@@ -1,12 +1,12 @@
 /*
- * `finished` is ordered by kind (type, executor, owner and state) and then by id, and there are few kinds. So
- * a listing steps from kind to kind and takes the newest ids of each that matches. A batch is a range of ids.
- * The cost follows the number of kinds and the limit, never the number of tasks.
+ * `finished` is ordered by a prefix (type, executor, owner and state) and then by id, and there are few
+ * prefixes. So a listing steps from prefix to prefix and takes the newest ids of each that matches. A batch
+ * is a range of ids. The cost follows the number of prefixes and the limit, never the number of tasks.
  */
-#include "store/sqlite/ledger.h"
 #include "store/sqlite/readers.h"
 #include "store/sqlite/rows.h"
 #include "store/sqlite/span.h"
+#include "store/sqlite/task_index.h"
 
 struct search {
     struct db *db;
@@ -25,21 +25,21 @@ static bool matches(const struct task_filter *filter, const struct record *recor
            (!filter->owner || filter->owner == record->owner);
 }
 
-/* `kind` is a record with only those four fields. */
-static bool next_kind(struct db *db, struct record *kind)
+/* `prefix` is a record with only those four fields. */
+static bool next_prefix(struct db *db, struct record *prefix)
 {
     g_autoptr(sqlite3_stmt) row = db_query(db,
                                            "SELECT type, executor, owner, state FROM finished"
                                            " WHERE (type, executor, owner, state) >= (?, ?, ?, ? + 1)"
                                            " ORDER BY type, executor, owner, state",
-                                           KIND_OF(kind));
+                                           PREFIX_OF(prefix));
     if (!db_next(db, row))
         return false;
-    kind->type = column_name(db, row, 0);
-    kind->executor = column_name(db, row, 1);
-    kind->owner = column_name(db, row, 2);
-    kind->state = (enum task_state)sqlite3_column_int(row, 3);
-    if (kind->state >= STATE_COUNT)
+    prefix->type = column_name(db, row, 0);
+    prefix->executor = column_name(db, row, 1);
+    prefix->owner = column_name(db, row, 2);
+    prefix->state = (enum task_state)sqlite3_column_int(row, 3);
+    if (prefix->state >= STATE_COUNT)
         db_record(db, SQLITE_CORRUPT);
     return !db->failure;
 }
@@ -50,15 +50,15 @@ static int newest_first(const void *left, const void *right)
     return (a < b) - (a > b);
 }
 
-static void search_kind(struct search *search, const struct record *kind)
+static void search_prefix(struct search *search, const struct record *prefix)
 {
     GArray *ids = search->ids;
     uint64_t lowest =
         ids->len == search->wanted ? g_array_index(ids, uint64_t, ids->len - 1) + 1 : search->lowest;
     g_autoptr(sqlite3_stmt) rows = db_query(
         search->db,
-        "SELECT span, bits FROM finished WHERE " BUNDLE_KIND " AND span BETWEEN ?5 AND ?6 ORDER BY span DESC",
-        KIND_OF(kind), NUMBER(span_of(lowest)), NUMBER(span_of(search->highest)));
+        "SELECT span, bits FROM finished WHERE " SET_PREFIX " AND span BETWEEN ?5 AND ?6 ORDER BY span DESC",
+        PREFIX_OF(prefix), NUMBER(span_of(lowest)), NUMBER(span_of(search->highest)));
     size_t before = ids->len;
     /* A span may have several rows, and is taken whole. */
     for (uint64_t span = 0; db_next(search->db, rows);) {
@@ -81,10 +81,10 @@ static void search_kind(struct search *search, const struct record *kind)
 static bool add_page(struct search *search, GPtrArray *records)
 {
     g_array_set_size(search->ids, 0);
-    struct record kind = {.type = "", .executor = ""};
-    while (next_kind(search->db, &kind))
-        if (matches(search->filter, &kind))
-            search_kind(search, &kind);
+    struct record prefix = {.type = "", .executor = ""};
+    while (next_prefix(search->db, &prefix))
+        if (matches(search->filter, &prefix))
+            search_prefix(search, &prefix);
 
     for (guint i = 0; i < search->ids->len; i++) {
         uint64_t id = g_array_index(search->ids, uint64_t, i);

@@ -1,5 +1,4 @@
-/* Reads the unfinished tasks and no others. Most take their turn by id; those retried by hand are merged in.
- */
+/* Reads the unfinished tasks in order of sequence: by id, with those retried by hand merged in. */
 #include "store/sqlite/readers.h"
 #include "store/sqlite/rows.h"
 #include "store/sqlite/span.h"

@@ -10,13 +10,13 @@
 #define COUNT_SLACK 1024
 #define MEASURE_EVERY_BYTES (256 << 10)
 /* Bounds both the time that one deletion takes and how far it overshoots. */
-#define BITE_BYTES (256 << 10)
-#define BITE_ROWS 64
+#define CHUNK_BYTES (256 << 10)
+#define CHUNK_ROWS 64
 #define BATCHES_ALWAYS_KEPT 100000
 
 void retention_measure(struct retention *retention)
 {
-    struct db *db = retention->ledger->db;
+    struct db *db = retention->index->db;
     int64_t pages = db_number(db, "PRAGMA page_count"), free_pages = db_number(db, "PRAGMA freelist_count");
     if (db->failure)
         return;
@@ -37,19 +37,20 @@ static int64_t later_by(int64_t instant, int64_t span_ms)
     return instant == INT64_MAX ? INT64_MAX : instant + span_ms;
 }
 
-static int64_t shelf_due_at(const struct retention *retention, enum shelf shelf)
+static int64_t category_due_at(const struct retention *retention, enum category category)
 {
     const struct store_settings *settings = &retention->settings;
-    return later_by(retention->ledger->oldest_finish[shelf],
-                    shelf == SHELF_SUCCEEDED ? settings->keep_succeeded_ms : settings->keep_failed_ms);
+    return later_by(retention->index->oldest_finish[category],
+                    category == CATEGORY_SUCCEEDED ? settings->keep_succeeded_ms : settings->keep_failed_ms);
 }
 
-/* Failures have half of the places to themselves, so that a flood of successes cannot wash them away. */
-static int64_t shelf_excess(const struct retention *retention, enum shelf shelf)
+/* Failures have half of the quota to themselves, so that a flood of successes cannot push them out. */
+static int64_t category_excess(const struct retention *retention, enum category category)
 {
-    const int64_t *shelved = retention->ledger->totals.shelved;
-    int64_t places = retention->settings.keep_at_most, failed_places = MIN(shelved[SHELF_FAILED], places / 2);
-    return shelved[shelf] - (shelf == SHELF_FAILED ? failed_places : places - failed_places);
+    const int64_t *finished = retention->index->totals.finished;
+    int64_t quota = retention->settings.keep_at_most,
+            failed_quota = MIN(finished[CATEGORY_FAILED], quota / 2);
+    return finished[category] - (category == CATEGORY_FAILED ? failed_quota : quota - failed_quota);
 }
 
 /* A batch outlasts its tasks, and any idempotency key that names it. */
@@ -61,89 +62,90 @@ static int64_t batch_keep_ms(const struct retention *retention)
 
 static int64_t batches_due_at(const struct retention *retention)
 {
-    const struct ledger *ledger = retention->ledger;
-    bool too_many = ledger->totals.batches > MAX(retention->settings.keep_at_most, BATCHES_ALWAYS_KEPT);
-    return too_many && ledger->oldest_batch != INT64_MAX
+    const struct task_index *index = retention->index;
+    bool too_many = index->totals.batches > MAX(retention->settings.keep_at_most, BATCHES_ALWAYS_KEPT);
+    return too_many && index->oldest_batch != INT64_MAX
                ? 0
-               : later_by(ledger->oldest_batch, batch_keep_ms(retention));
+               : later_by(index->oldest_batch, batch_keep_ms(retention));
 }
 
 static int64_t prunable(const struct retention *retention)
 {
-    const int64_t *shelved = retention->ledger->totals.shelved;
-    return shelved[SHELF_SUCCEEDED] + shelved[SHELF_FAILED];
+    const int64_t *finished = retention->index->totals.finished;
+    return finished[CATEGORY_SUCCEEDED] + finished[CATEGORY_FAILED];
 }
 
-/* Submissions make their own room, so this comes only from outcomes or from a lowered limit. */
-static bool is_crowded(const struct retention *retention)
+/* Only outcomes or a lowered limit can cause this, since a submission makes room before it is stored. */
+static bool is_oversize(const struct retention *retention)
 {
     return retention->used_bytes > retention->room_bytes && prunable(retention) > 0;
 }
 
 static int64_t aged_at(const struct retention *retention)
 {
-    return MIN(MIN(shelf_due_at(retention, SHELF_SUCCEEDED), shelf_due_at(retention, SHELF_FAILED)),
-               MIN(batches_due_at(retention), retention->ledger->first_expiry));
+    return MIN(
+        MIN(category_due_at(retention, CATEGORY_SUCCEEDED), category_due_at(retention, CATEGORY_FAILED)),
+        MIN(batches_due_at(retention), retention->index->first_expiry));
 }
 
 static int64_t excess(const struct retention *retention)
 {
-    return MAX(shelf_excess(retention, SHELF_SUCCEEDED), shelf_excess(retention, SHELF_FAILED));
+    return MAX(category_excess(retention, CATEGORY_SUCCEEDED), category_excess(retention, CATEGORY_FAILED));
 }
 
 int64_t retention_due_at(const struct retention *retention)
 {
-    return excess(retention) > 0 || is_crowded(retention) ? 0 : aged_at(retention);
+    return excess(retention) > 0 || is_oversize(retention) ? 0 : aged_at(retention);
 }
 
-bool retention_is_pressing(const struct retention *retention)
+bool retention_is_urgent(const struct retention *retention)
 {
     return excess(retention) > MIN(COUNT_SLACK, retention->settings.keep_at_most / 64) ||
-           is_crowded(retention) || aged_at(retention) <= clock_wall_ms();
+           is_oversize(retention) || aged_at(retention) <= clock_wall_ms();
 }
 
 /* Each of these prunes a little, and returns how many rows it has dealt with. */
 
-static int64_t prune_bundle(struct retention *retention, const struct bundle *bundle, int64_t most)
+static int64_t prune_set(struct retention *retention, const struct finished_set *set, int64_t limit)
 {
     int64_t task_bytes = retention->used_bytes / MAX(prunable(retention), 1) + 1;
-    most = MIN(most, BITE_BYTES / task_bytes + 1);
+    limit = MIN(limit, CHUNK_BYTES / task_bytes + 1);
     /* The average says nothing of tasks that have blobs, which therefore go one at a time. */
-    if (db_number(retention->ledger->db, "SELECT 1 FROM blob_users WHERE id BETWEEN ? AND ?",
-                  NUMBER(span_first_id(bundle->span, bundle->bits)),
-                  NUMBER(span_last_id(bundle->span, bundle->bits) + BLOB_RESULT)))
-        most = 1;
-    uint64_t spared = bundle->bits;
+    if (db_number(retention->index->db, "SELECT 1 FROM blob_users WHERE id BETWEEN ? AND ?",
+                  NUMBER(span_first_id(set->span, set->bits)),
+                  NUMBER(span_last_id(set->span, set->bits) + BLOB_RESULT)))
+        limit = 1;
+    uint64_t spared = set->bits;
     int64_t count = 0;
-    for (; spared && count < most; count++)
+    for (; spared && count < limit; count++)
         spared &= spared - 1;
-    ledger_prune(retention->ledger, bundle, bundle->bits & ~spared);
+    task_index_prune(retention->index, set, set->bits & ~spared);
     return count;
 }
 
-static int64_t prune_shelf(struct retention *retention, enum shelf shelf, int64_t now)
+static int64_t prune_category(struct retention *retention, enum category category, int64_t now)
 {
-    int64_t over = shelf_excess(retention, shelf);
-    struct bundle bundle;
-    if ((over <= 0 && shelf_due_at(retention, shelf) > now) ||
-        !ledger_oldest(retention->ledger, shelf, &bundle))
+    int64_t over = category_excess(retention, category);
+    struct finished_set set;
+    if ((over <= 0 && category_due_at(retention, category) > now) ||
+        !task_index_oldest(retention->index, category, &set))
         return 0;
-    if (shelf_due_at(retention, shelf) <= now)
-        return prune_bundle(retention, &bundle, BITE_ROWS);
-    return over > 0 ? prune_bundle(retention, &bundle, over) : 0;
+    if (category_due_at(retention, category) <= now)
+        return prune_set(retention, &set, CHUNK_ROWS);
+    return over > 0 ? prune_set(retention, &set, over) : 0;
 }
 
 static int64_t prune_oldest(struct retention *retention)
 {
-    struct bundle success, failure;
-    bool has_success = ledger_oldest(retention->ledger, SHELF_SUCCEEDED, &success);
-    bool has_failure = ledger_oldest(retention->ledger, SHELF_FAILED, &failure);
+    struct finished_set success, failure;
+    bool has_success = task_index_oldest(retention->index, CATEGORY_SUCCEEDED, &success);
+    bool has_failure = task_index_oldest(retention->index, CATEGORY_FAILED, &failure);
     if (!has_success && !has_failure)
         return 0;
     bool take_failure =
         !has_success || (has_failure && (failure.second != success.second ? failure.second < success.second
                                                                           : failure.span < success.span));
-    int64_t count = prune_bundle(retention, take_failure ? &failure : &success, BITE_ROWS);
+    int64_t count = prune_set(retention, take_failure ? &failure : &success, CHUNK_ROWS);
     retention_measure(retention);
     return count;
 }
@@ -151,56 +153,56 @@ static int64_t prune_oldest(struct retention *retention)
 /* With `for_room`, whatever its age. */
 static int64_t prune_batch(struct retention *retention, int64_t now, bool for_room)
 {
-    struct ledger *ledger = retention->ledger;
+    struct task_index *index = retention->index;
     if (!for_room && batches_due_at(retention) > now)
         return 0;
-    sqlite3_stmt *row = db_query(ledger->db, "SELECT id, finished_at FROM batches WHERE finished_at NOT NULL"
-                                             " AND id NOT IN (SELECT id FROM holds) ORDER BY finished_at");
-    uint64_t id = db_next(ledger->db, row) ? column_id(row, 0) : 0;
-    ledger->oldest_batch = id ? sqlite3_column_int64(row, 1) : INT64_MAX;
+    sqlite3_stmt *row = db_query(index->db, "SELECT id, finished_at FROM batches WHERE finished_at NOT NULL"
+                                            " AND id NOT IN (SELECT id FROM holds) ORDER BY finished_at");
+    uint64_t id = db_next(index->db, row) ? column_id(row, 0) : 0;
+    index->oldest_batch = id ? sqlite3_column_int64(row, 1) : INT64_MAX;
     sqlite3_reset(row);
     if (!id || (!for_room && batches_due_at(retention) > now))
         return 0;
-    db_run(ledger->db, "DELETE FROM batches WHERE id = ?", NUMBER(id));
-    ledger->totals.batches--;
+    db_run(index->db, "DELETE FROM batches WHERE id = ?", NUMBER(id));
+    index->totals.batches--;
     return 1;
 }
 
-static int64_t prune_keys(struct ledger *ledger, int64_t now)
+static int64_t prune_keys(struct task_index *index, int64_t now)
 {
-    if (ledger->first_expiry > now)
+    if (index->first_expiry > now)
         return 0;
-    db_run(ledger->db,
+    db_run(index->db,
            "DELETE FROM idempotency WHERE key IN (SELECT key FROM idempotency WHERE expires_at <= ? LIMIT ?)",
-           NUMBER(now), NUMBER(BITE_ROWS));
-    int64_t count = sqlite3_changes(ledger->db->handle);
-    int64_t first = db_number(ledger->db, "SELECT min(expires_at) FROM idempotency");
-    /* Keys go a second's worth at a time, not each with a flush of its own. */
-    ledger->first_expiry = !first ? INT64_MAX : first <= now ? first : first + 1000;
+           NUMBER(now), NUMBER(CHUNK_ROWS));
+    int64_t count = sqlite3_changes(index->db->handle);
+    int64_t first = db_number(index->db, "SELECT min(expires_at) FROM idempotency");
+    /* Waiting a second longer lets the next keys share a flush. */
+    index->first_expiry = !first ? INT64_MAX : first <= now ? first : first + 1000;
     return count;
 }
 
 void retention_step(struct retention *retention, int64_t at_least)
 {
-    struct ledger *ledger = retention->ledger;
+    struct task_index *index = retention->index;
     int64_t now = clock_wall_ms(), until_us = clock_steady_us() + STEP_US, pruned;
-    ledger_flush(ledger);
+    task_index_flush(index);
     do {
-        pruned = prune_shelf(retention, SHELF_FAILED, now);
-        pruned += prune_shelf(retention, SHELF_SUCCEEDED, now);
+        pruned = prune_category(retention, CATEGORY_FAILED, now);
+        pruned += prune_category(retention, CATEGORY_SUCCEEDED, now);
         pruned += prune_batch(retention, now, false);
-        pruned += prune_keys(ledger, now);
-        if (is_crowded(retention))
+        pruned += prune_keys(index, now);
+        if (is_oversize(retention))
             pruned += prune_oldest(retention);
         at_least -= pruned;
-    } while (pruned > 0 && !ledger->db->failure && (at_least > 0 || clock_steady_us() < until_us));
+    } while (pruned > 0 && !index->db->failure && (at_least > 0 || clock_steady_us() < until_us));
     retention_measure(retention);
 }
 
 /* Submissions stop this far below the limit, so that an outcome does not at once push out its own task. */
 static int64_t margin(const struct retention *retention)
 {
-    return MIN(retention->room_bytes / 64, BITE_BYTES);
+    return MIN(retention->room_bytes / 64, CHUNK_BYTES);
 }
 
 /* Estimates can be low by the part of each page that stays empty. */
@@ -213,22 +215,22 @@ static bool fits(const struct retention *retention, int64_t bytes)
 /* Only deleting shows how many pages come free, so this deletes and takes that back if it is not enough. */
 static bool prune_for(struct retention *retention, const GArray *needs, int64_t bytes)
 {
-    struct ledger *ledger = retention->ledger;
-    db_run(ledger->db, "SAVEPOINT room");
-    ledger_hold(ledger, needs, 1);
+    struct task_index *index = retention->index;
+    db_run(index->db, "SAVEPOINT room");
+    task_index_hold(index, needs, 1);
     /* A little more than is needed, so that the next submissions find room without all this. */
     while (!fits(retention, bytes + margin(retention)) && prune_oldest(retention))
         continue;
     while (!fits(retention, bytes) && prune_batch(retention, 0, true))
         retention_measure(retention);
     bool enough = fits(retention, bytes);
-    ledger_hold(ledger, needs, -1);
+    task_index_hold(index, needs, -1);
     if (!enough) {
-        db_run(ledger->db, "ROLLBACK TO room");
-        ledger_load(ledger, ledger->db);
+        db_run(index->db, "ROLLBACK TO room");
+        task_index_load(index, index->db);
         retention_measure(retention);
     }
-    db_run(ledger->db, "RELEASE room");
+    db_run(index->db, "RELEASE room");
     return enough;
 }
 
@@ -239,13 +241,13 @@ enum write_result retention_make_room(struct retention *retention, const struct 
         return WRITE_DONE;
     if (bytes + margin(retention) > retention->room_bytes)
         return WRITE_TOO_LARGE;
-    ledger_flush(retention->ledger);
+    task_index_flush(retention->index);
     retention_measure(retention);
     if (fits(retention, bytes))
         return WRITE_DONE;
     /* Keys cannot be pruned, so past half of the room they would leave none for the results they lead to. */
     bool many_keys =
-        db_number(retention->ledger->db, "SELECT key_bytes FROM totals") > retention->room_bytes / 2;
+        db_number(retention->index->db, "SELECT key_bytes FROM totals") > retention->room_bytes / 2;
     if (many_keys && write->changes[0].kind == CHANGE_REMEMBER)
         return WRITE_FULL_OF_KEYS;
     return prune_for(retention, write->needs, bytes) ? WRITE_DONE

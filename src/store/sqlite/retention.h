@@ -1,11 +1,11 @@
-/* Deciding what finished work to forget, and when. All of it runs on the writer's connection. */
+/* Deciding which finished work to prune, and when. All of it runs on the writer's connection. */
 #pragma once
 
-#include "store/sqlite/ledger.h"
+#include "store/sqlite/task_index.h"
 #include "store/store.h"
 
 struct retention {
-    struct ledger *ledger;
+    struct task_index *index;
     struct store_settings settings;
     int64_t room_bytes; /* what the database file may take */
 
@@ -23,7 +23,7 @@ enum write_result retention_make_room(struct retention *retention, const struct 
 
 /* The instant from which there may be something to prune, or INT64_MAX. */
 int64_t retention_due_at(const struct retention *retention);
-/* Whether so much is due that a commit should take some along. */
-bool retention_is_pressing(const struct retention *retention);
+/* Whether so much is due that a commit should include some pruning. */
+bool retention_is_urgent(const struct retention *retention);
 /* Prunes for about a millisecond, or until `at_least` rows have gone. Inside a transaction. */
 void retention_step(struct retention *retention, int64_t at_least);

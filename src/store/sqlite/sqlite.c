@@ -1,18 +1,18 @@
 /*
  * The private store: one SQLite file in WAL mode. One connection does every write and every checkpoint, since
  * SQLite before 3.51.3 can corrupt a file when those race. A list of writes is one transaction and one flush,
- * and under load pruning rides along in it.
+ * and under load it includes the pruning.
  */
 #include "base/clock.h"
-#include "store/sqlite/ballast.h"
 #include "store/sqlite/changes.h"
 #include "store/sqlite/readers.h"
+#include "store/sqlite/reserve_file.h"
 #include "store/sqlite/retention.h"
 #include "store/sqlite/schema.h"
 #include "store/sqlite/wal.h"
 
-/* Pruning on its own costs a flush, so it waits for a lull rather than follow each task. */
-#define LULL_MS 200
+/* Pruning on its own costs a flush, so it waits until the store has been idle this long. */
+#define IDLE_MS 200
 /* Of taskd.store.max-size, the part that the log may take before it is moved into the database. */
 #define LOG_SHARE 16
 #define SCRATCH_KEPT_BYTES 65536
@@ -20,14 +20,14 @@
 struct sqlite_store {
     struct readers readers;
     struct db *db;
-    struct ledger ledger;
+    struct task_index index;
     struct retention retention;
     struct wal wal;
-    struct ballast ballast;
+    struct reserve_file reserve;
     struct row_writer rows;
-    bool stale;     /* just opened, or a transaction was rolled back */
-    bool uncut;     /* a failed commit may still be in the log */
-    bool disk_full; /* and the ballast has been dropped */
+    bool stale;                /* just opened, or a transaction was rolled back */
+    bool failed_commit_in_log; /* a failed commit may still be in the log */
+    bool disk_full;            /* and the reserve has been dropped */
 };
 
 static struct sqlite_store *store_of(struct backend *backend)
@@ -39,7 +39,7 @@ static void begin(struct sqlite_store *store)
 {
     db_run(store->db, "BEGIN IMMEDIATE");
     if (store->stale) {
-        ledger_load(&store->ledger, store->db);
+        task_index_load(&store->index, store->db);
         change_delete_drafts(store->db, 0);
         retention_measure(&store->retention);
         store->stale = store->db->failure != SQLITE_OK;
@@ -51,16 +51,16 @@ static bool check(struct sqlite_store *store, GError **error)
     int failure = store->db->failure;
     if (failure == SQLITE_FULL || failure == SQLITE_IOERR_SHMSIZE) {
         store->disk_full = true;
-        ballast_drop(&store->ballast);
+        reserve_file_drop(&store->reserve);
     }
     return db_check(store->db, error);
 }
 
-/* Ends the transaction one way or the other. */
+/* Commits, or rolls back if anything has failed. */
 static enum write_result end(struct sqlite_store *store, GError **error)
 {
     struct db *db = store->db;
-    ledger_flush(&store->ledger);
+    task_index_flush(&store->index);
     bool reached_commit = !db->failure;
     db_run(db, "COMMIT");
     if (!db->failure)
@@ -70,8 +70,8 @@ static enum write_result end(struct sqlite_store *store, GError **error)
     check(store, error);
     if (!reached_commit)
         return WRITE_FAILED;
-    store->uncut = !wal_cut_uncommitted(&store->wal);
-    return store->uncut ? WRITE_UNSETTLED : WRITE_FAILED;
+    store->failed_commit_in_log = !wal_cut_uncommitted(&store->wal);
+    return store->failed_commit_in_log ? WRITE_UNSETTLED : WRITE_FAILED;
 }
 
 static bool has_all(struct db *db, const GArray *ids)
@@ -91,7 +91,7 @@ static enum write_result apply(struct sqlite_store *store, struct store_write *w
         batch = change->kind == CHANGE_INSERT_BATCH ? change : batch;
         inserts |= batch || change->kind == CHANGE_INSERT;
     }
-    if ((write->count > 0 && change_conflicts(&store->ledger, &write->changes[0])) ||
+    if ((write->count > 0 && change_conflicts(&store->index, &write->changes[0])) ||
         !has_all(store->db, write->needs)) {
         if (batch && write->progress)
             change_delete_drafts(store->db, batch->record->batch);
@@ -107,7 +107,7 @@ static enum write_result apply(struct sqlite_store *store, struct store_write *w
     store->rows.last_blob.data = NULL;
     bool whole = !batch || change_insert_members(&store->rows, batch, write);
     for (unsigned i = 0; whole && i < write->count; i++) {
-        change_apply(&store->ledger, &store->rows, &write->changes[i]);
+        change_apply(&store->index, &store->rows, &write->changes[i]);
         store->wal.holds_erased |= write->changes[i].kind == CHANGE_ERASE;
     }
     retention_add(&store->retention, bytes ?: COMMIT_BYTES);
@@ -127,7 +127,7 @@ static bool sqlite_commit(struct backend *backend, struct store_write *writes, G
         write->result = apply(store, write);
         changes += write->count;
     }
-    if (!store->db->failure && retention_is_pressing(&store->retention))
+    if (!store->db->failure && retention_is_urgent(&store->retention))
         retention_step(&store->retention, changes);
 
     enum write_result result = end(store, error);
@@ -158,7 +158,7 @@ static bool sqlite_tidy(struct backend *backend, bool busy, int64_t *again_ms, G
 
     int64_t due_at = retention_due_at(retention);
     if (busy || (store->wal.holds_erased && due_at > clock_wall_ms()))
-        *again_ms = LULL_MS;
+        *again_ms = IDLE_MS;
     else
         *again_ms = due_at == INT64_MAX ? TIDY_NEVER : MAX(due_at - clock_wall_ms(), 0);
     return check(store, error);
@@ -167,8 +167,8 @@ static bool sqlite_tidy(struct backend *backend, bool busy, int64_t *again_ms, G
 static bool sqlite_probe(struct backend *backend, GError **error)
 {
     struct sqlite_store *store = store_of(backend);
-    if (store->uncut)
-        store->uncut = !wal_cut_uncommitted(&store->wal);
+    if (store->failed_commit_in_log)
+        store->failed_commit_in_log = !wal_cut_uncommitted(&store->wal);
     /* Emptying the log may be what makes room; if it fails, it is tried again below. */
     wal_empty(&store->wal);
     check(store, NULL);
@@ -183,19 +183,20 @@ static bool sqlite_probe(struct backend *backend, GError **error)
         return false;
     wal_empty(&store->wal);
     const struct retention *retention = &store->retention;
-    if (store->disk_full && !ballast_has_room(&store->ballast, retention->file_bytes - retention->used_bytes))
+    if (store->disk_full &&
+        !reserve_file_has_room(&store->reserve, retention->file_bytes - retention->used_bytes))
         db_record(store->db, SQLITE_FULL);
     if (!check(store, error))
         return false;
     store->disk_full = false;
-    ballast_take(&store->ballast);
+    reserve_file_take(&store->reserve);
     return true;
 }
 
 static void sqlite_configure(struct backend *backend, const struct store_settings *settings)
 {
     struct sqlite_store *store = store_of(backend);
-    int64_t log_bytes = MIN(settings->max_size_bytes / LOG_SHARE, store->ballast.bytes);
+    int64_t log_bytes = MIN(settings->max_size_bytes / LOG_SHARE, store->reserve.bytes);
     wal_set_limit(&store->wal, log_bytes);
     store->retention.settings = *settings;
     store->retention.room_bytes = settings->max_size_bytes - 2 * log_bytes;
@@ -205,8 +206,8 @@ static void sqlite_usage(struct backend *backend, struct backend_usage *usage)
 {
     const struct sqlite_store *store = store_of(backend);
     *usage = (struct backend_usage){.size_bytes = store->retention.used_bytes + store->retention.added_bytes};
-    for (int shelf = 0; shelf < SHELF_COUNT; shelf++)
-        usage->finished += (uint64_t)store->ledger.stored_totals.shelved[shelf];
+    for (int category = 0; category < CATEGORY_COUNT; category++)
+        usage->finished += (uint64_t)store->index.stored_totals.finished[category];
 }
 
 /* The writer closes last, since that moves the log into the database. */
@@ -215,7 +216,7 @@ static void sqlite_close(struct backend *backend)
     struct sqlite_store *store = store_of(backend);
     readers_clear(&store->readers);
     db_close(store->db);
-    ballast_clear(&store->ballast);
+    reserve_file_clear(&store->reserve);
     g_byte_array_unref(store->rows.scratch);
     g_free(store);
 }
@@ -240,16 +241,16 @@ static const struct backend_methods methods = {
 
 static bool start(struct sqlite_store *store, const char *state_dir, GError **error)
 {
-    ballast_init(&store->ballast, state_dir);
+    reserve_file_init(&store->reserve, state_dir);
     store->db = schema_open(state_dir, schema_steps, error);
     if (!store->db)
         return false;
     store->rows.db = store->db;
-    store->retention.ledger = &store->ledger;
-    ledger_load(&store->ledger, store->db);
+    store->retention.index = &store->index;
+    task_index_load(&store->index, store->db);
     retention_measure(&store->retention);
     wal_start(&store->wal, store->db);
-    ballast_take(&store->ballast);
+    reserve_file_take(&store->reserve);
     return db_check(store->db, error) && readers_init(&store->readers, store->db->path, error);
 }
 

@@ -25,7 +25,7 @@ static sqlite3_file *file_of(struct db *db, int pointer)
 static void expect_short_log(struct wal *wal)
 {
     wal->checkpoint_at = wal->limit;
-    wal->patient_at = 2 * wal->limit;
+    wal->long_wait_at = 2 * wal->limit;
 }
 
 static int count_frames(void *context, sqlite3 *handle UNUSED, const char *name UNUSED, int frames)
@@ -58,14 +58,14 @@ void wal_set_limit(struct wal *wal, int64_t bytes)
 }
 
 /*
- * Our own readers take microseconds, unless a busy machine has set one aside. A backup may take minutes, and
+ * Our own readers take microseconds, unless a busy machine has preempted one. A backup may take minutes, and
  * commits must not wait for it. So the wait is short, and longer only once each time that the log has
  * doubled.
  */
 static int wait_for_readers(void *context, int waits)
 {
     const struct wal *wal = context;
-    if (waits >= (wal->frames >= wal->patient_at ? MANY_WAITS : FEW_WAITS))
+    if (waits >= (wal->frames >= wal->long_wait_at ? MANY_WAITS : FEW_WAITS))
         return false;
     g_usleep(READER_WAIT_US);
     return true;
@@ -78,11 +78,11 @@ static void checkpoint(struct wal *wal, int mode)
         return;
     sqlite3_busy_handler(db->handle, wait_for_readers, wal);
     int code = sqlite3_wal_checkpoint_v2(db->handle, "main", mode, NULL, NULL);
-    sqlite3_busy_timeout(db->handle, LOCK_PATIENCE_MS);
+    sqlite3_busy_timeout(db->handle, LOCK_TIMEOUT_MS);
     if ((code & 0xff) == SQLITE_BUSY) {
         wal->checkpoint_at = wal->frames + wal->limit / 8 + 1;
-        if (wal->frames >= wal->patient_at)
-            wal->patient_at = 2 * wal->frames;
+        if (wal->frames >= wal->long_wait_at)
+            wal->long_wait_at = 2 * wal->frames;
         return;
     }
     db_record(db, code);

@@ -9,19 +9,17 @@ struct wal {
     int frames; /* after the last commit */
     int limit;
     int checkpoint_at;
-    int patient_at;     /* from here a checkpoint waits longer for readers */
+    int long_wait_at;   /* from here a checkpoint waits longer for readers */
     bool holds_erased;  /* it may have pages of a task that has been erased, so it must be emptied soon */
     int64_t emptied_us; /* when that was last tried */
 };
 
-/* Also flushes the log, since a daemon that was killed may have left a commit in it that is not yet on disk.
- */
+/* Also flushes the log, since a killed daemon may have left a commit in it that is not yet on disk. */
 void wal_start(struct wal *wal, struct db *db);
 void wal_set_limit(struct wal *wal, int64_t bytes);
-/* Once the log has reached its limit, moves it into the database so that it starts again from its beginning.
- */
+/* Moves the log into the database once it has reached its limit, or if it holds an erased task. */
 void wal_checkpoint_if_due(struct wal *wal, bool busy);
-/* The same at once, giving the log's space back. */
+/* A checkpoint at once, giving the log's space back. */
 void wal_empty(struct wal *wal);
 /* After a COMMIT that failed. True if it is now certain that no crash can bring the transaction back. */
 bool wal_cut_uncommitted(struct wal *wal);

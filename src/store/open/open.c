@@ -1,4 +1,4 @@
-/* Chooses the back end. Apart from the rest, so that a program may link one back end only. */
+/* Chooses the back end. It has a folder to itself because the back ends call the folder above. */
 #include "store/backend.h"
 
 struct store *store_open(const struct settings *settings, GError **error)

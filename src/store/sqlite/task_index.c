@@ -1,0 +1,323 @@
+#include "store/sqlite/task_index.h"
+
+#include <string.h>
+
+#include "store/sqlite/rows.h"
+#include "store/sqlite/span.h"
+
+void task_index_load(struct task_index *index, struct db *db)
+{
+    g_autoptr(sqlite3_stmt) row =
+        db_query(db, "SELECT last_id, succeeded, failed, held, batches FROM totals");
+    if (!db_next(db, row))
+        return;
+    struct totals totals = {.last_id = column_id(row, 0), .batches = sqlite3_column_int64(row, 4)};
+    for (int category = 0; category < CATEGORY_COUNT; category++)
+        totals.finished[category] = sqlite3_column_int64(row, 1 + category);
+    *index = (struct task_index){.db = db, .totals = totals, .stored_totals = totals};
+}
+
+/* Unfinished tasks. */
+
+static void flush_span(struct task_index *index, struct open_span *open)
+{
+    if (!open->changed)
+        return;
+    open->changed = false;
+    if (open->bits)
+        db_run(index->db, "REPLACE INTO unfinished VALUES (?, ?)", NUMBER(open->span), NUMBER(open->bits));
+    else
+        db_run(index->db, "DELETE FROM unfinished WHERE span = ?", NUMBER(open->span));
+}
+
+static struct open_span *open_span(struct task_index *index, uint64_t id)
+{
+    uint64_t span = span_of(id), millisecond = id >> (ID_NODE_BITS + ID_COUNTER_BITS);
+    struct open_span *open = &index->spans[(span + millisecond * 7) % OPEN_SPANS];
+    if (open->known && open->span == span)
+        return open;
+    flush_span(index, open);
+    *open = (struct open_span){.span = span, .known = true};
+    if (span <= span_of(index->totals.last_id))
+        open->bits =
+            (uint64_t)db_number(index->db, "SELECT bits FROM unfinished WHERE span = ?", NUMBER(span));
+    return open;
+}
+
+static void set_unfinished(struct task_index *index, uint64_t id, bool unfinished)
+{
+    struct open_span *open = open_span(index, id);
+    open->bits = unfinished ? open->bits | span_bit(id) : open->bits & ~span_bit(id);
+    open->changed = true;
+}
+
+bool task_index_is_unfinished(struct task_index *index, uint64_t id)
+{
+    return id % ID_STEP == 0 && (open_span(index, id)->bits & span_bit(id));
+}
+
+/* Batches. */
+
+static void flush_deltas(struct task_index *index)
+{
+    for (unsigned i = 0; i < index->delta_count; i++) {
+        const struct batch_delta *delta = &index->deltas[i];
+        db_run(
+            index->db,
+            "UPDATE batches SET succeeded = succeeded + ?2, failed = failed + ?3, timed_out = timed_out + ?4,"
+            " cancelled = cancelled + ?5, discarded = discarded + ?6, finished_at = CASE WHEN total ="
+            " succeeded + failed + timed_out + cancelled + discarded + ?2 + ?3 + ?4 + ?5 + ?6 THEN ?7 END"
+            " WHERE id = ?1",
+            NUMBER(delta->id), NUMBER(delta->states[STATE_SUCCEEDED]), NUMBER(delta->states[STATE_FAILED]),
+            NUMBER(delta->states[STATE_TIMED_OUT]), NUMBER(delta->states[STATE_CANCELLED]),
+            NUMBER(delta->states[STATE_DISCARDED]), NUMBER(delta->finished_at));
+        index->oldest_batch = MIN(index->oldest_batch, delta->finished_at);
+    }
+    index->delta_count = 0;
+}
+
+static void count_in_batch(struct task_index *index, const struct record *record, int change)
+{
+    if (!record->batch)
+        return;
+    unsigned i = 0;
+    while (i < index->delta_count && index->deltas[i].id != record->batch)
+        i++;
+    if (i == PENDING_MAX) {
+        flush_deltas(index);
+        i = 0;
+    }
+    if (i == index->delta_count)
+        index->deltas[index->delta_count++] = (struct batch_delta){.id = record->batch};
+    index->deltas[i].states[record->state] += change;
+    index->deltas[i].finished_at = MAX(index->deltas[i].finished_at, record->finished_at);
+}
+
+/* Finished tasks. */
+
+static enum category category_of(const struct finished_set *set)
+{
+    if (set->second == HELD_SECOND)
+        return CATEGORY_HELD;
+    return set->state == STATE_SUCCEEDED ? CATEGORY_SUCCEEDED : CATEGORY_FAILED;
+}
+
+static struct finished_set set_of(uint64_t id, const struct record *record)
+{
+    return (struct finished_set){
+        .type = record->type,
+        .executor = record->executor,
+        .owner = record->owner,
+        .state = record->state,
+        .span = span_of(id),
+        .second = MAX(record->finished_at, 0) / 1000 + 1,
+        .bits = span_bit(id),
+    };
+}
+
+static void flush_sets(struct task_index *index)
+{
+    for (unsigned i = 0; i < index->set_count; i++) {
+        const struct finished_set *set = &index->sets[i];
+        db_run(index->db,
+               "INSERT OR FAIL INTO finished VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET bits = "
+               "bits | ?7",
+               PREFIX_OF(set), NUMBER(set->span), NUMBER(set->second), NUMBER(set->bits));
+    }
+    index->set_count = 0;
+}
+
+static void add_finished(struct task_index *index, const struct finished_set *set)
+{
+    enum category category = category_of(set);
+    index->totals.finished[category] += __builtin_popcountll(set->bits);
+    if (category != CATEGORY_HELD)
+        index->oldest_finish[category] = MIN(index->oldest_finish[category], set->second * 1000);
+
+    for (unsigned i = index->set_count; i-- > 0;) {
+        struct finished_set *other = &index->sets[i];
+        if (other->span == set->span && other->second == set->second && other->state == set->state &&
+            other->type == set->type && other->executor == set->executor && other->owner == set->owner) {
+            other->bits |= set->bits;
+            return;
+        }
+    }
+    if (index->set_count == PENDING_MAX)
+        flush_sets(index);
+    index->sets[index->set_count++] = *set;
+}
+
+/* `set` is a row as it is stored. */
+static void remove_finished(struct task_index *index, const struct finished_set *set, uint64_t bits)
+{
+    index->totals.finished[category_of(set)] -= __builtin_popcountll(bits);
+    if (bits == set->bits)
+        db_run(index->db, "DELETE FROM finished WHERE " SET_PREFIX " AND span = ?5 AND second = ?6",
+               PREFIX_OF(set), NUMBER(set->span), NUMBER(set->second));
+    else
+        db_run(index->db, "UPDATE finished SET bits = ?7 WHERE " SET_PREFIX " AND span = ?5 AND second = ?6",
+               PREFIX_OF(set), NUMBER(set->span), NUMBER(set->second), NUMBER(set->bits & ~bits));
+}
+
+static void remove_finished_task(struct task_index *index, const struct record *record)
+{
+    flush_sets(index);
+    struct finished_set set = set_of(record->id, record);
+    sqlite3_stmt *row = db_query(
+        index->db, "SELECT second, bits FROM finished WHERE " SET_PREFIX " AND span = ?5 AND bits & ?6",
+        PREFIX_OF(&set), NUMBER(set.span), NUMBER(set.bits));
+    bool found = db_next(index->db, row);
+    if (found) {
+        set.second = sqlite3_column_int64(row, 0);
+        set.bits = column_id(row, 1);
+    }
+    sqlite3_reset(row);
+    if (found)
+        remove_finished(index, &set, span_bit(record->id));
+}
+
+static void add_finished_task(struct task_index *index, uint64_t id, const struct record *record)
+{
+    struct finished_set set = set_of(id, record);
+    add_finished(index, &set);
+}
+
+void task_index_add(struct task_index *index, uint64_t id, const struct record *record)
+{
+    INVARIANT(id % ID_STEP == 0);
+    if (state_is_final(record->state)) {
+        add_finished_task(index, id, record);
+        count_in_batch(index, record, 1);
+    } else {
+        set_unfinished(index, id, true);
+    }
+    index->totals.last_id = MAX(index->totals.last_id, MAX(id, record->sequence));
+}
+
+void task_index_finish(struct task_index *index, const struct record *record)
+{
+    set_unfinished(index, record->id, false);
+    add_finished_task(index, record->id, record);
+    count_in_batch(index, record, 1);
+}
+
+void task_index_reopen(struct task_index *index, const struct record *record)
+{
+    remove_finished_task(index, record);
+    set_unfinished(index, record->id, true);
+    count_in_batch(index, record, -1);
+}
+
+void task_index_erase(struct task_index *index, const struct record *record)
+{
+    remove_finished_task(index, record);
+    rows_delete(index->db, record->id, record->id, true);
+}
+
+bool task_index_oldest(struct task_index *index, enum category category, struct finished_set *set)
+{
+    struct db *db = index->db;
+    g_autoptr(sqlite3_stmt) row =
+        db_query(db,
+                 "SELECT type, executor, owner, state, span, second, bits FROM finished"
+                 " WHERE (state > 4) = ? AND second > ? ORDER BY second, span",
+                 NUMBER(category == CATEGORY_FAILED), NUMBER(HELD_SECOND));
+    index->oldest_finish[category] = INT64_MAX;
+    if (!db_next(db, row)) {
+        /* If another program has deleted rows, the stale count would keep retention busy for ever. */
+        index->totals.finished[category] = 0;
+        return false;
+    }
+    *set = (struct finished_set){
+        .type = column_name(db, row, 0),
+        .executor = column_name(db, row, 1),
+        .owner = column_name(db, row, 2),
+        .state = (enum task_state)sqlite3_column_int(row, 3),
+        .span = column_id(row, 4),
+        .second = sqlite3_column_int64(row, 5),
+        .bits = column_id(row, 6),
+    };
+    if (!set->bits || !set->type || !set->executor)
+        db_record(db, SQLITE_CORRUPT);
+    index->oldest_finish[category] = set->second * 1000;
+    return !db->failure;
+}
+
+/* Holds. */
+
+static uint64_t held_among(struct task_index *index, uint64_t span, uint64_t bits)
+{
+    g_autoptr(sqlite3_stmt) rows =
+        db_query(index->db, "SELECT id FROM holds WHERE id BETWEEN ? AND ?",
+                 NUMBER(span_first_id(span, bits)), NUMBER(span_last_id(span, bits)));
+    uint64_t held = 0;
+    while (db_next(index->db, rows))
+        held |= span_bit(column_id(rows, 0));
+    return held & bits;
+}
+
+bool task_index_is_held(struct task_index *index, uint64_t id)
+{
+    return held_among(index, span_of(id), span_bit(id)) != 0;
+}
+
+void task_index_prune(struct task_index *index, const struct finished_set *set, uint64_t bits)
+{
+    remove_finished(index, set, bits);
+    struct finished_set held = *set;
+    held.second = HELD_SECOND;
+    held.bits = held_among(index, set->span, bits);
+    if (held.bits)
+        add_finished(index, &held);
+    for (bits &= ~held.bits; bits;) {
+        uint64_t run = span_take_run(&bits);
+        rows_delete(index->db, span_first_id(set->span, run), span_last_id(set->span, run), false);
+    }
+}
+
+/* No blocked task needs `id` any more. If retention has skipped it, it must see it again. */
+static void release(struct task_index *index, uint64_t id)
+{
+    int64_t batch_end = db_number(index->db, "SELECT finished_at FROM batches WHERE id = ?", NUMBER(id));
+    if (batch_end)
+        index->oldest_batch = MIN(index->oldest_batch, batch_end);
+    if (index->totals.finished[CATEGORY_HELD] == 0)
+        return;
+    g_autoptr(stored_record) record = rows_get(index->db, id, 0);
+    if (record && state_is_final(record->state)) {
+        remove_finished_task(index, record);
+        add_finished_task(index, id, record);
+    }
+}
+
+void task_index_hold(struct task_index *index, const GArray *ids, int64_t count)
+{
+    struct db *db = index->db;
+    for (guint i = 0; ids && i < ids->len; i++) {
+        uint64_t id = g_array_index(ids, uint64_t, i);
+        int64_t holders = count + db_number(db, "SELECT count FROM holds WHERE id = ?", NUMBER(id));
+        if (holders > 0) {
+            db_run(db, "REPLACE INTO holds VALUES (?, ?)", NUMBER(id), NUMBER(holders));
+        } else {
+            db_run(db, "DELETE FROM holds WHERE id = ?", NUMBER(id));
+            release(index, id);
+        }
+    }
+}
+
+void task_index_flush(struct task_index *index)
+{
+    for (unsigned i = 0; i < OPEN_SPANS; i++)
+        flush_span(index, &index->spans[i]);
+    flush_sets(index);
+    flush_deltas(index);
+
+    const struct totals *totals = &index->totals;
+    if (memcmp(totals, &index->stored_totals, sizeof *totals) == 0)
+        return;
+    db_run(index->db, "UPDATE totals SET last_id = ?, succeeded = ?, failed = ?, held = ?, batches = ?",
+           NUMBER(totals->last_id), NUMBER(totals->finished[CATEGORY_SUCCEEDED]),
+           NUMBER(totals->finished[CATEGORY_FAILED]), NUMBER(totals->finished[CATEGORY_HELD]),
+           NUMBER(totals->batches));
+    index->stored_totals = *totals;
+}
