@@ -10,6 +10,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/log.h"
+#include "base/work_queue.h"
 
 /* Tools that replace a file often delete it first. */
 #define ABSENCE_GRACE_US 400000
@@ -272,7 +273,8 @@ static void start_copy(struct plugin *plugin, bool of_old_code)
         .of_old_code = of_old_code,
     };
     plugin->copying = true;
-    errand_start(&job->errand, ERRAND_QUICK);
+    static struct work_queue copies = WORK_QUEUE("taskd-copy", 2);
+    work_queue_add(&copies, &job->errand);
 }
 
 bool plugin_has_passed(const struct plugin *plugin)
