@@ -7,7 +7,7 @@ test-debian-13: export PYTEST_ARGS := $(PYTEST_ARGS)
 test-debian-13:
 	@$(PACKAGES) install root
 	@root='$(DEBIAN_ROOT)'; \
-	[ -n "$$root" ] || { root=$$(mktemp -d -p /var/tmp) && trap 'rm -rf --one-file-system "$$root"' EXIT; } && \
+	[ -n "$$root" ] || { top=$$(mktemp -d -p /var/tmp) && root=$$top/root && trap 'rm -rf --one-file-system "$$top"' EXIT; } && \
 	scripts/in-debian.sh trixie "$$root" make test TEST_WORKERS=$(TEST_WORKERS) PYTEST_ARGS="$$PYTEST_ARGS"
 
 NEWEST := $(abspath $(TOOLS)/newest)
