@@ -48,6 +48,6 @@ struct errand {
     struct message back;
 };
 
-/* The shared queues, whose work never waits for another's. For a queue of your own, see work_queue.h. */
+/* Shared queues, each with its own threads. See also work_queue.h. */
 enum errand_pace { ERRAND_QUICK, ERRAND_SLOW, ERRAND_SPAWN };
 void errand_start(struct errand *errand, enum errand_pace pace);

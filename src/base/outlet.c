@@ -19,7 +19,8 @@ static void write_text(struct errand *errand)
     g_autofree struct queued_text *queued = CONTAINER_OF(errand, struct queued_text, errand);
     struct outlet *outlet = queued->outlet;
     outlet->deliver(queued->text);
-    if ((outlet->backlog_bytes -= strlen(queued->text)) == 0 && outlet->lost && outlet->report_loss)
+    outlet->backlog_bytes -= strlen(queued->text);
+    if (!outlet->backlog_bytes && outlet->lost && outlet->report_loss)
         outlet->report_loss(atomic_exchange(&outlet->lost, 0));
 }
 

@@ -19,7 +19,7 @@ struct unpacking {
 
 static void continue_next(struct timer *timer);
 
-static GQueue waiting; /* they take turns, one slice for each turn of the loop */
+static GQueue waiting; /* one slice for each turn of the loop */
 static struct timer turn_timer = {.fire = continue_next};
 
 /* Returns whether there is more to do. */

@@ -1,6 +1,5 @@
 /*
  * listener -> mhd_loop (libmicrohttpd) -> exchange -> head, access, target, router, body -> a route's handler
- *
  * connection.c limits idle and slow clients. pending.c and long_poll.c keep requests that await a reply.
  */
 #include "http/server.h"

@@ -236,7 +236,8 @@ def test_changing_many_tasks_needs_a_filter_with_no_empty_part(daemon):
     for action in ("cancel", "retry"):
         assert "at least one" in problem(daemon.post(f"/tasks/{action}"), 400)
         assert "empty" in problem(daemon.post(f"/tasks/{action}", type="", batch=batch), 400)
-        assert daemon.post(f"/tasks/{action}", batch=batch).json == {"count": 3}
+        state = "CANCELLED" if action == "retry" else "WAITING"
+        assert daemon.post(f"/tasks/{action}", batch=batch, state=state).json == {"count": 3}
 
 
 def test_types_are_listed_with_their_executors(daemon):

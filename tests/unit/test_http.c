@@ -279,7 +279,7 @@ static void others_are_answered_while_a_body_is_unpacked(UNUSED void **state)
 /* No packet is sent: the peers are made up. */
 static unsigned audiences_of(const char *ip, const char *host)
 {
-    struct address address, local;
+    struct address address = {0}, local = {0};
     struct identity identity;
     assert_true(address_parse(ip, &address) && address_parse("192.0.2.1", &local));
     struct peer peer = peer_identify(address, local);
