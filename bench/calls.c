@@ -115,6 +115,6 @@ int main(int count, char **arguments)
     const char *leftovers[] = {"data/plugin-copies", "data", "pools.yml", folder};
     for (size_t i = 0; i < G_N_ELEMENTS(leftovers); i++)
         remove(leftovers[i]);
-    config_free(config);
+    config_unref(config);
     return EXIT_SUCCESS;
 }

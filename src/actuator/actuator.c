@@ -3,8 +3,6 @@
 
 #include <string.h>
 
-#include "actuator/admin.h"
-
 #define DEFAULT_BASE_PATH "/actuator"
 #define SHUTDOWN_DELAY_US 500000
 
@@ -14,18 +12,17 @@ struct operation {
     void (*handle)(struct http_request *);
 };
 
-static const struct settings *settings;
-static struct actuator_daemon daemon_calls;
-static char *own_url;
+static const struct actuator_daemon *daemon_calls;
+static const char *own_url;
 
 const struct settings *actuator_settings(void)
 {
-    return settings;
+    return daemon_calls->config()->settings;
 }
 
 const struct actuator_daemon *actuator_daemon(void)
 {
-    return &daemon_calls;
+    return daemon_calls;
 }
 
 bool actuator_discloses(const struct http_request *request, enum disclosure disclosure)
@@ -34,21 +31,50 @@ bool actuator_discloses(const struct http_request *request, enum disclosure disc
            http_caller_is(request, disclosure == SHOW_ALWAYS ? FOR_VISITORS : FOR_READERS);
 }
 
+static void write_report(struct errand *errand)
+{
+    struct report *report = CONTAINER_OF(errand, struct report, errand);
+    report->output = report->write(report);
+    config_unref(report->config);
+}
+
+static void send_report(struct errand *errand)
+{
+    struct report *report = CONTAINER_OF(errand, struct report, errand);
+    if (report->output)
+        http_reply_string(report->request, 200, report->media, report->output);
+    else
+        http_reply_empty(report->request, 404);
+}
+
+void reply_report(struct http_request *request, struct report report)
+{
+    static struct work_queue queue = WORK_QUEUE("taskd-report", 2);
+    report.config = config_ref(daemon_calls->config());
+    report.media = reply_media(request);
+    report.request = request;
+    report.errand = (struct errand){.work = write_report, .done = send_report};
+    struct report *kept = memcpy(http_allocate(request, sizeof report), &report, sizeof report);
+    work_queue_add(&queue, &kept->errand);
+}
+
 static void post_refresh(struct http_request *request)
 {
-    g_autoptr(GError) error = NULL;
-    g_auto(GStrv) changed = daemon_calls.reload(&error);
-    if (!changed) {
+    daemon_calls->reload(request);
+}
+
+void actuator_reloaded(void *request, const GError *error)
+{
+    const GPtrArray *changed = daemon_calls->config()->changed;
+    if (error)
         http_reply_error(request, error);
-        return;
-    }
-    reply_json(request, 200,
-               cJSON_CreateStringArray((const char *const *)changed, (int)g_strv_length(changed)));
+    else
+        reply_json(request, 200, json_texts((const char *const *)changed->pdata, changed->len));
 }
 
 static void shut_down(struct timer *timer UNUSED)
 {
-    daemon_calls.shut_down();
+    daemon_calls->shut_down();
 }
 
 static struct timer shutdown_timer = {.fire = shut_down};
@@ -115,7 +141,7 @@ static const struct route routes[] = {
         .statuses = "200 404 406"),
     GET("/configprops", FOR_READERS, "configprops", "configprops", get_configprops,
         "The settings in force, with their origins.", .statuses = "200 406"),
-    GET("/configprops/{prefix}", FOR_READERS, "configprops", "configprops-prefix", get_configprops_prefix,
+    GET("/configprops/{prefix}", FOR_READERS, "configprops", "configprops-prefix", get_configprops,
         "The groups of settings whose prefix starts this way.", .statuses = "200 404 406"),
     GET("/loggers", FOR_READERS, "loggers", "loggers", get_loggers, "Every logger's level.",
         .statuses = "200 406"),
@@ -169,6 +195,7 @@ static bool lists_endpoint(char *const *list, const char *id)
 
 static bool is_exposed(const struct route *route)
 {
+    const struct settings *settings = actuator_settings();
     const struct management_settings *management = &settings->management;
     const char *id = ((const struct operation *)route->data)->endpoint;
     if (!id)
@@ -209,31 +236,23 @@ static struct route_table table = {
     .schemas = actuator_schemas,
 };
 
-void actuator_start(const struct settings *first, const struct actuator_daemon *calls, const char *url)
+void actuator_start(const struct actuator_daemon *calls, const char *url)
 {
-    daemon_calls = *calls;
-    own_url = g_strdup(url);
-    actuator_configure(first);
+    daemon_calls = calls;
+    own_url = url;
+    actuator_configure();
     http_add_routes(&table);
 }
 
-void actuator_configure(const struct settings *next)
+void actuator_configure(void)
 {
-    const struct settings *previous = settings;
-    settings = settings_ref(next);
-    table.prefix = settings->management.base_path;
-    if (previous)
-        settings_unref(previous);
-    admin_configure(settings, own_url);
+    table.prefix = actuator_settings()->management.base_path;
+    admin_configure(own_url);
 }
 
 void actuator_stop(void)
 {
-    if (!settings)
-        return;
     admin_stop();
     timer_stop(&shutdown_timer);
     http_remove_routes(&table);
-    settings_unref(g_steal_pointer(&settings));
-    g_clear_pointer(&own_url, g_free);
 }

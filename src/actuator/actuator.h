@@ -5,12 +5,9 @@
 
 /* What the endpoints need from the daemon above them. */
 struct actuator_daemon {
-    /* The keys that were added, changed or removed; NULL if the configuration was refused. */
-    char **(*reload)(GError **error);
+    void (*reload)(void *request); /* answered with actuator_reloaded */
     /* Why the last reload was refused, or NULL. */
     const char *(*reload_problem)(void);
-    /* Changed keys that wait for a restart; never NULL. */
-    const char *const *(*pending_keys)(void);
     void (*shut_down)(void);
     /* The configuration in force; borrowed until the next reload. */
     const struct config *(*config)(void);
@@ -18,9 +15,10 @@ struct actuator_daemon {
 
 /*
  * Adds the routes; call it after engine_start. `url` is where the daemon listens, such as
- * "http://127.0.0.1:8080". `daemon` is copied.
+ * "http://127.0.0.1:8080". Both must outlast the stop.
  */
-void actuator_start(const struct settings *settings, const struct actuator_daemon *daemon, const char *url);
-void actuator_configure(const struct settings *settings);
+void actuator_start(const struct actuator_daemon *daemon, const char *url);
+void actuator_configure(void);
+void actuator_reloaded(void *request, const GError *error);
 /* After http_close has finished, and before engine_close. */
 void actuator_stop(void);

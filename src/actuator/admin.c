@@ -1,35 +1,22 @@
 /*
- * A thread of its own repeats the registration, which also covers a restart of Admin, so a slow Admin holds
- * up neither the loop nor an errand. Like Spring's client, it does not deregister when the daemon stops:
- * Admin then shows the instance as offline and can raise the alarm.
+ * The registration is repeated, which also covers a restart of Admin. Like Spring's client, taskd does not
+ * deregister when it stops: Admin then shows the instance as offline and can raise the alarm.
  */
-#include "actuator/admin.h"
-
 #include <curl/curl.h>
-#include <pthread.h>
 #include <stdatomic.h>
 #include <string.h>
 
-#include "actuator/reply.h"
-#include "base/clock.h"
+#include "actuator/endpoints.h"
 #include "base/log.h"
 #include "metrics/process.h"
 
 #define LOGGER "taskd.admin"
 #define TIMEOUT_MS 5000L
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards `wanted` */
-static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
-static const struct settings *wanted;
-static char *own_url;
+static const char *own_url;
+static const struct settings *sent; /* what the registration under way reads; NULL between them */
+static char *problem;               /* its outcome */
 static atomic_bool stopping;
-static pthread_t thread;
-static bool started;
-
-static bool is_enabled(const struct management_settings *management)
-{
-    return management->admin_enabled && management->admin_url && *management->admin_url;
-}
 
 static char *without_final_slashes(char *url)
 {
@@ -50,7 +37,7 @@ static char *service_url(const struct settings *settings)
                            strrchr(own_url, ':'));
 }
 
-static char *describe_instance(const struct settings *settings)
+static GString *describe_instance(const struct settings *settings)
 {
     const struct management_settings *management = &settings->management;
     g_autofree char *base = service_url(settings);
@@ -70,9 +57,7 @@ static char *describe_instance(const struct settings *settings)
         const struct setting *entry = &g_array_index(management->admin_metadata, struct setting, i);
         json_add_text(metadata, entry->name, entry->value);
     }
-    char *text = cJSON_PrintUnformatted(json);
-    cJSON_Delete(json);
-    return text;
+    return json_print(json);
 }
 
 static size_t discard(char *data UNUSED, size_t size, size_t count, void *context UNUSED)
@@ -116,24 +101,21 @@ static char *post_instance(const struct management_settings *management, const c
 }
 
 /* The addresses are replicas of one Admin, so the first that takes it is enough. */
-static char *register_instance(const struct settings *settings)
+static void register_instance(UNUSED struct errand *errand)
 {
-    g_auto(GStrv) admins = g_strsplit(settings->management.admin_url, ",", -1);
-    char *body = describe_instance(settings);
-    char *problem = NULL;
+    g_auto(GStrv) admins = g_strsplit(sent->management.admin_url, ",", -1);
+    g_autoptr(GString) body = describe_instance(sent);
     for (char **admin = admins; *admin && (admin == admins || problem); admin++) {
         g_autofree char *url = g_strconcat(without_final_slashes(g_strstrip(*admin)), "/instances", NULL);
         g_free(problem);
-        problem = post_instance(&settings->management, url, body);
+        problem = post_instance(&sent->management, url, body->str);
     }
-    cJSON_free(body);
-    return problem;
 }
 
-/* Logs only a change. `last` is NULL at first, then "" or the problem. */
-static void report(char **last, const char *problem)
+static void log_if_changed(void)
 {
-    if (stopping || g_strcmp0(*last, problem ?: "") == 0)
+    static char *last; /* NULL at first, then "" or the problem */
+    if (g_strcmp0(last, problem ?: "") == 0)
         return;
     if (problem)
         log_warn(
@@ -142,69 +124,43 @@ static void report(char **last, const char *problem)
             problem);
     else
         log_info("Registered with Spring Boot Admin.");
-    g_free(*last);
-    *last = g_strdup(problem ?: "");
+    g_free(last);
+    last = g_strdup(problem ?: "");
 }
 
-static void wait_for_change(const struct settings *settings)
-{
-    int64_t due_us = clock_steady_us() + settings->management.admin_period_ms * 1000;
-    struct timespec due = {due_us / 1000000, due_us % 1000000 * 1000};
-    pthread_mutex_lock(&lock);
-    for (int timed_out = 0; !timed_out && !stopping && wanted == settings;)
-        timed_out = is_enabled(&settings->management)
-                        ? pthread_cond_clockwait(&changed, &lock, CLOCK_MONOTONIC, &due)
-                        : pthread_cond_wait(&changed, &lock);
-    pthread_mutex_unlock(&lock);
-}
+static void start_registration(struct timer *timer);
+static struct timer period = {.fire = start_registration};
 
-static void *keep_registered(void *argument UNUSED)
+static void on_registered(UNUSED struct errand *errand)
 {
-    g_autofree char *last_report = NULL;
-    pthread_setname_np(pthread_self(), "taskd-admin");
-    while (!stopping) {
-        pthread_mutex_lock(&lock);
-        const struct settings *settings = settings_ref(wanted);
-        pthread_mutex_unlock(&lock);
-        if (is_enabled(&settings->management)) {
-            g_autofree char *problem = register_instance(settings);
-            report(&last_report, problem);
-        }
-        wait_for_change(settings);
-        settings_unref(settings);
+    if (!stopping) {
+        log_if_changed();
+        timer_start(&period, sent == actuator_settings() ? sent->management.admin_period_ms * 1000 : 0);
     }
-    return NULL;
+    settings_unref(g_steal_pointer(&sent));
 }
 
-void admin_configure(const struct settings *settings, const char *url)
+static void start_registration(UNUSED struct timer *timer)
 {
-    pthread_mutex_lock(&lock);
-    const struct settings *previous = wanted;
-    wanted = settings_ref(settings);
-    pthread_cond_signal(&changed);
-    pthread_mutex_unlock(&lock);
-    if (previous)
-        settings_unref(previous);
-    if (started || !is_enabled(&settings->management))
+    static struct work_queue queue = WORK_QUEUE("taskd-admin", 1);
+    static struct errand errand = {.work = register_instance, .done = on_registered};
+    const struct settings *settings = actuator_settings();
+    if (sent || !settings->management.admin_enabled || !settings->management.admin_url)
         return;
+    sent = settings_ref(settings);
+    work_queue_add(&queue, &errand);
+}
 
-    own_url = own_url ?: g_strdup(url);
-    curl_global_init(CURL_GLOBAL_DEFAULT); /* safe among threads since libcurl 7.84 */
-    int failure = pthread_create(&thread, NULL, keep_registered, NULL);
-    started = !failure;
-    if (failure)
-        log_error("Cannot start registering with Spring Boot Admin: %s. Reload to try again.",
-                  g_strerror(failure));
+void admin_configure(const char *url)
+{
+    own_url = url;
+    start_registration(&period);
 }
 
 void admin_stop(void)
 {
-    pthread_mutex_lock(&lock);
     stopping = true;
-    pthread_cond_signal(&changed);
-    pthread_mutex_unlock(&lock);
-    if (started)
-        pthread_join(thread, NULL);
-    settings_unref(g_steal_pointer(&wanted));
-    g_clear_pointer(&own_url, g_free);
+    timer_stop(&period);
+    while (sent)
+        loop_turn(-1);
 }

@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "base/units.h"
+#include "config/value.h"
 
 #define DEFAULT_KEYS "taskd.executors." DEFAULT_EXECUTOR "."
 #define SPRING_PREFIX "spring.task.execution"
@@ -29,16 +29,13 @@ static size_t prefix_length(const char *key)
     return second_dot ? (size_t)(second_dot - key) : strcspn(key, ".");
 }
 
-/* Only the last element, since the others are single words or names that users chose. */
-static void make_camel_case(char *key)
+char *make_camel_case(char *word)
 {
-    if (strstr(key, ".settings.") || strstr(key, ".env.") || g_str_has_prefix(key, "info.") ||
-        g_str_has_prefix(key, "logging.level."))
-        return;
-    char *to = strrchr(key, '.');
-    for (const char *from = to; *from; from++)
+    char *to = word;
+    for (const char *from = word; *from; from++)
         *to++ = (char)(*from == '-' && from[1] ? g_ascii_toupper(*++from) : *from);
     *to = '\0';
+    return word;
 }
 
 static cJSON *iso_duration(int64_t ms)
@@ -57,16 +54,15 @@ static cJSON *iso_duration(int64_t ms)
 
 static cJSON *shown_value(const struct config_value *value, bool shown)
 {
-    int64_t ms;
     if (!shown)
         return cJSON_CreateString(CONFIG_MASK);
-    bool has_unit = !cJSON_IsString(value->json) && value->text[strspn(value->text, G_CSET_DIGITS)];
-    if (has_unit && duration_parse(value->text, BARE_ONLY_ZERO, &ms, NULL))
-        return iso_duration(ms);
-    return cJSON_Duplicate(value->json, true);
+    if (value->field->kind == KIND_DURATION)
+        return iso_duration(*(const int64_t *)value->member);
+    return value_json(value->field, value->member);
 }
 
-static void add_value(cJSON *beans, const struct config_value *value, const char *wanted_prefix, bool shown)
+static void add_value(GHashTable *index, cJSON *beans, const struct config_value *value,
+                      const char *wanted_prefix, bool shown)
 {
     g_autofree char *key = spring_key(value->key);
     size_t length = prefix_length(key);
@@ -82,35 +78,30 @@ static void add_value(cJSON *beans, const struct config_value *value, const char
         cJSON_AddItemToObject(input, "value", shown_value(value, shown));
         json_add_text(input, "origin", value->origin);
     }
-    make_camel_case(key);
-    json_put_nested(json_member(bean, "properties"), key + length + 1, shown_value(value, shown));
-    json_put_nested(json_member(bean, "inputs"), key + length + 1, input);
+    if (value->field->key) /* a map's entry has none, and keeps its user's spelling */
+        make_camel_case(strrchr(key, '.'));
+    json_put_nested(index, json_member(bean, "properties"), key + length + 1, shown_value(value, shown));
+    json_put_nested(index, json_member(bean, "inputs"), key + length + 1, input);
 }
 
-static void reply_beans(struct http_request *request, const char *prefix)
+static GString *write_beans(const struct report *report)
 {
-    const struct settings *settings = actuator_settings();
-    const GPtrArray *values = actuator_daemon()->config()->values;
-    bool shown = actuator_discloses(request, settings->management.configprops_values);
-    cJSON *beans = cJSON_CreateObject();
-    for (guint i = 0; i < values->len; i++)
-        add_value(beans, values->pdata[i], prefix, shown);
-    if (!beans->child) {
-        cJSON_Delete(beans);
-        http_reply_empty(request, 404);
-        return;
-    }
+    g_autofree char *prefix = report->input;
+    g_autoptr(GHashTable) index = json_index_new();
+    const GArray *values = report->config->values;
     cJSON *json = cJSON_CreateObject();
-    json_put_nested(json, "contexts.application.beans", beans);
-    reply_json(request, 200, json);
+    cJSON *beans = json_member(json_member(json_member(json, "contexts"), "application"), "beans");
+    for (guint i = 0; i < values->len; i++)
+        add_value(index, beans, &g_array_index(values, struct config_value, i), prefix, report->shows_values);
+    if (beans->child)
+        return json_print(json);
+    cJSON_Delete(json);
+    return NULL;
 }
 
 void get_configprops(struct http_request *request)
 {
-    reply_beans(request, "");
-}
-
-void get_configprops_prefix(struct http_request *request)
-{
-    reply_beans(request, http_path_part(request, 0));
+    char *prefix = g_strdup(strchr(http_route(request)->path, '{') ? http_path_part(request, 0) : "");
+    bool shown = actuator_discloses(request, actuator_settings()->management.configprops_values);
+    reply_report(request, (struct report){write_beans, prefix, .shows_values = shown});
 }

@@ -3,6 +3,7 @@
 
 #include "actuator/actuator.h"
 #include "actuator/reply.h"
+#include "base/work_queue.h"
 #include "task/pool.h"
 
 const struct settings *actuator_settings(void);
@@ -11,8 +12,30 @@ const struct actuator_daemon *actuator_daemon(void);
 bool actuator_discloses(const struct http_request *request, enum disclosure disclosure);
 /* The executor's counts, with the tasks that wait for it in a cluster's table as queued. */
 void actuator_read_pool(const struct pool *pool, struct executor_stats *stats);
+/* In place. */
+char *make_camel_case(char *word);
 /* Empty unless the store is shared. */
 cJSON *actuator_describe_nodes(void);
+
+/* Registration with Spring Boot Admin. `url` is where the daemon listens. The stop turns the loop. */
+void admin_configure(const char *url);
+void admin_stop(void);
+
+/* A reply whose size grows with the configuration, and which a helper thread therefore writes. */
+struct report {
+    GString *(*write)(const struct report *); /* NULL stands for 404 */
+    void *input;                              /* what `write` needs besides `config`; it frees that */
+    bool shows_values;
+
+    const struct config *config;
+    const char *media;
+    struct http_request *request;
+    GString *output;
+    struct errand errand;
+};
+
+/* Set the first three. */
+void reply_report(struct http_request *request, struct report report);
 
 extern const char actuator_schemas[];
 
@@ -25,7 +48,6 @@ void get_prometheus(struct http_request *request);
 void get_env(struct http_request *request);
 void get_env_key(struct http_request *request);
 void get_configprops(struct http_request *request);
-void get_configprops_prefix(struct http_request *request);
 void get_loggers(struct http_request *request);
 void get_logger(struct http_request *request);
 void post_logger(struct http_request *request);

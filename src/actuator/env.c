@@ -1,20 +1,18 @@
 /* The endpoint env: the keys as they were written, source by source. */
 #include "actuator/endpoints.h"
 
-/* A pattern runs on the loop's thread, so it may not backtrack for long. */
+/* A pattern may not keep a helper thread backtracking. */
 #define PATTERN_LIMIT "(*LIMIT_MATCH=10000)"
 
-static const char *shown_value(const struct http_request *request, const struct config_property *property)
+static bool shows_values(const struct http_request *request)
 {
-    bool shown = actuator_discloses(request, actuator_settings()->management.env_values);
-    return shown ? config_property_shown(property) : CONFIG_MASK;
+    return actuator_discloses(request, actuator_settings()->management.env_values);
 }
 
-static void add_property(cJSON *parent, const char *name, const struct http_request *request,
-                         const struct config_property *property)
+static void add_property(cJSON *parent, const char *name, const struct config_property *property, bool shown)
 {
     cJSON *json = cJSON_AddObjectToObject(parent, name);
-    json_add_text(json, "value", shown_value(request, property));
+    json_add_text(json, "value", shown ? config_property_shown(property) : CONFIG_MASK);
     json_add_text(json, "origin", property->origin);
 }
 
@@ -34,17 +32,10 @@ static cJSON *add_source(cJSON *sources, const struct config_source *source)
     return json;
 }
 
-void get_env(struct http_request *request)
+static GString *write_env(const struct report *report)
 {
-    const char *pattern = http_option(request, "pattern");
-    g_autofree char *limited = g_strconcat(PATTERN_LIMIT, pattern, NULL);
-    g_autoptr(GRegex) regex = g_regex_new(limited, 0, 0, NULL);
-    if (!regex) {
-        http_reply_problem(request, 400, "The pattern \"%s\" is not a regular expression.", pattern);
-        return;
-    }
-
-    const struct config *config = actuator_daemon()->config();
+    g_autoptr(GRegex) regex = report->input;
+    const struct config *config = report->config;
     cJSON *json = cJSON_CreateObject();
     cJSON *sources = add_frame(json, config);
     for (guint i = 0; i < config->sources->len; i++) {
@@ -54,35 +45,46 @@ void get_env(struct http_request *request)
             const struct config_property *property = source->properties->pdata[k];
             g_autofree char *key = g_utf8_make_valid(property->key, -1);
             if (g_regex_match(regex, key, 0, NULL))
-                add_property(properties, key, request, property);
+                add_property(properties, key, property, report->shows_values);
         }
     }
-    reply_json(request, 200, json);
+    return json_print(json);
+}
+
+void get_env(struct http_request *request)
+{
+    const char *pattern = http_option(request, "pattern");
+    g_autofree char *limited = g_strconcat(PATTERN_LIMIT, pattern, NULL);
+    GRegex *regex = g_regex_new(limited, 0, 0, NULL);
+    if (regex)
+        reply_report(request, (struct report){write_env, regex, .shows_values = shows_values(request)});
+    else
+        http_reply_problem(request, 400, "The pattern \"%s\" is not a regular expression.", pattern);
 }
 
 void get_env_key(struct http_request *request)
 {
     const struct config *config = actuator_daemon()->config();
+    const char *key = http_path_part(request, 0);
+    const struct config_property *strongest = config_find(config, key);
+    if (!strongest) {
+        http_reply_empty(request, 404);
+        return;
+    }
     cJSON *json = cJSON_CreateObject();
     cJSON *sources = add_frame(json, config);
-    cJSON *winner = NULL;
     for (guint i = 0; i < config->sources->len; i++) {
         const struct config_source *source = config->sources->pdata[i];
-        const struct config_property *property = config_source_find(source, http_path_part(request, 0));
+        const struct config_property *property = source_find(source, key);
         cJSON *entry = add_source(sources, source);
-        if (!property)
-            continue;
-        add_property(entry, "property", request, property);
-        if (!winner) {
-            winner = cJSON_AddObjectToObject(json, "property");
+        if (property)
+            add_property(entry, "property", property, shows_values(request));
+        if (property == strongest) {
+            cJSON *winner = cJSON_AddObjectToObject(json, "property");
             json_add_text(winner, "source", source->name);
-            json_add_text(winner, "value", shown_value(request, property));
+            json_add_text(winner, "value",
+                          shows_values(request) ? config_property_shown(property) : CONFIG_MASK);
         }
     }
-    if (winner) {
-        reply_json(request, 200, json);
-    } else {
-        cJSON_Delete(json);
-        http_reply_empty(request, 404);
-    }
+    reply_json(request, 200, json);
 }

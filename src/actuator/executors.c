@@ -5,9 +5,12 @@
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "config/value.h"
 #include "metrics/process.h"
 #include "task/cluster.h"
 #include "task/tuning.h"
+
+#define POOLS_PER_TURN 200
 
 static const struct size_field {
     const char *name;
@@ -43,28 +46,18 @@ static void add_sizes(cJSON *json, const struct pool_sizes *sizes)
             json_add_integer(json, size_fields[i].name, SIZE_OF(sizes, &size_fields[i]));
 }
 
+/* Each key that has a value, in camel case and with its unit: keep-alive is keepAliveMs. */
 static void add_settings(cJSON *json, const struct pool *pool)
 {
-    const struct executor_settings *settings = &pool->settings;
-    const struct executor_options *options = &settings->options;
-    add_sizes(json, &(struct pool_sizes){options->core_size, options->max_size, options->queue_capacity});
+    for (const struct field *field = groups[GROUP_EXECUTORS].fields; field->key; field++) {
+        const void *member = (const char *)&pool->settings + field->offset;
+        const char *unit = field->kind == KIND_DURATION ? "Ms" : field->kind == KIND_SIZE ? "Bytes" : "";
+        g_autofree char *name = make_camel_case(g_strconcat(field->key, unit, NULL));
+        if (field->fallback || !value_is_blank(field, member))
+            cJSON_AddItemToObject(json, name, value_json(field, member));
+    }
     add_sizes(cJSON_AddObjectToObject(json, "overrides"), &pool->overrides);
     add_sizes(cJSON_AddObjectToObject(json, "configured"), &pool->configured);
-    json_add_integer(json, "keepAliveMs", options->keep_alive_ms);
-    cJSON_AddBoolToObject(json, "allowCoreThreadTimeout", options->core_timeout);
-    json_add_text(json, "threadNamePrefix", options->thread_name_prefix);
-    json_add_text(json, "growth", growth_words[options->growth]);
-    json_add_text(json, "rejectionPolicy", policy_words[options->policy]);
-    json_add_text(json, "onRejected", settings->on_rejected);
-    cJSON_AddBoolToObject(json, "prestart", options->prestart);
-    json_add_integer(json, "nice", options->nice);
-    if (options->stack_bytes)
-        json_add_integer(json, "stackSizeBytes", options->stack_bytes);
-    cJSON_AddBoolToObject(json, "durable", settings->durable);
-    if (settings->target_wait_ms)
-        json_add_integer(json, "targetWaitMs", settings->target_wait_ms);
-    cJSON_AddBoolToObject(json, "awaitTermination", settings->await_termination);
-    json_add_integer(json, "awaitTerminationPeriodMs", settings->await_termination_period_ms);
 }
 
 static void add_counts(cJSON *json, const struct pool *pool, const struct executor_stats *stats)
@@ -161,17 +154,46 @@ static void add_task_totals(cJSON *json)
     json_add_integer(json, "oldestAgeMs", engine.oldest_age_ms);
 }
 
+/* Pools can be read only on the loop, so a long list is written a few at a time. */
+struct pool_listing {
+    struct timer timer;
+    struct http_request *request;
+    GQueue names;
+    GString *text;
+};
+
+static void list_more_pools(struct timer *timer)
+{
+    struct pool_listing *listing = CONTAINER_OF(timer, struct pool_listing, timer);
+    for (int i = 0; i < POOLS_PER_TURN && listing->names.length; i++) {
+        struct pool *pool = pool_find(g_queue_pop_head(&listing->names));
+        g_autoptr(GString) entry = pool ? json_print(describe_pool(pool)) : NULL;
+        if (entry)
+            g_string_append_printf(listing->text, "%s%s",
+                                   listing->text->str[listing->text->len - 1] == '[' ? "" : ",", entry->str);
+    }
+    if (listing->names.length)
+        timer_start(timer, 1);
+    else
+        http_reply_string(listing->request, 200, reply_media(listing->request),
+                          g_string_append(listing->text, "]}"));
+}
+
 void get_executors(struct http_request *request)
 {
-    const GPtrArray *pools = pools_all();
     cJSON *json = cJSON_CreateObject();
     json_add_instant(json, "time", clock_wall_ms());
     json_add_instant(json, "startedAt", process_started_at());
     add_task_totals(json);
-    cJSON *executors = cJSON_AddArrayToObject(json, "executors");
+    cJSON_AddArrayToObject(json, "executors");
+    struct pool_listing *listing = http_allocate(request, sizeof *listing);
+    *listing =
+        (struct pool_listing){.timer.fire = list_more_pools, .request = request, .text = json_print(json)};
+    g_string_truncate(listing->text, listing->text->len - strlen("]}"));
+    const GPtrArray *pools = pools_all();
     for (guint i = 0; i < pools->len; i++)
-        cJSON_AddItemToArray(executors, describe_pool(pools->pdata[i]));
-    reply_json(request, 200, json);
+        g_queue_push_tail(&listing->names, (char *)((struct pool *)pools->pdata[i])->name);
+    list_more_pools(&listing->timer);
 }
 
 /* Replies if there is none. */

@@ -43,10 +43,10 @@ static void describe_store(cJSON *details)
 
 static void describe_config(cJSON *details)
 {
-    const char *const *pending = actuator_daemon()->pending_keys();
+    const GPtrArray *pending = actuator_daemon()->config()->pending;
     json_add_text(details, "refusedReload", actuator_daemon()->reload_problem());
-    if (pending[0])
-        json_add_texts(details, "pendingRestart", pending, -1);
+    if (pending->len)
+        json_add_texts(details, "pendingRestart", (const char *const *)pending->pdata, pending->len);
 }
 
 static void describe_plugin(const struct plugin_status *plugin, void *details)

@@ -12,23 +12,24 @@
 void get_info(struct http_request *request)
 {
     const struct settings *settings = actuator_settings();
+    g_autoptr(GHashTable) index = json_index_new();
     cJSON *json = cJSON_CreateObject();
     for (guint i = 0; i < settings->info->len; i++) {
         const struct setting *entry = &g_array_index(settings->info, struct setting, i);
-        json_put_nested(json, entry->name, cJSON_CreateString(entry->value));
+        json_put_nested(index, json, entry->name, cJSON_CreateString(entry->value));
     }
 
     struct utsname system = {0};
     uname(&system);
-    json_put_nested(json, "build.name", cJSON_CreateString("taskd"));
-    json_put_nested(json, "build.version", cJSON_CreateString(TASKD_VERSION));
-    json_put_nested(json, "os.name", cJSON_CreateString(system.sysname));
-    json_put_nested(json, "os.version", cJSON_CreateString(system.release));
-    json_put_nested(json, "os.arch", cJSON_CreateString(system.machine));
-    json_put_nested(json, "process.pid", cJSON_CreateNumber(getpid()));
-    json_put_nested(json, "process.parentPid", cJSON_CreateNumber(getppid()));
-    json_put_nested(json, "process.owner", cJSON_CreateString(g_get_user_name()));
-    json_put_nested(json, "process.cpus", cJSON_CreateNumber(settings->cores));
+    json_put_nested(index, json, "build.name", cJSON_CreateString("taskd"));
+    json_put_nested(index, json, "build.version", cJSON_CreateString(TASKD_VERSION));
+    json_put_nested(index, json, "os.name", cJSON_CreateString(system.sysname));
+    json_put_nested(index, json, "os.version", cJSON_CreateString(system.release));
+    json_put_nested(index, json, "os.arch", cJSON_CreateString(system.machine));
+    json_put_nested(index, json, "process.pid", cJSON_CreateNumber(getpid()));
+    json_put_nested(index, json, "process.parentPid", cJSON_CreateNumber(getppid()));
+    json_put_nested(index, json, "process.owner", cJSON_CreateString(g_get_user_name()));
+    json_put_nested(index, json, "process.cpus", cJSON_CreateNumber(settings->cores));
     reply_json(request, 200, json);
 }
 

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "actuator/endpoints.h"
+#include "base/clock.h"
 #include "metrics/process.h"
 #include "plugin/registry.h"
 #include "task/cluster.h"
@@ -46,14 +47,22 @@ static const struct tag *with_common_tags(struct scrape *scrape, const struct ta
 
 #define TAGS(scrape, ...) with_common_tags(scrape, (const struct tag[]){__VA_ARGS__, {0}})
 
-static void add_series(struct scrape *scrape, enum meter_id id, struct series series)
+static void add_series(struct scrape *scrape, enum meter_id id, const struct tag *tags, double value,
+                       const struct histogram *timer)
 {
+    struct series series = {tags, value, NULL};
+    if (timer) {
+        series.value = (double)histogram_read_recent(timer, clock_steady_us()).max_us / 1e6;
+        struct timer_reading reading = {timer->count, timer->total_us, {0}};
+        memcpy(reading.buckets, timer->buckets, sizeof reading.buckets);
+        series.timer = own(scrape, g_memdup2(&reading, sizeof reading));
+    }
     g_array_append_val(scrape->series[id], series);
 }
 
 /* These use the `scrape` and `tags` in scope. */
-#define RECORD(id, number) add_series(scrape, METER_##id, (struct series){tags, .value = (double)(number)})
-#define RECORD_TIMER(id, timer) add_series(scrape, METER_##id, (struct series){tags, .histogram = (timer)})
+#define RECORD(id, number) add_series(scrape, METER_##id, tags, (double)(number), NULL)
+#define RECORD_TIMER(id, timer) add_series(scrape, METER_##id, tags, 0, timer)
 
 static void read_pool(struct scrape *scrape, struct pool *pool)
 {
@@ -126,7 +135,7 @@ static void read_daemon(struct scrape *scrape)
     engine_read_stats(&engine);
     store_read_status(engine_store(), &store);
 
-    RECORD(CONFIG_PENDING, g_strv_length((char **)actuator_daemon()->pending_keys()));
+    RECORD(CONFIG_PENDING, actuator_daemon()->config()->pending->len);
     RECORD(CONFIG_REFUSED, actuator_daemon()->reload_problem() != NULL);
     RECORD(MEMORY, engine.memory_bytes);
     RECORD(MEMORY_LIMIT, settings->limits.memory_bytes);
@@ -161,8 +170,9 @@ static void read_process(struct scrape *scrape)
     RECORD(LOAD_AVERAGE, usage.load_average);
 }
 
-void scrape_take(struct scrape *scrape)
+struct scrape *scrape_take(void)
 {
+    struct scrape *scrape = g_new(struct scrape, 1);
     scrape->owned = g_ptr_array_new_with_free_func(g_free);
     for (size_t id = 0; id < METER_COUNT; id++)
         scrape->series[id] = g_array_new(false, false, sizeof(struct series));
@@ -177,11 +187,13 @@ void scrape_take(struct scrape *scrape)
         read_nodes(scrape);
     read_daemon(scrape);
     read_process(scrape);
+    return scrape;
 }
 
-void scrape_clear(struct scrape *scrape)
+void scrape_free(struct scrape *scrape)
 {
     for (size_t id = 0; id < METER_COUNT; id++)
         g_array_unref(scrape->series[id]);
     g_ptr_array_unref(scrape->owned);
+    g_free(scrape);
 }

@@ -63,11 +63,11 @@ extern const struct meter meters[METER_COUNT];
 /* The tag that names an executor. It is the first of its series. */
 #define EXECUTOR_TAG "name"
 
-/* It borrows from the task layer, so it must not outlive the loop's turn. */
+/* A copy, which any thread may read. It borrows only from the settings in force. */
 struct scrape {
     GArray *series[METER_COUNT]; /* struct series */
     GPtrArray *owned;
 };
 
-void scrape_take(struct scrape *scrape);
-void scrape_clear(struct scrape *scrape);
+struct scrape *scrape_take(void);
+void scrape_free(struct scrape *scrape);

@@ -4,13 +4,7 @@
 #include <string.h>
 
 #include "actuator/meters.h"
-#include "base/clock.h"
-#include "metrics/prometheus.h"
-
-static const struct series *series_at(const GArray *series, guint index)
-{
-    return &g_array_index(series, struct series, index);
-}
+#include "metrics/meter.h"
 
 static cJSON *executor_values(const struct scrape *scrape)
 {
@@ -25,18 +19,22 @@ static cJSON *executor_values(const struct scrape *scrape)
     return executors;
 }
 
-void get_metrics(struct http_request *request)
+static GString *write_metrics(const struct report *report)
 {
-    struct scrape scrape;
-    scrape_take(&scrape);
+    struct scrape *scrape = report->input;
     cJSON *json = cJSON_CreateObject();
     cJSON *names = cJSON_AddArrayToObject(json, "names");
     for (size_t id = 0; id < METER_COUNT; id++)
-        if (scrape.series[id]->len)
+        if (scrape->series[id]->len)
             cJSON_AddItemToArray(names, cJSON_CreateString(meters[id].name));
-    cJSON_AddItemToObject(json, "executors", executor_values(&scrape));
-    scrape_clear(&scrape);
-    reply_json(request, 200, json);
+    cJSON_AddItemToObject(json, "executors", executor_values(scrape));
+    scrape_free(scrape);
+    return json_print(json);
+}
+
+void get_metrics(struct http_request *request)
+{
+    reply_report(request, (struct report){write_metrics, .input = scrape_take()});
 }
 
 /* Each "key:value". As in Spring, a lone parameter is split at commas and repeated ones are not. */
@@ -110,21 +108,18 @@ static void add_measurements(cJSON *json, const struct meter *meter, const GArra
 {
     double sum = 0;
     double total_us = 0;
-    int64_t max_us = 0;
+    double max = 0;
     for (guint i = 0; i < series->len; i++) {
-        const struct histogram *timer = series_at(series, i)->histogram;
-        sum += timer ? (double)timer->count : series_at(series, i)->value;
-        if (timer) {
-            struct histogram_recent recent = histogram_read_recent(timer, clock_steady_us());
-            total_us += (double)timer->total_us;
-            max_us = MAX(max_us, recent.max_us);
-        }
+        const struct series *one = series_at(series, i);
+        sum += one->timer ? (double)one->timer->count : one->value;
+        total_us += one->timer ? (double)one->timer->total_us : 0;
+        max = MAX(max, one->value);
     }
     cJSON *measurements = cJSON_AddArrayToObject(json, "measurements");
     add_measurement(measurements, meter->kind == METER_GAUGE ? "VALUE" : "COUNT", sum);
     if (meter->kind == METER_TIMER) {
         add_measurement(measurements, "TOTAL_TIME", total_us / 1e6);
-        add_measurement(measurements, "MAX", (double)max_us / 1e6);
+        add_measurement(measurements, "MAX", max);
     }
 }
 
@@ -157,29 +152,31 @@ void get_metric(struct http_request *request)
         }
     }
 
-    struct scrape scrape;
+    struct scrape *scrape = scrape_take();
     cJSON *json = NULL;
-    scrape_take(&scrape);
     for (size_t id = 0; id < METER_COUNT; id++)
         if (strcmp(meters[id].name, http_path_part(request, 0)) == 0)
-            json = describe_meter(&meters[id], scrape.series[id], filters);
-    scrape_clear(&scrape);
+            json = describe_meter(&meters[id], scrape->series[id], filters);
+    scrape_free(scrape);
     if (json)
         reply_json(request, 200, json);
     else
         http_reply_empty(request, 404);
 }
 
+static GString *write_prometheus(const struct report *report)
+{
+    struct scrape *scrape = report->input;
+    enum exposition format =
+        g_str_equal(report->media, MEDIA_OPENMETRICS) ? EXPOSITION_OPENMETRICS : EXPOSITION_TEXT;
+    GString *text = g_string_new(NULL);
+    for (size_t id = 0; id < METER_COUNT; id++)
+        prometheus_append(text, format, &meters[id], scrape->series[id]);
+    scrape_free(scrape);
+    return g_string_append(text, format == EXPOSITION_OPENMETRICS ? "# EOF\n" : "");
+}
+
 void get_prometheus(struct http_request *request)
 {
-    const char *media = reply_media(request);
-    enum exposition format = strcmp(media, MEDIA_OPENMETRICS) == 0 ? EXPOSITION_OPENMETRICS : EXPOSITION_TEXT;
-    GString *text = g_string_new(NULL);
-    struct scrape scrape;
-    scrape_take(&scrape);
-    for (size_t id = 0; id < METER_COUNT; id++)
-        prometheus_append(text, format, &meters[id], scrape.series[id], clock_steady_us());
-    prometheus_finish(text, format);
-    scrape_clear(&scrape);
-    http_reply_string(request, 200, media, text);
+    reply_report(request, (struct report){write_prometheus, .input = scrape_take()});
 }

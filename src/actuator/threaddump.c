@@ -8,7 +8,6 @@
 #include "task/engine.h"
 
 #define LOOP_THREAD_ID 1
-#define NORMAL_PRIORITY 5
 #define NATIVE_LINE (-2)
 
 typedef void thread_visitor(const struct thread_status *, void *context);
@@ -65,23 +64,18 @@ static void add_task(cJSON *json, cJSON *frames, const struct thread_status *thr
 
 static void add_thread(const struct thread_status *thread, void *threads)
 {
-    cJSON *json = json_append_object(threads);
+    /* Java's monitors have no counterpart, but readers of the format expect their fields. */
+    /* clang-format off */
+    cJSON *json = cJSON_Parse(JSON_TEXT({"blockedTime": -1, "blockedCount": 0, "waitedTime": -1, "waitedCount": 0,
+        "lockOwnerId": -1, "priority": 5, "daemon": false, "suspended": false, "lockedMonitors": [],
+        "lockedSynchronizers": []}));
+    /* clang-format on */
+    cJSON_AddItemToArray(threads, json);
     json_add_text(json, "threadName", thread->name);
     json_add_integer(json, "threadId", thread_id(thread));
     json_add_text(json, "threadState", thread_state(thread));
     json_add_text(json, "executor", thread->executor);
-    /* Java's monitors have no counterpart, but readers of the format expect their fields. */
-    json_add_integer(json, "blockedTime", -1);
-    json_add_integer(json, "blockedCount", 0);
-    json_add_integer(json, "waitedTime", -1);
-    json_add_integer(json, "waitedCount", 0);
-    json_add_integer(json, "lockOwnerId", -1);
-    json_add_integer(json, "priority", NORMAL_PRIORITY);
-    cJSON_AddFalseToObject(json, "daemon");
-    cJSON_AddFalseToObject(json, "suspended");
     cJSON_AddBoolToObject(json, "inNative", thread->task != 0);
-    cJSON_AddArrayToObject(json, "lockedMonitors");
-    cJSON_AddArrayToObject(json, "lockedSynchronizers");
     cJSON *frames = cJSON_AddArrayToObject(json, "stackTrace");
     if (thread->task)
         add_task(json, frames, thread);

@@ -82,17 +82,20 @@ bool log_enabled(const char *logger, enum log_level level)
 
 void log_set_level(const char *logger, enum log_level level)
 {
+    static unsigned loggers_at[LEVEL_OFF + 1];
     pthread_mutex_lock(&lock);
     if (g_ascii_strcasecmp(logger, ROOT) == 0) {
         root_level = level == LEVEL_INHERIT ? LEVEL_INFO : level;
     } else {
         effective_level_locked(logger);
+        enum log_level former = GPOINTER_TO_INT(g_tree_lookup(levels, logger));
+        loggers_at[former] -= former != LEVEL_INHERIT;
+        loggers_at[level]++;
         g_tree_insert(levels, (void *)g_intern_string(logger), GINT_TO_POINTER(level));
     }
-    enum log_level lowest = root_level;
-    for (GTreeNode *node = g_tree_node_first(levels_locked()); node; node = g_tree_node_next(node))
-        if (g_tree_node_value(node))
-            lowest = MIN(lowest, (enum log_level)GPOINTER_TO_INT(g_tree_node_value(node)));
+    enum log_level lowest = LEVEL_TRACE;
+    while (lowest < root_level && !loggers_at[lowest])
+        lowest++;
     lowest_level = lowest;
     pthread_mutex_unlock(&lock);
 }

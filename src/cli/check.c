@@ -1,6 +1,7 @@
 #include "base/log.h"
 #include "cli/command.h"
 #include "config/load.h"
+#include "config/value.h"
 
 #include <cJSON.h>
 #include <stdio.h>
@@ -8,12 +9,12 @@
 
 #define ORIGIN_COLUMN 84
 
-static void print_json(const GPtrArray *values)
+static void print_json(const GArray *values)
 {
     cJSON *object = cJSON_CreateObject();
     for (unsigned i = 0; i < values->len; i++) {
-        const struct config_value *value = values->pdata[i];
-        cJSON_AddItemReferenceToObject(object, value->key, value->json);
+        const struct config_value *value = &g_array_index(values, struct config_value, i);
+        cJSON_AddItemToObject(object, value->key, value_json(value->field, value->member));
     }
     char *text = cJSON_Print(object);
     puts(text);
@@ -26,8 +27,9 @@ static void print_table(const struct config *config)
     for (unsigned i = 0; i < config->profiles->len; i++)
         printf("# active profile: %s\n", (const char *)config->profiles->pdata[i]);
     for (unsigned i = 0; i < config->values->len; i++) {
-        const struct config_value *value = config->values->pdata[i];
-        g_autofree char *setting = g_strconcat(value->key, " = ", value->text, NULL);
+        const struct config_value *value = &g_array_index(config->values, struct config_value, i);
+        g_autofree char *text = value_text(value->field, value->member);
+        g_autofree char *setting = g_strconcat(value->key, " = ", text, NULL);
         g_autofree char *line = g_strdup_printf("%-*s  # %s", ORIGIN_COLUMN, setting, value->origin);
         g_autoptr(GString) safe = g_string_new(NULL);
         log_escape(safe, line);
@@ -50,7 +52,7 @@ static int run_check(const struct invocation *invocation)
         command_fail(EXIT_OK, "warning: %s", (const char *)config->warnings->pdata[i]);
     for (unsigned i = 0; i < config->errors->len; i++)
         status = command_fail(EXIT_USAGE, "%s", (const char *)config->errors->pdata[i]);
-    config_free(config);
+    config_unref(config);
     return status;
 }
 

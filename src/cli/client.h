@@ -63,3 +63,11 @@ void client_pass_options(GString *path, const struct invocation *invocation, con
 
 /* Prints an error from this module on one line, and returns its exit status. */
 int client_fail(const GError *error);
+
+/* For reading answers. A path is names joined by dots; what is missing reads as empty, 0 or false. */
+const cJSON *field(const cJSON *json, const char *path);
+const char *field_text(const cJSON *json, const char *path);
+double field_number(const cJSON *json, const char *path);
+bool field_flag(const cJSON *json, const char *path);
+/* Wall-clock milliseconds. */
+int64_t field_instant(const cJSON *json, const char *path);

@@ -2,51 +2,48 @@
 
 #include "base/log.h"
 #include "base/suggest.h"
+#include "base/units.h"
 #include "cli/help.h"
 
-static GPtrArray *commands;
+static struct command *commands; /* in order of name */
 
 static const struct command_option config_option = {
     "config", "PATH", "The file or folder to read (default: conf/, else /etc/taskd/)"};
 static const struct command_option help_option = {"help", NULL, "Show this help"};
 
-static int compare_names(const void *a, const void *b)
+void command_register(struct command *command)
 {
-    return strcmp((*(const struct command *const *)a)->name, (*(const struct command *const *)b)->name);
+    struct command **link = &commands;
+    while (*link && strcmp((*link)->name, command->name) < 0)
+        link = &(*link)->next;
+    command->next = *link;
+    *link = command;
 }
 
-void command_register(const struct command *command)
-{
-    if (!commands)
-        commands = g_ptr_array_new();
-    g_ptr_array_add(commands, (void *)command);
-    g_ptr_array_sort(commands, compare_names);
-}
-
-const GPtrArray *command_all(void)
+const struct command *command_first(void)
 {
     return commands;
 }
 
 const struct command *command_find(const char *name)
 {
-    for (unsigned i = 0; i < commands->len; i++)
-        if (g_str_equal(((const struct command *)commands->pdata[i])->name, name))
-            return commands->pdata[i];
-    return NULL;
+    const struct command *command = commands;
+    while (command && !g_str_equal(command->name, name))
+        command = command->next;
+    return command;
 }
 
-GPtrArray *command_options(const struct command *command)
+const struct command_option *command_option(const struct command *command, int index)
 {
-    GPtrArray *options = g_ptr_array_new();
     for (const struct command_option *option = command->options; option && option->name; option++)
-        g_ptr_array_add(options, (void *)option);
+        if (index-- == 0)
+            return option;
     for (const struct command_option *option = command->shared_options; option && option->name; option++)
-        g_ptr_array_add(options, (void *)option);
-    if (command->takes_settings)
-        g_ptr_array_add(options, (void *)&config_option);
-    g_ptr_array_add(options, (void *)&help_option);
-    return options;
+        if (index-- == 0)
+            return option;
+    if (command->takes_settings && index-- == 0)
+        return &config_option;
+    return index == 0 ? &help_option : NULL;
 }
 
 const struct command_option *command_find_option(const struct command *command, const char *word)
@@ -54,10 +51,10 @@ const struct command_option *command_find_option(const struct command *command, 
     if (!g_str_has_prefix(word, "--"))
         return NULL;
     g_autofree char *name = g_strndup(word + 2, strcspn(word + 2, "="));
-    g_autoptr(GPtrArray) options = command_options(command);
-    for (unsigned i = 0; i < options->len; i++)
-        if (g_str_equal(((const struct command_option *)options->pdata[i])->name, name))
-            return options->pdata[i];
+    const struct command_option *option;
+    for (int i = 0; (option = command_option(command, i)); i++)
+        if (g_str_equal(option->name, name))
+            return option;
     return command->takes_settings && g_str_equal(name, "spring.config.location") ? &config_option : NULL;
 }
 
@@ -71,9 +68,21 @@ bool option_given(const struct invocation *invocation, const char *name)
     return option_value(invocation, name);
 }
 
-G_GNUC_PRINTF(1, 0) static void complain(const char *format, va_list arguments)
+bool option_duration(const struct invocation *invocation, const char *name, int64_t *ms)
 {
+    g_autoptr(GError) error = NULL;
+    const char *text = option_value(invocation, name);
+    if (text && !duration_parse(text, BARE_ONLY_ZERO, ms, &error))
+        command_misused(invocation->command, "--%s %s: %s", name, text, error->message);
+    return !error;
+}
+
+int command_fail(enum exit_status status, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
     g_autofree char *message = g_strdup_vprintf(format, arguments);
+    va_end(arguments);
     g_auto(GStrv) lines = g_strsplit(g_strchomp(message), "\n", -1);
     g_autoptr(GString) shown = g_string_new("taskd: ");
     for (char **line = lines; *line; line++) {
@@ -82,23 +91,11 @@ G_GNUC_PRINTF(1, 0) static void complain(const char *format, va_list arguments)
     }
     fflush(stdout);
     fputs(shown->str, stderr);
-}
-
-int command_fail(enum exit_status status, const char *format, ...)
-{
-    va_list arguments;
-    va_start(arguments, format);
-    complain(format, arguments);
-    va_end(arguments);
     return (int)status;
 }
 
-int command_misused(const struct command *command, const char *format, ...)
+int command_print_usage(const struct command *command)
 {
-    va_list arguments;
-    va_start(arguments, format);
-    complain(format, arguments);
-    va_end(arguments);
     g_autofree char *synopsis = help_synopsis(command);
     fprintf(stderr, "Usage: %s\nRun `taskd %s --help` for more.\n", synopsis, command->name);
     return EXIT_USAGE;
@@ -116,9 +113,8 @@ struct parser {
 static const char *similar_option(const struct command *command, const char *name)
 {
     struct suggestion suggestion = {.typed = name};
-    g_autoptr(GPtrArray) options = command_options(command);
-    for (unsigned i = 0; i < options->len; i++)
-        suggestion_offer(&suggestion, ((const struct command_option *)options->pdata[i])->name);
+    for (int i = 0; command_option(command, i); i++)
+        suggestion_offer(&suggestion, command_option(command, i)->name);
     return suggestion.best;
 }
 

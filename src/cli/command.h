@@ -49,22 +49,22 @@ struct command {
     const struct command_option *shared_options; /* those of a family, such as the clients; may be NULL */
     bool takes_settings;                         /* accepts --config and any --key=value */
     int (*run)(const struct invocation *);       /* returns an exit status */
+    struct command *next;                        /* in order of name */
 };
 
-#define COMMAND(word, ...)                                                      \
-    static const struct command declared_##word = {.name = #word, __VA_ARGS__}; \
-    __attribute__((constructor)) static void register_##word(void)              \
-    {                                                                           \
-        command_register(&declared_##word);                                     \
+#define COMMAND(word, ...)                                                \
+    static struct command declared_##word = {.name = #word, __VA_ARGS__}; \
+    __attribute__((constructor)) static void register_##word(void)        \
+    {                                                                     \
+        command_register(&declared_##word);                               \
     }
 
-void command_register(const struct command *command);
-/* Of struct command, in order of name. */
-const GPtrArray *command_all(void);
+void command_register(struct command *command);
+const struct command *command_first(void);
 /* NULL if there is none. */
 const struct command *command_find(const char *name);
-/* Of struct command_option: its own, the shared ones, then --config and --help. The caller frees it. */
-GPtrArray *command_options(const struct command *command);
+/* Its own, the shared ones, then --config and --help; NULL past the last. */
+const struct command_option *command_option(const struct command *command, int index);
 /* The option that "--name" or "--name=value" names, or NULL. */
 const struct command_option *command_find_option(const struct command *command, const char *word);
 
@@ -74,8 +74,11 @@ int command_run(const struct command *command, char **arguments);
 /* NULL if the option was not given; "" for a flag that was. */
 const char *option_value(const struct invocation *invocation, const char *name);
 bool option_given(const struct invocation *invocation, const char *name);
+/* Leaves *ms as it is if the option was not given. False once it has said what is wrong with the value. */
+bool option_duration(const struct invocation *invocation, const char *name, int64_t *ms);
 
 /* Prints "taskd: MESSAGE" on standard error, with control characters other than newlines escaped. */
 int command_fail(enum exit_status status, const char *format, ...) G_GNUC_PRINTF(2, 3);
 /* The same, with the command's usage line. Returns EXIT_USAGE. */
-int command_misused(const struct command *command, const char *format, ...) G_GNUC_PRINTF(2, 3);
+#define command_misused(command, ...) (command_fail(EXIT_USAGE, __VA_ARGS__), command_print_usage(command))
+int command_print_usage(const struct command *command);

@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include "cli/client.h"
-#include "cli/field.h"
 #include "store/record.h"
 
 #define DAEMON_PATIENCE_SECONDS 2
@@ -59,13 +58,6 @@ static void offer_from_daemon(const struct completion *completion, const char *p
         offer(completion, field_text(item, member));
 }
 
-static void offer_commands(const struct completion *completion)
-{
-    const GPtrArray *commands = command_all();
-    for (unsigned i = 0; i < commands->len; i++)
-        offer(completion, ((const struct command *)commands->pdata[i])->name);
-}
-
 /* `form` is a value as the tables write it, such as "STATE,..." or "[ID...]". */
 static int offer_values(struct completion *completion, const char *form)
 {
@@ -108,7 +100,6 @@ static int offer_operands(struct completion *completion, const char *usage, cons
 /* `words` are the finished ones after the command's name. */
 static int complete_arguments(struct completion *completion, const struct command *command, char **words)
 {
-    g_autoptr(GPtrArray) options = command_options(command);
     g_autoptr(GPtrArray) operands = g_ptr_array_new();
     for (; *words; words++) {
         const struct command_option *option = command_find_option(command, *words);
@@ -131,9 +122,8 @@ static int complete_arguments(struct completion *completion, const struct comman
     }
     if (*completion->typed != '-' && command->usage)
         return offer_operands(completion, command->usage, operands);
-    for (unsigned i = 0; i < options->len; i++) {
-        g_autofree char *form =
-            g_strconcat("--", ((const struct command_option *)options->pdata[i])->name, NULL);
+    for (int i = 0; (option = command_option(command, i)); i++) {
+        g_autofree char *form = g_strconcat("--", option->name, NULL);
         offer(completion, form);
     }
     return EXIT_OK;
@@ -160,7 +150,8 @@ static int run_completion(const struct invocation *invocation)
     if (command)
         return complete_arguments(&completion, command, words + 2);
     if (count == 2 || (count == 3 && g_str_equal(words[1], "help")))
-        offer_commands(&completion);
+        for (command = command_first(); command; command = command->next)
+            offer(&completion, command->name);
     return EXIT_OK;
 }
 

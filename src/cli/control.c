@@ -1,18 +1,13 @@
 /* The commands that change tasks or executors. Each is named after its route. */
 #include "base/error.h"
-#include "cli/field.h"
 #include "cli/subject.h"
 
-static client_reply *post(client *daemon, const GString *path, GError **error)
-{
-    return client_call(daemon, &(struct client_request){"POST", path->str, .patient = true}, error);
-}
-
+/* Such as POST /tasks/ID/cancel. */
 static client_reply *post_to_one(client *daemon, const struct invocation *invocation, const char *collection,
                                  const char *name, GError **error)
 {
-    g_autoptr(GString) path = client_path(collection, name, "/");
-    return post(daemon, g_string_append(path, invocation->command->name), error);
+    g_autoptr(GString) path = g_string_append(client_path(collection, name, "/"), invocation->command->name);
+    return client_call(daemon, &(struct client_request){"POST", path->str, .patient = true}, error);
 }
 
 static int change_matching(client *daemon, const struct invocation *invocation, const char *batch)
@@ -21,7 +16,8 @@ static int change_matching(client *daemon, const struct invocation *invocation, 
     g_autoptr(GString) path = client_path("/tasks/", invocation->command->name, "");
     client_pass_options(path, invocation, filter_names);
     client_add_query(path, "batch", batch);
-    g_autoptr(client_reply) reply = post(daemon, path, &error);
+    g_autoptr(client_reply) reply =
+        client_call(daemon, &(struct client_request){"POST", path->str, .patient = true}, &error);
     if (!reply)
         return client_fail(error);
     double count = field_number(reply->json, "count");
@@ -31,7 +27,6 @@ static int change_matching(client *daemon, const struct invocation *invocation, 
         printf("%s %.0f task%s.\n",
                g_str_equal(invocation->command->name, "cancel") ? "Cancelled" : "Retried", count,
                count == 1 ? "" : "s");
-    fflush(stdout);
     if (*field_text(reply->json, "stopped"))
         return command_fail(EXIT_FAILED, "it stopped before the last: %s",
                             field_text(reply->json, "stopped"));

@@ -5,11 +5,8 @@ void help_print_overview(FILE *out)
     fputs(HELP_PURPOSE "\n\n"
                        "Usage: taskd COMMAND [ARGUMENT...]\n\nCommands:\n",
           out);
-    const GPtrArray *commands = command_all();
-    for (unsigned i = 0; i < commands->len; i++) {
-        const struct command *command = commands->pdata[i];
+    for (const struct command *command = command_first(); command; command = command->next)
         fprintf(out, "  %-10s  %s\n", command->name, command->summary);
-    }
     fputs("\n`taskd COMMAND --help` explains one command; `taskd --version` shows the version.\n"
           "Exit status: " HELP_EXIT_STATUSES "\n",
           out);
@@ -24,18 +21,14 @@ char *help_synopsis(const struct command *command)
 
 static void print_options(const struct command *command)
 {
-    g_autoptr(GPtrArray) options = command_options(command);
-    g_autoptr(GPtrArray) forms = g_ptr_array_new_with_free_func(g_free);
+    const struct command_option *option;
     int width = 0;
-    for (unsigned i = 0; i < options->len; i++) {
-        const struct command_option *option = options->pdata[i];
-        g_ptr_array_add(forms, g_strjoin(" ", option->name, option->value, NULL));
-        width = MAX(width, (int)strlen(forms->pdata[i]));
-    }
+    for (int i = 0; (option = command_option(command, i)); i++)
+        width = MAX(width, (int)(strlen(option->name) + (option->value ? strlen(option->value) + 1 : 0)));
     puts("\nOptions:");
-    for (unsigned i = 0; i < options->len; i++) {
-        const struct command_option *option = options->pdata[i];
-        printf("  --%-*s  %s\n", width, (char *)forms->pdata[i], option->help);
+    for (int i = 0; (option = command_option(command, i)); i++) {
+        g_autofree char *form = g_strjoin(" ", option->name, option->value, NULL);
+        printf("  --%-*s  %s\n", width, form, option->help);
     }
 }
 

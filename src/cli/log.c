@@ -2,12 +2,10 @@
  * The daemon gives an attempt's log whole, and cuts the middle out of a long one. To follow it, this keeps
  * its place as a count of the bytes that the handler has written, which the note in the gap lets it work out.
  */
-#include "cli/log.h"
 
 #include <unistd.h>
 
 #include "base/error.h"
-#include "cli/field.h"
 #include "cli/subject.h"
 
 #define POLL_MS 250
@@ -152,11 +150,8 @@ static int follow(struct reader *reader, cJSON **task, int first)
         if (subject_is_final(*task))
             break;
         g_clear_error(&error);
-        cJSON *later = subject_read_again(reader->daemon, *task, POLL_MS, NO_DEADLINE, &error);
-        if (!later)
+        if (!subject_refresh(reader->daemon, task, POLL_MS, NO_DEADLINE, &error))
             return client_fail(error);
-        cJSON_Delete(*task);
-        *task = later;
     }
     end_line(reader);
     if (subject_succeeded(*task))

@@ -9,9 +9,8 @@ static int run_named(const char *name, char **arguments)
     if (command)
         return command_run(command, arguments);
     struct suggestion suggestion = {.typed = name};
-    const GPtrArray *commands = command_all();
-    for (unsigned i = 0; i < commands->len; i++)
-        suggestion_offer(&suggestion, ((const struct command *)commands->pdata[i])->name);
+    for (command = command_first(); command; command = command->next)
+        suggestion_offer(&suggestion, command->name);
     if (suggestion.best)
         return command_fail(EXIT_USAGE, "unknown command \"%s\"; did you mean \"%s\"?", name,
                             suggestion.best);

@@ -86,9 +86,7 @@ static GString *overview_page(void)
     GString *roff = start_page("taskd", "Thread pools as a service", "taskd COMMAND [ARGUMENT...]");
     put_line(roff, ".SH DESCRIPTION\n", HELP_PURPOSE);
     g_string_append(roff, ".SH COMMANDS\n");
-    const GPtrArray *commands = command_all();
-    for (unsigned i = 0; i < commands->len; i++) {
-        const struct command *command = commands->pdata[i];
+    for (const struct command *command = command_first(); command; command = command->next) {
         g_string_append_printf(roff, ".TP\n.BR taskd\\-%s (1)\n", command->name);
         put_line(roff, "", command->summary);
     }
@@ -109,9 +107,8 @@ static GString *command_page(const struct command *command, const char *name)
         put_line(roff, paragraph == paragraphs ? "" : ".PP\n", *paragraph);
 
     g_string_append(roff, ".SH OPTIONS\n");
-    g_autoptr(GPtrArray) options = command_options(command);
-    for (unsigned i = 0; i < options->len; i++) {
-        const struct command_option *option = options->pdata[i];
+    const struct command_option *option;
+    for (int i = 0; (option = command_option(command, i)); i++) {
         g_autofree char *form =
             g_strconcat("--", option->name, option->value ? " " : NULL, option->value, NULL);
         put_entry(roff, form, option->help);
@@ -143,10 +140,9 @@ static int run_manual(const struct invocation *invocation)
     if (g_mkdir_with_parents(folder, 0755) != 0)
         return command_fail(EXIT_FAILED, "cannot create the folder %s: %s", folder, g_strerror(errno));
     g_autoptr(GError) error = NULL;
-    const GPtrArray *commands = command_all();
     bool written = write_page(folder, NULL, &error);
-    for (unsigned i = 0; written && i < commands->len; i++)
-        written = write_page(folder, commands->pdata[i], &error);
+    for (const struct command *command = command_first(); written && command; command = command->next)
+        written = write_page(folder, command, &error);
     return written ? EXIT_OK : command_fail(EXIT_FAILED, "%s", error->message);
 }
 

@@ -57,7 +57,7 @@ void page_close(page *self)
     g_free(self);
 }
 
-G_GNUC_PRINTF(1, 0) static GString *escaped(const char *format, va_list arguments)
+GString *text_escaped(const char *format, va_list arguments)
 {
     g_autofree char *text = g_strdup_vprintf(format, arguments);
     GString *safe = g_string_new(NULL);
@@ -69,7 +69,7 @@ void page_put(page *self, enum style style, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    g_autoptr(GString) text = escaped(format, arguments);
+    g_autoptr(GString) text = text_escaped(format, arguments);
     va_end(arguments);
     if (self->coloured && style != STYLE_PLAIN && text->len)
         g_string_append_printf(self->text, "\033[%sm%s" RESET, style_codes[style], text->str);
@@ -127,7 +127,7 @@ void page_paragraph(page *self, int indent, enum style style, const char *format
 {
     va_list arguments;
     va_start(arguments, format);
-    g_autoptr(GString) text = escaped(format, arguments);
+    g_autoptr(GString) text = text_escaped(format, arguments);
     va_end(arguments);
     const char *rest = text->str;
     do {

@@ -33,6 +33,7 @@ void page_paragraph(page *self, int indent, enum style style, const char *format
 void page_replace_screen(page *self);
 void page_replace_line(page *self);
 
+GString *text_escaped(const char *format, va_list arguments) G_GNUC_PRINTF(1, 0);
 /* The columns that escaped text takes on a terminal. */
 int text_width(const char *text);
 /* Cuts escaped text to that many columns, and marks the cut. */

@@ -1,5 +1,4 @@
 #include "cli/client.h"
-#include "cli/field.h"
 #include "cli/output.h"
 
 #define HTTP_BAD_REQUEST 400

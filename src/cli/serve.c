@@ -13,7 +13,7 @@ static int run_serve(const struct invocation *invocation)
     if (config->errors->len) {
         for (unsigned i = 0; i < config->errors->len; i++)
             log_error("%s", (char *)config->errors->pdata[i]);
-        config_free(config);
+        config_unref(config);
         return EXIT_USAGE;
     }
     g_autoptr(GError) error = NULL;

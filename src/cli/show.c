@@ -1,5 +1,4 @@
 #include "base/clock.h"
-#include "cli/field.h"
 #include "cli/subject.h"
 #include "cli/table.h"
 

@@ -4,9 +4,7 @@
 #include <unistd.h>
 
 #include "base/error.h"
-#include "base/units.h"
 #include "cli/client.h"
-#include "cli/field.h"
 
 #define DEFAULT_INTERVAL_MS 1000
 #define LEAST_INTERVAL_MS 100
@@ -82,12 +80,11 @@ static void leave(UNUSED int signal)
 static int run_status(const struct invocation *invocation)
 {
     g_autoptr(GError) error = NULL;
-    const char *interval = option_value(invocation, "interval");
     bool watching = option_given(invocation, "watch");
     int64_t interval_ms = DEFAULT_INTERVAL_MS;
-    if (interval && !duration_parse(interval, BARE_ONLY_ZERO, &interval_ms, &error))
-        return command_misused(invocation->command, "--interval %s: %s", interval, error->message);
-    if (interval && (!watching || interval_ms < LEAST_INTERVAL_MS))
+    if (!option_duration(invocation, "interval", &interval_ms))
+        return EXIT_USAGE;
+    if (option_given(invocation, "interval") && (!watching || interval_ms < LEAST_INTERVAL_MS))
         return command_misused(invocation->command, "--interval goes with --watch, and is %dms at least",
                                LEAST_INTERVAL_MS);
 

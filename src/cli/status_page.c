@@ -1,7 +1,6 @@
 #include "cli/status.h"
 
 #include "base/units.h"
-#include "cli/field.h"
 #include "cli/subject.h"
 #include "cli/table.h"
 

@@ -52,12 +52,8 @@ static int copy(const char *state_dir, const char *url, bool as_json)
 /* A refused configuration has no settings, but it still shows what was written. NULL if the key was not. */
 static const char *written(const struct config *config, const char *key)
 {
-    for (unsigned i = 0; i < config->sources->len; i++) {
-        const struct config_property *property = config_source_find(config->sources->pdata[i], key);
-        if (property)
-            return *property->value ? property->value : NULL;
-    }
-    return NULL;
+    const struct config_property *property = config_find(config, key);
+    return property && *property->value ? property->value : NULL;
 }
 
 static const char *find_state_dir(const struct config *config)
@@ -94,7 +90,7 @@ static int run_store(const struct invocation *invocation)
         return command_misused(invocation->command, "the first word after store must be backup or copy");
     struct config *config = config_load(invocation->settings, environ, NULL);
     int status = run_with(config, invocation, backs_up);
-    config_free(config);
+    config_unref(config);
     return status;
 }
 

@@ -2,7 +2,6 @@
 
 #include "base/clock.h"
 #include "base/error.h"
-#include "cli/field.h"
 #include "store/record.h"
 
 #define QUIET_WAIT_MS 60000
@@ -74,21 +73,23 @@ static void erase_progress(void)
         page_replace_line(out);
 }
 
-cJSON *subject_read_again(client *daemon, const cJSON *subject, int64_t wait_ms, int64_t deadline_us,
-                          GError **error)
+bool subject_refresh(client *daemon, cJSON **subject, int64_t wait_ms, int64_t deadline_us, GError **error)
 {
-    const char *collection = subject_is_batch(subject) ? "/batches/" : "/tasks/";
+    const char *collection = subject_is_batch(*subject) ? "/batches/" : "/tasks/";
     int64_t give_up_us = 0;
     for (;;) {
         g_autoptr(GError) failure = NULL;
         int64_t asked_us = clock_steady_us();
         wait_ms = MIN(wait_ms, (deadline_us - asked_us) / 1000 + 1);
-        cJSON *later = fetch(daemon, collection, field_text(subject, "id"), wait_ms, &failure);
+        cJSON *later = fetch(daemon, collection, field_text(*subject, "id"), wait_ms, &failure);
         /* A daemon that is stopping answers at once. */
         if (later && !subject_is_final(later) && clock_steady_us() - asked_us < wait_ms * 1000 / 2)
             g_usleep(MIN(wait_ms, RECONNECT_PAUSE_MS) * 1000);
-        if (later)
-            return later;
+        if (later) {
+            cJSON_Delete(*subject);
+            *subject = later;
+            return true;
+        }
 
         bool may_pass = failure->code == ERROR_UNAVAILABLE || failure->code == ERROR_FULL;
         if (may_pass && !give_up_us) {
@@ -100,8 +101,8 @@ cJSON *subject_read_again(client *daemon, const cJSON *subject, int64_t wait_ms,
         }
         if (!may_pass || clock_steady_us() >= give_up_us) {
             g_propagate_prefixed_error(error, g_steal_pointer(&failure),
-                                       "stopped waiting for %s: ", field_text(subject, "id"));
-            return NULL;
+                                       "stopped waiting for %s: ", field_text(*subject, "id"));
+            return false;
         }
         g_usleep(RECONNECT_PAUSE_MS * 1000);
     }
@@ -194,13 +195,7 @@ bool subject_await(client *daemon, cJSON **subject, int64_t deadline_us, GError 
         if (out->live)
             draw_progress(out, *subject, share_at_start, (double)(clock_steady_us() - started_us) / 1000);
         drawn = drawn || out->live;
-        cJSON *later =
-            subject_read_again(daemon, *subject, out->live ? FRAME_MS : QUIET_WAIT_MS, deadline_us, error);
-        answered = later;
-        if (later) {
-            cJSON_Delete(*subject);
-            *subject = later;
-        }
+        answered = subject_refresh(daemon, subject, out->live ? FRAME_MS : QUIET_WAIT_MS, deadline_us, error);
     }
     if (drawn)
         erase_progress();

@@ -15,9 +15,8 @@
 extern const char *const filter_names[];
 
 cJSON *subject_read(client *daemon, const char *id, GError **error);
-/* A later state of `subject`: as soon as it is final, or after `wait_ms`. Outlasts a restart. */
-cJSON *subject_read_again(client *daemon, const cJSON *subject, int64_t wait_ms, int64_t deadline_us,
-                          GError **error);
+/* Replaces *subject with a later state: as soon as it is final, or after `wait_ms`. Outlasts a restart. */
+bool subject_refresh(client *daemon, cJSON **subject, int64_t wait_ms, int64_t deadline_us, GError **error);
 
 #define NO_DEADLINE INT64_MAX
 /*
@@ -35,5 +34,7 @@ const char *subject_note(const cJSON *task);
 void subject_put_state(page *out, const cJSON *subject);
 /* A line with the id and the above. */
 void subject_print_line(FILE *stream, const cJSON *subject);
+/* In log.c. The logs of all of a task's attempts, with control characters escaped. */
+void print_log_to_stderr(client *daemon, const cJSON *task);
 /* Appends each count of `states` that is not 0. False if there was none. */
 bool put_state_counts(page *out, const cJSON *states);

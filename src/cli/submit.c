@@ -3,16 +3,13 @@
 
 #include "base/clock.h"
 #include "base/error.h"
-#include "base/units.h"
-#include "cli/field.h"
-#include "cli/log.h"
 #include "cli/subject.h"
 
 /* The daemon has its own, lower limit. This one keeps endless input from filling the memory. */
 #define INPUT_MAX_MIB 1024
 /* Long enough for a quick task to need one request, and short enough to learn a slow one's id early. */
 #define FIRST_WAIT "200ms"
-#define DEFAULT_RETRY_FOR "5m"
+#define DEFAULT_RETRY_FOR_MS (INT64_C(5) * 60 * 1000)
 
 static const char *const query_options[] = {"executor", "priority",   "timeout", "delay", "at",
                                             "then",     "on-failure", "key",     "after", NULL};
@@ -117,14 +114,9 @@ static client_reply *send_until_accepted(client *daemon, const struct client_req
     }
 }
 
-static cJSON *send_submission(client *daemon, const struct invocation *invocation, GError **error)
+static cJSON *send_submission(client *daemon, const struct invocation *invocation, int64_t retry_for_ms,
+                              GError **error)
 {
-    int64_t retry_for_ms;
-    const char *retry_for = option_value(invocation, "retry-for") ?: DEFAULT_RETRY_FOR;
-    if (!duration_parse(retry_for, BARE_ONLY_ZERO, &retry_for_ms, error)) {
-        g_prefix_error(error, "--retry-for %s: ", retry_for);
-        return NULL;
-    }
     g_autoptr(GPtrArray) headers = g_ptr_array_new_with_free_func(g_free);
     g_autoptr(GBytes) payload =
         collect_headers(invocation, headers, error) ? read_payload(invocation, error) : NULL;
@@ -218,9 +210,12 @@ static int run_submit(const struct invocation *invocation)
     bool is_batch = option_given(invocation, "lines");
     if (is_batch && invocation->operands[1] && !g_str_equal(invocation->operands[1], "-"))
         return command_misused(invocation->command, "--lines reads standard input, so it takes no PAYLOAD");
+    int64_t retry_for_ms = DEFAULT_RETRY_FOR_MS;
+    if (!option_duration(invocation, "retry-for", &retry_for_ms))
+        return EXIT_USAGE;
     g_autoptr(GError) error = NULL;
     g_autoptr(client) daemon = client_new(invocation);
-    g_autoptr(cJSON) subject = send_submission(daemon, invocation, &error);
+    g_autoptr(cJSON) subject = send_submission(daemon, invocation, retry_for_ms, &error);
     if (!subject)
         return client_fail(error);
 
@@ -261,8 +256,7 @@ COMMAND(submit, .summary = "Submit a task, or a batch of them", .usage = "TYPE [
                     "find \"$PWD/photos\" -name '*.jpg' | taskd submit resize --lines",
         .options = OPTIONS({"wait", NULL, "Wait until it is final, and print the result"},
                            {"lines", NULL, "A task for each non-empty line of standard input"},
-                           {"retry-for", "DURATION",
-                            "How long to wait for room (default: " DEFAULT_RETRY_FOR ")"},
+                           {"retry-for", "DURATION", "How long to wait for room (default: 5m)"},
                            {"executor", "EXECUTOR", "In place of the type's executor"},
                            {"priority", "N", "Higher runs first (default: 0)"},
                            {"timeout", "DURATION", "The limit for one attempt, such as 30s"},

@@ -1,7 +1,5 @@
 #include "cli/table.h"
 
-#include "base/log.h"
-
 #define GAP 2
 #define LAST_COLUMN_LEAST 12
 #define COLUMNS_ALWAYS_SHOWN 3
@@ -53,10 +51,8 @@ void table_add(table *self, enum style style, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    g_autofree char *text = g_strdup_vprintf(format, arguments);
+    struct cell cell = {text_escaped(format, arguments), style};
     va_end(arguments);
-    struct cell cell = {g_string_new(NULL), style};
-    log_escape(cell.text, text);
     struct column *column = &self->columns[self->cells->len % self->column_count];
     column->width = MAX(column->width, text_width(cell.text->str));
     g_array_append_val(self->cells, cell);

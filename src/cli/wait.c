@@ -1,6 +1,4 @@
 #include "base/clock.h"
-#include "base/units.h"
-#include "cli/field.h"
 #include "cli/subject.h"
 
 static int await_one(client *daemon, const struct invocation *invocation, cJSON **subject,
@@ -8,14 +6,9 @@ static int await_one(client *daemon, const struct invocation *invocation, cJSON 
 {
     g_autoptr(GError) error = NULL;
     /* Read again even when the time is up: it may have ended while an earlier one was awaited. */
-    if (!subject_is_final(*subject) && clock_steady_us() >= deadline_us) {
-        cJSON *later = subject_read(daemon, field_text(*subject, "id"), &error);
-        if (!later)
-            return client_fail(error);
-        cJSON_Delete(*subject);
-        *subject = later;
-    }
-    if (!subject_await(daemon, subject, deadline_us, &error))
+    bool is_stale = !subject_is_final(*subject) && clock_steady_us() >= deadline_us;
+    if (!(is_stale ? subject_refresh(daemon, subject, 0, deadline_us, &error)
+                   : subject_await(daemon, subject, deadline_us, &error)))
         return client_fail(error);
     if (option_given(invocation, "json"))
         output_json_line(*subject);
@@ -30,11 +23,10 @@ static int await_one(client *daemon, const struct invocation *invocation, cJSON 
 static int run_wait(const struct invocation *invocation)
 {
     g_autoptr(GError) error = NULL;
-    const char *timeout = option_value(invocation, "timeout");
-    int64_t timeout_ms = 0;
-    if (timeout && !duration_parse(timeout, BARE_ONLY_ZERO, &timeout_ms, &error))
-        return command_misused(invocation->command, "--timeout %s: %s", timeout, error->message);
-    int64_t deadline_us = timeout ? clock_steady_us() + timeout_ms * 1000 : NO_DEADLINE;
+    int64_t timeout_ms = -1;
+    if (!option_duration(invocation, "timeout", &timeout_ms))
+        return EXIT_USAGE;
+    int64_t deadline_us = timeout_ms < 0 ? NO_DEADLINE : clock_steady_us() + timeout_ms * 1000;
 
     /* All are looked up first, so that a mistyped id does not show only after a long wait. */
     g_autoptr(client) daemon = client_new(invocation);

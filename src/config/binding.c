@@ -97,10 +97,8 @@ static bool is_known(const struct group *group, const char *name, void *binder)
     return find_similar(binding_of_group(binder, group), name, NULL);
 }
 
-#define REFUSE(binder, ...) \
-    report_error((binder)->reading, (binder)->property->origin, (binder)->property->key, __VA_ARGS__)
-#define WARN(binder, ...) \
-    report_warning((binder)->reading, (binder)->property->origin, (binder)->property->key, __VA_ARGS__)
+#define REFUSE(binder, ...) refuse_property((binder)->reading, (binder)->property, __VA_ARGS__)
+#define WARN(binder, ...) warn_of_property((binder)->reading, (binder)->property, __VA_ARGS__)
 
 /*
  * Names keep the spelling of the weakest source that has them, and stronger ones may use any other. Within
@@ -158,7 +156,7 @@ static void add_item(struct binder *binder, struct binding *binding, const struc
     bool rival = binding->source == binder->source &&
                  (!*item.suffix || !*g_array_index(binding->items, struct item, 0).suffix);
     if (rival) {
-        const struct config_property *earlier = g_array_index(binding->items, struct item, 0).property;
+        const struct config_property *earlier = first_property(binding);
         bool wins = match->canonical && !binding->canonical;
         if (!g_str_equal(earlier->value, item.property->value))
             WARN(binder, "%s sets this too, and %s wins; remove one", earlier->origin,

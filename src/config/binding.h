@@ -34,6 +34,8 @@ struct binding {
     bool set;           /* of a field: by a property */
 };
 
+#define first_property(binding) (g_array_index((binding)->items, struct item, 0).property)
+
 /* Has one child for each group, in their order. */
 struct binding *bind_properties(struct reading *reading);
 void binding_free(struct binding *binding);

@@ -1,7 +1,7 @@
 /* Tokens, the store, the server and the endpoints. */
 #include "config/draft.h"
 
-#include "config/files.h"
+#include "metrics/machine.h"
 
 #include <string.h>
 
@@ -56,9 +56,9 @@ static bool stays_on_this_machine(const char *address)
 
 static const struct config_property *find_key_store(const struct draft *draft)
 {
-    const GPtrArray *sources = draft->reading->config->sources;
+    const struct config *config = draft->reading->config;
     const struct config_property *property =
-        sources_find(sources, "server.ssl.key-store") ?: sources_find(sources, "server.ssl.bundle");
+        config_find(config, "server.ssl.key-store") ?: config_find(config, "server.ssl.bundle");
     return property && *property->value ? property : NULL;
 }
 
@@ -105,8 +105,6 @@ static void complete_management(const struct draft *draft, const struct binding 
         if (!is_set(endpoint, "access"))
             g_ptr_array_remove(management->endpoints, g_steal_pointer(&endpoint->target));
     }
-    management->shutdown_allowed =
-        settings_endpoint_access(draft->settings, "shutdown") == ENDPOINT_UNRESTRICTED;
 }
 
 static void name_root_logger(const GArray *levels)
@@ -128,7 +126,7 @@ static void complete_store(const struct draft *draft, struct binding *named)
                      "for SQLite");
     if (settings->state_dir)
         return;
-    const struct config_property *given = sources_find(draft->reading->config->sources, "STATE_DIRECTORY");
+    const struct config_property *given = config_find(draft->reading->config, "STATE_DIRECTORY");
     settings->state_dir = "data";
     if (given && *given->value) {
         settings->state_dir =
@@ -147,7 +145,7 @@ void draft_complete_daemon(struct draft *draft)
             complete_token(draft, tokens->pdata[i], owners);
     if (!is_set(named, "taskd.security.trust-local"))
         draft->settings->trust_local = !tokens->len;
-    draft->settings->cores = count_cores();
+    draft->settings->cores = machine_count_cores();
     complete_store(draft, named);
     complete_tls(draft, named);
     complete_management(draft, named);

@@ -21,17 +21,8 @@ const struct config_property *blame(const struct binding *named, ...)
         key = va_arg(keys, const char *);
     while (key && !is_set(named, key));
     va_end(keys);
-    return key ? g_array_index(binding_find(named, key)->items, struct item, 0).property : named->named_at;
-}
-
-void draft_refuse(const struct draft *draft, const struct config_property *property, const char *format, ...)
-{
-    va_list arguments;
-    va_start(arguments, format);
-    g_autofree char *message = g_strdup_vprintf(format, arguments);
-    va_end(arguments);
-    report_error(draft->reading, property ? property->origin : NULL, property ? property->key : NULL, "%s",
-                 message);
+    static const struct config_property nowhere;
+    return key ? first_property(binding_find(named, key)) : named->named_at ?: &nowhere;
 }
 
 void draft_refuse_value(const struct draft *draft, const struct config_property *property,
@@ -192,7 +183,7 @@ static void fill_named(const struct draft *draft, const struct group *group, str
             named->broken |=
                 !(field->kind == KIND_LIST ? fill_list : fill_scalar)(draft, field, binding, place);
         if (binding->set)
-            binding->origin = g_array_index(binding->items, struct item, 0).property->origin;
+            binding->origin = first_property(binding)->origin;
     }
 }
 
@@ -224,22 +215,20 @@ void draft_fill(struct draft *draft)
 static void add_value(const struct draft *draft, char *key, const struct field *field, const void *place,
                       const char *origin)
 {
-    struct config_value *value = g_new(struct config_value, 1);
-    *value = (struct config_value){key, value_text(field, place), g_strdup(origin ? origin : "default"),
-                                   value_json(field, place)};
-    g_ptr_array_add(draft->reading->config->values, value);
+    struct config_value value = {key, origin ?: "default", field, place};
+    g_array_append_val(draft->reading->config->values, value);
 }
 
 static void list_map(const struct draft *draft, const struct field *field, const struct binding *binding,
                      const char *prefix, const GArray *map)
 {
-    const struct field text = {.kind = KIND_TEXT, .secret = field->secret};
+    static const struct field plain = {.kind = KIND_TEXT}, secret = {.kind = KIND_TEXT, .secret = true};
     for (unsigned i = 0; i < map->len; i++) {
         const struct setting *setting = &g_array_index(map, struct setting, i);
         g_autofree char *name = g_strndup(setting->name, strcspn(setting->name, "["));
         const struct binding *entry = binding_find_similar(binding, name);
-        add_value(draft, g_strconcat(prefix, ".", setting->name, NULL), &text, &setting->value,
-                  entry ? g_array_index(entry->items, struct item, 0).property->origin : NULL);
+        add_value(draft, g_strconcat(prefix, ".", setting->name, NULL), field->secret ? &secret : &plain,
+                  &setting->value, entry ? first_property(entry)->origin : NULL);
     }
 }
 

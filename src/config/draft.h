@@ -39,10 +39,7 @@ bool is_set(const struct binding *named, const char *key);
 /* The property that set the first of the NULL-terminated keys that is set; failing that, where the name is.
  */
 const struct config_property *blame(const struct binding *named, ...) G_GNUC_NULL_TERMINATED;
-void draft_refuse(const struct draft *draft, const struct config_property *property, const char *format, ...)
-    G_GNUC_PRINTF(3, 4);
+#define draft_refuse(draft, ...) refuse_property((draft)->reading, __VA_ARGS__)
+#define draft_warn(draft, ...) warn_of_property((draft)->reading, __VA_ARGS__)
 void draft_refuse_value(const struct draft *draft, const struct config_property *property,
                         const GError *error);
-
-/* Those that affinity and the cgroup quota allow. */
-int count_cores(void);

@@ -79,14 +79,12 @@ static void check_sizes(const struct draft *draft, const struct binding *named, 
     int reached = MAX(options->core_size, 1);
     bool grows = options->queue_capacity < INT32_MAX || options->growth == GROWTH_THREADS_FIRST ||
                  executor->target_wait_ms || shared;
-    if (!grows && is_set(named, "max-size") && options->max_size > reached && options->max_size < INT32_MAX) {
-        const struct config_property *property = blame(named, "max-size", NULL);
-        report_warning(
-            draft->reading, property->origin, property->key,
+    if (!grows && is_set(named, "max-size") && options->max_size > reached && options->max_size < INT32_MAX)
+        draft_warn(
+            draft, blame(named, "max-size", NULL),
             "executor %s will never reach max-size %d: it grows past %d only when its queue is full, and "
             "that is unbounded; set queue-capacity, or growth: threads-first",
             named->name, options->max_size, reached);
-    }
 }
 
 static void check_thread_limit(const struct draft *draft, const struct binding *named)
@@ -95,10 +93,8 @@ static void check_thread_limit(const struct draft *draft, const struct binding *
     bool bounded = is_set(named, "max-size") && options->max_size < INT32_MAX;
     const char *key = bounded ? "max-size" : "core-size";
     int size = bounded ? options->max_size : options->core_size;
-    if (!is_set(named, key) || size <= draft->settings->limits.threads)
-        return;
-    const struct config_property *property = blame(named, key, NULL);
-    report_warning(draft->reading, property->origin, property->key,
+    if (is_set(named, key) && size > draft->settings->limits.threads)
+        draft_warn(draft, blame(named, key, NULL),
                    "executor %s will never have %d threads, since all together may have %d; raise "
                    "taskd.limits.threads",
                    named->name, size, draft->settings->limits.threads);

@@ -4,11 +4,9 @@
  * profiles are themselves chosen in files: the first reads plain files, the second adds their profile
  * variants and follows the imports of conditional documents. No file is read twice.
  */
-#include "config/files.h"
 
 #include "config/key.h"
 #include "config/placeholder.h"
-#include "config/profiles.h"
 
 #include <errno.h>
 #include <glob.h>
@@ -338,8 +336,8 @@ static void grow(struct search *search, struct document *document, int depth)
     }
     const GPtrArray *locations = document->locations;
     if (locations && depth > MOST_NESTING) {
-        report_error(reading, document->named_by->origin, document->named_by->key,
-                     "imports are nested too deeply; keep to %d levels", MOST_NESTING);
+        refuse_property(reading, document->named_by, "imports are nested too deeply; keep to %d levels",
+                        MOST_NESTING);
         return;
     }
     for (unsigned i = 0; locations && i < locations->len; i++)

@@ -11,25 +11,19 @@
 #include "config/load.h"
 
 #include "config/draft.h"
-#include "config/files.h"
 #include "config/key.h"
 #include "config/value.h"
 
 #include <string.h>
 
-static void value_free(void *data)
+static void value_clear(void *value)
 {
-    struct config_value *value = data;
-    g_free(value->key);
-    g_free(value->text);
-    g_free(value->origin);
-    cJSON_Delete(value->json);
-    g_free(value);
+    g_free(((struct config_value *)value)->key);
 }
 
 struct config *config_new(void)
 {
-    struct config *config = g_new(struct config, 1);
+    struct config *config = g_atomic_rc_box_new(struct config);
     *config = (struct config){
         .errors = g_ptr_array_new_with_free_func(g_free),
         .warnings = g_ptr_array_new_with_free_func(g_free),
@@ -37,28 +31,38 @@ struct config *config_new(void)
         .files = g_ptr_array_new_with_free_func(g_free),
         .profiles = g_ptr_array_new_with_free_func(g_free),
         .sources = g_ptr_array_new(),
-        .values = g_ptr_array_new_with_free_func(value_free),
+        .values = g_array_new(false, false, sizeof(struct config_value)),
         .changed = g_ptr_array_new_with_free_func(g_free),
         .pending = g_ptr_array_new_with_free_func(g_free),
         .written = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free),
         .all_sources = g_ptr_array_new_with_free_func((GDestroyNotify)source_free),
     };
+    g_array_set_clear_func(config->values, value_clear);
     return config;
 }
 
-void config_free(struct config *config)
+static void config_clear(void *data)
 {
-    if (!config)
-        return;
-    GPtrArray *arrays[] = {config->errors,   config->warnings,   config->folders, config->files,
-                           config->profiles, config->sources,    config->values,  config->changed,
-                           config->pending,  config->all_sources};
+    struct config *config = data;
+    GPtrArray *arrays[] = {config->errors,  config->warnings, config->folders,
+                           config->files,   config->profiles, config->sources,
+                           config->changed, config->pending,  config->all_sources};
     for (size_t i = 0; i < G_N_ELEMENTS(arrays); i++)
         g_ptr_array_unref(arrays[i]);
+    g_array_unref(config->values);
     g_hash_table_unref(config->written);
     settings_unref(config->settings);
     g_free(config->removed_file);
-    g_free(config);
+}
+
+const struct config *config_ref(const struct config *config)
+{
+    return g_atomic_rc_box_acquire((struct config *)config);
+}
+
+void config_unref(const struct config *config)
+{
+    g_atomic_rc_box_release_full((struct config *)config, config_clear);
 }
 
 char *config_error_text(const struct config *config)
@@ -69,29 +73,22 @@ char *config_error_text(const struct config *config)
     return g_string_free(text, false);
 }
 
-/* Returns whether the two differed. */
-static bool copy_field(struct settings *settings, const struct field *field, const struct settings *from)
-{
-    void *place = (char *)settings + field->offset;
-    const void *wanted = (const char *)from + field->offset;
-    if (field->kind == KIND_INTEGER || field->kind == KIND_BOOLEAN) {
-        bool differs = memcmp(place, wanted, value_size(field)) != 0;
-        memcpy(place, wanted, value_size(field));
-        return differs;
-    }
-    bool differs = g_strcmp0(*(char **)place, *(char *const *)wanted) != 0;
-    *(char **)place = settings_copy_text(settings, *(char *const *)wanted);
-    return differs;
-}
-
+/* Such keys hold a number, a boolean or text. */
 static void keep_running_values(const struct draft *draft, const struct settings *running)
 {
-    struct binding *named = draft_single(draft, GROUP_DAEMON);
-    for (const struct field *field = groups[GROUP_DAEMON].fields; field->key; field++)
-        if (field->needs_restart && copy_field(draft->settings, field, running)) {
-            g_ptr_array_add(draft->reading->config->pending, g_strdup(field->key));
-            binding_child(named, field->key)->origin = "kept until a restart";
-        }
+    for (const struct field *field = groups[GROUP_DAEMON].fields; field->key; field++) {
+        void *member = (char *)draft->settings + field->offset;
+        const void *kept = (const char *)running + field->offset;
+        bool is_text = field->kind != KIND_INTEGER && field->kind != KIND_BOOLEAN;
+        if (!field->needs_restart || (is_text ? g_strcmp0(*(char **)member, *(char *const *)kept)
+                                              : memcmp(member, kept, value_size(field))) == 0)
+            continue;
+        memcpy(member, kept, value_size(field));
+        if (is_text)
+            *(char **)member = settings_copy_text(draft->settings, *(char **)member);
+        g_ptr_array_add(draft->reading->config->pending, g_strdup(field->key));
+        binding_child(draft_single(draft, GROUP_DAEMON), field->key)->origin = "kept until a restart";
+    }
 }
 
 static void list_changes(struct config *config, const struct config *running)

@@ -1,7 +1,7 @@
 /*
  * Reading the configuration: files, environment and arguments become flat properties with origins, and those
- * become `struct settings`. A `struct config` is the outcome of one such reading. It never changes afterwards
- * and has one owner; its `settings` may be kept for longer with settings_ref.
+ * become `struct settings`. A `struct config` is the outcome of one such reading. It never changes
+ * afterwards, so any thread may read it while it holds a reference.
  */
 #pragma once
 
@@ -31,12 +31,12 @@ struct config_source {
     GHashTable *by_relaxed_key;
 };
 
-/* A setting in force. Secrets are already masked. */
+/* A setting in force. See config/value.h for how to show it. */
 struct config_value {
     char *key;          /* "taskd.executors.applicationTaskExecutor.keep-alive" */
-    char *text;         /* for people: "1m" */
-    char *origin;       /* a property's origin, "default" or "preset io" */
-    struct cJSON *json; /* for programs: durations in milliseconds, sizes in bytes */
+    const char *origin; /* a property's, "default" or "preset" */
+    const struct field *field;
+    const void *member; /* in `settings` */
 };
 
 struct config {
@@ -51,7 +51,7 @@ struct config {
 
     GPtrArray *profiles; /* of char *: the active ones */
     GPtrArray *sources;  /* struct config_source, strongest first */
-    GPtrArray *values;   /* struct config_value */
+    GArray *values;      /* struct config_value */
 
     /* Of char *, compared with `running`; empty without it. */
     GPtrArray *changed; /* keys added, changed or removed, and now in force */
@@ -64,16 +64,22 @@ struct config {
 };
 
 /*
- * Never NULL. `arguments` (those after the command's name: `--config PATH`, `--key=value`) and `environment`
- * end with NULL. `running` is the configuration in force, or NULL at the start.
+ * Never NULL; blocks on files. `arguments` (each `--config=PATH` or `--key=value`)
+ * and `environment` end with NULL. `running` is the configuration in force, or NULL at the start.
  */
 struct config *config_load(char *const *arguments, char *const *environment, const struct config *running);
-void config_free(struct config *config);
+const struct config *config_ref(const struct config *config);
+void config_unref(const struct config *config);
 
 /* The errors, one a line. */
 char *config_error_text(const struct config *config);
 
 /* The value, or CONFIG_MASK unless taskd reads it, and only for settings that are no secret. */
 const char *config_property_shown(const struct config_property *property);
-/* The property of `source` that `key` names in any spelling, or NULL. */
-const struct config_property *config_source_find(const struct config_source *source, const char *key);
+/* The property that `key` names, in another spelling too if `key` is in lower case with dashes; or NULL. */
+struct config_property *source_find(const struct config_source *source, const char *key);
+/* The same in the strongest source that has it. */
+struct config_property *config_find(const struct config *config, const char *key);
+
+/* The UTF-8 text of a regular file of limited size, without a byte order mark. The error names the path. */
+char *read_text_file(const char *path, GError **error);

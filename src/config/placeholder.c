@@ -9,15 +9,8 @@ struct expansion {
     GPtrArray *open; /* the properties being expanded, to notice a cycle */
 };
 
-G_GNUC_PRINTF(2, 3) static bool refuse(const struct expansion *expansion, const char *format, ...)
-{
-    va_list arguments;
-    va_start(arguments, format);
-    g_autofree char *message = g_strdup_vprintf(format, arguments);
-    va_end(arguments);
-    report_error(expansion->reading, expansion->property->origin, expansion->property->key, "%s", message);
-    return false;
-}
+#define refuse(expansion, ...) \
+    (refuse_property((expansion)->reading, (expansion)->property, __VA_ARGS__), false)
 
 /* The first `wanted` outside braces, or `end`. */
 static const char *find_outside_braces(const char *at, const char *end, char wanted)
@@ -75,7 +68,7 @@ static bool expand_placeholder(struct expansion *expansion, const char *at, cons
     const GPtrArray *sources = expansion->reading->config->sources;
     if (!reading_spend(expansion->reading, expansion->property->origin, name->len * sources->len))
         return false;
-    struct config_property *property = sources_find(sources, name->str);
+    struct config_property *property = config_find(expansion->reading->config, name->str);
     if (property)
         return expand_property(expansion, property, depth, out);
     if (g_str_has_prefix(name->str, "random.") && name->len < 50 && append_random(name->str, out))

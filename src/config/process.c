@@ -3,9 +3,10 @@
 
 #include <string.h>
 
-static void add_argument(struct reading *reading, struct config_source *source, const char *name,
-                         const char *value)
+static void add_argument(struct reading *reading, struct config_source *source, const char *argument)
 {
+    const char *value = strchr(argument, '=') + 1;
+    g_autofree char *name = g_strndup(argument + 2, (size_t)(value - 1 - (argument + 2)));
     const char *key = g_str_equal(name, "config") ? "spring.config.location" : name;
     const struct config_property *earlier = g_hash_table_lookup(source->by_key, key);
     g_autofree char *joined = earlier ? g_strconcat(earlier->value, ",", value, NULL) : g_strdup(value);
@@ -22,29 +23,14 @@ void read_arguments(struct reading *reading, char *const *arguments)
 {
     struct config_source *source = source_new(reading, SOURCE_ARGUMENTS, "commandLineArgs");
     g_ptr_array_add(reading->config->sources, source);
-    for (unsigned i = 0; arguments && arguments[i]; i++) {
-        const char *argument = arguments[i];
-        size_t length = strcspn(argument, "=");
-        if (!g_str_has_prefix(argument, "--") || length == 2) {
-            /* It is not quoted, as it may be a secret that was meant for the key before it. */
-            g_autofree char *origin = g_strdup_printf("argument %u", i + 1);
-            report_error(reading, origin, NULL, "this is not an option; write --config PATH or --key=value");
-            continue;
-        }
-        g_autofree char *name = g_strndup(argument + 2, length - 2);
-        const char *value = argument[length] ? argument + length + 1 : "";
-        bool takes_path = g_str_equal(name, "config") || g_str_equal(name, "spring.config.location");
-        if (takes_path && !argument[length] && arguments[i + 1] && !g_str_has_prefix(arguments[i + 1], "--"))
-            value = arguments[++i];
-        add_argument(reading, source, name, value);
-    }
+    for (; arguments && *arguments; arguments++)
+        add_argument(reading, source, *arguments);
 }
 
 /* JSON is YAML, near enough. It ranks between the arguments and the environment. */
 static void read_application_json(struct reading *reading)
 {
-    GPtrArray *sources = reading->config->sources;
-    struct config_property *json = sources_find(sources, "spring.application.json");
+    struct config_property *json = config_find(reading->config, "spring.application.json");
     if (!json)
         return;
     json->secret = true;
@@ -55,7 +41,7 @@ static void read_application_json(struct reading *reading)
         struct config_source *document = documents->pdata[i];
         g_free(document->name);
         document->name = g_strdup("spring.application.json");
-        g_ptr_array_insert(sources, 1, document);
+        g_ptr_array_insert(reading->config->sources, 1, document);
     }
 }
 

@@ -1,5 +1,4 @@
-#include "config/profiles.h"
-
+/* Which profiles are active, and which documents they switch on. */
 #include "config/placeholder.h"
 
 #include <string.h>
@@ -27,13 +26,13 @@ static void add_profiles(struct reading *reading, GPtrArray *profiles, GPtrArray
         if (has_profile(profiles, name))
             continue;
         if (profiles->len == MOST_NESTING) {
-            report_error(reading, (*origin)->origin, (*origin)->key, "too many profiles; keep to %d",
-                         MOST_NESTING);
+            refuse_property(reading, *origin, "too many profiles; keep to %d", MOST_NESTING);
             return;
         }
         if (!is_profile_name(name)) {
-            report_error(reading, (*origin)->origin, (*origin)->key,
-                         "\"%s\" is not a profile's name; start and end it with a letter or a digit", name);
+            refuse_property(reading, *origin,
+                            "\"%s\" is not a profile's name; start and end it with a letter or a digit",
+                            name);
             continue;
         }
         g_ptr_array_add(profiles, g_strdup(name));
@@ -118,7 +117,7 @@ static bool evaluate(struct condition *condition, int depth)
 static bool on_platform(struct reading *reading, const struct config_source *document)
 {
     const struct config_property *wanted = source_find(document, ON_PLATFORM);
-    bool kubernetes = sources_find(reading->config->sources, "KUBERNETES_SERVICE_HOST");
+    bool kubernetes = config_find(reading->config, "KUBERNETES_SERVICE_HOST");
     return !wanted || g_ascii_strcasecmp(wanted->value, kubernetes ? "kubernetes" : "none") == 0;
 }
 
@@ -143,8 +142,8 @@ bool profiles_activate(struct reading *reading, const struct config_source *docu
         struct condition condition = {expressions->pdata[i], profiles, false};
         active |= evaluate(&condition, 0);
         if (condition.malformed || *condition.at)
-            report_error(
-                reading, origin->origin, origin->key,
+            refuse_property(
+                reading, origin,
                 "\"%s\" is not a profile expression; write it like \"a & (b | !c)\", with parentheses "
                 "where & and | meet",
                 (const char *)expressions->pdata[i]);
@@ -156,8 +155,7 @@ void profiles_check_document(struct reading *reading, const struct config_source
 {
     const struct config_property *property = find_list(document, "spring.profiles");
     if (property && *property->value)
-        report_error(reading, property->origin, property->key,
-                     "Spring Boot 2.4 replaced this selector; write " ON_PROFILE);
+        refuse_property(reading, property, "Spring Boot 2.4 replaced this selector; write " ON_PROFILE);
     if (!comes_late && !find_list(document, ON_PROFILE))
         return;
     static const char *const choices[] = {"spring.profiles.active", "spring.profiles.include",
@@ -165,8 +163,9 @@ void profiles_check_document(struct reading *reading, const struct config_source
     for (size_t i = 0; i < G_N_ELEMENTS(choices); i++) {
         property = find_list(document, choices[i]);
         if (property)
-            report_error(reading, property->origin, property->key,
-                         "a document that depends on a profile cannot choose profiles; move this to the main "
-                         "document, or use spring.profiles.group");
+            refuse_property(
+                reading, property,
+                "a document that depends on a profile cannot choose profiles; move this to the main "
+                "document, or use spring.profiles.group");
     }
 }

@@ -217,14 +217,10 @@ const struct group groups[GROUP_COUNT] = {
     [GROUP_DAEMON] = {"", "daemon", daemon_fields, 0, 0},
 };
 
-#define EXECUTION(key, field)                                                  \
-    {                                                                          \
-        "spring.task.execution." key, GROUP_EXECUTORS, DEFAULT_EXECUTOR, field \
-    }
-#define SCHEDULING(key, field)                                                    \
-    {                                                                             \
-        "spring.task.scheduling." key, GROUP_EXECUTORS, SCHEDULER_EXECUTOR, field \
-    }
+/* clang-format off */
+#define EXECUTION(key, field) {"spring.task.execution." key, GROUP_EXECUTORS, DEFAULT_EXECUTOR, field}
+#define SCHEDULING(key, field) {"spring.task.scheduling." key, GROUP_EXECUTORS, SCHEDULER_EXECUTOR, field}
+/* clang-format on */
 
 const struct alias aliases[] = {
     EXECUTION("thread-name-prefix", "thread-name-prefix"),

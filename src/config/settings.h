@@ -147,7 +147,6 @@ struct management_settings {
     char *base_path; /* "" or "/x", with no slash at the end */
     char **include;
     char **exclude;
-    bool shutdown_allowed;
     GPtrArray *endpoints; /* struct endpoint_settings; see settings_endpoint_access */
     enum endpoint_access default_access;
     enum endpoint_access max_access;

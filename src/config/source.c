@@ -4,15 +4,20 @@
 
 #include <string.h>
 
-G_GNUC_PRINTF(4, 0)
-static void report(GPtrArray *messages, const char *origin, const char *key, const char *format,
-                   va_list arguments)
+void report_problem(struct reading *reading, bool is_error, const char *origin, const char *key,
+                    const char *format, ...)
 {
+    GPtrArray *messages = is_error ? reading->config->errors : reading->config->warnings;
+    if (reading->exhausted)
+        return;
     if (messages->len == MOST_MESSAGES)
         g_ptr_array_add(messages, g_strdup("there are more; mend these first"));
     if (messages->len > MOST_MESSAGES)
         return;
+    va_list arguments;
+    va_start(arguments, format);
     g_autofree char *cause = g_strdup_vprintf(format, arguments);
+    va_end(arguments);
     g_autofree char *raw =
         g_strconcat(origin ? origin : "", origin ? ": " : "", key ? key : "", key ? ": " : "", cause, NULL);
     char *message = g_utf8_make_valid(raw, -1);
@@ -23,23 +28,6 @@ static void report(GPtrArray *messages, const char *origin, const char *key, con
         g_free(message);
     else
         g_ptr_array_add(messages, message);
-}
-
-void report_error(struct reading *reading, const char *origin, const char *key, const char *format, ...)
-{
-    va_list arguments;
-    va_start(arguments, format);
-    if (!reading->exhausted)
-        report(reading->config->errors, origin, key, format, arguments);
-    va_end(arguments);
-}
-
-void report_warning(struct reading *reading, const char *origin, const char *key, const char *format, ...)
-{
-    va_list arguments;
-    va_start(arguments, format);
-    report(reading->config->warnings, origin, key, format, arguments);
-    va_end(arguments);
 }
 
 bool reading_spend(struct reading *reading, const char *origin, size_t bytes)
@@ -171,17 +159,12 @@ struct config_property *source_find(const struct config_source *source, const ch
     return g_hash_table_lookup(source->by_key, variable);
 }
 
-struct config_property *sources_find(const GPtrArray *sources, const char *key)
+struct config_property *config_find(const struct config *config, const char *key)
 {
     struct config_property *property = NULL;
-    for (unsigned i = 0; i < sources->len && !property; i++)
-        property = source_find(sources->pdata[i], key);
+    for (unsigned i = 0; i < config->sources->len && !property; i++)
+        property = source_find(config->sources->pdata[i], key);
     return property;
-}
-
-const struct config_property *config_source_find(const struct config_source *source, const char *key)
-{
-    return source_find(source, key);
 }
 
 const char *config_property_shown(const struct config_property *property)

@@ -25,11 +25,16 @@ struct reading {
 /* With nothing read yet. */
 struct config *config_new(void);
 
-/* `origin` and `key` may be NULL. */
-void report_error(struct reading *reading, const char *origin, const char *key, const char *format, ...)
-    G_GNUC_PRINTF(4, 5);
-void report_warning(struct reading *reading, const char *origin, const char *key, const char *format, ...)
-    G_GNUC_PRINTF(4, 5);
+/* Adds a line to the errors or the warnings. `origin` and `key` may be NULL. */
+void report_problem(struct reading *reading, bool is_error, const char *origin, const char *key,
+                    const char *format, ...) G_GNUC_PRINTF(5, 6);
+#define report_error(reading, ...) report_problem(reading, true, __VA_ARGS__)
+#define report_warning(reading, ...) report_problem(reading, false, __VA_ARGS__)
+#define refuse_property(reading, property, ...) \
+    report_error(reading, (property)->origin, (property)->key, __VA_ARGS__)
+#define warn_of_property(reading, property, ...) \
+    report_warning(reading, (property)->origin, (property)->key, __VA_ARGS__)
+
 /* Counts one step and `bytes` against the limits. Past them it reports that, once, and is false. */
 bool reading_spend(struct reading *reading, const char *origin, size_t bytes);
 
@@ -39,10 +44,6 @@ void source_free(struct config_source *source);
 /* Replaces a property with the very same key. NULL after an error. */
 struct config_property *source_add(struct reading *reading, struct config_source *source, const char *key,
                                    const char *value, const char *origin);
-/* As a placeholder finds it: in other spellings only if `key` is in lower case with dashes. */
-struct config_property *source_find(const struct config_source *source, const char *key);
-/* The same in the strongest of `sources` that has it. */
-struct config_property *sources_find(const GPtrArray *sources, const char *key);
 
 /* Both add to `config->sources`. */
 void read_arguments(struct reading *reading, char *const *arguments);
@@ -51,3 +52,17 @@ void read_environment(struct reading *reading, char *const *environment);
 /* Both take valid UTF-8, and add one source to `documents` for each document. */
 void read_yaml(struct reading *reading, const char *path, const char *text, GPtrArray *documents);
 void read_properties(struct reading *reading, const char *path, const char *text, GPtrArray *documents);
+
+/* Fills `config->profiles` from the active sources. Returns those that apply: the default ones if none is
+ * active. */
+GPtrArray *profiles_choose(struct reading *reading);
+
+/* With `profiles` NULL, as they are not chosen yet, only a document without a condition is active. */
+bool profiles_activate(struct reading *reading, const struct config_source *document,
+                       const GPtrArray *profiles);
+
+/* Refuses the old selector, and a choice of profiles in a document that is read only once they are chosen. */
+void profiles_check_document(struct reading *reading, const struct config_source *document, bool comes_late);
+
+/* Adds the active documents to `config->sources`, below the arguments and the environment. */
+void read_files(struct reading *reading);

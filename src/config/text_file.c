@@ -1,4 +1,4 @@
-#include "config/files.h"
+#include "config/source.h"
 
 #include "base/error.h"
 

@@ -22,10 +22,8 @@ static void compile_cron(const struct draft *draft, const struct binding *named)
 static void warn_if_set(const struct draft *draft, const struct binding *named, const char *key,
                         const char *needs)
 {
-    const struct config_property *property = blame(named, key, NULL);
     if (is_set(named, key))
-        report_warning(draft->reading, property->origin, property->key,
-                       "this has no effect; add %s, or remove it", needs);
+        draft_warn(draft, blame(named, key, NULL), "this has no effect; add %s, or remove it", needs);
 }
 
 static void complete_schedule(const struct draft *draft, const struct binding *named)

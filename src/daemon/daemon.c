@@ -8,8 +8,11 @@
  */
 #include "daemon/daemon.h"
 
+#include <fcntl.h>
 #include <inttypes.h>
+#include <malloc.h>
 #include <signal.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -18,9 +21,6 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/loop.h"
-#include "daemon/logging.h"
-#include "daemon/process.h"
-#include "daemon/record.h"
 #include "daemon/reload.h"
 #include "daemon/service.h"
 #include "daemon/state_dir.h"
@@ -33,14 +33,40 @@
 static enum { LOADING, SERVING, DRAINING, CLOSING, ENDED } phase;
 static bool plugins_loaded;
 
-static void configure(const struct settings *settings)
+static GHashTable *index_log_levels(const struct settings *settings)
 {
-    logging_configure(settings);
+    GHashTable *levels = g_hash_table_new(g_str_hash, g_str_equal);
+    for (unsigned i = 0; settings && i < settings->log_levels->len; i++) {
+        const struct setting *setting = &g_array_index(settings->log_levels, struct setting, i);
+        g_hash_table_insert(levels, setting->name, setting->value);
+    }
+    return levels;
+}
+
+/* A level that was set over HTTP stays until that logger's key changes. `earlier` is NULL at the start. */
+static void logging_configure(const struct settings *earlier, const struct settings *settings)
+{
+    log_set_format(settings->log_format, settings->application_name);
+    g_autoptr(GHashTable) before = index_log_levels(earlier), now = index_log_levels(settings);
+    GHashTableIter each;
+    char *logger, *name;
+    for (g_hash_table_iter_init(&each, before); g_hash_table_iter_next(&each, (void **)&logger, NULL);)
+        if (!g_hash_table_contains(now, logger))
+            log_set_level(logger, LEVEL_INHERIT);
+    enum log_level level;
+    for (g_hash_table_iter_init(&each, now); g_hash_table_iter_next(&each, (void **)&logger, (void **)&name);)
+        if (g_strcmp0(name, g_hash_table_lookup(before, logger)) != 0 && log_level_parse(name, &level))
+            log_set_level(logger, level);
+}
+
+static void configure(const struct settings *earlier, const struct settings *settings)
+{
+    logging_configure(earlier, settings);
     store_configure(engine_store(), &settings->store);
     plugins_configure(settings);
     engine_configure(settings);
     http_configure(settings);
-    actuator_configure(settings);
+    actuator_configure();
 }
 
 static void on_plugins_changed(void)
@@ -65,7 +91,7 @@ static void drain(void)
 {
     phase = DRAINING;
     reload_stop();
-    service_stopping(reload_settings());
+    service_stopping(reload_config()->settings);
     engine_stop(on_drained);
 }
 
@@ -97,7 +123,7 @@ static int on_hangup(UNUSED sd_event_source *source, UNUSED const struct signalf
                      UNUSED void *context)
 {
     if (phase == LOADING || phase == SERVING)
-        reload_on_signal();
+        reload_request(NULL);
     return 0;
 }
 
@@ -122,30 +148,29 @@ static void catch_signal(int number, sd_event_signal_handler_t handler)
 
 static bool serve(int64_t began_us, GError **error)
 {
-    static const struct actuator_daemon powers = {
-        .reload = reload_now,
+    static const struct actuator_daemon calls = {
+        .reload = reload_request,
         .reload_problem = reload_problem,
-        .pending_keys = reload_pending_keys,
         .config = reload_config,
         .shut_down = shut_down,
     };
     api_start();
     ui_start();
-    actuator_start(reload_settings(), &powers, http_url());
-    bool serving = http_serve(reload_settings(), &api_budget, error);
+    actuator_start(&calls, http_url());
+    bool serving = http_serve(reload_config()->settings, &api_budget, error);
     if (serving) {
         phase = SERVING;
-        daemon_record_write(reload_settings()->state_dir, http_url(), http_private_token());
+        daemon_record_write(reload_config()->settings->state_dir, http_url(), http_private_token());
         log_info("taskd %s is ready at %s after %" PRId64 " ms", TASKD_VERSION, http_url(),
                  (clock_steady_us() - began_us) / 1000);
-        reload_start(configure);
+        reload_start(configure, actuator_reloaded);
         service_ready(http_url());
     } else {
         phase = DRAINING;
         engine_stop(on_closed);
         engine_stop(on_closed); /* as at a second signal: no grace period */
     }
-    while (phase != ENDED)
+    while (phase != ENDED || reload_is_loading())
         loop_turn(-1);
     daemon_record_remove();
     actuator_stop();
@@ -154,11 +179,36 @@ static bool serve(int64_t began_us, GError **error)
     return serving;
 }
 
+/* Puts in order what the process has inherited. */
+static void prepare_process(void)
+{
+    /* With standard error closed, the log would go into whichever file is opened next. */
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0)
+            open("/dev/null", O_RDWR);
+
+    struct rlimit descriptors;
+    if (getrlimit(RLIMIT_NOFILE, &descriptors) == 0) {
+        descriptors.rlim_cur = descriptors.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &descriptors);
+    }
+
+    /* Left to adapt, glibc would keep freed payloads of up to 32 MB in each thread's arena. */
+    mallopt(M_MMAP_THRESHOLD, 1 << 20);
+    mallopt(M_TRIM_THRESHOLD, 2 << 20);
+
+    /* A failed write is an error to handle, not a reason to die. */
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+    /* If it came ignored, the kernel would throw away the exit status of every host. */
+    signal(SIGCHLD, SIG_DFL);
+}
+
 bool daemon_run(struct config *config, char *const *arguments, GError **error)
 {
     int64_t began_us = clock_steady_us();
     const struct settings *settings = config->settings; /* only until the first reload */
-    process_prepare();
+    prepare_process();
     loop_open();
     catch_signal(SIGTERM, on_stop_signal);
     catch_signal(SIGINT, on_stop_signal);
@@ -166,7 +216,7 @@ bool daemon_run(struct config *config, char *const *arguments, GError **error)
     if (getpid() == 1)
         catch_signal(SIGCHLD, on_orphan_ended);
     log_detach();
-    logging_configure(settings);
+    logging_configure(NULL, settings);
     reload_open(config, arguments);
     service_starting();
 
@@ -195,7 +245,6 @@ bool daemon_run(struct config *config, char *const *arguments, GError **error)
     if (ok && !handlers_ended)
         _exit(0); /* exit would run destructors under the handler's feet */
     reload_close();
-    logging_close();
     loop_close();
     return ok;
 }

@@ -1,31 +1,34 @@
+/*
+ * The files are read and checked on a helper thread, one load at a time, and the outcome is applied on the
+ * loop. All who ask during a load share the next one, since their edits may be newer than what it has read.
+ */
 #include "daemon/reload.h"
 
-#include <signal.h>
 #include <unistd.h>
 
 #include "base/error.h"
 #include "base/log.h"
 #include "base/watch.h"
+#include "base/work_queue.h"
 #include "daemon/service.h"
 
 #define LOGGER "taskd.config"
 #define KEYS_SHOWN 20
 
-static char *const *command_line;
-static void (*apply_settings)(const struct settings *);
-static struct config *running;
-static struct watch *watch;
-static char **pending_keys;
-static char *problem;
-static bool signalled_early;
+struct demand {
+    bool wanted;
+    bool by_hand;
+    GQueue callers; /* for `reply` */
+};
 
-static char **copy_texts(const GPtrArray *texts)
-{
-    char **copy = g_new0(char *, texts->len + 1);
-    for (unsigned i = 0; i < texts->len; i++)
-        copy[i] = g_strdup(texts->pdata[i]);
-    return copy;
-}
+static char *const *command_line;
+static reload_apply *apply_settings;
+static reload_done *reply;
+static const struct config *running;
+static struct config *loaded; /* the helper thread's, until it is done */
+static struct demand current, next;
+static struct watch *watch;
+static char *problem;
 
 static char *list_keys(const GPtrArray *keys)
 {
@@ -53,11 +56,11 @@ static void follow_files(const struct config *candidate)
     watch_follow(watch, paths);
 }
 
-static void refuse(const struct config *candidate, bool asked)
+static void refuse(const struct config *candidate)
 {
     g_autofree char *earlier = problem;
     problem = config_error_text(candidate);
-    if (!asked && g_strcmp0(earlier, problem) == 0)
+    if (!current.by_hand && g_strcmp0(earlier, problem) == 0)
         return;
     for (unsigned i = 0; i < candidate->errors->len; i++)
         log_error("%s", (char *)candidate->errors->pdata[i]);
@@ -65,21 +68,19 @@ static void refuse(const struct config *candidate, bool asked)
     service_note("the last reload was refused");
 }
 
-static bool is_news(const struct config *candidate)
+static bool changes_anything(const struct config *candidate)
 {
-    g_auto(GStrv) pending = copy_texts(candidate->pending);
-    return problem || candidate->changed->len || !g_strv_equal((const char **)pending, reload_pending_keys());
+    g_autofree char *pending = list_keys(candidate->pending), *pending_before = list_keys(running->pending);
+    return problem || candidate->changed->len || !g_str_equal(pending, pending_before);
 }
 
-static void adopt(struct config *candidate)
+static void adopt(const struct config *candidate)
 {
     g_clear_pointer(&problem, g_free);
-    g_strfreev(pending_keys);
-    pending_keys = copy_texts(candidate->pending);
-    struct config *earlier = running;
-    running = candidate;
-    apply_settings(running->settings);
-    config_free(earlier);
+    const struct config *earlier = running;
+    running = config_ref(candidate);
+    apply_settings(earlier->settings, running->settings);
+    config_unref(earlier);
 
     g_autofree char *changed = list_keys(running->changed);
     g_autofree char *pending = list_keys(running->pending);
@@ -91,56 +92,81 @@ static void adopt(struct config *candidate)
     service_note(*pending ? "some changes need a restart" : NULL);
 }
 
-/* What nobody asked for counts only if it is news, since any file in a watched folder may set it off. */
-static void reload(bool asked)
+/* Any file in a watched folder may set off a load, so one that changes nothing passes in silence. */
+static void apply_or_refuse(struct config *candidate)
 {
-    struct config *candidate = config_load(command_line, environ, running);
     follow_files(candidate);
-    if (candidate->removed_file && !asked)
+    if (candidate->removed_file && !current.by_hand)
         g_ptr_array_add(candidate->errors,
                         g_strconcat(candidate->removed_file,
                                     ": the file is gone; restore it, or if you mean it, run `taskd reload`",
                                     NULL));
     if (candidate->errors->len)
-        refuse(candidate, asked);
-    else if (asked || is_news(candidate))
-        adopt(g_steal_pointer(&candidate));
-    config_free(candidate);
+        refuse(candidate);
+    else if (current.by_hand || changes_anything(candidate))
+        adopt(candidate);
+}
+
+static void answer(struct demand *demand)
+{
+    g_autoptr(GError) error = NULL;
+    if (!apply_settings)
+        error_set(&error, ERROR_UNAVAILABLE,
+                  "taskd is stopping; it reads the configuration at its next start");
+    else if (problem)
+        error_set(&error, ERROR_INVALID, "%s", problem);
+    while (demand->callers.length)
+        reply(g_queue_pop_head(&demand->callers), error);
+    *demand = (struct demand){0};
+}
+
+static void load(UNUSED struct errand *errand)
+{
+    loaded = config_load(command_line, environ, running);
+}
+
+static void start_next(void);
+
+static void on_loaded(UNUSED struct errand *errand)
+{
+    if (apply_settings)
+        apply_or_refuse(loaded);
+    config_unref(loaded);
+    answer(&current);
+    start_next();
+}
+
+static void start_next(void)
+{
+    static struct work_queue queue = WORK_QUEUE("taskd-reload", 1);
+    static struct errand errand = {.work = load, .done = on_loaded};
+    if (current.wanted || !next.wanted || !apply_settings)
+        return;
+    current = next;
+    next = (struct demand){0};
+    work_queue_add(&queue, &errand);
 }
 
 static void on_files_changed(void)
 {
-    reload(false);
+    next.wanted = true;
+    start_next();
 }
 
-char **reload_now(GError **error)
+void reload_request(void *caller)
 {
-    if (!apply_settings) {
-        error_set(error, ERROR_UNAVAILABLE,
-                  "taskd is stopping; it reads the configuration at its next start");
-        return NULL;
-    }
-    reload(true);
-    if (problem) {
-        error_set(error, ERROR_INVALID, "%s", problem);
-        return NULL;
-    }
-    return copy_texts(running->changed);
-}
-
-void reload_on_signal(void)
-{
-    if (apply_settings)
-        reload(true);
-    else
-        signalled_early = true;
+    next.wanted = next.by_hand = true;
+    if (caller)
+        g_queue_push_tail(&next.callers, caller);
+    if (caller && !apply_settings)
+        answer(&next);
+    start_next();
 }
 
 void reload_open(struct config *config, char *const *arguments)
 {
     running = config;
     command_line = arguments;
-    pending_keys = g_new0(char *, 1);
     g_autofree char *files = list_keys(config->files);
     g_autofree char *profiles = list_keys(config->profiles);
     log_info("configuration: %s%s%s", *files ? files : "no file, so the defaults",
@@ -148,26 +174,26 @@ void reload_open(struct config *config, char *const *arguments)
     log_warnings(config);
 }
 
-void reload_start(void (*apply)(const struct settings *))
+void reload_start(reload_apply *apply, reload_done *done)
 {
+    reply = done;
     apply_settings = apply;
     static const char *const suffixes[] = {".yml", ".yaml", ".properties", NULL};
     watch = watch_new(suffixes, WATCH_PATIENT, on_files_changed);
     follow_files(running);
-    if (signalled_early)
-        kill(getpid(), SIGHUP); /* comes back through the loop, once the start is over */
+    start_next();
 }
 
 void reload_stop(void)
 {
     apply_settings = NULL;
     g_clear_pointer(&watch, watch_free);
+    answer(&next);
 }
 
 void reload_close(void)
 {
-    g_clear_pointer(&running, config_free);
-    g_clear_pointer(&pending_keys, g_strfreev);
+    config_unref(running);
     g_clear_pointer(&problem, g_free);
 }
 
@@ -176,17 +202,12 @@ const struct config *reload_config(void)
     return running;
 }
 
-const struct settings *reload_settings(void)
-{
-    return running->settings;
-}
-
 const char *reload_problem(void)
 {
     return problem;
 }
 
-const char *const *reload_pending_keys(void)
+bool reload_is_loading(void)
 {
-    return (const char *const *)pending_keys;
+    return current.wanted;
 }

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/error.h"
-#include "config/files.h"
+#include "config/load.h"
 #include "http/mhd_loop.h"
 
 static char *certificate_file, *key_file;

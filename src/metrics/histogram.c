@@ -1,7 +1,3 @@
-/*
- * Adding a value touches one bin of the current minute; all else is worked out by the reader. Bins are
- * decimal, so the round bounds that Prometheus shows fall on their edges and the counts under them are exact.
- */
 #include "metrics/histogram.h"
 
 #include <string.h>
@@ -52,21 +48,10 @@ static int64_t upper_edge(unsigned bin)
     return (bin + 1) * scale;
 }
 
-static void add_to_buckets(const struct histogram_minute *minute, uint64_t counts[HISTOGRAM_BOUNDS])
-{
-    uint64_t below = 0;
-    for (unsigned bound = 0, bin = 0; minute->count && bound < HISTOGRAM_BOUNDS; bound++) {
-        for (unsigned last = bin_of(histogram_bounds_us[bound]); bin <= last; bin++)
-            below += minute->bins[bin];
-        counts[bound] += below;
-    }
-}
-
 static struct histogram_minute *begin_minute(struct histogram *histogram, int64_t now_us)
 {
     histogram->current = (histogram->current + 1) % HISTOGRAM_MINUTES;
     struct histogram_minute *minute = &histogram->minutes[histogram->current];
-    add_to_buckets(minute, histogram->retired);
     memset(minute, 0, sizeof *minute);
     minute->ends_us = now_us + MINUTE;
     return minute;
@@ -78,6 +63,10 @@ void histogram_add(struct histogram *histogram, int64_t value_us, int64_t now_us
     if (G_UNLIKELY(now_us >= minute->ends_us))
         minute = begin_minute(histogram, now_us);
     value_us = MAX(value_us, 0);
+    unsigned bucket = 0;
+    while (bucket < HISTOGRAM_BOUNDS && value_us > histogram_bounds_us[bucket])
+        bucket++;
+    histogram->buckets[bucket]++;
     histogram->count++;
     histogram->total_us += (uint64_t)value_us;
     minute->count++;
@@ -117,11 +106,4 @@ struct histogram_recent histogram_read_recent(const struct histogram *histogram,
             *wanted[next].value_us = MIN(upper_edge(bin), recent.max_us);
     }
     return recent;
-}
-
-void histogram_read_buckets(const struct histogram *histogram, uint64_t counts[HISTOGRAM_BOUNDS])
-{
-    memcpy(counts, histogram->retired, sizeof histogram->retired);
-    for (size_t i = 0; i < HISTOGRAM_MINUTES; i++)
-        add_to_buckets(&histogram->minutes[i], counts);
 }

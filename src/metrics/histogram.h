@@ -8,7 +8,7 @@
 #define HISTOGRAM_MINUTES 3
 #define HISTOGRAM_BOUNDS 19
 
-/* The limits of the buckets that are counted since the start. Each is the upper edge of a bin. */
+/* The limits of the buckets that are counted since the start. */
 extern const int64_t histogram_bounds_us[HISTOGRAM_BOUNDS];
 
 struct histogram_minute {
@@ -20,10 +20,12 @@ struct histogram_minute {
 };
 
 struct histogram {
+    /* Since the start. */
     uint64_t count;
     uint64_t total_us;
+    uint64_t buckets[HISTOGRAM_BOUNDS + 1]; /* values above the bound before, and up to this one */
+
     unsigned current;
-    uint64_t retired[HISTOGRAM_BOUNDS]; /* values up to each bound, from minutes that were reused */
     struct histogram_minute minutes[HISTOGRAM_MINUTES];
 };
 
@@ -42,5 +44,3 @@ struct histogram_recent {
 };
 
 struct histogram_recent histogram_read_recent(const struct histogram *histogram, int64_t now_us);
-/* How many values since the start were at most each of `histogram_bounds_us`. */
-void histogram_read_buckets(const struct histogram *histogram, uint64_t counts[HISTOGRAM_BOUNDS]);

@@ -8,8 +8,6 @@
 
 #include "base/clock.h"
 
-#define CGROUP_ROOT "/sys/fs/cgroup"
-
 /* The columns of a "cpuN" line. Those after them are already counted in these. */
 enum { USER, NICE, SYSTEM, IDLE, IOWAIT, IRQ, SOFTIRQ, STEAL, COLUMNS };
 
@@ -19,12 +17,18 @@ uint64_t proc_number_after(const char *text, const char *label)
     return found ? strtoull(found + strlen(label), NULL, 10) : 0;
 }
 
+/* Empty if it cannot be read. */
+static char *read_in(const char *folder, const char *name)
+{
+    g_autofree char *path = g_build_filename(folder, name, NULL);
+    char *text;
+    return g_file_get_contents(path, &text, NULL, NULL) ? text : g_strdup("");
+}
+
 static void read_processors(struct machine_sample *sample)
 {
-    g_autofree char *text = NULL;
+    g_autofree char *text = read_in("/proc", "stat");
     cpu_set_t allowed;
-    if (!g_file_get_contents("/proc/stat", &text, NULL, NULL))
-        return;
     bool all_allowed = sched_getaffinity(0, sizeof allowed, &allowed) != 0;
 
     for (char *line = text; (line = strstr(line, "\ncpu"));) {
@@ -41,23 +45,52 @@ static void read_processors(struct machine_sample *sample)
     sample->runnable = MAX((int)proc_number_after(text, "\nprocs_running ") - 1, 0);
 }
 
-/* A quota may be set on any ancestor. */
+/* The folders of our CPU cgroup and of its ancestors, since a quota on any of them binds us. */
+static GPtrArray *list_cgroups(void)
+{
+    GPtrArray *folders = g_ptr_array_new_with_free_func(g_free);
+    g_autofree char *memberships = read_in("/proc/self", "cgroup");
+    g_auto(GStrv) lines = g_strsplit(memberships, "\n", -1);
+    for (char **line = lines; *line; line++) {
+        g_auto(GStrv) parts = g_strsplit(*line, ":", 3);
+        if (g_strv_length(parts) < 3 || (*parts[1] && !strstr(parts[1], "cpu")))
+            continue;
+        for (char *end = g_str_equal(parts[2], "/") ? parts[2] : strchr(parts[2], '\0'); end;
+             end = strrchr(parts[2], '/')) {
+            *end = '\0';
+            g_ptr_array_add(folders, g_build_filename("/sys/fs/cgroup", parts[1], parts[2], NULL));
+        }
+    }
+    return folders;
+}
+
+int machine_count_cores(void)
+{
+    cpu_set_t allowed;
+    long cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed)
+                                                                     : (int)g_get_num_processors();
+    g_autoptr(GPtrArray) folders = list_cgroups();
+    for (unsigned i = 0; i < folders->len; i++) {
+        /* "QUOTA PERIOD" in version 2 of cgroups, and a file for each in version 1. */
+        g_autofree char *both = read_in(folders->pdata[i], "cpu.max"),
+                        *first = read_in(folders->pdata[i], "cpu.cfs_quota_us"),
+                        *second = read_in(folders->pdata[i], "cpu.cfs_period_us");
+        char *rest;
+        long quota = strtol(*both ? both : first, &rest, 10),
+             period = strtol(*both ? rest : second, NULL, 10);
+        if (quota > 0 && period > 0)
+            cores = MIN(cores, (quota + period - 1) / period);
+    }
+    return (int)cores;
+}
+
 static uint64_t read_throttled(void)
 {
-    g_autofree char *groups = NULL;
-    char *path =
-        g_file_get_contents("/proc/self/cgroup", &groups, NULL, NULL) ? strstr(groups, "0::/") : NULL;
-    if (!path)
-        return 0;
-    path = g_strchomp(path + strlen("0::"));
-
     uint64_t throttled = 0;
-    for (char *end = path + (path[1] ? strlen(path) : 0); end; end = strrchr(path, '/')) {
-        *end = '\0';
-        g_autofree char *file = g_strconcat(CGROUP_ROOT, path, "/cpu.stat", NULL);
-        g_autofree char *text = NULL;
-        if (g_file_get_contents(file, &text, NULL, NULL))
-            throttled += proc_number_after(text, "nr_throttled ");
+    g_autoptr(GPtrArray) folders = list_cgroups();
+    for (unsigned i = 0; i < folders->len; i++) {
+        g_autofree char *text = read_in(folders->pdata[i], "cpu.stat");
+        throttled += proc_number_after(text, "nr_throttled ");
     }
     return throttled;
 }

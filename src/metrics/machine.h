@@ -3,6 +3,9 @@
 
 #include "base/base.h"
 
+/* Those that affinity and the cgroup quota allow. Any thread. */
+int machine_count_cores(void);
+
 /* Counters that only grow: two samples make a measurement. */
 struct machine_sample {
     int64_t taken_us;    /* steady clock; 0 in a sample never taken */

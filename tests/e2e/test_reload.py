@@ -1,3 +1,6 @@
+import concurrent.futures
+import contextlib
+import fcntl
 import os
 import shutil
 import signal
@@ -6,7 +9,7 @@ import threading
 import time
 
 import pytest
-from harness import until
+from harness import PATIENCE, until
 from operating import await_core_size, config_health, core_size, failed_start, pool, run_taskd
 
 # Several quiet periods: long enough for a reload that must not happen to have happened.
@@ -232,3 +235,45 @@ def test_a_client_does_not_trust_the_record_of_a_dead_daemon(taskd):
     daemon.kill()
     reload = run_taskd("reload", env={"TASKD_STATE_DIR": str(daemon.state_dir)})
     assert reload.returncode == 1 and "no daemon is running" in reload.stderr
+
+
+@contextlib.contextmanager
+def stalled_reload(daemon):
+    """A refresh whose opening of the file blocks on a lease, as it might on a network file system."""
+    with concurrent.futures.ThreadPoolExecutor() as threads, daemon.config_file.open() as file:
+        fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
+        fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+        first = threads.submit(daemon.post, "/actuator/refresh")
+        until(lambda: fcntl.fcntl(file, fcntl.F_GETLEASE) != fcntl.F_WRLCK)
+        yield threads, first
+
+
+def test_a_slow_reading_holds_up_nobody_and_a_later_caller_gets_a_new_one(taskd):
+    daemon = taskd(pool(2))
+    with stalled_reload(daemon) as (threads, first):
+        daemon.write_config("taskd.tsaks: {}")
+        second = threads.submit(daemon.post, "/actuator/refresh")
+        assert daemon.run("echo")["state"] == "SUCCEEDED"
+        assert daemon.get("/actuator/prometheus").status == 200
+        assert not first.done()
+    assert (first.result().status, second.result().status) == (200, 400)
+
+
+def test_a_stop_during_a_reading_applies_nothing(taskd):
+    daemon = taskd(pool(2))
+    with stalled_reload(daemon) as (_, first):
+        daemon.process.terminate()
+        until(lambda: "stopping on SIGTERM" in daemon.log)
+    assert first.result().status == 503
+    assert daemon.process.wait(PATIENCE) == 0 and "reloaded" not in daemon.log
+
+
+def test_every_endpoint_lists_each_of_many_executors(taskd):
+    names = [f"e{number}" for number in range(450)]
+    daemon = taskd()
+    daemon.reconfigure({f"taskd.executors.{name}": {} for name in names})
+    beans = daemon.get("/actuator/configprops").json["contexts"]["application"]["beans"]
+    assert list(beans["taskd.executors"]["properties"]) == names
+    assert [executor["name"] for executor in daemon.get("/actuator/executors").json["executors"]][1:] == names
+    assert list(daemon.get("/actuator/metrics").json["executors"])[1:] == names
+    assert daemon.get("/actuator/prometheus").text.count("executor_seconds_count{") == len(names) + 1

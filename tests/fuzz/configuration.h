@@ -2,7 +2,6 @@
 #pragma once
 
 #include "config/draft.h"
-#include "config/profiles.h"
 
 static inline void load_text(void (*read)(struct reading *, const char *, const char *, GPtrArray *),
                              const char *text)
@@ -22,5 +21,5 @@ static inline void load_text(void (*read)(struct reading *, const char *, const 
         draft_list_values(&draft);
     binding_free(draft.root);
     settings_unref(draft.settings);
-    config_free(reading.config);
+    config_unref(reading.config);
 }

@@ -17,6 +17,6 @@ int LLVMFuzzerTestOneInput(const char *data, size_t size)
         INVARIANT(!resolved == (reading.config->errors->len > 0));
         INVARIANT(!resolved || strstr(values[0], "${") || g_str_equal(resolved, values[0]));
     }
-    config_free(reading.config);
+    config_unref(reading.config);
     return 0;
 }

@@ -9,6 +9,6 @@ int LLVMFuzzerTestOneInput(const char *data, size_t size)
     struct reading reading = {.config = config_new()};
     read_yaml(&reading, "input", text, reading.config->sources);
     read_properties(&reading, "input", text, reading.config->sources);
-    config_free(reading.config);
+    config_unref(reading.config);
     return 0;
 }

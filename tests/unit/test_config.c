@@ -17,7 +17,8 @@ static struct config *load(const char *yaml, const struct config *running, char 
         assert_true(g_file_set_contents(file, yaml, -1, NULL));
     else
         g_remove(file);
-    return config_load((char *[]){"--config", folder, NULL}, (char *[]){variable, NULL}, running);
+    g_autofree char *argument = g_strconcat("--config=", folder, NULL);
+    return config_load((char *[]){argument, NULL}, (char *[]){variable, NULL}, running);
 }
 
 static void expect_list(const GPtrArray *list, const char *expected)
@@ -39,16 +40,16 @@ static void a_reload_names_what_changed_and_keeps_what_needs_a_restart(UNUSED vo
     expect_list(first->errors, "");
     struct config *second = load(next, first, "X=2");
     expect_list(second->errors, "");
-    config_free(first);
+    config_unref(first);
     expect_list(second->changed, "spring.task.execution.pool.core-size taskd.executors.io "
                                  "taskd.tasks.a.settings.x taskd.tasks.a.timeout");
     struct config *third = load(next, second, "X=2");
-    config_free(second);
+    config_unref(second);
     expect_list(third->changed, "");
     expect_list(third->pending, "taskd.state-dir server.port");
 
     const struct settings *settings = settings_ref(third->settings);
-    config_free(third);
+    config_unref(third);
     assert_string_equal(settings->state_dir, "data");
     assert_int_equal(settings->server.port, 8080);
     assert_int_equal(settings_executor(settings, DEFAULT_EXECUTOR)->options.core_size, 3);
@@ -65,9 +66,9 @@ static void an_emptied_or_vanished_file_is_noticed(UNUSED void **state)
         g_autofree char *errors = config_error_text(next);
         assert_int_equal(strstr(errors, "pools.yml: the file is empty or gone") != NULL, i < 2);
         expect_list(next->folders, folder);
-        config_free(next);
+        config_unref(next);
     }
-    config_free(running);
+    config_unref(running);
 }
 
 static void a_property_is_shown_only_if_no_secret_reads_it(UNUSED void **state)
@@ -76,11 +77,11 @@ static void a_property_is_shown_only_if_no_secret_reads_it(UNUSED void **state)
                                  "taskd.tasks.a: {concurrency: '${size}', settings.key: '${both}'}",
                                  NULL, NULL);
     const struct config_source *source = config->sources->pdata[2];
-    assert_string_equal(config_property_shown(config_source_find(source, "size")), "3");
+    assert_string_equal(config_property_shown(source_find(source, "size")), "3");
     const char *masked[] = {"both", "unread", "taskd.tasks.a.settings.key"};
     for (size_t i = 0; i < G_N_ELEMENTS(masked); i++)
-        assert_string_equal(config_property_shown(config_source_find(source, masked[i])), CONFIG_MASK);
-    config_free(config);
+        assert_string_equal(config_property_shown(source_find(source, masked[i])), CONFIG_MASK);
+    config_unref(config);
 }
 
 static void settings_keep_their_spelling_and_order(UNUSED void **state)
@@ -97,7 +98,7 @@ static void settings_keep_their_spelling_and_order(UNUSED void **state)
     expect_list(lines,
                 "command[0]=cd command[1]=~ command[2]=010 command[3]=on command[4]=${x} command[5]=a,b "
                 "env.http_proxy=a env.HTTP_PROXY=b env.Api_Key=d");
-    config_free(config);
+    config_unref(config);
 }
 
 static void append_row(GString *page, const struct field *field)

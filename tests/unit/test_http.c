@@ -85,7 +85,8 @@ static int start(UNUSED void **state)
     g_autofree char *folder = g_dir_make_tmp("taskd-http-XXXXXX", NULL);
     g_autofree char *file = g_build_filename(folder, "pools.yml", NULL);
     assert_true(g_file_set_contents(file, "server.port: 0\n", -1, NULL));
-    config = config_load((char *[]){"--config", file, NULL}, (char *[]){NULL}, NULL);
+    g_autofree char *argument = g_strconcat("--config=", file, NULL);
+    config = config_load((char *[]){argument, NULL}, (char *[]){NULL}, NULL);
     g_remove(file);
     g_remove(folder);
 
@@ -105,7 +106,7 @@ static int stop(UNUSED void **state)
     http_remove_routes(&table);
     loop_turn(0);
     loop_close();
-    config_free(config);
+    config_unref(config);
     assert_int_equal(reserved, 0);
     return 0;
 }

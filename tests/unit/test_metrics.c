@@ -8,9 +8,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "actuator/media.h"
+#include "actuator/reply.h"
 #include "metrics/machine.h"
-#include "metrics/prometheus.h"
+#include "metrics/meter.h"
 
 #define SECOND INT64_C(1000000)
 
@@ -61,7 +61,8 @@ static void buckets_stay_exact_as_minutes_pass(void **state UNUSED)
         histogram_add(histogram, value, now);
         for (size_t i = 0; i < HISTOGRAM_BOUNDS; i++)
             expected[i] += value <= histogram_bounds_us[i];
-        histogram_read_buckets(histogram, counts);
+        for (size_t bound = 0; bound < HISTOGRAM_BOUNDS; bound++)
+            counts[bound] = histogram->buckets[bound] + (bound ? counts[bound - 1] : 0);
         assert_memory_equal(counts, expected, sizeof counts);
     }
 }
@@ -86,9 +87,9 @@ static void prometheus_names_and_escapes_as_micrometer_does(void **state UNUSED)
                                .value = 3};
     g_autoptr(GArray) series = g_array_new(false, false, sizeof one);
     g_autoptr(GString) text = g_string_new(NULL);
-    prometheus_append(text, EXPOSITION_TEXT, &meter, series, 0);
+    prometheus_append(text, EXPOSITION_TEXT, &meter, series);
     g_array_append_val(series, one);
-    prometheus_append(text, EXPOSITION_TEXT, &meter, series, 0);
+    prometheus_append(text, EXPOSITION_TEXT, &meter, series);
     assert_string_equal(text->str,
                         "# HELP executor_completed_tasks_total Done\n"
                         "# TYPE executor_completed_tasks_total counter\n"
