@@ -15,7 +15,7 @@
 static const struct size_field {
     const char *name;
     size_t offset;
-    int least;
+    int min;
 } size_fields[] = {
     {"coreSize", offsetof(struct pool_sizes, core_size), 0},
     {"maxSize", offsetof(struct pool_sizes, max_size), 1},
@@ -49,7 +49,7 @@ static void add_sizes(cJSON *json, const struct pool_sizes *sizes)
 /* Each key that has a value, in camel case and with its unit: keep-alive is keepAliveMs. */
 static void add_settings(cJSON *json, const struct pool *pool)
 {
-    for (const struct field *field = groups[GROUP_EXECUTORS].fields; field->key; field++) {
+    for (const struct key_spec *field = groups[GROUP_EXECUTORS].fields; field->key; field++) {
         const void *member = (const char *)&pool->settings + field->offset;
         const char *unit = field->kind == KIND_DURATION ? "Ms" : field->kind == KIND_SIZE ? "Bytes" : "";
         g_autofree char *name = make_camel_case(g_strconcat(field->key, unit, NULL));
@@ -220,9 +220,9 @@ static bool read_size(const cJSON *item, struct pool_sizes *sizes, GError **erro
         const struct size_field *field = &size_fields[i];
         if (strcmp(item->string, field->name) != 0)
             continue;
-        if (!cJSON_IsNumber(item) || item->valuedouble != item->valueint || item->valueint < field->least)
+        if (!cJSON_IsNumber(item) || item->valuedouble != item->valueint || item->valueint < field->min)
             return error_set(error, ERROR_INVALID, "%s must be a whole number from %d to %d.", field->name,
-                             field->least, INT32_MAX);
+                             field->min, INT32_MAX);
         if (SIZE_OF(sizes, field) >= 0)
             return error_set(error, ERROR_INVALID, "%s is given twice; keep one.", field->name);
         SIZE_OF(sizes, field) = item->valueint;

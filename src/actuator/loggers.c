@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "base/log.h"
 
-#define LONGEST_NAME 200
+#define NAME_BYTES_MAX 200
 
 static void add_logger(const char *name, enum log_level configured, enum log_level effective, void *loggers)
 {
@@ -55,8 +55,8 @@ static bool read_level(struct http_request *request, enum log_level *level, GErr
     const cJSON *body = http_json_body(request, error);
     if (!body)
         return false;
-    if (strlen(requested_name(request)) > LONGEST_NAME)
-        return error_set(error, ERROR_INVALID, "A logger's name has at most %d bytes.", LONGEST_NAME);
+    if (strlen(requested_name(request)) > NAME_BYTES_MAX)
+        return error_set(error, ERROR_INVALID, "A logger's name has at most %d bytes.", NAME_BYTES_MAX);
     const cJSON *given = cJSON_GetObjectItemCaseSensitive(body, "configuredLevel");
     *level = LEVEL_INHERIT;
     if (!given || cJSON_IsNull(given) ||

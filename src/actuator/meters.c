@@ -30,9 +30,9 @@ static bool has_key(const struct tag *tags, const char *key)
 /* A series' own tags, then those of management.metrics.tags whose keys are still free. */
 static const struct tag *with_common_tags(struct scrape *scrape, const struct tag *own_tags)
 {
-    const size_t most_own_tags = 2;
+    const size_t own_tags_max = 2;
     const GArray *common = actuator_settings()->management.metric_tags;
-    struct tag *tags = own(scrape, g_new0(struct tag, most_own_tags + common->len + 1));
+    struct tag *tags = own(scrape, g_new0(struct tag, own_tags_max + common->len + 1));
     size_t count = 0;
     for (; own_tags[count].key; count++)
         tags[count] =

@@ -142,9 +142,9 @@ GHashTable *json_index_new(void)
 
 void json_put_nested(GHashTable *index, cJSON *object, const char *path, cJSON *value)
 {
-    const int deepest = 32;
+    const int depth_max = 32;
     for (int depth = 0;; depth++) {
-        const char *dot = depth < deepest ? strchr(path, '.') : NULL;
+        const char *dot = depth < depth_max ? strchr(path, '.') : NULL;
         g_autofree char *name = dot ? g_strndup(path, (size_t)(dot - path)) : g_strdup(path);
         g_autofree char *key = g_strdup_printf("%p %s", (void *)object, name);
         cJSON *member = g_hash_table_lookup(index, key);
@@ -159,7 +159,7 @@ void json_put_nested(GHashTable *index, cJSON *object, const char *path, cJSON *
             object = member;
             path = dot + 1;
         } else {
-            depth = deepest; /* "a" has a value, so "a.b" stands beside it */
+            depth = depth_max; /* "a" has a value, so "a.b" stands beside it */
         }
     }
     cJSON_Delete(value);

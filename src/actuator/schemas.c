@@ -8,7 +8,7 @@
 #define NUMBER TYPE("number")
 #define BOOLEAN TYPE("boolean")
 #define INSTANT "{\"type\":\"string\",\"format\":\"date-time\"}"
-#define SIZE(least) "{\"type\":\"integer\",\"minimum\":" #least ",\"maximum\":2147483647}"
+#define SIZE(min) "{\"type\":\"integer\",\"minimum\":" #min ",\"maximum\":2147483647}"
 #define ONE_OF(...) "{\"enum\":[" #__VA_ARGS__ "]}"
 #define REFERENCE(name) "{\"$ref\":\"#/components/schemas/" #name "\"}"
 #define LIST(item) "{\"type\":\"array\",\"items\":" item "}"

@@ -54,7 +54,7 @@ static daemon_record *find_record(const char **folder, GError **error)
                       folders[i]);
             return NULL;
         }
-        /* A folder that was named is meant: another daemon must not be taken for its own. */
+        /* With TASKD_STATE_DIR set, the other folders would lead to the wrong daemon. */
         if (i == 0 && folders[i]) {
             error_set(error, ERROR_UNAVAILABLE, "no daemon is running in TASKD_STATE_DIR, %s", folders[i]);
             return NULL;
@@ -85,7 +85,7 @@ static char *tidy_url(const char *typed, GError **error)
 
 static bool locate(client *self, GError **error)
 {
-    /* Having met one daemon, it must not carry on with another. */
+    /* After a restart only the same folder counts, so that no other daemon is addressed. */
     g_autoptr(daemon_record) record = self->folder ? daemon_record_read(self->folder, NULL)
                                                    : find_record(&self->folder, self->typed ? NULL : error);
     if (!record && !self->typed && self->folder)
@@ -102,7 +102,7 @@ static bool locate(client *self, GError **error)
     return true;
 }
 
-static void forget_daemon(client *self)
+static void clear_address(client *self)
 {
     g_clear_pointer(&self->url, g_free);
     g_clear_pointer(&self->token, g_free);
@@ -119,7 +119,7 @@ client *client_new(const struct invocation *invocation)
 void client_free(client *self)
 {
     curl_easy_cleanup(self->curl);
-    forget_daemon(self);
+    clear_address(self);
     g_free(self);
 }
 
@@ -169,7 +169,7 @@ static client_reply *exchange(client *self, const struct client_request *request
     curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, request->method);
     curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers);
     curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS,
-                     request->patient ? 0L : (long)request->wait_ms + ANSWER_TIMEOUT_MS);
+                     request->no_timeout ? 0L : (long)request->wait_ms + ANSWER_TIMEOUT_MS);
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, collect);
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, reply->body);
     if (g_str_equal(request->method, "POST")) {
@@ -189,7 +189,7 @@ static client_reply *exchange(client *self, const struct client_request *request
         error_set(error, unsettled ? ERROR_UNSETTLED : ERROR_UNAVAILABLE, "no answer from %s: %s%s",
                   self->url, curl_easy_strerror(code),
                   unsettled ? "; the request may or may not have taken effect" : "");
-        forget_daemon(self);
+        clear_address(self);
         return NULL;
     }
 
@@ -214,7 +214,7 @@ client_reply *client_send(client *self, const struct client_request *request, GE
         return reply;
     /* The daemon has restarted between two requests, and recorded a new token. */
     client_reply_free(reply);
-    forget_daemon(self);
+    clear_address(self);
     return locate(self, error) ? exchange(self, request, error) : NULL;
 }
 

@@ -25,7 +25,7 @@ struct client_request {
     GBytes *body;               /* may be NULL */
     const char *const *headers; /* "Name: value", ending with NULL; may be NULL */
     int64_t wait_ms;            /* how long the daemon was asked to hold the request */
-    bool patient;               /* the answer may take any time */
+    bool no_timeout;            /* the answer may take any time */
 };
 
 typedef struct {

@@ -118,7 +118,7 @@ static const char *similar_option(const struct command *command, const char *nam
     return suggestion.best;
 }
 
-/* Any name may be a setting, for a placeholder to use, unless it looks like a slip for an option. */
+/* Any name may be a setting, for a placeholder to use, unless it looks like a mistyped option. */
 static int parse_undeclared(struct parser *parser, const char *name, const char *value)
 {
     const struct command *command = parser->command;
@@ -134,7 +134,7 @@ static int parse_undeclared(struct parser *parser, const char *name, const char 
     return EXIT_OK;
 }
 
-/* To let the last one win would quietly drop a filter or a parent. */
+/* Repeats are joined or refused: keeping only the last would drop a filter or a parent. */
 static int keep_value(struct parser *parser, const struct command_option *option, const char *value)
 {
     const char *earlier = g_hash_table_lookup(parser->options, option->name);

@@ -5,7 +5,7 @@
 #include "cli/client.h"
 #include "store/record.h"
 
-#define DAEMON_PATIENCE_SECONDS 2
+#define DAEMON_TIMEOUT_SECONDS 2
 #define RECENT_TASKS "20"
 /* The script's cue to offer file names. */
 #define WANTS_FILES EXIT_FAILED
@@ -34,9 +34,9 @@ struct completion {
 static void offer(const struct completion *completion, const char *candidate)
 {
     /* What is offered lands on the command line, so a name that the shell would act on is left out. */
-    bool is_inert = !candidate[strspn(candidate, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "-_.:/@+")];
+    bool is_safe = !candidate[strspn(candidate, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "-_.:/@+")];
     size_t size = strlen(completion->typed), word_size = strlen(completion->word);
-    if (!*candidate || !is_inert || g_ascii_strncasecmp(candidate, completion->typed, size) != 0)
+    if (!*candidate || !is_safe || g_ascii_strncasecmp(candidate, completion->typed, size) != 0)
         return;
     if (word_size >= size)
         printf("%.*s%s\n", (int)(word_size - size), completion->word, candidate);
@@ -50,7 +50,7 @@ static void offer_from_daemon(const struct completion *completion, const char *p
     g_autoptr(GHashTable) options = g_hash_table_new(g_str_hash, g_str_equal);
     g_hash_table_insert(options, "url", (void *)completion->url);
     g_autoptr(client) daemon = client_new(&(struct invocation){.options = options});
-    alarm(DAEMON_PATIENCE_SECONDS);
+    alarm(DAEMON_TIMEOUT_SECONDS);
     g_autoptr(client_reply) reply = client_get(daemon, path, NULL);
     alarm(0);
     const cJSON *item;

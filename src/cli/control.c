@@ -7,7 +7,7 @@ static client_reply *post_to_one(client *daemon, const struct invocation *invoca
                                  const char *name, GError **error)
 {
     g_autoptr(GString) path = g_string_append(client_path(collection, name, "/"), invocation->command->name);
-    return client_call(daemon, &(struct client_request){"POST", path->str, .patient = true}, error);
+    return client_call(daemon, &(struct client_request){"POST", path->str, .no_timeout = true}, error);
 }
 
 static int change_matching(client *daemon, const struct invocation *invocation, const char *batch)
@@ -17,7 +17,7 @@ static int change_matching(client *daemon, const struct invocation *invocation, 
     client_pass_options(path, invocation, filter_names);
     client_add_query(path, "batch", batch);
     g_autoptr(client_reply) reply =
-        client_call(daemon, &(struct client_request){"POST", path->str, .patient = true}, &error);
+        client_call(daemon, &(struct client_request){"POST", path->str, .no_timeout = true}, &error);
     if (!reply)
         return client_fail(error);
     double count = field_number(reply->json, "count");

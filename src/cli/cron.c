@@ -4,7 +4,7 @@
 
 #include <stdio.h>
 
-#define MOST_FIRINGS 1000000
+#define FIRINGS_MAX 1000000
 
 static int run_cron(const struct invocation *invocation)
 {
@@ -16,9 +16,9 @@ static int run_cron(const struct invocation *invocation)
 
     const char *count_text = option_value(invocation, "count");
     guint64 count = 5;
-    if (count_text && !g_ascii_string_to_unsigned(count_text, 10, 1, MOST_FIRINGS, &count, NULL))
+    if (count_text && !g_ascii_string_to_unsigned(count_text, 10, 1, FIRINGS_MAX, &count, NULL))
         return command_fail(EXIT_USAGE, "--count: \"%s\" is not a number from 1 to %d", count_text,
-                            MOST_FIRINGS);
+                            FIRINGS_MAX);
     if (invocation->operand_count > 1)
         return command_misused(invocation->command,
                                "put the expression in quotes, so that the shell leaves it whole");

@@ -1,6 +1,7 @@
 /*
  * The daemon gives an attempt's log whole, and cuts the middle out of a long one. To follow it, this keeps
- * its place as a count of the bytes that the handler has written, which the note in the gap lets it work out.
+ * its offset as a count of the bytes that the handler has written, which the note in the gap lets it work
+ * out.
  */
 
 #include <unistd.h>
@@ -19,7 +20,7 @@ struct reader {
     FILE *stream;
     bool json, raw, following;
     int attempt;
-    uint64_t place;
+    uint64_t offset;
     bool mid_line;
 };
 
@@ -41,7 +42,7 @@ static void print_text(struct reader *reader, const char *bytes, size_t size)
     } else if (reader->raw) {
         fwrite(bytes, 1, size, stdout);
     } else {
-        output_harmless(reader->stream, bytes, size);
+        output_escaped(reader->stream, bytes, size);
         reader->mid_line = bytes[size - 1] != '\n';
     }
     fflush(stdout);
@@ -74,26 +75,26 @@ static size_t without_partial_character(const GString *log)
     return partial ? (size_t)(last - log->str) : log->len;
 }
 
-static void print_news(struct reader *reader, const GString *log, bool growing)
+static void print_unseen(struct reader *reader, const GString *log, bool growing)
 {
     struct gap gap = find_gap(log);
     size_t size = growing ? without_partial_character(log) : log->len;
-    uint64_t tail_place = gap.start + gap.left_out;
-    g_autoptr(GString) news = g_string_new(NULL);
-    if (reader->place < gap.start) {
-        g_string_append_len(news, log->str + reader->place, (gssize)(gap.start - reader->place));
-        reader->place = gap.start;
+    uint64_t tail_offset = gap.start + gap.left_out;
+    g_autoptr(GString) unseen = g_string_new(NULL);
+    if (reader->offset < gap.start) {
+        g_string_append_len(unseen, log->str + reader->offset, (gssize)(gap.start - reader->offset));
+        reader->offset = gap.start;
     }
-    if (reader->place < tail_place) {
-        g_string_append_printf(news, GAP_START "%" G_GUINT64_FORMAT GAP_END, tail_place - reader->place);
-        reader->place = tail_place;
+    if (reader->offset < tail_offset) {
+        g_string_append_printf(unseen, GAP_START "%" G_GUINT64_FORMAT GAP_END, tail_offset - reader->offset);
+        reader->offset = tail_offset;
     }
-    uint64_t from = gap.end + (reader->place - tail_place);
+    uint64_t from = gap.end + (reader->offset - tail_offset);
     if (from < size) {
-        g_string_append_len(news, log->str + from, (gssize)(size - from));
-        reader->place += size - from;
+        g_string_append_len(unseen, log->str + from, (gssize)(size - from));
+        reader->offset += size - from;
     }
-    print_text(reader, news->str, news->len);
+    print_text(reader, unseen->str, unseen->len);
 }
 
 static bool print_attempt(struct reader *reader, const cJSON *task, int number, bool growing, GError **error)
@@ -106,12 +107,12 @@ static bool print_attempt(struct reader *reader, const cJSON *task, int number, 
     if (number != reader->attempt) {
         end_line(reader);
         reader->attempt = number;
-        reader->place = 0;
+        reader->offset = 0;
         g_autoptr(page) notes = page_new(stderr);
         if (notes->live && (number > 1 || cJSON_GetArraySize(field(task, "attempts")) > 1))
             page_paragraph(notes, 0, STYLE_FAINT, "Attempt %d:", number);
     }
-    print_news(reader, reply->body, growing);
+    print_unseen(reader, reply->body, growing);
     return true;
 }
 

@@ -241,7 +241,7 @@ void output_json_line(const cJSON *json)
     fflush(stdout);
 }
 
-void output_harmless(FILE *stream, const char *bytes, size_t size)
+void output_escaped(FILE *stream, const char *bytes, size_t size)
 {
     g_autoptr(GString) copy = g_string_new_len(bytes, (gssize)size);
     g_autoptr(GString) safe = g_string_sized_new(size);
@@ -263,7 +263,7 @@ void output_bytes(const char *bytes, size_t size, bool as_line)
 {
     bool to_terminal = isatty(STDOUT_FILENO);
     if (to_terminal)
-        output_harmless(stdout, bytes, size);
+        output_escaped(stdout, bytes, size);
     else
         fwrite(bytes, 1, size, stdout);
     if (size ? (as_line || to_terminal) && bytes[size - 1] != '\n' : as_line)

@@ -55,6 +55,6 @@ void output_json_text(const char *json);
 void output_json(const cJSON *json);
 void output_json_line(const cJSON *json);
 /* Keeps newlines and tabs, and escapes other control characters and bytes that are not UTF-8. */
-void output_harmless(FILE *stream, const char *bytes, size_t size);
-/* Exactly, but harmless and as whole lines on a terminal. `as_line` ends the last line anywhere. */
+void output_escaped(FILE *stream, const char *bytes, size_t size);
+/* Exactly, but escaped and as whole lines on a terminal. `as_line` ends the last line anywhere. */
 void output_bytes(const char *bytes, size_t size, bool as_line);

@@ -7,7 +7,7 @@
 #include "cli/client.h"
 
 #define DEFAULT_INTERVAL_MS 1000
-#define LEAST_INTERVAL_MS 100
+#define INTERVAL_MIN_MS 100
 
 static const struct {
     const char *name;
@@ -60,7 +60,7 @@ static void print_status(const struct invocation *invocation, const cJSON *statu
         page_end_line(out);
 }
 
-static void print_absence(const struct invocation *invocation, const GError *error)
+static void print_unreachable(const struct invocation *invocation, const GError *error)
 {
     g_autoptr(page) out = page_new(stdout);
     if (!out->live || option_given(invocation, "json")) {
@@ -72,7 +72,7 @@ static void print_absence(const struct invocation *invocation, const GError *err
 }
 
 /* Nothing needs undoing: the terminal's modes are never changed, and the last frame is meant to stay. */
-static void leave(UNUSED int signal)
+static void on_interrupt(UNUSED int signal)
 {
     _exit(EXIT_OK);
 }
@@ -84,16 +84,16 @@ static int run_status(const struct invocation *invocation)
     int64_t interval_ms = DEFAULT_INTERVAL_MS;
     if (!option_duration(invocation, "interval", &interval_ms))
         return EXIT_USAGE;
-    if (option_given(invocation, "interval") && (!watching || interval_ms < LEAST_INTERVAL_MS))
+    if (option_given(invocation, "interval") && (!watching || interval_ms < INTERVAL_MIN_MS))
         return command_misused(invocation->command, "--interval goes with --watch, and is %dms at least",
-                               LEAST_INTERVAL_MS);
+                               INTERVAL_MIN_MS);
 
     g_autoptr(client) daemon = client_new(invocation);
     g_autoptr(cJSON) status = gather(daemon, &error);
     if (!status)
         return client_fail(error);
     if (watching)
-        signal(SIGINT, leave);
+        signal(SIGINT, on_interrupt);
     print_status(invocation, status, NULL);
     while (watching && !ferror(stdout)) {
         g_usleep((gulong)interval_ms * 1000);
@@ -103,7 +103,7 @@ static int run_status(const struct invocation *invocation)
         if (status)
             print_status(invocation, status, earlier);
         else
-            print_absence(invocation, error);
+            print_unreachable(invocation, error);
     }
     return g_str_equal(field_text(status, "health.status"), "UP") ? EXIT_OK : EXIT_FAILED;
 }

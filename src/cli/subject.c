@@ -7,7 +7,7 @@
 #define QUIET_WAIT_MS 60000
 #define FRAME_MS 200
 #define RECONNECT_PAUSE_MS 250
-#define ABSENCE_MAX_MINUTES 5
+#define OUTAGE_MAX_MINUTES 5
 #define BAR_COLUMNS 24
 
 const char *const filter_names[] = {"type", "state", "executor", "batch", NULL};
@@ -91,15 +91,15 @@ bool subject_refresh(client *daemon, cJSON **subject, int64_t wait_ms, int64_t d
             return true;
         }
 
-        bool may_pass = failure->code == ERROR_UNAVAILABLE || failure->code == ERROR_FULL;
-        if (may_pass && !give_up_us) {
-            give_up_us = MIN(deadline_us, clock_steady_us() + ABSENCE_MAX_MINUTES * G_TIME_SPAN_MINUTE);
+        bool transient = failure->code == ERROR_UNAVAILABLE || failure->code == ERROR_FULL;
+        if (transient && !give_up_us) {
+            give_up_us = MIN(deadline_us, clock_steady_us() + OUTAGE_MAX_MINUTES * G_TIME_SPAN_MINUTE);
             erase_progress();
             g_autoptr(page) out = page_new(stderr);
             page_paragraph(out, 0, STYLE_WARNING, "taskd: %s; trying again for up to %d minutes",
-                           failure->message, ABSENCE_MAX_MINUTES);
+                           failure->message, OUTAGE_MAX_MINUTES);
         }
-        if (!may_pass || clock_steady_us() >= give_up_us) {
+        if (!transient || clock_steady_us() >= give_up_us) {
             g_propagate_prefixed_error(error, g_steal_pointer(&failure),
                                        "stopped waiting for %s: ", field_text(*subject, "id"));
             return false;

@@ -129,7 +129,7 @@ static cJSON *send_submission(client *daemon, const struct invocation *invocatio
     client_pass_options(path, invocation, query_options);
     /* Patient, since caller-runs holds the submitter while the task runs. */
     struct client_request request = {"POST", path->str, payload, (const char *const *)headers->pdata,
-                                     .patient = true};
+                                     .no_timeout = true};
     g_autoptr(client_reply) reply = send_until_accepted(daemon, &request, retry_for_ms, error);
     if (reply && !*field_text(reply->json, "id")) {
         error_set(error, ERROR_CONFLICT, "the answer has no task id; check the address");

@@ -1,7 +1,7 @@
 #include "cli/table.h"
 
 #define GAP 2
-#define LAST_COLUMN_LEAST 12
+#define LAST_COLUMN_MIN 12
 #define COLUMNS_ALWAYS_SHOWN 3
 
 struct cell {
@@ -59,13 +59,13 @@ void table_add(table *self, enum style style, const char *format, ...)
 }
 
 /* Figures are shown whole or not at all; text at the end of a row can be cut. */
-static int least_width(const table *self, unsigned count, int gap)
+static int min_width(const table *self, unsigned count, int gap)
 {
     int width = -gap;
     for (unsigned i = 0; i < count; i++) {
         const struct column *column = &self->columns[i];
-        width += gap + (i == count - 1 && !column->to_right ? MIN(column->width, LAST_COLUMN_LEAST)
-                                                            : column->width);
+        width +=
+            gap + (i == count - 1 && !column->to_right ? MIN(column->width, LAST_COLUMN_MIN) : column->width);
     }
     return width;
 }
@@ -77,7 +77,7 @@ static void put_row(const table *self, struct cell *cells, unsigned count, int g
         const struct column *column = &self->columns[i];
         bool is_last = i == count - 1;
         if (is_last)
-            text_shorten(cells[i].text, MAX(out->columns - used - 1, LAST_COLUMN_LEAST));
+            text_shorten(cells[i].text, MAX(out->columns - used - 1, LAST_COLUMN_MIN));
         int spare = column->width - text_width(cells[i].text->str);
         page_pad(out, column->to_right ? spare : 0);
         page_put(out, cells[i].style, "%s", cells[i].text->str);
@@ -92,8 +92,8 @@ void table_flush(table *self, page *out)
 {
     INVARIANT(self->cells->len % self->column_count == 0);
     unsigned count = self->column_count;
-    int gap = least_width(self, count, GAP) < out->columns ? GAP : 1;
-    while (count > COLUMNS_ALWAYS_SHOWN && least_width(self, count, gap) >= out->columns)
+    int gap = min_width(self, count, GAP) < out->columns ? GAP : 1;
+    while (count > COLUMNS_ALWAYS_SHOWN && min_width(self, count, gap) >= out->columns)
         count--;
     for (unsigned i = 0; i < self->cells->len; i += self->column_count)
         put_row(self, &g_array_index(self->cells, struct cell, i), count, gap, out);

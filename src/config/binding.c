@@ -13,7 +13,7 @@ struct binder {
     const struct config_source *source;
     struct config_property *property;
     struct written_key key;
-    bool doubted; /* one warning about this source's layout is enough */
+    bool warned; /* one warning about this source's layout is enough */
 };
 
 static void item_clear(void *item)
@@ -117,8 +117,8 @@ static struct binding *choose_child(struct binder *binder, struct binding *paren
             return NULL;
         }
     }
-    if (!child && parent->children->len >= MOST_NAMES) {
-        REFUSE(binder, "there are too many names here; keep to %d", MOST_NAMES);
+    if (!child && parent->children->len >= NAMES_MAX) {
+        REFUSE(binder, "there are too many names here; keep to %d", NAMES_MAX);
         return NULL;
     }
     child = binding_child(parent, name);
@@ -128,7 +128,7 @@ static struct binding *choose_child(struct binder *binder, struct binding *paren
     return child;
 }
 
-static struct binding *choose_named(struct binder *binder, const struct match *match)
+static struct binding *choose_section(struct binder *binder, const struct match *match)
 {
     const struct group *group = match->pattern->group;
     struct binding *names = binding_of_group(binder, group);
@@ -141,11 +141,11 @@ static struct binding *choose_named(struct binder *binder, const struct match *m
     }
     struct binding *similar = NULL;
     find_similar(names, match->name, &similar);
-    struct binding *named = choose_child(binder, names, match->name);
-    if (similar && named && named != similar)
+    struct binding *section = choose_child(binder, names, match->name);
+    if (similar && section && section != similar)
         WARN(binder, "this %s is not the same as \"%s\"; if one is meant, spell both alike", group->noun,
              similar->name);
-    return named;
+    return section;
 }
 
 /* A stronger source replaces all items, so a list comes whole from one. */
@@ -153,9 +153,9 @@ static void add_item(struct binder *binder, struct binding *binding, const struc
 {
     struct item item = {key_join(binder->key.elements + from, G_MAXUINT), binder->property,
                         !g_str_equal(match->pattern->words[0], "taskd")};
-    bool rival = binding->source == binder->source &&
-                 (!*item.suffix || !*g_array_index(binding->items, struct item, 0).suffix);
-    if (rival) {
+    bool duplicate = binding->source == binder->source &&
+                     (!*item.suffix || !*g_array_index(binding->items, struct item, 0).suffix);
+    if (duplicate) {
         const struct config_property *earlier = first_property(binding);
         bool wins = match->canonical && !binding->canonical;
         if (!g_str_equal(earlier->value, item.property->value))
@@ -166,7 +166,7 @@ static void add_item(struct binder *binder, struct binding *binding, const struc
             return;
         }
     }
-    if (rival || binding->source != binder->source)
+    if (duplicate || binding->source != binder->source)
         g_array_set_size(binding->items, 0);
     binding->source = binder->source;
     binding->canonical = match->canonical;
@@ -194,17 +194,17 @@ static struct binding *choose_variable(struct binder *binder, struct binding *ma
 
 static void bind_setting(struct binder *binder, const struct match *match)
 {
-    const struct field *field = match->pattern->field;
+    const struct key_spec *field = match->pattern->field;
     const struct written_key *key = &binder->key;
-    struct binding *named = choose_named(binder, match);
-    if (!named)
+    struct binding *section = choose_section(binder, match);
+    if (!section)
         return;
     if (field->own_only && match->pattern->group == &groups[GROUP_TYPE_DEFAULTS]) {
         REFUSE(binder, "this key cannot have a default; set it for a type, as taskd.tasks.<type>.%s",
                field->key);
         return;
     }
-    struct binding *binding = binding_child(named, field->key);
+    struct binding *binding = binding_child(section, field->key);
     unsigned end = match->rest;
     if (field->variables) {
         binding = choose_variable(binder, binding, match->rest);
@@ -224,7 +224,7 @@ static void bind_setting(struct binder *binder, const struct match *match)
         add_item(binder, binding, match, end);
 }
 
-/* Other programs' variables share our prefix: those of the clients, and those for a Kubernetes service. */
+/* Unknown variables may be the clients' (TASKD_URL) or those that Kubernetes sets for a service. */
 static bool must_be_known(const struct binder *binder, const struct match *match)
 {
     char *const *words = match->pattern->words;
@@ -239,7 +239,7 @@ static bool must_be_known(const struct binder *binder, const struct match *match
 
 static void refuse_unknown(struct binder *binder, const struct match *match)
 {
-    if (binder->reading->config->errors->len > MOST_MESSAGES)
+    if (binder->reading->config->errors->len > MESSAGES_MAX)
         return;
     g_autofree char *meant = suggest_key(binder->patterns, &binder->key);
     if (meant)
@@ -257,7 +257,7 @@ static void bind_heading(struct binder *binder, const struct match *match)
     const struct config_property *property = binder->property;
     const struct pattern *pattern = match->pattern;
     bool pool = pattern->name && g_str_equal(pattern->words[match->words - 1], "pool");
-    bool nameless = *property->value && match->name && binder->reading->config->errors->len < MOST_MESSAGES;
+    bool nameless = *property->value && match->name && binder->reading->config->errors->len < MESSAGES_MAX;
     g_autofree char *meant = nameless ? suggest_key(binder->patterns, &binder->key) : NULL;
     if (meant && g_ascii_strcasecmp(meant, property->key) != 0)
         REFUSE(binder, "unknown key; did you mean %s?", meant);
@@ -266,33 +266,33 @@ static void bind_heading(struct binder *binder, const struct match *match)
     else if (pool && !property->empty_collection)
         REFUSE(binder, "there is nothing below this key; indent the pool's keys below it, or remove it");
     else if (match->name)
-        choose_named(binder, match);
+        choose_section(binder, match);
 }
 
-/* Other trees are left alone, but these slips would make all of a file's settings vanish without a word. */
-static void doubt_foreign(struct binder *binder, const struct match *match)
+/* Other trees are left alone, but after these mistakes all of a file's settings would be ignored. */
+static void warn_of_misplaced_key(struct binder *binder, const struct match *match)
 {
-    static const char *const strays[] = {"task",      "tasks",     "tasked", "taksd", "takd",
-                                         "executors", "execution", "pool",   NULL};
+    static const char *const wrong_roots[] = {"task",      "tasks",     "tasked", "taksd", "takd",
+                                              "executors", "execution", "pool",   NULL};
     const struct written_key *key = &binder->key;
-    if (binder->source->kind != SOURCE_FILE || binder->doubted || !key->count)
+    if (binder->source->kind != SOURCE_FILE || binder->warned || !key->count)
         return;
-    bool stray = key->count > 1 && (g_strv_contains(strays, key->relaxed[0]) ||
-                                    (match->words == 1 && g_str_equal(key->relaxed[0], "spring") &&
-                                     g_strv_contains(strays, key->relaxed[1])));
+    bool misplaced = key->count > 1 && (g_strv_contains(wrong_roots, key->relaxed[0]) ||
+                                        (match->words == 1 && g_str_equal(key->relaxed[0], "spring") &&
+                                         g_strv_contains(wrong_roots, key->relaxed[1])));
     const char *value = binder->property->value;
-    bool run_together = match->rest == key->count && (strchr(value, ':') || (*value && match->words > 1));
-    if (stray)
+    bool lacks_space = match->rest == key->count && (strchr(value, ':') || (*value && match->words > 1));
+    if (misplaced)
         WARN(
             binder,
             "taskd does not read this; its keys start with taskd. or spring.task., so check the indentation");
-    else if (run_together)
+    else if (lacks_space)
         WARN(binder, "taskd reads only keys below this; indent them, with a space after each colon");
-    binder->doubted = stray || run_together;
+    binder->warned = misplaced || lacks_space;
 }
 
 /* `{secret:abc}` is one key to YAML, and what follows the colon may not be shown. */
-static bool refuse_run_together(struct binder *binder, const struct match *match)
+static bool refuse_missing_space(struct binder *binder, const struct match *match)
 {
     bool in_secret_map = match->pattern->field && match->pattern->field->secret;
     if (!must_be_known(binder, match) || (match_is_complete(match, &binder->key) && !in_secret_map))
@@ -315,7 +315,7 @@ static bool refuse_run_together(struct binder *binder, const struct match *match
 static void bind_property(struct binder *binder, struct match match)
 {
     const struct written_key *key = &binder->key;
-    if (refuse_run_together(binder, &match))
+    if (refuse_missing_space(binder, &match))
         return;
     if (match_is_complete(&match, key)) {
         if (match.pattern->field)
@@ -323,7 +323,7 @@ static void bind_property(struct binder *binder, struct match match)
         else if (match.pattern->warning)
             WARN(binder, "%s", match.pattern->warning);
     } else if (!must_be_known(binder, &match)) {
-        doubt_foreign(binder, &match);
+        warn_of_misplaced_key(binder, &match);
     } else if (match.rest == key->count && !key->variable) {
         bind_heading(binder, &match);
     } else {
@@ -346,7 +346,7 @@ struct binding *bind_properties(struct reading *reading)
     const GPtrArray *sources = reading->config->sources;
     for (unsigned i = sources->len; i-- > 0 && !reading->exhausted;) {
         binder.source = sources->pdata[i];
-        binder.doubted = false;
+        binder.warned = false;
         for (unsigned k = 0; k < binder.source->properties->len; k++) {
             binder.property = binder.source->properties->pdata[k];
             binder.key = written_key_new(binder.property->key, binder.source->kind == SOURCE_ENVIRONMENT);

@@ -1,6 +1,6 @@
 /*
- * The properties that win, sorted under the settings that they name. It is a tree: a group has a child for
- * each name, that has one for each field, and a map's field has one for each of its keys.
+ * The properties that win, sorted under the settings that they name. It is a tree: a group has a child (a
+ * section) for each name, a section has one for each field, and a map's field has one for each of its keys.
  */
 #pragma once
 
@@ -28,8 +28,8 @@ struct binding {
     GHashTable *by_relaxed_name; /* to NULL where several children share one */
 
     /* Filled in later. */
-    void *target;       /* of a name: its struct */
-    bool broken;        /* of a name: a value was refused, so checks across its values would mislead */
+    void *target;       /* of a section: its struct */
+    bool broken;        /* of a section: a value was refused, so checks across its values would mislead */
     const char *origin; /* of a field that has a value other than its default */
     bool set;           /* of a field: by a property */
 };

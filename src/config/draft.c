@@ -6,23 +6,23 @@
 #include <stdlib.h>
 #include <string.h>
 
-bool is_set(const struct binding *named, const char *key)
+bool is_set(const struct binding *section, const char *key)
 {
-    const struct binding *binding = binding_find(named, key);
+    const struct binding *binding = binding_find(section, key);
     return binding && binding->set;
 }
 
-const struct config_property *blame(const struct binding *named, ...)
+const struct config_property *setter(const struct binding *section, ...)
 {
     va_list keys;
-    va_start(keys, named);
+    va_start(keys, section);
     const char *key;
     do
         key = va_arg(keys, const char *);
-    while (key && !is_set(named, key));
+    while (key && !is_set(section, key));
     va_end(keys);
     static const struct config_property nowhere;
-    return key ? first_property(binding_find(named, key)) : named->named_at ?: &nowhere;
+    return key ? first_property(binding_find(section, key)) : section->named_at ?: &nowhere;
 }
 
 void draft_refuse_value(const struct draft *draft, const struct config_property *property,
@@ -39,7 +39,7 @@ static void note_written(const struct draft *draft, const char *key, const char 
     g_hash_table_insert(draft->reading->config->written, g_strdup(key), g_strdup(value));
 }
 
-static char *resolve_item(const struct draft *draft, const struct field *field, const struct item *item,
+static char *resolve_item(const struct draft *draft, const struct key_spec *field, const struct item *item,
                           bool in_command)
 {
     bool secret = field->secret || field->kind == KIND_URL;
@@ -78,26 +78,26 @@ static bool sort_items(const struct draft *draft, GArray *items)
     return true;
 }
 
-static bool fill_list(const struct draft *draft, const struct field *field, struct binding *binding,
-                      void *place)
+static bool fill_list(const struct draft *draft, const struct key_spec *field, struct binding *binding,
+                      void *member)
 {
     GPtrArray *list = g_ptr_array_new();
     bool valid = sort_items(draft, binding->items);
-    for (unsigned i = 0; i < binding->items->len && list->len <= MOST_NAMES; i++) {
+    for (unsigned i = 0; i < binding->items->len && list->len <= NAMES_MAX; i++) {
         const struct item *item = &g_array_index(binding->items, struct item, i);
         g_autofree char *text = resolve_item(draft, field, item, false);
         if (text)
             split_list(text, list);
-        if (list->len > MOST_NAMES)
-            draft_refuse(draft, item->property, "there are too many items here; keep to %d", MOST_NAMES);
-        valid &= text && list->len <= MOST_NAMES;
+        if (list->len > NAMES_MAX)
+            draft_refuse(draft, item->property, "there are too many items here; keep to %d", NAMES_MAX);
+        valid &= text && list->len <= NAMES_MAX;
     }
-    value_set_list(draft->settings, list, place);
+    value_set_list(draft->settings, list, member);
     binding->set = true;
     return valid;
 }
 
-static bool add_to_map(const struct draft *draft, const struct field *field, const char *name,
+static bool add_to_map(const struct draft *draft, const struct key_spec *field, const char *name,
                        const struct item *item, GArray *map)
 {
     bool in_command = field->secret && !field->variables && g_ascii_strcasecmp(name, "command") == 0;
@@ -121,7 +121,7 @@ static bool add_to_map(const struct draft *draft, const struct field *field, con
     return true;
 }
 
-static bool fill_map(const struct draft *draft, const struct field *field, struct binding *binding,
+static bool fill_map(const struct draft *draft, const struct key_spec *field, struct binding *binding,
                      GArray *map)
 {
     bool valid = true;
@@ -135,14 +135,14 @@ static bool fill_map(const struct draft *draft, const struct field *field, struc
 }
 
 /* As in Spring, an empty value keeps the default, except for a number or a boolean that has one. */
-static bool keeps_default(const struct field *field, const char *text)
+static bool keeps_default(const struct key_spec *field, const char *text)
 {
     bool needs_value = field->kind == KIND_BOOLEAN || (field->kind == KIND_INTEGER && field->fallback);
     return !text[strspn(text, " \t")] && !needs_value && field->kind != KIND_VERBATIM;
 }
 
-static bool fill_scalar(const struct draft *draft, const struct field *field, struct binding *binding,
-                        void *place)
+static bool fill_scalar(const struct draft *draft, const struct key_spec *field, struct binding *binding,
+                        void *member)
 {
     const struct item *item = &g_array_index(binding->items, struct item, 0);
     g_autofree char *text = resolve_item(draft, field, item, false);
@@ -150,7 +150,7 @@ static bool fill_scalar(const struct draft *draft, const struct field *field, st
         return text;
     g_autoptr(GError) error = NULL;
     binding->set = value_parse(draft->settings, field, text,
-                               item->spring_key ? BARE_MILLISECONDS : BARE_ONLY_ZERO, place, &error);
+                               item->spring_key ? BARE_MILLISECONDS : BARE_ONLY_ZERO, member, &error);
     if (error)
         draft_refuse_value(draft, item->property, error);
     return binding->set;
@@ -158,30 +158,30 @@ static bool fill_scalar(const struct draft *draft, const struct field *field, st
 
 static void fill_defaults(struct settings *settings, const struct group *group, void *target)
 {
-    for (const struct field *field = group->fields; field->key; field++) {
-        void *place = (char *)target + field->offset;
+    for (const struct key_spec *field = group->fields; field->key; field++) {
+        void *member = (char *)target + field->offset;
         if (field->kind == KIND_MAP)
-            *(GArray **)place = settings_own(settings, g_array_new(false, false, sizeof(struct setting)),
-                                             (GDestroyNotify)g_array_unref);
+            *(GArray **)member = settings_own(settings, g_array_new(false, false, sizeof(struct setting)),
+                                              (GDestroyNotify)g_array_unref);
         else if (field->fallback)
-            INVARIANT(value_parse(settings, field, field->fallback, BARE_ONLY_ZERO, place, NULL));
+            INVARIANT(value_parse(settings, field, field->fallback, BARE_ONLY_ZERO, member, NULL));
     }
 }
 
-static void fill_named(const struct draft *draft, const struct group *group, struct binding *named)
+static void fill_section(const struct draft *draft, const struct group *group, struct binding *section)
 {
-    fill_defaults(draft->settings, group, named->target);
-    if (named->named_at && !*named->named_at->value)
-        note_written(draft, named->named_at->key, "");
-    for (unsigned i = 0; i < named->children->len; i++) {
-        struct binding *binding = named->children->pdata[i];
-        const struct field *field = group_field(group, binding->name);
-        void *place = (char *)named->target + field->offset;
+    fill_defaults(draft->settings, group, section->target);
+    if (section->named_at && !*section->named_at->value)
+        note_written(draft, section->named_at->key, "");
+    for (unsigned i = 0; i < section->children->len; i++) {
+        struct binding *binding = section->children->pdata[i];
+        const struct key_spec *field = group_field(group, binding->name);
+        void *member = (char *)section->target + field->offset;
         if (field->kind == KIND_MAP)
-            named->broken |= !fill_map(draft, field, binding, *(GArray **)place);
+            section->broken |= !fill_map(draft, field, binding, *(GArray **)member);
         else if (binding->items->len)
-            named->broken |=
-                !(field->kind == KIND_LIST ? fill_list : fill_scalar)(draft, field, binding, place);
+            section->broken |=
+                !(field->kind == KIND_LIST ? fill_list : fill_scalar)(draft, field, binding, member);
         if (binding->set)
             binding->origin = first_property(binding)->origin;
     }
@@ -200,29 +200,29 @@ void draft_fill(struct draft *draft)
         }
         const GPtrArray *names = draft_names(draft, id);
         for (unsigned i = 0; i < names->len; i++) {
-            struct binding *named = names->pdata[i];
-            named->target = list ? settings_own(settings, g_malloc0(group->size), g_free)
-                                 : (char *)settings + group->offset;
+            struct binding *section = names->pdata[i];
+            section->target = list ? settings_own(settings, g_malloc0(group->size), g_free)
+                                   : (char *)settings + group->offset;
             if (list) {
-                *(const char **)named->target = g_intern_string(named->name);
-                g_ptr_array_add(list, named->target);
+                *(const char **)section->target = g_intern_string(section->name);
+                g_ptr_array_add(list, section->target);
             }
-            fill_named(draft, group, named);
+            fill_section(draft, group, section);
         }
     }
 }
 
-static void add_value(const struct draft *draft, char *key, const struct field *field, const void *place,
+static void add_value(const struct draft *draft, char *key, const struct key_spec *field, const void *member,
                       const char *origin)
 {
-    struct config_value value = {key, origin ?: "default", field, place};
+    struct config_value value = {key, origin ?: "default", field, member};
     g_array_append_val(draft->reading->config->values, value);
 }
 
-static void list_map(const struct draft *draft, const struct field *field, const struct binding *binding,
+static void list_map(const struct draft *draft, const struct key_spec *field, const struct binding *binding,
                      const char *prefix, const GArray *map)
 {
-    static const struct field plain = {.kind = KIND_TEXT}, secret = {.kind = KIND_TEXT, .secret = true};
+    static const struct key_spec plain = {.kind = KIND_TEXT}, secret = {.kind = KIND_TEXT, .secret = true};
     for (unsigned i = 0; i < map->len; i++) {
         const struct setting *setting = &g_array_index(map, struct setting, i);
         g_autofree char *name = g_strndup(setting->name, strcspn(setting->name, "["));
@@ -232,19 +232,19 @@ static void list_map(const struct draft *draft, const struct field *field, const
     }
 }
 
-static void list_named(const struct draft *draft, const struct group *group, const struct binding *named)
+static void list_section(const struct draft *draft, const struct group *group, const struct binding *section)
 {
-    for (const struct field *field = group->fields; field->key; field++) {
-        const struct binding *binding = binding_find(named, field->key);
-        if (group == &groups[GROUP_TYPE_DEFAULTS] && !is_set(named, field->key))
+    for (const struct key_spec *field = group->fields; field->key; field++) {
+        const struct binding *binding = binding_find(section, field->key);
+        if (group == &groups[GROUP_TYPE_DEFAULTS] && !is_set(section, field->key))
             continue;
-        const void *place = (const char *)named->target + field->offset;
-        g_autofree char *key = group_key(group, named->name, field->key);
+        const void *member = (const char *)section->target + field->offset;
+        g_autofree char *key = group_key(group, section->name, field->key);
         bool optional = !field->fallback && !(field->kind == KIND_WORD && field->computed);
         if (field->kind == KIND_MAP)
-            list_map(draft, field, binding, key, *(GArray *const *)place);
-        else if (!optional || !value_is_blank(field, place))
-            add_value(draft, g_steal_pointer(&key), field, place, binding ? binding->origin : NULL);
+            list_map(draft, field, binding, key, *(GArray *const *)member);
+        else if (!optional || !value_is_blank(field, member))
+            add_value(draft, g_steal_pointer(&key), field, member, binding ? binding->origin : NULL);
     }
 }
 
@@ -253,9 +253,9 @@ void draft_list_values(const struct draft *draft)
     for (enum group_id id = 0; id < GROUP_COUNT; id++) {
         const GPtrArray *names = draft_names(draft, id);
         for (unsigned i = 0; i < names->len; i++) {
-            const struct binding *named = names->pdata[i];
-            if (named->target)
-                list_named(draft, &groups[id], named);
+            const struct binding *section = names->pdata[i];
+            if (section->target)
+                list_section(draft, &groups[id], section);
         }
     }
 }

@@ -12,7 +12,7 @@ struct draft {
     bool clustered;
 };
 
-/* The group's names: of struct binding, each with its struct as `target`. */
+/* The group's sections: of struct binding, each with its struct as `target`. */
 static inline GPtrArray *draft_names(const struct draft *draft, enum group_id group)
 {
     return ((struct binding *)draft->root->children->pdata[group])->children;
@@ -35,10 +35,10 @@ void draft_check_handlers(const struct draft *draft);
 /* Fills `config->values`. */
 void draft_list_values(const struct draft *draft);
 
-bool is_set(const struct binding *named, const char *key);
+bool is_set(const struct binding *section, const char *key);
 /* The property that set the first of the NULL-terminated keys that is set; failing that, where the name is.
  */
-const struct config_property *blame(const struct binding *named, ...) G_GNUC_NULL_TERMINATED;
+const struct config_property *setter(const struct binding *section, ...) G_GNUC_NULL_TERMINATED;
 #define draft_refuse(draft, ...) refuse_property((draft)->reading, __VA_ARGS__)
 #define draft_warn(draft, ...) warn_of_property((draft)->reading, __VA_ARGS__)
 void draft_refuse_value(const struct draft *draft, const struct config_property *property,

@@ -73,7 +73,7 @@ static void update_sources(struct search *search)
     list_sources(search->top, search->reading->config->sources);
 }
 
-static void remember(GPtrArray *paths, const char *path)
+static void add_path(GPtrArray *paths, const char *path)
 {
     char *absolute = g_canonicalize_filename(path, NULL);
     if (g_ptr_array_find_with_equal_func(paths, absolute, g_str_equal, NULL))
@@ -85,7 +85,7 @@ static void remember(GPtrArray *paths, const char *path)
 static void watch_folder_of(struct search *search, const char *path)
 {
     g_autofree char *folder = g_path_get_dirname(path);
-    remember(search->reading->config->folders, folder);
+    add_path(search->reading->config->folders, folder);
 }
 
 /* A file that may not be looked at counts as present, so that it is reported and not passed over. */
@@ -98,7 +98,7 @@ static bool is_present(const char *path)
 /* NULL if the file is absent, was read before, or is reported as bad. */
 static char *read_once(struct search *search, const char *path)
 {
-    if (!reading_spend(search->reading, path, 0) || !is_present(path))
+    if (!reading_count(search->reading, path, 0) || !is_present(path))
         return NULL;
     search->found++;
     char resolved[PATH_MAX];
@@ -110,10 +110,10 @@ static char *read_once(struct search *search, const char *path)
     g_autoptr(GError) error = NULL;
     g_autofree char *text = read_text_file(path, &error);
     if (!text || text[strspn(text, " \t\r\n")])
-        remember(search->reading->config->files, path);
+        add_path(search->reading->config->files, path);
     if (!text)
         report_error(search->reading, NULL, NULL, "%s", error->message);
-    return text && reading_spend(search->reading, path, strlen(text)) ? g_steal_pointer(&text) : NULL;
+    return text && reading_count(search->reading, path, strlen(text)) ? g_steal_pointer(&text) : NULL;
 }
 
 static void read_file(struct search *search, struct document *parent, const char *path,
@@ -140,7 +140,7 @@ static void read_file(struct search *search, struct document *parent, const char
 static void read_tree(struct search *search, struct config_source *source, const char *folder,
                       const char *prefix, int depth)
 {
-    g_autoptr(GDir) listing = depth < MOST_NESTING ? g_dir_open(folder, 0, NULL) : NULL;
+    g_autoptr(GDir) listing = depth < NESTING_MAX ? g_dir_open(folder, 0, NULL) : NULL;
     if (!listing)
         report_error(search->reading, folder, NULL,
                      "the folder cannot be read; check its permissions and links");
@@ -153,7 +153,7 @@ static void read_tree(struct search *search, struct config_source *source, const
         g_autofree char *text = is_folder ? NULL : read_once(search, path);
         if (text)
             source_add(search->reading, source, key, g_strchomp(text), path);
-        else if (is_folder && reading_spend(search->reading, path, MOST_KEY_BYTES))
+        else if (is_folder && reading_count(search->reading, path, CONFIG_KEY_MAX))
             read_tree(search, source, path, key, depth + 1);
     }
 }
@@ -183,7 +183,7 @@ static void read_folder(struct search *search, struct document *parent, const ch
     g_ptr_array_sort(folders, compare_texts);
 
     for (unsigned k = 0; k < folders->len; k++) {
-        remember(search->reading->config->folders, folders->pdata[k]);
+        add_path(search->reading->config->folders, folders->pdata[k]);
         for (unsigned i = 0; i < search->names->len; i++)
             for (size_t f = 0; f < G_N_ELEMENTS(formats); f++) {
                 g_autofree char *name =
@@ -250,7 +250,7 @@ static const char *import_path(struct search *search, struct document *parent, c
     static const char absent[] = "does not exist; correct the path, or put optional: before it";
     struct location location = {.path = path, .tree = tree};
     if (g_file_test(path, G_FILE_TEST_IS_DIR)) {
-        remember(search->reading->config->folders, path);
+        add_path(search->reading->config->folders, path);
     } else {
         find_format(path, &location);
         watch_folder_of(search, path);
@@ -322,7 +322,7 @@ static void import(struct search *search, struct document *parent, const char *w
     }
 }
 
-static void grow(struct search *search, struct document *document, int depth)
+static void follow_imports(struct search *search, struct document *document, int depth)
 {
     struct reading *reading = search->reading;
     if (document->source && search->profiles)
@@ -335,9 +335,9 @@ static void grow(struct search *search, struct document *document, int depth)
             resolve_list(reading, document->source, "spring.config.import", &document->named_by);
     }
     const GPtrArray *locations = document->locations;
-    if (locations && depth > MOST_NESTING) {
+    if (locations && depth > NESTING_MAX) {
         refuse_property(reading, document->named_by, "imports are nested too deeply; keep to %d levels",
-                        MOST_NESTING);
+                        NESTING_MAX);
         return;
     }
     for (unsigned i = 0; locations && i < locations->len; i++)
@@ -345,7 +345,7 @@ static void grow(struct search *search, struct document *document, int depth)
     for (unsigned i = 0; locations && search->profiles && i < locations->len; i++)
         import(search, document, locations->pdata[i], true);
     for (unsigned i = 0; i < document->children->len; i++)
-        grow(search, document->children->pdata[i], depth + 1);
+        follow_imports(search, document->children->pdata[i], depth + 1);
 }
 
 static void add_root(struct search *search, const char *location, const struct config_property *named_by)
@@ -382,10 +382,10 @@ void read_files(struct reading *reading)
     add_roots(&search, "spring.config.additional-location");
     add_roots(&search, "spring.config.import");
 
-    grow(&search, search.top, 0);
+    follow_imports(&search, search.top, 0);
     update_sources(&search);
     search.profiles = profiles_choose(reading);
-    grow(&search, search.top, 0);
+    follow_imports(&search, search.top, 0);
     update_sources(&search);
     g_ptr_array_unref(search.profiles);
     document_free(search.top);

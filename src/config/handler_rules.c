@@ -119,7 +119,7 @@ static const struct handler_setting *find_setting(const char *handler, const cha
 
 static bool is_type_key(const char *name)
 {
-    for (const struct field *field = groups[GROUP_TYPES].fields; field->key; field++)
+    for (const struct key_spec *field = groups[GROUP_TYPES].fields; field->key; field++)
         if (g_str_equal(field->key, name))
             return true;
     return false;
@@ -176,28 +176,28 @@ static void check_value(const struct draft *draft, const struct config_property 
         draft_refuse(draft, property, "this must be %s", setting->expected);
 }
 
-/* Where an entry of one of `named`'s maps was written. */
-static const struct config_property *property_of(const struct binding *named, const char *map,
+/* Where an entry of one of `section`'s maps was written. */
+static const struct config_property *property_of(const struct binding *section, const char *map,
                                                  const struct setting *entry)
 {
     g_autofree char *name = g_strndup(entry->name, strcspn(entry->name, "["));
-    const struct binding *binding = binding_find(binding_find(named, map), name);
+    const struct binding *binding = binding_find(binding_find(section, map), name);
     for (unsigned i = 0; binding && i < binding->items->len; i++) {
         const struct item *item = &g_array_index(binding->items, struct item, i);
         if (g_str_equal(item->suffix, entry->name + strlen(name)))
             return item->property;
     }
-    return named->named_at;
+    return section->named_at;
 }
 
-static void check_type(const struct draft *draft, const struct binding *named)
+static void check_type(const struct draft *draft, const struct binding *section)
 {
-    const struct type_settings *type = named->target;
+    const struct type_settings *type = section->target;
     bool given[G_N_ELEMENTS(handler_settings)] = {0};
     unsigned errors_before = draft->reading->config->errors->len;
     for (unsigned i = 0; i < type->settings->len; i++) {
         const struct setting *entry = &g_array_index(type->settings, struct setting, i);
-        const struct config_property *property = property_of(named, "settings", entry);
+        const struct config_property *property = property_of(section, "settings", entry);
         g_autofree char *name = g_strndup(entry->name, strcspn(entry->name, ".["));
         const char *rest = entry->name + strlen(name);
         const struct handler_setting *setting = find_setting(type->handler, name);
@@ -208,13 +208,14 @@ static void check_type(const struct draft *draft, const struct binding *named)
         check_value(draft, property, setting, rest, entry->value);
         given[setting - handler_settings] |= *entry->value && (!*rest || g_str_equal(rest, "[0]"));
     }
-    if (named->broken || draft->reading->config->errors->len > errors_before)
+    if (section->broken || draft->reading->config->errors->len > errors_before)
         return; /* what is missing may be what was misspelt */
     EACH_SETTING(setting, type->handler)
     {
         if (setting->required_example && !given[setting - handler_settings])
-            draft_refuse(draft, blame(named, "handler", NULL), "%s needs settings.%s; add settings: {%s: %s}",
-                         type->handler, setting->name, setting->name, setting->required_example);
+            draft_refuse(draft, setter(section, "handler", NULL),
+                         "%s needs settings.%s; add settings: {%s: %s}", type->handler, setting->name,
+                         setting->name, setting->required_example);
     }
 }
 
@@ -223,22 +224,22 @@ static void check_types(const struct draft *draft, const char *handler)
     const GPtrArray *names = draft_names(draft, GROUP_TYPES);
     bool looked = false;
     for (unsigned i = 0; i < names->len; i++) {
-        const struct binding *named = names->pdata[i];
-        if (!g_str_equal(((const struct type_settings *)named->target)->handler, handler))
+        const struct binding *section = names->pdata[i];
+        if (!g_str_equal(((const struct type_settings *)section->target)->handler, handler))
             continue;
         if (!looked && is_replaced(draft->settings, handler))
             return;
         looked = true;
-        check_type(draft, named);
+        check_type(draft, section);
     }
 }
 
-static void check_environment(const struct draft *draft, const struct binding *named)
+static void check_environment(const struct draft *draft, const struct binding *section)
 {
-    const struct plugin_settings *plugin = named->target;
+    const struct plugin_settings *plugin = section->target;
     for (unsigned i = 0; i < plugin->env->len; i++) {
         const struct setting *variable = &g_array_index(plugin->env, struct setting, i);
-        const struct config_property *property = property_of(named, "env", variable);
+        const struct config_property *property = property_of(section, "env", variable);
         if (plugin->isolation == ISOLATION_NONE)
             draft_refuse(draft, property,
                          "under isolation none the plugin has taskd's own environment; set the variable for "

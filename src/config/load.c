@@ -76,7 +76,7 @@ char *config_error_text(const struct config *config)
 /* Such keys hold a number, a boolean or text. */
 static void keep_running_values(const struct draft *draft, const struct settings *running)
 {
-    for (const struct field *field = groups[GROUP_DAEMON].fields; field->key; field++) {
+    for (const struct key_spec *field = groups[GROUP_DAEMON].fields; field->key; field++) {
         void *member = (char *)draft->settings + field->offset;
         const void *kept = (const char *)running + field->offset;
         bool is_text = field->kind != KIND_INTEGER && field->kind != KIND_BOOLEAN;
@@ -140,7 +140,7 @@ static void warn_of_unread_arguments(struct reading *reading)
     const struct config_source *arguments = reading->config->sources->pdata[0];
     for (unsigned i = 0; i < arguments->properties->len; i++) {
         const struct config_property *property = arguments->properties->pdata[i];
-        if (!property->harmless && !property->secret && !strchr(property->key, '.'))
+        if (!property->shown && !property->secret && !strchr(property->key, '.'))
             report_warning(reading, property->origin, NULL,
                            "nothing reads this; settings have their full keys, as in --server.port=8081");
     }

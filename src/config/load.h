@@ -13,10 +13,10 @@
 /* A key as it was written. */
 struct config_property {
     char *key;
-    char *value;   /* before placeholders are resolved; may be a secret: show config_property_shown instead */
-    char *origin;  /* "conf/pools.yml:14:5", "environment variable X" or "argument --x" */
-    bool harmless; /* read for a setting that may be shown */
-    bool secret;   /* read for one that may not */
+    char *value;  /* before placeholders are resolved; may be a secret: show config_property_shown instead */
+    char *origin; /* "conf/pools.yml:14:5", "environment variable X" or "argument --x" */
+    bool shown;   /* read for a setting that may be shown */
+    bool secret;  /* read for one that may not */
     bool empty_collection; /* YAML's [] or {} */
 };
 
@@ -35,7 +35,7 @@ struct config_source {
 struct config_value {
     char *key;          /* "taskd.executors.applicationTaskExecutor.keep-alive" */
     const char *origin; /* a property's, "default" or "preset" */
-    const struct field *field;
+    const struct key_spec *field;
     const void *member; /* in `settings` */
 };
 

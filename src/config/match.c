@@ -31,7 +31,7 @@ static void add_pattern(GPtrArray *patterns, const char *prefix, const char *key
 
 static void add_group(GPtrArray *patterns, const char *prefix, const struct group *group, const char *name)
 {
-    for (const struct field *field = group->fields; field->key; field++)
+    for (const struct key_spec *field = group->fields; field->key; field++)
         add_pattern(patterns, prefix, field->key,
                     (struct pattern){.group = group, .field = field, .name = name});
 }
@@ -120,7 +120,7 @@ static struct match follow(const struct pattern *pattern, const struct written_k
 
 bool match_is_complete(const struct match *match, const struct written_key *key)
 {
-    const struct field *field = match->pattern->field;
+    const struct key_spec *field = match->pattern->field;
     if (match->pattern->words[match->words])
         return false;
     if (field && field->kind == KIND_MAP)
@@ -186,8 +186,8 @@ static unsigned shared_words(char *const *words, const struct written_key *key)
     return count;
 }
 
-/* How far apart two texts are, or SIZE_MAX if one is no slip for the other. */
-static size_t slip(const char *typed, const char *known)
+/* How far apart two texts are, or SIZE_MAX if one is no likely typo of the other. */
+static size_t typo_distance(const char *typed, const char *known)
 {
     g_autofree char *a = word_relax(typed);
     g_autofree char *b = word_relax(known);
@@ -203,17 +203,18 @@ static size_t slip(const char *typed, const char *known)
 
 /* Lower is likelier. A key is misspelt from some word on, or its last word is right but in the wrong place.
  */
-static size_t unlikeliness(const struct pattern *pattern, char *const *words, const struct written_key *key)
+static size_t suggestion_cost(const struct pattern *pattern, char *const *words,
+                              const struct written_key *key)
 {
     unsigned count = g_strv_length((GStrv)words);
     unsigned shared = shared_words(words, key);
     g_autofree char *typed = key_join(key->elements + shared, G_MAXUINT);
     g_autofree char *known = key_join(words + shared, G_MAXUINT);
-    size_t misspelt = slip(typed, known);
+    size_t misspelt = typo_distance(typed, known);
     /* The last word of a map's key was copied from the user's, so its agreement says nothing. */
     size_t misplaced = count > g_strv_length(pattern->words)
                            ? SIZE_MAX
-                           : slip(key->elements[key->count - 1], words[count - 1]);
+                           : typo_distance(key->elements[key->count - 1], words[count - 1]);
     if (!shared || (misspelt == SIZE_MAX && misplaced == SIZE_MAX))
         return SIZE_MAX;
     return (misplaced == SIZE_MAX ? misspelt : MIN(misspelt, misplaced + 3)) +
@@ -227,7 +228,7 @@ char *suggest_key(const GPtrArray *patterns, const struct written_key *key)
     for (unsigned i = 0; i < patterns->len; i++) {
         const struct pattern *pattern = patterns->pdata[i];
         g_auto(GStrv) words = pattern->field ? spell_out(pattern, key) : NULL;
-        size_t cost = words ? unlikeliness(pattern, words, key) : SIZE_MAX;
+        size_t cost = words ? suggestion_cost(pattern, words, key) : SIZE_MAX;
         if (cost < lowest) {
             g_free(best);
             best = key_join(words, G_MAXUINT);

@@ -8,8 +8,8 @@ struct pattern {
     GStrv words; /* "*" stands for a name */
     GStrv relaxed;
     const struct group *group;
-    const struct field *field; /* NULL if ignored */
-    const char *name;          /* the one that an alias implies */
+    const struct key_spec *field; /* NULL if ignored */
+    const char *name;             /* the one that an alias implies */
     const char *warning;
 };
 

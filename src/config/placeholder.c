@@ -50,7 +50,7 @@ static bool expand_property(struct expansion *expansion, struct config_property 
     if (g_ptr_array_find(expansion->open, property, NULL))
         return refuse(expansion, "the placeholder ${%s} leads back to itself; give one key a plain value",
                       property->key);
-    *(expansion->mode == RESOLVE_PLAIN ? &property->harmless : &property->secret) = true;
+    *(expansion->mode == RESOLVE_PLAIN ? &property->shown : &property->secret) = true;
     g_ptr_array_add(expansion->open, property);
     bool expanded = expand(expansion, property->value, property->value + strlen(property->value), depth, out);
     g_ptr_array_remove_index(expansion->open, expansion->open->len - 1);
@@ -66,7 +66,7 @@ static bool expand_placeholder(struct expansion *expansion, const char *at, cons
     if (!expand(expansion, at, colon, depth, name))
         return false;
     const GPtrArray *sources = expansion->reading->config->sources;
-    if (!reading_spend(expansion->reading, expansion->property->origin, name->len * sources->len))
+    if (!reading_count(expansion->reading, expansion->property->origin, name->len * sources->len))
         return false;
     struct config_property *property = config_find(expansion->reading->config, name->str);
     if (property)
@@ -89,7 +89,7 @@ static bool is_shell_syntax(const char *start, const char *at, const char *end)
     /* ${X:-a} ${X:?} ${X: -1} ${X:0:2}, and with a colon further on: ${X%:*} ${X[@]:1} ${1:2} ${X-a:b} */
     static const char operators[] = "^[\\w.-]+(:[-?=+]|: +-\\d|:-?\\d+:-?\\d+$|[%#/^,?=+]|\\[[@*])|"
                                     "^(\\d+|[@*#!].*)(:|$)|^[A-Z_0-9]+-.*:";
-    g_autofree char *text = g_strndup(at, MIN((size_t)(end - at), MOST_KEY_BYTES));
+    g_autofree char *text = g_strndup(at, MIN((size_t)(end - at), CONFIG_KEY_MAX));
     if (g_regex_match_simple(operators, text, G_REGEX_RAW, 0))
         return true;
     /* A variable that the script itself has set, other than from this placeholder. */
@@ -104,9 +104,9 @@ static bool is_shell_syntax(const char *start, const char *at, const char *end)
 
 static bool expand(struct expansion *expansion, const char *at, const char *end, int depth, GString *out)
 {
-    if (depth > MOST_NESTING)
-        return refuse(expansion, "placeholders are nested too deeply; keep to %d levels", MOST_NESTING);
-    if (!reading_spend(expansion->reading, expansion->property->origin, (size_t)(end - at)))
+    if (depth > NESTING_MAX)
+        return refuse(expansion, "placeholders are nested too deeply; keep to %d levels", NESTING_MAX);
+    if (!reading_count(expansion->reading, expansion->property->origin, (size_t)(end - at)))
         return false;
     for (const char *start = at; at < end;) {
         if (end - at >= 3 && memcmp(at, "\\${", 3) == 0) {
@@ -118,7 +118,7 @@ static bool expand(struct expansion *expansion, const char *at, const char *end,
                 return refuse(expansion, "a placeholder is not closed; add the }, or write \\${ for the "
                                          "characters themselves");
             if (expansion->mode == RESOLVE_COMMAND &&
-                (!reading_spend(expansion->reading, expansion->property->origin, (size_t)(at - start)) ||
+                (!reading_count(expansion->reading, expansion->property->origin, (size_t)(at - start)) ||
                  is_shell_syntax(start, at + 2, close)))
                 return refuse(
                     expansion,
@@ -149,7 +149,7 @@ char *resolve_property(struct reading *reading, struct config_property *property
 void split_list(const char *text, GPtrArray *items)
 {
     g_autofree char *copy = g_strdup(text);
-    for (char *rest = copy; rest && items->len <= MOST_NAMES;) {
+    for (char *rest = copy; rest && items->len <= NAMES_MAX;) {
         const char *item = g_strstrip(strsep(&rest, ","));
         if (*item)
             g_ptr_array_add(items, g_strdup(item));
@@ -176,8 +176,8 @@ GPtrArray *resolve_list(struct reading *reading, const struct config_source *sou
         if (text)
             split_list(text, items);
     }
-    if (items->len > MOST_SOURCES) {
-        report_error(reading, (*first)->origin, key, "the list is too long; keep to %d items", MOST_SOURCES);
+    if (items->len > SOURCES_MAX) {
+        report_error(reading, (*first)->origin, key, "the list is too long; keep to %d items", SOURCES_MAX);
         g_ptr_array_set_size(items, 0);
     }
     return items;

@@ -12,7 +12,7 @@ enum resolve_as {
 /* NULL after an error. Marks every property that it reads as secret or as harmless. */
 char *resolve_property(struct reading *reading, struct config_property *property, enum resolve_as mode);
 
-/* Adds the items between commas, trimmed, to `items`. Stops once those are more than MOST_NAMES. */
+/* Adds the items between commas, trimmed, to `items`. Stops once those are more than NAMES_MAX. */
 void split_list(const char *text, GPtrArray *items);
 
 /*

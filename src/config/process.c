@@ -51,7 +51,7 @@ void read_environment(struct reading *reading, char *const *environment)
     g_ptr_array_add(reading->config->sources, source);
     for (; environment && *environment; environment++) {
         const char *equals = strchr(*environment, '=');
-        if (!equals || equals - *environment > MOST_KEY_BYTES)
+        if (!equals || equals - *environment > CONFIG_KEY_MAX)
             continue;
         g_autofree char *name = g_utf8_make_valid(*environment, equals - *environment);
         g_autofree char *origin = g_strconcat("environment variable ", name, NULL);

@@ -25,8 +25,8 @@ static void add_profiles(struct reading *reading, GPtrArray *profiles, GPtrArray
         const char *name = taken->pdata[i];
         if (has_profile(profiles, name))
             continue;
-        if (profiles->len == MOST_NESTING) {
-            refuse_property(reading, *origin, "too many profiles; keep to %d", MOST_NESTING);
+        if (profiles->len == NESTING_MAX) {
+            refuse_property(reading, *origin, "too many profiles; keep to %d", NESTING_MAX);
             return;
         }
         if (!is_profile_name(name)) {
@@ -87,7 +87,7 @@ static bool evaluate_operand(struct condition *condition, int depth)
     bool negated = false;
     while (skip(condition, '!'))
         negated = !negated;
-    if (depth < MOST_NESTING && skip(condition, '(')) {
+    if (depth < NESTING_MAX && skip(condition, '(')) {
         bool holds = evaluate(condition, depth + 1);
         condition->malformed |= !skip(condition, ')');
         return holds != negated;

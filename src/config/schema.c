@@ -21,7 +21,7 @@ const char *const isolation_words[] = {"plugin", "worker", "none", "auto", NULL}
 
 /* clang-format off */
 #define OWNER executor_settings
-static const struct field executor_fields[] = {
+static const struct key_spec executor_fields[] = {
     FIELD("preset", WORD, preset, NULL, "Other defaults for the next five keys; see Presets.",
           .words = WORDS("none", "fixed", "cached", "single", "cpu", "io")),
     FIELD("core-size", INTEGER, options.core_size, "8", "Threads that start before anything is queued."),
@@ -54,7 +54,7 @@ static const struct field executor_fields[] = {
 #undef OWNER
 
 #define OWNER type_settings
-static const struct field type_fields[] = {
+static const struct key_spec type_fields[] = {
     FIELD("handler", NAME, handler, NULL, "The handler that runs it.", .computed = "the type's name",
           .own_only = true),
     FIELD("settings", MAP, settings, NULL, "Values that the handler reads with `taskd_setting`.", .secret = true,
@@ -94,7 +94,7 @@ static const struct field type_fields[] = {
 #undef OWNER
 
 #define OWNER plugin_settings
-static const struct field plugin_fields[] = {
+static const struct key_spec plugin_fields[] = {
     FIELD("isolation", WORD, isolation, "auto",
           "One host for the plugin, one for each pool thread, inside the daemon, or what the plugin asks for "
           "and otherwise `worker`.", .words = isolation_words),
@@ -107,7 +107,7 @@ static const struct field plugin_fields[] = {
 #undef OWNER
 
 #define OWNER token_settings
-static const struct field token_fields[] = {
+static const struct key_spec token_fields[] = {
     FIELD("secret", TEXT, secret, NULL, "What the caller sends.", .secret = true),
     FIELD("secret-file", PATH, secret_file, NULL, "A file that holds the secret, read at each reload."),
     FIELD("role", WORD, role, "read", "What the caller may do.", .words = WORDS("read", "submit", "admin")),
@@ -117,7 +117,7 @@ static const struct field token_fields[] = {
 #undef OWNER
 
 #define OWNER endpoint_settings
-static const struct field endpoint_fields[] = {
+static const struct key_spec endpoint_fields[] = {
     FIELD("access", WORD, access, NULL, "What the endpoint allows.", .words = ACCESS,
           .computed = "`management.endpoints.access.default`; `none` for `shutdown`"),
     {0},
@@ -125,7 +125,7 @@ static const struct field endpoint_fields[] = {
 #undef OWNER
 
 #define OWNER settings
-static const struct field daemon_fields[] = {
+static const struct key_spec daemon_fields[] = {
     FIELD("taskd.plugin-dirs", LIST, plugin_dirs, "plugins", "Where plugins are, besides the shipped ones."),
     FIELD("taskd.state-dir", PATH, state_dir, NULL, "The store and other state. One daemon for each folder.",
           .computed = "`$STATE_DIRECTORY`, else `data`", .needs_restart = true),
@@ -255,9 +255,9 @@ const struct ignored_key ignored_keys[] = {
     {0},
 };
 
-const struct field *group_field(const struct group *group, const char *key)
+const struct key_spec *group_field(const struct group *group, const char *key)
 {
-    const struct field *field = group->fields;
+    const struct key_spec *field = group->fields;
     while (field->key && !g_str_equal(field->key, key))
         field++;
     INVARIANT(field->key);

@@ -23,13 +23,13 @@ enum kind {
 
 #define WORDS(...) ((const char *const[]){__VA_ARGS__, NULL})
 
-struct field {
+struct key_spec {
     const char *key; /* below its group's prefix */
     enum kind kind;
     size_t offset;
     const char *fallback; /* the default, as a user would write it */
     const char *help;
-    const char *computed; /* for the manual: a default that rules.c works out */
+    const char *computed; /* for the manual: a default that *_rules.c work out */
     int64_t min;
     int64_t max;              /* 0: whatever the type holds */
     const char *const *words; /* the values allowed; other spellings of one follow a | */
@@ -54,9 +54,9 @@ enum group_id {
 struct group {
     const char *prefix; /* a named group's ends in ".*" */
     const char *noun;
-    const struct field *fields; /* ends with a NULL key */
-    size_t size;                /* of a named group's struct; 0 for the others */
-    size_t offset;              /* in `struct settings`: of the GPtrArray of those, or of the one struct */
+    const struct key_spec *fields; /* ends with a NULL key */
+    size_t size;                   /* of a named group's struct; 0 for the others */
+    size_t offset;                 /* in `struct settings`: of the GPtrArray of those, or of the one struct */
 };
 
 extern const struct group groups[GROUP_COUNT];
@@ -79,6 +79,6 @@ struct ignored_key {
 extern const struct alias aliases[];
 extern const struct ignored_key ignored_keys[];
 
-const struct field *group_field(const struct group *group, const char *key);
+const struct key_spec *group_field(const struct group *group, const char *key);
 /* Such as "taskd.executors.io.core-size". `name` is "" in a group without names. */
 char *group_key(const struct group *group, const char *name, const char *key);

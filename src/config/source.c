@@ -10,9 +10,9 @@ void report_problem(struct reading *reading, bool is_error, const char *origin, 
     GPtrArray *messages = is_error ? reading->config->errors : reading->config->warnings;
     if (reading->exhausted)
         return;
-    if (messages->len == MOST_MESSAGES)
+    if (messages->len == MESSAGES_MAX)
         g_ptr_array_add(messages, g_strdup("there are more; mend these first"));
-    if (messages->len > MOST_MESSAGES)
+    if (messages->len > MESSAGES_MAX)
         return;
     va_list arguments;
     va_start(arguments, format);
@@ -30,16 +30,16 @@ void report_problem(struct reading *reading, bool is_error, const char *origin, 
         g_ptr_array_add(messages, message);
 }
 
-bool reading_spend(struct reading *reading, const char *origin, size_t bytes)
+bool reading_count(struct reading *reading, const char *origin, size_t bytes)
 {
     reading->bytes += bytes;
-    if (++reading->steps > MOST_STEPS || reading->bytes > MOST_BYTES ||
-        reading->config->all_sources->len > MOST_SOURCES) {
+    if (++reading->steps > STEPS_MAX || reading->bytes > TOTAL_BYTES_MAX ||
+        reading->config->all_sources->len > SOURCES_MAX) {
         report_error(
             reading, origin, NULL,
             "the configuration is too large, with its aliases and placeholders expanded; keep it under "
             "%d documents, %d parts and %dMB",
-            MOST_SOURCES, MOST_STEPS, MOST_BYTES >> 20);
+            SOURCES_MAX, STEPS_MAX, TOTAL_BYTES_MAX >> 20);
         reading->exhausted = true;
     }
     return !reading->exhausted;
@@ -96,10 +96,10 @@ static char *relax_variable(const char *name)
 struct config_property *source_add(struct reading *reading, struct config_source *source, const char *key,
                                    const char *value, const char *origin)
 {
-    if (!reading_spend(reading, origin, strlen(key) + strlen(value) + strlen(origin)))
+    if (!reading_count(reading, origin, strlen(key) + strlen(value) + strlen(origin)))
         return NULL;
-    if (strlen(key) > MOST_KEY_BYTES) {
-        report_error(reading, origin, NULL, "the key is too long; keep it under %d bytes", MOST_KEY_BYTES);
+    if (strlen(key) > CONFIG_KEY_MAX) {
+        report_error(reading, origin, NULL, "the key is too long; keep it under %d bytes", CONFIG_KEY_MAX);
         return NULL;
     }
     gunichar invisible = source->kind == SOURCE_FILE ? find_invisible(key) : 0;
@@ -169,5 +169,5 @@ struct config_property *config_find(const struct config *config, const char *key
 
 const char *config_property_shown(const struct config_property *property)
 {
-    return property->harmless && !property->secret ? property->value : CONFIG_MASK;
+    return property->shown && !property->secret ? property->value : CONFIG_MASK;
 }

@@ -5,14 +5,14 @@
 
 /* Far above real use. They bound the time and memory that any input can take. */
 enum {
-    MOST_FILE_BYTES = 4 << 20,
-    MOST_KEY_BYTES = 1024,
-    MOST_NESTING = 64, /* of YAML, placeholders, imports and profile expressions */
-    MOST_SOURCES = 1000,
-    MOST_NAMES = 10000, /* of executors, of types, ... */
-    MOST_MESSAGES = 100,
-    MOST_STEPS = 500000,   /* YAML nodes read or repeated by an alias, properties, placeholders */
-    MOST_BYTES = 64 << 20, /* files, keys and values, with aliases and placeholders expanded */
+    FILE_BYTES_MAX = 4 << 20,
+    CONFIG_KEY_MAX = 1024,
+    NESTING_MAX = 64, /* of YAML, placeholders, imports and profile expressions */
+    SOURCES_MAX = 1000,
+    NAMES_MAX = 10000, /* of executors, of types, ... */
+    MESSAGES_MAX = 100,
+    STEPS_MAX = 500000,         /* YAML nodes read or repeated by an alias, properties, placeholders */
+    TOTAL_BYTES_MAX = 64 << 20, /* files, keys and values, with aliases and placeholders expanded */
 };
 
 struct reading {
@@ -36,7 +36,7 @@ void report_problem(struct reading *reading, bool is_error, const char *origin, 
     report_warning(reading, (property)->origin, (property)->key, __VA_ARGS__)
 
 /* Counts one step and `bytes` against the limits. Past them it reports that, once, and is false. */
-bool reading_spend(struct reading *reading, const char *origin, size_t bytes);
+bool reading_count(struct reading *reading, const char *origin, size_t bytes);
 
 /* The configuration owns the new source, but does not list it in `sources` yet. */
 struct config_source *source_new(struct reading *reading, enum source_kind kind, const char *name);

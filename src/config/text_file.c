@@ -16,9 +16,9 @@ static bool check_file(const char *path, GError **error)
                          path, g_strerror(errno));
     if (!S_ISREG(status.st_mode))
         return error_set(error, ERROR_INVALID, "%s: this is not a regular file; name one", path);
-    return status.st_size <= MOST_FILE_BYTES ||
+    return status.st_size <= FILE_BYTES_MAX ||
            error_set(error, ERROR_INVALID, "%s: the file is too large; keep it under %dMB", path,
-                     MOST_FILE_BYTES >> 20);
+                     FILE_BYTES_MAX >> 20);
 }
 
 char *read_text_file(const char *path, GError **error)

@@ -6,90 +6,90 @@
 
 #include <string.h>
 
-static void compile_cron(const struct draft *draft, const struct binding *named)
+static void compile_cron(const struct draft *draft, const struct binding *section)
 {
-    struct schedule_settings *schedule = &((struct type_settings *)named->target)->schedule;
+    struct schedule_settings *schedule = &((struct type_settings *)section->target)->schedule;
     g_autoptr(GError) error = NULL;
     schedule->cron = settings_own(draft->settings, cron_new(schedule->expression, schedule->zone, &error),
                                   (GDestroyNotify)cron_free);
     if (!error)
         return;
     struct cron *without_zone = cron_new(schedule->expression, "UTC", NULL);
-    draft_refuse_value(draft, blame(named, without_zone ? "zone" : "cron", NULL), error);
+    draft_refuse_value(draft, setter(section, without_zone ? "zone" : "cron", NULL), error);
     cron_free(without_zone);
 }
 
-static void warn_if_set(const struct draft *draft, const struct binding *named, const char *key,
+static void warn_if_set(const struct draft *draft, const struct binding *section, const char *key,
                         const char *needs)
 {
-    if (is_set(named, key))
-        draft_warn(draft, blame(named, key, NULL), "this has no effect; add %s, or remove it", needs);
+    if (is_set(section, key))
+        draft_warn(draft, setter(section, key, NULL), "this has no effect; add %s, or remove it", needs);
 }
 
-static void complete_schedule(const struct draft *draft, const struct binding *named)
+static void complete_schedule(const struct draft *draft, const struct binding *section)
 {
-    struct type_settings *type = named->target;
+    struct type_settings *type = section->target;
     struct schedule_settings *schedule = &type->schedule;
     if (schedule->expression && g_str_equal(schedule->expression, "-"))
         schedule->expression = NULL;
     if (schedule->expression)
-        compile_cron(draft, named);
+        compile_cron(draft, section);
     if (!!schedule->expression + !!schedule->fixed_rate_ms + !!schedule->fixed_delay_ms > 1)
         draft_refuse(
-            draft, blame(named, "fixed-delay", "fixed-rate", NULL),
+            draft, setter(section, "fixed-delay", "fixed-rate", NULL),
             "a type has one schedule; keep one of cron, fixed-rate and fixed-delay, or define another type");
-    if (named->broken || is_set(named, "cron"))
+    if (section->broken || is_set(section, "cron"))
         return;
-    warn_if_set(draft, named, "zone", "cron");
+    warn_if_set(draft, section, "zone", "cron");
     if (!type_is_scheduled(type)) {
-        warn_if_set(draft, named, "initial-delay", "fixed-rate or fixed-delay");
-        warn_if_set(draft, named, "payload", "cron, fixed-rate or fixed-delay");
-        warn_if_set(draft, named, "missed", "cron, fixed-rate or fixed-delay");
+        warn_if_set(draft, section, "initial-delay", "fixed-rate or fixed-delay");
+        warn_if_set(draft, section, "payload", "cron, fixed-rate or fixed-delay");
+        warn_if_set(draft, section, "missed", "cron, fixed-rate or fixed-delay");
     }
 }
 
 /* An empty value switches off a default that the type could do without, such as on-failure. */
-static bool is_own(const struct binding *named, const struct field *field)
+static bool is_own(const struct binding *section, const struct key_spec *field)
 {
-    const struct binding *binding = binding_find(named, field->key);
+    const struct binding *binding = binding_find(section, field->key);
     return binding && (binding->set || (!field->fallback && !field->computed));
 }
 
 /* Gives the type each value that `layer` sets and its own keys do not. A later layer wins over an earlier. */
-static void inherit(struct binding *named, const struct binding *layer)
+static void inherit(struct binding *section, const struct binding *layer)
 {
-    struct type_settings *type = named->target;
-    const struct field *fields = groups[GROUP_TYPES].fields;
-    for (const struct field *field = fields; field->key; field++)
-        if (is_own(named, field)) {
+    struct type_settings *type = section->target;
+    const struct key_spec *fields = groups[GROUP_TYPES].fields;
+    for (const struct key_spec *field = fields; field->key; field++)
+        if (is_own(section, field)) {
             type->own_keys |= UINT64_C(1) << (field - fields);
         } else if (is_set(layer, field->key)) {
             memcpy((char *)type + field->offset, (char *)layer->target + field->offset, value_size(field));
-            binding_child(named, field->key)->origin = binding_find(layer, field->key)->origin;
+            binding_child(section, field->key)->origin = binding_find(layer, field->key)->origin;
         }
 }
 
 /* Where the two delays conflict, the one from the stronger layer moves the other. */
-static void complete_retry(const struct draft *draft, const struct binding *named)
+static void complete_retry(const struct draft *draft, const struct binding *section)
 {
-    struct retry_settings *retry = &((struct type_settings *)named->target)->retry;
+    struct retry_settings *retry = &((struct type_settings *)section->target)->retry;
     if (retry->delay_ms <= retry->max_delay_ms)
         return;
-    if (!is_set(named, "retry.delay") && !is_set(named, "retry.max-delay"))
-        named = draft_single(draft, GROUP_TYPE_DEFAULTS);
-    if (!is_set(named, "retry.max-delay"))
+    if (!is_set(section, "retry.delay") && !is_set(section, "retry.max-delay"))
+        section = draft_single(draft, GROUP_TYPE_DEFAULTS);
+    if (!is_set(section, "retry.max-delay"))
         retry->max_delay_ms = retry->delay_ms;
-    else if (!is_set(named, "retry.delay"))
+    else if (!is_set(section, "retry.delay"))
         retry->delay_ms = retry->max_delay_ms;
     else
-        draft_refuse(draft, blame(named, "retry.max-delay", NULL), "this is below retry.delay; raise it");
+        draft_refuse(draft, setter(section, "retry.max-delay", NULL), "this is below retry.delay; raise it");
 }
 
-static void complete_type(const struct draft *draft, const struct binding *named)
+static void complete_type(const struct draft *draft, const struct binding *section)
 {
-    struct type_settings *type = named->target;
-    complete_schedule(draft, named);
-    complete_retry(draft, named);
+    struct type_settings *type = section->target;
+    complete_schedule(draft, section);
+    complete_retry(draft, section);
     if (!type->handler)
         type->handler = type->name;
     if (!type->executor)
@@ -113,11 +113,11 @@ static void exempt_from_default_on_failure(const struct draft *draft)
     g_ptr_array_add(pending, (char *)defaults->on_failure);
     while (pending->len) {
         char *name = g_ptr_array_steal_index(pending, pending->len - 1);
-        const struct binding *named = find_type(draft, name);
-        if (!name || !g_hash_table_add(defaults->exempt, name) || !named)
+        const struct binding *section = find_type(draft, name);
+        if (!name || !g_hash_table_add(defaults->exempt, name) || !section)
             continue;
-        struct type_settings *type = named->target;
-        if (!is_set(named, "on-failure"))
+        struct type_settings *type = section->target;
+        if (!is_set(section, "on-failure"))
             type->on_failure = NULL;
         g_ptr_array_add(pending, (char *)type->then);
         g_ptr_array_add(pending, (char *)type->on_failure);
@@ -130,32 +130,33 @@ struct walk {
     GPtrArray *path;
 };
 
-static void refuse_loop(const struct walk *walk, const struct binding *named, const char *key, unsigned from)
+static void refuse_loop(const struct walk *walk, const struct binding *section, const char *key,
+                        unsigned from)
 {
     g_autoptr(GString) loop = g_string_new(NULL);
-    for (unsigned i = from; i < walk->path->len && loop->len < MOST_KEY_BYTES; i++)
+    for (unsigned i = from; i < walk->path->len && loop->len < CONFIG_KEY_MAX; i++)
         g_string_append_printf(loop, "%s -> ", ((struct binding *)walk->path->pdata[i])->name);
-    draft_refuse(walk->draft, blame(named, key, NULL), "this makes a loop, %s%s; remove one link", loop->str,
-                 ((struct binding *)walk->path->pdata[from])->name);
+    draft_refuse(walk->draft, setter(section, key, NULL), "this makes a loop, %s%s; remove one link",
+                 loop->str, ((struct binding *)walk->path->pdata[from])->name);
 }
 
 /* Recurses no deeper than there are types. */
-static void find_loops(struct walk *walk, struct binding *named)
+static void find_loops(struct walk *walk, struct binding *section)
 {
-    if (g_hash_table_contains(walk->depths, named))
+    if (g_hash_table_contains(walk->depths, section))
         return;
-    g_ptr_array_add(walk->path, named);
-    g_hash_table_insert(walk->depths, named, GUINT_TO_POINTER(walk->path->len));
-    const struct type_settings *type = named->target;
+    g_ptr_array_add(walk->path, section);
+    g_hash_table_insert(walk->depths, section, GUINT_TO_POINTER(walk->path->len));
+    const struct type_settings *type = section->target;
     for (int failed = 0; failed <= 1; failed++) {
         struct binding *next = find_type(walk->draft, failed ? type->on_failure : type->then);
         unsigned depth = GPOINTER_TO_UINT(g_hash_table_lookup(walk->depths, next));
         if (depth)
-            refuse_loop(walk, named, failed ? "on-failure" : "then", depth - 1);
+            refuse_loop(walk, section, failed ? "on-failure" : "then", depth - 1);
         else if (next)
             find_loops(walk, next);
     }
-    g_hash_table_insert(walk->depths, named, NULL);
+    g_hash_table_insert(walk->depths, section, NULL);
     g_ptr_array_remove_index(walk->path, walk->path->len - 1);
 }
 

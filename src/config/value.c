@@ -8,26 +8,26 @@
 #include <string.h>
 
 #define UNBOUNDED "unbounded"
-#define LONGEST_NAME 128
+#define NAME_BYTES_MAX 128
 
 bool check_name(const char *text, GError **error)
 {
-    bool valid = *text && strlen(text) <= LONGEST_NAME;
+    bool valid = *text && strlen(text) <= NAME_BYTES_MAX;
     for (const char *at = text; valid && *at; at = g_utf8_next_char(at)) {
         gunichar c = g_utf8_get_char(at);
         valid = g_unichar_isalnum(c) || g_unichar_ismark(c) || strchr("-_.+@:", *at);
     }
     return valid ||
            error_set(error, ERROR_INVALID,
-                     "this is not a name; use up to %d letters, digits and - _ . + @ :", LONGEST_NAME);
+                     "this is not a name; use up to %d letters, digits and - _ . + @ :", NAME_BYTES_MAX);
 }
 
-static char *nth_word(const struct field *field, int index)
+static char *nth_word(const struct key_spec *field, int index)
 {
     return g_strndup(field->words[index], strcspn(field->words[index], "|"));
 }
 
-char *value_list_words(const struct field *field, const char *quote)
+char *value_list_words(const struct key_spec *field, const char *quote)
 {
     GString *list = g_string_new(NULL);
     const char *const *words = field->words;
@@ -39,7 +39,7 @@ char *value_list_words(const struct field *field, const char *quote)
     return g_string_free(list, false);
 }
 
-char *value_choose_word(const struct field *field, const char *text, int *index, GError **error)
+char *value_choose_word(const struct key_spec *field, const char *text, int *index, GError **error)
 {
     g_autofree char *typed = g_strstrip(word_relax(text));
     for (int i = 0; field->words[i]; i++) {
@@ -58,7 +58,7 @@ char *value_choose_word(const struct field *field, const char *text, int *index,
 
 static bool parse_boolean(const char *text, bool *value, GError **error)
 {
-    const struct field truth = {.words = WORDS("false|off|no|0", "true|on|yes|1")};
+    const struct key_spec truth = {.words = WORDS("false|off|no|0", "true|on|yes|1")};
     int index;
     g_autofree char *word = value_choose_word(&truth, text, &index, error);
     if (word)
@@ -94,7 +94,7 @@ static char *format_amount(enum kind kind, int64_t amount)
     return kind == KIND_SIZE ? size_format(amount) : g_strdup_printf("%" G_GINT64_FORMAT, amount);
 }
 
-static bool check_range(const struct field *field, const char *text, double value, GError **error)
+static bool check_range(const struct key_spec *field, const char *text, double value, GError **error)
 {
     int64_t widest = field->kind == KIND_INTEGER ? INT32_MAX : INT64_MAX;
     int64_t max = field->max ? field->max : widest;
@@ -106,7 +106,7 @@ static bool check_range(const struct field *field, const char *text, double valu
                      limit, small ? "more" : "less");
 }
 
-static bool parse_amount(const struct field *field, const char *text, enum bare_number bare, void *place,
+static bool parse_amount(const struct key_spec *field, const char *text, enum bare_number bare, void *member,
                          GError **error)
 {
     int64_t value = 0;
@@ -116,13 +116,13 @@ static bool parse_amount(const struct field *field, const char *text, enum bare_
     if (!parsed || !check_range(field, text, (double)value, error))
         return false;
     if (field->kind == KIND_INTEGER)
-        *(int *)place = (int)value;
+        *(int *)member = (int)value;
     else
-        *(int64_t *)place = value;
+        *(int64_t *)member = value;
     return true;
 }
 
-static bool parse_number(const struct field *field, const char *text, double *place, GError **error)
+static bool parse_number(const struct key_spec *field, const char *text, double *member, GError **error)
 {
     char *end;
     double value = g_ascii_strtod(text, &end);
@@ -130,7 +130,7 @@ static bool parse_number(const struct field *field, const char *text, double *pl
         return error_set(error, ERROR_INVALID, "\"%s\" is not a number; write one, such as 1.5", text);
     if (!check_range(field, text, value, error))
         return false;
-    *place = value;
+    *member = value;
     return true;
 }
 
@@ -152,58 +152,58 @@ static bool parse_rate(const char *text, struct rate_limit *rate, GError **error
     return true;
 }
 
-void value_set_list(struct settings *owner, GPtrArray *items, void *place)
+void value_set_list(struct settings *owner, GPtrArray *items, void *member)
 {
     g_ptr_array_add(items, NULL);
-    *(char ***)place = settings_own(owner, g_ptr_array_free(items, false), (GDestroyNotify)g_strfreev);
+    *(char ***)member = settings_own(owner, g_ptr_array_free(items, false), (GDestroyNotify)g_strfreev);
 }
 
-static bool parse_word(struct settings *owner, const struct field *field, const char *text, void *place,
+static bool parse_word(struct settings *owner, const struct key_spec *field, const char *text, void *member,
                        GError **error)
 {
-    g_autofree char *word = value_choose_word(field, text, field->kind == KIND_WORD ? place : NULL, error);
+    g_autofree char *word = value_choose_word(field, text, field->kind == KIND_WORD ? member : NULL, error);
     if (word && field->kind == KIND_TEXT)
-        *(char **)place = settings_copy_text(owner, word);
+        *(char **)member = settings_copy_text(owner, word);
     return word;
 }
 
-bool value_parse(struct settings *owner, const struct field *field, const char *text, enum bare_number bare,
-                 void *place, GError **error)
+bool value_parse(struct settings *owner, const struct key_spec *field, const char *text,
+                 enum bare_number bare, void *member, GError **error)
 {
     g_autofree char *trimmed = g_strstrip(g_strdup(text));
     if (field->words)
-        return parse_word(owner, field, trimmed, place, error);
+        return parse_word(owner, field, trimmed, member, error);
     switch (field->kind) {
     case KIND_INTEGER:
     case KIND_DURATION:
     case KIND_SIZE:
-        return parse_amount(field, trimmed, bare, place, error);
+        return parse_amount(field, trimmed, bare, member, error);
     case KIND_NUMBER:
-        return parse_number(field, trimmed, place, error);
+        return parse_number(field, trimmed, member, error);
     case KIND_BOOLEAN:
-        return parse_boolean(trimmed, place, error);
+        return parse_boolean(trimmed, member, error);
     case KIND_RATE:
-        return parse_rate(trimmed, place, error);
+        return parse_rate(trimmed, member, error);
     case KIND_NAME:
         if (!check_name(trimmed, error))
             return false;
-        *(const char **)place = g_intern_string(trimmed);
+        *(const char **)member = g_intern_string(trimmed);
         return true;
     case KIND_LIST: {
         GPtrArray *items = g_ptr_array_new();
         split_list(text, items);
-        value_set_list(owner, items, place);
+        value_set_list(owner, items, member);
         return true;
     }
     default: {
         size_t scheme = field->kind == KIND_PATH && g_str_has_prefix(trimmed, "file:") ? strlen("file:") : 0;
-        *(char **)place = settings_copy_text(owner, field->kind == KIND_VERBATIM ? text : trimmed + scheme);
+        *(char **)member = settings_copy_text(owner, field->kind == KIND_VERBATIM ? text : trimmed + scheme);
         return true;
     }
     }
 }
 
-size_t value_size(const struct field *field)
+size_t value_size(const struct key_spec *field)
 {
     static const size_t sizes[KIND_MAP + 1] = {
         [KIND_INTEGER] = sizeof(int),  [KIND_NUMBER] = sizeof(double),
@@ -214,10 +214,10 @@ size_t value_size(const struct field *field)
     return sizes[field->kind] ?: sizeof(void *);
 }
 
-bool value_is_blank(const struct field *field, const void *place)
+bool value_is_blank(const struct key_spec *field, const void *member)
 {
     static const struct rate_limit zeros; /* the widest kind */
-    return field->kind != KIND_BOOLEAN && memcmp(place, &zeros, value_size(field)) == 0;
+    return field->kind != KIND_BOOLEAN && memcmp(member, &zeros, value_size(field)) == 0;
 }
 
 /* A password may hold any character unescaped, so this masks all that could be part of one. */
@@ -243,58 +243,58 @@ static char *mask_url(const char *url)
     return g_string_free(masked, false);
 }
 
-char *value_text(const struct field *field, const void *place)
+char *value_text(const struct key_spec *field, const void *member)
 {
     if (field->secret)
         return g_strdup(CONFIG_MASK);
     switch (field->kind) {
     case KIND_INTEGER:
-        return *(const int *)place == INT32_MAX ? g_strdup(UNBOUNDED)
-                                                : format_amount(field->kind, *(const int *)place);
+        return *(const int *)member == INT32_MAX ? g_strdup(UNBOUNDED)
+                                                 : format_amount(field->kind, *(const int *)member);
     case KIND_DURATION:
     case KIND_SIZE:
-        return format_amount(field->kind, *(const int64_t *)place);
+        return format_amount(field->kind, *(const int64_t *)member);
     case KIND_NUMBER: {
         char number[G_ASCII_DTOSTR_BUF_SIZE];
-        return g_strdup(g_ascii_formatd(number, sizeof number, "%g", *(const double *)place));
+        return g_strdup(g_ascii_formatd(number, sizeof number, "%g", *(const double *)member));
     }
     case KIND_BOOLEAN:
-        return g_strdup(*(const bool *)place ? "true" : "false");
+        return g_strdup(*(const bool *)member ? "true" : "false");
     case KIND_RATE: {
-        const struct rate_limit *rate = place;
+        const struct rate_limit *rate = member;
         g_autofree char *window = duration_format(rate->window_ms);
         bool one_unit = window[0] == '1' && !strpbrk(window + 1, "0123456789");
         return g_strdup_printf("%d/%s", rate->count, window + one_unit);
     }
     case KIND_WORD:
-        return nth_word(field, *(const int *)place);
+        return nth_word(field, *(const int *)member);
     case KIND_LIST:
-        return g_strjoinv(",", *(char **const *)place);
+        return g_strjoinv(",", *(char **const *)member);
     case KIND_URL:
-        return mask_url(*(char *const *)place);
+        return mask_url(*(char *const *)member);
     default:
-        return g_strdup(*(char *const *)place);
+        return g_strdup(*(char *const *)member);
     }
 }
 
-cJSON *value_json(const struct field *field, const void *place)
+cJSON *value_json(const struct key_spec *field, const void *member)
 {
     switch (field->kind) {
     case KIND_INTEGER:
-        return cJSON_CreateNumber(*(const int *)place);
+        return cJSON_CreateNumber(*(const int *)member);
     case KIND_DURATION:
     case KIND_SIZE:
-        return cJSON_CreateNumber((double)*(const int64_t *)place);
+        return cJSON_CreateNumber((double)*(const int64_t *)member);
     case KIND_NUMBER:
-        return cJSON_CreateNumber(*(const double *)place);
+        return cJSON_CreateNumber(*(const double *)member);
     case KIND_BOOLEAN:
-        return cJSON_CreateBool(*(const bool *)place);
+        return cJSON_CreateBool(*(const bool *)member);
     case KIND_LIST: {
-        char **items = *(char **const *)place;
+        char **items = *(char **const *)member;
         return cJSON_CreateStringArray((const char *const *)items, (int)g_strv_length(items));
     }
     default: {
-        g_autofree char *text = value_text(field, place);
+        g_autofree char *text = value_text(field, member);
         return cJSON_CreateString(text);
     }
     }

@@ -1,4 +1,4 @@
-/* One field's value, from text and back. `place` is where the field lies in its struct. */
+/* One field's value, from text and back. `member` is where the field lies in its struct. */
 #pragma once
 
 #include "base/units.h"
@@ -8,21 +8,21 @@
 
 /* For any kind but a map. Writes only on success. An error quotes the text only for kinds that are no secret.
  */
-bool value_parse(struct settings *owner, const struct field *field, const char *text, enum bare_number bare,
-                 void *place, GError **error);
+bool value_parse(struct settings *owner, const struct key_spec *field, const char *text,
+                 enum bare_number bare, void *member, GError **error);
 /* Takes `items`, a list of char *. */
-void value_set_list(struct settings *owner, GPtrArray *items, void *place);
+void value_set_list(struct settings *owner, GPtrArray *items, void *member);
 /* The first spelling of the one of `field->words` that `text` names, or NULL. */
-char *value_choose_word(const struct field *field, const char *text, int *index, GError **error);
+char *value_choose_word(const struct key_spec *field, const char *text, int *index, GError **error);
 /* The first spellings, as "a, b or c" with `quote` around each. */
-char *value_list_words(const struct field *field, const char *quote);
+char *value_list_words(const struct key_spec *field, const char *quote);
 
-size_t value_size(const struct field *field);
+size_t value_size(const struct key_spec *field);
 /* Whether the field holds its type's zero. */
-bool value_is_blank(const struct field *field, const void *place);
+bool value_is_blank(const struct key_spec *field, const void *member);
 /* Both mask secrets. */
-char *value_text(const struct field *field, const void *place);
-cJSON *value_json(const struct field *field, const void *place);
+char *value_text(const struct key_spec *field, const void *member);
+cJSON *value_json(const struct key_spec *field, const void *member);
 
 /* Whether `text` is a name for an executor, type, handler, plugin or token. */
 bool check_name(const char *text, GError **error);

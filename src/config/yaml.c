@@ -47,10 +47,10 @@ static bool refuse(struct parser *parser, yaml_mark_t mark, const char *message)
     return false;
 }
 
-static bool spend(struct parser *parser, yaml_mark_t mark, size_t bytes)
+static bool count_step(struct parser *parser, yaml_mark_t mark, size_t bytes)
 {
     g_autofree char *origin = origin_of(parser, mark);
-    return reading_spend(parser->reading, origin, bytes);
+    return reading_count(parser->reading, origin, bytes);
 }
 
 /* The text at a mark, whose index counts characters. */
@@ -65,9 +65,9 @@ static const char *text_at(const struct parser *parser, yaml_mark_t mark)
 static const char *syntax_hint(const struct parser *parser)
 {
     const char *context = parser->yaml.context ? parser->yaml.context : "";
-    const char *place = text_at(parser, parser->yaml.problem_mark);
-    char found = *place;
-    if (g_str_has_prefix(place, "```"))
+    const char *member = text_at(parser, parser->yaml.problem_mark);
+    char found = *member;
+    if (g_str_has_prefix(member, "```"))
         return "remove the lines of ``` that came with the example";
     if (found == '\t')
         return "indent with spaces, not tabs";
@@ -111,7 +111,7 @@ static bool advance(struct parser *parser)
 
 static bool check_depth(struct parser *parser, yaml_mark_t mark, int depth)
 {
-    return depth <= MOST_NESTING || refuse(parser, mark, "this is nested too deeply; keep to 64 levels");
+    return depth <= NESTING_MAX || refuse(parser, mark, "this is nested too deeply; keep to 64 levels");
 }
 
 static bool check_tag(struct parser *parser, const yaml_char_t *tag)
@@ -157,7 +157,7 @@ static bool merge(struct parser *parser, struct node *node, GHashTable *seen, st
             return refuse(parser, node->mark, "<< is not given a mapping; write <<: *name");
         for (unsigned k = 0; k < from->keys->len; k++) {
             struct node *key = from->keys->pdata[k];
-            if (!spend(parser, node->mark, strlen(key->text)))
+            if (!count_step(parser, node->mark, strlen(key->text)))
                 return false;
             if (!g_hash_table_contains(seen, key->text))
                 add_pair(node, seen, key, from->values->pdata[k]);
@@ -223,7 +223,8 @@ static struct node *read_node(struct parser *parser, int depth)
             refuse(parser, event->start_mark,
                    "this alias names no anchor that is complete above it; put a value that starts with * in "
                    "quotes");
-        return node && spend(parser, event->start_mark, node->text ? strlen(node->text) : 0) ? node : NULL;
+        return node && count_step(parser, event->start_mark, node->text ? strlen(node->text) : 0) ? node
+                                                                                                  : NULL;
     }
 
     struct node *node = g_new0(struct node, 1);
@@ -231,7 +232,7 @@ static struct node *read_node(struct parser *parser, int depth)
     g_ptr_array_add(parser->nodes, node);
     /* The events of all three kinds of node begin with an anchor and a tag. */
     g_autofree char *anchor = g_strdup((const char *)event->data.scalar.anchor);
-    if (!spend(parser, node->mark, 0) || !check_tag(parser, event->data.scalar.tag))
+    if (!count_step(parser, node->mark, 0) || !check_tag(parser, event->data.scalar.tag))
         return NULL;
     bool complete = event->type == YAML_SCALAR_EVENT          ? read_scalar(parser, node)
                     : event->type == YAML_MAPPING_START_EVENT ? read_mapping(parser, node, depth)
@@ -260,7 +261,7 @@ static bool flatten(struct parser *parser, struct config_source *source, const s
             property->empty_collection = !node->text;
         return property;
     }
-    if (!check_depth(parser, mark, depth) || !spend(parser, mark, key->len))
+    if (!check_depth(parser, mark, depth) || !count_step(parser, mark, key->len))
         return false;
     size_t length = key->len;
     for (unsigned i = 0; i < node->values->len; i++) {

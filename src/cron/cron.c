@@ -3,8 +3,8 @@
  * two changes of the zone's offset, local seconds and instants differ by a constant, so the search finds the
  * next matching reading and starts again from any change that comes before it.
  *
- * An expression that matches all 24 hours is a rhythm: it fires whenever the clock shows a match, so twice in
- * a repeated hour and never in a skipped one. Any other is an appointment: it fires the first time that the
+ * An expression that matches all 24 hours fires whenever the clock shows a match, so twice in
+ * a repeated hour and never in a skipped one. Any other has fixed times, and fires the first time that the
  * clock reaches or passes a match.
  */
 #include "cron/cron.h"
@@ -125,18 +125,18 @@ static int64_t highest_reading(GTimeZone *zone, int64_t instant)
 
 int64_t cron_next(const struct cron *cron, int64_t wall_ms)
 {
-    bool appointment = cron->expression.hours != ALL_HOURS;
+    bool fixed_time = cron->expression.hours != ALL_HOURS;
     int64_t at = MAX(wall_ms, 0) / 1000;
     if (at >= CALENDAR_END)
         return -1;
     int offset = offset_at(cron->zone, at);
-    int64_t passed = appointment ? highest_reading(cron->zone, at) : at + offset;
+    int64_t passed = fixed_time ? highest_reading(cron->zone, at) : at + offset;
     int64_t reading = next_reading(&cron->expression, passed + 1);
 
     while (reading - offset > at && find_change(cron->zone, at, reading - offset, &at)) {
         int before = offset;
         offset = offset_at(cron->zone, at);
-        if (!appointment && (offset < before || reading < at + offset))
+        if (!fixed_time && (offset < before || reading < at + offset))
             reading = next_reading(&cron->expression, at + offset);
     }
     int64_t firing = MAX(reading - offset, at);

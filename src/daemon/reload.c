@@ -46,7 +46,7 @@ static void log_warnings(const struct config *config)
         log_warn("%s", (char *)config->warnings->pdata[i]);
 }
 
-/* The candidate's paths too: the mend for a refused reload may be made in a file that only it names. */
+/* The candidate's paths too: the fix for a refused reload may be made in a file that only it names. */
 static void follow_files(const struct config *candidate)
 {
     g_autoptr(GPtrArray) paths = g_ptr_array_new();

@@ -7,9 +7,9 @@
 #include "base/outlet.h"
 
 /* Recovering a large store is one long step, during which nothing else can be sent. */
-#define START_ALLOWANCE_US (INT64_C(10) * 60 * G_USEC_PER_SEC)
+#define START_TIMEOUT_US (INT64_C(10) * 60 * G_USEC_PER_SEC)
 /* For storing the last outcomes, the plugins' stop hooks and the last replies. */
-#define CLOSE_ALLOWANCE_MS 60000
+#define CLOSE_TIMEOUT_MS 60000
 
 static const char *served_url;
 static uint64_t watchdog_us;
@@ -22,7 +22,7 @@ static void notify(const char *message)
 
 static struct outlet manager = {.thread_name = "taskd-notify", .deliver = notify};
 
-G_GNUC_PRINTF(1, 2) static void tell(const char *format, ...)
+G_GNUC_PRINTF(1, 2) static void notify_manager(const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
@@ -33,7 +33,7 @@ G_GNUC_PRINTF(1, 2) static void tell(const char *format, ...)
 
 static void ping(struct timer *timer)
 {
-    tell("WATCHDOG=1");
+    notify_manager("WATCHDOG=1");
     timer_start(timer, (int64_t)watchdog_us / 4);
 }
 
@@ -43,20 +43,21 @@ void service_starting(void)
 {
     if (g_getenv("NOTIFY_SOCKET"))
         outlet_open(&manager);
-    tell("STATUS=Loading the plugins and the store\nEXTEND_TIMEOUT_USEC=%" PRId64, START_ALLOWANCE_US);
+    notify_manager("STATUS=Loading the plugins and the store\nEXTEND_TIMEOUT_USEC=%" PRId64,
+                   START_TIMEOUT_US);
 }
 
 void service_ready(const char *url)
 {
     served_url = url;
-    tell("READY=1\nSTATUS=Serving at %s", url);
+    notify_manager("READY=1\nSTATUS=Serving at %s", url);
     if (sd_watchdog_enabled(false, &watchdog_us) > 0)
         ping(&watchdog);
 }
 
 void service_note(const char *note)
 {
-    tell("STATUS=Serving at %s%s%s", served_url, note ? "; " : "", note ? note : "");
+    notify_manager("STATUS=Serving at %s%s%s", served_url, note ? "; " : "", note ? note : "");
 }
 
 static int64_t longest_stop_ms(const struct settings *settings)
@@ -70,13 +71,13 @@ static int64_t longest_stop_ms(const struct settings *settings)
         const struct type_settings *type = settings->types->pdata[i];
         kill_after_ms = MAX(kill_after_ms, type->kill_after_ms);
     }
-    return grace_ms + kill_after_ms + CLOSE_ALLOWANCE_MS;
+    return grace_ms + kill_after_ms + CLOSE_TIMEOUT_MS;
 }
 
 void service_stopping(const struct settings *settings)
 {
-    tell("STOPPING=1\nSTATUS=Letting running tasks finish\nEXTEND_TIMEOUT_USEC=%" PRId64,
-         longest_stop_ms(settings) * 1000);
+    notify_manager("STOPPING=1\nSTATUS=Letting running tasks finish\nEXTEND_TIMEOUT_USEC=%" PRId64,
+                   longest_stop_ms(settings) * 1000);
 }
 
 void service_close(void)

@@ -108,9 +108,9 @@ struct machine_sample machine_read(int64_t fresh_us)
 
 double machine_busy_share(const struct machine_sample *before, const struct machine_sample *after)
 {
-    const uint64_t fewest_ticks = 5;
+    const uint64_t ticks_min = 5;
     if (!before->taken_us || after->processors != before->processors ||
-        after->total_ticks < before->total_ticks + fewest_ticks)
+        after->total_ticks < before->total_ticks + ticks_min)
         return NAN;
     /* The kernel's count of time spent waiting for I/O can step back. */
     double idle = ((double)after->idle_ticks - (double)before->idle_ticks) /
@@ -125,6 +125,6 @@ double machine_idle_cores(const struct machine_sample *before, const struct mach
     if (isnan(busy))
         return NAN;
     double periods = (double)(after->taken_us - before->taken_us) / quota_period_us;
-    bool held_back = (double)after->throttled - (double)before->throttled > periods / 4;
-    return held_back ? 0 : (1 - busy) * after->processors;
+    bool throttled = (double)after->throttled - (double)before->throttled > periods / 4;
+    return throttled ? 0 : (1 - busy) * after->processors;
 }

@@ -9,7 +9,7 @@
 #include "base/clock.h"
 #include "metrics/machine.h"
 
-#define SHORTEST_SPAN_US 1000000
+#define SPAN_MIN_US 1000000
 
 static int64_t started_at;
 static int64_t started_us;
@@ -39,7 +39,7 @@ static void measure_recent_cpu(struct process_usage *usage)
     static struct process_usage earlier;
     static struct machine_sample earlier_machine;
     int64_t span_us = usage->uptime_us - earlier.uptime_us;
-    if (span_us >= SHORTEST_SPAN_US) {
+    if (span_us >= SPAN_MIN_US) {
         struct machine_sample machine = machine_read(0);
         double busy = machine_busy_share(&earlier_machine, &machine);
         usage->cores_used = (double)(usage->cpu_us - earlier.cpu_us) / (double)span_us;

@@ -101,7 +101,7 @@ static void settings_keep_their_spelling_and_order(UNUSED void **state)
     config_unref(config);
 }
 
-static void append_row(GString *page, const struct field *field)
+static void append_row(GString *page, const struct key_spec *field)
 {
     g_string_append_printf(page, "| `%s%s` | ", field->key, field->kind == KIND_MAP ? ".*" : "");
     if (field->fallback && *field->fallback)
@@ -134,7 +134,7 @@ static void the_manual_lists_every_key(UNUSED void **state)
         else
             g_string_append(page, "\n### Other keys\n");
         g_string_append(page, "\n| Key | Default | Meaning |\n|---|---|---|\n");
-        for (const struct field *field = group->fields; field->key; field++)
+        for (const struct key_spec *field = group->fields; field->key; field++)
             append_row(page, field);
     }
     if (g_getenv("TASKD_UPDATE_DOCS"))
