@@ -9,8 +9,8 @@ PLUGIN_PACKAGES_demo := nettle
 PLUGIN_PACKAGES_http := libcurl nettle zlib
 
 plugins/demo.so: plugins/demo.c
-plugins/exec.so: $(wildcard plugins/exec/*.[ch])
-plugins/http.so: $(wildcard plugins/http/*.[ch])
+plugins/exec.so: $(wildcard plugins/exec/*.[ch]) plugins/setting_shapes.h
+plugins/http.so: $(wildcard plugins/http/*.[ch]) plugins/setting_shapes.h
 
 # The symbol tells src/config/handler_rules.c that a file is ours, and not a user's plugin of the same name.
 $(SHIPPED_PLUGINS): plugins/%.so: include/taskd/plugin.h mk/plugins.mk | libraries

@@ -1,5 +1,7 @@
 #include "command.h"
 
+#include "../setting_shapes.h"
+
 #include <argz.h>
 #include <envz.h>
 #include <stdio.h>
@@ -19,6 +21,13 @@ static int out_of_memory(taskd_task *task)
 {
     taskd_fail(task, "out of memory");
     return TASKD_FAILED;
+}
+
+static int check_shapes(struct command *command, taskd_task *task)
+{
+    (void)command;
+    static const char *const single_values[] = {"payload-as", "directory", "stdout", NULL};
+    return require_plain_list(task, "command") ?: require_plain_list(task, "give-up-on") ?: require_map(task, "env") ?: require_single_values(task, single_values);
 }
 
 static int pass_payload_as_argument(struct command *command, taskd_task *task, size_t count)
@@ -181,7 +190,7 @@ static int find_program(struct command *command, taskd_task *task)
 int command_read(struct command *command, taskd_task *task)
 {
     static int (*const steps[])(struct command *, taskd_task *) = {
-        read_arguments, read_stdout, read_give_up_on, build_environment, find_program};
+        check_shapes, read_arguments, read_stdout, read_give_up_on, build_environment, find_program};
     int status = TASKD_OK;
     for (size_t i = 0; status == TASKD_OK && i < sizeof steps / sizeof *steps; i++)
         status = steps[i](command, task);

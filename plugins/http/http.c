@@ -44,18 +44,24 @@ static void set_transfer_options(struct exchange *exchange)
 }
 
 /* CURLE_ABORTED_BY_CALLBACK if the task was asked to stop. */
-static CURLcode transfer(const struct request *request, CURLM *client)
+static CURLcode transfer(const struct exchange *exchange, CURLM *client)
 {
+    const struct request *request = &exchange->request;
     struct curl_waitfd cancel = {.fd = taskd_cancel_fd(request->task), .events = CURL_WAIT_POLLIN};
     if (cancel.fd < 0 || curl_multi_add_handle(client, request->handle) != CURLM_OK)
         return CURLE_FAILED_INIT;
 
     CURLcode result = CURLE_ABORTED_BY_CALLBACK;
-    while (!taskd_cancelled(request->task)) {
+    for (bool stopping = false; !stopping;) {
+        /* Once sent, the request gets a last look: a reply that has already arrived spares it a repeat. */
+        stopping = taskd_cancelled(request->task);
+        if (stopping && exchange->sends == 0)
+            break;
         int count;
         CURLMcode trouble = curl_multi_perform(client, &count);
         const CURLMsg *done = curl_multi_info_read(client, &count);
-        if (done || trouble || curl_multi_poll(client, &cancel, 1, POLL_MS, NULL) != CURLM_OK) {
+        if (done || trouble ||
+            (!stopping && curl_multi_poll(client, &cancel, 1, POLL_MS, NULL) != CURLM_OK)) {
             result = done ? done->data.result : CURLE_FAILED_INIT;
             break;
         }
@@ -138,7 +144,7 @@ static int send_request(taskd_task *task, CURL *handle, CURLM *client)
     set_transfer_options(&exchange);
     int status = request_prepare(&exchange.request);
     if (status == TASKD_OK)
-        status = report(&exchange, transfer(&exchange.request, client));
+        status = report(&exchange, transfer(&exchange, client));
     if (status != TASKD_OK)
         taskd_log_bytes(task, exchange.reply.start, exchange.reply.start_size);
     curl_easy_cleanup(handle);

@@ -1,5 +1,6 @@
 #include "request.h"
 
+#include "../setting_shapes.h"
 #include "reply.h"
 #include "signature.h"
 
@@ -102,8 +103,10 @@ static int add_context(struct request *request)
 {
     taskd_task *task = request->task;
     const char *pass = taskd_setting(task, "pass-context");
-    if (!pass || strcasecmp(pass, "true") != 0)
+    if (!pass || strcasecmp(pass, "false") == 0)
         return TASKD_OK;
+    if (strcasecmp(pass, "true") != 0)
+        return taskd_give_up(task, "settings.pass-context must be true or false");
     int status = TASKD_OK;
     const char *key = taskd_key(task);
     if (key && strpbrk(key, "\r\n"))
@@ -189,6 +192,10 @@ int request_prepare(struct request *request)
 {
     taskd_task *task = request->task;
     CURL *handle = request->handle;
+    static const char *const single_values[] = {"url", "method", "ca-file", "proxy", "pass-context", NULL};
+    int status = require_single_values(task, single_values) ?: require_map(task, "headers");
+    if (status != TASKD_OK)
+        return status;
     const char *url = taskd_setting(task, "url");
     if (!url || !*url)
         return taskd_give_up(

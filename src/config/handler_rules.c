@@ -158,22 +158,22 @@ static bool is_acceptable(const struct handler_setting *setting, const char *tex
                           : !setting->accepts || setting->accepts(text);
 }
 
-/* `rest` is what follows the setting's name in the key: "", "[0]" or ".NAME". */
-static void check_value(const struct draft *draft, const struct config_property *property,
-                        const struct handler_setting *setting, const char *rest, const char *value)
+/* NULL if the value is good. `rest` is what follows the setting's name in the key: "", "[0]" or ".NAME". */
+static char *find_fault(const struct handler_setting *setting, const char *rest, const char *value)
 {
     bool is_item = *rest == '[' && rest[1 + strspn(rest + 1, G_CSET_DIGITS)] == ']' && !strchr(rest, ']')[1];
     bool is_member = *rest == '.' && !strchr(rest, '[');
     if (setting->shape == MAP && !*rest && !*value)
-        return; /* a heading with nothing below it */
+        return NULL; /* a heading with nothing below it */
     if (setting->shape == MAP && !is_member)
-        draft_refuse(draft, property, "%s takes names with one value each; write NAME: value below it",
-                     setting->name);
-    else if (setting->shape != MAP && *rest && !(setting->shape == LIST && is_item))
-        draft_refuse(draft, property, "%s takes %s; put text that starts with [ or { or has \": \" in quotes",
-                     setting->name, setting->shape == LIST ? "a plain list" : "one value");
-    else if (!is_acceptable(setting, setting->shape == MAP ? rest + 1 : value))
-        draft_refuse(draft, property, "this must be %s", setting->expected);
+        return g_strdup_printf("%s takes names with one value each; write NAME: value below it",
+                               setting->name);
+    if (setting->shape != MAP && *rest && !(setting->shape == LIST && is_item))
+        return g_strdup_printf("%s takes %s; put text that starts with [ or { or has \": \" in quotes",
+                               setting->name, setting->shape == LIST ? "a plain list" : "one value");
+    if (!is_acceptable(setting, setting->shape == MAP ? rest + 1 : value))
+        return g_strdup_printf("this must be %s", setting->expected);
+    return NULL;
 }
 
 /* Where an entry of one of `section`'s maps was written. */
@@ -205,17 +205,23 @@ static void check_type(const struct draft *draft, const struct binding *section)
             refuse_unknown(draft, property, type->handler, name, entry->name);
             continue;
         }
-        check_value(draft, property, setting, rest, entry->value);
-        given[setting - handler_settings] |= *entry->value && (!*rest || g_str_equal(rest, "[0]"));
+        /* A bad value spoils only its own type, so it does not keep the others from running. */
+        g_autofree char *fault = find_fault(setting, rest, entry->value);
+        if (fault && setting->accepts == is_signing_secret)
+            draft_refuse(draft, property, "%s", fault);
+        else if (fault)
+            report_warning(draft->reading, property->origin, property->key, "%s", fault);
+        given[setting - handler_settings] |= fault || (*entry->value && (!*rest || g_str_equal(rest, "[0]")));
     }
     if (section->broken || draft->reading->config->errors->len > errors_before)
         return; /* what is missing may be what was misspelt */
+    const struct config_property *handler = setter(section, "handler", NULL);
     EACH_SETTING(setting, type->handler)
     {
         if (setting->required_example && !given[setting - handler_settings])
-            draft_refuse(draft, setter(section, "handler", NULL),
-                         "%s needs settings.%s; add settings: {%s: %s}", type->handler, setting->name,
-                         setting->name, setting->required_example);
+            report_warning(draft->reading, handler->origin, handler->key,
+                           "%s needs settings.%s; add settings: {%s: %s}", type->handler, setting->name,
+                           setting->name, setting->required_example);
     }
 }
 

@@ -1,4 +1,4 @@
-"""Settings that `exec`, `http` or a plugin's hosts could never use are refused with the configuration."""
+"""Unknown settings of `exec` and `http` are refused with the configuration, and bad values are warned of."""
 
 import json
 import re
@@ -6,8 +6,9 @@ import shutil
 import subprocess
 
 import pytest
-from harness import ROOT, TASKD
+from harness import ROOT, TASKD, until
 from plugin_kit import put, result, small
+from shipped import assert_failed
 
 URL = "http://127.0.0.1:1/s3cret"
 
@@ -67,6 +68,23 @@ def test_check_and_start_name_each_unknown_setting_with_its_position(run):
         (command({"url": URL}), "unknown setting of exec"),
         (webhook({"header": {"A": "s3cret"}}), "did you mean headers?"),
         ({"taskd.tasks.exec.settings": {"command": "true", "nice": 1}}, "unknown setting of exec"),
+        (webhook({"signing-secret": ["whsec_czNjcmV0", "my s3cret!"]}), "[1]: this must be whsec_"),
+        (webhook({"signing-secret": "whsec_"}), "followed by base64"),
+        (webhook({"signing-secret": ""}), "followed by base64"),
+        (webhook({"signing-secret": {"new": "whsec_czNjcmV0"}}), "takes a plain list"),
+        ({"taskd.plugins.shop": {"isolation": "none", "env.KEY": "s3cret"}}, "env.KEY: under isolation none"),
+        ({"taskd.plugins.shop.env": {"KEY": ["s3cret"]}}, "write NAME: value"),
+        ({"taskd.plugins.shop.env": ["KEY=s3cret"]}, "env"),
+    ],
+)
+def test_what_can_never_work_is_refused(run, config, phrase):
+    status, errors = run(config)
+    assert status == 2 and phrase in errors and "pools.yml:1:" in errors
+
+
+@pytest.mark.parametrize(
+    "config, phrase",
+    [
         (job("exec", {}), "exec needs settings.command"),
         (job("exec", {"command": []}), "exec needs settings.command"),
         (job("exec", {"command": ["", "x"]}), "exec needs settings.command"),
@@ -83,18 +101,43 @@ def test_check_and_start_name_each_unknown_setting_with_its_position(run):
         (job("http", {"url": "localhost:80/s3cret"}), "begins with http://"),
         (webhook({"method": "GET /"}), "one word"),
         (webhook({"headers": {"[Two words]": "s3cret"}}), "a header's name"),
-        (webhook({"signing-secret": ["whsec_czNjcmV0", "my s3cret!"]}), "[1]: this must be whsec_"),
-        (webhook({"signing-secret": "whsec_"}), "followed by base64"),
-        (webhook({"signing-secret": ""}), "followed by base64"),
         (webhook({"pass-context": "maybe"}), "true or false"),
-        ({"taskd.plugins.shop": {"isolation": "none", "env.KEY": "s3cret"}}, "env.KEY: under isolation none"),
-        ({"taskd.plugins.shop.env": {"KEY": ["s3cret"]}}, "write NAME: value"),
-        ({"taskd.plugins.shop.env": ["KEY=s3cret"]}, "env"),
+        (job("http", {"url": "${NO_SUCH_VARIABLE:}"}), "begins with http://"),
     ],
 )
-def test_what_can_never_work_is_refused(run, config, phrase):
+def test_a_missing_or_bad_value_is_one_warning(run, config, phrase):
     status, errors = run(config)
-    assert status == 2 and phrase in errors and "pools.yml:1:" in errors
+    assert status == 0 and phrase in errors and "pools.yml:1:" in errors
+    assert errors.count("warning: ") == 1
+
+
+def test_a_type_with_a_bad_value_fails_its_tasks_and_stops_no_other(taskd):
+    config = command({}) | {"taskd.tasks.page": {"handler": "http", "settings.url": "${NO_SUCH_VARIABLE:}"}}
+    daemon = taskd(config)
+    assert "page.settings.url: this must be" in daemon.log
+    daemon.reconfigure(config | {"taskd.tasks.idle.handler": "exec"})
+    until(lambda: "idle.handler: exec needs settings.command" in daemon.log)
+    assert daemon.run("job")["state"] == "SUCCEEDED"
+    assert_failed(daemon.run("page"), "needs settings.url")
+    assert_failed(daemon.run("idle"), "needs settings.command")
+
+
+@pytest.mark.parametrize(
+    "config, cause",
+    [
+        (job("exec", {"command": ["echo", {"note": "SECRET"}, "last"]}), "command takes a plain list"),
+        (job("exec", {"command": ["echo", ["SECRET"]]}), "command takes a plain list"),
+        (command({"directory": ["/SECRET"]}), "directory takes one value"),
+        (command({"env": ["A=SECRET"]}), "write NAME: value"),
+        (command({"env": "A=SECRET"}), "write NAME: value"),
+        (webhook({"headers": "Authorization: SECRET"}), "write NAME: value"),
+        (webhook({"ca-file": ["SECRET.pem"]}), "ca-file takes one value"),
+        (webhook({"proxy": {"host": "SECRET"}}), "proxy takes one value"),
+        (webhook({"pass-context": "SECRET"}), "true or false"),
+    ],
+)
+def test_no_task_runs_without_a_setting_that_is_misshapen(taskd, config, cause):
+    assert_failed(taskd(config).run("job"), cause)
 
 
 @pytest.mark.parametrize(

@@ -1,14 +1,19 @@
 """What the http plugin makes of a reply. Each task's payload is the reply that it gets."""
 
 import gzip
+import os
 import random
+import signal
+import socket
 import time
 import zlib
 from datetime import datetime
 from email.utils import formatdate
+from pathlib import Path
 
 import pytest
-from harness import until
+from harness import PATIENCE, until
+from plugin_kit import descendants, outcomes
 from shipped import RETRIED, assert_failed, configuration, part
 from test_webhooks import receiving
 
@@ -90,3 +95,43 @@ def test_retry_after_is_heeded_in_both_forms_up_to_a_day(daemon):
     for value in ["0", "-5", "soon", "", formatdate(0, usegmt=True)]:
         assert_failed(daemon.run("echo", reply(b"", f"Retry-After: {value}", status=429)), "429", attempts=2)
     assert_failed(daemon.run("echo", reply(b"", "Retry-After: 300", status=400)), "400")
+
+
+def is_frozen(pid):
+    threads = Path(f"/proc/{pid}/task").glob("*/stat")
+    return all(stat.read_text().rpartition(") ")[2][0] == "T" for stat in threads)
+
+
+@pytest.mark.both_stores
+@pytest.mark.parametrize(
+    "answer, outcome",
+    [(reply(b"whole"), "SUCCEEDED"), (reply(b"whole")[:-1], "INTERRUPTED")],
+    ids=["whole", "part"],
+)
+def test_a_reply_that_arrives_with_the_end_of_a_shutdown_counts_if_it_is_whole(taskd, answer, outcome):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        server.settimeout(PATIENCE)
+        types = {"hook": {"url": f"http://127.0.0.1:{server.getsockname()[1]}", ".kill-after": "1h"}}
+        grace = {"spring.task.execution.shutdown.await-termination-period": "1ms"}
+        daemon = taskd(configuration("http", None, types) | grace)
+        task = daemon.submit("hook")
+        connection, _ = server.accept()
+        with connection:
+            assert connection.recv(4096).startswith(b"POST")
+            # While the host is frozen, both the reply and the request to stop reach it.
+            hosts = [
+                pid for pid in descendants(daemon.pid) if "libcurl" in Path(f"/proc/{pid}/maps").read_text()
+            ]
+            assert hosts
+            try:
+                for pid in hosts:
+                    os.kill(pid, signal.SIGSTOP)
+                until(lambda: all(map(is_frozen, hosts)))
+                connection.sendall(answer)
+                daemon.process.terminate()
+                until(lambda: daemon.task(task).get("reason"))
+            finally:
+                for pid in hosts:
+                    os.kill(pid, signal.SIGCONT)
+            assert daemon.process.wait(PATIENCE) == 0
+    assert outcomes(daemon.start().wait(task))[0] == outcome
