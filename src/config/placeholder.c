@@ -88,7 +88,7 @@ static bool is_shell_syntax(const char *start, const char *at, const char *end)
 {
     /* ${X:-a} ${X:?} ${X: -1} ${X:0:2}, and with a colon further on: ${X%:*} ${X[@]:1} ${1:2} ${X-a:b} */
     static const char operators[] = "^[\\w.-]+(:[-?=+]|: +-\\d|:-?\\d+:-?\\d+$|[%#/^,?=+]|\\[[@*])|"
-                                    "^(\\d+|[@*#!].*)(:|$)|^[A-Z_0-9]+-.*:";
+                                    "^(\\d+|[@*#!].*)(:|$)|^[A-Z_0-9]+-.*:|^TASKD_(TASK|CONTEXT)_";
     g_autofree char *text = g_strndup(at, MIN((size_t)(end - at), CONFIG_KEY_MAX));
     if (g_regex_match_simple(operators, text, G_REGEX_RAW, 0))
         return true;
@@ -97,7 +97,8 @@ static bool is_shell_syntax(const char *start, const char *at, const char *end)
     if (!*text || !strchr(":}", at[strlen(text)]))
         return false;
     g_autofree char *assignment = g_strdup_printf(
-        "(^|[\\s;&|(])(%1$s=(?![^\\s;]*\\$\\{%1$s[:}])[^;\\n&]*[;\\n&]|(for|read( +-\\w+)*) +%1$s\\b)", text);
+        "(^|[\\s;&|(])(%1$s=(?![^\\s;]*\\$\\{%1$s[:}])[^;\\n&]*[;\\n&]|(for|read( +-\\w+)*) +%1$s\\b%2$s)",
+        text, g_str_equal(text, "PWD") || g_str_equal(text, "OLDPWD") ? "|(cd|pushd)\\b.*[;\\n&]" : "");
     g_autofree char *script = g_strndup(start, (size_t)(at - start));
     return g_regex_match_simple(assignment, script, G_REGEX_RAW, 0);
 }

@@ -376,6 +376,10 @@ def command_of(script):
         "SET=/backup; echo ${SET}/old",
         "for SET in a b; do echo ${SET}; done",
         "while read -r SET; do echo ${SET:2}; done",
+        "cd /backup && rm -r ${PWD}/old",
+        "cd /backup; cp a ${OLDPWD:/}",
+        "${TASKD_TASK_ID:4}",
+        "${TASKD_CONTEXT_TENANT:none}",
     ],
 )
 def test_a_shells_own_syntax_in_a_command_is_refused_with_the_escape(folder, script):
@@ -390,6 +394,7 @@ def test_a_shells_own_syntax_in_a_command_is_refused_with_the_escape(folder, scr
         "${PORT:8080} ${A:} ${my.url:http://a:1/?b=c} $A",
         "SET=${SET}:/x; echo ${SET}",
         "x --SET=1; echo ${SET}",
+        "cd ${PWD:/}/bin",
     ],
 )
 def test_a_command_may_have_placeholders(folder, script):
