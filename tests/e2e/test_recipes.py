@@ -3,6 +3,7 @@
 import itertools
 import json
 import re
+import tarfile
 
 import pytest
 from gate import batch, listed, spans
@@ -22,6 +23,7 @@ def restart(daemon):
 @pytest.mark.both_stores
 def test_nightly_backup_is_retried_and_pages(taskd, tmp_path):
     shop, archive = tmp_path / "shop", tmp_path / "shop.tar.gz"
+    archive.write_text("last night's")
     with receiving() as pager:
         daemon = taskd(
             BACKUP,
@@ -33,9 +35,10 @@ def test_nightly_backup_is_retried_and_pages(taskd, tmp_path):
         page = json.loads(pager.next()[2])
         assert (page["id"], page["state"]) == (first["id"], "FAILED")
         assert [attempt["outcome"] for attempt in page["attempts"]].count("FAILED") == 3
+        assert archive.read_bytes() == b"last night's"
         shop.mkdir()
         until(lambda: listed(daemon, type="backup", state="SUCCEEDED"))
-    assert archive.exists()
+    assert tarfile.is_tarfile(archive)
 
 
 @pytest.mark.both_stores
