@@ -4,7 +4,7 @@
 #include "actuator/actuator.h"
 #include "actuator/reply.h"
 #include "base/work_queue.h"
-#include "task/pool.h"
+#include "task/service/service.h"
 
 const struct settings *actuator_settings(void);
 const struct actuator_daemon *actuator_daemon(void);

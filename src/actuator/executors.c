@@ -7,8 +7,8 @@
 #include "base/error.h"
 #include "config/value.h"
 #include "metrics/process.h"
-#include "task/cluster.h"
-#include "task/tuning.h"
+#include "pool/tuning.h"
+#include "task/cluster/cluster.h"
 
 #define POOLS_PER_TURN 200
 
@@ -274,7 +274,7 @@ static void set_paused(struct http_request *request, bool paused)
 {
     struct pool *pool = requested_pool(request);
     if (pool)
-        pool_pause(pool, paused, pause_stored, request);
+        tasks_pause(pool, paused, pause_stored, request);
 }
 
 void post_pause(struct http_request *request)

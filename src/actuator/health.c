@@ -8,7 +8,7 @@
 #include <string.h>
 
 #include "plugin/registry.h"
-#include "task/engine.h"
+#include "task/service/service.h"
 
 /* The later, the worse. */
 enum status { UP, OUT_OF_SERVICE, DOWN };
@@ -59,8 +59,8 @@ static void describe_plugin(const struct plugin_status *plugin, void *details)
 
 static void describe_gone_type(const struct type_stats *type, void *details)
 {
-    if (!type->known && type->without_handler)
-        json_add_integer(json_member(details, "goneTypes"), type->name, (int64_t)type->without_handler);
+    if (type->stranded)
+        json_add_integer(json_member(details, "goneTypes"), type->name, (int64_t)type->stranded);
 }
 
 static void describe_plugins(cJSON *details)

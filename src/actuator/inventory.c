@@ -6,8 +6,8 @@
 
 #include "base/id.h"
 #include "plugin/registry.h"
-#include "task/cluster.h"
-#include "task/schedule.h"
+#include "schedule/schedule.h"
+#include "task/cluster/cluster.h"
 
 void get_info(struct http_request *request)
 {

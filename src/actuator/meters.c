@@ -7,8 +7,8 @@
 #include "base/clock.h"
 #include "metrics/process.h"
 #include "plugin/registry.h"
-#include "task/cluster.h"
-#include "task/schedule.h"
+#include "schedule/schedule.h"
+#include "task/cluster/cluster.h"
 
 #define AS_METER(id, name, kind, unit, description) {name, METER_##kind, unit, description},
 const struct meter meters[METER_COUNT] = {METERS(AS_METER)};

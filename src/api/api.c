@@ -3,7 +3,7 @@
 #include "api/handlers.h"
 #include "api/options.h"
 #include "api/question.h"
-#include "task/engine.h"
+#include "task/service/service.h"
 
 static const struct route routes[] = {
     {"POST", "/tasks", FOR_SUBMITTERS, api_submit_task, "Submit a task; the body is its payload",
@@ -39,7 +39,7 @@ static const struct route routes[] = {
 
 static struct route_table table = {.name = "tasks", .routes = routes, .count = G_N_ELEMENTS(routes)};
 
-const struct http_budget api_budget = {engine_reserve_memory, engine_release_memory};
+const struct http_budget api_budget = {memory_reserve, memory_release};
 
 void api_start(void)
 {

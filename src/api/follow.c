@@ -4,7 +4,7 @@
 #include "api/question.h"
 #include "base/id.h"
 
-typedef void put_by_id(uint64_t id, struct inquiry *inquiry);
+typedef void put_by_id(uint64_t id, struct task_request *task_request);
 
 static void ask(struct http_request *request, put_by_id *put, question_render *render,
                 enum record_parts parts)
@@ -27,34 +27,34 @@ static void ask(struct http_request *request, put_by_id *put, question_render *r
     struct question *question = question_new(request, render, parts, wait_ms);
     if (question) {
         question->attempt = attempt;
-        put(id, &question->inquiry);
+        put(id, &question->task_request);
     }
 }
 
-static void render_record(const struct question *question, const struct answer *answer)
+static void render_record(const struct question *question, const struct task_reply *reply)
 {
-    reply_with_record(question, 200, answer->record);
+    reply_with_record(question, 200, reply->record);
 }
 
-static void render_result(const struct question *question, const struct answer *answer)
+static void render_result(const struct question *question, const struct task_reply *reply)
 {
-    enum task_state state = answer->record->state;
+    enum task_state state = reply->record->state;
     if (state == STATE_SUCCEEDED)
-        http_reply_bytes(question->request, 200, MEDIA_BYTES, answer->record->result);
+        http_reply_bytes(question->request, 200, MEDIA_BYTES, reply->record->result);
     else
         http_reply_problem(question->request, 409, "the task is %s, so it has no result; %s",
                            state_name(state),
                            state_is_final(state) ? "its record says why" : "wait for it with ?wait=30s");
 }
 
-static void render_payload(const struct question *question, const struct answer *answer)
+static void render_payload(const struct question *question, const struct task_reply *reply)
 {
-    http_reply_bytes(question->request, 200, MEDIA_BYTES, answer->record->payload);
+    http_reply_bytes(question->request, 200, MEDIA_BYTES, reply->record->payload);
 }
 
-static void render_log(const struct question *question, const struct answer *answer)
+static void render_log(const struct question *question, const struct task_reply *reply)
 {
-    const struct record *record = answer->record;
+    const struct record *record = reply->record;
     g_autoptr(GString) text = g_string_new(NULL);
     bool found = !question->attempt;
     for (uint32_t i = 0; i < record->attempt_count; i++) {
@@ -73,12 +73,12 @@ static void render_log(const struct question *question, const struct answer *ans
                            question->attempt);
 }
 
-static void render_batch(const struct question *question, const struct answer *answer)
+static void render_batch(const struct question *question, const struct task_reply *reply)
 {
-    reply_with_batch(question, 200, answer->batch, false);
+    reply_with_batch(question, 200, reply->batch, false);
 }
 
-static void render_nothing(const struct question *question, UNUSED const struct answer *answer)
+static void render_nothing(const struct question *question, UNUSED const struct task_reply *reply)
 {
     http_reply_empty(question->request, 204);
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "http/route.h"
-#include "task/inquiry.h"
+#include "task/core/request.h"
 
 #define LISTING_MAX 1000
 

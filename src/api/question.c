@@ -5,18 +5,18 @@
 /* Kept between replies, so that writing a record allocates nothing. */
 static GString *scratch;
 
-static void on_answer(struct inquiry *inquiry, const struct answer *answer)
+static void on_answer(struct task_request *task_request, const struct task_reply *reply)
 {
-    const struct question *question = CONTAINER_OF(inquiry, struct question, inquiry);
-    if (answer->error)
-        http_reply_error(question->request, answer->error);
+    const struct question *question = CONTAINER_OF(task_request, struct question, task_request);
+    if (reply->error)
+        http_reply_error(question->request, reply->error);
     else
-        question->render(question, answer);
+        question->render(question, reply);
 }
 
-static void on_hurry(void *inquiry)
+static void on_hurry(void *task_request)
 {
-    inquiry_hurry(inquiry);
+    task_request_hurry(task_request);
 }
 
 struct question *question_new(struct http_request *request, question_render *render, enum record_parts parts,
@@ -25,13 +25,13 @@ struct question *question_new(struct http_request *request, question_render *ren
     struct question *question = http_allocate(request, sizeof *question);
     question->request = request;
     question->render = render;
-    question->inquiry.answered = on_answer;
-    question->inquiry.owner = http_caller(request)->token;
-    question->inquiry.own_only = !http_caller_is(request, FOR_READERS);
-    question->inquiry.wait_ms = wait_ms;
-    question->inquiry.parts = parts;
+    question->task_request.replied = on_answer;
+    question->task_request.owner = http_caller(request)->token;
+    question->task_request.own_only = !http_caller_is(request, FOR_READERS);
+    question->task_request.wait_ms = wait_ms;
+    question->task_request.parts = parts;
     GError *error = NULL;
-    if (wait_ms && !http_hold(request, on_hurry, &question->inquiry, &error)) {
+    if (wait_ms && !http_hold(request, on_hurry, &question->task_request, &error)) {
         api_refuse(request, error);
         return NULL;
     }
@@ -46,7 +46,7 @@ enum record_parts visible_result(const struct http_request *request)
 void reply_with_record(const struct question *question, unsigned status, const struct record *record)
 {
     scratch = scratch ? g_string_truncate(scratch, 0) : g_string_new(NULL);
-    record_write_json(scratch, record, question->inquiry.parts & PART_SHORT_RESULT);
+    record_write_json(scratch, record, question->task_request.parts & PART_SHORT_RESULT);
     http_reply(question->request, status, MEDIA_JSON, scratch->str, scratch->len);
 }
 

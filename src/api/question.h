@@ -2,14 +2,14 @@
 #pragma once
 
 #include "http/request.h"
-#include "task/inquiry.h"
+#include "task/service/service.h"
 
 struct question;
 /* Gets only answers without an error, and replies. */
-typedef void question_render(const struct question *question, const struct answer *answer);
+typedef void question_render(const struct question *question, const struct task_reply *reply);
 
 struct question {
-    struct inquiry inquiry;
+    struct task_request task_request;
     struct http_request *request;
     question_render *render;
     uint32_t attempt; /* for a log */

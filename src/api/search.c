@@ -4,19 +4,19 @@
 #include "api/question.h"
 #include "base/id.h"
 #include "model/json.h"
-#include "task/engine.h"
+#include "task/service/service.h"
 
-static void render_page(const struct question *question, const struct answer *answer)
+static void render_page(const struct question *question, const struct task_reply *reply)
 {
     GString *text = g_string_new("{\"tasks\":[");
-    for (guint i = 0; i < answer->records->len; i++) {
+    for (guint i = 0; i < reply->records->len; i++) {
         if (i)
             g_string_append_c(text, ',');
-        record_write_json(text, answer->records->pdata[i], false);
+        record_write_json(text, reply->records->pdata[i], false);
     }
     char cursor[ID_TEXT_SIZE];
-    if (answer->next)
-        g_string_append_printf(text, "],\"next\":\"%s\"}", id_format(answer->next, cursor));
+    if (reply->next)
+        g_string_append_printf(text, "],\"next\":\"%s\"}", id_format(reply->next, cursor));
     else
         g_string_append(text, "],\"next\":null}");
     http_reply_string(question->request, 200, MEDIA_JSON, text);
@@ -31,26 +31,26 @@ void api_list_tasks(struct http_request *request)
         api_refuse(request, error);
         return;
     }
-    tasks_list(&filter, limit, &question_new(request, render_page, 0, 0)->inquiry);
+    tasks_list(&filter, limit, &question_new(request, render_page, 0, 0)->task_request);
 }
 
-static void render_count(const struct question *question, const struct answer *answer)
+static void render_count(const struct question *question, const struct task_reply *reply)
 {
-    http_note_change(question->request, "%" G_GUINT64_FORMAT " tasks", answer->count);
+    http_note_change(question->request, "%" G_GUINT64_FORMAT " tasks", reply->count);
     cJSON *json = cJSON_CreateObject();
-    cJSON_AddNumberToObject(json, "count", (double)answer->count);
-    if (answer->stopped)
-        cJSON_AddStringToObject(json, "stopped", answer->stopped);
+    cJSON_AddNumberToObject(json, "count", (double)reply->count);
+    if (reply->stopped)
+        cJSON_AddStringToObject(json, "stopped", reply->stopped);
     http_reply_json(question->request, 200, MEDIA_JSON, json);
 }
 
 static void change_all(struct http_request *request,
-                       void (*change)(const struct task_filter *, struct inquiry *))
+                       void (*change)(const struct task_filter *, struct task_request *))
 {
     struct task_filter filter;
     GError *error = NULL;
     if (options_read_filter(http_options(request), &filter, &error))
-        change(&filter, &question_new(request, render_count, 0, 0)->inquiry);
+        change(&filter, &question_new(request, render_count, 0, 0)->task_request);
     else
         api_refuse(request, error);
 }

@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "base/id.h"
 #include "base/units.h"
-#include "task/engine.h"
+#include "task/service/service.h"
 
 #define CONTEXT_MAX_BYTES 4096
 #define IDEMPOTENCY_KEY_MAX_BYTES 1024
@@ -131,8 +131,8 @@ static bool check_rules(const struct http_request *request, const struct submit_
     return true;
 }
 
-static void submit(struct http_request *request, void (*put)(const struct submission *, struct inquiry *),
-                   question_render *render)
+static void submit(struct http_request *request,
+                   void (*put)(const struct submission *, struct task_request *), question_render *render)
 {
     struct submit_request wanted = {0};
     struct carried_headers carried = {0};
@@ -149,7 +149,7 @@ static void submit(struct http_request *request, void (*put)(const struct submis
         wanted.submission.record.payload = payload;
         wanted.submission.idempotency_key = carried.idempotency_key;
         wanted.submission.record.context = carried.context ? carried.context->str : NULL;
-        put(&wanted.submission, &question->inquiry);
+        put(&wanted.submission, &question->task_request);
     }
     submit_request_clear(&wanted);
     g_free(carried.idempotency_key);
@@ -174,24 +174,24 @@ static void reply_pruned(struct http_request *request, uint64_t id)
     http_reply_json(request, 200, MEDIA_JSON, json);
 }
 
-static void render_task(const struct question *question, const struct answer *answer)
+static void render_task(const struct question *question, const struct task_reply *reply)
 {
-    const struct record *record = answer->record;
-    add_location(question->request, "/tasks/", record ? record->id : answer->pruned);
+    const struct record *record = reply->record;
+    add_location(question->request, "/tasks/", record ? record->id : reply->pruned);
     if (record)
         reply_with_record(question, state_is_final(record->state) ? 200 : 202, record);
     else
-        reply_pruned(question->request, answer->pruned);
+        reply_pruned(question->request, reply->pruned);
 }
 
-static void render_batch(const struct question *question, const struct answer *answer)
+static void render_batch(const struct question *question, const struct task_reply *reply)
 {
-    const struct batch_record *batch = answer->batch;
-    add_location(question->request, "/batches/", batch ? batch->id : answer->pruned);
+    const struct batch_record *batch = reply->batch;
+    add_location(question->request, "/batches/", batch ? batch->id : reply->pruned);
     if (batch)
         reply_with_batch(question, 202, batch, true);
     else
-        reply_pruned(question->request, answer->pruned);
+        reply_pruned(question->request, reply->pruned);
 }
 
 void api_submit_task(struct http_request *request)

@@ -21,11 +21,12 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/loop.h"
+#include "daemon/engine.h"
 #include "daemon/reload.h"
 #include "daemon/service.h"
 #include "daemon/state_dir.h"
 #include "plugin/registry.h"
-#include "task/engine.h"
+#include "task/service/service.h"
 #include "ui/ui.h"
 
 #define LOGGER "taskd.daemon"

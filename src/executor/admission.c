@@ -3,7 +3,7 @@
 
 static bool hold_thread(struct executor *executor, struct job *job, enum role role)
 {
-    job->thread = staff_hire(executor, role);
+    job->thread = workers_spawn(executor, role);
     if (job->thread)
         job->place = PLACE_HOLDS_THREAD;
     return job->thread != NULL;
@@ -46,8 +46,8 @@ static bool evict(struct executor *executor, struct job **victim)
     /* Jobs that idle workers are about to take do not count as queued, so they leave first. */
     while (takers(executor) > 0 && has_ready_jobs(executor)) {
         struct pool_thread *thread = g_queue_peek_head(&executor->threads[ROLE_IDLE]);
-        staff_assign_next(thread);
-        thread_ring(thread);
+        worker_assign_next(thread);
+        thread_signal(thread);
     }
     *victim = job_queue_victim(&executor->queue);
     if (!*victim)
@@ -69,7 +69,7 @@ static enum verdict apply_policy(struct executor *executor, struct job *job, str
     case POLICY_DISCARD:
         return VERDICT_DISCARDED;
     case POLICY_DISCARD_OLDEST:
-        if (!victim || !evict(executor, victim))
+        if (!evict(executor, victim))
             return VERDICT_DISCARDED;
         hold_place(executor, job);
         return VERDICT_EVICTS;
@@ -80,16 +80,6 @@ static enum verdict apply_policy(struct executor *executor, struct job *job, str
         break;
     }
     return VERDICT_REJECTED;
-}
-
-static enum verdict reserve(struct executor *executor, struct job *job, struct job **victim)
-{
-    if (victim)
-        *victim = NULL;
-    job->place = PLACE_NONE;
-    job->expedited = false;
-    enum verdict verdict = executor->state == EXECUTOR_RUNNING ? admit(executor, job) : VERDICT_SHUT_DOWN;
-    return verdict == VERDICT_REJECTED ? apply_policy(executor, job, victim) : verdict;
 }
 
 /* NULL for a place that is no queue. */
@@ -126,10 +116,10 @@ static void drop_reservation(struct executor *executor, struct job *job)
     else if (job->place == PLACE_HOLDS_DEFERRAL)
         executor->held_deferrals--;
     else if (job->thread->role == ROLE_OUTSIDE)
-        staff_move(job->thread, ROLE_DISMISSED);
+        worker_set_role(job->thread, ROLE_RETIRED);
     else {
-        thread_ring(job->thread); /* it has slept without a time limit so far */
-        staff_stand_down(job->thread);
+        thread_signal(job->thread); /* it has slept without a time limit so far */
+        worker_go_idle(job->thread);
     }
     job->place = PLACE_NONE;
 }
@@ -143,8 +133,8 @@ static void commit(struct executor *executor, struct job *job)
 {
     enum place held = job->place;
     if (held == PLACE_HOLDS_THREAD && (!executor->paused || job->thread->role == ROLE_OUTSIDE)) {
-        thread_ring(job->thread);
-        staff_assign(job->thread, job);
+        thread_signal(job->thread);
+        worker_assign(job->thread, job);
         return;
     }
 
@@ -153,15 +143,20 @@ static void commit(struct executor *executor, struct job *job)
         put_first(executor, job);
     else
         line_up(executor, job, held == PLACE_HOLDS_QUEUE ? PLACE_QUEUED : PLACE_DEFERRED);
-    staff_balance_quietly(executor);
+    workers_balance_quietly(executor);
     if (!executor->corked || backlog(executor) > executor->options.queue_capacity / 2)
-        staff_wake_one(executor);
+        workers_wake_one(executor);
 }
 
 enum verdict executor_reserve(struct executor *executor, struct job *job, struct job **victim)
 {
     executor_lock(executor);
-    enum verdict verdict = reserve(executor, job, victim);
+    *victim = NULL;
+    job->place = PLACE_NONE;
+    job->expedited = false;
+    enum verdict verdict = executor->state == EXECUTOR_RUNNING ? admit(executor, job) : VERDICT_SHUT_DOWN;
+    if (verdict == VERDICT_REJECTED)
+        verdict = apply_policy(executor, job, victim);
     executor_unlock(executor);
     return verdict;
 }
@@ -181,23 +176,8 @@ void executor_release(struct executor *executor, struct job *job, struct job *vi
     drop_reservation(executor, job);
     if (victim)
         put_first(executor, victim);
-    staff_balance(executor);
+    workers_balance(executor);
     executor_unlock(executor);
-}
-
-enum verdict executor_execute(struct executor *executor, struct job *job, struct job **victim)
-{
-    if (victim)
-        *victim = NULL;
-    if (inbox_take_in(executor, job))
-        return VERDICT_ADMITTED;
-    executor_lock(executor);
-    enum verdict verdict = reserve(executor, job, victim);
-    if (is_reserved(job))
-        commit(executor, job);
-    inbox_open_if_settled(executor);
-    executor_unlock(executor);
-    return verdict;
 }
 
 static bool admit_unjudged(struct executor *executor, struct job *job)
@@ -210,8 +190,6 @@ static bool admit_unjudged(struct executor *executor, struct job *job)
 
 bool executor_enqueue(struct executor *executor, struct job *job)
 {
-    if (inbox_take_in(executor, job))
-        return true;
     executor_lock(executor);
     bool running = executor->state == EXECUTOR_RUNNING;
     job->place = PLACE_NONE;
@@ -220,7 +198,6 @@ bool executor_enqueue(struct executor *executor, struct job *job)
         hold_deferral(executor, job);
     if (running)
         commit(executor, job);
-    inbox_open_if_settled(executor);
     executor_unlock(executor);
     return running;
 }
@@ -239,14 +216,15 @@ bool executor_remove(struct executor *executor, struct job *job)
 {
     executor_lock(executor);
     bool removed = take_back(executor, job);
-    staff_balance(executor);
+    workers_balance(executor);
     executor_unlock(executor);
     return removed;
 }
 
-GPtrArray *admission_take_back(struct executor *executor, bool (*wanted)(struct job *))
+GPtrArray *executor_remove_if(struct executor *executor, bool (*wanted)(struct job *))
 {
     GPtrArray *jobs = g_ptr_array_new();
+    executor_lock(executor);
     struct job *heads[] = {executor->expedited.head, executor->queue.head, executor->deferred.head};
     for (size_t i = 0; i < G_N_ELEMENTS(heads); i++) {
         for (struct job *job = heads[i], *next; job; job = next) {
@@ -255,14 +233,7 @@ GPtrArray *admission_take_back(struct executor *executor, bool (*wanted)(struct 
                 g_ptr_array_add(jobs, job);
         }
     }
-    staff_balance(executor);
-    return jobs;
-}
-
-GPtrArray *executor_remove_if(struct executor *executor, bool (*wanted)(struct job *))
-{
-    executor_lock(executor);
-    GPtrArray *jobs = admission_take_back(executor, wanted);
+    workers_balance(executor);
     executor_unlock(executor);
     return jobs;
 }
@@ -273,7 +244,7 @@ void executor_expedite(struct executor *executor, struct job *job)
     job->expedited = true; /* for a reserved job, the commit acts on it */
     if (job->place != PLACE_EXPEDITED && take_back(executor, job))
         line_up(executor, job, PLACE_EXPEDITED);
-    staff_balance(executor);
+    workers_balance(executor);
     executor_unlock(executor);
 }
 

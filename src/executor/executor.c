@@ -1,17 +1,15 @@
 /* An executor's life, its controls and its gauges. The design is in internal.h. */
 #include "executor/internal.h"
 
-#include "base/clock.h"
-
 struct executor *executor_new(const struct executor_options *options, const struct executor_hooks *hooks)
 {
     thread_factory_init();
-    struct executor *executor = g_aligned_alloc(1, sizeof *executor, alignof(struct executor));
+    struct executor *executor = g_new(struct executor, 1);
     *executor = (struct executor){
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .terminated = PTHREAD_COND_INITIALIZER,
         .hooks = *hooks,
-        .retry.call = staff_retry,
+        .retry.call = workers_retry,
     };
     executor_configure(executor, options);
     return executor;
@@ -34,7 +32,7 @@ void executor_free(struct executor *executor)
     pthread_cond_destroy(&executor->terminated);
     pthread_mutex_destroy(&executor->lock);
     g_free((char *)executor->options.thread_name_prefix);
-    g_aligned_free(executor);
+    g_free(executor);
 }
 
 static bool same_threads(const struct executor_options *left, const struct executor_options *right)
@@ -47,13 +45,13 @@ static bool same_threads(const struct executor_options *left, const struct execu
 static void review_idle_workers(struct executor *executor)
 {
     while (count_of(executor, ROLE_SPARE) > 0)
-        staff_move(g_queue_peek_head(&executor->threads[ROLE_SPARE]), ROLE_DISMISSED);
+        worker_set_role(g_queue_peek_head(&executor->threads[ROLE_SPARE]), ROLE_RETIRED);
     for (GList *link = executor->threads[ROLE_IDLE].tail, *newer; link; link = newer) {
         newer = link->prev;
-        if (staff_must_leave(link->data))
-            staff_move(link->data, ROLE_DISMISSED);
+        if (worker_must_leave(link->data))
+            worker_set_role(link->data, ROLE_RETIRED);
         else
-            thread_ring(link->data);
+            thread_signal(link->data);
     }
 }
 
@@ -70,8 +68,8 @@ void executor_configure(struct executor *executor, const struct executor_options
     executor->generation += !same_threads(&former, &executor->options);
     executor->start_failed = false;
     review_idle_workers(executor);
-    staff_prestart(executor);
-    staff_balance(executor);
+    workers_prestart(executor);
+    workers_balance(executor);
     executor_unlock(executor);
     g_free((char *)former.thread_name_prefix);
 }
@@ -87,7 +85,7 @@ void executor_uncork(struct executor *executor)
 {
     executor_lock(executor);
     executor->corked = false;
-    staff_wake_one(executor);
+    workers_wake_one(executor);
     executor_unlock(executor);
 }
 
@@ -95,15 +93,15 @@ void executor_pause(struct executor *executor, bool paused)
 {
     executor_lock(executor);
     executor->paused = paused;
-    staff_balance(executor);
+    workers_balance(executor);
     executor_unlock(executor);
 }
 
 int executor_grow(struct executor *executor, int count)
 {
     executor_lock(executor);
-    int started = staff_reinforce(executor, count);
-    staff_balance(executor);
+    int started = workers_add(executor, count);
+    workers_balance(executor);
     executor_unlock(executor);
     return started;
 }
@@ -112,52 +110,8 @@ void executor_shutdown(struct executor *executor)
 {
     executor_lock(executor);
     executor->state = MAX(executor->state, EXECUTOR_SHUTDOWN);
-    staff_balance(executor);
+    workers_balance(executor);
     executor_unlock(executor);
-}
-
-static void visit_threads(struct executor *executor,
-                          void (*visit)(const struct worker *, struct job *, void *), void *context)
-{
-    for (enum role role = 0; role < ROLE_COUNT; role++) {
-        if (role == ROLE_SPARE || role == ROLE_DISMISSED)
-            continue;
-        for (GList *link = executor->threads[role].tail; link; link = link->prev) {
-            struct pool_thread *thread = link->data;
-            visit(&thread->worker, thread->job, context);
-        }
-    }
-}
-
-static void interrupt_job(const struct worker *worker UNUSED, struct job *job, void *context)
-{
-    const struct executor_hooks *hooks = context;
-    if (job && hooks->interrupt)
-        hooks->interrupt(hooks->context, job);
-}
-
-GPtrArray *executor_shutdown_now(struct executor *executor)
-{
-    executor_lock(executor);
-    executor->state = MAX(executor->state, EXECUTOR_STOP);
-    executor->paused = false; /* a job that is committed late must not hold up the end */
-    visit_threads(executor, interrupt_job, &executor->hooks);
-    GPtrArray *jobs = admission_take_back(executor, NULL);
-    executor_unlock(executor);
-    return jobs;
-}
-
-bool executor_await(struct executor *executor, int64_t timeout_ms)
-{
-    struct timespec deadline =
-        timespec_from_us(clock_steady_us() + CLAMP(timeout_ms, 0, INT64_MAX / 2000) * 1000);
-    executor_lock(executor);
-    while (executor->state != EXECUTOR_TERMINATED &&
-           pthread_cond_clockwait(&executor->terminated, &executor->lock, CLOCK_MONOTONIC, &deadline) == 0)
-        continue;
-    bool terminated = executor->state == EXECUTOR_TERMINATED;
-    executor_unlock(executor);
-    return terminated;
 }
 
 static int64_t room_to_start(const struct executor *executor)
@@ -201,8 +155,10 @@ void executor_read_stats(struct executor *executor, struct executor_stats *stats
 const char *executor_state_name(enum executor_state state)
 {
     static const char *const names[] = {
-        [EXECUTOR_RUNNING] = "RUNNING", [EXECUTOR_SHUTDOWN] = "SHUTDOWN",     [EXECUTOR_STOP] = "STOP",
-        [EXECUTOR_TIDYING] = "TIDYING", [EXECUTOR_TERMINATED] = "TERMINATED",
+        [EXECUTOR_RUNNING] = "RUNNING",
+        [EXECUTOR_SHUTDOWN] = "SHUTDOWN",
+        [EXECUTOR_TIDYING] = "TIDYING",
+        [EXECUTOR_TERMINATED] = "TERMINATED",
     };
     return names[state];
 }
@@ -211,7 +167,14 @@ void executor_each_worker(struct executor *executor,
                           void (*visit)(const struct worker *, struct job *job, void *context), void *context)
 {
     executor_lock(executor);
-    visit_threads(executor, visit, context);
+    for (enum role role = 0; role < ROLE_COUNT; role++) {
+        if (role == ROLE_SPARE || role == ROLE_RETIRED)
+            continue;
+        for (GList *link = executor->threads[role].tail; link; link = link->prev) {
+            struct pool_thread *thread = link->data;
+            visit(&thread->worker, thread->job, context);
+        }
+    }
     executor_unlock(executor);
 }
 

@@ -13,13 +13,7 @@
 
 #define THREAD_NAME_SIZE 64
 
-enum executor_state {
-    EXECUTOR_RUNNING,
-    EXECUTOR_SHUTDOWN,
-    EXECUTOR_STOP,
-    EXECUTOR_TIDYING,
-    EXECUTOR_TERMINATED
-};
+enum executor_state { EXECUTOR_RUNNING, EXECUTOR_SHUTDOWN, EXECUTOR_TIDYING, EXECUTOR_TERMINATED };
 
 struct executor;
 
@@ -35,21 +29,18 @@ struct worker {
     void *local;  /* the hooks' own; NULL at first */
 };
 
-/* Only `run` is required. No hook is called under the executor's lock, except `interrupt`. */
+/* Only `run` is required. No hook is called under the executor's lock. */
 struct executor_hooks {
     void *context;
-    void (*before)(void *context, struct worker *, struct job *);
     void (*run)(void *context, struct worker *, struct job *);
     /* The job counts as completed, and its worker as free, before this is called; it may free the job. */
     void (*after)(void *context, struct worker *, struct job *);
-    /* Asks a running job to stop, for `executor_shutdown_now`. */
-    void (*interrupt)(void *context, struct job *);
     void (*thread_ends)(void *context, struct worker *);
     void (*terminated)(void *context);
 };
 
 struct executor *executor_new(const struct executor_options *options, const struct executor_hooks *hooks);
-/* Only once it is TERMINATED. Waits until its threads have left it. */
+/* Only after `executor_shutdown`. Waits until its threads have left it. */
 void executor_free(struct executor *executor);
 /* All options in one step. No job is dropped or interrupted. */
 void executor_configure(struct executor *executor, const struct executor_options *options);
@@ -67,20 +58,18 @@ enum verdict {
     VERDICT_SHUT_DOWN,
 };
 
-/* Without `victim` it evicts nothing. */
 enum verdict executor_reserve(struct executor *executor, struct job *job, struct job **victim);
 /* Holds even if the executor was shut down in between: a reservation keeps it from terminating. */
 void executor_commit(struct executor *executor, struct job *job);
 /* `victim`, if not NULL, goes back to the head of the queue. */
 void executor_release(struct executor *executor, struct job *job, struct job *victim);
-/* Both steps under one lock. */
-enum verdict executor_execute(struct executor *executor, struct job *job, struct job **victim);
 /* For a job that no policy judges. It uses no capacity that a judged job could be refused for. False once
  * shut down. */
 bool executor_enqueue(struct executor *executor, struct job *job);
 /* Takes back a job that is queued or waits for room. False if a worker has it or had it. */
 bool executor_remove(struct executor *executor, struct job *job);
-/* Takes back every job that has not started and for which `wanted` holds; it is called under the lock. */
+/* Takes back every job that has not started and for which `wanted`, unless it is NULL, holds. It is called
+ * under the lock. */
 GPtrArray *executor_remove_if(struct executor *executor, bool (*wanted)(struct job *));
 
 enum job_place { JOB_ABSENT, JOB_RESERVED, JOB_DEFERRED, JOB_QUEUED, JOB_TAKEN };
@@ -108,9 +97,6 @@ void executor_rejoin(struct executor *executor, struct worker *worker);
 
 /* Queued and deferred jobs still run. */
 void executor_shutdown(struct executor *executor);
-/* Interrupts the running jobs and hands back the others, in order. */
-GPtrArray *executor_shutdown_now(struct executor *executor);
-bool executor_await(struct executor *executor, int64_t timeout_ms);
 
 struct executor_stats {
     enum executor_state state;

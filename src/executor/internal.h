@@ -1,6 +1,6 @@
 /*
  * What the executor's files share. One lock guards everything, and a job costs two short trips through it:
- * one to come in (but see inbox.c), and one in which a worker both finishes the last job and takes this one.
+ * one to come in, and one in which a worker both finishes the last job and takes this one.
  *
  * Jobs are not handed to idle workers. They go into the queue, which may exceed its capacity by one job for
  * each idle worker, and one worker at a time is woken; it wakes the next if jobs remain. Only a job that
@@ -10,7 +10,7 @@
  * turns between the two. Where no submission can be refused (see `deferred_join_queue`), they move up into
  * the queue.
  *
- * Whatever changes a count ends with `staff_balance`, after which these hold:
+ * Whatever changes a count ends with `workers_balance`, after which these hold:
  *   - no worker waits to rejoin while there is a place for it;
  *   - no deferred job could join the queue, so a newcomer cannot overtake one;
  *   - the pool has every thread that the rules call for, or a retry is due;
@@ -22,10 +22,7 @@
 #include "executor/thread_factory.h"
 
 #include <pthread.h>
-#include <stdalign.h>
 #include <stdatomic.h>
-
-#define CACHE_LINE_BYTES 64
 
 enum place {
     PLACE_NONE,
@@ -47,7 +44,7 @@ enum role {
     ROLE_SPARE, /* gave its place to one that rejoined; lingers, since the next to step aside needs a stand-in
                  */
     ROLE_OUTSIDE,
-    ROLE_DISMISSED,
+    ROLE_RETIRED,
     ROLE_COUNT,
 };
 
@@ -59,21 +56,21 @@ struct pool_thread {
     struct job *job;
     unsigned generation;
     int64_t idle_since_us; /* 0 until it first sleeps with a time limit */
-    atomic_uint bell;      /* a futex */
+    atomic_uint event;     /* a futex */
 };
 
 struct executor {
     pthread_mutex_t lock;
-    atomic_uint *bell_to_ring;  /* rung after unlocking, so that the sleeper does not wake into a held lock */
-    struct pool_thread *waking; /* the idle worker that is on its way to the queue */
+    atomic_uint
+        *event_to_wake; /* signalled after unlocking, so that the sleeper does not wake into a held lock */
+    struct pool_thread *waking;   /* the idle worker that is on its way to the queue */
     struct pool_thread *sprinter; /* the active worker that has the queue to itself */
-    struct pool_thread *lookout;  /* the idle worker that checks on it */
+    struct pool_thread *watchdog; /* the idle worker that checks on it */
     int briefness;
     uint64_t completed;
     enum executor_state state;
     bool paused;
     bool corked;
-    bool inbox_open;
     bool deferred_has_turn; /* among jobs of equal priority */
 
     struct job_queue queue;
@@ -97,8 +94,6 @@ struct executor {
     bool start_failed; /* since the last retry */
     bool failure_logged;
     pthread_cond_t terminated;
-
-    alignas(CACHE_LINE_BYTES) _Atomic(struct job *) inbox; /* the one member that the lock does not guard */
 };
 
 static inline int count_of(const struct executor *executor, enum role role)
@@ -175,52 +170,39 @@ static inline bool has_waiting_jobs(const struct executor *executor)
 
 /* lock.c */
 void executor_lock(struct executor *executor);
-/* Leaves the inbox as it is. */
-void executor_lock_only(struct executor *executor);
 /* Also terminates an executor that has drained. */
 void executor_unlock(struct executor *executor);
-void thread_ring(struct pool_thread *thread);
-/* Gives up the lock until it is rung or, unless that is 0, the deadline. May return early. */
+void thread_signal(struct pool_thread *thread);
+/* Gives up the lock until it is signalled or, unless that is 0, the deadline. May return early. */
 void thread_sleep(struct pool_thread *thread, int64_t deadline_us);
 
-/* staff.c; all under the lock */
-void staff_move(struct pool_thread *thread, enum role role);
+/* workers.c; all under the lock */
+void worker_set_role(struct pool_thread *thread, enum role role);
 /* NULL if the limit or the system refuses. */
-struct pool_thread *staff_hire(struct executor *executor, enum role role);
-void staff_assign(struct pool_thread *thread, struct job *job);
+struct pool_thread *workers_spawn(struct executor *executor, enum role role);
+void worker_assign(struct pool_thread *thread, struct job *job);
 /* Assigns the job that is next in line, if one may start. */
-bool staff_assign_next(struct pool_thread *thread);
+bool worker_assign_next(struct pool_thread *thread);
 /* Whether a member of the pool has to go before its next job. */
-bool staff_must_leave(const struct pool_thread *thread);
+bool worker_must_leave(const struct pool_thread *thread);
 /* For a member without a job: it becomes idle, or leaves. */
-void staff_stand_down(struct pool_thread *thread);
+void worker_go_idle(struct pool_thread *thread);
 /* Starts up to `count` workers for jobs that no idle worker will take. Returns how many. */
-int staff_reinforce(struct executor *executor, int count);
-void staff_prestart(struct executor *executor);
-void staff_wake_one(struct executor *executor);
+int workers_add(struct executor *executor, int count);
+void workers_prestart(struct executor *executor);
+void workers_wake_one(struct executor *executor);
 /* Wakes nobody for queued jobs. */
-void staff_balance_quietly(struct executor *executor);
-void staff_balance(struct executor *executor);
-void staff_retry(struct thread_retry *retry);
+void workers_balance_quietly(struct executor *executor);
+void workers_balance(struct executor *executor);
+void workers_retry(struct thread_retry *retry);
 
 /* sprint.c; all under the lock */
 /* For a worker that has finished a job: whether it should leave the next one to the sprinter. */
 bool sprint_gives_way(struct pool_thread *thread);
 /* For an idle worker that has taken a job while nobody sprints. */
 void sprint_take_up(struct pool_thread *thread);
-/* For an idle worker with no job: sleeps a moment as the lookout, or returns false if none is needed. */
+/* For an idle worker with no job: sleeps a moment as the watchdog, or returns false if none is needed. */
 bool sprint_keep_watch(struct pool_thread *thread);
-
-/* inbox.c; all but the first under the lock */
-/* False if the job has to come in through the lock. */
-bool inbox_take_in(struct executor *executor, struct job *job);
-void inbox_open_if_settled(struct executor *executor);
-/* Makes sure that the job next in line is in the queue. */
-void inbox_top_up(struct executor *executor);
-void inbox_close(struct executor *executor);
 
 /* worker.c */
 void *worker_main(void *pool_thread);
-
-/* admission.c; under the lock. Without `wanted` it takes all jobs that have not started. */
-GPtrArray *admission_take_back(struct executor *executor, bool (*wanted)(struct job *));

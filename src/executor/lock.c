@@ -7,7 +7,7 @@
 
 #include "base/clock.h"
 
-enum bell { BELL_QUIET, BELL_ASLEEP, BELL_RUNG };
+enum event_state { EVENT_QUIET, EVENT_ASLEEP, EVENT_SIGNALLED };
 
 #define BACKOFF_FIRST_SPINS 32
 #define BACKOFF_LAST_SPINS 256
@@ -28,7 +28,7 @@ static void relax(void)
  * while, rather than watching it, also lets the holder get through many jobs with the executor in its own
  * cache.
  */
-void executor_lock_only(struct executor *executor)
+void executor_lock(struct executor *executor)
 {
     for (int spins = BACKOFF_FIRST_SPINS; spins <= BACKOFF_LAST_SPINS; spins *= 2) {
         if (pthread_mutex_trylock(&executor->lock) == 0)
@@ -39,24 +39,18 @@ void executor_lock_only(struct executor *executor)
     pthread_mutex_lock(&executor->lock);
 }
 
-void executor_lock(struct executor *executor)
-{
-    executor_lock_only(executor);
-    inbox_close(executor);
-}
-
 /* The sleeper may be gone by now, which is harmless: the kernel does not touch the word. */
-static void futex_wake(atomic_uint *bell)
+static void futex_wake(atomic_uint *event)
 {
-    syscall(SYS_futex, bell, FUTEX_WAKE_PRIVATE, 1);
+    syscall(SYS_futex, event, FUTEX_WAKE_PRIVATE, 1);
 }
 
-static void unlock_and_ring(struct executor *executor)
+static void unlock_and_wake(struct executor *executor)
 {
-    atomic_uint *bell = g_steal_pointer(&executor->bell_to_ring);
+    atomic_uint *event = g_steal_pointer(&executor->event_to_wake);
     pthread_mutex_unlock(&executor->lock);
-    if (bell)
-        futex_wake(bell);
+    if (event)
+        futex_wake(event);
 }
 
 static bool has_drained(const struct executor *executor)
@@ -71,7 +65,7 @@ static bool has_drained(const struct executor *executor)
 static void terminate(struct executor *executor)
 {
     executor->state = EXECUTOR_TIDYING;
-    unlock_and_ring(executor);
+    unlock_and_wake(executor);
     if (executor->hooks.terminated)
         executor->hooks.terminated(executor->hooks.context);
     executor_lock(executor);
@@ -81,29 +75,28 @@ static void terminate(struct executor *executor)
 
 void executor_unlock(struct executor *executor)
 {
-    if (G_UNLIKELY(executor->state == EXECUTOR_SHUTDOWN || executor->state == EXECUTOR_STOP) &&
-        has_drained(executor))
+    if (G_UNLIKELY(executor->state == EXECUTOR_SHUTDOWN) && has_drained(executor))
         terminate(executor);
-    unlock_and_ring(executor);
+    unlock_and_wake(executor);
 }
 
-void thread_ring(struct pool_thread *thread)
+void thread_signal(struct pool_thread *thread)
 {
     struct executor *executor = thread->executor;
-    if (atomic_exchange(&thread->bell, BELL_RUNG) != BELL_ASLEEP)
+    if (atomic_exchange(&thread->event, EVENT_SIGNALLED) != EVENT_ASLEEP)
         return;
-    if (executor->bell_to_ring)
-        futex_wake(executor->bell_to_ring);
-    executor->bell_to_ring = &thread->bell;
+    if (executor->event_to_wake)
+        futex_wake(executor->event_to_wake);
+    executor->event_to_wake = &thread->event;
 }
 
 void thread_sleep(struct pool_thread *thread, int64_t deadline_us)
 {
     struct timespec deadline = timespec_from_us(deadline_us);
-    thread->bell = BELL_ASLEEP;
+    thread->event = EVENT_ASLEEP;
     executor_unlock(thread->executor);
-    syscall(SYS_futex, &thread->bell, FUTEX_WAIT_BITSET_PRIVATE, BELL_ASLEEP, deadline_us ? &deadline : NULL,
-            NULL, FUTEX_BITSET_MATCH_ANY);
-    thread->bell = BELL_QUIET;
+    syscall(SYS_futex, &thread->event, FUTEX_WAIT_BITSET_PRIVATE, EVENT_ASLEEP,
+            deadline_us ? &deadline : NULL, NULL, FUTEX_BITSET_MATCH_ANY);
+    thread->event = EVENT_QUIET;
     executor_lock(thread->executor);
 }

@@ -32,21 +32,21 @@ static void sleep_or_leave(struct pool_thread *thread)
         thread_sleep(thread,
                      clock_steady_us() + CLAIMED_RECHECK_US); /* a reserved job counts on this worker */
     else
-        staff_move(thread, ROLE_DISMISSED);
+        worker_set_role(thread, ROLE_RETIRED);
 }
 
-/* NULL once the thread is dismissed. */
+/* NULL once the thread is retired. */
 static struct job *wait_for_job(struct pool_thread *thread)
 {
     struct executor *executor = thread->executor;
     executor_lock(executor);
-    while (!thread->job && thread->role != ROLE_DISMISSED) {
+    while (!thread->job && thread->role != ROLE_RETIRED) {
         if (executor->waking == thread)
             executor->waking = NULL;
         bool is_idle = thread->role == ROLE_IDLE;
-        if (is_idle && !executor->sprinter && staff_assign_next(thread)) {
+        if (is_idle && !executor->sprinter && worker_assign_next(thread)) {
             sprint_take_up(thread);
-            staff_balance(executor);
+            workers_balance(executor);
         } else if (!is_idle || !sprint_keep_watch(thread)) {
             sleep_or_leave(thread);
         }
@@ -60,22 +60,19 @@ static struct job *wait_for_job(struct pool_thread *thread)
 static struct job *finish_job(struct pool_thread *thread)
 {
     struct executor *executor = thread->executor;
-    executor_lock_only(executor);
-    inbox_top_up(executor);
+    executor_lock(executor);
     thread->job = NULL;
     executor->completed += thread->role != ROLE_OUTSIDE;
 
     if (thread->role != ROLE_ACTIVE) {
-        inbox_close(executor);
-        staff_move(thread, ROLE_DISMISSED);
-        staff_balance(executor);
-    } else if (count_of(executor, ROLE_REJOINING) > 0 || staff_must_leave(thread) ||
-               sprint_gives_way(thread) || !staff_assign_next(thread)) {
-        inbox_close(executor);
-        staff_stand_down(thread);
-        staff_balance(executor);
+        worker_set_role(thread, ROLE_RETIRED);
+        workers_balance(executor);
+    } else if (count_of(executor, ROLE_REJOINING) > 0 || worker_must_leave(thread) ||
+               sprint_gives_way(thread) || !worker_assign_next(thread)) {
+        worker_go_idle(thread);
+        workers_balance(executor);
     } else if (executor->deferred.length > 0 || executor->state != EXECUTOR_RUNNING) {
-        staff_balance(executor);
+        workers_balance(executor);
     }
     struct job *next = thread->job;
     executor_unlock(executor);
@@ -92,8 +89,6 @@ void *worker_main(void *pool_thread)
 
     struct job *job = wait_for_job(thread);
     while (job) {
-        if (hooks.before)
-            hooks.before(hooks.context, worker, job);
         hooks.run(hooks.context, worker, job);
         struct job *next = finish_job(thread);
         worker->goes_on = next;
@@ -105,7 +100,7 @@ void *worker_main(void *pool_thread)
     if (hooks.thread_ends)
         hooks.thread_ends(hooks.context, worker);
     executor_lock(executor);
-    g_queue_unlink(&executor->threads[ROLE_DISMISSED], &thread->link);
+    g_queue_unlink(&executor->threads[ROLE_RETIRED], &thread->link);
     g_free(thread);
     executor_unlock(executor);
     return NULL;
@@ -116,10 +111,10 @@ void executor_step_aside(struct executor *executor, struct worker *worker)
     struct pool_thread *thread = CONTAINER_OF(worker, struct pool_thread, worker);
     executor_lock(executor);
     if (thread->role == ROLE_ACTIVE) {
-        staff_move(thread, ROLE_ASIDE);
+        worker_set_role(thread, ROLE_ASIDE);
         if (count_of(executor, ROLE_REJOINING) == 0)
-            staff_reinforce(executor, 1);
-        staff_balance(executor);
+            workers_add(executor, 1);
+        workers_balance(executor);
     }
     executor_unlock(executor);
 }
@@ -129,8 +124,8 @@ void executor_rejoin(struct executor *executor, struct worker *worker)
     struct pool_thread *thread = CONTAINER_OF(worker, struct pool_thread, worker);
     executor_lock(executor);
     if (thread->role == ROLE_ASIDE) {
-        staff_move(thread, ROLE_REJOINING);
-        staff_balance(executor);
+        worker_set_role(thread, ROLE_REJOINING);
+        workers_balance(executor);
     }
     while (thread->role == ROLE_REJOINING)
         thread_sleep(thread, 0);

@@ -167,6 +167,14 @@ void record_add_attempt(struct record *record, const struct attempt *attempt)
     record->attempts[record->attempt_count - 1] = *attempt;
 }
 
+void record_end(struct record *record, enum task_state state, const char *error, int64_t at)
+{
+    record->state = state;
+    record->finished_at = at;
+    g_free(record->error);
+    record->error = g_strdup(error);
+}
+
 uint32_t record_next_attempt(const struct record *record)
 {
     return record->attempt_count ? record->attempts[record->attempt_count - 1].number + 1 : 1;

@@ -13,6 +13,15 @@ enum task_state { TASK_STATES(AS_TASK_STATE) STATE_COUNT };
 #define AS_OUTCOME(name) OUTCOME_##name,
 enum outcome { OUTCOMES(AS_OUTCOME) OUTCOME_COUNT };
 
+/* Sets of states have a bit, 1 << state, for each. */
+#define ALL_STATES ((1U << STATE_COUNT) - 1)
+#define UNFINISHED_STATES ((1U << STATE_SUCCEEDED) - 1)
+#define FINAL_STATES (ALL_STATES - UNFINISHED_STATES)
+
+#define CANCELLED_BY_REQUEST "cancelled by request"
+#define DISCARDED_NEW "discarded, because its executor was full"
+#define DISCARDED_OLDEST "discarded to make room for a newer task, because its executor was full"
+
 static inline bool state_is_final(enum task_state state)
 {
     return state >= STATE_SUCCEEDED;
@@ -102,6 +111,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(stored_record, record_free)
 GPtrArray *record_array_new(void);
 /* Takes over what `attempt` owns. */
 void record_add_attempt(struct record *record, const struct attempt *attempt);
+/* Makes it final, with a copy of `error`. */
+void record_end(struct record *record, enum task_state state, const char *error, int64_t at);
 uint32_t record_next_attempt(const struct record *record);
 /* Roughly the memory that it holds. */
 size_t record_weight(const struct record *record);
@@ -120,6 +131,6 @@ struct task_filter {
     const char *executor;
     const char *owner;
     uint64_t batch;
-    unsigned states; /* a bit, 1 << state, for each wanted state */
+    unsigned states;
     uint64_t before; /* only smaller ids */
 };

@@ -4,7 +4,7 @@
 
 #include "base/embed.h"
 #include "http/request.h"
-#include "task/engine.h"
+#include "task/service/service.h"
 
 #define MEDIA_HTML "text/html; charset=utf-8"
 #define MEDIA_CSS "text/css; charset=utf-8"

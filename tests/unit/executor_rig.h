@@ -37,7 +37,6 @@ struct probe {
     bool rejoins; /* after it is let go, and then it waits to be let go again */
     atomic_bool started;
     atomic_bool rejoined;
-    atomic_bool interrupted;
     atomic_bool finished;
 };
 
@@ -55,9 +54,8 @@ static inline struct probe *probe_of(struct job *job)
     return CONTAINER_OF(job, struct probe, job);
 }
 
-static inline void probe_before(void *context UNUSED, struct worker *worker, struct job *job)
+static inline void probe_thread(struct probe *probe, struct worker *worker)
 {
-    struct probe *probe = probe_of(job);
     probe->running_on = worker;
     probe->worker = *worker;
     probe->nice = getpriority(PRIO_PROCESS, 0);
@@ -72,6 +70,7 @@ static inline void probe_before(void *context UNUSED, struct worker *worker, str
 static inline void probe_run(void *context UNUSED, struct worker *worker, struct job *job)
 {
     struct probe *probe = probe_of(job);
+    probe_thread(probe, worker);
     probe->started = true;
     sem_wait(&probe->go);
     if (probe->rejoins) {
@@ -86,11 +85,6 @@ static inline void probe_after(void *context UNUSED, struct worker *worker UNUSE
     probe_of(job)->finished = true;
 }
 
-static inline void probe_interrupt(void *context UNUSED, struct job *job)
-{
-    probe_of(job)->interrupted = true;
-}
-
 static inline void count_thread_end(void *context UNUSED, struct worker *worker UNUSED)
 {
     rig.threads_ended++;
@@ -102,10 +96,8 @@ static inline void count_termination(void *context UNUSED)
 }
 
 static const struct executor_hooks probe_hooks = {
-    .before = probe_before,
     .run = probe_run,
     .after = probe_after,
-    .interrupt = probe_interrupt,
     .thread_ends = count_thread_end,
     .terminated = count_termination,
 };
@@ -135,8 +127,7 @@ static inline void rig_close(void)
     executor_pause(rig.executor, false);
     for (int i = 0; i < 2 * PROBES; i++)
         sem_post(&rig.probes[i / 2].go);
-    assert_true(executor_await(rig.executor, PATIENCE_MS));
-    assert_int_equal(rig.terminations, 1);
+    EVENTUALLY(rig.terminations == 1);
     executor_free(rig.executor);
     executor_limit_threads(INT32_MAX);
 }
@@ -158,10 +149,24 @@ static inline enum job_place place(int number)
     return executor_place(rig.executor, job(number));
 }
 
+static inline enum verdict execute_evicting(int number, struct job **victim)
+{
+    enum verdict verdict = executor_reserve(rig.executor, job(number), victim);
+    if (verdict < VERDICT_DISCARDED)
+        executor_commit(rig.executor, job(number));
+    return verdict;
+}
+
+static inline enum verdict reserve(int number)
+{
+    struct job *victim;
+    return executor_reserve(rig.executor, job(number), &victim);
+}
+
 static inline enum verdict execute(int number)
 {
     struct job *victim;
-    return executor_execute(rig.executor, job(number), &victim);
+    return execute_evicting(number, &victim);
 }
 
 static inline void admit(int first, int last)

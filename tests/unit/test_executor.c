@@ -5,8 +5,7 @@ static void core_then_queue_then_max_then_reject_even_when_commits_come_later(vo
 {
     rig_open(POOL(2, 4, 2));
     for (int i = 1; i <= 7; i++)
-        assert_int_equal(executor_reserve(rig.executor, job(i), NULL),
-                         i < 7 ? VERDICT_ADMITTED : VERDICT_REJECTED);
+        assert_int_equal(reserve(i), i < 7 ? VERDICT_ADMITTED : VERDICT_REJECTED);
     assert_pool(4, 0, 0);
     assert_int_equal(stats().queue_remaining, 0);
     assert_int_equal(place(5), JOB_RESERVED);
@@ -31,7 +30,7 @@ static void a_release_gives_back_the_thread_or_the_place(void **state UNUSED)
 {
     rig_open(POOL(1, 1, 1));
     for (int i = 1; i <= 2; i++)
-        assert_int_equal(executor_reserve(rig.executor, job(i), NULL), VERDICT_ADMITTED);
+        assert_int_equal(reserve(i), VERDICT_ADMITTED);
     for (int i = 1; i <= 2; i++)
         executor_release(rig.executor, job(i), NULL);
     assert_int_equal(place(1), JOB_ABSENT);
@@ -59,7 +58,7 @@ static void a_reserved_hand_off_keeps_its_worker_past_keep_alive(void **state UN
     admit(1, 2);
     finish(1);
     finish(2);
-    assert_int_equal(executor_reserve(rig.executor, job(3), NULL), VERDICT_ADMITTED);
+    assert_int_equal(reserve(3), VERDICT_ADMITTED);
     rig.options.keep_alive_ms = 0;
     resize(0, 2, 0);
     EVENTUALLY(rig.threads_ended == 1);
@@ -104,7 +103,7 @@ static void caller_runs_outside_the_pool_up_to_max_size_at_once(void **state UNU
 static void a_pause_holds_back_a_job_that_was_promised_a_thread(void **state UNUSED)
 {
     rig_open(POOL(1, 1, 5));
-    assert_int_equal(executor_reserve(rig.executor, job(1), NULL), VERDICT_ADMITTED);
+    assert_int_equal(reserve(1), VERDICT_ADMITTED);
     executor_pause(rig.executor, true);
     admit(2, 2);
     executor_commit(rig.executor, job(1));
@@ -127,7 +126,7 @@ static void uncorking_starts_every_job_that_has_a_worker(void **state UNUSED)
     rig_close();
 }
 
-static void jobs_that_come_in_without_the_lock_keep_their_order(void **state UNUSED)
+static void jobs_keep_their_order_in_an_unbounded_queue(void **state UNUSED)
 {
     rig_open(POOL(1, 1, INT32_MAX));
     job(2)->priority = -1;
@@ -164,17 +163,16 @@ static void shutdown_runs_what_was_accepted_or_reserved(void **state UNUSED)
     rig_open(POOL(1, 1, 1, .policy = POLICY_DEFER));
     admit(1, 2);
     assert_int_equal(execute(3), VERDICT_DEFERRED);
-    assert_int_equal(executor_reserve(rig.executor, job(4), NULL), VERDICT_DEFERRED);
+    assert_int_equal(reserve(4), VERDICT_DEFERRED);
     executor_shutdown(rig.executor);
     assert_int_equal(execute(5), VERDICT_SHUT_DOWN);
     assert_false(executor_enqueue(rig.executor, job(5)));
     for (int i = 1; i <= 3; i++)
         finish(i);
-    assert_false(executor_await(rig.executor, 1));
     assert_string_equal(executor_state_name(stats().state), "SHUTDOWN");
     executor_commit(rig.executor, job(4));
     finish(4);
-    assert_true(executor_await(rig.executor, PATIENCE_MS));
+    EVENTUALLY(stats().state == EXECUTOR_TERMINATED);
     assert_string_equal(executor_state_name(stats().state), "TERMINATED");
     rig_close();
 }
@@ -184,7 +182,7 @@ static bool is_third(struct job *candidate)
     return candidate == job(3);
 }
 
-static void shutdown_now_interrupts_and_hands_back_in_order(void **state UNUSED)
+static void waiting_jobs_are_handed_back_in_order(void **state UNUSED)
 {
     rig_open(POOL(1, 1, 2));
     for (int i = 1; i <= 5; i++)
@@ -193,13 +191,10 @@ static void shutdown_now_interrupts_and_hands_back_in_order(void **state UNUSED)
     assert_int_equal(removed->len, 1);
     assert_int_equal(place(4), JOB_DEFERRED);
 
-    g_autoptr(GPtrArray) rest = executor_shutdown_now(rig.executor);
+    g_autoptr(GPtrArray) rest = executor_remove_if(rig.executor, NULL);
     const struct job *expected[] = {job(2), job(4), job(5)};
     assert_int_equal(rest->len, 3);
     assert_memory_equal(rest->pdata, expected, sizeof expected);
-    assert_true(rig.probes[1].interrupted);
-    executor_shutdown(rig.executor);
-    assert_int_equal(stats().state, EXECUTOR_STOP);
     rig_close();
     assert_int_equal(rig.begun, 1);
 }
@@ -252,10 +247,10 @@ int main(void)
         cmocka_unit_test(caller_runs_outside_the_pool_up_to_max_size_at_once),
         cmocka_unit_test(a_pause_holds_back_a_job_that_was_promised_a_thread),
         cmocka_unit_test(uncorking_starts_every_job_that_has_a_worker),
-        cmocka_unit_test(jobs_that_come_in_without_the_lock_keep_their_order),
+        cmocka_unit_test(jobs_keep_their_order_in_an_unbounded_queue),
         cmocka_unit_test(growing_adds_workers_only_for_queued_jobs),
         cmocka_unit_test(shutdown_runs_what_was_accepted_or_reserved),
-        cmocka_unit_test(shutdown_now_interrupts_and_hands_back_in_order),
+        cmocka_unit_test(waiting_jobs_are_handed_back_in_order),
         cmocka_unit_test(a_parent_lends_its_place_and_gets_it_back_before_queued_jobs),
         cmocka_unit_test(past_the_thread_limit_only_an_awaited_job_gets_a_thread),
     };

@@ -157,7 +157,7 @@ static void model_settle(void)
 static void step_submit(int number)
 {
     struct job *victim;
-    enum verdict verdict = executor_execute(rig.executor, job(number), &victim);
+    enum verdict verdict = execute_evicting(number, &victim);
     if (model_admit(number)) {
         assert_int_equal(verdict, VERDICT_ADMITTED);
         return;

@@ -7,7 +7,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "task/tuning_rules.h"
+#include "pool/tuning_rules.h"
 
 #define CORES 4
 #define TICK_S 0.1

@@ -1,0 +1,50 @@
+#include "model/wait_reason.h"
+
+#include "base/clock.h"
+#include "base/id.h"
+#include "base/units.h"
+
+char *wait_reason_text(const struct wait_reason *reason)
+{
+    char text[MAX(ID_TEXT_SIZE, INSTANT_TEXT_SIZE)];
+    const char *name = reason->name;
+    switch (reason->cause) {
+    case WAIT_PARENT:
+        return g_strdup_printf("waiting for %s to succeed", id_format(reason->id, text));
+    case WAIT_TIME:
+    case WAIT_STALLED:
+        instant_format(reason->at, text);
+        return g_strconcat(reason->cause == WAIT_TIME
+                               ? "not due until "
+                               : "it could not be started (the log says why); next try at ",
+                           text, NULL);
+    case WAIT_KEY:
+        return g_strdup_printf("waiting for task %s, which is ahead of it in its key",
+                               id_format(reason->id, text));
+    case WAIT_TYPE:
+        return g_strdup_printf("waiting for type %s, which is gone: " TYPE_IS_GONE, name);
+    case WAIT_HANDLER:
+        return g_strdup_printf("waiting for a missing plugin: none offers the handler %s", name);
+    case WAIT_CONCURRENCY:
+        return g_strdup_printf("type %s is at its concurrency limit of %d", name, reason->limit.count);
+    case WAIT_RATE: {
+        g_autofree char *window = duration_format(reason->limit.window_ms);
+        return g_strdup_printf("type %s is at its rate limit of %d in %s", name, reason->limit.count, window);
+    }
+    case WAIT_STOPPING:
+        return g_strdup("taskd is stopping");
+    case WAIT_UNWRITABLE:
+        return g_strdup("the store cannot be written");
+    case WAIT_PAUSED:
+        return g_strdup_printf("executor %s is paused", name);
+    case WAIT_ROOM:
+        return g_strdup_printf("waiting for room in executor %s", name);
+    case WAIT_THREAD:
+        return g_strdup_printf("waiting for a thread of executor %s", name);
+    case WAIT_STARTING:
+        return g_strdup("about to start");
+    case WAIT_STORING:
+        break;
+    }
+    return g_strdup("a change to it is being stored");
+}

@@ -1,0 +1,75 @@
+/*
+ * One attempt, from the moment a pool thread takes the task until the outcome is stored.
+ *
+ * The pool thread makes the run and publishes it in `task->run`. It owns the run until it posts `ended`,
+ * except for the fields marked as the loop's. Once `started` is set the loop may also read the others.
+ */
+#pragma once
+
+#include "plugin/call.h"
+#include "pool/pool.h"
+#include "task/attempt/slots.h"
+#include "task/core/follow_up.h"
+#include "task/core/task.h"
+
+enum stop_cause { STOP_NONE, STOP_SHUTDOWN, STOP_TIMEOUT, STOP_CANCEL, STOP_CLAIM_LOST };
+
+struct run {
+    struct plugin_call call;
+    struct task *task;
+    struct pool *pool;
+    struct worker *worker;
+    const struct settings *settings;
+    struct record *record; /* the task's own, or one read from the store; the run's once it has ended */
+    struct run_slot *slot;
+    size_t weight;
+    char thread[THREAD_NAME_SIZE];
+    bool outside;
+    _Atomic bool started;
+    enum call_result result;
+    int64_t started_us;
+    int64_t started_at;
+    int64_t ended_us;
+    int64_t ended_at;
+    struct message began;
+    struct message ended;
+
+    /* The loop's. */
+    enum stop_cause cause;
+    int64_t stopped_us;
+    bool overdue; /* it could not be killed */
+    struct timer timer;
+    GArray *children; /* their ids */
+    struct child_wait *awaiting;
+    int64_t delay_ms; /* before the next attempt */
+    struct store_write write;
+    struct follow_up follow_up;
+    char *note_texts[2]; /* what the queue's part of `write` points to */
+};
+
+/* How a handler's children are submitted and awaited, which is the service's work. */
+struct child_operations {
+    /* A plugin_call's callbacks. */
+    uint64_t (*submit)(struct plugin_call *, const struct child_request *, GError **);
+    GBytes *(*await)(struct plugin_call *, uint64_t child, GError **);
+    /* Makes a pending await fail now. */
+    void (*stop_awaiting)(struct run *);
+};
+
+/* The hooks with which a pool runs tasks. */
+struct pool_hooks run_pool_hooks(const struct child_operations *children);
+
+/* The task's run once its handler has started, or NULL. */
+struct run *task_started_run(struct task *task);
+/* For a task that a pool thread has. Asks it to stop, and kills it after `kill-after`. */
+void run_stop(struct task *task, enum stop_cause cause);
+/* Why it is being stopped or is still running, or NULL. The caller frees it. */
+char *run_describe(struct run *run);
+/* Cancels the children that it has submitted and that have not finished. */
+void run_cancel_children(struct run *run);
+void run_free(struct run *run);
+
+/* For an unfinished task in the table. True if its code has yet to stop. */
+bool task_cancel(struct task *task);
+/* For any id; harmless if the task is final or unknown. */
+void task_cancel_quietly(uint64_t id);

@@ -1,0 +1,45 @@
+/*
+ * This daemon as one node on a shared store. There the store is the queue: a durable task is in this node's
+ * memory only from its claim until the outcome of that attempt is stored. The database applies the gates that
+ * span nodes (time, parents, key, limits, pause); what an attempt's end means is decided here, as always.
+ *
+ * Until `cluster_start`, and so with a private store, the functions after it do nothing.
+ */
+#pragma once
+
+#include "pool/pool.h"
+#include "task/core/queue.h"
+
+extern const struct queue_operations cluster_queue;
+
+task_observer cluster_observe;
+bool cluster_check_pool(const struct pool *pool, const struct executor_options *options, GError **error);
+/* Makes this daemon a node. `slots` are those that its folder's last daemon left. */
+bool cluster_recover(GHashTable *slots, GError **error);
+/*
+ * `notes_changed` borrows all notes, as they were some time after `asked_us`, whenever one has changed. If it
+ * returns false they are read again.
+ */
+bool cluster_start(bool (*notes_changed)(GHashTable *notes, int64_t asked_us), GError **error);
+
+/* The settings, a pool or the handlers on offer have changed. */
+void cluster_publish(void);
+/* A pool may have room, or a write of this node's may have made a task ready. */
+void cluster_look_for_work(void);
+/* Claim nothing more but the children that running tasks await, and keep the leases. */
+void cluster_stop_claiming(void);
+void cluster_close(void);
+
+/* Adds the tasks that are ready and unclaimed for this executor in the whole cluster, as last seen. */
+void cluster_add_queue(const struct pool *pool, struct executor_stats *stats);
+
+struct node_status {
+    const char *name;
+    bool self;
+    bool alive;
+    int64_t started_at;
+    int64_t seen_at;
+    uint64_t running;
+};
+
+void cluster_each_node(void (*visit)(const struct node_status *, void *context), void *context);

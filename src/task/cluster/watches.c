@@ -1,0 +1,247 @@
+/* What this node knows of the rest of the cluster: types, notes, counts, and the ends of watched tasks. */
+#include <string.h>
+
+#include "base/clock.h"
+#include "task/cluster/internal.h"
+#include "task/query/lookup.h"
+#include "task/query/stats.h"
+
+/* Counting reads whole tables, so it gets a small share of the database's time however large they are. */
+#define COUNT_REST_US 100000
+#define COUNT_REST_FACTOR 50
+#define PRUNE_REST_US 1000000
+
+static bool (*on_notes_changed)(GHashTable *notes, int64_t asked_us);
+static struct census *census;
+static GHashTable *watched; /* how often, by id */
+
+/* Shared with the jobs' threads. */
+static struct {
+    GHashTable *types;
+    GHashTable *notes;
+    int64_t notes_asked_us;
+    struct census *census;
+    GArray *watched;
+    GArray *ended;
+    int64_t prune_again_ms;
+} fetched;
+
+static bool fetch_types(GError **error)
+{
+    fetched.types = shared_types(cluster_store(), error);
+    return fetched.types != NULL;
+}
+
+static void publish_type(void *name, void *executor, UNUSED void *context)
+{
+    task_type_get(name)->remote_executor = executor;
+}
+
+static void take_types(bool worked)
+{
+    g_autoptr(GHashTable) types = g_steal_pointer(&fetched.types);
+    if (!worked)
+        return;
+    for (unsigned i = 0; i < task_types_all()->len; i++)
+        ((struct task_type *)task_types_all()->pdata[i])->remote_executor = NULL;
+    g_hash_table_foreach(types, publish_type, NULL);
+}
+
+static struct db_job reading_types = {
+    .name = "read the cluster's types", .thread = DB_THREAD_NEWS, .work = fetch_types, .done = take_types};
+
+static bool fetch_notes(GError **error)
+{
+    fetched.notes_asked_us = clock_steady_us();
+    fetched.notes = store_get_notes(cluster_store(), error);
+    return fetched.notes != NULL;
+}
+
+static struct db_job reading_notes;
+
+static void take_notes(bool worked)
+{
+    g_autoptr(GHashTable) notes = g_steal_pointer(&fetched.notes);
+    const int64_t ask_again_ms = 10;
+    if (worked && !on_notes_changed(notes, fetched.notes_asked_us))
+        db_job_request_after(&reading_notes, ask_again_ms);
+}
+
+static struct db_job reading_notes = {
+    .name = "read pauses and schedules", .thread = DB_THREAD_NEWS, .work = fetch_notes, .done = take_notes};
+
+static bool gather_watched(void)
+{
+    if (!watched || g_hash_table_size(watched) == 0)
+        return false;
+    fetched.watched = fetched.watched ? g_array_set_size(fetched.watched, 0) : ids_new();
+    GHashTableIter iterator;
+    g_hash_table_iter_init(&iterator, watched);
+    for (void *id; g_hash_table_iter_next(&iterator, &id, NULL);)
+        g_array_append_vals(fetched.watched, id, 1);
+    return true;
+}
+
+static bool fetch_ended(GError **error)
+{
+    fetched.ended = shared_ended(cluster_store(), fetched.watched, error);
+    return fetched.ended != NULL;
+}
+
+static void tell_waiters(bool worked)
+{
+    g_autoptr(GArray) ended = g_steal_pointer(&fetched.ended);
+    for (guint i = 0; worked && i < ended->len; i++) {
+        uint64_t id = g_array_index(ended, uint64_t, i);
+        /* If it ended here, the outcome's own write will say so. */
+        if (!table_find(id))
+            waiters_wake(id, NULL);
+    }
+}
+
+static struct db_job watching = {.name = "look for tasks that have ended",
+                                 .thread = DB_THREAD_NEWS,
+                                 .prepare = gather_watched,
+                                 .work = fetch_ended,
+                                 .done = tell_waiters};
+
+static void count_watch(uint64_t id, int change)
+{
+    if (!watched)
+        watched = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
+    int count = GPOINTER_TO_INT(g_hash_table_lookup(watched, &id)) + change;
+    if (count > 0)
+        g_hash_table_insert(watched, g_memdup2(&id, sizeof id), GINT_TO_POINTER(count));
+    else
+        g_hash_table_remove(watched, &id);
+}
+
+void cluster_watch(uint64_t id)
+{
+    count_watch(id, 1);
+    db_job_request(&watching);
+}
+
+void cluster_unwatch(uint64_t id)
+{
+    count_watch(id, -1);
+}
+
+static struct db_job counting;
+static struct db_job pruning;
+
+static bool fetch_census(GError **error)
+{
+    fetched.census = shared_census(cluster_store(), error);
+    return fetched.census != NULL;
+}
+
+static void take_census(bool worked)
+{
+    if (!worked)
+        return;
+    bool moved =
+        census && memcmp(census->unfinished, fetched.census->unfinished, sizeof census->unfinished) != 0;
+    census_free(census);
+    census = g_steal_pointer(&fetched.census);
+    if (!moved)
+        return;
+    /* Claims, which make no news, may follow; and the store may have outgrown its size. */
+    db_job_request(&counting);
+    db_job_request(&pruning);
+}
+
+static struct db_job counting = {.name = "count the cluster's tasks",
+                                 .thread = DB_THREAD_UPKEEP,
+                                 .work = fetch_census,
+                                 .done = take_census,
+                                 .rest_us = COUNT_REST_US,
+                                 .rest_factor = COUNT_REST_FACTOR};
+
+void cluster_add_stats(struct engine_stats *stats)
+{
+    if (!census)
+        return;
+    for (int state = 0; state < STATE_SUCCEEDED; state++)
+        stats->unfinished[state] += census->unfinished[state];
+    if (census->oldest_submitted_at)
+        stats->oldest_age_ms = MAX(stats->oldest_age_ms, clock_wall_ms() - census->oldest_submitted_at);
+}
+
+void cluster_add_queue(const struct pool *pool, struct executor_stats *stats)
+{
+    if (!census)
+        return;
+    stats->queued += (int64_t)GPOINTER_TO_SIZE(g_hash_table_lookup(census->queued, pool->name));
+    stats->deferred += (int64_t)GPOINTER_TO_SIZE(g_hash_table_lookup(census->deferred, pool->name));
+}
+
+void cluster_each_node(void (*visit)(const struct node_status *, void *context), void *context)
+{
+    for (guint i = 0; census && i < census->peers->len; i++) {
+        const struct peer *peer = &g_array_index(census->peers, struct peer, i);
+        visit(&(struct node_status){peer->name, peer->self, peer->alive, peer->started_at, peer->seen_at,
+                                    peer->running},
+              context);
+    }
+}
+
+static bool prune(GError **error)
+{
+    return shared_prune(cluster_store(), &fetched.prune_again_ms, error);
+}
+
+static void pruned(bool worked)
+{
+    if (!worked)
+        return;
+    static int64_t first_step_rest_us;
+    int64_t now = clock_steady_us();
+    /* The steps of one round follow at once; the rest that they earn comes after the last. */
+    first_step_rest_us = first_step_rest_us ?: pruning.rests_until_us - now;
+    pruning.rests_until_us = fetched.prune_again_ms == 0 ? now : now + first_step_rest_us;
+    if (fetched.prune_again_ms != 0)
+        first_step_rest_us = 0;
+    db_job_request_after(&pruning, fetched.prune_again_ms);
+}
+
+static struct db_job pruning = {.name = "prune finished tasks",
+                                .thread = DB_THREAD_UPKEEP,
+                                .work = prune,
+                                .done = pruned,
+                                .rest_us = PRUNE_REST_US,
+                                .rest_factor = COUNT_REST_FACTOR};
+
+void view_hear(enum news news)
+{
+    if (news & NEWS_NODES)
+        db_job_request(&reading_types);
+    if (news & NEWS_NOTES)
+        db_job_request(&reading_notes);
+    if (news & NEWS_ENDED)
+        db_job_request(&watching);
+    if (news & (NEWS_ENDED | NEWS_NODES))
+        db_job_request(&pruning);
+    db_job_request(&counting);
+}
+
+bool view_load(bool (*notes_changed)(GHashTable *, int64_t), GError **error)
+{
+    on_notes_changed = notes_changed;
+    if (!fetch_types(error))
+        return false;
+    take_types(true);
+    census = shared_census(cluster_store(), error);
+    return census != NULL;
+}
+
+void view_close(void)
+{
+    GHashTable **tables[] = {&watched, &fetched.types, &fetched.notes};
+    for (size_t i = 0; i < G_N_ELEMENTS(tables); i++)
+        g_clear_pointer(tables[i], g_hash_table_unref);
+    g_clear_pointer(&fetched.watched, g_array_unref);
+    g_clear_pointer(&fetched.ended, g_array_unref);
+    g_clear_pointer(&fetched.census, census_free);
+    g_clear_pointer(&census, census_free);
+}

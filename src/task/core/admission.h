@@ -1,0 +1,30 @@
+/* A submission on its way in, as the service and a queue share it. service/admission.h has the steps. */
+#pragma once
+
+#include "pool/pool.h"
+#include "task/core/follow_up.h"
+#include "task/core/request.h"
+#include "task/core/state.h"
+
+struct admission {
+    struct task_request *request;
+    struct record *record;  /* for a batch, the pattern */
+    GBytes *body;           /* a batch's */
+    GArray *lines;          /* struct span; NULL unless it is a batch */
+    GArray *stored_parents; /* uint64_t: those of `after` that are durable */
+    int64_t delay_ms;
+    bool durable;
+    bool from_outside; /* refused while taskd is stopping */
+    bool judged;       /* by its executor's policy, if it could run at once */
+    struct store_write write;
+    struct idempotency_guard *guard;
+    enum verdict verdict;
+    struct follow_up follow_up; /* of the task that a policy drops */
+
+    /* The local queue's. */
+    struct task *task;
+    GPtrArray *members;    /* a batch's tasks */
+    struct pool *reserved; /* holds room for `task` */
+    struct task *victim;
+    struct change *victim_end;
+};

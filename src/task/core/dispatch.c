@@ -1,0 +1,88 @@
+#include "task/core/dispatch.h"
+
+#include "base/clock.h"
+#include "base/log.h"
+
+#define LOGGER "taskd.task"
+
+struct pool *task_find_pool(struct task *task)
+{
+    struct task_class *class = task->class;
+    struct pool *pool = task_pool(task);
+    if (pool && !pool->retired)
+        return pool;
+    pool = pool_find(class->type->settings->executor);
+    if (class->tasks == 1)
+        log_warn("executor %s is gone, so its tasks of type %s moved to %s", class->executor,
+                 class->type->name, pool->name);
+    class->tasks--;
+    task->class = task_class_get(class->type, pool->name, class->owner);
+    task->class->tasks++;
+    return pool;
+}
+
+bool task_is_shut_out(const struct task *task, const struct pool *pool)
+{
+    return engine.stopping && (pool->expired || pool->paused ||
+                               (task->durable && !pool->settings.await_termination && !task->awaited));
+}
+
+void task_enter_pool(struct task *task)
+{
+    struct pool *pool = task_pool(task);
+    task_transition(task, STAGE_POOL);
+    task->due = DUE_NOW;
+    task->stalled = false;
+    task->time = clock_steady_us();
+    task->job.evictable = false;
+    pool_notice_arrival(pool);
+    INVARIANT(executor_enqueue(pool->executor, &task->job));
+    if (task->awaited)
+        executor_expedite(pool->executor, &task->job);
+}
+
+static void leave_pool(struct task *task)
+{
+    QUEUE_CALL(task_queue(task), release_permit, task);
+    task_transition(task, STAGE_MOVING);
+}
+
+bool task_withdraw(struct task *task)
+{
+    if (task->stage >= STAGE_PARENTS && task->stage <= STAGE_PARKED) {
+        task_queue(task)->leave_gate(task);
+        task_transition(task, STAGE_MOVING);
+        return true;
+    }
+    if (task->stage != STAGE_POOL || atomic_load(&task->run) ||
+        !executor_remove(task_pool(task)->executor, &task->job))
+        return false;
+    leave_pool(task);
+    return true;
+}
+
+static struct job_queue moving;
+
+static bool advance_next(UNUSED struct stepper *stepper)
+{
+    struct job *job = job_queue_pop(&moving);
+    if (job)
+        task_queue(job_task(job))->advance(job_task(job));
+    return job;
+}
+
+void task_advance_soon(struct task *task)
+{
+    static struct stepper stepper = {.step = advance_next};
+    job_queue_push(&moving, &task->job);
+    stepper_start(&stepper);
+}
+
+void dispatch_reconsider(struct pool *pool, bool (*wanted)(struct job *))
+{
+    g_autoptr(GPtrArray) jobs = executor_remove_if(pool->executor, wanted);
+    for (unsigned i = 0; i < jobs->len; i++) {
+        leave_pool(job_task(jobs->pdata[i]));
+        task_advance_soon(job_task(jobs->pdata[i]));
+    }
+}

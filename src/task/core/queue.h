@@ -1,0 +1,79 @@
+/*
+ * Where a task waits until a pool thread takes it. There are two queues: local/ keeps its tasks in the table
+ * and applies the gates itself; cluster/ leaves both to a shared store, and has a task only while it is
+ * claimed. Memory-only tasks always use the first, and durable ones whichever the daemon was started with.
+ */
+#pragma once
+
+#include "model/wait_reason.h"
+#include "task/core/state.h"
+#include "task/core/task.h"
+
+struct admission;
+struct engine_stats;
+
+/* Members marked with a question mark may be NULL; call those that return nothing with QUEUE_CALL. */
+struct queue_operations {
+    /* The states that the store tells truly, as a filter's bits. For the others, the table does. */
+    unsigned stored_states;
+    /* How to change metadata so that no other daemon's change is lost, and how far their clocks may differ.
+     */
+    enum change_kind metadata_change;
+    int64_t clock_slack_ms;
+    /* ? For metadata about something that has left this daemon's configuration. */
+    void (*forget_metadata)(const char *name);
+
+    /* Before a submission's flush: holds what its tasks need, and sets its verdict. */
+    bool (*reserve)(struct admission *, GError **);
+    /* ? After the flush, or in place of it. */
+    void (*commit)(struct admission *);
+    void (*release)(struct admission *);
+    /* ? Takes up a follow-up, or a task that is retried by hand, once it is stored. */
+    void (*adopt)(const struct record *, bool durable);
+
+    /* Takes a task in STAGE_MOVING to its next stage. */
+    void (*advance)(struct task *);
+    /* ? Takes it out of the gate that it waits at. */
+    void (*leave_gate)(struct task *);
+    /* ? Says what that gate waits for. `at` comes in as the record's due time. */
+    void (*explain_gate)(struct task *, struct wait_reason *);
+    /* ? A handler waits for it, so it goes ahead of the others. */
+    void (*expedite)(struct task *);
+
+    /* ? On the pool thread, before the handler is called. */
+    void (*before_run)(struct run *);
+    /* ? The run counts as started, and gives up its permit under `concurrency`. Both may be repeated. */
+    void (*started)(struct run *);
+    void (*release_permit)(struct task *);
+    /* For a parent whose child has ended: delivers `granted` once it has a permit again, unless cancelled. */
+    void (*regain_permit)(struct task *, struct message *granted);
+    void (*cancel_regain)(struct task *, struct message *granted);
+    /* Adds the queue's own part to the record and the write of an outcome. */
+    void (*add_to_outcome)(struct run *);
+    /* Takes over a run in which nothing ran. */
+    void (*put_back)(struct run *);
+    /* For an outcome that is stored and not final. Takes over the record, which may be NULL. */
+    void (*requeue)(struct task *, struct record *, int64_t delay_ms);
+
+    /* ? The rest are for a queue whose unfinished tasks need not be in the table. */
+    void (*cancel)(uint64_t id, void (*done)(bool changed, const GError *, void *context), void *context);
+    /* Its waiters are woken soon after that task or batch is final or gone, even if it already is. */
+    void (*watch)(uint64_t id);
+    void (*unwatch)(uint64_t id);
+    /* A running task, of any queue, has begun or ceased to await a child. */
+    void (*begin_await)(uint64_t parent, uint64_t child);
+    void (*end_await)(uint64_t parent);
+    void (*add_stats)(struct engine_stats *);
+};
+
+#define QUEUE_CALL(queue, operation, ...) ((queue)->operation ? (queue)->operation(__VA_ARGS__) : (void)0)
+
+static inline const struct queue_operations *queue_for(bool durable)
+{
+    return durable ? engine.durable_queue : engine.memory_queue;
+}
+
+static inline const struct queue_operations *task_queue(const struct task *task)
+{
+    return queue_for(task->durable);
+}

@@ -1,0 +1,155 @@
+#include "task/core/state.h"
+
+#include "base/error.h"
+#include "pool/pool.h"
+#include "task/core/queue.h"
+
+#define STEPS_PER_TURN 2000
+
+struct engine engine;
+
+const struct settings *engine_settings(void)
+{
+    return engine.settings;
+}
+
+struct store *engine_store(void)
+{
+    return engine.store;
+}
+
+bool engine_is_stopping(void)
+{
+    return engine.stopping;
+}
+
+void engine_errand_start(struct errand *errand, enum errand_pace pace)
+{
+    engine.errands++;
+    errand_start(errand, pace);
+}
+
+void engine_errand_done(void)
+{
+    engine.errands--;
+}
+
+static void take_steps(struct message *message)
+{
+    struct stepper *stepper = CONTAINER_OF(message, struct stepper, message);
+    for (int step = 0; step < STEPS_PER_TURN; step++) {
+        if (!stepper->step(stepper)) {
+            stepper->running = false;
+            engine.stepping--;
+            return;
+        }
+    }
+    loop_post(message);
+}
+
+void stepper_start(struct stepper *stepper)
+{
+    if (stepper->running)
+        return;
+    stepper->running = true;
+    engine.stepping++;
+    stepper->message.deliver = take_steps;
+    loop_later(&stepper->message);
+}
+
+void engine_update_hold(void)
+{
+    pools_hold(engine.unwritable || engine.recovering);
+}
+
+bool engine_can_write(GError **error)
+{
+    if (engine.stopped)
+        return error_set(error, ERROR_UNAVAILABLE, "taskd is stopping; try again once it is back");
+    if (engine.unwritable)
+        g_propagate_error(error, write_error(WRITE_FAILED));
+    return !engine.unwritable;
+}
+
+GError *write_error(enum write_result result)
+{
+    if (result == WRITE_TOO_LARGE)
+        return g_error_new(
+            TASKD_ERROR, ERROR_FULL,
+            "this is larger than the whole store may be; send less, or raise taskd.store.max-size");
+    if (result == WRITE_FULL_OF_KEYS)
+        return g_error_new(TASKD_ERROR, ERROR_FULL,
+                           "the store is full, mostly of idempotency keys, which are kept for 24 hours; use "
+                           "fewer or shorter ones, try again later, or raise taskd.store.max-size");
+    struct store_status status;
+    store_read_status(engine.store, &status);
+    if (result == WRITE_FULL)
+        return g_error_new(TASKD_ERROR, ERROR_FULL,
+                           "the store has no room for this beside its unfinished tasks; send less, try again "
+                           "later, or raise taskd.store.max-size");
+    if (result == WRITE_TOO_MANY || result == WRITE_QUEUE_FULL)
+        return g_error_new(TASKD_ERROR, ERROR_FULL,
+                           "too many tasks are unfinished; try again later, or raise taskd.limits.pending");
+    if (result == WRITE_UNSETTLED)
+        return g_error_new(TASKD_ERROR, ERROR_UNSETTLED, "it is not known whether the store took the change");
+    return g_error_new(TASKD_ERROR, ERROR_UNAVAILABLE, "the store cannot be written (%s); try again later",
+                       status.problem ?: "a commit failed");
+}
+
+struct change *write_add(struct store_write *write, enum change_kind kind)
+{
+    INVARIANT(write->count < WRITE_CHANGES);
+    struct change *change = &write->changes[write->count++];
+    *change = (struct change){.kind = kind};
+    return change;
+}
+
+void write_add_note(struct store_write *write, const char *name, const char *text)
+{
+    *write_add(write, CHANGE_NOTE) = (struct change){CHANGE_NOTE, .name = name, .text = text};
+}
+
+void write_or_skip(struct store_write *write, void (*done)(struct store_write *, enum write_result))
+{
+    write->done = done;
+    if (write->count)
+        store_write(engine.store, write);
+    else
+        done(write, WRITE_DONE);
+}
+
+struct note {
+    struct store_write write;
+    char *name;
+    char *text;
+};
+
+static void note_stored(struct store_write *write, UNUSED enum write_result result)
+{
+    struct note *note = CONTAINER_OF(write, struct note, write);
+    g_free(note->name);
+    g_free(note->text);
+    g_free(note);
+    engine_errand_done();
+}
+
+static void store_note(enum change_kind kind, const char *name, const char *text)
+{
+    struct note *note = g_new(struct note, 1);
+    *note = (struct note){{.done = note_stored, .insists = true}, g_strdup(name), g_strdup(text)};
+    struct change *change = write_add(&note->write, kind);
+    change->name = note->name;
+    change->text = note->text;
+    engine.errands++;
+    store_write(engine.store, &note->write);
+}
+
+void note_write(const char *name, const char *text)
+{
+    store_note(CHANGE_NOTE, name, text);
+}
+
+void note_write_first(const char *name, const char *text)
+{
+    store_note(engine.durable_queue->metadata_change, name, text);
+}

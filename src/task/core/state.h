@@ -1,0 +1,54 @@
+/* What the whole task layer shares. All of the layer is for the loop's thread, unless it says otherwise. */
+#pragma once
+
+#include "config/settings.h"
+#include "store/store.h"
+
+/* Set up by daemon/engine.c. */
+struct engine {
+    const struct settings *settings;
+    struct store *store;
+    const struct queue_operations *memory_queue;
+    const struct queue_operations *durable_queue;
+    bool unwritable;
+    bool stopping;
+    bool stopped;
+    unsigned recovering; /* interrupted attempts that are not stored yet */
+    unsigned errands;    /* that may be using the store */
+    unsigned stepping;   /* steppers that have work left */
+};
+
+extern struct engine engine;
+
+/* For other layers. */
+const struct settings *engine_settings(void);
+struct store *engine_store(void);
+bool engine_is_stopping(void);
+
+/* errand_start, counted. `done` calls engine_errand_done. */
+void engine_errand_start(struct errand *errand, enum errand_pace pace);
+void engine_errand_done(void);
+
+/* Work that grows with a user's input, done a slice in each turn of the loop. Zero it and set `step`. */
+struct stepper {
+    bool (*step)(struct stepper *); /* does one small piece; false if there was none */
+    bool running;
+    struct message message;
+};
+
+/* The first slice comes at the end of this turn. Harmless while it runs. */
+void stepper_start(struct stepper *stepper);
+
+/* Call it when `unwritable` or `recovering` has changed: durable pools start nothing while either holds. */
+void engine_update_hold(void);
+bool engine_can_write(GError **error);
+/* The error for a write that was not done. */
+GError *write_error(enum write_result result);
+struct change *write_add(struct store_write *write, enum change_kind kind);
+void write_add_note(struct store_write *write, const char *name, const char *text);
+/* Hands it to the store or, if it has no changes, calls `done` at once. */
+void write_or_skip(struct store_write *write, void (*done)(struct store_write *, enum write_result));
+/* Stored sooner or later; nobody waits for it. NULL as the text removes the note. */
+void note_write(const char *name, const char *text);
+/* The same, but gives way to a note that another daemon has written. */
+void note_write_first(const char *name, const char *text);

@@ -1,0 +1,193 @@
+#include "task/local/gates.h"
+
+#include "base/clock.h"
+#include "base/sorted_set.h"
+#include "task/core/typos.h"
+#include "task/local/keys.h"
+#include "task/local/limits.h"
+#include "task/local/local.h"
+#include "task/local/parents.h"
+#include "task/query/batch.h"
+
+/* So that a million tasks due at one instant do not hold up the loop. */
+#define DUE_PER_TURN 10000
+#define DUE_SLACK_MS 1000
+
+static int compare_times(const void *a, const void *b)
+{
+    const struct task *first = a, *second = b;
+    if (first->time != second->time)
+        return first->time < second->time ? -1 : 1;
+    return (first->id > second->id) - (first->id < second->id);
+}
+
+static void on_alarm(struct timer *timer);
+
+static struct alarm {
+    struct sorted_set tasks;
+    struct timer timer;
+} alarms[] = {
+    [DUE_STEADY_US] = {{.compare = compare_times}, {.fire = on_alarm}},
+    [DUE_WALL_MS] = {{.compare = compare_times}, {.fire = on_alarm}},
+};
+
+static bool is_due(const struct task *task)
+{
+    return task->due == DUE_NOW ||
+           task->time <= (task->due == DUE_WALL_MS ? clock_wall_ms() : clock_steady_us());
+}
+
+static void set_alarm(struct alarm *alarm)
+{
+    const struct task *first = sorted_set_first(&alarm->tasks);
+    if (!first)
+        timer_stop(&alarm->timer);
+    else if (first->due == DUE_WALL_MS)
+        timer_start_at(&alarm->timer, first->time);
+    else
+        timer_start(&alarm->timer, first->time - clock_steady_us());
+}
+
+static void on_alarm(struct timer *timer)
+{
+    struct alarm *alarm = CONTAINER_OF(timer, struct alarm, timer);
+    struct task *task;
+    for (int n = 0; n < DUE_PER_TURN && (task = sorted_set_first(&alarm->tasks)) && is_due(task); n++) {
+        sorted_set_remove(&alarm->tasks, task);
+        gates_resume(task);
+    }
+    set_alarm(alarm);
+}
+
+enum stage gates_next_stage(struct task *task)
+{
+    const struct pool *pool = task_find_pool(task);
+    if (task->blocked)
+        return STAGE_PARENTS;
+    if (!is_due(task))
+        return STAGE_TIME;
+    if (keys_ahead_of(task))
+        return STAGE_KEY;
+    if (!task->class->type->offered)
+        return STAGE_HANDLER;
+    if (task_is_shut_out(task, pool))
+        return STAGE_PARKED;
+    return limits_admit(task) ? STAGE_POOL : STAGE_LIMIT;
+}
+
+void gates_advance(struct task *task)
+{
+    if (task->cancelled) {
+        local_end(task, STATE_CANCELLED, CANCELLED_BY_REQUEST, NULL);
+        return;
+    }
+    enum stage stage = gates_next_stage(task);
+    if (stage == STAGE_POOL) {
+        limits_take(task);
+        task_enter_pool(task);
+        return;
+    }
+    task_transition(task, stage);
+    limits_release(task);
+    if (stage == STAGE_PARENTS) {
+        parents_await(task);
+    } else if (stage == STAGE_TIME) {
+        sorted_set_add(&alarms[task->due].tasks, task);
+        if (sorted_set_first(&alarms[task->due].tasks) == task)
+            set_alarm(&alarms[task->due]);
+    } else if (stage == STAGE_HANDLER) {
+        job_queue_push(&task->class->type->without_handler, &task->job);
+        if (task->class->type->without_handler.length == 1)
+            typos_warn_soon();
+    } else if (stage == STAGE_LIMIT) {
+        limits_hold(task);
+    }
+}
+
+void gates_resume(struct task *task)
+{
+    task_transition(task, STAGE_MOVING);
+    gates_advance(task);
+}
+
+void gates_leave(struct task *task)
+{
+    if (task->stage == STAGE_PARENTS)
+        parents_forget(task);
+    else if (task->stage == STAGE_TIME)
+        sorted_set_remove(&alarms[task->due].tasks, task);
+    else if (task->stage == STAGE_HANDLER)
+        job_queue_remove(&task->class->type->without_handler, &task->job);
+    else if (task->stage == STAGE_LIMIT)
+        limits_unhold(task);
+}
+
+/* A delay runs on the steady clock. Only a step of the wall clock takes it far from what the record says. */
+static int64_t due_instant(const struct task *task, int64_t recorded)
+{
+    if (task->due == DUE_WALL_MS)
+        return task->time;
+    int64_t reckoned = clock_wall_ms() + (task->time - clock_steady_us()) / 1000;
+    return ABS(reckoned - recorded) < DUE_SLACK_MS ? recorded : reckoned;
+}
+
+void gates_explain(struct task *task, struct wait_reason *reason)
+{
+    struct task_type *type = task->class->type;
+    if (task->stage == STAGE_PARENTS)
+        *reason = (struct wait_reason){WAIT_PARENT, .id = parents_first_open(task)};
+    else if (task->stage == STAGE_TIME)
+        *reason = (struct wait_reason){task->stalled ? WAIT_STALLED : WAIT_TIME,
+                                       .at = due_instant(task, reason->at)};
+    else if (task->stage == STAGE_KEY)
+        *reason = (struct wait_reason){WAIT_KEY, .id = keys_ahead_of(task)};
+    else if (task->stage == STAGE_HANDLER)
+        *reason = (struct wait_reason){type->known ? WAIT_HANDLER : WAIT_TYPE, .name = type->handler};
+    else if (task->stage == STAGE_LIMIT)
+        *reason = limits_explain(type);
+    else
+        reason->cause = WAIT_STOPPING;
+}
+
+struct task *local_task_new(const struct record *record, bool durable)
+{
+    struct task *task = task_new(record, durable);
+    if (record->key)
+        keys_join(task, record->key);
+    if (record->batch)
+        batch_join(task, record);
+    return task;
+}
+
+void gates_adopt(const struct record *record, bool durable)
+{
+    struct task *task = local_task_new(record, durable);
+    task_transition(task, STAGE_MOVING);
+    parents_note(task, record);
+    /* Other records may have been read without their heavy parts. */
+    if (task->pristine && record->payload && task_would_keep_record(task))
+        task_keep_record(task, record_copy(record));
+    gates_advance(task);
+}
+
+void local_follow_types(void)
+{
+    for (unsigned i = 0; i < task_types_all()->len; i++) {
+        struct task_type *type = task_types_all()->pdata[i];
+        limits_configure(type);
+        for (struct job *job; type->offered && (job = job_queue_peek(&type->without_handler));) {
+            task_withdraw(job_task(job));
+            task_advance_soon(job_task(job));
+        }
+    }
+}
+
+void local_close(void)
+{
+    for (size_t i = 0; i < G_N_ELEMENTS(alarms); i++) {
+        timer_stop(&alarms[i].timer);
+        sorted_set_clear(&alarms[i].tasks);
+    }
+    for (unsigned i = 0; i < task_types_all()->len; i++)
+        limits_close(task_types_all()->pdata[i]);
+}

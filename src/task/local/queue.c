@@ -1,0 +1,102 @@
+#include "task/attempt/outcome.h"
+#include "task/local/gates.h"
+#include "task/local/keys.h"
+#include "task/local/limits.h"
+#include "task/local/local.h"
+#include "task/local/parents.h"
+#include "task/local/start_note.h"
+
+static void forget_metadata(const char *name)
+{
+    note_write(name, NULL);
+}
+
+static void expedite(struct task *task)
+{
+    task->awaited = true;
+    /* It cannot run before those ahead of it in its key have. */
+    for (struct task *ahead; (ahead = keys_previous(task)) && !ahead->awaited; task = ahead)
+        ahead->awaited = true;
+    if (task->stage == STAGE_POOL && !atomic_load(&task->run))
+        executor_expedite(task_pool(task)->executor, &task->job);
+    else if ((task->stage == STAGE_LIMIT || task->stage == STAGE_PARKED) && task_withdraw(task))
+        gates_advance(task);
+}
+
+static bool needs_start_note(const struct run *run)
+{
+    return run->record && run->task->durable && run->call.type_settings->on_interrupt == INTERRUPT_FAIL;
+}
+
+static void before_run(struct run *run)
+{
+    if (needs_start_note(run))
+        start_note_store(run->task->id, run->call.attempt);
+}
+
+static void add_to_outcome(struct run *run)
+{
+    if (!run->task->durable || !run->started)
+        return;
+    run->note_texts[0] = limits_note_start(run->task->class->type, run->started_at, &run->write);
+    if (needs_start_note(run))
+        write_add_note(&run->write, run->note_texts[1] = start_note_name(run->task->id), NULL);
+}
+
+static void put_back(struct run *run)
+{
+    if (needs_start_note(run))
+        start_note_remove(run->task->id);
+    outcome_settle(run);
+}
+
+static void requeue(struct task *task, struct record *record, int64_t delay_ms)
+{
+    task_set_delay(task, delay_ms);
+    if (record)
+        task_keep_record(task, record);
+    gates_resume(task);
+}
+
+const struct queue_operations local_queue = {
+    .stored_states = FINAL_STATES,
+    .metadata_change = CHANGE_NOTE,
+    .clock_slack_ms = 5000,
+    .forget_metadata = forget_metadata,
+    .reserve = reservation_make,
+    .commit = reservation_commit,
+    .release = reservation_release,
+    .adopt = gates_adopt,
+    .advance = gates_advance,
+    .leave_gate = gates_leave,
+    .explain_gate = gates_explain,
+    .expedite = expedite,
+    .before_run = before_run,
+    .started = limits_started,
+    .release_permit = limits_release,
+    .regain_permit = limits_regain,
+    .cancel_regain = limits_cancel_regain,
+    .add_to_outcome = add_to_outcome,
+    .put_back = put_back,
+    .requeue = requeue,
+};
+
+void local_observe(struct task *task, UNUSED enum stage from)
+{
+    if (task->stage >= STAGE_FINAL) {
+        keys_leave(task);
+        limits_release(task);
+    }
+}
+
+void local_reopen(struct task *task, struct record *record)
+{
+    task_transition(task, STAGE_MOVING);
+    task->due = DUE_NOW;
+    task->blocked = record->blocked;
+    if (record->key)
+        keys_join(task, record->key);
+    parents_note(task, record);
+    task_keep_record(task, record);
+    gates_advance(task);
+}

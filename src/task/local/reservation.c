@@ -1,0 +1,186 @@
+/* The local queue's part in an admission: tasks, room in a pool and evictions, before and after the flush. */
+#include "base/clock.h"
+#include "base/id.h"
+#include "model/follow_up.h"
+#include "task/local/gates.h"
+#include "task/local/limits.h"
+#include "task/local/parents.h"
+
+/* Its end goes with the admission's write, unless its follow-up needs a payload that only the store has. */
+static void evict(struct admission *admission, struct task *victim)
+{
+    const char *on_rejected = admission->reserved->settings.on_rejected;
+    admission->victim = victim;
+    task_transition(victim, STAGE_STORING);
+    if (on_rejected && !victim->record)
+        return;
+    if (victim->durable)
+        admission->victim_end = local_add_end(victim, STATE_DISCARDED, DISCARDED_OLDEST, &admission->write);
+    if (on_rejected)
+        admission->follow_up =
+            follow_up_prepare(follow_up_of_rejection(victim->record, on_rejected), &admission->write);
+}
+
+struct late_eviction {
+    struct errand errand;
+    struct task *victim;
+    const char *on_rejected;
+    struct record *record;
+};
+
+static void read_victim(struct errand *errand)
+{
+    struct late_eviction *eviction = CONTAINER_OF(errand, struct late_eviction, errand);
+    eviction->record = store_get(engine.store, eviction->victim->id, PART_PAYLOAD, NULL);
+}
+
+/* A victim that cannot be read is spared, since its payload would be lost. */
+static void victim_was_read(struct errand *errand)
+{
+    g_autofree struct late_eviction *eviction = CONTAINER_OF(errand, struct late_eviction, errand);
+    engine_errand_done();
+    if (eviction->record)
+        local_end(eviction->victim, STATE_DISCARDED, DISCARDED_OLDEST,
+                  follow_up_of_rejection(eviction->record, eviction->on_rejected));
+    else
+        gates_resume(eviction->victim);
+    record_free(eviction->record);
+}
+
+static void finish_eviction(const struct admission *admission)
+{
+    struct task *victim = admission->victim;
+    if (admission->victim_end) {
+        local_ended(victim, admission->victim_end);
+    } else if (victim->record) {
+        local_end(victim, STATE_DISCARDED, DISCARDED_OLDEST, NULL);
+    } else {
+        struct late_eviction *eviction = g_new(struct late_eviction, 1);
+        *eviction = (struct late_eviction){{.work = read_victim, .done = victim_was_read},
+                                           victim,
+                                           .on_rejected = admission->reserved->settings.on_rejected};
+        engine_errand_start(&eviction->errand, ERRAND_QUICK);
+    }
+}
+
+static void ask_executor(struct admission *admission)
+{
+    struct task *task = admission->task;
+    struct pool *pool = task_pool(task);
+    struct job *victim = NULL;
+    task->job.evictable = true;
+    admission->verdict = executor_reserve(pool->executor, &task->job, &victim);
+    if (admission->verdict >= VERDICT_DISCARDED) {
+        admission->record->executor = pool->name;
+        pool_notice_arrival(pool);
+        return;
+    }
+    admission->reserved = pool;
+    limits_take(task);
+    if (victim)
+        evict(admission, job_task(victim));
+}
+
+bool reservation_make(struct admission *admission, UNUSED GError **error)
+{
+    admission->write.needs = admission->durable ? admission->stored_parents : NULL;
+    if (admission->lines) {
+        admission->members = g_ptr_array_sized_new(admission->lines->len);
+        struct record member = *admission->record;
+        for (size_t i = 0; i < admission->lines->len; i++) {
+            member.id += ID_STEP;
+            g_ptr_array_add(admission->members, local_task_new(&member, admission->durable));
+        }
+    } else {
+        admission->task = local_task_new(admission->record, admission->durable);
+        if (admission->judged && gates_next_stage(admission->task) == STAGE_POOL)
+            ask_executor(admission);
+    }
+    return true;
+}
+
+void reservation_release(struct admission *admission)
+{
+    struct task *victim = g_steal_pointer(&admission->victim), *task = g_steal_pointer(&admission->task);
+    struct pool *pool = g_steal_pointer(&admission->reserved);
+    /* Meanwhile the victim may have been cancelled, or its pool replaced by another of the same name. */
+    bool returns = victim && !victim->cancelled && !pool->retired && !engine.stopping;
+    if (returns)
+        task_transition(victim, STAGE_POOL);
+    if (pool)
+        executor_release(pool->executor, &task->job, returns ? &victim->job : NULL);
+    if (victim && !returns)
+        gates_resume(victim);
+    if (task)
+        task_free(task);
+    for (unsigned i = 0; admission->members && i < admission->members->len; i++)
+        task_free(admission->members->pdata[i]);
+    g_clear_pointer(&admission->members, g_ptr_array_unref);
+}
+
+static void enter(const struct admission *admission, struct task *task)
+{
+    task_transition(task, STAGE_MOVING);
+    if (admission->delay_ms)
+        task_set_delay(task, admission->delay_ms);
+    parents_note(task, admission->record);
+}
+
+static void start_batch(struct admission *admission)
+{
+    g_autoptr(GPtrArray) members = g_steal_pointer(&admission->members);
+    for (unsigned i = 0; i < members->len; i++) {
+        struct task *task = members->pdata[i];
+        const struct span *line = &g_array_index(admission->lines, struct span, i);
+        enter(admission, task);
+        if (task_would_keep_record(task)) {
+            struct record *record = record_copy(admission->record);
+            record->id = record->sequence = task->id;
+            record->payload = g_bytes_new(line->data, line->size);
+            task_keep_record(task, record);
+        }
+        gates_advance(task);
+    }
+}
+
+static void start_task(struct admission *admission)
+{
+    struct task *task = admission->task;
+    struct pool *pool = admission->reserved;
+    enter(admission, task);
+    if (pool) {
+        task->due = DUE_NOW;
+        task->time = clock_steady_us();
+    }
+    if (task_would_keep_record(task))
+        task_keep_record(task, g_steal_pointer(&admission->record));
+    /* During the flush its pool may have been retired, or taskd may have begun to stop. */
+    if (pool && !pool->retired && !engine.stopping) {
+        task_transition(task, STAGE_POOL);
+        pool_notice_arrival(pool);
+        executor_commit(pool->executor, &task->job);
+        return;
+    }
+    if (pool)
+        executor_release(pool->executor, &task->job, NULL);
+    gates_advance(task);
+}
+
+static void keep_discarded(const struct record *record)
+{
+    struct task *task = task_new(record, false);
+    task_transition(task, STAGE_MOVING);
+    task_finish(task, STATE_DISCARDED, record_copy(record));
+}
+
+void reservation_commit(struct admission *admission)
+{
+    if (admission->victim)
+        finish_eviction(admission);
+    if (admission->members)
+        start_batch(admission);
+    else if (admission->task)
+        start_task(admission);
+    else if (!admission->durable)
+        keep_discarded(admission->record);
+}

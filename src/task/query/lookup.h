@@ -1,0 +1,27 @@
+/* Finding a task or batch, in memory or in the store, and waiting for its end. */
+#pragma once
+
+#include "task/core/request.h"
+#include "task/core/task.h"
+
+#define WAIT_FOREVER INT64_MAX
+
+enum subject { SUBJECT_TASK = 1, SUBJECT_BATCH = 2, SUBJECT_EITHER = 3 };
+
+void lookup(uint64_t id, enum subject subject, struct task_request *request);
+/*
+ * The same for what has just been accepted, which is never answered with an error. With `holds_caller` the
+ * wait lasts at least as long as the task's present attempt.
+ */
+void lookup_accepted_task(const struct record *record, bool holds_caller, struct task_request *request);
+void lookup_accepted_batch(const struct batch_record *batch, struct task_request *request);
+/* The same for a repeated submission, which gets `pruned` if its record has gone. */
+void lookup_repeated(uint64_t id, enum subject subject, struct task_request *request);
+/* It will not be answered. Harmless if it already was. */
+void task_request_abandon(struct task_request *request);
+
+task_observer waiters_observe;
+/* Has its waiters look again. `record`, if not NULL, is final and has all its parts. */
+void waiters_wake(uint64_t id, const struct record *record);
+/* Answers everyone with things as they stand. */
+void waiters_dismiss(void);

@@ -1,0 +1,186 @@
+/* A pool thread posts its request to the loop and sleeps; the request lives on its stack. */
+#include "task/service/children.h"
+
+#include <semaphore.h>
+
+#include "base/error.h"
+#include "task/core/dispatch.h"
+#include "task/query/lookup.h"
+#include "task/query/view.h"
+#include "task/service/submit.h"
+
+#define DEEPEST_CHILD 64
+
+struct child_wait {
+    struct message message;
+    struct task_request request;
+    sem_t done;
+    struct run *run;
+    const struct child_request *wanted;
+    uint64_t child;
+    bool aside;
+    bool child_has_ended;
+    bool cut_short;
+    GBytes *result;
+    GError *error;
+};
+
+static void ask_loop(struct child_wait *wait, GError **error)
+{
+    sem_init(&wait->done, 0, 0);
+    loop_post(&wait->message);
+    while (sem_wait(&wait->done) != 0)
+        ;
+    sem_destroy(&wait->done);
+    if (wait->error)
+        g_propagate_error(error, wait->error);
+}
+
+static void resume(struct child_wait *wait)
+{
+    if (wait->aside)
+        QUEUE_CALL(engine.durable_queue, end_await, wait->run->task->id);
+    wait->run->awaiting = NULL;
+    sem_post(&wait->done);
+}
+
+/* It would stand in line behind a task that waits for it. */
+static bool shares_key_with_ancestor(const struct record *ancestor, const struct child_request *request)
+{
+    while (ancestor && request->key) {
+        if (g_str_equal(ancestor->type, request->type) && g_strcmp0(ancestor->key, request->key) == 0)
+            return true;
+        struct task *parent = ancestor->parent ? table_find(ancestor->parent) : NULL;
+        ancestor = parent ? task_view_record_of(parent) : NULL;
+    }
+    return false;
+}
+
+static void child_accepted(struct task_request *request, const struct task_reply *reply)
+{
+    struct child_wait *wait = CONTAINER_OF(request, struct child_wait, request);
+    struct run *run = wait->run;
+    if (reply->error) {
+        wait->error = g_error_copy(reply->error);
+    } else {
+        wait->child = reply->record->id;
+        if (!run->children)
+            run->children = g_array_new(false, false, sizeof(uint64_t));
+        g_array_append_val(run->children, wait->child);
+    }
+    resume(wait);
+}
+
+static void submit_on_loop(struct message *message)
+{
+    struct child_wait *wait = CONTAINER_OF(message, struct child_wait, message);
+    const struct child_request *request = wait->wanted;
+    const struct record *parent = wait->run->record;
+    const struct submission submission = {.record = {
+                                              .type = request->type,
+                                              .executor = request->executor,
+                                              .key = (char *)request->key,
+                                              .context = (char *)request->context,
+                                              .priority = request->priority,
+                                              .timeout_ms = request->timeout_ms,
+                                              .delay_ms = request->delay_ms,
+                                              .payload = request->payload,
+                                          }};
+    wait->request = (struct task_request){child_accepted, .owner = parent->owner};
+    if (wait->run->cause > STOP_SHUTDOWN)
+        error_set(&wait->error, ERROR_CONFLICT, "the task has been asked to stop");
+    else if (parent->depth >= DEEPEST_CHILD)
+        error_set(&wait->error, ERROR_INVALID, "a child may be at most %d levels deep", DEEPEST_CHILD);
+    else if (shares_key_with_ancestor(parent, request))
+        error_set(&wait->error, ERROR_INVALID,
+                  "an ancestor has the same type and key, so the child could never run");
+    if (wait->error)
+        resume(wait);
+    else
+        submit_child(&submission, parent, &wait->request);
+}
+
+static uint64_t children_submit(struct plugin_call *call, const struct child_request *request, GError **error)
+{
+    struct child_wait wait = {
+        .message.deliver = submit_on_loop, .run = CONTAINER_OF(call, struct run, call), .wanted = request};
+    ask_loop(&wait, error);
+    return wait.child;
+}
+
+static void permit_regained(struct message *message)
+{
+    resume(CONTAINER_OF(message, struct child_wait, message));
+}
+
+static void child_ended(struct task_request *request, const struct task_reply *reply)
+{
+    struct child_wait *wait = CONTAINER_OF(request, struct child_wait, request);
+    const struct record *child = reply->record;
+    struct task *task = wait->run->task;
+    wait->child_has_ended = true;
+    if (reply->error)
+        wait->error = g_error_copy(reply->error);
+    else if (child->state != STATE_SUCCEEDED)
+        error_set(&wait->error, ERROR_CONFLICT, "%s", child->error ?: state_name(child->state));
+    else
+        wait->result = child->result ? g_bytes_ref(child->result) : bytes_new_empty();
+
+    wait->message.deliver = permit_regained;
+    if (wait->aside)
+        task_queue(task)->regain_permit(task, &wait->message);
+    else
+        resume(wait);
+}
+
+static void children_stop_awaiting(struct run *run)
+{
+    struct child_wait *wait = run->awaiting;
+    if (!wait)
+        return;
+    wait->cut_short = true;
+    task_request_abandon(&wait->request);
+    if (wait->child_has_ended)
+        task_queue(run->task)->cancel_regain(run->task, &wait->message);
+    else
+        error_set(&wait->error, ERROR_CONFLICT, "the task has been asked to stop");
+    resume(wait);
+}
+
+static void await_on_loop(struct message *message)
+{
+    struct child_wait *wait = CONTAINER_OF(message, struct child_wait, message);
+    struct run *run = wait->run;
+    run->awaiting = wait;
+    if (run->cause) {
+        children_stop_awaiting(run);
+        return;
+    }
+    struct task *child = table_find(wait->child);
+    /* One that the table lacks is final, unless its queue keeps it elsewhere. */
+    if (child ? child->stage != STAGE_FINAL : engine.durable_queue->begin_await != NULL) {
+        /* First, so that the thread given up goes to the child and not to another parent. */
+        if (child)
+            QUEUE_CALL(task_queue(child), expedite, child);
+        wait->aside = true;
+        QUEUE_CALL(task_queue(run->task), started, run);
+        QUEUE_CALL(task_queue(run->task), release_permit, run->task);
+        executor_step_aside(run->pool->executor, run->worker);
+        QUEUE_CALL(engine.durable_queue, begin_await, run->task->id, wait->child);
+    }
+    wait->request = (struct task_request){child_ended, .wait_ms = WAIT_FOREVER, .parts = PART_RESULT};
+    lookup(wait->child, SUBJECT_TASK, &wait->request);
+}
+
+static GBytes *children_await(struct plugin_call *call, uint64_t child, GError **error)
+{
+    struct run *run = CONTAINER_OF(call, struct run, call);
+    struct child_wait wait = {.message.deliver = await_on_loop, .run = run, .child = child};
+    ask_loop(&wait, error);
+    /* A handler that is being stopped must not wait for a busy pool to notice. */
+    if (wait.aside && !wait.cut_short)
+        executor_rejoin(run->pool->executor, run->worker);
+    return wait.result;
+}
+
+const struct child_operations child_operations = {children_submit, children_await, children_stop_awaiting};

@@ -1,0 +1,242 @@
+/* Cancel, retry and erase, for one task. Each reply's `count` is 1 if the task was changed. */
+#include "base/error.h"
+#include "base/id.h"
+#include "task/attempt/run.h"
+#include "task/core/dispatch.h"
+#include "task/local/local.h"
+#include "task/query/lookup.h"
+#include "task/query/view.h"
+#include "task/service/service.h"
+
+struct operation {
+    struct task_request step;
+    struct task_request *client;
+    uint64_t id;
+    bool changed;
+    struct record *record; /* to be retried */
+    GError *error;         /* why there is none */
+    struct store_write write;
+    struct message later;
+};
+
+/*
+ * Retries in the order of their requests. Lookups end in any order, and a task retried out of turn would pass
+ * another of its key, or be cancelled again by a parent that is still final.
+ */
+static GQueue retries;
+static size_t reopening; /* writes under way */
+
+static struct operation *operation_new(uint64_t id, struct task_request *client)
+{
+    struct operation *operation = g_new0(struct operation, 1);
+    operation->step = (struct task_request){.owner = client->owner, .own_only = client->own_only};
+    operation->client = client;
+    operation->id = id;
+    return operation;
+}
+
+static void conclude(struct task_request *step, const struct task_reply *reply)
+{
+    g_autofree struct operation *operation = CONTAINER_OF(step, struct operation, step);
+    struct task_reply counted = *reply;
+    counted.count = operation->changed;
+    task_request_reply(operation->client, &counted);
+    record_free(operation->record);
+}
+
+/* Takes over the error. */
+static void fail(struct operation *operation, GError *error)
+{
+    conclude(&operation->step, &(struct task_reply){.error = error});
+    g_error_free(error);
+}
+
+static void show(struct operation *operation, int64_t wait_ms)
+{
+    operation->step.replied = conclude;
+    operation->step.wait_ms = wait_ms;
+    operation->step.parts = operation->client->parts;
+    lookup(operation->id, SUBJECT_TASK, &operation->step);
+}
+
+static void find_then(struct operation *operation, enum record_parts parts,
+                      void (*found)(struct task_request *, const struct task_reply *))
+{
+    operation->step.replied = found;
+    operation->step.parts = parts;
+    lookup(operation->id, SUBJECT_TASK, &operation->step);
+}
+
+static void cancelled_by_queue(bool changed, const GError *error, void *context)
+{
+    struct operation *operation = context;
+    operation->changed = changed;
+    if (error) {
+        fail(operation, g_error_copy(error));
+        return;
+    }
+    show(operation, 0);
+}
+
+static void cancel_found(struct task_request *step, const struct task_reply *reply)
+{
+    struct operation *operation = CONTAINER_OF(step, struct operation, step);
+    if (reply->error)
+        conclude(step, reply);
+    else
+        engine.durable_queue->cancel(operation->id, cancelled_by_queue, operation);
+}
+
+void tasks_cancel(uint64_t id, struct task_request *request)
+{
+    struct operation *operation = operation_new(id, request);
+    struct task *task = table_find(id);
+    GError *error = NULL;
+    if (queue_for(!task || task->durable)->cancel) {
+        find_then(operation, 0, cancel_found);
+    } else if (!task || task->stage == STAGE_FINAL || !task_request_may_see(request, task->class->owner)) {
+        show(operation, 0);
+    } else if (task->durable && !engine_can_write(&error)) {
+        fail(operation, error);
+    } else {
+        operation->changed = !task->cancelled;
+        show(operation, task_cancel(task) ? 0 : WAIT_FOREVER);
+    }
+}
+
+static void refresh(struct record *record)
+{
+    record->state = record->blocked ? STATE_WAITING : STATE_QUEUED;
+    record->sequence = id_take(1);
+    record->due_at = record->finished_at = 0;
+    record->attempts_used = record->interruptions = 0;
+    g_clear_pointer(&record->error, g_free);
+}
+
+static void retry_in_memory(struct task *task)
+{
+    memory_unretain(task);
+    struct record *record = task_take_record(task);
+    refresh(record);
+    local_reopen(task, record);
+}
+
+static void reopened(struct store_write *write, enum write_result result)
+{
+    struct operation *operation = CONTAINER_OF(write, struct operation, write);
+    operation->changed = result == WRITE_DONE;
+    reopening--;
+    if (result == WRITE_CONFLICT) {
+        fail(operation, g_error_new(TASKD_ERROR, ERROR_CONFLICT,
+                                    "the task has just been retried or erased by someone else"));
+    } else if (result != WRITE_DONE) {
+        fail(operation, write_error(result));
+    } else {
+        QUEUE_CALL(engine.durable_queue, adopt, operation->record, true);
+        show(operation, 0);
+    }
+}
+
+static bool can_retry(const struct operation *operation, struct task *task, GError **error)
+{
+    enum task_state state = task ? task_state(task) : operation->record->state;
+    if (!state_is_final(state) || state == STATE_SUCCEEDED)
+        return error_set(error, ERROR_CONFLICT,
+                         "the task is %s; only one that has ended without success can be retried",
+                         state_name(state));
+    if (engine.stopping)
+        return error_set(error, ERROR_UNAVAILABLE, "taskd is stopping; try again once it is back");
+    return table_has_room(reopening + 1, error) && (task || engine_can_write(error));
+}
+
+static void retry(struct operation *operation)
+{
+    struct task *task = table_find_current(operation->id);
+    if (operation->error || !can_retry(operation, task, &operation->error)) {
+        fail(operation, operation->error);
+    } else if (task) {
+        retry_in_memory(task);
+        operation->changed = true;
+        show(operation, 0);
+    } else {
+        refresh(operation->record);
+        operation->write.done = reopened;
+        write_add(&operation->write, CHANGE_REOPEN)->record = operation->record;
+        reopening++;
+        store_write(engine.store, &operation->write);
+    }
+}
+
+static void retry_found(struct task_request *step, const struct task_reply *reply)
+{
+    struct operation *operation = CONTAINER_OF(step, struct operation, step);
+    if (reply->error)
+        operation->error = g_error_copy(reply->error);
+    else
+        operation->record = record_copy(reply->record);
+    while ((operation = g_queue_peek_head(&retries)) && (operation->record || operation->error))
+        retry(g_queue_pop_head(&retries));
+}
+
+void tasks_retry(uint64_t id, struct task_request *request)
+{
+    struct operation *operation = operation_new(id, request);
+    g_queue_push_tail(&retries, operation);
+    find_then(operation, 0, retry_found);
+}
+
+static void erased(struct store_write *write, enum write_result result)
+{
+    struct operation *operation = CONTAINER_OF(write, struct operation, write);
+    if (result == WRITE_DONE)
+        conclude(&operation->step, &(struct task_reply){0});
+    else if (result == WRITE_CONFLICT)
+        fail(operation, g_error_new(TASKD_ERROR, ERROR_CONFLICT,
+                                    "another task still waits on this one; cancel that task first"));
+    else
+        fail(operation, write_error(result));
+}
+
+static void erase_in_memory(struct message *message)
+{
+    struct operation *operation = CONTAINER_OF(message, struct operation, later);
+    struct task *task = table_find(operation->id);
+    if (memory_is_pinned(operation->id)) {
+        erased(&operation->write, WRITE_CONFLICT);
+        return;
+    }
+    if (task && task->stage == STAGE_FINAL) {
+        memory_unretain(task);
+        task_free(task);
+    }
+    erased(&operation->write, WRITE_DONE);
+}
+
+static void erase_found(struct task_request *step, const struct task_reply *reply)
+{
+    struct operation *operation = CONTAINER_OF(step, struct operation, step);
+    const struct task *task = table_find(operation->id);
+    GError *error = NULL;
+    if (reply->error) {
+        conclude(step, reply);
+    } else if (!state_is_final(reply->record->state)) {
+        fail(operation, g_error_new(TASKD_ERROR, ERROR_CONFLICT,
+                                    "the task is %s; cancel it or wait for its end before erasing it",
+                                    state_name(reply->record->state)));
+    } else if (task && !task->durable) {
+        /* The reply still borrows its record. */
+        operation->later.deliver = erase_in_memory;
+        loop_later(&operation->later);
+    } else if (!engine_can_write(&error)) {
+        fail(operation, error);
+    } else {
+        operation->write.done = erased;
+        write_add(&operation->write, CHANGE_ERASE)->id = operation->id;
+        store_write(engine.store, &operation->write);
+    }
+}
+
+void tasks_erase(uint64_t id, struct task_request *request)
+{
+    find_then(operation_new(id, request), 0, erase_found);
+}

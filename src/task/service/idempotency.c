@@ -1,0 +1,186 @@
+/*
+ * Idempotency-Key. Submissions with one key take turns here, and each first asks whether the key is known.
+ * The store remembers the keys of durable tasks, in the commit that inserts them; memory-only ones are kept
+ * here.
+ */
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "task/core/memory.h"
+#include "task/query/lookup.h"
+#include "task/service/admission.h"
+
+#define REMEMBERED_OVERHEAD_BYTES 128
+
+struct idempotency_guard {
+    struct admission *admission;
+    struct idempotency own;
+    struct idempotency earlier;
+    char *quoted_key; /* as it was sent, if that was in quotes: 0.1 stored it so */
+    GString *options;
+    GError *error;
+    struct errand errand;
+};
+
+struct remembered {
+    struct idempotency idempotency;
+    int64_t expires_us;
+};
+
+/* Trees, because clients choose the keys. */
+static GTree *turns;      /* key -> GQueue of guards; the first is at work */
+static GTree *remembered; /* key -> struct remembered */
+static GQueue by_age;
+
+static int compare_keys(const void *a, const void *b, UNUSED void *context)
+{
+    return strcmp(a, b);
+}
+
+static size_t remembered_weight(const struct remembered *entry)
+{
+    return sizeof *entry + strlen(entry->idempotency.key) + REMEMBERED_OVERHEAD_BYTES;
+}
+
+static void forget_expired(struct timer *timer)
+{
+    struct remembered *oldest;
+    while ((oldest = g_queue_peek_head(&by_age)) && oldest->expires_us <= clock_steady_us()) {
+        g_tree_remove(remembered, oldest->idempotency.key);
+        memory_release(remembered_weight(oldest));
+        g_free(oldest->idempotency.key);
+        g_free(g_queue_pop_head(&by_age));
+    }
+    if (oldest)
+        timer_start(timer, oldest->expires_us - clock_steady_us() + G_USEC_PER_SEC);
+}
+
+static struct timer expiry = {.fire = forget_expired};
+
+static void ask_store(struct errand *errand)
+{
+    struct idempotency_guard *guard = CONTAINER_OF(errand, struct idempotency_guard, errand);
+    submission_fingerprint(guard->options, guard->admission->body ?: guard->admission->record->payload,
+                           guard->own.fingerprint);
+    if (!guard->earlier.id)
+        store_get_idempotency(engine.store, &guard->earlier, &guard->error);
+    if (guard->quoted_key && g_error_matches(guard->error, TASKD_ERROR, ERROR_NOT_FOUND)) {
+        g_clear_error(&guard->error);
+        guard->earlier.key = guard->quoted_key;
+        store_get_idempotency(engine.store, &guard->earlier, &guard->error);
+    }
+}
+
+static void answer_with_first(struct admission *admission, uint64_t id)
+{
+    struct task_request *request = admission->request;
+    enum subject subject = admission->lines ? SUBJECT_BATCH : SUBJECT_TASK;
+    admission_free(admission);
+    lookup_repeated(id, subject, request);
+}
+
+static void store_answered(struct errand *errand)
+{
+    struct idempotency_guard *guard = CONTAINER_OF(errand, struct idempotency_guard, errand);
+    struct admission *admission = guard->admission;
+    g_autoptr(GError) error = g_steal_pointer(&guard->error);
+    engine_errand_done();
+    if (error && error->code != ERROR_NOT_FOUND && admission->durable)
+        admission_refuse(admission, g_steal_pointer(&error));
+    else if (error)
+        submit_check_parents(admission);
+    else if (memcmp(guard->own.fingerprint, guard->earlier.fingerprint, FINGERPRINT_SIZE) == 0)
+        answer_with_first(admission, guard->earlier.id);
+    else
+        admission_refuse(admission, g_error_new(TASKD_ERROR, ERROR_MISMATCH,
+                                                "this Idempotency-Key came with a different request in the "
+                                                "last 24 hours; use a new key for a new task"));
+}
+
+static void take_turn(struct idempotency_guard *guard)
+{
+    const struct remembered *entry = g_tree_lookup(remembered, guard->own.key);
+    guard->earlier = entry ? entry->idempotency : (struct idempotency){.key = guard->own.key};
+    guard->errand = (struct errand){.work = ask_store, .done = store_answered};
+    engine_errand_start(&guard->errand, ERRAND_QUICK);
+}
+
+/* The text of a structured field's string (RFC 9651), as which the header is specified; otherwise NULL. */
+static char *unquote(const char *text)
+{
+    if (*text++ != '"')
+        return NULL;
+    g_autoptr(GString) plain = g_string_new(NULL);
+    for (; *text && *text != '"'; text++) {
+        if (*text == '\\' && *++text != '"' && *text != '\\')
+            return NULL;
+        g_string_append_c(plain, *text);
+    }
+    return strcmp(text, "\"") == 0 ? g_strdup(plain->str) : NULL;
+}
+
+void idempotency_check(struct admission *admission, const struct submission *submission)
+{
+    if (!turns) {
+        turns = g_tree_new_full(compare_keys, NULL, g_free, (GDestroyNotify)g_queue_free);
+        remembered = g_tree_new_with_data(compare_keys, NULL);
+    }
+    const struct task_request *request = admission->request;
+    struct idempotency_guard *guard = admission->guard = g_new0(struct idempotency_guard, 1);
+    guard->admission = admission;
+    guard->options = submission_options(submission, admission->lines != NULL);
+    const char *owner = request->own_only ? request->owner : "", *sent = submission->idempotency_key;
+    g_autofree char *unquoted = unquote(sent);
+    guard->own.key = g_strconcat(owner, "\n", unquoted ?: sent, NULL);
+    guard->quoted_key = unquoted ? g_strconcat(owner, "\n", sent, NULL) : NULL;
+
+    GQueue *line = g_tree_lookup(turns, guard->own.key);
+    if (!line)
+        g_tree_insert(turns, g_strdup(guard->own.key), line = g_queue_new());
+    g_queue_push_tail(line, guard);
+    if (line->length == 1)
+        take_turn(guard);
+}
+
+void idempotency_recheck(struct admission *admission)
+{
+    admission->write.count = 0;
+    admission->record->id = 0;
+    take_turn(admission->guard);
+}
+
+void idempotency_prepare(struct admission *admission, uint64_t id)
+{
+    admission->guard->own.id = id;
+    if (admission->durable)
+        write_add(&admission->write, CHANGE_REMEMBER)->idempotency = &admission->guard->own;
+}
+
+void idempotency_accepted(struct admission *admission)
+{
+    if (admission->durable)
+        return;
+    struct remembered *entry = g_new(struct remembered, 1);
+    *entry = (struct remembered){admission->guard->own, clock_steady_us() + IDEMPOTENCY_MS * 1000};
+    entry->idempotency.key = g_strdup(entry->idempotency.key);
+    g_tree_insert(remembered, entry->idempotency.key, entry);
+    g_queue_push_tail(&by_age, entry);
+    memory_charge(remembered_weight(entry));
+    if (by_age.length == 1)
+        forget_expired(&expiry);
+}
+
+void idempotency_release(struct idempotency_guard *guard)
+{
+    GQueue *line = g_tree_lookup(turns, guard->own.key);
+    g_queue_pop_head(line);
+    if (line->length)
+        take_turn(g_queue_peek_head(line));
+    else
+        g_tree_remove(turns, guard->own.key);
+    g_free(guard->own.key);
+    g_string_free(guard->options, true);
+    g_free(guard->quoted_key);
+    g_free(guard);
+}

@@ -1,0 +1,30 @@
+/* All that the layers above call. Every function is for the loop's thread. */
+#pragma once
+
+#include "pool/pool.h"
+#include "task/core/memory.h"
+#include "task/core/request.h"
+#include "task/core/state.h"
+#include "task/query/stats.h"
+
+/* Each group is headed by the fields of its reply. Nothing in a submission need outlive the call. */
+
+/* record */
+void tasks_submit(const struct submission *submission, struct task_request *request);
+void tasks_get(uint64_t id, struct task_request *request);
+void tasks_cancel(uint64_t id, struct task_request *request);
+void tasks_retry(uint64_t id, struct task_request *request);
+/* nothing */
+void tasks_erase(uint64_t id, struct task_request *request);
+/* records, next */
+void tasks_list(const struct task_filter *filter, size_t limit, struct task_request *request);
+/* count, stopped */
+void tasks_cancel_all(const struct task_filter *filter, struct task_request *request);
+void tasks_retry_all(const struct task_filter *filter, struct task_request *request);
+/* batch */
+void batches_submit(const struct submission *submission, struct task_request *request);
+void batches_get(uint64_t id, struct task_request *request);
+
+/* Takes effect at once. `stored` is called, perhaps before this returns, once a restart would remember it. */
+void tasks_pause(struct pool *pool, bool paused, void (*stored)(const GError *, void *context),
+                 void *context);
