@@ -20,7 +20,7 @@ $(BUILD)/bench/plugins/family.so: bench/family.c include/taskd/plugin.h
 
 .PHONY: bench bench-wide bench-stalls bench-programs bench-list bench-report
 bench-programs: all $(BUILD)/tests/fixtures/disk/faults.so \
-	$(addprefix $(BUILD)/bench/,generator bare_http executor futex calls plugins/family.so)
+	$(addprefix $(BUILD)/bench/,generator bare_http futex calls plugins/family.so)
 
 bench bench-wide:
 	@$(PACKAGES) install build bench

@@ -63,15 +63,6 @@ def warm_spring(stage: Stage, target: str) -> Spring:
     return server
 
 
-def jdk_pools(stage: Stage, kind: str) -> Server:
-    """A JVM for each kind of pool, so that the compiler sees only that one."""
-    server = Server(stage)
-    server.launch(*java(stage), "bench.Pools", talks=True)
-    for producers in (1, 4, 1, 4):
-        server.ask(f"{kind} {producers} {int(stage.seconds * 1_000_000)}")
-    return server
-
-
 def beanstalkd(stage: Stage, durable: bool) -> Server:
     server = Server(stage)
     binlog = ["-b", server.folder, "-f0"] if durable else []
