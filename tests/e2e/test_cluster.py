@@ -184,7 +184,7 @@ def test_refused_cancelled_and_retried_tasks_count_rightly_against_the_pending_l
     # A count that was under way during a commit is put right by the next.
     until(lambda: daemon.post("/batches", "x\n" * 5, type="echo").status == 202)
     until(lambda: daemon.meters()["executor.deferred"] == 5)
-    assert daemon.post("/tasks/retry", type="noop").status == 429
+    assert daemon.post("/tasks/retry", type="noop", state="CANCELLED").status == 429
 
 
 def test_tasks_of_a_removed_executor_move_when_they_are_retried(node, tmp_path):

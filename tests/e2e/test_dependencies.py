@@ -37,7 +37,7 @@ def test_long_chain_is_cancelled_retried_and_run(taskd):
         last = daemon.submit("echo", after=last["id"])
     daemon.cancel(first)
     assert end_of_chain(daemon, last)["state"] == "CANCELLED"
-    assert daemon.post("/tasks/retry", type="echo").json == {"count": CHAIN}
+    assert daemon.post("/tasks/retry", type="echo", state="CANCELLED").json == {"count": CHAIN}
     assert not listed(daemon, state="CANCELLED")
     resume(daemon)
     assert end_of_chain(daemon, last)["result"] == "baton"
@@ -49,7 +49,7 @@ def test_retry_by_filter_keeps_the_order_of_a_key(taskd):
     work = batch(daemon, "echo", range(1500), key="k")
     daemon.post("/tasks/cancel", type="echo")
     daemon.reconfigure({**pool(), "taskd.tasks": {"echo.then": "mark", "mark.handler": "echo"}})
-    daemon.post("/tasks/retry", batch=work["id"])
+    daemon.post("/tasks/retry", batch=work["id"], state="CANCELLED")
     resume(daemon)
     finish_batch(daemon, work)
     marks = listed(daemon, type="mark")
@@ -164,8 +164,8 @@ def test_retries_count_against_the_limit_on_unfinished_tasks(taskd):
     for _ in range(3):
         batch(daemon, "noop", range(10))
         daemon.post("/tasks/cancel", type="noop")
-    reply = daemon.post("/tasks/retry", type="noop")
-    assert reply.status == 429 and "taskd.limits.pending" in reply.json["detail"]
+    reply = daemon.post("/tasks/retry", type="noop", state="CANCELLED")
+    assert reply.json["count"] == 10 and "taskd.limits.pending" in reply.json["stopped"]
     assert len(listed(daemon, state="QUEUED")) == 10
 
 
