@@ -11,8 +11,8 @@
 #include "base/log.h"
 #include "base/loop.h"
 #include "config/load.h"
-#include "plugin/call.h"
-#include "plugin/registry.h"
+#include "runner/core/call.h"
+#include "runner/registry.h"
 
 struct caller {
     pthread_t thread;

@@ -1,6 +1,6 @@
 # The host program and the shipped plugins.
 
-COMPILE_PLAIN = $(CC) -std=gnu17 -D_GNU_SOURCE -DTASKD_VERSION='"$(VERSION)"' -Iinclude -Wall -Wextra -pthread \
+COMPILE_PLAIN = $(CC) -std=gnu17 -D_GNU_SOURCE -DTASKD_VERSION='"$(VERSION)"' -Isrc -Iinclude -Wall -Wextra -pthread \
 	$(CPPFLAGS) $(CFLAGS)
 
 # Whatever BUILD and SANITIZE say there is one plugins/NAME.so, so it is never instrumented.
@@ -9,7 +9,7 @@ PLUGIN_PACKAGES_demo := nettle
 PLUGIN_PACKAGES_http := libcurl nettle zlib
 
 plugins/demo.so: plugins/demo.c
-plugins/exec.so: $(wildcard plugins/exec/*.[ch]) plugins/setting_shapes.h
+plugins/exec.so: $(wildcard plugins/exec/*.[ch] src/host/runtime/process_tree.[ch]) plugins/setting_shapes.h
 plugins/http.so: $(wildcard plugins/http/*.[ch]) plugins/setting_shapes.h
 
 # The symbol tells src/config/handler_rules.c that a file is ours, and not a user's plugin of the same name.
@@ -34,7 +34,7 @@ HOST_OBJECTS := $(HOST_SOURCES:%.c=$(BUILD)/host/%.o)
 $(BUILD)/host/%.o: %.c | libraries
 	@mkdir -p $(@D)
 	@echo "CC $< (host)"
-	@$(COMPILE_PLAIN) -Isrc -MMD -MP -c $< -o $@
+	@$(COMPILE_PLAIN) -MMD -MP -c $< -o $@
 
 # Bound at the start, so that a crash report needs nothing of the loader.
 $(BUILD)/taskd-host: $(HOST_OBJECTS)

@@ -9,7 +9,7 @@
  */
 #include "reaper.h"
 
-#include "processes.h"
+#include "host/runtime/process_tree.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -82,8 +82,9 @@ static void send_signal(pid_t target, int signal)
     syscall(SYS_kill, target, SIGCONT); /* a stopped process would not act on it */
 }
 
-static void visit_process(const struct process *process, void *context)
+static void visit_process(const struct process *process, const struct process *branch, void *context)
 {
+    (void)branch;
     struct scan *scan = context;
     bool daemon = process->session != scan->session;
     bool chosen = daemon || !scan->signals_only_daemons;

@@ -7,7 +7,7 @@
 
 #include <string.h>
 
-#include "plugin/registry.h"
+#include "runner/registry.h"
 #include "task/service/service.h"
 
 /* The later, the worse. */

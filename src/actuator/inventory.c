@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "base/id.h"
-#include "plugin/registry.h"
+#include "runner/registry.h"
 #include "schedule/schedule.h"
 #include "task/cluster/cluster.h"
 

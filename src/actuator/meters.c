@@ -6,7 +6,7 @@
 #include "actuator/endpoints.h"
 #include "base/clock.h"
 #include "metrics/process.h"
-#include "plugin/registry.h"
+#include "runner/registry.h"
 #include "schedule/schedule.h"
 #include "task/cluster/cluster.h"
 

@@ -7,10 +7,9 @@
 #include "base/id.h"
 #include "base/units.h"
 #include "cli/command.h"
-#include "plugin/dialogue.h"
-#include "plugin/file.h"
+#include "runner/so/so.h"
 
-enum { CHILD_DEPTH_MOST = 64 };
+enum { CHILD_DEPTH_MAX = 64 };
 
 static struct module module;
 static struct type_settings type_settings = {.kill_after_ms = 5000};
@@ -23,7 +22,7 @@ struct trial {
     int depth;
     enum call_result result;
     GPtrArray *children; /* struct trial */
-    struct dialogue dialogue;
+    struct slot_server server;
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards these two */
@@ -56,7 +55,7 @@ static void set_innermost(struct trial *trial)
     pthread_mutex_lock(&lock);
     innermost = trial;
     if (trial && stopping)
-        trial->dialogue.slot->cancelled = true;
+        trial->server.slot->cancelled = true;
     pthread_mutex_unlock(&lock);
 }
 
@@ -77,26 +76,28 @@ static struct trial *run_trial(struct trial *parent, const struct child_request 
                  .timeout_ms = request->timeout_ms,
                  .payload = request->payload,
                  .submit_child = submit_child,
-                 .await_child = await_child},
+                 .await_child = await_child,
+                 .follow_log = print_log},
         .parent = parent,
         .depth = parent ? parent->depth + 1 : 0,
         .children = g_ptr_array_new_with_free_func(trial_free),
     };
-    struct dialogue *dialogue = &trial->dialogue;
-    if (!dialogue_open(dialogue, -1))
+    struct slot_server *server = &trial->server;
+    if (!slot_server_open(server, -1))
         g_error("cannot map memory: %s", g_strerror(errno));
-    dialogue->follow_log = print_log;
-    dialogue_run_here(dialogue, &module);
-    dialogue_post(dialogue, &trial->call, &(struct destination){.handler = find_handler(request->type)});
+    call_output_open(&trial->call);
+    slot_server_run_here(server, &module);
+    slot_server_post(server, &trial->call, &(struct destination){.handler = find_handler(request->type)});
     set_innermost(trial);
-    run_request(dialogue->run);
+    run_request(server->run);
     set_innermost(parent);
-    if (!dialogue_read_outcome(dialogue, &trial->result)) {
+    if (!slot_server_read_outcome(server, &trial->result)) {
         trial->result = CALL_FAILED;
         trial->call.error = g_strdup("the plugin wrote over memory that is not its own");
     }
-    dialogue_clear(dialogue);
-    dialogue_close(dialogue);
+    slot_server_finish(server);
+    call_output_close(&trial->call);
+    slot_server_close(server);
     return trial;
 }
 
@@ -107,8 +108,8 @@ static uint64_t submit_child(struct plugin_call *call, const struct child_reques
     if (find_handler(request->type) < 0)
         return error_set(error, ERROR_NOT_FOUND, "taskd try has only this plugin's handlers, and %s is none",
                          request->type);
-    if (parent->depth == CHILD_DEPTH_MOST)
-        return error_set(error, ERROR_INVALID, "children may be nested only %d deep", CHILD_DEPTH_MOST);
+    if (parent->depth == CHILD_DEPTH_MAX)
+        return error_set(error, ERROR_INVALID, "children may be nested only %d deep", CHILD_DEPTH_MAX);
     struct trial *child = run_trial(parent, request);
     g_ptr_array_add(parent->children, child);
     return child->call.id;
@@ -131,8 +132,8 @@ static void *stop_later(void *timeout_ms)
     pthread_mutex_lock(&lock);
     stopping = true;
     for (struct trial *trial = innermost; trial; trial = trial->parent) {
-        trial->dialogue.slot->cancelled = true;
-        run_interrupt(trial->dialogue.run);
+        trial->server.slot->cancelled = true;
+        run_interrupt(trial->server.run);
     }
     pthread_mutex_unlock(&lock);
     return NULL;
@@ -234,7 +235,7 @@ static int run_try(const struct invocation *invocation)
     struct pairs pairs;
     pairs.bytes = (char *)g_bytes_get_data(packed, &pairs.size);
 
-    if (!plugin_file_check(path, &error))
+    if (!so_file_check(path, &error))
         return command_fail(EXIT_USAGE, "%s: %s", path, error->message);
     signal(SIGPIPE, do_nothing); /* as in a host */
     /* Without a slash, the loader would search the system's folders. */

@@ -25,7 +25,7 @@
 #include "daemon/reload.h"
 #include "daemon/service.h"
 #include "daemon/state_dir.h"
-#include "plugin/registry.h"
+#include "runner/registry.h"
 #include "task/service/service.h"
 #include "ui/ui.h"
 

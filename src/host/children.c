@@ -3,7 +3,8 @@
  *
  * The kernel has no list of children to offer, but waitid says cheaply whether one number is a child, and
  * numbers are handed out in order. So it is enough to ask about those handed out since the last search. Only
- * if they may have come full circle is /proc listed. What a killed child leaves behind goes to the warden.
+ * if they may have come full circle is /proc listed. What a killed child leaves behind goes to the
+ * supervisor.
  */
 #include <dirent.h>
 #include <errno.h>
@@ -45,9 +46,9 @@ struct pid_range pids_take_new(void)
     static uint64_t forks;
     static int64_t counted_ns;
     struct pid_range pids = {.after = newest, .complete = true};
-    if (!forks || bell_clock_ns() - counted_ns > RECOUNT_NS) {
+    if (!forks || monotonic_ns() - counted_ns > RECOUNT_NS) {
         uint64_t before = forks;
-        counted_ns = bell_clock_ns();
+        counted_ns = monotonic_ns();
         forks = read_counter("/proc/stat", "processes ");
         pids.complete = before && forks - before <= PID_SPAN_MAX;
     }
@@ -65,8 +66,9 @@ struct round {
 static void kill_if_child(struct round *round, pid_t pid)
 {
     siginfo_t ended = {0};
+    struct process process;
     if (pid == round->sweep->spared || waitid(P_PID, pid, &ended, WEXITED | WNOHANG | WNOWAIT | __WALL) < 0 ||
-        (round->sweep->since && process_start_time(pid) < round->sweep->since))
+        (round->sweep->since && process_read(pid, &process) && process.started < round->sweep->since))
         return;
     if (ended.si_pid) {
         waitpid(pid, NULL, WNOHANG | __WALL);

@@ -1,5 +1,5 @@
 /*
- * Says how the runner died, and through which task.
+ * Says how the plugin process died, and through which task.
  *
  * The cause is written before the backtrace, which needs functions that a signal handler cannot be sure of.
  * If they fault or hang, the process ends all the same and the cause stands.
@@ -17,11 +17,11 @@
 #include "host/host.h"
 #include "host/runtime/elf_image.h"
 
-enum { SIGNAL_STACK_SIZE = 128 * 1024, FRAMES_MOST = 40, PATIENCE_SECONDS = 3 };
+enum { SIGNAL_STACK_SIZE = 128 * 1024, FRAMES_MAX = 40, TIMEOUT_SECONDS = 3 };
 
 static const char *plugin_file;
 static const char *plugin_label;
-static pid_t runner;
+static pid_t plugin_pid;
 static bool forked;
 static _Atomic bool exit_allowed;
 static _Atomic int reporters;
@@ -58,7 +58,7 @@ static const char *function_in_file(const char *path, uintptr_t offset)
 }
 
 struct backtrace {
-    void *frames[FRAMES_MOST];
+    void *frames[FRAMES_MAX];
     int count;
 };
 
@@ -68,7 +68,7 @@ static _Unwind_Reason_Code add_frame(struct _Unwind_Context *context, void *argu
     void *address = (void *)_Unwind_GetIP(context); // NOLINT(performance-no-int-to-ptr)
     if (address)
         trace->frames[trace->count++] = address;
-    return address && trace->count < FRAMES_MOST ? _URC_NO_REASON : _URC_END_OF_STACK;
+    return address && trace->count < FRAMES_MAX ? _URC_NO_REASON : _URC_END_OF_STACK;
 }
 
 static void append_backtrace(char *text)
@@ -78,7 +78,7 @@ static void append_backtrace(char *text)
     _Unwind_Backtrace(add_frame, &trace);
     void **frames = trace.frames;
     Dl_info host;
-    dladdr(&runner, &host);
+    dladdr(&plugin_pid, &host);
     append(text, "\nbacktrace:");
     bool in_reporter = true;
     for (int i = 0; i < trace.count; i++) {
@@ -103,7 +103,7 @@ static void append_backtrace(char *text)
 static void report_crash(const char *cause)
 {
     signal(SIGALRM, SIG_DFL);
-    alarm(PATIENCE_SECONDS);
+    alarm(TIMEOUT_SECONDS);
     reporters++;
     char unclaimed[SLOT_ERROR_SIZE];
     char *text = blamed ? blamed->error : unclaimed;
@@ -127,13 +127,13 @@ static void die_of(int number)
 
 static bool comes_from_outside(const siginfo_t *info)
 {
-    return info->si_code <= 0 && info->si_pid != runner;
+    return info->si_code <= 0 && info->si_pid != plugin_pid;
 }
 
 static void on_fault(int number, siginfo_t *info, void *context)
 {
     (void)context;
-    if (getpid() == runner && !comes_from_outside(info)) {
+    if (getpid() == plugin_pid && !comes_from_outside(info)) {
         enum { NEARBY = 1024 * 1024 };
         uintptr_t address = (uintptr_t)info->si_addr;
         bool overflow =
@@ -150,13 +150,13 @@ static void on_fault(int number, siginfo_t *info, void *context)
 /* `pkill taskd` reaches the hosts too, but when they end is for the daemon to say. */
 static void on_polite_signal(int number, siginfo_t *info, void *context)
 {
-    if (getpid() != runner || (number != SIGPIPE && !comes_from_outside(info)))
+    if (getpid() != plugin_pid || (number != SIGPIPE && !comes_from_outside(info)))
         on_fault(number, info, context);
 }
 
 void crash_now(const char *cause)
 {
-    if (getpid() == runner)
+    if (getpid() == plugin_pid)
         report_crash(cause);
     _exit(EXIT_FAILURE);
 }
@@ -164,7 +164,7 @@ void crash_now(const char *cause)
 static void on_exit_call(int status, void *unused)
 {
     (void)unused;
-    if (exit_allowed || getpid() != runner)
+    if (exit_allowed || getpid() != plugin_pid)
         return;
     char cause[64];
     snprintf(cause, sizeof cause, "the plugin called exit(%d)", status);
@@ -187,7 +187,7 @@ void crash_catch(const char *plugin_path, const char *plugin_name)
 {
     plugin_file = plugin_path;
     plugin_label = plugin_name;
-    runner = getpid();
+    plugin_pid = getpid();
     pthread_atfork(NULL, NULL, note_fork);
     crash_thread_starts();
 

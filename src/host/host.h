@@ -1,16 +1,18 @@
 /*
  * taskd-host loads one plugin and runs its handlers. It is two processes:
  *
- *   daemon -> warden (warden.c) -> runner (main.c) -> whatever the plugin starts
+ *   daemon -> supervisor (supervisor.c) -> plugin process (main.c) -> whatever the plugin starts
  *
- * The warden runs no plugin code, so it outlives any accident. It adopts and reaps orphans, and when the
- * runner ends, or the daemon lets go of the lifeline, it kills everything below it before it exits. In the
- * runner the main thread takes orders, and each pool thread that uses the plugin has a twin (twins.c).
+ * The supervisor runs no plugin code, so it outlives any accident. It adopts and reaps orphans. When the
+ * plugin process ends, or the daemon shuts the supervisor's socket, it kills everything below it and exits.
+ * In the plugin process the main thread takes orders, and one more thread serves each pool thread
+ * (threads.c).
  */
 #pragma once
 
 #include <sys/types.h>
 
+#include "host/runtime/process_tree.h"
 #include "host/runtime/run.h"
 
 /* children.c */
@@ -35,16 +37,16 @@ struct pid_range pids_take_new(void);
 /* Kills and reaps them, and returns what it found. */
 unsigned children_kill(const struct sweep *sweep);
 
-/* warden.c */
-/* Returns in the runner only. */
-void warden_start(void);
-/* Has the warden run children_kill on the orphans that it has adopted. */
-unsigned warden_kill_orphans(const struct sweep *sweep);
+/* supervisor.c */
+/* Returns in the plugin process only. */
+void supervisor_start(void);
+/* Has the supervisor run children_kill on the orphans that it has adopted. */
+unsigned supervisor_kill_orphans(const struct sweep *sweep);
 
 /* output.c */
-/* Before the runner is forked. False, with errno, if the system refuses. */
+/* Before the plugin process is forked. False, with errno, if the system refuses. */
 bool output_open(void);
-/* For the warden: what the dead runner had not passed on. Returns its size. */
+/* For the supervisor: what the dead plugin process had not passed on. Returns its size. */
 size_t output_read_rest(char text[HOST_LAST_OUTPUT_MAX]);
 /* Returns the descriptor on which to await work for output_forward, or -1. */
 int output_redirect(bool wanted);
@@ -57,12 +59,12 @@ void output_task_ends(const char *last_line);
 /* main.c */
 void report_send(struct report_header header, const char *text);
 
-/* twins.c */
-void twins_prepare(struct module *module, bool shared);
+/* threads.c */
+void threads_prepare(struct module *module, bool shared);
 /* Returns 0 or an errno. */
-int twins_add(const struct order *order, int slot_fd);
-void twins_interrupt_cancelled(void);
-void twins_end(void);
+int threads_add(const struct order *order, int slot_fd);
+void threads_interrupt_cancelled(void);
+void threads_end(void);
 
 /* crash.c */
 void crash_catch(const char *plugin_path, const char *plugin_name);
@@ -75,22 +77,16 @@ void crash_thread_ends(void *signal_stack);
 /* A crash of this thread is now the fault of the slot's task, or of none. */
 void crash_blame(struct slot *slot);
 _Noreturn void crash_now(const char *cause);
-/* Whether this is a copy of the runner that the plugin has forked. */
+/* Whether this is a copy of the plugin process that the plugin has forked. */
 bool crash_in_fork(void);
 
 /* processes.c */
-/* The clock by which processes are dated. */
-uint64_t processes_now(void);
-/* UINT64_MAX if it cannot be read. */
-uint64_t process_start_time(pid_t pid);
 /* The CPU time of the children reaped since the last call. Right in sum, though not for each task. */
 int64_t processes_take_cpu_us(void);
 /* Cheap tests that spare a search. An orphan can only have come from a child that exists or was reaped. */
 bool processes_have_children(void);
 bool processes_ever_started(void);
 bool processes_reaped_since_last_call(void);
-/* All at one stroke, at the cost of reading /proc. It reaps none. */
-void processes_kill_descendants(void);
 /*
  * For a shared host. Kills what this thread has started since `since`, with descendants, and with `all`
  * whatever else has appeared in the host since then. Returns false if orphans remain that might be this

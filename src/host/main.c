@@ -64,14 +64,15 @@ static void take_orders(int printed)
     struct order order;
     int fd;
     for (await_order(printed); receive_order(&order, &fd); await_order(printed)) {
-        int error = order.kind != ORDER_TWIN ? 0 : fd < 0 ? EMFILE : twins_add(&order, fd);
+        int error = order.kind != ORDER_THREAD ? 0 : fd < 0 ? EMFILE : threads_add(&order, fd);
         if (fd >= 0)
             close(fd);
         if (error)
-            report_send(
-                (struct report_header){.kind = REPORT_NO_TWIN, .error_number = error, .twin = order.twin},
-                "");
-        twins_interrupt_cancelled();
+            report_send((struct report_header){.kind = REPORT_NO_THREAD,
+                                               .error_number = error,
+                                               .serial = order.serial},
+                        "");
+        threads_interrupt_cancelled();
     }
 }
 
@@ -96,7 +97,7 @@ int main(int count, char **arguments)
         report_send((struct report_header){.kind = REPORT_FAILED}, "taskd has been upgraded; restart it");
         return EXIT_FAILURE;
     }
-    warden_start();
+    supervisor_start();
     setlinebuf(stdout);
     restore_library_path();
     crash_catch(path, name);
@@ -112,14 +113,14 @@ int main(int count, char **arguments)
     crash_catch_exit();
     bool shared = strcmp(arguments[2], HOST_AS_ASKED) == 0 ? module.wants_shared_host
                                                            : strcmp(arguments[2], HOST_SHARED) == 0;
-    twins_prepare(&module, shared);
+    threads_prepare(&module, shared);
     int printed = output_redirect(!shared);
     report_send((struct report_header){.kind = REPORT_READY, .shared = shared}, handlers);
     free(handlers);
 
     take_orders(printed);
     output_restore();
-    twins_end();
+    threads_end();
     module_stop(&module);
     crash_allow_exit();
     return EXIT_SUCCESS;

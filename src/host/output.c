@@ -3,8 +3,8 @@
  *
  * Standard output and error become a pipe, which the main thread empties as it fills. The handler's thread
  * empties it too, before each line of its log and at its end, so that the order holds and nothing reaches the
- * next task. If the runner dies, the warden hands the rest to the daemon. Redirection begins after the
- * plugin's start-up, so that the helpers which that starts do not write into the logs of tasks.
+ * next task. If the plugin process dies, the supervisor hands the rest to the daemon. Redirection begins
+ * after the plugin's start-up, so that the helpers which that starts do not write into the logs of tasks.
  */
 #include <errno.h>
 #include <fcntl.h>
@@ -24,7 +24,7 @@ enum { PIPE_BYTES = 16 * 1024, CHUNK_BYTES = HOST_LAST_OUTPUT_MAX - PIPE_BYTES }
 
 static struct {
     int pipe[2];
-    char *chunk; /* read and not yet logged, else zeros; shared with the warden */
+    char *chunk; /* read and not yet logged, else zeros; shared with the supervisor */
     struct stat original;
     int daemon_stderr; /* -1 unless output is redirected */
     struct taskd_api api;

@@ -315,7 +315,7 @@ def test_a_host_gets_a_clean_environment_and_no_descriptors(taskd, isolation):
     assert len(os.listdir(f"/proc/{describe(daemon)['pid']}/fd")) == (4 if isolation == "plugin" else 6)
 
 
-def test_twins_and_hosts_end_with_their_pool_threads(taskd):
+def test_host_threads_and_hosts_end_with_their_pool_threads(taskd):
     brief = {"spring.task.execution.pool.keep-alive": "20ms"}
     shared = describe(start(taskd, "probe", "plugin", brief))["pid"]
     private = describe(start(taskd, "probe", "worker", brief))["pid"]

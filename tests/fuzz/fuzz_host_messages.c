@@ -1,7 +1,7 @@
 /* A host's reports, and whatever it may leave in a slot, must be safe for the daemon to read. */
 #include "base/error.h"
-#include "plugin/dialogue.h"
-#include "plugin/report.h"
+
+#include "runner/so/so.h"
 
 static const struct limit_settings limits = {
     .payload_bytes = 100000, .result_bytes = 100000, .log_bytes = 200};
@@ -31,25 +31,23 @@ static void read_as_report(const char *data, size_t size)
     struct report_header header;
     g_autofree char *text = report_parse(data, size, &header);
     INVARIANT(is_text(text));
-    g_auto(GStrv) handlers = text ? report_parse_handlers(text) : NULL;
-    INVARIANT(!handlers || (handlers[0] && g_strv_length(handlers) <= HANDLERS_MOST));
 }
 
-/* What a host writes before one question. */
+/* What a host writes before one operation. */
 struct scribble {
-    struct question question;
+    struct op_arguments arguments;
     struct outcome outcome;
     double progress;
     uint32_t result_size;
     uint32_t log_size;
-    uint8_t ask;
+    uint8_t op;
     uint8_t crashed;
     char text[22];
 };
 
 static void scribble_on(struct slot *slot, const struct scribble *scribble)
 {
-    slot->question = scribble->question;
+    slot->arguments = scribble->arguments;
     slot->outcome = scribble->outcome;
     slot->progress = scribble->progress;
     slot->result_size = scribble->result_size;
@@ -60,7 +58,7 @@ static void scribble_on(struct slot *slot, const struct scribble *scribble)
         memcpy(buffers[i], scribble->text, sizeof scribble->text);
 }
 
-static void read_as_slot(struct dialogue *dialogue, const char *data, size_t size)
+static void read_as_slot(struct channel *channel, const char *data, size_t size)
 {
     struct type_settings type = {.settings = g_array_new(false, false, sizeof(struct setting))};
     struct plugin_call call = {.type_settings = &type,
@@ -69,28 +67,33 @@ static void read_as_slot(struct dialogue *dialogue, const char *data, size_t siz
                                .id = 1,
                                .submit_child = submit_child,
                                .await_child = await_child};
-    dialogue_post(dialogue, &call, &(struct destination){0});
+    struct slot_server *server = server_of(channel);
+    call_output_open(&call);
+    slot_server_post(server, &call, &(struct destination){0});
     struct scribble scribble;
     for (bool sound = true; sound && size >= sizeof scribble;
          data += sizeof scribble, size -= sizeof scribble) {
         memcpy(&scribble, data, sizeof scribble);
-        scribble_on(dialogue->slot, &scribble);
+        scribble_on(server->slot, &scribble);
         double fraction = 0;
-        dialogue_read_progress(dialogue, &fraction);
+        so_progress_locked(channel, &fraction);
         INVARIANT(fraction >= 0 && fraction <= 1);
-        g_bytes_unref(dialogue_read_log(dialogue));
-        sound = dialogue_answer(dialogue, ASK_DONE + scribble.ask);
+        size_t pending;
+        so_pending_log_locked(channel, &pending);
+        INVARIANT(pending <= SLOT_LOG_SIZE);
+        sound = slot_server_serve(server, OP_DONE + scribble.op);
     }
 
     enum call_result result;
-    if (dialogue_read_outcome(dialogue, &result))
+    if (slot_server_read_outcome(server, &result))
         INVARIANT((result == CALL_SUCCEEDED) == !call.error);
-    g_autofree char *crash = dialogue_read_crash(dialogue);
-    dialogue_keep_log(dialogue);
+    g_autofree char *crash = slot_server_read_crash(server);
+    slot_server_finish(server);
+    call_output_close(&call);
     INVARIANT(is_text(crash) && is_text(call.error));
     INVARIANT(!call.result || g_bytes_get_size(call.result) <= (size_t)limits.result_bytes);
     INVARIANT(!call.log || g_bytes_get_size(call.log) <= (size_t)limits.log_bytes);
-    dialogue_clear(dialogue);
+
     g_bytes_unref(call.result);
     g_bytes_unref(call.log);
     g_free(call.error);
@@ -100,11 +103,10 @@ static void read_as_slot(struct dialogue *dialogue, const char *data, size_t siz
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     /* On the heap, where the sanitizer knows its bounds. */
-    struct dialogue dialogue = {.slot = aligned_alloc(alignof(struct slot), sizeof(struct slot)),
-                                .log_lock = PTHREAD_MUTEX_INITIALIZER};
-    memset(dialogue.slot, 0, sizeof *dialogue.slot);
+    struct slot *slot = memset(aligned_alloc(alignof(struct slot), sizeof *slot), 0, sizeof *slot);
+    struct so_channel own = {.server.slot = slot};
     read_as_report((const char *)data, size);
-    read_as_slot(&dialogue, (const char *)data, size);
-    free(dialogue.slot);
+    read_as_slot(&own.channel, (const char *)data, size);
+    free(slot);
     return 0;
 }

@@ -5,7 +5,7 @@
 
 #include <cmocka.h>
 
-#include "plugin/task_log.h"
+#include "runner/core/task_log.h"
 
 static void check_against_the_whole(GBytes *log, const GString *whole, size_t limit)
 {

@@ -22,13 +22,13 @@ static const char *api_payload(taskd_task *task, size_t *size)
 }
 
 /* Adds to one of the slot's buffers, and has the daemon empty it whenever it is full. */
-static void pour(struct run *run, char *buffer, size_t capacity, _Atomic uint32_t *filled, enum ask flush,
+static void pour(struct run *run, char *buffer, size_t capacity, _Atomic uint32_t *filled, enum slot_op flush,
                  const char *bytes, size_t size)
 {
     while (size > 0) {
         uint32_t used = atomic_load_explicit(filled, memory_order_relaxed);
         if (used >= capacity) {
-            run_ask(run, flush, NULL);
+            run_call_daemon(run, flush, NULL);
             continue;
         }
         size_t part = MIN(size, capacity - used);
@@ -48,7 +48,7 @@ static int api_write(taskd_task *task, const void *bytes, size_t size)
         return TASKD_FAILED;
     }
     now->result_size += size;
-    pour(run, run->slot->result, SLOT_WINDOW_SIZE, &run->slot->result_size, ASK_FLUSH_RESULT, bytes, size);
+    pour(run, run->slot->result, SLOT_WINDOW_SIZE, &run->slot->result_size, OP_FLUSH_RESULT, bytes, size);
     return TASKD_OK;
 }
 
@@ -95,7 +95,7 @@ static void api_set_reason(taskd_task *task, const char *text)
     int saved_errno = errno;
     size_t size = text ? strnlen(text, REASON_MAX_BYTES) : 0;
     memcpy(run->slot->window, text ? text : "", size);
-    run_ask(run, ASK_REASON, &(struct question){.number = size});
+    run_call_daemon(run, OP_REASON, &(struct op_arguments){.number = size});
     errno = saved_errno;
 }
 
@@ -104,9 +104,9 @@ static void api_log_bytes(taskd_task *task, const void *bytes, size_t size)
     struct run *run = run_of(task);
     int saved_errno = errno;
     pthread_mutex_lock(&run->log_lock);
-    pour(run, run->slot->log, SLOT_LOG_SIZE, &run->slot->log_size, ASK_FLUSH_LOG, bytes, size);
+    pour(run, run->slot->log, SLOT_LOG_SIZE, &run->slot->log_size, OP_FLUSH_LOG, bytes, size);
     if (run->now.request.follows_log)
-        run_ask(run, ASK_FLUSH_LOG, NULL);
+        run_call_daemon(run, OP_FLUSH_LOG, NULL);
     pthread_mutex_unlock(&run->log_lock);
     errno = saved_errno;
 }

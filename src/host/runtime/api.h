@@ -27,7 +27,7 @@ int api_plugin_fail(taskd_plugin *plugin, const char *message);
 /* run.c */
 int api_cancel_fd(taskd_task *task);
 
-/* questions.c */
+/* daemon_calls.c */
 const char *api_setting(taskd_task *task, const char *name);
 const char *api_setting_at(taskd_task *task, const char *prefix, size_t index, const char **name);
 const char *api_setting_item(taskd_task *task, const char *name, size_t index);
@@ -40,8 +40,8 @@ int api_await(taskd_task *task, taskd_child *child, const char **result, size_t 
 const char *api_child_id(taskd_task *task, taskd_child *child);
 const char *api_child_error(taskd_task *task);
 
-/* `question` may be NULL. Any thread of the handler. */
-uint64_t run_ask(struct run *run, enum ask ask, const struct question *question);
+/* `arguments` may be NULL. Any thread of the handler. */
+uint64_t run_call_daemon(struct run *run, enum slot_op op, const struct op_arguments *arguments);
 /* A copy followed by a NUL, freed when the attempt ends. NULL, and the attempt fails, without memory. */
 char *run_fetch(struct run *run, enum piece piece, size_t *size);
 void run_free_kept(struct run *run);

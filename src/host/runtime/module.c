@@ -23,7 +23,7 @@ TASKD_PRINTF(2) static bool refuse(struct module *module, const char *format, ..
 bool handler_name_is_valid(const char *name)
 {
     size_t length = strspn(name, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-");
-    return length > 0 && length <= HANDLER_NAME_MOST && name[length] == '\0';
+    return length > 0 && length <= HANDLER_NAME_MAX && name[length] == '\0';
 }
 
 static bool add_handler(struct module *module, const char *name, taskd_handler handler)
@@ -33,12 +33,12 @@ static bool add_handler(struct module *module, const char *name, taskd_handler h
     if (!handler_name_is_valid(name))
         return refuse(
             module, "it registers \"%.100s\"; a handler's name has 1 to %d letters, digits, '.', '_' or '-'",
-            name, HANDLER_NAME_MOST);
+            name, HANDLER_NAME_MAX);
     for (size_t i = 0; i < module->handler_count; i++)
         if (strcmp(module->handlers[i].name, name) == 0)
             return refuse(module, "it registers the handler %s twice; rename one", name);
-    if (module->handler_count == HANDLERS_MOST)
-        return refuse(module, "it registers more than %d handlers; split it", HANDLERS_MOST);
+    if (module->handler_count == HANDLERS_MAX)
+        return refuse(module, "it registers more than %d handlers; split it", HANDLERS_MAX);
     struct module_handler *grown = reallocarray(module->handlers, module->handler_count + 1, sizeof *grown);
     if (!grown)
         return refuse(module, "no memory is left for its handlers");
@@ -174,7 +174,7 @@ void module_stop(struct module *module)
 
 char *module_list_handlers(const struct module *module)
 {
-    char *text = calloc(module->handler_count + 1, HANDLER_NAME_MOST + 1);
+    char *text = calloc(module->handler_count + 1, HANDLER_NAME_MAX + 1);
     char *end = text;
     for (size_t i = 0; text && i < module->handler_count; i++)
         end += sprintf(end, "%s\n", module->handlers[i].name);

@@ -9,7 +9,7 @@
 #include "host/runtime/wire.h"
 
 struct module_handler {
-    char name[HANDLER_NAME_MOST + 1];
+    char name[HANDLER_NAME_MAX + 1];
     taskd_handler run;
 };
 

@@ -33,7 +33,7 @@ void run_open(struct run *run, struct module *module, struct slot *slot, void (*
         .deliver = deliver,
         .thread = gettid(),
         .log_lock = PTHREAD_MUTEX_INITIALIZER,
-        .ask_lock = PTHREAD_MUTEX_INITIALIZER,
+        .op_lock = PTHREAD_MUTEX_INITIALIZER,
         .stop_lock = PTHREAD_MUTEX_INITIALIZER,
         .cancel_fd = -1,
     };
@@ -107,9 +107,9 @@ enum { BRIEF_NS = 5000 };
 
 static int64_t thread_cpu_us(void)
 {
-    struct timespec spent;
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &spent);
-    return spent.tv_sec * 1000000 + spent.tv_nsec / 1000;
+    struct timespec used;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
+    return used.tv_sec * 1000000 + used.tv_nsec / 1000;
 }
 
 static int run_with_hooks(struct run *run)
@@ -142,9 +142,9 @@ void run_request(struct run *run)
     int64_t cpu_before = now->request.measures_cpu ? thread_cpu_us() : 0;
 
     allow_interrupts(run);
-    int64_t began_ns = bell_clock_ns();
+    int64_t began_ns = monotonic_ns();
     now->outcome.status = run_with_hooks(run);
-    now->outcome.brief = bell_clock_ns() - began_ns < BRIEF_NS;
+    now->outcome.brief = monotonic_ns() - began_ns < BRIEF_NS;
     end_interrupts(run);
 
     if (now->out_of_memory)

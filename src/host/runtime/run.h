@@ -12,11 +12,11 @@ struct run {
     taskd_task task;
     struct module *module;
     struct slot *slot;
-    void (*deliver)(struct run *); /* has the daemon answer the slot's question */
+    void (*deliver)(struct run *); /* has the daemon serve the slot's operation */
     pid_t thread;
 
-    pthread_mutex_t log_lock;  /* guards the slot's log; take before ask_lock */
-    pthread_mutex_t ask_lock;  /* one question at a time */
+    pthread_mutex_t log_lock;  /* guards the slot's log; take before op_lock */
+    pthread_mutex_t op_lock;   /* one operation at a time */
     pthread_mutex_t stop_lock; /* guards the next five */
     bool running;
     bool interrupted;

@@ -1,9 +1,9 @@
 /*
  * The memory through which one pool thread talks to the handlers that it runs.
  *
- * The daemon fills in `request`. From then on the handler's side leads: it puts a question, the daemon
- * answers, and the last question is ASK_DONE. In a host each question and answer is a ring of a bell; inside
- * the daemon it is a function call. An ordinary task puts no question but the last.
+ * The daemon fills in `request`. From then on the handler's side leads: it asks for an operation, the
+ * daemon serves it, and the last is OP_DONE. In a host each side signals the other's event; inside the daemon
+ * an operation is a function call. An ordinary task asks for none but the last.
  *
  * A slot has one size whatever the limits are: what does not fit goes through a window, a piece at a time.
  * Pages that no task has touched cost nothing. To the daemon, all that it reads here is input.
@@ -14,7 +14,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-#include "host/runtime/bell.h"
+#include "base/futex_event.h"
 
 enum {
     SLOT_ID_SIZE = 16,
@@ -22,7 +22,7 @@ enum {
     SLOT_WINDOW_SIZE = 64 * 1024,
     SLOT_LOG_SIZE = 16 * 1024,
     SLOT_ERROR_SIZE = 8 * 1024,
-    CONTEXT_MOST_BYTES = 32 * 1024,
+    CONTEXT_MAX_BYTES = 32 * 1024,
     REASON_MAX_BYTES = 1024,
 };
 
@@ -50,21 +50,21 @@ struct request {
     bool follows_log; /* wants each line at once */
 };
 
-enum ask {
-    ASK_NOTHING,
-    ASK_DONE = 0x41534b00,
-    ASK_FETCH,        /* `piece` from offset `number` into `window`; the answer is its whole size */
-    ASK_UPLOAD,       /* `number` bytes of `window`, for the next ASK_SUBMIT */
-    ASK_FLUSH_RESULT, /* empty `result` */
-    ASK_FLUSH_LOG,    /* empty `log` */
-    ASK_REASON,       /* `number` bytes of `window` are the new reason */
-    ASK_CONTEXT,      /* `number` bytes of `window` are the new context */
-    ASK_SUBMIT,       /* ends the upload: type, executor and key, each with a NUL, then the payload */
-    ASK_AWAIT,        /* child `number`, counted from 0 */
+enum slot_op {
+    OP_NONE,
+    OP_DONE = 0x41534b00,
+    OP_FETCH,        /* `piece` from offset `number` into `window`; `op_result` is its whole size */
+    OP_UPLOAD,       /* `number` bytes of `window`, for the next OP_SUBMIT */
+    OP_FLUSH_RESULT, /* empty `result` */
+    OP_FLUSH_LOG,    /* empty `log` */
+    OP_REASON,       /* `number` bytes of `window` are the new reason */
+    OP_CONTEXT,      /* `number` bytes of `window` are the new context */
+    OP_SUBMIT,       /* ends the upload: type, executor and key, each with a NUL, then the payload */
+    OP_AWAIT,        /* child `number`, counted from 0 */
 };
 
-/* For the last three, the answer is 1 or 0, and PIECE_REPLY holds the id, the result or the error. */
-struct question {
+/* For the last three, `op_result` is 1 or 0, and PIECE_REPLY holds the id, the result or the error. */
+struct op_arguments {
     uint64_t number;
     uint32_t piece;
     int32_t priority;
@@ -72,7 +72,7 @@ struct question {
     int64_t timeout_ms;
 };
 
-/* Comes with ASK_DONE. */
+/* Comes with OP_DONE. */
 struct outcome {
     int32_t status;
     uint32_t error_size;
@@ -83,15 +83,15 @@ struct outcome {
     uint8_t timed_out;
     uint8_t complete;
     uint8_t overflowed;
-    uint8_t brief; /* it took less time than waking a thread does */
-    uint8_t spent; /* the host should take no more tasks */
+    uint8_t brief;       /* it took less time than waking a thread does */
+    uint8_t retire_host; /* the host should take no more tasks */
 };
 
 struct slot {
-    bell twin_bell;
-    bell daemon_bell;
+    futex_event to_host;
+    futex_event to_daemon;
     _Atomic uint32_t phase;
-    _Atomic uint32_t ask;
+    _Atomic uint32_t op;
     _Atomic uint32_t cancelled;
     _Atomic uint32_t crashed; /* in this handler; `error` says how, and ends with a NUL */
     _Atomic uint32_t result_size;
@@ -99,8 +99,8 @@ struct slot {
     _Atomic double progress; /* negative: none */
     struct outcome outcome;
     struct request request;
-    struct question question;
-    uint64_t answer;
+    struct op_arguments arguments;
+    uint64_t op_result;
     alignas(64) char input[SLOT_INPUT_SIZE];
     char result[SLOT_WINDOW_SIZE];
     char window[SLOT_WINDOW_SIZE];

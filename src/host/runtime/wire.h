@@ -5,9 +5,9 @@
 
 /* The descriptors that a host starts with. */
 enum {
-    HOST_LIFELINE_FD = 3, /* the daemon shuts it to kill the host; struct host_end comes back on it */
-    HOST_CONTROL_FD,      /* orders and reports; the daemon shuts it to ask for an orderly end */
-    HOST_SETTINGS_FD,     /* a file of the plugin's settings */
+    HOST_SUPERVISOR_FD = 3, /* the daemon shuts it to kill the host; struct host_end comes back on it */
+    HOST_CONTROL_FD,        /* orders and reports; the daemon shuts it to ask for an orderly end */
+    HOST_SETTINGS_FD,       /* a file of the plugin's settings */
     HOST_FIRST_FREE_FD,
 };
 
@@ -21,21 +21,22 @@ enum {
 
 /* The rest of the packet is what the plugin printed last, if its host had not passed that on. */
 struct host_end {
-    int32_t status;   /* the runner's wait status */
-    uint32_t lingers; /* not the end yet: the warden waits for a process that it cannot kill */
+    int32_t status;         /* the plugin process's wait status */
+    int32_t start_error;    /* an errno, if the supervisor could not start that process */
+    uint32_t has_survivors; /* not the end yet: the supervisor waits for a process that it cannot kill */
 };
 
 enum { HOST_LAST_OUTPUT_MAX = 32 * 1024 };
 
 enum order_kind {
-    ORDER_TWIN,      /* comes with the descriptor of its slot */
+    ORDER_THREAD,    /* comes with the descriptor of its slot */
     ORDER_INTERRUPT, /* any order makes the host look for cancelled tasks; this one does nothing else */
 };
 
 struct order {
     uint32_t kind;
     int32_t nice;
-    uint64_t twin;
+    uint64_t serial;
     uint64_t stack_bytes;
     char thread_name[16];
 };
@@ -44,19 +45,15 @@ enum report_kind {
     REPORT_READY = 0x52455000, /* text: the handlers, each followed by a newline */
     REPORT_FAILED,             /* text: why the plugin did not load */
     REPORT_CRASH,              /* text: a crash outside any handler */
-    REPORT_NO_TWIN,            /* with `twin` and `error_number` */
+    REPORT_NO_THREAD,          /* with `serial` and `error_number` */
 };
 
-enum {
-    HANDLER_NAME_MOST = 64,
-    HANDLERS_MOST = 1000,
-    REPORT_TEXT_MOST = (HANDLER_NAME_MOST + 1) * HANDLERS_MOST
-};
+enum { HANDLER_NAME_MAX = 64, HANDLERS_MAX = 1000, REPORT_TEXT_MAX = (HANDLER_NAME_MAX + 1) * HANDLERS_MAX };
 
 /* The text fills the rest of the packet. */
 struct report_header {
     uint32_t kind;
     int32_t error_number;
-    uint64_t twin;
+    uint64_t serial;
     uint64_t shared; /* with REPORT_READY: not 0 if it serves any number of threads */
 };

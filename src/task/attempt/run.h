@@ -6,8 +6,8 @@
  */
 #pragma once
 
-#include "plugin/call.h"
 #include "pool/pool.h"
+#include "runner/core/call.h"
 #include "task/attempt/slots.h"
 #include "task/core/follow_up.h"
 #include "task/core/task.h"

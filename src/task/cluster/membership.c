@@ -8,7 +8,7 @@
 #include "base/error.h"
 #include "base/id.h"
 #include "base/log.h"
-#include "plugin/registry.h"
+#include "runner/registry.h"
 #include "task/cluster/internal.h"
 
 #define LOGGER "taskd.cluster"

@@ -3,7 +3,7 @@
 #include <pthread.h>
 
 #include "base/error.h"
-#include "plugin/registry.h"
+#include "runner/registry.h"
 #include "task/core/state.h"
 
 static GHashTable *by_name;

@@ -3,7 +3,7 @@
 #include "base/log.h"
 #include "base/suggest.h"
 #include "model/wait_reason.h"
-#include "plugin/registry.h"
+#include "runner/registry.h"
 #include "task/core/state.h"
 #include "task/core/task_type.h"
 

@@ -1,0 +1,34 @@
+/* Finds descendants through /proc, since a process can leave its group and session but not its ancestry. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+struct process {
+    pid_t pid;
+    pid_t parent;
+    pid_t group;
+    pid_t session;
+    uint64_t started; /* by processes_now */
+    char state;       /* 'Z' for a zombie */
+    char name[16];    /* in printable ASCII */
+};
+
+uint64_t processes_now(void);
+/* False if the process is gone. */
+bool process_read(pid_t pid, struct process *process);
+/*
+ * `branch` is the ancestor's child that leads to the process, or is it. Takes no lock, allocates nothing and
+ * calls the kernel through syscall(), as the exec plugin's reaper needs.
+ */
+void processes_each_descendant(pid_t ancestor,
+                               void (*visit)(const struct process *, const struct process *branch,
+                                             void *context),
+                               void *context);
+/*
+ * Kills the children that `chooses` picks, or all if it is NULL, with their descendants, and reaps those that
+ * are the caller's own. Returns how many could be signalled.
+ */
+size_t processes_kill_branches(pid_t ancestor, bool (*chooses)(const struct process *child, void *context),
+                               void *context);

@@ -1,0 +1,70 @@
+#include "runner/core/files.h"
+
+#include <errno.h>
+#include <unistd.h>
+
+static int64_t nanoseconds(struct timespec time)
+{
+    return (int64_t)((uint64_t)time.tv_sec * 1000000000 + time.tv_nsec);
+}
+
+struct file_identity file_identity_of(const char *path)
+{
+    struct stat status = {0};
+    stat(path, &status);
+    return (struct file_identity){status.st_dev, status.st_ino, status.st_size, status.st_mtim,
+                                  status.st_ctim};
+}
+
+bool file_identity_equal(const struct file_identity *a, const struct file_identity *b)
+{
+    return a->device == b->device && a->inode == b->inode && a->size == b->size &&
+           nanoseconds(a->modified) == nanoseconds(b->modified) &&
+           nanoseconds(a->changed) == nanoseconds(b->changed);
+}
+
+bool file_is_fresh(const struct file_identity *identity)
+{
+    enum { CLOCK_TICK_MAX_US = 11000 };
+    return ABS(g_get_real_time() - nanoseconds(identity->changed) / 1000) < CLOCK_TICK_MAX_US;
+}
+
+void folder_empty(const char *folder)
+{
+    g_autoptr(GDir) listing = g_dir_open(folder, 0, NULL);
+    for (const char *name; listing && (name = g_dir_read_name(listing));) {
+        g_autofree char *path = g_build_filename(folder, name, NULL);
+        if (unlink(path) < 0 && errno == EISDIR) {
+            folder_empty(path);
+            rmdir(path);
+        }
+    }
+}
+
+char *library_folder(const char *plugin_copy)
+{
+    return g_strconcat(plugin_copy, ".libraries", NULL);
+}
+
+bool plugin_file_exists(const struct plugin_file *file)
+{
+    for (char **library = file->own_libraries; *library; library++)
+        if (!g_file_test(*library, G_FILE_TEST_EXISTS))
+            return false;
+    return g_file_test(file->copy, G_FILE_TEST_EXISTS);
+}
+
+void plugin_file_clear(struct plugin_file *file)
+{
+    if (file->copy) {
+        g_autofree char *libraries = library_folder(file->copy);
+        folder_empty(libraries);
+        rmdir(libraries);
+        unlink(file->copy);
+    }
+    g_free(file->copy);
+    g_free(file->hash);
+    g_free(file->library_path);
+    g_strfreev(file->own_libraries);
+    *file = (struct plugin_file){0};
+}

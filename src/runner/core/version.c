@@ -1,0 +1,186 @@
+/*
+ * A version's trial is its first load in a host. Under `plugin` isolation that host goes on to serve. Under
+ * `none` it ends first, so that what the plugin holds is free again, and then the daemon loads the copy
+ * itself.
+ */
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/log.h"
+#include "host/runtime/wire.h"
+#include "runner/core/host.h"
+
+#define BACK_OFF_FIRST_US 100000
+#define BACK_OFF_MAX_US 30000000
+
+/* Takes little from the daemon's own environment, which may hold secrets. */
+static char **host_environment(const GArray *configured, const char *library_path)
+{
+    static const char *const kept[] = {"PATH",   "HOME", "USER",  "LOGNAME",       "LANG",         "LANGUAGE",
+                                       "TMPDIR", "TZ",   "TZDIR", "SSL_CERT_FILE", "SSL_CERT_DIR", NULL};
+    g_auto(GStrv) names = g_listenv();
+    char **environment = g_new0(char *, 1);
+    for (char **name = names; *name; name++)
+        if (g_strv_contains(kept, *name) || g_str_has_prefix(*name, "LC_"))
+            environment = g_environ_setenv(environment, *name, g_getenv(*name), true);
+
+    const char *general_path = g_getenv("LD_LIBRARY_PATH");
+    for (unsigned i = 0; i < configured->len; i++) {
+        const struct setting *variable = &g_array_index(configured, struct setting, i);
+        bool is_path = g_str_equal(variable->name, "LD_LIBRARY_PATH");
+        if (is_path)
+            general_path = variable->value;
+        environment = g_environ_setenv(environment, is_path ? HOST_LIBRARY_PATH_VARIABLE : variable->name,
+                                       variable->value, true);
+    }
+    /* To the loader, an empty item means the working directory. */
+    if (general_path && !*general_path)
+        general_path = NULL;
+    g_autofree char *path =
+        library_path ? g_strjoin(":", library_path, general_path, NULL) : g_strdup(general_path);
+    return path ? g_environ_setenv(environment, "LD_LIBRARY_PATH", path, true) : environment;
+}
+
+GBytes *settings_as_pairs(const GArray *settings)
+{
+    GString *pairs = g_string_new("");
+    for (unsigned i = 0; i < settings->len; i++) {
+        const struct setting *setting = &g_array_index(settings, struct setting, i);
+        g_string_append_printf(pairs, "%s%c%s%c", setting->name, '\0', setting->value ?: "", '\0');
+    }
+    return g_string_free_to_bytes(pairs);
+}
+
+struct version *version_try(const struct version *draft, const struct plugin_settings *settings)
+{
+    struct version *version = g_memdup2(draft, sizeof *draft);
+    version->isolation = version->configured_isolation = settings->isolation;
+    version->settings = settings_as_pairs(settings->settings);
+    version->configured_env = settings_as_pairs(settings->env);
+    version->environment = host_environment(settings->env, version->file.library_path);
+    version->max_memory_bytes = settings->max_memory_bytes;
+    version->on_trial = true;
+    const char *name = version->name;
+    const char *cut;
+    g_utf8_validate_len(name, MIN(strlen(name), sizeof version->label - sizeof "@123456"), &cut);
+    g_snprintf(version->label, sizeof version->label, "%.*s@%.6s", (int)(cut - name), name,
+               version->file.hash);
+
+    pthread_mutex_lock(&plugin_lock);
+    host_new_locked(version, version->isolation == ISOLATION_PLUGIN ? HOST_FOR_ALL : HOST_FOR_ONE_THREAD);
+    pthread_mutex_unlock(&plugin_lock);
+    return version;
+}
+
+static void version_free(struct version *version)
+{
+    plugin_file_clear(&version->file);
+    g_bytes_unref(version->settings);
+    g_bytes_unref(version->configured_env);
+    g_strfreev(version->environment);
+    g_strfreev(version->handlers);
+    g_clear_error(&version->trial_error);
+    g_free(version->start_error);
+    g_free(version->path);
+    g_free(version);
+}
+
+void version_retire(struct version *version)
+{
+    if (!version)
+        return;
+    pthread_mutex_lock(&plugin_lock);
+    version->retired = true;
+    for (GList *link = version->hosts.head; link; link = link->next)
+        host_retire_locked(link->data);
+    bool unused = version->hosts.length == 0;
+    pthread_mutex_unlock(&plugin_lock);
+    if (unused)
+        version_free(version);
+}
+
+void version_rest(struct version *version)
+{
+    pthread_mutex_lock(&plugin_lock);
+    if (version->shared && version->shared->kind == HOST_FOR_ALL)
+        host_retire_locked(version->shared);
+    pthread_mutex_unlock(&plugin_lock);
+}
+
+bool version_is_current(const struct version *version, const struct plugin_settings *settings)
+{
+    g_autoptr(GBytes) pairs = settings_as_pairs(settings->settings);
+    g_autoptr(GBytes) env = settings_as_pairs(settings->env);
+    return version->configured_isolation == settings->isolation && g_bytes_equal(version->settings, pairs) &&
+           g_bytes_equal(version->configured_env, env);
+}
+
+void version_settle_isolation(struct host *host, bool shared)
+{
+    struct version *version = host->version;
+    if (version->isolation != ISOLATION_UNSET)
+        return;
+    pthread_mutex_lock(&plugin_lock);
+    version->isolation = shared ? ISOLATION_PLUGIN : ISOLATION_WORKER;
+    if (shared && !host->retired) {
+        host->kind = HOST_FOR_ALL;
+        version->shared = host;
+    }
+    pthread_mutex_unlock(&plugin_lock);
+}
+
+static void end_trial(struct version *version)
+{
+    version->on_trial = false;
+    version->changed(version);
+}
+
+void version_host_ready(struct host *host)
+{
+    struct version *version = host->version;
+    pthread_mutex_lock(&plugin_lock);
+    g_clear_pointer(&version->start_error, g_free);
+    version->back_off_us = version->next_start_us = 0;
+    if (version->on_trial && host->kind == HOST_FOR_ONE_THREAD)
+        host_retire_locked(host);
+    pthread_mutex_unlock(&plugin_lock);
+    if (version->on_trial && !version->retired &&
+        (version->isolation != ISOLATION_NONE || host->kind == HOST_IN_DAEMON))
+        end_trial(version);
+}
+
+void version_host_ended_locked(struct host *host)
+{
+    struct version *version = host->version;
+    if (host->quit_cleanly)
+        return;
+    if (host->was_ready && !version->on_trial) {
+        version->restarts++;
+    } else if (version->on_trial) {
+        g_clear_error(&version->trial_error);
+        error_set(&version->trial_error, host->cause_may_pass ? ERROR_SYSTEM : ERROR_INVALID, "%s",
+                  host->cause);
+    } else if (clock_steady_us() >= version->next_start_us) {
+        g_free(version->start_error);
+        version->start_error = g_strdup_printf("%s: its host does not start: %s", version->path, host->cause);
+        version->back_off_us = CLAMP(version->back_off_us * 2, BACK_OFF_FIRST_US, BACK_OFF_MAX_US);
+        version->next_start_us = clock_steady_us() + version->back_off_us;
+    }
+}
+
+void version_host_gone(struct version *version)
+{
+    pthread_mutex_lock(&plugin_lock);
+    bool unused = version->hosts.length == 0;
+    bool failing = version->start_error;
+    if (version->on_trial && !version->retired && !version->trial_error) {
+        INVARIANT(version->isolation == ISOLATION_NONE && version->handlers);
+        host_new_locked(version, HOST_IN_DAEMON);
+    }
+    pthread_mutex_unlock(&plugin_lock);
+    if (version->retired && unused)
+        version_free(version);
+    else if (version->on_trial && !version->retired && version->trial_error)
+        end_trial(version);
+    else if (failing && !version->retired)
+        version->changed(version);
+}

@@ -1,0 +1,75 @@
+#include "runner/folders.h"
+
+#include <dirent.h>
+#include <errno.h>
+
+#include "runner/so/so.h"
+
+static const struct runner *const runners[] = {&so_runner};
+
+static void found_file_free(void *file)
+{
+    g_free(((struct found_file *)file)->path);
+    g_free(file);
+}
+
+static void add_file(struct folder_scan *scan, const char *folder, const char *file_name,
+                     const struct runner *runner, bool shipped)
+{
+    g_autofree char *stem = g_utf8_make_valid(file_name, strlen(file_name) - strlen(runner->suffix));
+    const char *name = g_intern_string(stem);
+    if (g_hash_table_contains(scan->files, name))
+        return;
+    g_autofree char *path = g_build_filename(folder, file_name, NULL);
+    bool is_link = g_file_test(path, G_FILE_TEST_IS_SYMLINK);
+    if (is_link)
+        g_ptr_array_add(scan->paths, g_strdup(path));
+    struct file_identity identity = file_identity_of(path);
+    bool absent = !identity.inode && errno == ENOENT;
+    if (absent && (shipped || !is_link))
+        return;
+
+    struct found_file *file = g_new0(struct found_file, 1);
+    file->path = g_steal_pointer(&path);
+    file->runner = runner;
+    file->dangling = absent;
+    file->identity = identity;
+    g_hash_table_insert(scan->files, (void *)name, file);
+}
+
+static void add_folder(struct folder_scan *scan, const char *folder, bool shipped)
+{
+    g_ptr_array_add(scan->paths, g_strdup(folder));
+    DIR *listing = opendir(folder);
+    if (!listing) {
+        if (errno != ENOENT && errno != ENOTDIR && !scan->trouble)
+            scan->trouble =
+                g_strdup_printf("cannot read the plugin folder %s: %s", folder, g_strerror(errno));
+        return;
+    }
+    for (const struct dirent *entry; (entry = readdir(listing));)
+        for (size_t i = 0; i < G_N_ELEMENTS(runners); i++)
+            if (entry->d_name[0] != '.' && g_str_has_suffix(entry->d_name, runners[i]->suffix))
+                add_file(scan, folder, entry->d_name, runners[i], shipped);
+    closedir(listing);
+}
+
+struct folder_scan folders_scan(char *const *folders)
+{
+    g_autofree char *shipped = shipped_path("plugins");
+    struct folder_scan scan = {
+        .files = g_hash_table_new_full(NULL, NULL, NULL, found_file_free),
+        .paths = g_ptr_array_new_with_free_func(g_free),
+    };
+    for (char *const *folder = folders; folder && *folder; folder++)
+        add_folder(&scan, *folder, false);
+    add_folder(&scan, shipped, true);
+    return scan;
+}
+
+void folder_scan_clear(struct folder_scan *scan)
+{
+    g_hash_table_unref(scan->files);
+    g_ptr_array_unref(scan->paths);
+    g_free(scan->trouble);
+}

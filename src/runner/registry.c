@@ -1,0 +1,254 @@
+/* Keeps the set of plugins in step with the folders, and admits new versions in a fair order. */
+#include "runner/registry.h"
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/suggest.h"
+#include "runner/plugin.h"
+
+static void look(void);
+static void on_look_again(struct timer *timer);
+static void admit_candidates(struct message *message);
+
+struct registry registry = {.look_again.fire = on_look_again, .admission.deliver = admit_candidates};
+
+static GTreeNode *first_plugin(void)
+{
+    return g_tree_node_first(registry.plugins);
+}
+
+static void on_look_again(UNUSED struct timer *timer)
+{
+    look();
+}
+
+void registry_look_again_at(int64_t at_us)
+{
+    if (registry.look_again.source && registry.look_again_at_us <= at_us)
+        return;
+    registry.look_again_at_us = at_us;
+    timer_start(&registry.look_again, at_us - clock_steady_us());
+}
+
+static int compare_age(const void *a, const void *b)
+{
+    struct timespec first = (*(struct plugin *const *)a)->identity.modified;
+    struct timespec second = (*(struct plugin *const *)b)->identity.modified;
+    if (first.tv_sec != second.tv_sec)
+        return first.tv_sec < second.tv_sec ? -1 : 1;
+    return (int)(first.tv_nsec - second.tv_nsec);
+}
+
+/* A file that another plugin needs as a library is no failed plugin. */
+static bool is_library(const struct plugin *plugin)
+{
+    if (plugin->serving || plugin->has_entry_point)
+        return false;
+    for (GTreeNode *node = first_plugin(); node; node = g_tree_node_next(node))
+        if (plugin_needs(g_tree_node_value(node), plugin))
+            return true;
+    return false;
+}
+
+/* Waits for the files that are being read, since one of them may need a failed one as its library. */
+static void log_errors(void)
+{
+    bool copying = false;
+    for (GTreeNode *node = first_plugin(); node; node = g_tree_node_next(node))
+        copying |= ((const struct plugin *)g_tree_node_value(node))->copying;
+    for (GTreeNode *node = first_plugin(); node; node = g_tree_node_next(node)) {
+        struct plugin *plugin = g_tree_node_value(node);
+        bool is_plugin = plugin->serving || plugin->has_entry_point;
+        if (!plugin->error || !plugin->error_is_unlogged || (copying && !is_plugin) || is_library(plugin))
+            continue;
+        log_error("cannot load %s%s", plugin->error,
+                  plugin->serving ? "; the earlier version goes on serving" : "");
+        plugin->error_is_unlogged = false;
+    }
+}
+
+static void admit_candidates(UNUSED struct message *message)
+{
+    g_autoptr(GPtrArray) waiting = g_ptr_array_new();
+    if (!registry.watch)
+        return;
+    for (GTreeNode *node = first_plugin(); node; node = g_tree_node_next(node)) {
+        struct plugin *plugin = g_tree_node_value(node);
+        if (plugin_has_passed(plugin))
+            g_ptr_array_add(waiting, plugin);
+        else if (!registry.announced && (plugin->copying || plugin->candidate))
+            return; /* at the start the older file wins a clash, so all must be known first */
+    }
+    g_ptr_array_sort(waiting, compare_age);
+    /* An admission may free a name for which an earlier candidate waits. */
+    for (unsigned i = 0; i < waiting->len; i++)
+        if (plugin_has_passed(waiting->pdata[i]) && plugin_admit(waiting->pdata[i]) && i > 0)
+            loop_later(&registry.admission);
+
+    log_errors();
+    bool tell = registry.has_changes || !registry.announced;
+    registry.has_changes = false;
+    registry.announced = true;
+    if (tell)
+        registry.changed();
+}
+
+static void add_new_plugins(GHashTable *files)
+{
+    GHashTableIter each;
+    void *name;
+    void *file;
+    for (g_hash_table_iter_init(&each, files); g_hash_table_iter_next(&each, &name, &file);) {
+        if (!g_tree_lookup(registry.plugins, name))
+            g_tree_insert(registry.plugins, name, plugin_new(name, ((struct found_file *)file)->path));
+    }
+}
+
+static void look(void)
+{
+    struct folder_scan scan = folders_scan(registry.settings->plugin_dirs);
+    for (GTreeNode *node = first_plugin(); node; node = g_tree_node_next(node))
+        plugin_list_libraries(g_tree_node_value(node), scan.paths);
+    watch_follow(registry.watch, scan.paths);
+    if (scan.trouble && !registry.had_trouble)
+        log_error("%s", scan.trouble);
+    registry.had_trouble = scan.trouble;
+    if (scan.trouble)
+        registry_look_again_at(clock_steady_us() + (int64_t)2 * G_USEC_PER_SEC);
+
+    add_new_plugins(scan.files);
+    g_autoptr(GPtrArray) gone = g_ptr_array_new();
+    for (GTreeNode *node = first_plugin(); node; node = g_tree_node_next(node)) {
+        struct plugin *plugin = g_tree_node_value(node);
+        const struct found_file *file = g_hash_table_lookup(scan.files, plugin->name);
+        /* A folder that cannot be read says nothing of the files in it. */
+        if (scan.trouble && (!file || !g_str_equal(file->path, plugin->path)))
+            continue;
+        if (file && !file->dangling)
+            plugin_look_at_file(plugin, file);
+        else if (plugin_look_at_absence(plugin) && !file)
+            g_ptr_array_add(gone, (void *)plugin->name);
+        else if (file && !plugin->serving)
+            plugin_set_error(plugin, "it is a symbolic link to nothing");
+    }
+    for (unsigned i = 0; i < gone->len; i++)
+        g_tree_remove(registry.plugins, gone->pdata[i]);
+    folder_scan_clear(&scan);
+    loop_later(&registry.admission);
+}
+
+static void warn_of_missing_folders(const struct settings *settings)
+{
+    for (char **folder = settings->plugin_dirs; folder && *folder; folder++)
+        if (!g_str_equal(*folder, "plugins") && !g_file_test(*folder, G_FILE_TEST_IS_DIR))
+            log_warn("taskd.plugin-dirs names %s, which is no folder; it is watched in case it becomes one",
+                     *folder);
+}
+
+static void warn_of_missing_files(const struct settings *settings)
+{
+    for (unsigned i = 0; i < settings->plugins->len; i++) {
+        const char *name = ((const struct plugin_settings *)settings->plugins->pdata[i])->name;
+        if (g_tree_lookup(registry.plugins, name))
+            continue;
+        struct suggestion suggestion = {.typed = name};
+        for (GTreeNode *node = first_plugin(); node; node = g_tree_node_next(node))
+            suggestion_offer(&suggestion, g_tree_node_key(node));
+        g_autofree char *hint =
+            suggestion.best ? g_strdup_printf("; did you mean %s?", suggestion.best) : NULL;
+        log_warn("taskd.plugins.%s has no effect until a plugin folder holds %s.so%s", name, name,
+                 hint ?: "");
+    }
+}
+
+void plugins_configure(const struct settings *settings)
+{
+    const struct settings *earlier = registry.settings;
+    registry.settings = settings_ref(settings);
+    offers_configure(settings);
+    if (earlier)
+        settings_unref(earlier);
+    warn_of_missing_folders(settings);
+    for (GTreeNode *node = first_plugin(); node; node = g_tree_node_next(node)) {
+        struct plugin *plugin = g_tree_node_value(node);
+        struct version *versions[] = {plugin->serving, plugin->candidate};
+        pthread_mutex_lock(&plugin_lock);
+        for (size_t i = 0; i < G_N_ELEMENTS(versions); i++)
+            if (versions[i])
+                versions[i]->max_memory_bytes = plugin_settings_of(plugin)->max_memory_bytes;
+        pthread_mutex_unlock(&plugin_lock);
+        const struct version *newest = plugin->candidate ?: plugin->serving;
+        /* New settings may be just what a plugin that failed was missing. */
+        plugin->needs_reading |=
+            plugin->error || (newest && !version_is_current(newest, plugin_settings_of(plugin)));
+    }
+    look();
+    warn_of_missing_files(settings);
+}
+
+static int compare_names(const void *a, const void *b, UNUSED void *context)
+{
+    return strcmp(a, b);
+}
+
+bool plugins_start(const struct settings *settings, void (*changed)(void), GError **error)
+{
+    static const char *const suffixes[] = {".so", NULL};
+    if (!host_program_find(error))
+        return false;
+    g_autofree char *copies = g_build_filename(settings->state_dir, "plugin-copies", NULL);
+    registry.copies = g_canonicalize_filename(copies, NULL);
+    folder_empty(registry.copies);
+    registry.changed = changed;
+    registry.plugins = g_tree_new_full(compare_names, NULL, NULL, plugin_free);
+    registry.watch = watch_new(suffixes, WATCH_EAGER, look);
+    plugins_configure(settings);
+    return true;
+}
+
+void plugins_stop(void)
+{
+    g_clear_pointer(&registry.watch, watch_free);
+    for (GTreeNode *node = first_plugin(); node; node = g_tree_node_next(node)) {
+        struct plugin *plugin = g_tree_node_value(node);
+        offers_replace(plugin->serving, NULL);
+        version_retire(g_steal_pointer(&plugin->candidate));
+    }
+    hosts_stop();
+    timer_stop(&registry.look_again);
+    folder_empty(registry.copies);
+}
+
+void plugins_each(void (*visit)(const struct plugin_status *, void *context), void *context)
+{
+    static const char *const no_handlers[] = {NULL};
+    for (GTreeNode *node = first_plugin(); node; node = g_tree_node_next(node)) {
+        const struct plugin *plugin = g_tree_node_value(node);
+        const struct version *version = plugin->serving;
+        if (!version && !plugin->error)
+            continue; /* its first trial has no verdict yet */
+        if (is_library(plugin))
+            continue;
+        g_autofree char *path = g_utf8_make_valid(plugin->path, -1);
+        g_autofree char *start_error = NULL;
+        struct plugin_status status = {
+            .name = plugin->name,
+            .path = path,
+            .loaded = version,
+            .hash = version ? version->file.hash : NULL,
+            .handlers = version ? (const char *const *)version->handlers : no_handlers,
+            .isolation = version ? version->isolation : plugin_settings_of(plugin)->isolation,
+            .loaded_at = plugin->loaded_at,
+            .host_restarts = plugin->earlier_restarts,
+        };
+        if (version) {
+            pthread_mutex_lock(&plugin_lock);
+            status.hosts = version->isolation == ISOLATION_NONE ? 0 : version->hosts.length;
+            status.host_restarts += version->restarts;
+            start_error = g_strdup(version->start_error);
+            pthread_mutex_unlock(&plugin_lock);
+        }
+        status.error = plugin->error ?: start_error;
+        visit(&status, context);
+    }
+}
