@@ -17,9 +17,6 @@
 #define RETRY_FIRST_US 500000
 #define RETRY_MAX_US 30000000
 
-/* Its own, so that copying a large file holds up no look-up in the store. */
-static struct work_queue copy_queue = WORK_QUEUE("taskd-copy", 4);
-
 struct copy_job {
     struct errand errand;
     struct plugin *plugin;

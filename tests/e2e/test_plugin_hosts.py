@@ -208,7 +208,7 @@ def test_an_overdue_task_in_the_daemon_holds_its_thread_and_is_not_overlapped(ta
     daemon = start(taskd, "rogue", "none", STUBBORN)
     marks = tmp_path / "marks"
     task = begin(daemon, "stubborn", marks)
-    until(lambda: len(marks.read_text()) > 100)
+    until(lambda: marks.exists() and len(marks.read_text()) > 100)
     record = daemon.task(task)
     assert record["state"] == "RUNNING" and record["reason"]
     assert daemon.meters()["executor.active"] == 1 and set(marks.read_text()) == {"1"}
