@@ -279,7 +279,9 @@ static bool await_clients_locked(struct store *store, unsigned count, int64_t sp
  */
 static void linger_locked(struct store *store)
 {
-    if (!store->waiting.first || store->waiting.urgent || store->linger_us == 0)
+    /* A deferrable write is a step in a chain of dependents, which would be delayed at every link. */
+    if (!store->waiting.first || store->waiting.first->deferrable || store->waiting.urgent ||
+        store->linger_us == 0)
         return;
     if (!await_clients_locked(store, 1, store->linger_us))
         store->linger_us = 0;

@@ -117,15 +117,17 @@ struct value db_bytes(GBytes *bytes)
     return (struct value)BLOB(bytes && !data ? "" : data, size);
 }
 
-static int bind_value(sqlite3_stmt *statement, int index, const struct value *value)
+void db_rebind(struct db *db, sqlite3_stmt *statement, int index, const struct value *value)
 {
     if (value->type == SQLITE_INTEGER)
-        return sqlite3_bind_int64(statement, index, value->number);
-    if (!value->data)
-        return sqlite3_bind_null(statement, index);
-    if (value->type == SQLITE_TEXT)
-        return sqlite3_bind_text(statement, index, value->data, -1, SQLITE_STATIC);
-    return sqlite3_bind_blob64(statement, index, value->data, (uint64_t)value->number, SQLITE_STATIC);
+        db_record(db, sqlite3_bind_int64(statement, index, value->number));
+    else if (value->type == SQLITE_TEXT)
+        db_record(db, sqlite3_bind_text(statement, index, value->data, -1, SQLITE_STATIC));
+    else if (value->data)
+        db_record(db,
+                  sqlite3_bind_blob64(statement, index, value->data, (uint64_t)value->number, SQLITE_STATIC));
+    else
+        db_record(db, sqlite3_bind_null(statement, index));
 }
 
 sqlite3_stmt *db_bind(struct db *db, const char *sql, const struct value *values, size_t count)
@@ -140,7 +142,7 @@ sqlite3_stmt *db_bind(struct db *db, const char *sql, const struct value *values
         g_hash_table_insert(db->statements, (void *)sql, statement);
     }
     for (size_t i = 1; i < count; i++)
-        db_record(db, bind_value(statement, (int)i, &values[i]));
+        db_rebind(db, statement, (int)i, &values[i]);
     return statement;
 }
 

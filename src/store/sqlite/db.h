@@ -71,6 +71,7 @@ struct value db_bytes(GBytes *bytes);
 
 /* `values[0]` is not used, since parameters count from 1. */
 sqlite3_stmt *db_bind(struct db *db, const char *sql, const struct value *values, size_t count);
+void db_rebind(struct db *db, sqlite3_stmt *statement, int index, const struct value *value);
 bool db_next(struct db *db, sqlite3_stmt *statement);
 void db_finish(struct db *db, sqlite3_stmt *statement);
 int64_t db_first_number(struct db *db, sqlite3_stmt *statement);

@@ -24,20 +24,28 @@ static struct value slice(const GByteArray *bytes, size_t start, size_t end)
     return (struct value)BLOB(end > start ? bytes->data + start : NULL, end - start);
 }
 
-static struct value encode_submitted(struct row_writer *writer, const struct record *record)
+/* Binds what `users` tasks have in common: all but the id and the payload. */
+static sqlite3_stmt *bind_task(struct row_writer *writer, const struct record *record, size_t users)
 {
     writer->scratch->len = 0;
     codec_put_fields(writer->scratch, record, FIELDS_SUBMITTED);
-    return slice(writer->scratch, 0, writer->scratch->len);
+    struct value fields = slice(writer->scratch, 0, writer->scratch->len);
+    if (users > 1 && fields.number > BARE_ROW_BYTES && fields.number * users >= SHARED_BLOB_BYTES)
+        fields = blob_put(writer->db, record->batch + BLOB_FIELDS, fields, (int64_t)users);
+    return db_query(
+        writer->db,
+        "INSERT OR FAIL INTO tasks VALUES (?10, ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, NULL, NULL, ?11, ?9)",
+        TEXT(record->type), TEXT(record->executor), TEXT(record->owner), NUMBER(record->state),
+        NUMBER(record->priority), NUMBER(record->submitted_at), NUMBER(record->due_at), NUMBER(record->batch),
+        fields);
 }
 
-static void insert_task(struct row_writer *writer, uint64_t id, const struct record *record,
-                        struct value payload, struct value fields)
+static void insert_task(struct row_writer *writer, sqlite3_stmt *insert, uint64_t id, struct value payload)
 {
-    db_run(writer->db, "INSERT OR FAIL INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, NULL, ?, ?)",
-           NUMBER(id), TEXT(record->type), TEXT(record->executor), TEXT(record->owner), NUMBER(record->state),
-           NUMBER(record->priority), NUMBER(record->submitted_at), NUMBER(record->due_at),
-           NUMBER(record->batch), store_bytes(writer, id + BLOB_PAYLOAD, payload), fields);
+    payload = store_bytes(writer, id + BLOB_PAYLOAD, payload);
+    db_rebind(writer->db, insert, 10, &(struct value)NUMBER(id));
+    db_rebind(writer->db, insert, 11, &payload);
+    db_finish(writer->db, insert);
 }
 
 void rows_write_status(struct row_writer *writer, uint64_t id, const struct record *record,
@@ -71,19 +79,17 @@ void rows_write_status(struct row_writer *writer, uint64_t id, const struct reco
 
 void rows_insert_task(struct row_writer *writer, const struct record *record)
 {
-    insert_task(writer, record->id, record, db_bytes(record->payload), encode_submitted(writer, record));
+    insert_task(writer, bind_task(writer, record, 1), record->id, db_bytes(record->payload));
     rows_write_status(writer, record->id, record, CHANGE_INSERT);
 }
 
 void rows_insert_members(struct row_writer *writer, const struct change *batch, size_t start, size_t end)
 {
     const struct record *pattern = batch->record;
-    struct value fields = encode_submitted(writer, pattern);
-    if (fields.number > BARE_ROW_BYTES && fields.number * batch->count >= SHARED_BLOB_BYTES)
-        fields = blob_put(writer->db, pattern->batch + BLOB_FIELDS, fields, (int64_t)(end - start));
+    sqlite3_stmt *insert = bind_task(writer, pattern, end - start);
     for (size_t i = start; i < end; i++)
-        insert_task(writer, pattern->batch + (i + 1) * ID_STEP, pattern,
-                    (struct value)BLOB(batch->lines[i].data, batch->lines[i].size), fields);
+        insert_task(writer, insert, pattern->batch + (i + 1) * ID_STEP,
+                    (struct value)BLOB(batch->lines[i].data, batch->lines[i].size));
     for (size_t i = start; i < end && (pattern->blocked || state_is_final(pattern->state)); i++)
         rows_write_status(writer, pattern->batch + (i + 1) * ID_STEP, pattern, CHANGE_INSERT_BATCH);
 }
