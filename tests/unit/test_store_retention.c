@@ -142,6 +142,49 @@ static void finished_tasks_give_way_before_a_full_store_refuses(void **state UNU
     assert_int_equal(write_now(follow_up), WRITE_DONE);
 }
 
+static int count_secrets(void)
+{
+    g_autoptr(GHashTable) found = g_hash_table_new(NULL, NULL);
+    for (const char *const *name = (const char *const[]){"taskd.db", "taskd.db-wal", NULL}; *name; name++) {
+        g_autofree char *path = g_build_filename(settings.state_dir, *name, NULL), *bytes = NULL;
+        size_t size = 0;
+        g_file_get_contents(path, &bytes, &size, NULL);
+        for (char *at = bytes; size && (at = memmem(at, bytes + size - at, "<erase me>", 10)); at++)
+            g_hash_table_add(found, at);
+    }
+    return (int)g_hash_table_size(found);
+}
+
+/* Rows that grow, and neighbours that go, make SQLite move rows within and between pages. */
+static void rows_that_have_moved_leave_no_copy_when_erased(void **state UNUSED)
+{
+    static struct record records[3000];
+    static struct awaited writes[G_N_ELEMENTS(records)];
+    g_autoptr(GRand) dice = g_rand_new_with_seed(1);
+    const enum change_kind steps[] = {CHANGE_INSERT, CHANGE_UPDATE, CHANGE_UPDATE, CHANGE_UPDATE,
+                                      CHANGE_ERASE};
+    for (size_t step = 0; step < G_N_ELEMENTS(steps); step++) {
+        size_t count = 0;
+        for (size_t n = 0; n < G_N_ELEMENTS(records); n++) {
+            size_t i = step ? n * 1237 % G_N_ELEMENTS(records) : n;
+            struct record *record = &records[i];
+            *record = step ? *record : task_in(STATE_QUEUED);
+            g_free(record->error);
+            record->error = step == 4 ? NULL
+                                      : g_strdup_printf("%s%*s", i % 2 ? "<erase me>" : "",
+                                                        g_rand_int_range(dice, 0, 900), "");
+            record->state = step == 3 ? STATE_FAILED : STATE_QUEUED;
+            record->finished_at = clock_wall_ms();
+            if (step < 4 || i % 2)
+                start_write(&writes[count++], ONE(steps[step], .id = record->id, .record = record));
+        }
+        while (count > 0)
+            assert_int_equal(await_write(&writes[--count]), WRITE_DONE);
+    }
+    UNTIL(size_of_file("taskd.db-wal") == 0);
+    assert_int_equal(count_secrets(), 0);
+}
+
 static _Atomic bool reading;
 
 static void *list_all_the_time(void *context UNUSED)
@@ -182,6 +225,7 @@ int main(void)
         STORE_TEST(what_a_blocked_task_needs_stays_until_none_does),
         STORE_TEST(expired_idempotency_keys_are_removed),
         STORE_TEST(finished_tasks_give_way_before_a_full_store_refuses),
+        STORE_TEST(rows_that_have_moved_leave_no_copy_when_erased),
         STORE_TEST(the_file_and_its_log_level_off_under_constant_listing),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -4,13 +4,13 @@
 #include <pthread.h>
 
 #include "base/error.h"
-#include "store/sqlite/gather.h"
+#include "store/sqlite/vfs.h"
 
 static void configure_library(void)
 {
     /* Counting allocations would take a global lock for each one. */
     sqlite3_config(SQLITE_CONFIG_MEMSTATUS, 0);
-    gather_register();
+    vfs_register();
 }
 
 static void finalize(void *statement)
@@ -30,7 +30,7 @@ struct db *db_open(const char *path, bool writable)
     db->names = g_hash_table_new(g_str_hash, g_str_equal);
     int access = writable ? SQLITE_OPEN_READWRITE : SQLITE_OPEN_READONLY;
     db_record(db, sqlite3_open_v2(db->path, &db->handle, access | SQLITE_OPEN_NOMUTEX | SQLITE_OPEN_EXRESCODE,
-                                  writable ? GATHER_VFS : NULL));
+                                  writable ? WRITER_VFS : NULL));
     sqlite3_busy_timeout(db->handle, LOCK_TIMEOUT_MS);
     return db;
 }

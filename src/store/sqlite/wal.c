@@ -104,6 +104,8 @@ void wal_empty(struct wal *wal)
 {
     wal->emptied_us = clock_steady_us();
     checkpoint(wal, SQLITE_CHECKPOINT_TRUNCATE);
+    /* Cached pages have not been cleaned (see vfs.c), and would bring remains of rows back into the log. */
+    sqlite3_db_release_memory(wal->db->handle);
 }
 
 static bool cut_while_locked(struct db *db)
