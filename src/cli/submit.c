@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "cli/subject.h"
+#include "model/field.h"
 
 /* The daemon has its own, lower limit. This one keeps endless input from filling the memory. */
 #define INPUT_MAX_MIB 1024
@@ -11,8 +12,26 @@
 #define FIRST_WAIT "200ms"
 #define DEFAULT_RETRY_FOR_MS (INT64_C(5) * 60 * 1000)
 
-static const char *const query_options[] = {"executor", "priority",   "timeout", "delay", "at",
-                                            "then",     "on-failure", "key",     "after", NULL};
+/* The options of a task follow these. */
+static struct command_option options[64] = {
+    {"wait", NULL, "Wait until it is final, and print the result"},
+    {"lines", NULL, "A task for each non-empty line of standard input"},
+    {"retry-for", "DURATION", "How long to wait for room (default: 5m)"},
+    {"idempotency-key", "KEY", "A repeat within 24 hours gives the first task back"},
+    {"context", "NAME=VALUE", "Follows the task as x-context-NAME; may be repeated"},
+    {"request-id", "TEXT", "Follows the task as x-request-id"},
+    {"traceparent", "TEXT", "Follows the task as traceparent"},
+};
+
+__attribute__((constructor)) static void add_task_options(void)
+{
+    struct command_option *next = options;
+    while (next->name)
+        next++;
+    FOR_FIELDS (each, task_fields)
+        if (each->option && !g_str_equal(each->option, "type"))
+            *next++ = (struct command_option){each->option, each->value, each->summary};
+}
 
 static GBytes *read_input(GError **error)
 {
@@ -126,7 +145,10 @@ static cJSON *send_submission(client *daemon, const struct invocation *invocatio
     g_autoptr(GString) path = g_string_new(option_given(invocation, "lines") ? "/batches" : "/tasks");
     client_add_query(path, "type", invocation->operands[0]);
     client_add_query(path, "wait", option_given(invocation, "wait") ? FIRST_WAIT : NULL);
-    client_pass_options(path, invocation, query_options);
+    FOR_FIELDS (each, task_fields)
+        if (each->option && option_given(invocation, each->option))
+            client_add_query(path, each->option,
+                             each->value ? option_value(invocation, each->option) : "true");
     /* Patient, since caller-runs holds the submitter while the task runs. */
     struct client_request request = {"POST", path->str, payload, (const char *const *)headers->pdata,
                                      .no_timeout = true};
@@ -254,20 +276,4 @@ COMMAND(submit, .summary = "Submit a task, or a batch of them", .usage = "TYPE [
                     "taskd submit sha256 --wait < photo.jpg\n"
                     "taskd submit backup --delay 10m --priority 5\n"
                     "find \"$PWD/photos\" -name '*.jpg' | taskd submit resize --lines",
-        .options = OPTIONS({"wait", NULL, "Wait until it is final, and print the result"},
-                           {"lines", NULL, "A task for each non-empty line of standard input"},
-                           {"retry-for", "DURATION", "How long to wait for room (default: 5m)"},
-                           {"executor", "EXECUTOR", "In place of the type's executor"},
-                           {"priority", "N", "Higher runs first (default: 0)"},
-                           {"timeout", "DURATION", "The limit for one attempt, such as 30s"},
-                           {"delay", "DURATION", "Start no sooner than this from now"},
-                           {"at", "INSTANT", "Start no sooner than this ISO 8601 time"},
-                           {"key", "KEY", "Tasks of one type and key run one at a time"},
-                           {"after", "ID,...", "Run once these tasks or batches have succeeded"},
-                           {"then", "TYPE", "Submit this type with the result"},
-                           {"on-failure", "TYPE", "Submit this type with the record if it fails"},
-                           {"idempotency-key", "KEY", "A repeat within 24 hours gives the first task back"},
-                           {"context", "NAME=VALUE", "Follows the task as x-context-NAME; may be repeated"},
-                           {"request-id", "TEXT", "Follows the task as x-request-id"},
-                           {"traceparent", "TEXT", "Follows the task as traceparent"}),
-        .shared_options = client_options, .run = run_submit)
+        .options = options, .shared_options = client_options, .run = run_submit)
