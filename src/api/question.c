@@ -1,5 +1,6 @@
 #include "api/question.h"
 
+#include "base/error.h"
 #include "model/json.h"
 
 /* Kept between replies, so that writing a record allocates nothing. */
@@ -19,6 +20,23 @@ static void on_hurry(void *task_request)
     task_request_hurry(task_request);
 }
 
+bool api_check_types(const struct http_request *request, const struct record *record, GError **error)
+{
+    const char *token = http_caller(request)->token;
+    const char *const types[] = {record->type, record->then, record->on_failure};
+    for (size_t i = 0; i < G_N_ELEMENTS(types); i++)
+        if (types[i] && !http_caller_may_submit(request, types[i]))
+            return error_set(error, ERROR_FORBIDDEN,
+                             "the token %s may not submit %s; add it to taskd.security.tokens.%s.types",
+                             token, types[i], token);
+    return true;
+}
+
+static bool may_retry(struct task_request *task_request, const struct record *record, GError **error)
+{
+    return api_check_types(CONTAINER_OF(task_request, struct question, task_request)->request, record, error);
+}
+
 struct question *question_new(struct http_request *request, question_render *render, enum record_parts parts,
                               int64_t wait_ms)
 {
@@ -28,6 +46,7 @@ struct question *question_new(struct http_request *request, question_render *ren
     question->task_request.replied = on_answer;
     question->task_request.owner = http_caller(request)->token;
     question->task_request.own_only = !http_caller_is(request, FOR_READERS);
+    question->task_request.may_retry = may_retry;
     question->task_request.wait_ms = wait_ms;
     question->task_request.parts = parts;
     GError *error = NULL;

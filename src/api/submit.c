@@ -102,12 +102,8 @@ static bool check_token(const struct http_request *request, const struct submit_
 {
     const struct record *submission = &wanted->submission.record;
     const char *token = http_caller(request)->token;
-    const char *const types[] = {submission->type, submission->then, submission->on_failure};
-    for (size_t i = 0; i < G_N_ELEMENTS(types); i++)
-        if (types[i] && !http_caller_may_submit(request, types[i]))
-            return error_set(error, ERROR_FORBIDDEN,
-                             "the token %s may not submit %s; add it to taskd.security.tokens.%s.types",
-                             token, types[i], token);
+    if (!api_check_types(request, submission, error))
+        return false;
     if (submission->executor)
         return error_set(error, ERROR_FORBIDDEN, "the token %s may not choose an executor; leave it out",
                          token);

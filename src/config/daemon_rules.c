@@ -41,9 +41,9 @@ static void complete_token(const struct draft *draft, const struct binding *sect
     else if (token->secret)
         g_hash_table_insert(owners, token->secret, section->name);
 
-    if (token->types && token->role != ROLE_SUBMIT)
+    if (token->types && token->role != ROLE_SUBMIT && token->role != ROLE_APP)
         draft_refuse(draft, setter(section, "types", NULL),
-                     "this limits only the role submit; set that role, or remove it");
+                     "this limits only the roles submit and app; set one of them, or remove it");
     if (token->types && g_strv_contains((const char *const *)token->types, "*"))
         token->types = NULL;
 }

@@ -110,8 +110,8 @@ static const struct key_spec plugin_fields[] = {
 static const struct key_spec token_fields[] = {
     FIELD("secret", TEXT, secret, NULL, "What the caller sends.", .secret = true),
     FIELD("secret-file", PATH, secret_file, NULL, "A file that holds the secret, read at each reload."),
-    FIELD("role", WORD, role, "read", "What the caller may do.", .words = WORDS("read", "submit", "admin")),
-    FIELD("types", LIST, types, NULL, "The types that a `submit` token may submit.", .computed = "all"),
+    FIELD("role", WORD, role, "read", "What the caller may do.", .words = WORDS("read", "submit", "app", "admin")),
+    FIELD("types", LIST, types, NULL, "The types that a `submit` or `app` token may submit.", .computed = "all"),
     {0},
 };
 #undef OWNER

@@ -117,7 +117,7 @@ struct limit_settings {
     int64_t memory_bytes;
 };
 
-enum token_role { ROLE_READ, ROLE_SUBMIT, ROLE_ADMIN };
+enum token_role { ROLE_READ, ROLE_SUBMIT, ROLE_APP, ROLE_ADMIN };
 
 struct token_settings {
     const char *name;

@@ -16,11 +16,13 @@
 #define EVERYONE IN(ANYONE)
 #define VISITOR (EVERYONE | IN(VISITORS))
 #define LOCAL_USER (VISITOR | IN(MONITORS))
+#define SUBMITTER (VISITOR | IN(SUBMITTERS) | IN(FOLLOWERS))
 #define ADMIN ((1U << AUDIENCE_COUNT) - 1)
 
 static const unsigned role_audiences[] = {
     [ROLE_READ] = LOCAL_USER | IN(READERS) | IN(FOLLOWERS),
-    [ROLE_SUBMIT] = VISITOR | IN(SUBMITTERS) | IN(FOLLOWERS),
+    [ROLE_SUBMIT] = SUBMITTER,
+    [ROLE_APP] = SUBMITTER | IN(APPS),
     [ROLE_ADMIN] = ADMIN,
 };
 
@@ -198,7 +200,8 @@ bool access_check(const struct identity *identity, enum audience audience, GErro
     };
     static const char *const roles[AUDIENCE_COUNT] = {
         [FOR_ADMINS] = "admin",
-        [FOR_SUBMITTERS] = "submit or admin",
+        [FOR_APPS] = "app or admin",
+        [FOR_SUBMITTERS] = "submit, app or admin",
         [FOR_READERS] = "read or admin",
         [FOR_MONITORS] = "read or admin",
     };

@@ -35,7 +35,8 @@ static const struct {
     const char *description;
 } audiences[AUDIENCE_COUNT] = {
     [FOR_ADMINS] = {"admins", "For admin tokens and trusted local users."},
-    [FOR_SUBMITTERS] = {"submitters", "For submit and admin tokens and trusted local users."},
+    [FOR_APPS] = {"apps", "For admin tokens, trusted local users, and app tokens on what is their own."},
+    [FOR_SUBMITTERS] = {"submitters", "For submit, app and admin tokens and trusted local users."},
     [FOR_FOLLOWERS] = {"followers", "For every token and trusted local users."},
     [FOR_READERS] = {"readers", "For read and admin tokens and trusted local users."},
     [FOR_MONITORS] = {"monitors", "For read and admin tokens and every local user."},

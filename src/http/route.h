@@ -12,8 +12,9 @@ struct http_request;
 /* Who may call. Admin tokens, the private credential and trusted local users may call everything. */
 enum audience {
     FOR_ADMINS,
-    FOR_SUBMITTERS, /* also submit tokens */
-    FOR_FOLLOWERS,  /* also submit and read tokens */
+    FOR_APPS,       /* also app tokens */
+    FOR_SUBMITTERS, /* also app and submit tokens */
+    FOR_FOLLOWERS,  /* also app, submit and read tokens */
     FOR_READERS,    /* also read tokens */
     FOR_MONITORS,   /* also read tokens, and every user of this machine */
     FOR_VISITORS,   /* every token, and anyone whose Host is this machine: for files that hold no data */

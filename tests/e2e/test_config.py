@@ -174,7 +174,7 @@ REFUSALS = [
     ("taskd.security.tokens.a.role: admin", "no secret"),
     ("taskd.security.tokens.a.secret-file: absent", "absent: cannot be read"),
     ("taskd.security.tokens: {a.secret: x, b.secret: x}", "same secret"),
-    ("taskd.security.tokens.a: {secret: x, role: admin, types: [b]}", "only the role submit"),
+    ("taskd.security.tokens.a: {secret: x, role: admin, types: [b]}", "only the roles submit and app"),
     ("server.ssl.certificate: x.pem", "certificate-private-key"),
     ("logging.level.root: loud", "TRACE"),
     ("spring.config.import: absent.yml", "conf/absent.yml does not exist"),

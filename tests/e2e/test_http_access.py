@@ -24,6 +24,7 @@ TOKENS = {
         "types": ["echo", "slow"],
     },
     "taskd.security.tokens.mail": {"secret": "mail-secret-0123456789", "role": "submit"},
+    "taskd.security.tokens.site": {"secret": "site-secret-0123456789", "role": "app"},
     "taskd.security.tokens.boss": {"secret": "boss-secret-0123456789", "role": "admin"},
     "taskd.tasks.slow": {"handler": "noop", "timeout": "1m"},
 }
@@ -40,6 +41,7 @@ CALLERS = {
     "admin": (bearer("boss") | PROXIED, None),
     "read": (bearer("watcher") | PROXIED, None),
     "submit": (bearer("mail") | PROXIED, None),
+    "app": (bearer("site") | PROXIED, None),
     "neighbour": ({}, NOBODY),
     "proxied": (PROXIED, None),
     "forwarded": ({"Forwarded": "for=192.0.2.7"}, None),
@@ -56,11 +58,12 @@ RULES = [
         {"read"},
     ),
     (r"POST /actuator/(refresh|shutdown|loggers/.*|executors/.*)", set()),
-    (r"GET /tasks/{id}/(result|payload|log)", {"submit"}),
-    (r"GET /(tasks|tasks/{id}|batches/{id}|types|openapi\.json)", {"read", "submit"}),
-    (r"POST /(tasks|batches)", {"submit"}),
-    (r"POST /tasks(/{id})?/(cancel|retry)|DELETE /tasks/{id}", set()),
-    (r"GET /(ui/.*)?", {"read", "submit", "neighbour", "proxied", "forwarded"}),
+    (r"GET /tasks/{id}/(result|payload|log)", {"submit", "app"}),
+    (r"GET /(tasks|tasks/{id}|batches/{id}|types|openapi\.json)", {"read", "submit", "app"}),
+    (r"POST /(tasks|batches)", {"submit", "app"}),
+    (r"POST /tasks(/{id})?/(cancel|retry)", {"app"}),
+    (r"DELETE /tasks/{id}", set()),
+    (r"GET /(ui/.*)?", {"read", "submit", "app", "neighbour", "proxied", "forwarded"}),
 ]
 
 
@@ -95,7 +98,7 @@ def test_every_described_route_admits_exactly_the_callers_it_should(daemon, call
         if caller in rule | {"owner", "admin"}:
             assert reply.status in (400, 413), (method, path, reply)
         else:
-            problem(reply, 403 if caller in ("read", "submit", "other origin") else 401)
+            problem(reply, 403 if caller in ("read", "submit", "app", "other origin") else 401)
 
 
 @pytest.mark.parametrize(

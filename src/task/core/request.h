@@ -22,6 +22,8 @@ struct task_request {
     bool own_only;           /* other owners' tasks and batches do not exist for it */
     int64_t wait_ms;         /* answer when the task or batch is final, or after this long */
     enum record_parts parts; /* the reply has at least these */
+    /* NULL, or the caller's own rules for a task that it retries. */
+    bool (*may_retry)(struct task_request *, const struct record *, GError **);
 
     struct waiter *waiter; /* the task layer's */
 };

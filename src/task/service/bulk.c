@@ -25,6 +25,7 @@ struct bulk {
     unsigned open;
     uint64_t count;
     GError *error;
+    GError *forbidden; /* for the first task that the caller may not retry; the others go on */
     struct message proceed;
     struct item items[PAGE];
 };
@@ -32,7 +33,8 @@ struct bulk {
 static void conclude(struct bulk *bulk)
 {
     /* An error means that nothing was changed. */
-    g_autoptr(GError) error = bulk->error;
+    g_autoptr(GError) error = bulk->error ?: g_steal_pointer(&bulk->forbidden);
+    g_clear_error(&bulk->forbidden);
     if (error && !bulk->count)
         task_request_fail(bulk->client, g_steal_pointer(&error));
     else
@@ -47,11 +49,18 @@ static void item_done(struct task_request *request, const struct task_reply *rep
     struct bulk *bulk = CONTAINER_OF(request, struct item, request)->bulk;
     const GError *error = reply->error;
     bulk->count += reply->count;
+    GError **first = error && error->code == ERROR_FORBIDDEN ? &bulk->forbidden : &bulk->error;
     /* A task that has changed since it was listed no longer matches. */
-    if (error && error->code != ERROR_NOT_FOUND && error->code != ERROR_CONFLICT && !bulk->error)
-        bulk->error = g_error_copy(error);
+    if (error && error->code != ERROR_NOT_FOUND && error->code != ERROR_CONFLICT && !*first)
+        *first = g_error_copy(error);
     if (--bulk->open == 0)
         loop_post(&bulk->proceed);
+}
+
+static bool item_may_retry(struct task_request *request, const struct record *record, GError **error)
+{
+    struct task_request *client = CONTAINER_OF(request, struct item, request)->bulk->client;
+    return !client->may_retry || client->may_retry(client, record, error);
 }
 
 static void apply_page(struct message *message)
@@ -63,8 +72,9 @@ static void apply_page(struct message *message)
         return;
     }
     for (unsigned i = 0; i < size; i++, bulk->applied++) {
-        bulk->items[i] =
-            (struct item){{item_done, bulk->client->owner, .own_only = bulk->client->own_only}, bulk};
+        bulk->items[i] = (struct item){
+            {item_done, bulk->client->owner, .own_only = bulk->client->own_only, .may_retry = item_may_retry},
+            bulk};
         unsigned index = bulk->oldest_first ? bulk->ids->len - 1 - bulk->applied : bulk->applied;
         bulk->apply(g_array_index(bulk->ids, uint64_t, index), &bulk->items[i].request);
     }

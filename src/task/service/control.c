@@ -139,6 +139,9 @@ static void reopened(struct store_write *write, enum write_result result)
 
 static bool can_retry(const struct operation *operation, struct task *task, GError **error)
 {
+    struct task_request *client = operation->client;
+    if (client->may_retry && !client->may_retry(client, operation->record, error))
+        return false;
     enum task_state state = task ? task_state(task) : operation->record->state;
     if (!state_is_final(state) || state == STATE_SUCCEEDED)
         return error_set(error, ERROR_CONFLICT,

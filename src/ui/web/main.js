@@ -62,7 +62,7 @@ async function load() {
     return { place: "sign-in", view: () => signInForm(problem) };
   }
   if (!session.reads) {
-    const problem = session.token ? `The token ${session.token} may only submit tasks.` : "";
+    const problem = session.token ? `The token ${session.token} is for submitting tasks, and cannot open the dashboard.` : "";
     return { place: "sign-in", view: () => signInForm(problem) };
   }
   const [health, pools] = await Promise.all(
