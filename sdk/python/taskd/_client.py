@@ -1,0 +1,86 @@
+"""Clients that submit any type by its name, over HTTP."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from . import _json
+from ._handles import AsyncBatch, AsyncHandle, Batch, Handle
+from ._options import Duration, milliseconds, submit_options
+from ._remote import DEFAULT_PATIENCE_S, Remote, address
+from ._route import Record, Steps, Submitter
+
+NO_PAYLOAD: Any = object()
+
+
+def encode_payload(payload: object) -> bytes:
+    if isinstance(payload, bytes):
+        return payload
+    return b"" if payload is NO_PAYLOAD else _json.encode(payload, "the payload")
+
+
+class BaseClient:
+    def __init__(
+        self, url: str | None = None, token: str | None = None, *, patience: Duration = DEFAULT_PATIENCE_S
+    ) -> None:
+        """The defaults are TASKD_URL and TASKD_TOKEN. `patience` is for a taskd that is away or full."""
+        self._remote = Remote(*address(url, token), milliseconds(patience) / 1000)
+
+    def _submitter(self, type: str, options: dict[str, Any]) -> Submitter:
+        return self._remote.submitter(type, submit_options(options))
+
+    def _submit(self, type: str, payload: object, options: dict[str, Any]) -> Steps[Record]:
+        return self._submitter(type, options).submit(encode_payload(payload))
+
+    def _map(
+        self, type: str, payloads: Iterable[object], options: dict[str, Any]
+    ) -> Steps[tuple[tuple[str | None, list[str]], bool]]:
+        payloads = list(payloads)
+        raw = any(isinstance(payload, bytes) for payload in payloads)
+        encoded = [encode_payload(payload) for payload in payloads]
+        return (yield from self._submitter(type, options).submit_all(encoded, raw)), raw
+
+
+class Client(BaseClient):
+    """Payloads and results are JSON, unless the payload is bytes. Threads and forks may share a client."""
+
+    def submit(self, type: str, payload: object = NO_PAYLOAD, **options: Any) -> Handle[Any]:
+        record = self._remote.run(self._submit(type, payload, options))
+        return Handle(self._remote, record, isinstance(payload, bytes))
+
+    def map(self, type: str, payloads: Iterable[object], **options: Any) -> Batch[Any]:
+        return Batch(self._remote, *self._remote.run(self._map(type, payloads, options)))
+
+    def handle(self, id: str, *, raw: bool = False) -> Handle[Any]:
+        return Handle(self._remote, {"id": id}, raw)
+
+    def close(self) -> None:
+        self._remote.connections.close()
+
+    def __enter__(self) -> "Client":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class AsyncClient(BaseClient):
+    """A Client for asyncio."""
+
+    async def submit(self, type: str, payload: object = NO_PAYLOAD, **options: Any) -> AsyncHandle[Any]:
+        record = await self._remote.arun(self._submit(type, payload, options))
+        return AsyncHandle(self._remote, record, isinstance(payload, bytes))
+
+    async def map(self, type: str, payloads: Iterable[object], **options: Any) -> AsyncBatch[Any]:
+        return AsyncBatch(self._remote, *await self._remote.arun(self._map(type, payloads, options)))
+
+    def handle(self, id: str, *, raw: bool = False) -> AsyncHandle[Any]:
+        return AsyncHandle(self._remote, {"id": id}, raw)
+
+    async def close(self) -> None:
+        await self._remote.connections.aclose()
+
+    async def __aenter__(self) -> "AsyncClient":
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()

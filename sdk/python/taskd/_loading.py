@@ -1,0 +1,65 @@
+"""Imports the application, and finds its handlers."""
+
+import importlib
+import importlib.util
+import linecache
+import os
+import sys
+from pathlib import Path
+
+from . import _django_support
+from ._handlers import Handler, declared
+
+
+class LoadError(Exception):
+    """One that needs no traceback."""
+
+
+def _import_file(path: Path, source: str | None) -> None:
+    sys.path.insert(0, str(path.parent))
+    # Cached bytecode goes by the second, so it would miss a quick edit of a neighbour.
+    sys.dont_write_bytecode = True
+    if path.stem in sys.modules:
+        if source or getattr(sys.modules[path.stem], "__file__", None) != str(path):
+            raise LoadError(f"a module named {path.stem} is imported already: rename {path}")
+        return
+    text = Path(source or path).read_bytes()
+    code = compile(text, path, "exec", dont_inherit=True)
+    # Tracebacks show the text that runs, whatever becomes of the file.
+    lines = importlib.util.decode_source(text).splitlines(keepends=True)
+    linecache.cache[str(path)] = (len(text), None, lines, str(path))
+    spec = importlib.util.spec_from_file_location(path.stem, path)
+    assert spec
+    module = sys.modules[path.stem] = importlib.util.module_from_spec(spec)
+    exec(code, vars(module))
+
+
+def _is_another_plugins(handler: Handler, files: list[Path]) -> bool:
+    """A file in a plugin folder may import the one beside it, to submit its tasks."""
+    file = Path(getattr(sys.modules.get(handler.function.__module__), "__file__", None) or "")
+    is_plugin = file.name.endswith("_tasks.py") and not file.name.startswith("test_")
+    return is_plugin and file not in files and any(file.parent == own.parent for own in files)
+
+
+def load(targets: list[str], source: str | None) -> dict[str, Handler]:
+    """A target is a module's name, or a file's. `source` is taskd's copy of a file in a plugin folder."""
+    files = [Path(os.path.abspath(target)) for target in targets if target.endswith(".py")]
+    _django_support.before_import(discover=not targets)
+    for file in files:
+        _import_file(file, source)
+    for target in targets:
+        if not target.endswith(".py"):
+            importlib.import_module(target)
+
+    handlers: dict[str, Handler] = {}
+    for handler in declared.values():
+        if source and _is_another_plugins(handler, files):
+            continue
+        if (other := handlers.setdefault(handler.name, handler)) is not handler:
+            raise LoadError(
+                f"{other.origin} and {handler.origin} are both the task {handler.name}: give one a name="
+            )
+    if not handlers:
+        where = ", ".join(targets) or "the command, which names no module,"
+        raise LoadError(f"{where} has no task: put @taskd.task on a function")
+    return _django_support.after_import(handlers)

@@ -1,0 +1,106 @@
+"""A worker with a process to itself: forked, or started for one pool thread."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import glob
+import os
+import signal
+import socket
+import sys
+import threading
+from collections.abc import Coroutine
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from . import _attempt
+from ._attempt import Attempt
+from ._protocol import Connection, pack
+from ._worker import Outcome, Plugin, Worker, run_number_cell
+
+if TYPE_CHECKING:
+    import asyncio
+
+# One that applications have no use for.
+STOP_SIGNAL = signal.SIGRTMIN + 7
+_PR_SET_CHILD_SUBREAPER = 36
+_prctl = ctypes.CDLL(None).prctl
+
+
+def has_children() -> bool:
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True
+
+
+def _children() -> set[str]:
+    pids = set()
+    for path in glob.glob("/proc/self/task/*/children"):
+        with contextlib.suppress(OSError):
+            pids.update(Path(path).read_text().split())
+    return pids
+
+
+class SoleWorker(Worker):
+    may_interrupt = True
+
+    def __init__(self, plugin: Plugin, connection: Connection, stopped_run: memoryview) -> None:
+        super().__init__(plugin, connection, stopped_run)
+        self.threads_of_import = frozenset(it.ident for it in threading.enumerate()) - {threading.get_ident()}
+        self._children_of_import = _children() if has_children() else None
+        self._streams = sys.stdout, sys.stderr
+        _prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+        signal.signal(STOP_SIGNAL, self._on_stop_signal)
+        _attempt.sole_worker = self
+
+    def _on_stop_signal(self, *_: object) -> None:
+        if attempt := self.attempt:
+            attempt._interrupt()
+
+    @functools.cached_property
+    def _loop(self) -> asyncio.AbstractEventLoop:
+        """It outlasts each task, since what a module keeps, such as a pool of connections, is bound to it."""
+        import asyncio
+
+        return asyncio.new_event_loop()
+
+    def run_coroutine(self, coroutine: Coroutine[Any, Any, Outcome]) -> Outcome:
+        return self._loop.run_until_complete(coroutine)
+
+    def finish(self, attempt: Attempt) -> bool:
+        try:
+            for stream in self._streams:
+                stream.flush()
+        except (OSError, ValueError):
+            return True
+        # An exception at an arbitrary point may have left locks held, or threads at work.
+        if attempt._interrupted:
+            return True
+        return has_children() and (
+            not self._children_of_import or not _children() <= self._children_of_import
+        )
+
+
+def serve_single(plugin: Plugin, listener: socket.socket, control: Connection) -> None:
+    stopped_run, main_thread = run_number_cell(), threading.get_ident()
+
+    def read_control() -> None:
+        while message := control.receive():
+            if message[0] == b"stop":
+                stopped_run[0] = message[1]["run"]
+                signal.pthread_kill(main_thread, STOP_SIGNAL)
+
+    signal.signal(STOP_SIGNAL, lambda *_: None)
+    threading.Thread(target=read_control, name="taskd-control", daemon=True).start()
+    while True:
+        worker = SoleWorker(plugin, Connection(listener.accept()[0]), stopped_run)
+        stopped_run[0] = 0
+        worker.connection.send(pack(b"ready", {"worker": os.getpid()}))
+        worker.serve()
+        if worker.is_fork:
+            os._exit(0)
+        worker.connection.close()
