@@ -16,7 +16,7 @@ lint:
 	@$(MAKE) $(IN_PARALLEL) --keep-going --output-sync lint-all
 	@echo "lint found nothing"
 
-lint-all: lint-format lint-shell lint-python lint-c
+lint-all: lint-format lint-cycles lint-shell lint-python lint-c
 
 lint-format:
 	@clang-format --dry-run --Werror $(C_FILES)
