@@ -2,18 +2,15 @@
 
 #include "pool/tuning.h"
 #include "schedule/schedule.h"
-#include "task/attempt/failure_log.h"
 #include "task/attempt/run.h"
 #include "task/cluster/cluster.h"
 #include "task/core/dispatch.h"
 #include "task/core/memory.h"
-#include "task/core/typos.h"
+#include "task/core/task_type.h"
 #include "task/local/local.h"
 #include "task/query/batch.h"
 #include "task/query/lookup.h"
-#include "task/service/children.h"
-#include "task/service/pauses.h"
-#include "task/service/stopping.h"
+#include "task/service/wiring.h"
 
 #define ERRAND_WAIT_US 2000000
 

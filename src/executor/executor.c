@@ -6,7 +6,7 @@ struct executor *executor_new(const struct executor_options *options, const stru
     thread_factory_init();
     struct executor *executor = g_new(struct executor, 1);
     *executor = (struct executor){
-        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP, /* it is held for nanoseconds, so it spins first */
         .terminated = PTHREAD_COND_INITIALIZER,
         .hooks = *hooks,
         .retry.call = workers_retry,
@@ -182,21 +182,11 @@ void executor_look_ahead(struct executor *executor, bool (*visit)(struct job *jo
                          void *context)
 {
     executor_lock(executor);
-    struct job *next[] = {executor->queue.head, deferred_ready(executor) ? executor->deferred.head : NULL};
-    for (int turn = 0; next[0] || next[1]; turn = !turn) {
+    struct job *next[] = {executor->expedited.head, executor->queue.head, executor->deferred.head};
+    for (size_t turn = 0; next[0] || next[1] || next[2]; turn = (turn + 1) % G_N_ELEMENTS(next)) {
         if (next[turn] && !visit(next[turn], context))
             break;
         next[turn] = next[turn] ? next[turn]->next : NULL;
     }
-    executor_unlock(executor);
-}
-
-void executor_peek(struct executor *executor, void (*visit)(struct job *job, void *context), void *context)
-{
-    executor_lock(executor);
-    struct job *heads[] = {executor->expedited.head, executor->queue.head, executor->deferred.head};
-    for (size_t i = 0; i < G_N_ELEMENTS(heads); i++)
-        if (heads[i])
-            visit(heads[i], context);
     executor_unlock(executor);
 }

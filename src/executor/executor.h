@@ -24,7 +24,7 @@ struct worker {
     int nice;
     int64_t stack_bytes;
     bool outside; /* runs one caller-runs job and is no member of the pool */
-    bool brief;   /* `run` may set it: the job took only microseconds of its own; see sprint.c */
+    bool brief;   /* `run` may set it: the job took only microseconds of its own; see worker.c */
     bool goes_on; /* for the `after` hook: it has its next job already */
     void *local;  /* the hooks' own; NULL at first */
 };
@@ -122,8 +122,6 @@ const char *executor_state_name(enum executor_state state);
 void executor_each_worker(struct executor *executor,
                           void (*visit)(const struct worker *, struct job *job, void *context),
                           void *context);
-/* Visits the next queued jobs, in order, while `visit` returns true. */
+/* Visits the next expedited, queued and deferred jobs by turns, while `visit` returns true. */
 void executor_look_ahead(struct executor *executor, bool (*visit)(struct job *job, void *context),
                          void *context);
-/* Visits the first job of each kind that waits: expedited, queued and deferred. */
-void executor_peek(struct executor *executor, void (*visit)(struct job *job, void *context), void *context);

@@ -196,13 +196,5 @@ void workers_balance_quietly(struct executor *executor);
 void workers_balance(struct executor *executor);
 void workers_retry(struct thread_retry *retry);
 
-/* sprint.c; all under the lock */
-/* For a worker that has finished a job: whether it should leave the next one to the sprinter. */
-bool sprint_gives_way(struct pool_thread *thread);
-/* For an idle worker that has taken a job while nobody sprints. */
-void sprint_take_up(struct pool_thread *thread);
-/* For an idle worker with no job: sleeps a moment as the watchdog, or returns false if none is needed. */
-bool sprint_keep_watch(struct pool_thread *thread);
-
 /* worker.c */
 void *worker_main(void *pool_thread);

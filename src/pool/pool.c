@@ -220,17 +220,23 @@ bool pool_resize(struct pool *pool, const struct pool_sizes *sizes, GError **err
     return true;
 }
 
-static void read_wait(struct job *job, void *context)
+struct head_wait {
+    int64_t longest_us;
+    int heads_left; /* of the executor's three queues */
+};
+
+static bool read_wait(struct job *job, void *context)
 {
-    int64_t *longest_us = context;
-    *longest_us = MAX(*longest_us, clock_steady_us() - hooks.ready_since_us(job));
+    struct head_wait *wait = context;
+    wait->longest_us = MAX(wait->longest_us, clock_steady_us() - hooks.ready_since_us(job));
+    return --wait->heads_left;
 }
 
 int64_t pool_head_wait_us(struct pool *pool)
 {
-    int64_t wait_us = 0;
-    executor_peek(pool->executor, read_wait, &wait_us);
-    return wait_us;
+    struct head_wait wait = {0, 3};
+    executor_look_ahead(pool->executor, read_wait, &wait);
+    return wait.longest_us;
 }
 
 static bool any_pool_is_left(void)

@@ -1,4 +1,4 @@
-#include "task/attempt/failure_log.h"
+#include "task/attempt/run.h"
 
 #include <string.h>
 

@@ -1,4 +1,4 @@
-#include "task/attempt/outcome.h"
+#include "task/attempt/run.h"
 
 #include "base/clock.h"
 #include "base/id.h"
@@ -6,7 +6,6 @@
 #include "base/units.h"
 #include "model/follow_up.h"
 #include "task/core/dispatch.h"
-#include "task/core/wait_list.h"
 
 #define LOGGER "taskd.task"
 #define STALL_MS 1000
@@ -49,9 +48,8 @@ void outcome_write(struct run *run)
 {
     struct task *task = run->task;
     task_transition(task, STAGE_STORING);
-    run->write = (struct store_write){.done = run_stored,
-                                      .insists = true,
-                                      .awaited = task->keyed || task->awaited || wait_list_exists(task->id)};
+    run->write = (struct store_write){
+        .done = run_stored, .insists = true, .awaited = task->keyed || task->awaited || task->has_waiters};
     run->record->executor = task->class->executor;
     if (task->durable)
         write_add(&run->write, CHANGE_UPDATE)->record = run->record;

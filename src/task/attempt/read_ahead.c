@@ -1,4 +1,4 @@
-#include "task/attempt/read_ahead.h"
+#include "task/attempt/run.h"
 
 #include <pthread.h>
 

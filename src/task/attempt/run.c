@@ -3,8 +3,6 @@
 #include "base/clock.h"
 #include "base/id.h"
 #include "base/log.h"
-#include "task/attempt/outcome.h"
-#include "task/attempt/read_ahead.h"
 #include "task/core/dispatch.h"
 
 #define LOGGER "taskd.task"

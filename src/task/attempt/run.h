@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include "model/retry.h"
 #include "pool/pool.h"
 #include "runner/core/call.h"
 #include "task/attempt/slots.h"
@@ -73,3 +74,29 @@ void run_free(struct run *run);
 bool task_cancel(struct task *task);
 /* For any id; harmless if the task is final or unknown. */
 void task_cancel_quietly(uint64_t id);
+
+/* Records for pool threads, of tasks that keep none in memory: one read of the store serves the next few. */
+struct read_ahead *read_ahead_new(void);
+void read_ahead_free(struct read_ahead *ahead);
+
+/* A pool thread, for a task that it has taken. The record has its payload and logs. */
+struct record *read_ahead_get(struct pool *pool, const struct task *task, GError **error);
+
+/* How an attempt ends: what happened is stored, and only then shown and acted on. */
+/* Each of these takes over the run. */
+
+/* Judges one that has ended, and goes on to the next two. */
+void outcome_of_run(struct run *run);
+/* Stores its record as it stands, with any follow-up. */
+void outcome_write(struct run *run);
+/* Finishes the task, or gives it back to its queue. */
+void outcome_settle(struct run *run);
+
+/* outcome_write for a record, which it takes over, that no run here has settled. `slot` may be NULL. */
+void outcome_store(struct task *task, struct record *record, struct run_slot *slot);
+
+/* A warning for each task that fails for good. Of a flood, each type's first few are named and the rest
+ * counted. */
+task_observer failure_log_observe;
+/* Logs the counts now. */
+void failure_log_flush(void);

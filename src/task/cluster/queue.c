@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/id.h"
-#include "task/attempt/outcome.h"
+#include "task/attempt/run.h"
 #include "task/cluster/internal.h"
 #include "task/core/admission.h"
 

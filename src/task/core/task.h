@@ -53,6 +53,7 @@ struct task {
     bool awaited : 1;      /* by the handler that submitted it */
     bool stalled : 1;      /* due later because it could not be started */
     bool caller_waits : 1; /* for a caller-runs attempt that has just ended */
+    bool has_waiters : 1;  /* as it entered STAGE_STORING */
     bool spared : 1;       /* final, and kept past retention for a dependent */
 };
 

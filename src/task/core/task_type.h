@@ -50,3 +50,7 @@ struct task_class *task_class_get(struct task_type *type, const char *executor, 
 /* Any thread. `settings` lasts as long as the returned reference. */
 const struct settings *task_type_acquire(struct task_type *type, const struct type_settings **settings,
                                          const char **handler);
+
+/* Names in the configuration that lead to no handler. They are no error, since a plugin may still come. */
+/* Warns of each that was not so at the last call. */
+void typos_warn_soon(void);

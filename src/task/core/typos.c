@@ -1,4 +1,3 @@
-#include "task/core/typos.h"
 
 #include "base/log.h"
 #include "base/suggest.h"

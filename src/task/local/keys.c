@@ -1,9 +1,8 @@
-#include "task/local/keys.h"
 
 #include <string.h>
 
 #include "task/core/task_type.h"
-#include "task/local/gates.h"
+#include "task/local/internal.h"
 
 struct line {
     GQueue entries;

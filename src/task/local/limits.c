@@ -1,10 +1,9 @@
-#include "task/local/limits.h"
 
 #include <string.h>
 
 #include "base/clock.h"
 #include "task/attempt/run.h"
-#include "task/local/gates.h"
+#include "task/local/internal.h"
 
 /* Notes named rate/N/TYPE hold the type's latest starts, with N going round from 0 to its count. */
 #define NOTE_PREFIX "rate/"

@@ -1,9 +1,8 @@
-#include "task/local/parents.h"
 
 #include "base/error.h"
 #include "base/id.h"
 #include "task/core/memory.h"
-#include "task/local/gates.h"
+#include "task/local/internal.h"
 #include "task/query/lookup.h"
 
 #define ASK_AGAIN_US 1000000

@@ -1,10 +1,6 @@
-#include "task/attempt/outcome.h"
-#include "task/local/gates.h"
-#include "task/local/keys.h"
-#include "task/local/limits.h"
+#include "task/attempt/run.h"
+#include "task/local/internal.h"
 #include "task/local/local.h"
-#include "task/local/parents.h"
-#include "task/local/start_note.h"
 
 static void forget_metadata(const char *name)
 {

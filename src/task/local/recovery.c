@@ -1,11 +1,9 @@
 /* Taking up the tasks that the last daemon left in a private store. */
 #include "base/id.h"
 #include "base/log.h"
-#include "task/attempt/outcome.h"
-#include "task/local/gates.h"
-#include "task/local/limits.h"
+#include "task/attempt/run.h"
+#include "task/local/internal.h"
 #include "task/local/local.h"
-#include "task/local/start_note.h"
 
 #define LOGGER "taskd.task"
 

@@ -2,9 +2,7 @@
 #include "base/clock.h"
 #include "base/id.h"
 #include "model/follow_up.h"
-#include "task/local/gates.h"
-#include "task/local/limits.h"
-#include "task/local/parents.h"
+#include "task/local/internal.h"
 
 /* Its end goes with the admission's write, unless its follow-up needs a payload that only the store has. */
 static void evict(struct admission *admission, struct task *victim)

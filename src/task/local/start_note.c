@@ -1,4 +1,4 @@
-#include "task/local/start_note.h"
+#include "task/local/internal.h"
 
 #include <inttypes.h>
 #include <semaphore.h>

@@ -4,7 +4,6 @@
 #include "base/id.h"
 #include "base/sorted_set.h"
 #include "task/query/lookup.h"
-#include "task/query/view.h"
 
 /* How many memory-only batches keep their counts after the last of their records has gone. */
 #define REMEMBERED_BATCHES 100000

@@ -4,7 +4,7 @@
  */
 #include "task/core/dispatch.h"
 #include "task/query/batch.h"
-#include "task/query/view.h"
+#include "task/query/lookup.h"
 #include "task/service/service.h"
 
 #define VISITS_PER_TURN 20000

@@ -3,15 +3,21 @@
 #include "base/error.h"
 #include "base/id.h"
 #include "task/core/dispatch.h"
-#include "task/core/wait_list.h"
 #include "task/query/batch.h"
-#include "task/query/view.h"
 #include "task/service/service.h"
 
 /* How often to read again when the store and the table disagree because a commit came in between. */
 #define READS_MAX 4
 /* Of a longer list, the rest are woken in later turns of the loop. */
 #define WOKEN_AT_ONCE 1000
+
+/* Those who wait for one task or batch, in order of arrival. */
+struct wait_list {
+    uint64_t id;
+    GQueue waiters;
+    bool woken; /* it has left `wait_lists`, so later waiters start a new one */
+    struct record *record;
+};
 
 struct waiter {
     struct task_request *request; /* NULL once abandoned */
@@ -41,7 +47,14 @@ struct reading {
     GError *error;
 };
 
+static GHashTable *wait_lists; /* by id */
+
 static void look(struct waiter *waiter);
+
+static struct wait_list *find_list(uint64_t id)
+{
+    return wait_lists && g_hash_table_size(wait_lists) ? g_hash_table_lookup(wait_lists, &id) : NULL;
+}
 
 static GError *unknown_id_error(uint64_t id, enum subject subject)
 {
@@ -55,7 +68,12 @@ static GError *unknown_id_error(uint64_t id, enum subject subject)
 
 static void park(struct waiter *waiter, const struct queue_operations *queue)
 {
-    waiter->list = wait_list_join(waiter->id, &waiter->link);
+    wait_lists = wait_lists ?: g_hash_table_new(g_int64_hash, g_int64_equal);
+    if (!(waiter->list = find_list(waiter->id))) {
+        waiter->list = g_memdup2(&(struct wait_list){.id = waiter->id}, sizeof(struct wait_list));
+        g_hash_table_add(wait_lists, waiter->list);
+    }
+    g_queue_push_tail_link(&waiter->list->waiters, &waiter->link);
     waiter->reads = 0;
     waiter->watcher = queue;
     QUEUE_CALL(queue, watch, waiter->id);
@@ -63,9 +81,14 @@ static void park(struct waiter *waiter, const struct queue_operations *queue)
 
 static void unpark(struct waiter *waiter)
 {
-    if (!waiter->list)
+    struct wait_list *list = g_steal_pointer(&waiter->list);
+    if (!list)
         return;
-    wait_list_leave(g_steal_pointer(&waiter->list), &waiter->link);
+    g_queue_unlink(&list->waiters, &waiter->link);
+    if (!list->waiters.length && !list->woken) {
+        g_hash_table_remove(wait_lists, list);
+        g_free(list);
+    }
     QUEUE_CALL(waiter->watcher, unwatch, waiter->id);
 }
 
@@ -320,9 +343,10 @@ static bool wake_from_long_list(UNUSED struct stepper *stepper)
 void waiters_wake(uint64_t id, const struct record *record)
 {
     static struct stepper stepper = {.step = wake_from_long_list};
-    struct wait_list *list = wait_list_detach(id);
+    struct wait_list *list = find_list(id);
     if (!list)
         return;
+    list->woken = g_hash_table_remove(wait_lists, list);
     for (int woken = 0; woken < WOKEN_AT_ONCE; woken++)
         if (!wake_first(list, record))
             return;
@@ -336,6 +360,8 @@ void waiters_observe(struct task *task, enum stage from)
     bool left_unfinished = task->stage == STAGE_GONE && from == STAGE_STORING;
     bool attempt_is_over = task->caller_waits && task->stage != STAGE_MOVING;
     task->caller_waits &= !attempt_is_over;
+    if (task->stage == STAGE_STORING)
+        task->has_waiters = find_list(task->id);
     if (task->stage == STAGE_FINAL)
         waiters_wake(task->id, task->record);
     else if (left_unfinished || attempt_is_over)
@@ -344,9 +370,12 @@ void waiters_observe(struct task *task, enum stage from)
 
 void waiters_dismiss(void)
 {
-    g_autoptr(GArray) ids = wait_list_ids();
-    for (unsigned i = 0; i < ids->len; i++)
-        waiters_wake(g_array_index(ids, uint64_t, i), NULL);
+    g_autoptr(GList) lists = wait_lists ? g_hash_table_get_keys(wait_lists) : NULL;
+    for (const GList *item = lists; item; item = item->next) {
+        struct wait_list *list = item->data;
+        list->woken = g_hash_table_remove(wait_lists, list);
+        g_queue_push_tail(&long_lists, list);
+    }
     while (wake_from_long_list(NULL))
         continue;
 }

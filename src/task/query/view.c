@@ -1,4 +1,4 @@
-#include "task/query/view.h"
+#include "task/query/lookup.h"
 
 #include "task/attempt/run.h"
 #include "task/core/dispatch.h"

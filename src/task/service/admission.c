@@ -7,7 +7,6 @@
 #include "task/core/dispatch.h"
 #include "task/core/memory.h"
 #include "task/query/lookup.h"
-#include "task/query/view.h"
 
 void admission_free(struct admission *admission)
 {

@@ -1,12 +1,11 @@
 /* A pool thread posts its request to the loop and sleeps; the request lives on its stack. */
-#include "task/service/children.h"
+#include "task/service/wiring.h"
 
 #include <semaphore.h>
 
 #include "base/error.h"
 #include "task/core/dispatch.h"
 #include "task/query/lookup.h"
-#include "task/query/view.h"
 #include "task/service/submit.h"
 
 #define DEEPEST_CHILD 64

@@ -5,7 +5,6 @@
 #include "task/core/dispatch.h"
 #include "task/local/local.h"
 #include "task/query/lookup.h"
-#include "task/query/view.h"
 #include "task/service/service.h"
 
 struct operation {

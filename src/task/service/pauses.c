@@ -1,4 +1,4 @@
-#include "task/service/pauses.h"
+#include "task/service/wiring.h"
 
 #include "base/clock.h"
 #include "task/core/queue.h"

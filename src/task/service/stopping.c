@@ -1,4 +1,4 @@
-#include "task/service/stopping.h"
+#include "task/service/wiring.h"
 
 #include "base/log.h"
 #include "task/attempt/run.h"

@@ -1,0 +1,95 @@
+/* What the local queue's files share. */
+#pragma once
+
+#include "task/core/admission.h"
+#include "task/core/dispatch.h"
+
+/* A task that is not ready waits at the first closed gate: parents, time, key, handler, limits. */
+
+/* In STAGE_ADMITTING, and in its key's line and its batch. */
+struct task *local_task_new(const struct record *record, bool durable);
+/* The first gate that is closed to it, or STAGE_POOL. It moves the task if its executor has gone. */
+enum stage gates_next_stage(struct task *task);
+/* Takes a task in STAGE_MOVING to the next closed gate, or into its pool. */
+void gates_advance(struct task *task);
+/* The same for one that a gate or a write has just let go. */
+void gates_resume(struct task *task);
+/* The queue's `leave_gate` and `explain_gate`. */
+void gates_leave(struct task *task);
+void gates_explain(struct task *task, struct wait_reason *reason);
+/* Makes a task of a stored or memory-only record. */
+void gates_adopt(const struct record *record, bool durable);
+
+/* Adds the end of a task that does not run to a write. `error` must outlive the write. */
+struct change *local_add_end(struct task *task, enum task_state state, const char *error,
+                             struct store_write *write);
+/* Once that write is done. */
+void local_ended(struct task *task, const struct change *end);
+/* Both, in a write of its own with `follow_up`, which it takes over and which may be NULL. */
+void local_end(struct task *task, enum task_state state, const char *error, struct record *follow_up);
+
+/* The queue's operations that reservation.c has. */
+bool reservation_make(struct admission *admission, GError **error);
+void reservation_commit(struct admission *admission);
+void reservation_release(struct admission *admission);
+
+/* Tasks of one type and key stand in a line from their admission to their end, and only the first may run. */
+void keys_join(struct task *task, const char *key);
+/* Lets the next one go on. Harmless for a task that is in no line. */
+void keys_leave(struct task *task);
+/* The id of the task at the head of its line, or 0 if nothing is ahead of it. */
+uint64_t keys_ahead_of(const struct task *task);
+/* The task just ahead of it in its line, or NULL. */
+struct task *keys_previous(const struct task *task);
+
+/*
+ * A type's `concurrency` and `rate-limit`. A task takes its permit when it enters a pool, not when it starts,
+ * and counts against the rate from then on: a queue that drains at once could otherwise break either limit.
+ */
+void limits_configure(struct task_type *type);
+/* Recalls the starts that the last daemon stored. */
+void limits_restore(GHashTable *notes);
+void limits_close(struct task_type *type);
+
+bool limits_admit(const struct task *task);
+void limits_hold(struct task *task);
+void limits_unhold(struct task *task);
+struct wait_reason limits_explain(struct task_type *type);
+void limits_take(struct task *task);
+
+/* The queue's operations on permits. Parents that regain one go ahead of held tasks. */
+void limits_started(struct run *run);
+void limits_release(struct task *task);
+void limits_regain(struct task *task, struct message *granted);
+void limits_cancel_regain(struct task *task, struct message *granted);
+
+/* Adds a note of the start to `write`, so that a restart keeps to the rate. Returns what to free after. */
+char *limits_note_start(struct task_type *type, int64_t wall_ms, struct store_write *write);
+/* Counts and stores the start of an attempt that the last daemon did not see to its end. */
+void limits_recover_start(struct task_type *type, int64_t wall_ms);
+
+/* `after`: a blocked task waits for each of its parents as a client would. */
+
+/* Remembers what a blocked task runs after. Call it before the task first advances. */
+void parents_note(struct task *task, const struct record *record);
+void parents_await(struct task *task);
+/* Ends the waits, for good. */
+void parents_forget(struct task *task);
+uint64_t parents_first_open(const struct task *task);
+
+/*
+ * Under `on-interrupt: fail` an attempt must be known after a power cut, which its slot (slots.h) does not
+ * promise. So a note of its start is flushed first, and removed with its outcome.
+ */
+struct start_note {
+    uint64_t task;
+    uint32_t attempt;
+    int64_t started_at;
+};
+
+/* A pool thread. Blocks until the note is stored. */
+void start_note_store(uint64_t task, uint32_t attempt);
+char *start_note_name(uint64_t task);
+void start_note_remove(uint64_t task);
+/* Those among `notes`, by task id. */
+GHashTable *start_notes_read(GHashTable *notes);

@@ -1,0 +1,21 @@
+/* What the service offers to daemon/engine.c alone. */
+#pragma once
+
+#include "pool/pool.h"
+#include "task/attempt/run.h"
+#include "task/core/task.h"
+
+/* The graceful stop: see engine_stop. */
+void stopping_begin(void (*stopped)(void));
+task_observer stopping_observe;
+
+/* Tasks that a handler submits and awaits. */
+extern const struct child_operations child_operations;
+
+/* An operator's pauses of executors, which the store remembers. */
+/* Pauses the pools that the notes say are paused, and resumes the others. */
+void pauses_follow_notes(GHashTable *notes);
+/* Whether notes read from then on may lack a pause or resume that this daemon has made. */
+bool pauses_changed_since(int64_t steady_us);
+/* For a pool that has left the configuration. */
+void pauses_forget(const struct pool *pool);
