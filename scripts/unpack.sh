@@ -24,4 +24,4 @@ trap 'rm -rf "$work"' EXIT
     "${apt[@]}" download "$program" 2>/dev/null || "${apt[@]}" download "$package"
     dpkg-deb --extract ./*.deb root
 )
-install -D "$work/root/usr/bin/$program" "$folder/$program"
+install -D "$work"/root/usr/*bin/"$program" "$folder/$program"

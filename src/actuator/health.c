@@ -1,13 +1,14 @@
 /*
- * Only what keeps taskd from accepting tasks brings health down. A refused reload, a failed plugin or a
- * paused executor shows in the details, since restarting the daemon or routing around it would cure none of
- * them.
+ * Only what keeps taskd from accepting or running tasks brings health down. A refused reload, a failed plugin
+ * or a paused executor shows in the details, since restarting the daemon or routing around it would cure none
+ * of them.
  */
 #include "actuator/endpoints.h"
 
 #include <string.h>
 
 #include "runner/registry.h"
+#include "task/cluster/cluster.h"
 #include "task/service/service.h"
 
 /* The later, the worse. */
@@ -21,7 +22,7 @@ static enum status check_store(void)
 {
     struct store_status store;
     store_read_status(engine_store(), &store);
-    return store.problem ? DOWN : UP;
+    return store.problem || store.outage ? DOWN : UP;
 }
 
 static enum status check_readiness(void)
@@ -29,12 +30,22 @@ static enum status check_readiness(void)
     return engine_is_stopping() ? OUT_OF_SERVICE : UP;
 }
 
+static enum status check_upkeep(void)
+{
+    return cluster_problem() ? DOWN : UP;
+}
+
+static void describe_upkeep(cJSON *details)
+{
+    json_add_text(details, "error", cluster_problem());
+}
+
 static void describe_store(cJSON *details)
 {
     struct store_status store;
     store_read_status(engine_store(), &store);
     json_add_text(details, "kind", store.kind);
-    json_add_text(details, "error", store.problem);
+    json_add_text(details, "error", store.problem ?: store.outage);
     json_add_integer(details, "sizeBytes", store.size_bytes);
     json_add_integer(details, "finishedTasks", (int64_t)store.finished);
     if (store_is_shared(engine_store()))
@@ -99,6 +110,7 @@ static const struct component {
     {"plugins", NULL, describe_plugins, 0},
     {"readinessState", check_readiness, NULL, READINESS},
     {"store", check_store, describe_store, READINESS},
+    {"upkeep", check_upkeep, describe_upkeep, 0},
 };
 
 static enum status component_status(const struct component *component)

@@ -18,9 +18,14 @@ enum outcome { OUTCOMES(AS_OUTCOME) OUTCOME_COUNT };
 #define UNFINISHED_STATES ((1U << STATE_SUCCEEDED) - 1)
 #define FINAL_STATES (ALL_STATES - UNFINISHED_STATES)
 
+/* Errors. The shared store's routines get them too, so they hold no quote and no format but %s. */
 #define CANCELLED_BY_REQUEST "cancelled by request"
 #define DISCARDED_NEW "discarded, because its executor was full"
 #define DISCARDED_OLDEST "discarded to make room for a newer task, because its executor was full"
+#define PARENT_LOST "the attempt that submitted it did not succeed"
+#define AFTER_TASK "it was to run after task %s, which is %s"
+#define AFTER_BATCH "it was to run after batch %s, in which %s tasks did not succeed"
+#define AFTER_UNKNOWN "it was to run after %s, which is no longer known"
 
 static inline bool state_is_final(enum task_state state)
 {

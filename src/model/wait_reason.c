@@ -35,7 +35,12 @@ char *wait_reason_text(const struct wait_reason *reason)
         return g_strdup("taskd is stopping");
     case WAIT_UNWRITABLE:
         return g_strdup("the store cannot be written");
+    case WAIT_EXECUTOR:
+        return g_strdup_printf("no running node has executor %s", name);
+    case WAIT_NODE:
+        return g_strdup_printf("no running node has both its handler and executor %s", name);
     case WAIT_PAUSED:
+    case WAIT_PAUSED_ROOM:
         return g_strdup_printf("executor %s is paused", name);
     case WAIT_ROOM:
         return g_strdup_printf("waiting for room in executor %s", name);

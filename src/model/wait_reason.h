@@ -5,23 +5,20 @@
 
 #define TYPE_IS_GONE "the configuration does not name it, and no plugin offers a handler of that name"
 
-enum wait_cause {
-    WAIT_STORING,
-    WAIT_PARENT,      /* id */
-    WAIT_TIME,        /* at */
-    WAIT_STALLED,     /* at */
-    WAIT_KEY,         /* id */
-    WAIT_TYPE,        /* name */
-    WAIT_HANDLER,     /* name */
-    WAIT_CONCURRENCY, /* name of the type, limit.count */
-    WAIT_RATE,        /* name of the type, limit */
-    WAIT_STOPPING,
-    WAIT_UNWRITABLE,
-    WAIT_PAUSED, /* this and the next two: name of the executor */
-    WAIT_ROOM,
-    WAIT_THREAD,
-    WAIT_STARTING,
-};
+/* Nodes of different releases share the numbers, so new causes go at the end. */
+/* clang-format off */
+#define WAIT_CAUSES(X) \
+    X(STORING) \
+    X(PARENT) X(KEY)                          /* id */ \
+    X(TIME) X(STALLED)                        /* at */ \
+    X(TYPE) X(HANDLER)                        /* name */ \
+    X(CONCURRENCY) X(RATE)                    /* name of the type, limit */ \
+    X(PAUSED) X(ROOM) X(THREAD)               /* name of the executor */ \
+    X(PAUSED_ROOM) X(EXECUTOR) X(NODE)        /* the same, only in a cluster */ \
+    X(STOPPING) X(UNWRITABLE) X(STARTING)
+/* clang-format on */
+#define AS_WAIT_CAUSE(name) WAIT_##name,
+enum wait_cause { WAIT_CAUSES(AS_WAIT_CAUSE) };
 
 struct wait_reason {
     enum wait_cause cause;

@@ -25,6 +25,7 @@ struct pool {
 
     uint64_t arrivals;          /* tasks offered to it, refused ones too */
     uint64_t rejected_by_store; /* uses of its policy on a shared queue, beyond the executor's own count */
+    int64_t key_stored_by_us;   /* when its latest task with a key will have reached a shared store */
     struct histogram wait_time;
     struct histogram run_time;
     uint64_t sampled_run_us; /* over the attempts whose CPU time was measured */

@@ -4,40 +4,40 @@
  */
 #pragma once
 
+#include <cJSON.h>
+
+#include "model/wait_reason.h"
 #include "store/store.h"
 
-enum news {
-    NEWS_WORK = 1,    /* a task may have become ready */
-    NEWS_DUE = 2,     /* `shared_advance` may have a new time */
-    NEWS_ENDED = 4,   /* a task has become final */
-    NEWS_NOTES = 8,   /* a note has changed */
-    NEWS_NODES = 16,  /* a node has come, gone or published */
-    NEWS_CANCEL = 32, /* a claimed task has been cancelled */
-    NEWS_BREAK = 64,  /* listening has begun, so anything may have been missed */
+enum notification {
+    NOTIFY_WORK = 1,         /* a task may have become ready */
+    NOTIFY_DUE = 2,          /* `shared_advance` may have a new time */
+    NOTIFY_ENDED = 4,        /* a task has become final */
+    NOTIFY_NOTES = 8,        /* a note has changed */
+    NOTIFY_NODES = 16,       /* a node has come, gone or published */
+    NOTIFY_CANCEL = 32,      /* a claimed task has been cancelled */
+    NOTIFY_RECONNECTED = 64, /* listening has begun, so anything may have been missed */
 };
 
-/* Does not block. `hear` is called on a thread of the store's. */
-void shared_listen(struct store *store, void (*hear)(enum news));
+/* Does not block. `notify` is called on a thread of the store's. */
+void shared_listen(struct store *store, void (*notify)(enum notification));
 /* Stops listening, and makes the calls below fail at once, those under way too. */
 void shared_interrupt(struct store *store);
 /* After `shared_interrupt`. Other nodes may take this one's tasks at once. */
 bool shared_leave(struct store *store, GError **error);
 
+/* Does not block. `taskd.limits.pending`, for later writes. */
+void shared_limit_pending(struct store *store, int64_t limit);
 const char *shared_node_name(struct store *store);
 /* Before `store_recover`. Charges an attempt to the task that brought down this folder's last daemon. */
 bool shared_blame(struct store *store, uint64_t id, const char *cause, GError **error);
 
-/* What only the node that runs a task knows of it. Names are owned. */
-struct sighting {
-    uint64_t id;
-    uint64_t fence;
-    char *thread;
-    char *plugin;
-    double progress; /* negative if it has reported none */
-};
+/* Appends an object that has `value` in this column. Nodes describe themselves in such rows. */
+cJSON *json_add_row(cJSON *rows, const char *column, const char *value);
 
-/* Replaces this node's sightings. On the thread that calls `shared_renew`. */
-bool shared_report(struct store *store, const GArray *sightings, GError **error);
+#define PROGRESS_SCALE 1e6
+/* Replaces this node's rows of taskd.progress_report. On the thread that calls `shared_renew`. */
+bool shared_report(struct store *store, const cJSON *rows, GError **error);
 
 struct renewal {
     bool lapsed;     /* others may have taken this node for dead: publish and reconcile again */
@@ -50,31 +50,8 @@ bool shared_renew(struct store *store, int64_t lease_ms, bool after_break, struc
 
 /* One thread at a time may be in the calls from here to `shared_advance`. */
 
-struct pool_offer {
-    const char *name;
-    int threads;
-    int capacity;
-    enum rejection_policy policy;
-    const char *on_rejected;
-    bool durable;
-};
-
-struct type_offer {
-    const char *name;
-    const char *executor;
-    bool runnable; /* this node has its handler */
-    int concurrency;
-    struct rate_limit rate_limit;
-    bool fails_on_interrupt;
-};
-
-struct offers {
-    GArray *pools; /* struct pool_offer */
-    GArray *types; /* struct type_offer */
-    struct limit_settings limits;
-};
-
-bool shared_publish(struct store *store, const struct offers *offers, GError **error);
+/* Replaces this node's rows of taskd.pool and taskd.offer with the members "pools" and "types". */
+bool shared_publish(struct store *store, const cJSON *offers, GError **error);
 
 struct demand {
     const char *executor;
@@ -112,9 +89,9 @@ struct correction {
 /* Gives struct correction: what happened to this node's claims while it was out of touch. */
 GArray *shared_reconcile(struct store *store, GError **error);
 
-/* All arrays hold uint64_t. Gives those of `rejoining` that have their place under `concurrency` again. */
-GArray *shared_trade_places(struct store *store, const GArray *aside, const GArray *children,
-                            const GArray *rejoining, GError **error);
+/* All arrays hold uint64_t. Gives those of `rejoining` that have their permit under `concurrency` again. */
+GArray *shared_trade_permits(struct store *store, const GArray *aside, const GArray *children,
+                             const GArray *rejoining, GError **error);
 
 /* Wakes the tasks that are due, and frees those of dead nodes. `again_ms` is -1 if nothing is pending. */
 bool shared_advance(struct store *store, int64_t *again_ms, GError **error);
@@ -124,8 +101,8 @@ GArray *shared_ended(struct store *store, const GArray *ids, GError **error);
 /* The executor for each published type; both are interned. */
 GHashTable *shared_types(struct store *store, GError **error);
 
-struct peer {
-    char *name;
+struct node_status {
+    char name[HOST_NAME_MAX + 16];
     bool self;
     bool alive;
     int64_t started_at;
@@ -133,18 +110,18 @@ struct peer {
     uint64_t running;
 };
 
-struct census {
-    uint64_t unfinished[STATE_SUCCEEDED];
-    int64_t oldest_submitted_at; /* 0 if there is none */
-    GHashTable *queued;          /* counts, as pointers, by interned executor */
-    GHashTable *deferred;        /* the same, of those that wait for room */
-    GArray *peers;               /* struct peer */
+/* Unfinished tasks that are alike. Names are interned. */
+struct task_count {
+    const char *executor;
+    const char *type;
+    enum task_state state;
+    enum wait_cause wait;
+    int64_t tasks;
+    int64_t oldest_submitted_at;
 };
 
-/* Reads every unfinished task. */
-struct census *shared_census(struct store *store, GError **error);
-/* Takes NULL. */
-void census_free(struct census *census);
+/* Reads every unfinished task. Appends struct task_count and struct node_status. */
+bool shared_count(struct store *store, GArray *counts, GArray *nodes, GError **error);
 
 /* One short step of retention; one thread at a time. `again_ms` is -1 for never, and 0 if there is more. */
 bool shared_prune(struct store *store, int64_t *again_ms, GError **error);

@@ -92,6 +92,14 @@ enum write_result {
     WRITE_PARTIAL,    /* see `commit` in backend.h; `done` never gets it */
 };
 
+/* How a shared queue judges a submission. */
+struct queue_bound {
+    int capacity;
+    bool evicts;
+    const char *heir; /* the type that takes over an evicted task, or NULL */
+    const char *heir_executor;
+};
+
 #define WRITE_CHANGES 4
 
 /* Changes that are stored together or not at all. Only the first of them may be one that can conflict. */
@@ -104,6 +112,7 @@ struct store_write {
     bool evicted;    /* out: a shared queue discarded its oldest task to make room */
     const GArray
         *needs; /* uint64_t, or NULL: a private store conflicts unless it has these tasks and batches */
+    const struct queue_bound *bound; /* for one that is `judged`; NULL if there is none */
     unsigned count;
     struct change changes[WRITE_CHANGES];
     struct store_write *next; /* from here on, the store's */
@@ -117,6 +126,7 @@ void store_write(struct store *store, struct store_write *write);
 struct store_status {
     const char *kind;    /* "sqlite" or "postgresql" */
     const char *problem; /* why it cannot be written, or NULL; valid until the loop's next turn */
+    const char *outage;  /* its server does not answer, which the writer may not know yet; or NULL */
     int64_t size_bytes;
     uint64_t finished; /* records kept */
     uint64_t commits;

@@ -494,7 +494,8 @@ void store_read_status(struct store *store, struct store_status *status)
     pthread_mutex_lock(&store->lock);
     *status = (struct store_status){
         .kind = store->backend->methods->kind,
-        .problem = store->reported_problem ?: store->backend->outage,
+        .problem = store->reported_problem,
+        .outage = store->backend->outage,
         .size_bytes = store->usage.size_bytes,
         .finished = store->usage.finished,
         .commits = store->commits,

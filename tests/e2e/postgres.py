@@ -27,7 +27,7 @@ def free_port():
 class Server:
     """`settings` override the defaults, which trade safety from power cuts for speed."""
 
-    def __init__(self, **settings):
+    def __init__(self, standby_of=None, **settings):
         self.folder = Path(tempfile.mkdtemp(prefix="taskd-postgres-"))
         self.port = free_port()
         self.numbers = itertools.count()
@@ -38,7 +38,10 @@ class Server:
         if self.user:
             shutil.chown(self.folder, self.user)
             shutil.chown(self.folder / "password", self.user)
-        self._run("initdb", "-NU", "admin", "-Apassword", "--pwfile=password", "-EUTF8", "--no-locale")
+        if standby_of:
+            self._run("pg_basebackup", "-NR", "--checkpoint=fast", "-d", standby_of.admin.url)
+        else:
+            self._run("initdb", "-NU", "admin", "-Apassword", "--pwfile=password", "-EUTF8", "--no-locale")
         settings = {
             "listen_addresses": "127.0.0.1",
             "port": self.port,
@@ -50,7 +53,8 @@ class Server:
             file.writelines(f"{name} = '{value}'\n" for name, value in settings.items())
         self.start()
         self.admin = Database(self, "postgres", "admin")
-        self.admin.sql(f"SET password_encryption = md5; CREATE ROLE taskd LOGIN PASSWORD '{PASSWORD}'")
+        if not standby_of:
+            self.admin.sql(f"SET password_encryption = md5; CREATE ROLE taskd LOGIN PASSWORD '{PASSWORD}'")
 
     def _run(self, name, *args):
         command = [program(name), "-D", "data", *args]
@@ -65,6 +69,12 @@ class Server:
         if self.running:
             self._run("pg_ctl", "-m", mode, "stop")
         self.running = False
+
+    def promote(self):
+        self._run("pg_ctl", "promote")
+
+    def set(self, name, value):
+        self.admin.sql(f"ALTER SYSTEM SET {name} = '{value}'; SELECT pg_reload_conf()")
 
     def close(self):
         self.stop("immediate")
@@ -93,8 +103,9 @@ class Database:
         self.server, self.name, self.role = server, name, role
         self.url = self.url_through(server)
 
-    def url_through(self, way):
-        return f"postgresql://{self.role}:{PASSWORD}@127.0.0.1:{way.port}/{self.name}?sslmode=disable"
+    def url_through(self, *ways):
+        hosts = ",".join(f"127.0.0.1:{way.port}" for way in ways)
+        return f"postgresql://{self.role}:{PASSWORD}@{hosts}/{self.name}?sslmode=disable"
 
     @property
     def psql(self):

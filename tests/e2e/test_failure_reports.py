@@ -22,7 +22,6 @@ def test_final_failures_are_logged_and_a_flood_is_counted(taskd):
     assert sum(int(count[1]) if count else 1 for count in counts) == 60 and len(flood) < 20
 
 
-@pytest.mark.stores_disagree("postgresql")
 def test_an_attempt_ends_under_the_rules_that_it_began_with(taskd, tmp_path):
     gate = tmp_path / "gate"
     command = ["sh", "-c", f"until [ -e {gate} ]; do sleep 0.01; done; exit 1"]
@@ -38,7 +37,6 @@ def test_an_attempt_ends_under_the_rules_that_it_began_with(taskd, tmp_path):
     until(lambda: "type retrying, which is gone" in daemon.task(retrying).get("reason", ""))
 
 
-@pytest.mark.stores_disagree("postgresql")
 def test_a_removed_type_is_named_by_its_tasks_the_log_and_health(taskd):
     mail = {"taskd.tasks.mail.handler": "echo"}
     daemon = taskd(mail)

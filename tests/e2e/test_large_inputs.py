@@ -29,7 +29,6 @@ def peak_memory(daemon):
     return int(Path(f"/proc/{daemon.pid}/status").read_text().partition("VmHWM:")[2].split()[0]) << 10
 
 
-@pytest.mark.stores_disagree("postgresql")
 def test_result_that_many_tasks_take_is_kept_once(taskd, stored_bytes):
     # A sanitizer would otherwise hold on to each freed copy.
     daemon = taskd({"taskd.executors.one.preset": "single"}, env=sanitizer_option("quarantine_size_mb=1"))
@@ -53,7 +52,6 @@ def test_result_that_many_tasks_take_is_kept_once(taskd, stored_bytes):
     assert grown["memory"] < 40 and grown["disk"] < 30, f"150 copies would take 150 MiB; it took {grown}"
 
 
-@pytest.mark.stores_disagree("postgresql")
 def test_options_of_a_batch_are_kept_once(taskd, stored_bytes):
     daemon = taskd()
     pause(daemon)

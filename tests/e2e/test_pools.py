@@ -76,7 +76,6 @@ def test_waiter_on_an_evicted_task_is_answered(taskd):
     assert daemon.meters()["executor.rejected"] == 1
 
 
-@pytest.mark.stores_disagree("postgresql")
 def test_discarded_task_is_final_at_once(taskd):
     daemon = taskd(single(queue_capacity=1, rejection_policy="discard"))
     hold(daemon)

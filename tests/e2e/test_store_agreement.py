@@ -1,6 +1,7 @@
 """Rules on which the stores once disagreed."""
 
 import pytest
+from differences import differs
 from gate import batch, finish_batch, hold, listed, pause, spans
 from harness import until
 
@@ -29,7 +30,6 @@ def test_limit_on_unfinished_tasks_gives_429_under_every_policy(taskd, policy):
     assert [(task["id"], task["state"]) for task in listed(daemon)] == [(id, "QUEUED") for id in tasks]
 
 
-@pytest.mark.stores_disagree("postgresql")
 def test_full_pool_refuses_tasks_whose_keys_are_free(taskd):
     daemon = taskd({POOL: ONE_PLACE})
     fill(daemon)
@@ -38,7 +38,6 @@ def test_full_pool_refuses_tasks_whose_keys_are_free(taskd):
 
 
 @pytest.mark.parametrize("handler", ["echo", "absent"])
-@pytest.mark.stores_disagree("postgresql")
 def test_evicted_task_is_handed_on_with_its_priority_and_context(taskd, handler):
     daemon = taskd(
         {
@@ -56,7 +55,6 @@ def test_evicted_task_is_handed_on_with_its_priority_and_context(taskd, handler)
     assert daemon.get(f"/tasks/{handed['id']}/payload").text == "old"
 
 
-@pytest.mark.stores_disagree("postgresql")
 def test_flood_of_successes_leaves_the_failures(taskd):
     daemon = taskd({"taskd.store.keep-at-most": 1000})
     failures = batch(daemon, "fail", range(10))
@@ -67,7 +65,6 @@ def test_flood_of_successes_leaves_the_failures(taskd):
     assert len(listed(daemon, state="SUCCEEDED")) == 990
 
 
-@pytest.mark.stores_disagree("postgresql")
 def test_rate_limit_that_a_reload_loosens_lets_tasks_run(taskd):
     daemon = taskd({"taskd.tasks.noop.rate-limit": "1000/d"})
     finish_batch(daemon, batch(daemon, "noop", range(20)))
@@ -75,20 +72,19 @@ def test_rate_limit_that_a_reload_loosens_lets_tasks_run(taskd):
     assert daemon.submit("noop", wait="20s")["state"] == "SUCCEEDED"
 
 
-@pytest.mark.stores_disagree("postgresql")
-def test_deferred_task_is_waiting(taskd):
+def test_deferred_task_is_waiting(taskd, store):
     daemon = taskd({POOL: {**ONE_PLACE, "rejection-policy": "defer"}})
     blocker = fill(daemon)
     deferred = daemon.submit("echo", "later")
     record = daemon.task(deferred)
-    assert deferred["state"] == record["state"] == "WAITING" and "room" in record["reason"]
+    assert differs("Answers to submissions", store) or deferred["state"] == "WAITING"
+    assert record["state"] == "WAITING" and "room" in record["reason"]
     assert [task["id"] for task in listed(daemon, state="WAITING")] == [deferred["id"]]
     daemon.cancel(blocker)
     assert daemon.wait(deferred)["result"] == "later"
 
 
 @pytest.mark.parametrize("durable", [True, False], ids=["turned_on", "turned_off"])
-@pytest.mark.stores_disagree("postgresql")
 def test_key_keeps_its_order_when_a_reload_changes_durable(taskd, durable):
     daemon = taskd({POOL: {"durable": not durable}})
     first = hold(daemon, key="k")

@@ -7,8 +7,8 @@
 #include "store/postgres/postgres.h"
 
 #define LOGGER "taskd.store"
-#define PATIENCE_MS 30000
-#define LONG_PATIENCE_MS 600000
+#define TIMEOUT_MS 30000
+#define LONG_TIMEOUT_MS 600000
 
 static struct link *borrow_reader(struct postgres *postgres)
 {
@@ -75,7 +75,7 @@ static void close_backend(struct backend *backend)
     g_clear_pointer(&postgres->doubted, g_ptr_array_unref);
     g_hash_table_unref(postgres->settled);
     g_hash_table_unref(postgres->held);
-    g_array_unref(postgres->queues);
+    g_clear_pointer(&postgres->surplus, g_array_unref);
     g_free(postgres->database.url);
     g_free(postgres->name);
     g_free(postgres->home);
@@ -100,11 +100,11 @@ static const struct backend_methods methods = {
     .recover = postgres_join,
 };
 
-static struct link new_link(struct postgres *postgres, const char *purpose, int patience_ms)
+static struct link new_link(struct postgres *postgres, const char *purpose, int timeout_ms)
 {
     return (struct link){.database = &postgres->database,
                          .purpose = purpose,
-                         .patience_ms = patience_ms,
+                         .timeout_ms = timeout_ms,
                          .interrupt = postgres->interrupt};
 }
 
@@ -146,19 +146,18 @@ struct backend *postgres_backend_open(const struct settings *settings, GError **
     postgres->interrupt = interrupt;
     postgres->settled = g_hash_table_new(NULL, NULL);
     postgres->held = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
-    postgres->queues = g_array_new(FALSE, FALSE, sizeof(struct pool_offer));
     postgres->unfinished_limit = settings->limits.pending;
     pthread_mutex_init(&postgres->lock, NULL);
     pthread_cond_init(&postgres->reader_returned, NULL);
     configure(&postgres->backend, &settings->store);
 
-    postgres->writer = new_link(postgres, "writer", PATIENCE_MS);
+    postgres->writer = new_link(postgres, "writer", TIMEOUT_MS);
     postgres->writer.interrupt = -1;
-    postgres->renewer = new_link(postgres, "renewer", PATIENCE_MS);
-    postgres->claimer = new_link(postgres, "claimer", PATIENCE_MS);
-    postgres->pruner = new_link(postgres, "pruner", LONG_PATIENCE_MS);
+    postgres->renewer = new_link(postgres, "renewer", TIMEOUT_MS);
+    postgres->claimer = new_link(postgres, "claimer", TIMEOUT_MS);
+    postgres->pruner = new_link(postgres, "pruner", LONG_TIMEOUT_MS);
     for (int i = 0; i < READERS; i++)
-        postgres->readers[i] = new_link(postgres, "reader", PATIENCE_MS);
+        postgres->readers[i] = new_link(postgres, NULL, TIMEOUT_MS);
 
     if (sqlite_exists(settings->state_dir))
         log_warn(

@@ -3,16 +3,16 @@
 #include "base/clock.h"
 #include "base/id.h"
 
-/* As taskd.step. */
+/* As taskd.step, whose `data` gets the digest of `key`, then the fingerprint or the batch's fields and
+ * context. */
 struct step {
     const char *kind;
     uint64_t id;
-    int32_t number;
-    int64_t at;
-    const char *name;
-    const char *text;
-    const char *other;
-    const struct idempotency *idempotency;
+    int64_t number;
+    const char *texts[4];
+    const char *key;
+    const uint8_t *fingerprint;
+    const struct record *batch;
     const struct record *outcome;
 };
 
@@ -25,19 +25,25 @@ static void add_step(struct group *group, struct step step)
 {
     const struct database *database = &group->postgres->database;
     struct pack *pack = &group->steps;
-    group->entangled = true;
+    group->exclusive = true;
     pack_begin_row(pack, database->row_types[ROW_STEP]);
     pack_int(pack, current_write(group));
     pack_text(pack, step.kind);
     pack_bigint(pack, (int64_t)step.id);
-    pack_int(pack, step.number);
-    pack_bigint(pack, step.at);
-    pack_text(pack, step.name);
-    pack_text(pack, step.text);
-    pack_text(pack, step.other);
-    pack_string_as_data(pack, step.idempotency ? step.idempotency->key : NULL);
-    pack_data(pack, step.idempotency ? step.idempotency->fingerprint : NULL,
-              step.idempotency ? FINGERPRINT_SIZE : 0);
+    pack_bigint(pack, step.number);
+    pack_begin_array(pack, OID_TEXT);
+    for (size_t i = 0; i < G_N_ELEMENTS(step.texts); i++)
+        pack_text(pack, step.texts[i]);
+    pack_end(pack);
+    pack_begin_array(pack, OID_BYTEA);
+    pack_digest(pack, step.key);
+    if (step.fingerprint)
+        pack_data(pack, step.fingerprint, FINGERPRINT_SIZE);
+    if (step.batch) {
+        pack_fields(pack, step.batch);
+        pack_string_as_data(pack, step.batch->context);
+    }
+    pack_end(pack);
     if (step.outcome)
         pack_outcome(pack, database, current_write(group), step.outcome);
     else
@@ -45,61 +51,51 @@ static void add_step(struct group *group, struct step step)
     pack_end(pack);
 }
 
-static void add_record(struct group *group, const struct record *record, const struct span *line, bool judged)
+static void add_insert(struct group *group, const struct store_write *write, const struct record *record)
 {
-    group->entangled |= record->key || record->blocked;
-    pack_record(&group->records, &group->postgres->database, record, line, judged);
-    pack_int(&group->record_writes, current_write(group));
+    const struct queue_bound *bound = write->judged ? write->bound : NULL;
+    if (bound)
+        add_step(group, (struct step){bound->evicts ? "evict" : "admit",
+                                      record->id,
+                                      bound->capacity,
+                                      {record->executor, record->type, bound->heir, bound->heir_executor},
+                                      .key = record->key});
+    struct record_extras extras = {current_write(group), .counted = write->judged && (bound || !record->key)};
+    const struct record *cause = write->changes[0].kind == CHANGE_UPDATE ? write->changes[0].record : NULL;
+    if (cause && cause->result == record->payload && g_bytes_get_size(record->payload) > MAX_COPIED)
+        extras.payload_from = cause->id;
+    group->exclusive |= record->key || record->blocked;
+    pack_record(&group->records, &group->postgres->database, record, extras);
 }
 
 static void add_batch(struct group *group, const struct change *change)
 {
-    struct record member = *change->record;
-    add_step(group,
-             (struct step){"batch", member.batch, .number = (int32_t)change->count, .name = member.owner});
-    for (size_t i = 0; i < change->count; i++) {
-        member.id = member.batch + (i + 1) * ID_STEP;
-        add_record(group, &member, &change->lines[i], false);
+    struct record part = *change->record;
+    add_step(group, (struct step){"batch", part.batch, (int64_t)change->count, {part.owner}, .batch = &part});
+    for (size_t first = 0; first < change->count; first += STEP) {
+        part.id = part.batch + (first + 1) * ID_STEP;
+        pack_record(&group->records, &group->postgres->database, &part,
+                    (struct record_extras){current_write(group), .lines = change->lines + first,
+                                           .line_count = MIN(change->count - first, STEP)});
     }
-}
-
-static void add_judgement(struct group *group, const struct record *record)
-{
-    struct postgres *postgres = group->postgres;
-    pthread_mutex_lock(&postgres->lock);
-    for (guint i = 0; i < postgres->queues->len; i++) {
-        const struct pool_offer *queue = &g_array_index(postgres->queues, struct pool_offer, i);
-        if (queue->name == record->executor)
-            add_step(group, (struct step){queue->policy == POLICY_DISCARD_OLDEST ? "evict" : "admit",
-                                          .number = queue->capacity, .name = queue->name,
-                                          .text = record->type, .other = queue->on_rejected});
-    }
-    pthread_mutex_unlock(&postgres->lock);
-}
-
-static void add_outcome(struct group *group, const struct record *record)
-{
-    group->entangled |= record->key || record->batch;
-    pack_outcome(&group->outcomes, &group->postgres->database, current_write(group), record);
 }
 
 static void add_change(struct group *group, const struct store_write *write, const struct change *change)
 {
     switch (change->kind) {
     case CHANGE_INSERT:
-        if (write->judged)
-            add_judgement(group, change->record);
-        add_record(group, change->record, NULL, write->judged);
+        add_insert(group, write, change->record);
         break;
     case CHANGE_INSERT_BATCH:
         add_batch(group, change);
         break;
     case CHANGE_UPDATE:
-        add_outcome(group, change->record);
+        group->exclusive |= change->record->key || change->record->batch;
+        pack_outcome(&group->outcomes, &group->postgres->database, current_write(group), change->record);
         break;
     case CHANGE_END:
-        add_step(group, (struct step){"end", change->id, .number = (int32_t)change->state,
-                                      .text = change->text, .other = write->count == 1 ? "alone" : NULL});
+        add_step(group, (struct step){write->count == 1 ? "end or conflict" : "end", change->id,
+                                      change->state, .texts = {change->text}});
         break;
     case CHANGE_UNBLOCK: /* the database does that by itself */
         break;
@@ -110,18 +106,23 @@ static void add_change(struct group *group, const struct store_write *write, con
         add_step(group, (struct step){"erase", .id = change->id});
         break;
     case CHANGE_REMEMBER:
-        add_step(group,
-                 (struct step){"remember", change->idempotency->id, .at = clock_wall_ms() + IDEMPOTENCY_MS,
-                               .idempotency = change->idempotency});
+        add_step(group, (struct step){"remember", change->idempotency->id, clock_wall_ms() + IDEMPOTENCY_MS,
+                                      .key = change->idempotency->key,
+                                      .fingerprint = change->idempotency->fingerprint});
         break;
     case CHANGE_NOTE:
-        add_step(group, (struct step){"note", .name = change->name, .text = change->text});
+        add_step(group, (struct step){"note", .texts = {change->name, change->text}});
         break;
     case CHANGE_SWAP_NOTE:
-        add_step(group, (struct step){"swap", .name = change->name, .text = change->text,
-                                      .other = change->expected});
+        add_step(group, (struct step){"swap", .texts = {change->name, change->text, change->expected}});
         break;
     }
+}
+
+const struct change *write_batch(const struct store_write *write)
+{
+    const struct change *last = write->count ? &write->changes[write->count - 1] : NULL;
+    return last && last->kind == CHANGE_INSERT_BATCH ? last : NULL;
 }
 
 void group_begin(struct group *group, struct postgres *postgres)
@@ -130,15 +131,19 @@ void group_begin(struct group *group, struct postgres *postgres)
     pack_begin_array(&group->outcomes, postgres->database.row_types[ROW_OUTCOME]);
     pack_begin_array(&group->steps, postgres->database.row_types[ROW_STEP]);
     pack_begin_array(&group->records, postgres->database.row_types[ROW_RECORD]);
-    pack_begin_array(&group->record_writes, OID_INT);
 }
 
 void group_add(struct group *group, struct store_write *write)
 {
+    const struct change *batch = write_batch(write);
     g_ptr_array_add(group->writes, write);
+    group->rows += batch ? MIN(batch->count, STEP) : 1;
     group->growth = growth_with(group->growth, write);
-    for (unsigned i = 0; i < write->count; i++)
-        add_change(group, write, &write->changes[i]);
+    if (batch && write->result == WRITE_PARTIAL)
+        add_step(group, (struct step){"expand", batch->record->batch, .number = (int64_t)batch->count});
+    else
+        for (unsigned i = 0; i < write->count; i++)
+            add_change(group, write, &write->changes[i]);
 }
 
 size_t group_size(const struct group *group)
@@ -148,7 +153,7 @@ size_t group_size(const struct group *group)
 
 void group_pack(struct group *group, struct pack *arguments)
 {
-    struct pack *arrays[] = {&group->outcomes, &group->steps, &group->records, &group->record_writes};
+    struct pack *arrays[] = {&group->outcomes, &group->steps, &group->records};
     for (size_t i = 0; i < G_N_ELEMENTS(arrays); i++) {
         pack_end(arrays[i]);
         pack_append(arguments, arrays[i]);
@@ -169,20 +174,20 @@ static struct backlog change_growth(const struct change *change)
     case CHANGE_INSERT_BATCH: {
         const struct span *last = &change->lines[change->count - 1];
         tasks = (int64_t)change->count;
-        return (struct backlog){tasks, tasks * ROW_BYTES + (last->data + last->size - change->lines->data)};
+        return (struct backlog){tasks, tasks * TASK_BYTES + (last->data + last->size - change->lines->data)};
     }
     case CHANGE_END:
-        return (struct backlog){-1, -ROW_BYTES};
+        return (struct backlog){-1, -TASK_BYTES};
     default:
         return (struct backlog){0};
     }
     GBytes *payload = change->record->payload;
-    return (struct backlog){tasks, tasks * (ROW_BYTES + (payload ? (int64_t)g_bytes_get_size(payload) : 0))};
+    return (struct backlog){tasks, tasks * (TASK_BYTES + (payload ? (int64_t)g_bytes_get_size(payload) : 0))};
 }
 
 struct backlog growth_with(struct backlog growth, const struct store_write *write)
 {
-    for (unsigned i = 0; i < write->count; i++) {
+    for (unsigned i = 0; i < write->count && write->result != WRITE_PARTIAL; i++) {
         struct backlog more = change_growth(&write->changes[i]);
         growth.tasks += more.tasks;
         growth.bytes += more.bytes;

@@ -3,21 +3,15 @@
 
 #include "store/postgres/postgres.h"
 
-/* In unfinished tasks, and in what they take of `max-size`. */
-struct backlog {
-    int64_t tasks;
-    int64_t bytes;
-};
-
 struct group {
     struct postgres *postgres;
     GPtrArray *writes; /* a write's number is its index */
-    bool entangled;
+    bool exclusive;    /* it needs the cluster's lock to itself */
+    size_t rows;
     struct backlog growth;
     struct pack outcomes;
     struct pack steps;
     struct pack records;
-    struct pack record_writes;
 };
 
 void group_begin(struct group *group, struct postgres *postgres);
@@ -26,4 +20,6 @@ size_t group_size(const struct group *group);
 /* Appends the arguments from `outcomes` on. */
 void group_pack(struct group *group, struct pack *arguments);
 
+/* The change that inserts a batch, or NULL. */
+const struct change *write_batch(const struct store_write *write);
 struct backlog growth_with(struct backlog growth, const struct store_write *write);

@@ -1,30 +1,38 @@
 /* Taking tasks, and keeping track of which this node holds. */
+#include "store/blob_cache.h"
 #include "store/postgres/postgres.h"
 
 static void pack_demands(struct pack *pack, const GArray *demands)
 {
-    const struct demand *all = (const struct demand *)(void *)demands->data;
-    pack_begin_array(pack, OID_TEXT);
-    for (guint i = 0; i < demands->len; i++)
-        pack_text(pack, all[i].executor);
-    pack_end(pack);
-    for (int ahead = 0; ahead < 2; ahead++) {
-        pack_begin_array(pack, OID_INT);
-        for (guint i = 0; i < demands->len; i++)
-            pack_int(pack, ahead ? all[i].ahead : all[i].room);
-        pack_end(pack);
+    cJSON *rows = cJSON_CreateArray();
+    for (guint i = 0; i < demands->len; i++) {
+        const struct demand *demand = &g_array_index(demands, struct demand, i);
+        cJSON *row = json_add_row(rows, "pool", demand->executor);
+        cJSON_AddNumberToObject(row, "room", demand->room);
+        cJSON_AddNumberToObject(row, "ahead", demand->ahead);
+        cJSON_AddBoolToObject(row, "only_awaited", demand->only_awaited);
+        if (demand->takes_turns)
+            cJSON_AddBoolToObject(row, "counted_first", demand->counted_first);
     }
-    pack_begin_array(pack, OID_BOOL);
-    for (guint i = 0; i < demands->len; i++)
-        pack_bool(pack, all[i].only_awaited);
-    pack_end(pack);
-    pack_begin_array(pack, OID_BOOL);
-    for (guint i = 0; i < demands->len; i++)
-        if (all[i].takes_turns)
-            pack_bool(pack, all[i].counted_first);
-        else
-            pack_null(pack, OID_BOOL);
-    pack_end(pack);
+    pack_json(pack, rows);
+    cJSON_Delete(rows);
+}
+
+struct result_fetch {
+    struct link *link;
+    uint64_t id;
+    GError **error;
+};
+
+static GBytes *fetch_result(void *context)
+{
+    const struct result_fetch *fetch = context;
+    AUTO_PACK arguments = {0};
+    pack_bigint(&arguments, (int64_t)fetch->id);
+    PGresult *result = link_run(fetch->link, "SELECT taskd.result_of($1)", &arguments, fetch->error);
+    return result ? g_bytes_new_with_free_func(PQgetvalue(result, 0, 0), (size_t)PQgetlength(result, 0, 0),
+                                               (GDestroyNotify)PQclear, result)
+                  : NULL;
 }
 
 struct ranked_row {
@@ -60,8 +68,18 @@ static void number_rounds(GArray *order, const PGresult *result, const struct re
     }
 }
 
+static void claims_free(GArray *claims)
+{
+    for (guint i = 0; i < claims->len; i++) {
+        struct claim *claim = &g_array_index(claims, struct claim, i);
+        record_add_attempt(claim->record, &claim->lost);
+        record_free(claim->record);
+    }
+    g_array_unref(claims);
+}
+
 /* Sorted here, since the server would have to copy every payload once more for it. */
-static GArray *read_claims(const PGresult *result, const GArray *demands)
+static GArray *read_claims(struct link *link, const PGresult *result, const GArray *demands, GError **error)
 {
     struct record_columns columns;
     record_columns_find(&columns, result);
@@ -85,9 +103,15 @@ static GArray *read_claims(const PGresult *result, const GArray *demands)
         struct claim claim = {.counted = cell_number(row, columns.counted)};
         claim.record = record_from_row(row, &columns, &claim.lost);
         claim.record->state = STATE_QUEUED;
+        struct result_fetch fetch = {link, (uint64_t)cell_number(row, columns.payload_from), error};
         if (!claim.record->payload)
-            claim.record->payload = g_bytes_new(NULL, 0);
+            claim.record->payload =
+                fetch.id ? blob_cache_get(fetch.id, fetch_result, &fetch) : bytes_new_empty();
         g_array_append_val(claims, claim);
+        if (!claim.record->payload) {
+            claims_free(claims);
+            return NULL;
+        }
     }
     return claims;
 }
@@ -107,32 +131,26 @@ static void hold(struct postgres *postgres, GArray *claims)
 
 GArray *shared_claim(struct store *store, const GArray *demands, const GArray *parents, GError **error)
 {
-    struct postgres *postgres = postgres_of(store_backend(store));
+    struct postgres *postgres = postgres_of_store(store);
     AUTO_PACK arguments = {0};
     pack_int(&arguments, postgres->database.node);
     pack_demands(&arguments, demands);
     pack_ids(&arguments, parents);
     g_autoptr(PGresult) result = link_run(
         &postgres->claimer,
-        "SELECT id, submitted_at, timeout_ms, batch, parent, nullif(priority, 0) AS priority,"
-        "nullif(depth, 0) AS depth, type, owner, on_success, on_failure, key, context, after, "
-        "payload, executor,"
-        "attempts_used, interruptions, nullif(alone, false) AS alone, attempts, logs, lost, fence, "
-        "rank, turn, counted "
-        "FROM unnest($2::text[], $3::int[], $4::int[], $5::bool[], $6::bool[]) "
-        "d (pool, room, ahead, only_awaited, counted_first),"
-        "taskd.claim($1, pool, room, ahead, counted_first, CASE WHEN only_awaited THEN $7::bigint[] END) t",
+        "SELECT t.* FROM jsonb_to_recordset($2::jsonb) d (pool text, room int, ahead int, only_awaited bool,"
+        "counted_first bool), taskd.claim($1, pool, room, ahead, counted_first, CASE WHEN only_awaited THEN "
+        "$3 END) t",
         &arguments, error);
-    if (!result)
-        return NULL;
-    GArray *claims = read_claims(result, demands);
-    hold(postgres, claims);
+    GArray *claims = result ? read_claims(&postgres->claimer, result, demands, error) : NULL;
+    if (claims)
+        hold(postgres, claims);
     return claims;
 }
 
 size_t shared_held(struct store *store)
 {
-    struct postgres *postgres = postgres_of(store_backend(store));
+    struct postgres *postgres = postgres_of_store(store);
     pthread_mutex_lock(&postgres->lock);
     size_t count = g_hash_table_size(postgres->held);
     pthread_mutex_unlock(&postgres->lock);
@@ -156,7 +174,7 @@ static void pack_holdings(struct pack *pack, struct postgres *postgres)
 
 GArray *shared_cancelled(struct store *store, GError **error)
 {
-    struct postgres *postgres = postgres_of(store_backend(store));
+    struct postgres *postgres = postgres_of_store(store);
     AUTO_PACK arguments = {0};
     pack_holdings(&arguments, postgres);
     g_autoptr(PGresult) result =
@@ -169,7 +187,7 @@ GArray *shared_cancelled(struct store *store, GError **error)
 
 GArray *shared_reconcile(struct store *store, GError **error)
 {
-    struct postgres *postgres = postgres_of(store_backend(store));
+    struct postgres *postgres = postgres_of_store(store);
     AUTO_PACK arguments = {0};
     pack_int(&arguments, postgres->database.node);
     pack_holdings(&arguments, postgres);
@@ -195,16 +213,16 @@ GArray *shared_reconcile(struct store *store, GError **error)
     return corrections;
 }
 
-GArray *shared_trade_places(struct store *store, const GArray *aside, const GArray *children,
-                            const GArray *rejoining, GError **error)
+GArray *shared_trade_permits(struct store *store, const GArray *aside, const GArray *children,
+                             const GArray *rejoining, GError **error)
 {
-    struct postgres *postgres = postgres_of(store_backend(store));
+    struct postgres *postgres = postgres_of_store(store);
     AUTO_PACK arguments = {0};
     pack_int(&arguments, postgres->database.node);
     pack_ids(&arguments, aside);
     pack_ids(&arguments, children);
     pack_ids(&arguments, rejoining);
     g_autoptr(PGresult) result =
-        link_run(&postgres->claimer, "SELECT * FROM taskd.trade_places($1, $2, $3, $4)", &arguments, error);
+        link_run(&postgres->claimer, "SELECT * FROM taskd.trade_permits($1, $2, $3, $4)", &arguments, error);
     return result ? column_numbers(result) : NULL;
 }

@@ -8,7 +8,7 @@
 #include "store/postgres/changes.h"
 
 #define GROUP_BYTES (32 << 20)
-#define GROUP_WRITES 10000
+#define GROUP_ROWS 5000
 #define TRIES 4
 #define SETTLE_US (3 * G_USEC_PER_SEC)
 #define SETTLE_PAUSE_US 100000
@@ -29,26 +29,18 @@ static GByteArray *read_results(struct row row, size_t count)
     return results;
 }
 
-static void mark_evictions(struct row row, const GPtrArray *writes)
-{
-    g_autoptr(GArray) refusals = cell_numbers(row, 1);
-    for (guint i = 0; i < refusals->len; i++) {
-        uint64_t number = ~g_array_index(refusals, uint64_t, i);
-        if (number < writes->len)
-            ((struct store_write *)writes->pdata[number])->evicted = true;
-    }
-}
-
-/* The receipt of commit `serial`: no row if it did not happen. */
+/*
+ * The receipt of commit `serial`: no row if it did not happen. A commit that is only visible may still be
+ * waiting for a synchronous standby. Writing to its receipt waits for the standby too.
+ */
 static PGresult *fetch_receipt(struct postgres *postgres, GError **error)
 {
     AUTO_PACK arguments = {0};
     pack_int(&arguments, postgres->database.node);
-    if (!link_do(&postgres->writer, "SELECT taskd.hang_up($1, 'writer')", &arguments, error))
-        return NULL;
     pack_bigint(&arguments, postgres->serial);
     return link_run(&postgres->writer,
-                    "SELECT conflicts, refusals FROM taskd.receipt WHERE node = $1 AND serial = $2",
+                    "UPDATE taskd.receipt SET serial = serial WHERE node = $1 AND serial = $2 "
+                    "RETURNING conflicts, refusals, NULL::int[]",
                     &arguments, error);
 }
 
@@ -66,7 +58,7 @@ static void begin_doubt(struct postgres *postgres, const GPtrArray *writes)
     postgres->doubted = g_ptr_array_sized_new(writes->len);
     for (guint i = 0; i < writes->len; i++) {
         struct store_write *write = writes->pdata[i];
-        write->result = WRITE_UNSETTLED;
+        write->result = write->result == WRITE_PARTIAL ? WRITE_PARTIAL : WRITE_UNSETTLED;
         g_ptr_array_add(postgres->doubted, write->insists ? write : NULL);
     }
 }
@@ -88,23 +80,58 @@ static bool end_doubt(struct postgres *postgres, GError **error)
     return true;
 }
 
+#define WRITE(exclusive) \
+    "SELECT * FROM taskd.write($1, $2, " exclusive ", $3, $4, $5) WHERE conflicts IS NOT NULL"
+
 /* NULL on failure, and no row if it is worth another try. */
 static PGresult *try_once(struct group *group, const struct pack *arguments, GError **error)
 {
     struct postgres *postgres = group->postgres;
     struct link *link = &postgres->writer;
-    PGresult *answer =
-        group->entangled
-            ? link_run(link, "SELECT * FROM taskd.write($1, $2, true, $3, $4, $5, $6)", arguments, error)
-            : link_run(link,
-                       "SELECT * FROM taskd.write($1, $2, false, $3, $4, $5, $6) "
-                       "WHERE conflicts IS NOT NULL",
-                       arguments, error);
+    PGresult *answer = link_run(link, group->exclusive ? WRITE("true") : WRITE("false"), arguments, error);
     if (link->contended)
         return PQmakeEmptyPGresult(NULL, PGRES_TUPLES_OK);
     if (link->in_doubt && !(answer = await_receipt(postgres)))
         begin_doubt(postgres, group->writes);
     return answer;
+}
+
+static void take_results(struct postgres *postgres, struct row answer, const GPtrArray *writes)
+{
+    g_autoptr(GByteArray) results = read_results(answer, writes->len);
+    g_autoptr(GArray) evictions = cell_numbers(answer, 2);
+    struct backlog growth = {0};
+    for (guint i = 0; evictions && i < evictions->len; i++, growth.tasks--)
+        ((struct store_write *)writes->pdata[g_array_index(evictions, uint64_t, i)])->evicted = true;
+    for (guint i = 0; i < writes->len; i++) {
+        struct store_write *write = writes->pdata[i];
+        const struct change *batch = write_batch(write);
+        if (results->data[i] == WRITE_DONE) {
+            growth = growth_with(growth, write);
+            write->result = batch && batch->count > STEP ? WRITE_PARTIAL : WRITE_DONE;
+        } else {
+            /* The step that expands a batch conflicts once no part is left. */
+            write->result = write->result == WRITE_PARTIAL ? WRITE_DONE : results->data[i];
+        }
+    }
+    postgres->growths[postgres->serial % GROWTHS_KEPT] = growth;
+    postgres->backlog.tasks += growth.tasks;
+    postgres->backlog.bytes += growth.bytes;
+}
+
+static void adopt_count(struct postgres *postgres)
+{
+    pthread_mutex_lock(&postgres->lock);
+    if (postgres->counted_at) {
+        postgres->backlog = postgres->counted;
+        for (int64_t i = MAX(postgres->counted_at, postgres->serial + 1 - GROWTHS_KEPT);
+             i <= postgres->serial; i++) {
+            postgres->backlog.tasks += postgres->growths[i % GROWTHS_KEPT].tasks;
+            postgres->backlog.bytes += postgres->growths[i % GROWTHS_KEPT].bytes;
+        }
+    }
+    postgres->counted_at = 0;
+    pthread_mutex_unlock(&postgres->lock);
 }
 
 static bool commit_group(struct group *group, GError **error)
@@ -114,31 +141,21 @@ static bool commit_group(struct group *group, GError **error)
     AUTO_PACK arguments = {0};
     pack_int(&arguments, postgres->database.node);
     pack_bigint(&arguments, ++postgres->serial);
+    postgres->growths[postgres->serial % GROWTHS_KEPT] = (struct backlog){0};
     group_pack(group, &arguments);
     if (writes->len == 0)
         return true;
 
-    /* The first try may end with no error and no row; later ones are entangled, and so end with either. */
+    /* The first try may end with no error and no row; later ones are exclusive, and so end with either. */
     g_autoptr(GError) cause = NULL;
-    for (int tries = 0; tries < TRIES; tries++, group->entangled = true) {
+    for (int tries = 0; tries < TRIES; tries++, group->exclusive = true) {
         g_clear_error(&cause);
         g_autoptr(PGresult) answer = try_once(group, &arguments, &cause);
         if (!answer)
             break;
         if (PQntuples(answer) == 0)
             continue;
-        g_autoptr(GByteArray) results = read_results((struct row){answer, 0}, writes->len);
-        mark_evictions((struct row){answer, 0}, writes);
-        struct backlog growth = {0};
-        for (guint i = 0; i < writes->len; i++) {
-            struct store_write *write = writes->pdata[i];
-            write->result = results->data[i];
-            growth.tasks -= write->evicted;
-            if (write->result == WRITE_DONE)
-                growth = growth_with(growth, write);
-        }
-        postgres->unfinished += growth.tasks;
-        postgres->unfinished_bytes += growth.bytes;
+        take_results(postgres, (struct row){answer, 0}, writes);
         return true;
     }
     g_propagate_error(error, g_steal_pointer(&cause));
@@ -155,13 +172,15 @@ static bool decide_early(const struct group *group, struct store_write *write)
         write->result = (enum write_result)GPOINTER_TO_INT(result);
         return true;
     }
+    if (write->result == WRITE_PARTIAL)
+        return false;
     struct backlog growth = growth_with(group->growth, write);
     write->result = WRITE_FAILED;
     if (write->insists || growth.tasks <= group->growth.tasks)
         return false;
-    if (postgres->unfinished + growth.tasks > postgres->unfinished_limit)
+    if (postgres->backlog.tasks + growth.tasks > postgres->unfinished_limit)
         write->result = WRITE_TOO_MANY;
-    else if (postgres->unfinished_bytes + growth.bytes > postgres->settings.max_size_bytes)
+    else if (postgres->backlog.bytes + growth.bytes > postgres->settings.max_size_bytes)
         write->result = WRITE_FULL;
     return write->result != WRITE_FAILED;
 }
@@ -188,12 +207,12 @@ bool postgres_commit(struct backend *backend, struct store_write *writes, GError
 {
     struct postgres *postgres = postgres_of(backend);
     update_holdings(postgres, writes);
+    adopt_count(postgres);
     bool well = end_doubt(postgres, error);
     for (struct store_write *write = writes; well && write;) {
         struct group group;
         group_begin(&group, postgres);
-        for (; write && group.writes->len < GROUP_WRITES && group_size(&group) < GROUP_BYTES;
-             write = write->next)
+        for (; write && group.rows < GROUP_ROWS && group_size(&group) < GROUP_BYTES; write = write->next)
             if (!decide_early(&group, write))
                 group_add(&group, write);
         well = commit_group(&group, error);

@@ -3,7 +3,7 @@
 #include "store/postgres/postgres.h"
 
 #define CHUNK_BYTES (4 << 20)
-#define PATIENCE_MS 3600000
+#define TIMEOUT_MS 3600000
 
 struct import {
     struct database database;
@@ -29,7 +29,7 @@ static bool copy_task(const struct record *record, void *context, GError **error
     struct import *import = context;
     if (import->records.size == 0)
         pack_begin_array(&import->records, import->database.row_types[ROW_RECORD]);
-    pack_record(&import->records, &import->database, record, NULL, false);
+    pack_record(&import->records, &import->database, record, (struct record_extras){0});
     if (!state_is_final(record->state)) {
         g_array_append_vals(import->unfinished, &record->id, 1);
         g_array_append_vals(import->sequences, &record->sequence, 1);
@@ -81,9 +81,11 @@ static bool begin(struct import *import, GError **error)
     if (!schema_prepare(&import->link, error))
         return false;
     /* Only a private store makes ids for node 0. */
-    g_autoptr(PGresult) earlier = link_script(
-        &import->link,
-        "BEGIN; SELECT taskd.lock_alone(); SELECT FROM taskd.verdict WHERE id & 255 = 0 LIMIT 1", error);
+    g_autoptr(PGresult) earlier =
+        link_script(&import->link,
+                    "BEGIN; SELECT taskd.lock_exclusive(); SELECT FROM (SELECT id FROM taskd.every_task "
+                    "UNION ALL SELECT id FROM taskd.batch) t WHERE id & 255 = 0 LIMIT 1",
+                    error);
     if (!earlier)
         return false;
     return PQntuples(earlier) == 0 ||
@@ -99,7 +101,7 @@ static bool finish(struct import *import, GError **error)
     pack_ids(&arguments, import->unfinished);
     pack_ids(&arguments, import->sequences);
     return flush_records(import, error) &&
-           link_do(&import->link, "SELECT taskd.place_copied($1, $2)", &arguments, error) &&
+           link_do(&import->link, "SELECT taskd.order_copied($1, $2)", &arguments, error) &&
            link_do(&import->link, "COMMIT", NULL, error);
 }
 
@@ -109,7 +111,7 @@ bool postgres_import(const char *url, const char *state_dir, uint64_t *task_coun
                             .unfinished = g_array_new(FALSE, FALSE, sizeof(uint64_t)),
                             .sequences = g_array_new(FALSE, FALSE, sizeof(uint64_t))};
     import.link = (struct link){
-        .database = &import.database, .purpose = "copy", .patience_ms = PATIENCE_MS, .interrupt = -1};
+        .database = &import.database, .purpose = "copy", .timeout_ms = TIMEOUT_MS, .interrupt = -1};
     struct store_visitor visitor = {copy_batch, copy_task, copy_idempotency, copy_note, &import};
     bool well = link_check_url(url, error) && begin(&import, error) &&
                 sqlite_export(state_dir, &visitor, error) && finish(&import, error);

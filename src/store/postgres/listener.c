@@ -1,4 +1,5 @@
-/* A thread that does nothing but LISTEN. It is also the first to notice that the database has gone. */
+/* A thread that does nothing but LISTEN. It is also the first to notice that the database has gone or hangs.
+ */
 #include <poll.h>
 #include <string.h>
 #include <sys/eventfd.h>
@@ -7,65 +8,77 @@
 #include "store/postgres/postgres.h"
 
 #define RECONNECT_MS 200
-#define PATIENCE_MS 10000
+#define PING_MS 3000
+#define TIMEOUT_MS 5000
 
 struct listener {
     pthread_t thread;
     struct store *store;
     struct link link;
-    void (*hear)(enum news);
+    void (*notify)(enum notification);
 };
 
 static const struct {
     const char *word;
-    enum news news;
+    enum notification notified;
 } words[] = {
-    {"work", NEWS_WORK},   {"due", NEWS_DUE},     {"ended", NEWS_ENDED},
-    {"notes", NEWS_NOTES}, {"nodes", NEWS_NODES}, {"cancel", NEWS_CANCEL},
+    {"work", NOTIFY_WORK},   {"due", NOTIFY_DUE},     {"ended", NOTIFY_ENDED},
+    {"notes", NOTIFY_NOTES}, {"nodes", NOTIFY_NODES}, {"cancel", NOTIFY_CANCEL},
 };
 
 static void pass_on(const struct listener *listener)
 {
-    unsigned news = 0;
+    unsigned notified = 0;
     for (PGnotify *notice; (notice = PQnotifies(listener->link.connection)); PQfreemem(notice))
         for (size_t i = 0; i < G_N_ELEMENTS(words); i++)
             if (strcmp(notice->extra, words[i].word) == 0)
-                news |= words[i].news;
-    if (news)
-        listener->hear(news);
+                notified |= words[i].notified;
+    if (notified)
+        listener->notify(notified);
+}
+
+static bool keep_listening(struct link *link)
+{
+    int received = link_receive(link, PING_MS, NULL);
+    g_autoptr(PGresult) pong = received == 0 ? link_script(link, "SELECT", NULL) : NULL;
+    return (received > 0 || pong) && link->generation == link->database->generation;
 }
 
 static void *listen_until_interrupted(void *argument)
 {
     struct listener *listener = argument;
     struct link *link = &listener->link;
+    struct backend *backend = store_backend(listener->store);
     pthread_setname_np(pthread_self(), "taskd-listener");
     for (int pause_ms = 0;
          poll(&(struct pollfd){.fd = link->interrupt, .events = POLLIN}, 1, pause_ms) <= 0;) {
-        if (pause_ms > 0)
+        if (pause_ms > 0 && !link->connection) {
+            backend->outage = "PostgreSQL cannot be reached: it does not answer";
             store_suspect(listener->store);
+        }
         pause_ms = RECONNECT_MS;
         if (!link_do(link, "LISTEN taskd", NULL, NULL))
             continue;
-        listener->hear(NEWS_BREAK);
+        backend->outage = NULL;
+        listener->notify(NOTIFY_RECONNECTED);
         do
             pass_on(listener);
-        while (link_receive(link, -1, NULL));
+        while (keep_listening(link));
         pause_ms = 1;
     }
     link_close(link);
     return NULL;
 }
 
-void shared_listen(struct store *store, void (*hear)(enum news))
+void shared_listen(struct store *store, void (*notify)(enum notification))
 {
-    struct postgres *postgres = postgres_of(store_backend(store));
+    struct postgres *postgres = postgres_of_store(store);
     struct listener *listener = g_new(struct listener, 1);
     *listener = (struct listener){.store = store,
-                                  .hear = hear,
+                                  .notify = notify,
                                   .link = {.database = &postgres->database,
                                            .purpose = "listener",
-                                           .patience_ms = PATIENCE_MS,
+                                           .timeout_ms = TIMEOUT_MS,
                                            .interrupt = postgres->interrupt}};
     listener->thread = thread_start_essential(listen_until_interrupted, listener);
     postgres->listener = listener;
@@ -81,5 +94,5 @@ void listener_stop(struct postgres *postgres)
 
 void shared_interrupt(struct store *store)
 {
-    listener_stop(postgres_of(store_backend(store)));
+    listener_stop(postgres_of_store(store));
 }

@@ -85,14 +85,6 @@ void pack_data(struct pack *pack, const void *data, size_t size)
     put_value(pack, OID_BYTEA, data, size);
 }
 
-void pack_optional_int(struct pack *pack, int32_t value)
-{
-    if (value)
-        pack_int(pack, value);
-    else
-        pack_null(pack, OID_INT);
-}
-
 void pack_optional_bigint(struct pack *pack, int64_t value)
 {
     if (value)
@@ -120,6 +112,19 @@ void pack_string_as_data(struct pack *pack, const char *text)
         pack_null(pack, OID_BYTEA);
 }
 
+void pack_digest(struct pack *pack, const char *text)
+{
+    if (!text) {
+        pack_null(pack, OID_BYTEA);
+        return;
+    }
+    g_autoptr(GChecksum) hash = g_checksum_new(G_CHECKSUM_SHA256);
+    uint8_t digest[32];
+    g_checksum_update(hash, (const uint8_t *)text, -1);
+    g_checksum_get_digest(hash, digest, &(size_t){sizeof digest});
+    pack_data(pack, digest, sizeof digest);
+}
+
 void pack_bytes(struct pack *pack, GBytes *bytes)
 {
     if (bytes)
@@ -143,8 +148,13 @@ void pack_begin_row(struct pack *pack, Oid type)
 
 void pack_begin_array(struct pack *pack, Oid item_type)
 {
-    /* The server works out the type of an argument. Only arrays of bigint stand inside rows. */
-    begin(pack, item_type == OID_BIGINT ? OID_BIGINTS : InvalidOid, true);
+    /* An array of rows is always an argument, whose type the server works out. */
+    begin(pack,
+          item_type == OID_BIGINT  ? OID_BIGINTS
+          : item_type == OID_TEXT  ? OID_TEXTS
+          : item_type == OID_BYTEA ? OID_BYTEAS
+                                   : InvalidOid,
+          true);
     const uint32_t heading[ARRAY_HEADING_WORDS] = {1, 0, item_type, 0, 1};
     for (size_t i = 0; i < ARRAY_HEADING_WORDS; i++)
         put_word(pack, heading[i]);
@@ -175,6 +185,12 @@ void pack_ids(struct pack *pack, const GArray *ids)
     for (guint i = 0; i < ids->len; i++)
         pack_bigint(pack, g_array_index(ids, int64_t, i));
     pack_end(pack);
+}
+
+void pack_json(struct pack *pack, const cJSON *json)
+{
+    g_autofree char *text = cJSON_PrintUnformatted(json);
+    pack_text(pack, text);
 }
 
 void pack_arguments(const struct pack *pack, struct arguments *arguments)

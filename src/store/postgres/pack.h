@@ -1,13 +1,23 @@
 /* Values in PostgreSQL's binary form: a statement's arguments, and the cells of its result. */
 #pragma once
 
+#include <cJSON.h>
 #include <libpq-fe.h>
 
 #include "base/base.h"
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(PGresult, PQclear)
 
-enum { OID_BOOL = 16, OID_BYTEA = 17, OID_BIGINT = 20, OID_INT = 23, OID_TEXT = 25, OID_BIGINTS = 1016 };
+enum {
+    OID_BOOL = 16,
+    OID_BYTEA = 17,
+    OID_BIGINT = 20,
+    OID_INT = 23,
+    OID_TEXT = 25,
+    OID_BYTEAS = 1001,
+    OID_TEXTS = 1009,
+    OID_BIGINTS = 1016
+};
 
 #define PACK_DEPTH 4
 
@@ -34,13 +44,16 @@ void pack_bigint(struct pack *pack, int64_t value);
 void pack_data(struct pack *pack, const void *data, size_t size);
 
 /* These pack NULL for 0 or NULL. */
-void pack_optional_int(struct pack *pack, int32_t value);
 void pack_optional_bigint(struct pack *pack, int64_t value);
 /* What is not UTF-8 is replaced. */
 void pack_text(struct pack *pack, const char *text);
 void pack_string_as_data(struct pack *pack, const char *text);
+/* Its SHA-256. */
+void pack_digest(struct pack *pack, const char *text);
 void pack_bytes(struct pack *pack, GBytes *bytes);
 void pack_ids(struct pack *pack, const GArray *ids);
+/* As text. */
+void pack_json(struct pack *pack, const cJSON *json);
 
 void pack_begin_row(struct pack *pack, Oid type);
 void pack_begin_array(struct pack *pack, Oid item_type);

@@ -11,8 +11,6 @@
 #include "store/shared.h"
 
 #define READERS 4
-/* What a task takes of `max-size` besides its payload, as in taskd.measure. */
-#define ROW_BYTES 300
 
 /* A claim of this node's. */
 struct holding {
@@ -20,6 +18,14 @@ struct holding {
     uint64_t fence;
     bool storing; /* its outcome has reached the writer */
 };
+
+/* Unfinished tasks, and what they take of `max-size`. */
+struct backlog {
+    int64_t tasks;
+    int64_t bytes;
+};
+
+#define GROWTHS_KEPT 1024
 
 struct postgres {
     struct backend backend;
@@ -33,32 +39,29 @@ struct postgres {
     int64_t serial;
     GPtrArray *doubted;  /* the writes of commit `serial` while its fate is unknown; NULL unless it insists */
     GHashTable *settled; /* results found out later, by write */
+    struct backlog backlog;               /* as last counted, and with this node's commits since */
+    struct backlog growths[GROWTHS_KEPT]; /* of the latest commits, by serial */
 
     struct link renewer;
     struct link claimer;
     struct link pruner;
-    struct pruning {
-        bool under_way;
-        int64_t surplus_failures;
-        int64_t surplus;
-    } pruning;
+    GArray *surplus; /* as in taskd.prune; NULL between rounds of pruning */
 
     struct listener *listener;
 
-    pthread_mutex_t lock; /* guards from here to `queues` */
+    pthread_mutex_t lock; /* guards from here to `held` */
     pthread_cond_t reader_returned;
     struct link readers[READERS];
     bool reader_busy[READERS];
     struct store_settings settings;
-    GHashTable *held; /* struct holding, by id */
-    GArray *queues;   /* struct pool_offer: those whose policy may refuse a task */
+    struct backlog counted; /* for the writer, if `counted_at` is not 0 */
+    int64_t counted_at;     /* the serial of the first commit that the count did not see */
+    GHashTable *held;       /* struct holding, by id */
 
     /* As last seen. */
     _Atomic int64_t size_bytes;
     _Atomic int64_t finished;
-    _Atomic int64_t unfinished;
     _Atomic int64_t unfinished_limit;
-    _Atomic int64_t unfinished_bytes;
 };
 
 static inline struct postgres *postgres_of(struct backend *backend)
@@ -66,7 +69,12 @@ static inline struct postgres *postgres_of(struct backend *backend)
     return CONTAINER_OF(backend, struct postgres, backend);
 }
 
-/* Any thread. Runs a statement that changes nothing. */
+static inline struct postgres *postgres_of_store(struct store *store)
+{
+    return postgres_of(store_backend(store));
+}
+
+/* Any thread. Runs a statement on one of the readers. */
 PGresult *postgres_read(struct postgres *postgres, const char *sql, const struct pack *arguments,
                         GError **error);
 

@@ -4,15 +4,18 @@
 #include "base/id.h"
 #include "store/postgres/postgres.h"
 
-#define SIGHTED(column)                                                   \
-    "CASE WHEN node <> 0 THEN (SELECT " #column " FROM taskd.sighting s " \
-    "WHERE s.node = t.node AND s.id = t.id AND s.fence = t.fence) END AS " #column
-#define SIGHTED_COLUMNS SIGHTED(thread) "," SIGHTED(plugin) "," SIGHTED(progress)
-#define LIGHT_COLUMNS                                                                                  \
-    "t.id, submitted_at, due_at, timeout_ms, batch, parent, priority, depth, blocked, inherits, type," \
-    "owner, on_success, on_failure, key, context, after, executor, state, finished_at, attempts_used," \
-    "interruptions, alone, error, attempts, lost, reason, claimed_at," SIGHTED_COLUMNS ","             \
+#define REPORTED(column)                                                         \
+    "CASE WHEN node <> 0 THEN (SELECT " #column " FROM taskd.progress_report s " \
+    "WHERE s.node = t.node AND s.id = t.id AND s.fence = t.fence) END AS " #column ","
+/* clang-format off */
+#define LIGHT_COLUMNS \
+    "t.id, submitted_at, due_at, batch, parent, priority, depth, blocked, inherits, type, owner, after, executor," \
+    "state, finished_at, attempts_used, error, attempts, status_fields, lost, claimed_at, wait, wait_numbers," \
+    OWN_OR_BATCHS(context) " AS context," OWN_OR_BATCHS(fields) " AS fields," \
+    REPORTED(thread) REPORTED(plugin) REPORTED(progress) \
+    "CASE WHEN NOT final THEN (SELECT handler FROM taskd.type WHERE name = t.type) END AS handler," \
     "CASE WHEN node <> 0 THEN (SELECT name FROM taskd.node n WHERE n.id = node) END AS holder"
+/* clang-format on */
 
 static GPtrArray *read_records(struct backend *backend, const char *sql, const struct pack *arguments,
                                GError **error)
@@ -45,7 +48,8 @@ struct record *postgres_get(struct backend *backend, uint64_t id, enum record_pa
                                                      : -1);
     g_autoptr(GPtrArray) records = read_records(
         backend,
-        "SELECT " LIGHT_COLUMNS ", CASE WHEN $2 THEN coalesce(payload, '') END AS payload,"
+        "SELECT " LIGHT_COLUMNS
+        ", CASE WHEN $2 THEN coalesce(payload, taskd.result_of(payload_from), '') END AS payload,"
         "CASE WHEN $3 THEN logs END AS logs, CASE WHEN octet_length(result) <= $4 THEN result END AS result "
         "FROM taskd.every_task t WHERE id = $1",
         &arguments, error);
@@ -59,8 +63,8 @@ GPtrArray *postgres_get_many(struct backend *backend, const uint64_t *ids, size_
     AUTO_PACK arguments = {0};
     pack_ids(&arguments, &(GArray){.data = (char *)ids, .len = (guint)count});
     return read_records(backend,
-                        "SELECT " LIGHT_COLUMNS " FROM unnest($1) WITH ORDINALITY wanted (id, place) "
-                        "JOIN taskd.every_task t ON t.id = wanted.id ORDER BY wanted.place",
+                        "SELECT " LIGHT_COLUMNS " FROM unnest($1) WITH ORDINALITY wanted (id, n) "
+                        "JOIN taskd.every_task t ON t.id = wanted.id ORDER BY wanted.n",
                         &arguments, error);
 }
 
@@ -126,10 +130,12 @@ bool postgres_get_batch(struct backend *backend, uint64_t id, struct batch_recor
 bool postgres_get_idempotency(struct backend *backend, struct idempotency *idempotency, GError **error)
 {
     AUTO_PACK arguments = {0};
-    pack_string_as_data(&arguments, idempotency->key);
+    pack_digest(&arguments, idempotency->key);
+    /* It writes, as fetch_receipt does, so that a repeat is not acknowledged before the standby has the task.
+     */
     g_autoptr(PGresult) result = postgres_read(postgres_of(backend),
-                                               "SELECT id, fingerprint FROM taskd.idempotency WHERE digest = "
-                                               "sha256($1) AND expires_at > taskd.now()",
+                                               "UPDATE taskd.idempotency SET id = id WHERE digest = $1 AND "
+                                               "expires_at > taskd.now() RETURNING id, fingerprint",
                                                &arguments, error);
     if (!result)
         return false;
@@ -158,7 +164,7 @@ GArray *shared_ended(struct store *store, const GArray *ids, GError **error)
     AUTO_PACK arguments = {0};
     pack_ids(&arguments, ids);
     g_autoptr(PGresult) result = postgres_read(
-        postgres_of(store_backend(store)),
+        postgres_of_store(store),
         "SELECT id FROM unnest($1) w (id) WHERE NOT EXISTS (SELECT FROM taskd.task WHERE id = w.id) "
         "AND NOT EXISTS (SELECT FROM taskd.batch WHERE id = w.id AND NOT done)",
         &arguments, error);
@@ -167,8 +173,8 @@ GArray *shared_ended(struct store *store, const GArray *ids, GError **error)
 
 GHashTable *shared_types(struct store *store, GError **error)
 {
-    g_autoptr(PGresult) result = postgres_read(postgres_of(store_backend(store)),
-                                               "SELECT name, executor FROM taskd.type", NULL, error);
+    g_autoptr(PGresult) result =
+        postgres_read(postgres_of_store(store), "SELECT name, executor FROM taskd.type", NULL, error);
     if (!result)
         return NULL;
     GHashTable *types = g_hash_table_new(g_str_hash, g_str_equal);

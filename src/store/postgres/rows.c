@@ -4,44 +4,71 @@
 
 #include "base/id.h"
 #include "base/log.h"
-#include "store/codec.h"
+#include "model/codec.h"
+#include "model/wait_reason.h"
 
 #define LOGGER "taskd.store"
 
-static void pack_encoded(struct pack *pack, const struct record *record,
-                         void (*encode)(GByteArray *, const struct record *))
+/* Packs NULL for no bytes, and empties the array. */
+static size_t pack_blob(struct pack *pack, GByteArray *blob)
 {
-    g_autoptr(GByteArray) bytes = record->attempt_count > 0 ? g_byte_array_new() : NULL;
-    if (bytes)
-        encode(bytes, record);
-    if (bytes && bytes->len > 0)
-        pack_data(pack, bytes->data, bytes->len);
+    size_t size = blob->len;
+    if (size)
+        pack_data(pack, blob->data, size);
     else
         pack_null(pack, OID_BYTEA);
+    blob->len = 0;
+    return size;
 }
 
-static void pack_what_attempts_change(struct pack *pack, const struct record *record)
+size_t pack_fields(struct pack *pack, const struct record *record)
 {
+    struct record rest = *record;
+    rest.parent = rest.depth = rest.inherits = 0;
+    rest.context = NULL;
+    rest.after = NULL;
+    g_autoptr(GByteArray) blob = g_byte_array_new();
+    codec_put_fields(blob, &rest, FIELDS_SUBMITTED);
+    return pack_blob(pack, blob);
+}
+
+static void pack_status(struct pack *pack, const struct record *record)
+{
+    pack_optional_bigint(pack, record->due_at);
     pack_text(pack, record->executor);
     pack_int(pack, (int32_t)record->state);
     pack_optional_bigint(pack, record->finished_at);
-    pack_optional_int(pack, (int32_t)record->attempts_used);
-    pack_optional_int(pack, (int32_t)record->interruptions);
-    pack_bool(pack, record->alone);
+    pack_int(pack, (int32_t)record->attempts_used);
     pack_text(pack, record->error);
-    pack_encoded(pack, record, codec_put_attempts);
-    pack_encoded(pack, record, codec_put_logs);
+    g_autoptr(GByteArray) blob = g_byte_array_new();
+    codec_put_attempts(blob, record);
+    pack_blob(pack, blob);
+    codec_put_logs(blob, record);
+    pack_blob(pack, blob);
     pack_bytes(pack, record->result);
+    codec_put_fields(blob, record, FIELDS_STATUS);
+    pack_blob(pack, blob);
+}
+
+static void pack_lines(struct pack *pack, const struct span *lines, size_t count)
+{
+    if (!lines) {
+        pack_null(pack, OID_BYTEAS);
+        return;
+    }
+    pack_begin_array(pack, OID_BYTEA);
+    for (size_t i = 0; i < count; i++)
+        pack_data(pack, lines[i].data, lines[i].size);
+    pack_end(pack);
 }
 
 void pack_record(struct pack *pack, const struct database *database, const struct record *record,
-                 const struct span *line, bool counted)
+                 struct record_extras extras)
 {
     pack_begin_row(pack, database->row_types[ROW_RECORD]);
+    pack_int(pack, extras.write);
     pack_bigint(pack, (int64_t)record->id);
     pack_bigint(pack, record->submitted_at);
-    pack_optional_bigint(pack, record->due_at);
-    pack_optional_bigint(pack, record->timeout_ms);
     pack_optional_bigint(pack, (int64_t)record->batch);
     pack_optional_bigint(pack, (int64_t)record->parent);
     pack_int(pack, record->priority);
@@ -50,18 +77,20 @@ void pack_record(struct pack *pack, const struct database *database, const struc
     pack_bool(pack, record->inherits);
     pack_text(pack, record->type);
     pack_text(pack, record->owner);
-    pack_text(pack, record->then);
-    pack_text(pack, record->on_failure);
-    pack_string_as_data(pack, record->key);
+    pack_digest(pack, record->key);
     pack_string_as_data(pack, record->context);
     pack_ids(pack, record->after);
-    if (line)
-        pack_data(pack, line->data, line->size);
+    pack_bytes(pack, extras.payload_from ? NULL : record->payload);
+    pack_optional_bigint(pack, (int64_t)extras.payload_from);
+    size_t carried = pack_fields(pack, record) + (record->context ? strlen(record->context) : 0);
+    size_t shared = extras.payload_from ? g_bytes_get_size(record->payload) : extras.lines ? carried : 0;
+    if (shared)
+        pack_int(pack, (int32_t)shared);
     else
-        pack_bytes(pack, record->payload);
-    pack_what_attempts_change(pack, record);
-    pack_null(pack, OID_TEXT);
-    pack_bool(pack, counted);
+        pack_null(pack, OID_INT);
+    pack_bool(pack, extras.counted);
+    pack_lines(pack, extras.lines, extras.line_count);
+    pack_status(pack, record);
     pack_end(pack);
 }
 
@@ -71,8 +100,7 @@ void pack_outcome(struct pack *pack, const struct database *database, int write,
     pack_int(pack, write);
     pack_bigint(pack, (int64_t)record->id);
     pack_bigint(pack, (int64_t)record->fence);
-    pack_optional_bigint(pack, record->due_at);
-    pack_what_attempts_change(pack, record);
+    pack_status(pack, record);
     pack_end(pack);
 }
 
@@ -87,8 +115,14 @@ static GBytes *cell_bytes(struct row row, int column)
     return cell_is_null(row, column) ? NULL : g_bytes_new(cell_data(row, column), cell_size(row, column));
 }
 
-static void read_attempts(struct record *record, struct row row, const struct record_columns *at)
+static void read_blobs(struct record *record, struct row row, const struct record_columns *at)
 {
+    char id[ID_TEXT_SIZE];
+    if (!codec_get_fields(cell_data(row, at->fields), cell_size(row, at->fields), record) ||
+        !codec_get_fields(cell_data(row, at->status_fields), cell_size(row, at->status_fields), record))
+        log_error("some stored options of task %s are damaged, and are left out", id_format(record->id, id));
+    if (cell_is_null(row, at->attempts))
+        return;
     struct record *history = g_new0(struct record, 1);
     if (codec_get_attempts(cell_data(row, at->attempts), cell_size(row, at->attempts), history) &&
         codec_get_logs(cell_data(row, at->logs), cell_size(row, at->logs), history)) {
@@ -96,10 +130,25 @@ static void read_attempts(struct record *record, struct row row, const struct re
         record->attempt_count = history->attempt_count;
         history->attempt_count = 0;
     } else {
-        char id[ID_TEXT_SIZE];
         log_error("the stored attempts of task %s are damaged, and are left out", id_format(record->id, id));
     }
     record_free(history);
+}
+
+static char *describe_wait(const struct record *record, struct row row, const struct record_columns *at)
+{
+    g_autoptr(GArray) given = cell_numbers(row, at->wait_numbers);
+    int64_t numbers[2] = {0};
+    for (guint i = 0; given && i < MIN(given->len, G_N_ELEMENTS(numbers)); i++)
+        numbers[i] = g_array_index(given, int64_t, i);
+    struct wait_reason reason = {(enum wait_cause)cell_number(row, at->wait),
+                                 (uint64_t)numbers[0],
+                                 record->due_at,
+                                 record->executor,
+                                 {(int)numbers[0], numbers[1]}};
+    if (reason.cause >= WAIT_TYPE && reason.cause <= WAIT_RATE)
+        reason.name = (reason.cause == WAIT_HANDLER ? cell_data(row, at->handler) : NULL) ?: record->type;
+    return wait_reason_text(&reason);
 }
 
 static void read_lost_attempts(struct record *record, const char *text, struct attempt *last)
@@ -136,31 +185,25 @@ struct record *record_from_row(struct row row, const struct record_columns *at, 
         .submitted_at = cell_number(row, at->submitted_at),
         .due_at = cell_number(row, at->due_at),
         .finished_at = cell_number(row, at->finished_at),
-        .timeout_ms = cell_number(row, at->timeout_ms),
-        .then = g_intern_string(cell_data(row, at->on_success)),
-        .on_failure = g_intern_string(cell_data(row, at->on_failure)),
-        .key = g_strdup(cell_data(row, at->key)),
         .context = g_strdup(cell_data(row, at->context)),
         .batch = (uint64_t)cell_number(row, at->batch),
         .parent = (uint64_t)cell_number(row, at->parent),
         .after = cell_numbers(row, at->after),
         .blocked = cell_number(row, at->blocked),
         .inherits = cell_number(row, at->inherits),
-        .alone = cell_number(row, at->alone),
         .depth = (uint8_t)cell_number(row, at->depth),
         .attempts_used = (uint32_t)cell_number(row, at->attempts_used),
-        .interruptions = (uint32_t)cell_number(row, at->interruptions),
         .payload = cell_bytes(row, at->payload),
         .result = cell_bytes(row, at->result),
         .error = g_strdup(cell_data(row, at->error)),
-        .reason = g_strdup(cell_data(row, at->reason)),
         .has_progress = !cell_is_null(row, at->progress),
         .progress = (double)cell_number(row, at->progress) / PROGRESS_SCALE,
         .fence = (uint64_t)cell_number(row, at->fence),
     };
     record->sequence = record->id;
-    if (!cell_is_null(row, at->attempts))
-        read_attempts(record, row, at);
+    read_blobs(record, row, at);
+    if (cell_number(row, at->wait))
+        record->reason = describe_wait(record, row, at);
     if (!cell_is_null(row, at->lost))
         read_lost_attempts(record, cell_data(row, at->lost), last_lost);
     if (!cell_is_null(row, at->holder))

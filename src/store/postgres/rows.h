@@ -2,24 +2,41 @@
 #pragma once
 
 #include "store/postgres/link.h"
-#include "store/store.h"
+#include "store/shared.h"
 
-/* As taskd.record. `line`, if not NULL, stands in for the payload. */
+/* The most rows that one step of a long job handles under the cluster's lock. */
+#define STEP 1000
+/* A larger result is not copied to the tasks that inherit it. */
+#define MAX_COPIED 256
+/* What a task takes of `max-size` besides its payload, result and logs. */
+#define TASK_BYTES 300
+#define OWN_OR_BATCHS(column)                                                                      \
+    "CASE WHEN t.batch IS NULL OR t.shared_bytes IS NULL THEN t." #column " ELSE (SELECT " #column \
+    " FROM taskd.batch WHERE id = t.batch) END"
+
+/* What a taskd.record holds besides its struct record. */
+struct record_extras {
+    int write;
+    bool counted;
+    uint64_t payload_from;    /* the task whose result is the payload */
+    const struct span *lines; /* not NULL for a part of a batch */
+    size_t line_count;
+};
+
 void pack_record(struct pack *pack, const struct database *database, const struct record *record,
-                 const struct span *line, bool counted);
+                 struct record_extras extras);
 /* As taskd.outcome. */
 void pack_outcome(struct pack *pack, const struct database *database, int write, const struct record *record);
-
-#define PROGRESS_SCALE 1e6
+/* The blob of all that is submitted and has no column. Returns its size. */
+size_t pack_fields(struct pack *pack, const struct record *record);
 
 /* Those that a result lacks are left unset in the record. */
 /* clang-format off */
 #define RECORD_COLUMNS(X) \
-    X(id) X(submitted_at) X(due_at) X(timeout_ms) X(batch) X(parent) X(priority) X(depth) X(blocked) \
-    X(inherits) X(type) X(owner) X(on_success) X(on_failure) X(key) X(context) X(after) X(payload) \
-    X(executor) X(state) X(finished_at) X(attempts_used) X(interruptions) X(alone) X(error) X(attempts) \
-    X(logs) X(result) X(lost) X(fence) X(reason) X(claimed_at) X(holder) X(thread) X(plugin) X(progress) \
-    X(rank) X(turn) X(counted)
+    X(id) X(submitted_at) X(due_at) X(batch) X(parent) X(priority) X(depth) X(blocked) X(inherits) X(type) \
+    X(owner) X(context) X(after) X(payload) X(payload_from) X(fields) X(executor) X(state) X(finished_at) \
+    X(attempts_used) X(error) X(attempts) X(logs) X(result) X(status_fields) X(lost) X(fence) X(claimed_at) \
+    X(wait) X(wait_numbers) X(handler) X(holder) X(thread) X(plugin) X(progress) X(rank) X(turn) X(counted)
 /* clang-format on */
 
 #define AS_COLUMN_FIELD(name) int name;

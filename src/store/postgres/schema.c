@@ -10,12 +10,12 @@
  * - The types and signatures that the C files use are frozen once released. To pass more, add an overload.
  */
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/embed.h"
 #include "base/error.h"
 #include "base/log.h"
-#include "store/postgres/link.h"
+#include "model/wait_reason.h"
+#include "store/postgres/rows.h"
 
 #define LOGGER "taskd.store"
 #define EMBED(name) EMBED_FILE(name##_sql, "src/store/postgres/sql/" #name ".sql")
@@ -38,9 +38,29 @@ static const char *const routines[] = {basics_sql, gates_sql, write_sql, claim_s
 #define TABLES_VERSION ((int)G_N_ELEMENTS(migrations))
 #define OLDEST_TABLES 2
 #define ROUTINES_VERSION 1
-#define OLDEST_SERVER 14
 #define RETRY_US 500000
 #define TRIES_BEFORE_WARNING 10
+
+#define AS_MACRO(name) {"{" #name "}", name},
+#define AS_NUMBER_MACRO(name) {"{" #name "}", G_STRINGIFY(name)},
+#define AS_WAIT_MACRO(name) "{WAIT_" #name "}",
+#define AS_SQL_STRING(name) ",'" #name "'"
+
+/* What the routines write as {NAME}. */
+/* clang-format off */
+static const char *const macros[][2] = {
+    {"{SUBMITTED}", "id, submitted_at, batch, parent, priority, depth, blocked, inherits, type, owner, key_digest,"
+                    "context, after, payload, payload_from, shared_bytes, fields"},
+    {"{STATUS}", "due_at, executor, attempts_used, attempts, logs, status_fields"},
+    {"{CONTEXT}", OWN_OR_BATCHS(context)},
+    {"{FIELDS}", OWN_OR_BATCHS(fields)},
+    {"{STATE_NAMES}", &TASK_STATES(AS_SQL_STRING)[1]},
+    AS_NUMBER_MACRO(STEP) AS_NUMBER_MACRO(MAX_COPIED) AS_NUMBER_MACRO(TASK_BYTES)
+    AS_MACRO(CANCELLED_BY_REQUEST) AS_MACRO(DISCARDED_OLDEST) AS_MACRO(PARENT_LOST)
+    AS_MACRO(AFTER_TASK) AS_MACRO(AFTER_BATCH) AS_MACRO(AFTER_UNKNOWN)
+};
+/* clang-format on */
+static const char *const wait_macros[] = {WAIT_CAUSES(AS_WAIT_MACRO)};
 
 static bool run(struct link *link, const char *sql, GError **error)
 {
@@ -48,30 +68,38 @@ static bool run(struct link *link, const char *sql, GError **error)
     return result != NULL;
 }
 
-static bool check_server(const struct link *link, GError **error)
+static bool install(struct link *link, const char *routine, GError **error)
 {
-    int version = PQserverVersion(link->connection) / 10000;
-    if (version < OLDEST_SERVER)
-        return error_set(error, ERROR_INVALID, "the server is PostgreSQL %d; taskd needs %d or later",
-                         version, OLDEST_SERVER);
-    const char *encoding = PQparameterStatus(link->connection, "server_encoding");
-    if (strcmp(encoding, "UTF8") != 0 && strcmp(encoding, "SQL_ASCII") != 0)
-        return error_set(error, ERROR_INVALID,
-                         "the database's encoding is %s; create one with ENCODING 'UTF8'", encoding);
-    return true;
+    g_autoptr(GString) sql = g_string_new(routine);
+    for (size_t i = 0; i < G_N_ELEMENTS(macros); i++)
+        g_string_replace(sql, macros[i][0], macros[i][1], 0);
+    for (size_t i = 0; i < G_N_ELEMENTS(wait_macros); i++) {
+        g_autofree char *number = g_strdup_printf("%zu", i);
+        g_string_replace(sql, wait_macros[i], number, 0);
+    }
+    return run(link, sql->str, error);
 }
 
-/* Running nodes queue behind a lock that the upgrade waits for, so it gives way soon, and before any
- * deadlock. */
+/*
+ * Running nodes take locks in every order, so this first holds up their upkeep, writers and readers, and lets
+ * their claims end. They queue behind any lock that it waits for, so it gives way soon, and before a
+ * deadlock.
+ */
+static const char pause_nodes[] =
+    "SET LOCAL lock_timeout = '300ms';"
+    "SELECT pg_advisory_xact_lock(1952543595, 2), pg_advisory_xact_lock(1952543595, 0);"
+    "ALTER VIEW IF EXISTS taskd.every_task RESET (security_barrier); SELECT pg_sleep(0.02) FROM "
+    "taskd.version LIMIT 1";
+
 static bool upgrade(struct link *link, int tables, GError **error)
 {
-    if (!run(link, "SET LOCAL lock_timeout = '200ms'", error))
+    if (!run(link, pause_nodes, error))
         return false;
     for (; tables < TABLES_VERSION; tables++)
         if (!run(link, migrations[tables], error))
             return false;
     for (size_t i = 0; i < G_N_ELEMENTS(routines); i++)
-        if (!run(link, routines[i], error))
+        if (!install(link, routines[i], error))
             return false;
     g_autofree char *insert = g_strdup_printf("INSERT INTO taskd.version VALUES (%d, %d, %d)", TABLES_VERSION,
                                               OLDEST_TABLES, ROUTINES_VERSION);
@@ -104,7 +132,7 @@ static bool upgrade_if_older(struct link *link, GError **error)
 
 bool schema_prepare(struct link *link, GError **error)
 {
-    if (!link_open(link, error) || !check_server(link, error))
+    if (!link_check_server(link, error))
         return false;
     GError *cause = NULL;
     for (int tries = 1; !upgrade_if_older(link, &cause); tries++) {

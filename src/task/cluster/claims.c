@@ -18,8 +18,8 @@
 #define UNSTORED_MAX 10000
 #define PROBLEM_PAUSE_MS 100
 
-struct appetite {
-    bool drained;      /* the last claim came short, and there has been no news since */
+struct pace {
+    bool drained;      /* the last claim came short, and there has been no notification since */
     bool counted_last; /* the class of the latest task claimed */
     int ahead;
     int64_t sampled_at;
@@ -28,7 +28,7 @@ struct appetite {
     uint64_t count_at_last_check;
 };
 
-static GHashTable *appetites; /* by executor */
+static GHashTable *paces; /* by executor */
 static bool stopping;
 static bool giving_back;
 static bool stall_check_owed; /* its time came during a claim */
@@ -43,14 +43,14 @@ static GArray *cancelled;
 static struct db_job claiming;
 static struct db_job reconciling;
 
-static struct appetite *appetite_of(const char *executor)
+static struct pace *pace_of(const char *executor)
 {
-    if (!appetites)
-        appetites = g_hash_table_new_full(NULL, NULL, NULL, g_free);
-    struct appetite *appetite = g_hash_table_lookup(appetites, executor);
-    if (!appetite)
-        g_hash_table_insert(appetites, (char *)executor, appetite = g_new0(struct appetite, 1));
-    return appetite;
+    if (!paces)
+        paces = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+    struct pace *pace = g_hash_table_lookup(paces, executor);
+    if (!pace)
+        g_hash_table_insert(paces, (char *)executor, pace = g_new0(struct pace, 1));
+    return pace;
 }
 
 /* Without the trips, a slow database would slow the pace, which would shrink the claims, and so on. */
@@ -59,19 +59,19 @@ static int64_t horizon_us(void)
     return AHEAD_US + 2 * MIN(claiming.took_us, LONGEST_TRIP_US);
 }
 
-static void sample_pace(struct appetite *appetite, const struct histogram *run_time)
+static void sample_pace(struct pace *pace, const struct histogram *run_time)
 {
-    int64_t now = clock_steady_us(), elapsed = now - appetite->sampled_at;
-    int64_t count = (int64_t)(run_time->count - appetite->sampled_count);
-    if (elapsed < 4 * horizon_us() && (count < MAX(SAMPLE_TASKS, appetite->ahead / 2) || elapsed == 0))
+    int64_t now = clock_steady_us(), elapsed = now - pace->sampled_at;
+    int64_t count = (int64_t)(run_time->count - pace->sampled_count);
+    if (elapsed < 4 * horizon_us() && (count < MAX(SAMPLE_TASKS, pace->ahead / 2) || elapsed == 0))
         return;
     int64_t short_us = CLAMP(claiming.took_us, ALWAYS_SHORT_US, NEVER_SHORT_US);
     bool is_short =
-        count >= SAMPLE_TASKS && (int64_t)(run_time->total_us - appetite->sampled_us) < count * short_us;
-    appetite->ahead = is_short ? (int)MIN(MIN(count * horizon_us() / elapsed, 4 * count), AHEAD_MAX) : 0;
-    appetite->sampled_at = now;
-    appetite->sampled_count = run_time->count;
-    appetite->sampled_us = run_time->total_us;
+        count >= SAMPLE_TASKS && (int64_t)(run_time->total_us - pace->sampled_us) < count * short_us;
+    pace->ahead = is_short ? (int)MIN(MIN(count * horizon_us() / elapsed, 4 * count), AHEAD_MAX) : 0;
+    pace->sampled_at = now;
+    pace->sampled_count = run_time->count;
+    pace->sampled_us = run_time->total_us;
 }
 
 int claims_threads(const struct pool *pool)
@@ -84,30 +84,30 @@ int claims_threads(const struct pool *pool)
 
 static void add_demand(const struct pool *pool)
 {
-    struct appetite *appetite = appetite_of(pool->name);
-    if (appetite->drained || pool->paused || pool->retired)
+    struct pace *pace = pace_of(pool->name);
+    if (pace->drained || pool->paused || pool->retired)
         return;
     struct executor_stats stats;
     executor_read_stats(pool->executor, &stats);
-    sample_pace(appetite, &pool->run_time);
+    sample_pace(pace, &pool->run_time);
     int64_t waiting = stats.queued + stats.deferred;
-    int64_t places = MAX(claims_threads(pool), stats.pool_size) - stats.active - waiting;
+    int64_t free_threads = MAX(claims_threads(pool), stats.pool_size) - stats.active - waiting;
     /* An awaited child gets a thread even past the limit for all executors. */
-    bool lacks_threads = stats.room == 0 && places > 0 && places_any_aside();
-    struct demand demand = {.executor = pool->name,
-                            .room =
-                                (int)CLAMP(lacks_threads ? places : MIN(stats.room, places), 0, AHEAD_MAX),
-                            .only_awaited = stopping || lacks_threads,
-                            .takes_turns = pool_can_reject(pool),
-                            .counted_first = !appetite->counted_last};
-    if (!demand.only_awaited && waiting <= appetite->ahead / 2)
-        demand.ahead = appetite->ahead - (int)waiting;
+    bool lacks_threads = stats.room == 0 && free_threads > 0 && permits_any_awaiting();
+    struct demand demand = {
+        .executor = pool->name,
+        .room = (int)CLAMP(lacks_threads ? free_threads : MIN(stats.room, free_threads), 0, AHEAD_MAX),
+        .only_awaited = stopping || lacks_threads,
+        .takes_turns = pool_can_reject(pool),
+        .counted_first = !pace->counted_last};
+    if (!demand.only_awaited && waiting <= pace->ahead / 2)
+        demand.ahead = pace->ahead - (int)waiting;
     if (demand.only_awaited && !parents)
-        parents = places_aside();
+        parents = permits_awaiting();
     if (demand.room + demand.ahead == 0 || (demand.only_awaited && parents->len == 0))
         return;
     /* A type under a limit is claimed only into `room`, so with none an empty answer proves nothing. */
-    appetite->drained = !demand.only_awaited && demand.room > 0;
+    pace->drained = !demand.only_awaited && demand.room > 0;
     g_array_append_val(demands, demand);
 }
 
@@ -172,17 +172,17 @@ static void check_for_stalls(struct timer *timer)
     bool any_stalled = false;
     for (guint i = 0; i < pools_all()->len; i++) {
         struct pool *pool = pools_all()->pdata[i];
-        struct appetite *appetite = appetite_of(pool->name);
+        struct pace *pace = pace_of(pool->name);
         struct executor_stats stats;
         executor_read_stats(pool->executor, &stats);
         int64_t about_to_start = pool->paused ? 0 : MAX(stats.pool_size - stats.active, 0);
         uint64_t waiting = (uint64_t)MAX(stats.queued + stats.deferred - about_to_start, 0);
-        uint64_t ran = pool->run_time.count - appetite->count_at_last_check;
-        appetite->count_at_last_check = pool->run_time.count;
+        uint64_t ran = pool->run_time.count - pace->count_at_last_check;
+        pace->count_at_last_check = pool->run_time.count;
         if (stats.queued + stats.deferred == 0 || !pool->settings.durable)
             continue;
         if (ran < waiting) {
-            appetite->ahead = 0;
+            pace->ahead = 0;
             any_stalled = true;
             give_back_queued(pool);
         } else {
@@ -196,7 +196,7 @@ static void check_for_stalls(struct timer *timer)
 static struct timer stall_check = {.fire = check_for_stalls};
 static int64_t stall_check_at;
 
-static void follow_up(const struct demand *demand, int count)
+static void after_claim(const struct demand *demand, int count)
 {
     struct pool *pool = pool_find(demand->executor);
     if (count == 0 || !pool)
@@ -205,9 +205,9 @@ static void follow_up(const struct demand *demand, int count)
     executor_read_stats(pool->executor, &stats);
     if (stats.pool_size < claims_threads(pool))
         executor_grow(pool->executor, MIN(count, claims_threads(pool) - stats.pool_size));
-    report_soon();
+    progress_report_soon();
     if (count >= demand->room) {
-        appetite_of(pool->name)->drained = false;
+        pace_of(pool->name)->drained = false;
         db_job_request(&claiming);
     }
     if (clock_steady_us() >= stall_check_at) {
@@ -221,7 +221,7 @@ static void run_claims(void)
     g_autoptr(GArray) arrived = g_steal_pointer(&claims);
     for (guint d = 0; d < demands->len; d++) {
         const struct demand *demand = &g_array_index(demands, struct demand, d);
-        struct appetite *appetite = appetite_of(demand->executor);
+        struct pace *pace = pace_of(demand->executor);
         int count = 0;
         for (guint i = 0; i < arrived->len; i++) {
             struct claim *claim = &g_array_index(arrived, struct claim, i);
@@ -230,10 +230,10 @@ static void run_claims(void)
             if (claim->overtaken)
                 claims_lose(claim->record->id, claim->overtaken);
             claims_run(g_steal_pointer(&claim->record), claim->lost.number ? &claim->lost : NULL);
-            appetite->counted_last = claim->counted;
+            pace->counted_last = claim->counted;
             count++;
         }
-        follow_up(demand, count);
+        after_claim(demand, count);
     }
 }
 
@@ -271,7 +271,7 @@ static void reconciled(bool worked)
         else
             claims_cancel(correction->id);
     }
-    claims_hear(NEWS_WORK);
+    claims_notify(NOTIFY_WORK);
 }
 
 static struct db_job reconciling = {
@@ -296,15 +296,15 @@ static struct db_job cancelling = {.name = "look for cancelled tasks",
                                    .work = find_cancelled,
                                    .done = stop_cancelled};
 
-void claims_hear(enum news news)
+void claims_notify(enum notification notified)
 {
-    if (news & NEWS_CANCEL)
+    if (notified & NOTIFY_CANCEL)
         db_job_request(&cancelling);
-    if (news & NEWS_BREAK)
+    if (notified & NOTIFY_RECONNECTED)
         db_job_request(&reconciling);
-    if (news & (NEWS_WORK | NEWS_NOTES))
+    if (notified & (NOTIFY_WORK | NOTIFY_NOTES))
         for (guint i = 0; i < pools_all()->len; i++)
-            appetite_of(((const struct pool *)pools_all()->pdata[i])->name)->drained = false;
+            pace_of(((const struct pool *)pools_all()->pdata[i])->name)->drained = false;
     db_job_request(&claiming);
 }
 
@@ -321,13 +321,4 @@ void cluster_stop_claiming(void)
 void claims_close(void)
 {
     timer_stop(&stall_check);
-    for (guint i = 0; claims && i < claims->len; i++) {
-        struct claim *claim = &g_array_index(claims, struct claim, i);
-        record_add_attempt(claim->record, &claim->lost);
-        record_free(claim->record);
-    }
-    GArray **arrays[] = {&claims, &demands, &parents, &corrections, &cancelled};
-    for (size_t i = 0; i < G_N_ELEMENTS(arrays); i++)
-        g_clear_pointer(arrays[i], g_array_unref);
-    g_clear_pointer(&appetites, g_hash_table_unref);
 }

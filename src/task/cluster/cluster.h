@@ -8,6 +8,7 @@
 #pragma once
 
 #include "pool/pool.h"
+#include "store/shared.h"
 #include "task/core/queue.h"
 
 extern const struct queue_operations cluster_queue;
@@ -33,13 +34,6 @@ void cluster_close(void);
 /* Adds the tasks that are ready and unclaimed for this executor in the whole cluster, as last seen. */
 void cluster_add_queue(const struct pool *pool, struct executor_stats *stats);
 
-struct node_status {
-    const char *name;
-    bool self;
-    bool alive;
-    int64_t started_at;
-    int64_t seen_at;
-    uint64_t running;
-};
-
+/* What this node has been failing to do for some seconds, or NULL. Valid until the loop's next turn. */
+const char *cluster_problem(void);
 void cluster_each_node(void (*visit)(const struct node_status *, void *context), void *context);

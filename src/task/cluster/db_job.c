@@ -1,51 +1,31 @@
 #include "task/cluster/db_job.h"
 
-#include <pthread.h>
-
 #include "base/clock.h"
+#include "base/error.h"
 #include "base/log.h"
-#include "base/thread.h"
+#include "base/work_queue.h"
+#include "task/cluster/cluster.h"
 
 #define LOGGER "taskd.cluster"
 #define RETRY_US 200000
+#define PROBLEM_AFTER_US 5000000
 
-static struct runner {
-    const char *name;
-    pthread_t thread;
-    pthread_cond_t wake;
-    GQueue queue;
-} runners[DB_THREAD_COUNT] = {
-    [DB_THREAD_LEASE] = {.name = "taskd-lease"},
-    [DB_THREAD_WORK] = {.name = "taskd-claimer"},
-    [DB_THREAD_NEWS] = {.name = "taskd-news"},
-    [DB_THREAD_UPKEEP] = {.name = "taskd-upkeep"},
+static struct work_queue queues[DB_THREAD_COUNT] = {
+    [DB_THREAD_LEASE] = WORK_QUEUE("taskd-lease", 1),
+    [DB_THREAD_WORK] = WORK_QUEUE("taskd-claimer", 1),
+    [DB_THREAD_WATCH] = WORK_QUEUE("taskd-watcher", 1),
+    [DB_THREAD_UPKEEP] = WORK_QUEUE("taskd-upkeep", 1),
 };
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards the queues, and writes to `running` */
 static bool running;
 static struct db_job *known;
 
-static struct db_job *await_chore(struct runner *runner)
+static void work(struct errand *errand)
 {
-    pthread_mutex_lock(&lock);
-    while (running && g_queue_is_empty(&runner->queue))
-        pthread_cond_wait(&runner->wake, &lock);
-    struct db_job *job = g_queue_pop_head(&runner->queue);
-    pthread_mutex_unlock(&lock);
-    return job;
-}
-
-static void *serve(void *argument)
-{
-    struct runner *runner = argument;
-    pthread_setname_np(pthread_self(), runner->name);
-    for (struct db_job *job; (job = await_chore(runner));) {
-        int64_t began = clock_steady_us();
-        job->work(&job->error);
-        job->took_us = clock_steady_us() - began;
-        loop_post(&job->back);
-    }
-    return NULL;
+    struct db_job *job = CONTAINER_OF(errand, struct db_job, errand);
+    int64_t began = clock_steady_us();
+    job->work(&job->error);
+    job->took_us = clock_steady_us() - began;
 }
 
 static void start(struct message *message)
@@ -60,13 +40,12 @@ static void start(struct message *message)
         return;
     }
     job->wanted = false;
-    if (job->prepare && !job->prepare())
+    if (job->prepare && !job->prepare()) {
+        g_clear_pointer(&job->problem, g_free);
         return;
+    }
     job->busy = job->under_way = true;
-    pthread_mutex_lock(&lock);
-    g_queue_push_tail(&runners[job->thread].queue, job);
-    pthread_mutex_unlock(&lock);
-    pthread_cond_signal(&runners[job->thread].wake);
+    work_queue_add(&queues[job->thread], &job->errand);
 }
 
 static void end_rest(struct timer *timer)
@@ -76,17 +55,20 @@ static void end_rest(struct timer *timer)
     start(&job->start);
 }
 
-static void come_back(struct message *message)
+static void finish(struct errand *errand)
 {
-    struct db_job *job = CONTAINER_OF(message, struct db_job, back);
+    struct db_job *job = CONTAINER_OF(errand, struct db_job, errand);
     if (!job->under_way)
         return;
     g_autoptr(GError) error = g_steal_pointer(&job->error);
-    if (error && !job->failing && running)
+    if (error && !job->problem) {
         log_warn("cannot %s, and will keep trying: %s", job->name, error->message);
-    job->failing = error != NULL;
+        job->failing_since_us = clock_steady_us();
+    }
+    g_free(job->problem);
+    job->problem = error ? g_strdup_printf("cannot %s: %s", job->name, error->message) : NULL;
     job->busy = job->under_way = false;
-    job->wanted |= job->failing;
+    job->wanted |= error != NULL;
     int64_t rest_us = error ? RETRY_US : MAX(job->rest_us, job->took_us * job->rest_factor);
     job->rests_until_us = clock_steady_us() + rest_us;
     if (job->done)
@@ -100,12 +82,12 @@ static void on_alarm(struct timer *timer)
     db_job_request(CONTAINER_OF(timer, struct db_job, alarm));
 }
 
-static void get_to_know(struct db_job *job)
+static void register_job(struct db_job *job)
 {
     if (job->start.deliver)
         return;
     job->start.deliver = start;
-    job->back.deliver = come_back;
+    job->errand = (struct errand){.work = work, .done = finish};
     job->rested.fire = end_rest;
     job->alarm.fire = on_alarm;
     job->next_known = known;
@@ -116,7 +98,7 @@ void db_job_request(struct db_job *job)
 {
     if (!running)
         return;
-    get_to_know(job);
+    register_job(job);
     job->wanted = true;
     if (!job->busy)
         loop_later(&job->start);
@@ -126,32 +108,35 @@ void db_job_request_after(struct db_job *job, int64_t delay_ms)
 {
     if (!running)
         return;
-    get_to_know(job);
+    register_job(job);
     if (delay_ms < 0)
         timer_stop(&job->alarm);
     else
         timer_start(&job->alarm, delay_ms * 1000);
 }
 
-void db_jobs_start(void)
+const char *cluster_problem(void)
 {
+    for (const struct db_job *job = known; job; job = job->next_known)
+        if (job->problem && clock_steady_us() - job->failing_since_us > PROBLEM_AFTER_US)
+            return job->problem;
+    return NULL;
+}
+
+bool db_jobs_start(GError **error)
+{
+    for (int i = 0, code; i < DB_THREAD_COUNT; i++)
+        if ((code = work_queue_start(&queues[i])))
+            return error_set(error, ERROR_SYSTEM, "cannot start a thread: %s", g_strerror(code));
     running = true;
-    for (struct runner *runner = runners; runner < runners + DB_THREAD_COUNT; runner++) {
-        pthread_cond_init(&runner->wake, NULL);
-        runner->thread = thread_start_essential(serve, runner);
-    }
+    return true;
 }
 
 void db_jobs_stop(void)
 {
-    pthread_mutex_lock(&lock);
     running = false;
-    pthread_mutex_unlock(&lock);
-    for (struct runner *runner = runners; runner < runners + DB_THREAD_COUNT; runner++) {
-        pthread_cond_signal(&runner->wake);
-        pthread_join(runner->thread, NULL);
-        pthread_cond_destroy(&runner->wake);
-    }
+    for (int i = 0; i < DB_THREAD_COUNT; i++)
+        work_queue_drain(&queues[i], -1);
     for (struct db_job *job = known; job; job = job->next_known) {
         timer_stop(&job->rested);
         timer_stop(&job->alarm);

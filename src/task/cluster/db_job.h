@@ -1,5 +1,5 @@
 /*
- * A recurring errand to the database. Requests made while it waits or runs merge into one more run, and a run
+ * A recurring call to the database. Requests made while it waits or runs merge into one more run, and a run
  * that fails is repeated. There are several threads, so a slow count never delays a claim, nor a claim the
  * lease.
  */
@@ -7,7 +7,7 @@
 
 #include "base/loop.h"
 
-enum db_thread { DB_THREAD_LEASE, DB_THREAD_WORK, DB_THREAD_NEWS, DB_THREAD_UPKEEP, DB_THREAD_COUNT };
+enum db_thread { DB_THREAD_LEASE, DB_THREAD_WORK, DB_THREAD_WATCH, DB_THREAD_UPKEEP, DB_THREAD_COUNT };
 
 /* A static object. Its three functions never run at the same time, so they may share variables. */
 struct db_job {
@@ -21,19 +21,20 @@ struct db_job {
 
     bool wanted;
     bool busy;
-    bool failing;
+    char *problem; /* the error of its last run */
+    int64_t failing_since_us;
     int64_t took_us;
     int64_t rests_until_us;
     GError *error;
     struct message start;
-    struct message back;
+    struct errand errand;
     struct timer rested;
     struct timer alarm;
     struct db_job *next_known;
     bool under_way;
 };
 
-void db_jobs_start(void);
+bool db_jobs_start(GError **error);
 /* Waits for the runs under way, and does not call their `done`. Later requests are ignored. */
 void db_jobs_stop(void);
 

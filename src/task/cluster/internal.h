@@ -12,10 +12,10 @@ struct store *cluster_store(void);
 /* How many tasks the pool runs at once when there is work to claim. */
 int claims_threads(const struct pool *pool);
 
-/* Each part asks the database again for whatever the news may have changed. */
-void claims_hear(enum news news);
-void places_hear(enum news news);
-void view_hear(enum news news);
+/* Each part asks the database again for whatever may have changed. */
+void claims_notify(enum notification notified);
+void permits_notify(enum notification notified);
+void watches_notify(enum notification notified);
 
 /*
  * Runs a claimed task, taking over its record, which has its payload, logs and fence. `lost`, if not NULL, is
@@ -36,23 +36,20 @@ void permits_regain(struct task *task, struct message *granted);
 void permits_cancel_regain(struct task *task, struct message *granted);
 void cluster_watch(uint64_t id);
 void cluster_unwatch(uint64_t id);
+bool cluster_may_hold_keys(const struct pool *pool);
 void cluster_add_stats(struct engine_stats *stats);
 
-const char *cluster_node_name(void);
 bool permits_is_awaiting(uint64_t id);
 /* The tasks that await a child now, as uint64_t. */
-GArray *places_aside(void);
-bool places_any_aside(void);
+GArray *permits_awaiting(void);
+bool permits_any_awaiting(void);
 /* Tasks have been claimed. */
-void report_soon(void);
+void progress_report_soon(void);
 /* Blocks. */
-bool view_load(bool (*notes_changed)(GHashTable *, int64_t), GError **error);
+bool watches_load(bool (*notes_changed)(GHashTable *, int64_t), GError **error);
 
 /* After `db_jobs_stop`. */
 void claims_close(void);
-void places_close(void);
-void report_close(void);
-void view_close(void);
 
 static inline GArray *ids_new(void)
 {

@@ -1,7 +1,7 @@
 /*
- * Membership: the lease, what this node offers, and the news that sets the other parts going. News is only a
- * reason to look, so none has to arrive: each renewal of the lease looks for work too, and a break looks at
- * all.
+ * Membership: the lease, what this node offers, and the notifications that set the other parts going. One is
+ * only a reason to look, so none has to arrive: each renewal looks for work too, and a reconnection at
+ * everything.
  */
 #include <stdatomic.h>
 
@@ -13,7 +13,8 @@
 
 #define LOGGER "taskd.cluster"
 #define RENEWALS_PER_LEASE 4
-#define NEWS_ALL (NEWS_WORK | NEWS_DUE | NEWS_ENDED | NEWS_NOTES | NEWS_NODES | NEWS_BREAK)
+#define NOTIFY_ALL \
+    (NOTIFY_WORK | NOTIFY_DUE | NOTIFY_ENDED | NOTIFY_NOTES | NOTIFY_NODES | NOTIFY_RECONNECTED)
 
 static struct store *store;
 
@@ -22,75 +23,62 @@ struct store *cluster_store(void)
     return store;
 }
 
-const char *cluster_node_name(void)
+static cJSON *offers; /* shared with its job's thread */
+
+static void offer_pool(cJSON *rows, const struct pool *pool)
 {
-    return shared_node_name(store);
+    const struct executor_options *options = &pool->settings.options;
+    cJSON *row = json_add_row(rows, "name", pool->name);
+    cJSON_AddNumberToObject(row, "threads", claims_threads(pool));
+    cJSON_AddBoolToObject(row, "durable", pool->settings.durable);
+    cJSON_AddBoolToObject(row, "defers", options->policy == POLICY_DEFER);
+    if (options->queue_capacity < INT32_MAX)
+        cJSON_AddNumberToObject(row, "capacity", options->queue_capacity);
 }
 
-static struct offers offers;
-
-static void clear_offers(void)
+static void offer_type(cJSON *rows, const char *name, const struct type_settings *type)
 {
-    g_clear_pointer(&offers.pools, g_array_unref);
-    g_clear_pointer(&offers.types, g_array_unref);
-}
-
-static void offer_type(const char *name, const struct type_settings *type)
-{
-    struct type_offer offer = {.name = name,
-                               .executor = type->executor,
-                               .runnable = plugins_offer(type->handler ? type->handler : name),
-                               .concurrency = type->concurrency,
-                               .rate_limit = type->rate_limit,
-                               .fails_on_interrupt = type->on_interrupt == INTERRUPT_FAIL};
-    g_array_append_val(offers.types, offer);
+    cJSON *row = json_add_row(rows, "type", name);
+    cJSON_AddStringToObject(row, "executor", type->executor);
+    cJSON_AddStringToObject(row, "handler", type->handler ?: name);
+    cJSON_AddBoolToObject(row, "runnable", plugins_offer(type->handler ?: name));
+    cJSON_AddBoolToObject(row, "fails_on_interrupt", type->on_interrupt == INTERRUPT_FAIL);
+    cJSON_AddNumberToObject(row, "payload_limit", (double)engine_settings()->limits.payload_bytes);
+    if (type->concurrency)
+        cJSON_AddNumberToObject(row, "concurrency", type->concurrency);
+    if (type->rate_limit.count) {
+        cJSON_AddNumberToObject(row, "rate_count", type->rate_limit.count);
+        cJSON_AddNumberToObject(row, "rate_window_ms", (double)type->rate_limit.window_ms);
+    }
 }
 
 static bool gather_offers(void)
 {
     const struct settings *settings = engine_settings();
-    clear_offers();
-    offers = (struct offers){.pools = g_array_new(FALSE, FALSE, sizeof(struct pool_offer)),
-                             .types = g_array_new(FALSE, FALSE, sizeof(struct type_offer)),
-                             .limits = settings->limits};
-    for (guint i = 0; i < pools_all()->len; i++) {
-        const struct pool *pool = pools_all()->pdata[i];
-        const struct executor_options *options = &pool->settings.options;
-        struct pool_offer offer = {.name = pool->name,
-                                   .threads = claims_threads(pool),
-                                   .capacity = options->queue_capacity,
-                                   .policy = options->policy,
-                                   .on_rejected = pool->settings.on_rejected,
-                                   .durable = pool->settings.durable};
-        if (!pool->retired)
-            g_array_append_val(offers.pools, offer);
-    }
+    cJSON_Delete(offers);
+    offers = cJSON_CreateObject();
+    cJSON *pools = cJSON_AddArrayToObject(offers, "pools"), *types = cJSON_AddArrayToObject(offers, "types");
+    for (guint i = 0; i < pools_all()->len; i++)
+        if (!((const struct pool *)pools_all()->pdata[i])->retired)
+            offer_pool(pools, pools_all()->pdata[i]);
     for (guint i = 0; i < settings->types->len; i++) {
         const struct type_settings *type = settings->types->pdata[i];
-        offer_type(type->name, type);
+        offer_type(types, type->name, type);
     }
     g_autoptr(GPtrArray) handlers = plugins_handlers();
     for (guint i = 0; i < handlers->len; i++)
         if (settings_type(settings, handlers->pdata[i]) == &settings->default_type)
-            offer_type(handlers->pdata[i], &settings->default_type);
+            offer_type(types, handlers->pdata[i], &settings->default_type);
     return true;
 }
 
 static bool publish(GError **error)
 {
-    return shared_publish(store, &offers, error);
+    return shared_publish(store, offers, error);
 }
 
-static void published(bool worked UNUSED)
-{
-    claims_hear(NEWS_WORK);
-}
-
-static struct db_job publishing = {.name = "publish this node's types",
-                                   .thread = DB_THREAD_WORK,
-                                   .prepare = gather_offers,
-                                   .work = publish,
-                                   .done = published};
+static struct db_job publishing = {"publish this node's types", DB_THREAD_WORK, gather_offers,
+                                   .work = publish};
 
 static int64_t advance_again_ms;
 static struct db_job advancing;
@@ -104,6 +92,8 @@ static void advanced(bool worked)
 {
     if (worked)
         db_job_request_after(&advancing, advance_again_ms);
+    /* A start may have left the window of a rate limit. */
+    claims_notify(NOTIFY_WORK);
 }
 
 static struct db_job advancing = {.name = "wake the tasks that are due",
@@ -112,13 +102,13 @@ static struct db_job advancing = {.name = "wake the tasks that are due",
                                   .done = advanced,
                                   .rest_us = 1000};
 
-static void spread(enum news news)
+static void dispatch(enum notification notified)
 {
-    if (news & (NEWS_DUE | NEWS_NODES))
+    if (notified & (NOTIFY_DUE | NOTIFY_NODES))
         db_job_request(&advancing);
-    places_hear(news);
-    claims_hear(news);
-    view_hear(news);
+    permits_notify(notified);
+    claims_notify(notified);
+    watches_notify(notified);
 }
 
 static struct {
@@ -154,11 +144,11 @@ static void renewed(bool worked)
         id_start(lease.renewal.number, 0);
     if (lease.renewal.lapsed)
         log_warn("this node was silent for longer than its lease, so others may have taken over its tasks");
-    /* The reply that told of a lapse may be what the break lost. */
+    /* A renewal that failed may have found a lapse and lost its reply. */
     bool out_of_touch = lease.renewal.lapsed || lease.reports_break;
     if (out_of_touch)
         db_job_request(&publishing);
-    spread(out_of_touch ? NEWS_ALL : NEWS_WORK | NEWS_DUE);
+    dispatch(out_of_touch ? NOTIFY_ALL : NOTIFY_WORK | NOTIFY_DUE);
 }
 
 static struct db_job renewing = {.name = "renew the lease",
@@ -169,30 +159,32 @@ static struct db_job renewing = {.name = "renew the lease",
 
 void cluster_publish(void)
 {
+    if (store)
+        shared_limit_pending(store, engine_settings()->limits.pending);
     db_job_request(&publishing);
     db_job_request(&renewing);
 }
 
-static atomic_uint unread; /* not 0 while `mail` is on its way */
+static atomic_uint unread; /* not 0 while `message` is on its way */
 
-static void read_mail(struct message *message UNUSED)
+static void read_notifications(struct message *message UNUSED)
 {
-    unsigned news = atomic_exchange(&unread, 0);
+    unsigned notified = atomic_exchange(&unread, 0);
     if (!store)
         return;
-    if (news & NEWS_BREAK) {
+    if (notified & NOTIFY_RECONNECTED) {
         lease.was_broken = true;
         db_job_request(&renewing);
-        news = NEWS_ALL;
+        notified = NOTIFY_ALL;
     }
-    spread(news);
+    dispatch(notified);
 }
 
-static void hear(enum news news)
+static void notify(enum notification notified)
 {
-    static struct message mail = {.deliver = read_mail};
-    if (atomic_fetch_or(&unread, news) == 0)
-        loop_post(&mail);
+    static struct message message = {.deliver = read_notifications};
+    if (atomic_fetch_or(&unread, notified) == 0)
+        loop_post(&message);
 }
 
 bool cluster_check_pool(const struct pool *pool, const struct executor_options *options, GError **error)
@@ -205,14 +197,12 @@ bool cluster_start(bool (*notes_changed)(GHashTable *notes, int64_t asked_us), G
 {
     store = engine_store();
     gather_offers();
-    if (!publish(error) || !view_load(notes_changed, error)) {
-        clear_offers();
+    if (!publish(error) || !watches_load(notes_changed, error) || !db_jobs_start(error)) {
         store = NULL;
         return false;
     }
-    log_info("joined the cluster as %s", cluster_node_name());
-    db_jobs_start();
-    shared_listen(store, hear);
+    log_info("joined the cluster as %s", shared_node_name(store));
+    shared_listen(store, notify);
     db_job_request(&renewing);
     return true;
 }
@@ -227,9 +217,5 @@ void cluster_close(void)
     if (!shared_leave(store, &error))
         log_warn("cannot sign off, so the other nodes will wait for this one's lease: %s", error->message);
     claims_close();
-    places_close();
-    report_close();
-    view_close();
-    clear_offers();
     store = NULL;
 }

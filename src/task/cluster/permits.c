@@ -1,7 +1,7 @@
-/* Claimed tasks that await a child, and their places under `concurrency`. */
+/* Claimed tasks that await a child, and their permits under `concurrency`. */
 #include "task/cluster/internal.h"
 
-struct absence {
+struct awaiter {
     uint64_t id;
     uint64_t child;
     bool told; /* the database knows, or is being told */
@@ -9,7 +9,7 @@ struct absence {
     struct message *rejoined; /* set once it wants its permit back */
 };
 
-static GHashTable *absences; /* by id */
+static GHashTable *awaiters; /* by id */
 
 /* Shared with the jobs' threads. */
 static struct {
@@ -26,21 +26,21 @@ static void clear_trade(void)
         g_clear_pointer(arrays[i], g_array_unref);
 }
 
-static struct absence *find_absence(uint64_t id)
+static struct awaiter *find_awaiter(uint64_t id)
 {
-    return absences ? g_hash_table_lookup(absences, &id) : NULL;
+    return awaiters ? g_hash_table_lookup(awaiters, &id) : NULL;
 }
 
 static void add_to_trade(void *key, void *value UNUSED, void *context UNUSED)
 {
-    struct absence *absence = key;
-    if (absence->rejoined) {
-        g_array_append_val(trade.rejoining, absence->id);
-        absence->asked = true;
-    } else if (!absence->told) {
-        g_array_append_val(trade.aside, absence->id);
-        g_array_append_val(trade.children, absence->child);
-        absence->told = true;
+    struct awaiter *awaiter = key;
+    if (awaiter->rejoined) {
+        g_array_append_val(trade.rejoining, awaiter->id);
+        awaiter->asked = true;
+    } else if (!awaiter->told) {
+        g_array_append_val(trade.aside, awaiter->id);
+        g_array_append_val(trade.children, awaiter->child);
+        awaiter->told = true;
     }
 }
 
@@ -50,90 +50,85 @@ static bool prepare_trade(void)
     trade.aside = ids_new();
     trade.children = ids_new();
     trade.rejoining = ids_new();
-    g_hash_table_foreach(absences, add_to_trade, NULL);
+    g_hash_table_foreach(awaiters, add_to_trade, NULL);
     return trade.aside->len + trade.rejoining->len > 0;
 }
 
-static bool trade_places(GError **error)
+static bool trade_permits(GError **error)
 {
-    trade.granted = shared_trade_places(cluster_store(), trade.aside, trade.children, trade.rejoining, error);
+    trade.granted =
+        shared_trade_permits(cluster_store(), trade.aside, trade.children, trade.rejoining, error);
     return trade.granted != NULL;
 }
 
 static void traded(bool worked)
 {
     for (guint i = 0; !worked && i < trade.aside->len; i++) {
-        struct absence *absence = find_absence(g_array_index(trade.aside, uint64_t, i));
-        if (absence)
-            absence->told = false;
+        struct awaiter *awaiter = find_awaiter(g_array_index(trade.aside, uint64_t, i));
+        if (awaiter)
+            awaiter->told = false;
     }
     for (guint i = 0; worked && i < trade.granted->len; i++) {
-        const struct absence *found = find_absence(g_array_index(trade.granted, uint64_t, i));
+        const struct awaiter *found = find_awaiter(g_array_index(trade.granted, uint64_t, i));
         if (!found || !found->asked)
             continue;
         found->rejoined->deliver(found->rejoined);
     }
 }
 
-static struct db_job trading = {.name = "move the places of awaiting tasks",
+static struct db_job trading = {.name = "move the permits of awaiting tasks",
                                 .thread = DB_THREAD_WORK,
                                 .prepare = prepare_trade,
-                                .work = trade_places,
+                                .work = trade_permits,
                                 .done = traded};
 
 void permits_begin_await(uint64_t id, uint64_t child)
 {
-    if (!absences)
-        absences = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
-    struct absence absence = {.id = id, .child = child};
-    g_hash_table_add(absences, g_memdup2(&absence, sizeof absence));
+    if (!awaiters)
+        awaiters = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
+    struct awaiter awaiter = {.id = id, .child = child};
+    g_hash_table_add(awaiters, g_memdup2(&awaiter, sizeof awaiter));
     db_job_request(&trading);
     cluster_look_for_work();
 }
 
 void permits_regain(struct task *task, struct message *granted)
 {
-    find_absence(task->id)->rejoined = granted;
+    find_awaiter(task->id)->rejoined = granted;
     db_job_request(&trading);
 }
 
 void permits_cancel_regain(struct task *task, UNUSED struct message *granted)
 {
-    find_absence(task->id)->rejoined = NULL;
+    find_awaiter(task->id)->rejoined = NULL;
 }
 
 void permits_end_await(uint64_t id)
 {
-    g_hash_table_remove(absences, &id);
+    g_hash_table_remove(awaiters, &id);
 }
 
 bool permits_is_awaiting(uint64_t id)
 {
-    return find_absence(id);
+    return find_awaiter(id);
 }
 
-bool places_any_aside(void)
+bool permits_any_awaiting(void)
 {
-    return absences && g_hash_table_size(absences) > 0;
+    return awaiters && g_hash_table_size(awaiters) > 0;
 }
 
-void places_hear(enum news news)
+void permits_notify(enum notification notified)
 {
-    if ((news & (NEWS_WORK | NEWS_ENDED)) && places_any_aside())
+    if ((notified & (NOTIFY_WORK | NOTIFY_ENDED)) && permits_any_awaiting())
         db_job_request(&trading);
 }
 
-GArray *places_aside(void)
+GArray *permits_awaiting(void)
 {
     GArray *ids = ids_new();
-    g_autoptr(GList) all = absences ? g_hash_table_get_keys(absences) : NULL;
+    g_autoptr(GList) all = awaiters ? g_hash_table_get_keys(awaiters) : NULL;
     for (const GList *item = all; item; item = item->next)
-        g_array_append_vals(ids, &((const struct absence *)item->data)->id, 1);
+        g_array_append_vals(ids, &((const struct awaiter *)item->data)->id, 1);
     return ids;
-}
-
-void places_close(void)
-{
-    clear_trade();
-    g_clear_pointer(&absences, g_hash_table_unref);
 }

@@ -7,62 +7,47 @@
 /* Shorter tasks would be over before anyone looked. */
 #define WORTH_REPORTING_MS 250
 
-static GArray *sightings; /* shared with its thread */
-static bool awake;
-static bool any_running;
-static struct db_job reporting;
+static cJSON *rows; /* shared with its job's thread */
+static bool scheduled;
 
-static void clear_sighting(void *item)
-{
-    struct sighting *sighting = item;
-    g_free(sighting->thread);
-    g_free(sighting->plugin);
-}
-
-static void sight(const struct thread_status *thread, UNUSED void *context)
+static void add_row(const struct thread_status *thread, UNUSED void *context)
 {
     struct task *task = thread->task ? table_find(thread->task) : NULL;
     if (!task || !task->durable || !task->record)
         return;
-    any_running = true;
+    progress_report_soon();
     if (thread->running_ms < WORTH_REPORTING_MS)
         return;
-    struct sighting sighting = {task->id, task->record->fence, g_strdup(thread->name),
-                                g_strdup(thread->plugin), 0};
-    if (!plugin_call_progress(&task_started_run(task)->call, &sighting.progress))
-        sighting.progress = -1;
-    g_array_append_val(sightings, sighting);
+    /* As text, since a double would round them. */
+    g_autofree char *id = g_strdup_printf("%" G_GUINT64_FORMAT, task->id);
+    g_autofree char *fence = g_strdup_printf("%" G_GUINT64_FORMAT, task->record->fence);
+    cJSON *row = json_add_row(rows, "id", id);
+    cJSON_AddStringToObject(row, "fence", fence);
+    cJSON_AddStringToObject(row, "thread", thread->name);
+    cJSON_AddStringToObject(row, "plugin", thread->plugin);
+    double progress;
+    if (plugin_call_progress(&task_started_run(task)->call, &progress))
+        cJSON_AddNumberToObject(row, "progress", (int)(progress * PROGRESS_SCALE));
 }
 
 static bool gather(void)
 {
-    report_close();
-    sightings = g_array_new(FALSE, FALSE, sizeof(struct sighting));
-    g_array_set_clear_func(sightings, clear_sighting);
-    any_running = false;
-    engine_each_thread(sight, NULL);
-    awake = false;
-    if (any_running)
-        report_soon();
-    return sightings->len > 0;
+    cJSON_Delete(rows);
+    rows = cJSON_CreateArray();
+    scheduled = false;
+    engine_each_thread(add_row, NULL);
+    return rows->child;
 }
 
 static bool report(GError **error)
 {
-    return shared_report(cluster_store(), sightings, error);
+    return shared_report(cluster_store(), rows, error);
 }
 
-static struct db_job reporting = {
-    .name = "report on running tasks", .thread = DB_THREAD_LEASE, .prepare = gather, .work = report};
-
-void report_soon(void)
+void progress_report_soon(void)
 {
-    if (!awake)
+    static struct db_job reporting = {"report on running tasks", DB_THREAD_LEASE, gather, .work = report};
+    if (!scheduled)
         db_job_request_after(&reporting, REPORT_EVERY_MS);
-    awake = true;
-}
-
-void report_close(void)
-{
-    g_clear_pointer(&sightings, g_array_unref);
+    scheduled = true;
 }

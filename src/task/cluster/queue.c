@@ -1,16 +1,18 @@
-/* The queue of a shared store, as one node sees it: submissions go straight to the store, and claims come
- * back. */
+/* The queue of a shared store, as one node sees it: submissions go to the store, and claims come back. */
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/id.h"
 #include "task/attempt/run.h"
 #include "task/cluster/internal.h"
 #include "task/core/admission.h"
+#include "task/local/local.h"
 
-/* A shared store keeps a row for each pair of task and parent, and writes them while all other nodes wait. */
+/* A shared store keeps a row for each pair of task and parent. */
 #define DEPENDENCIES_MAX 1000000
 /* How soon to look again whether a task's earlier attempt here has stopped. It seldom takes long. */
 #define LOOK_AGAIN_US 2000
+/* A count that begins this long after a submission sees it. */
+#define COMMIT_US 5000000
 
 static bool reserve(struct admission *admission, GError **error)
 {
@@ -26,20 +28,32 @@ static bool reserve(struct admission *admission, GError **error)
             "the batch's lines times its after ids come to %zu, and a cluster takes %d; submit one "
             "task after those ids, and the batch after that task",
             pairs, DEPENDENCIES_MAX);
-    admission->write.judged = admission->judged && !record->key;
+    struct pool *pool = pool_find(record->executor);
+    admission->write.judged = admission->judged;
+    if (pool && record->key)
+        pool->key_stored_by_us = clock_steady_us() + COMMIT_US;
+    if (pool && pool_can_reject(pool)) {
+        const char *heir = pool->settings.on_rejected;
+        admission->bound = (struct queue_bound){pool->settings.options.queue_capacity,
+                                                pool->settings.options.policy == POLICY_DISCARD_OLDEST, heir,
+                                                heir ? task_type_executor(task_type_get(heir)) : NULL};
+        admission->write.bound = &admission->bound;
+    }
     return true;
 }
 
-/* Only an update is fenced, so that is how a claimed task ends or goes back. */
+/* The store has applied every gate, but does not know of memory-only tasks that have the same key. */
 static void advance(struct task *task)
 {
-    if (!task->cancelled && task->class->type->offered && !task_is_shut_out(task, task_find_pool(task))) {
+    if (task->cancelled || !task->class->type->offered || task_is_shut_out(task, task_find_pool(task)))
+        claims_give_back(task);
+    else if (keys_ahead_of(task))
+        task_transition(task, STAGE_KEY);
+    else
         task_enter_pool(task);
-        return;
-    }
-    claims_give_back(task);
 }
 
+/* Only an update is fenced, so that is how a claimed task ends or goes back. */
 void claims_give_back(struct task *task)
 {
     struct record *record = task_take_record(task);
@@ -54,7 +68,7 @@ static void add_to_outcome(struct run *run)
     struct record *record = run->record;
     struct attempt *last = record->attempt_count ? &record->attempts[record->attempt_count - 1] : NULL;
     if (last && last->number == run->call.attempt && !last->node)
-        last->node = g_strdup(cluster_node_name());
+        last->node = g_strdup(shared_node_name(engine.store));
 }
 
 static void put_back(struct run *run)
@@ -102,6 +116,8 @@ const struct queue_operations cluster_queue = {
     .clock_slack_ms = 60000,
     .reserve = reserve,
     .advance = advance,
+    .leave_gate = gates_leave,
+    .explain_gate = gates_explain,
     .regain_permit = permits_regain,
     .cancel_regain = permits_cancel_regain,
     .add_to_outcome = add_to_outcome,
@@ -112,6 +128,7 @@ const struct queue_operations cluster_queue = {
     .unwatch = cluster_unwatch,
     .begin_await = permits_begin_await,
     .end_await = permits_end_await,
+    .may_hold_keys = cluster_may_hold_keys,
     .add_stats = cluster_add_stats,
 };
 
@@ -148,7 +165,8 @@ static void start_claimed(struct record *record)
         outcome_store(task, record, NULL);
         return;
     }
-    record->due_at = 0;
+    if (record->key)
+        keys_join(task, record->key);
     record->blocked = false;
     task->awaited = record->parent && permits_is_awaiting(record->parent);
     task_keep_record(task, record);

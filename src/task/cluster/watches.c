@@ -3,6 +3,7 @@
 
 #include "base/clock.h"
 #include "task/cluster/internal.h"
+#include "task/core/task_type.h"
 #include "task/query/lookup.h"
 #include "task/query/stats.h"
 
@@ -12,7 +13,8 @@
 #define PRUNE_REST_US 1000000
 
 static bool (*on_notes_changed)(GHashTable *notes, int64_t asked_us);
-static struct census *census;
+static GArray *counts, *nodes; /* as last seen */
+static int64_t counted_us;
 static GHashTable *watched; /* how often, by id */
 
 /* Shared with the jobs' threads. */
@@ -20,7 +22,8 @@ static struct {
     GHashTable *types;
     GHashTable *notes;
     int64_t notes_asked_us;
-    struct census *census;
+    GArray *counts, *nodes;
+    int64_t counts_asked_us;
     GArray *watched;
     GArray *ended;
     int64_t prune_again_ms;
@@ -48,7 +51,7 @@ static void take_types(bool worked)
 }
 
 static struct db_job reading_types = {
-    .name = "read the cluster's types", .thread = DB_THREAD_NEWS, .work = fetch_types, .done = take_types};
+    .name = "read the cluster's types", .thread = DB_THREAD_WATCH, .work = fetch_types, .done = take_types};
 
 static bool fetch_notes(GError **error)
 {
@@ -68,7 +71,7 @@ static void take_notes(bool worked)
 }
 
 static struct db_job reading_notes = {
-    .name = "read pauses and schedules", .thread = DB_THREAD_NEWS, .work = fetch_notes, .done = take_notes};
+    .name = "read pauses and schedules", .thread = DB_THREAD_WATCH, .work = fetch_notes, .done = take_notes};
 
 static bool gather_watched(void)
 {
@@ -100,7 +103,7 @@ static void tell_waiters(bool worked)
 }
 
 static struct db_job watching = {.name = "look for tasks that have ended",
-                                 .thread = DB_THREAD_NEWS,
+                                 .thread = DB_THREAD_WATCH,
                                  .prepare = gather_watched,
                                  .work = fetch_ended,
                                  .done = tell_waiters};
@@ -130,60 +133,87 @@ void cluster_unwatch(uint64_t id)
 static struct db_job counting;
 static struct db_job pruning;
 
-static bool fetch_census(GError **error)
+#define FOR_COUNTS(count)                                                       \
+    for (const struct task_count *count = counts ? (void *)counts->data : NULL, \
+                                 *end = count ? count + counts->len : NULL;     \
+         count != end; count++)
+
+static bool fetch_counts(GError **error)
 {
-    fetched.census = shared_census(cluster_store(), error);
-    return fetched.census != NULL;
+    fetched.counts_asked_us = clock_steady_us();
+    fetched.counts =
+        g_array_set_size(fetched.counts ?: g_array_new(false, false, sizeof(struct task_count)), 0);
+    fetched.nodes =
+        g_array_set_size(fetched.nodes ?: g_array_new(false, false, sizeof(struct node_status)), 0);
+    return shared_count(cluster_store(), fetched.counts, fetched.nodes, error);
 }
 
-static void take_census(bool worked)
+static void take_counts(bool worked)
 {
     if (!worked)
         return;
-    bool moved =
-        census && memcmp(census->unfinished, fetched.census->unfinished, sizeof census->unfinished) != 0;
-    census_free(census);
-    census = g_steal_pointer(&fetched.census);
-    if (!moved)
+    g_autoptr(GArray) former = counts;
+    g_clear_pointer(&nodes, g_array_unref);
+    counts = g_steal_pointer(&fetched.counts);
+    nodes = g_steal_pointer(&fetched.nodes);
+    counted_us = fetched.counts_asked_us;
+    if (former && former->len == counts->len &&
+        (!counts->len || memcmp(former->data, counts->data, counts->len * sizeof(struct task_count)) == 0))
         return;
-    /* Claims, which make no news, may follow; and the store may have outgrown its size. */
+    for (unsigned i = 0; i < task_types_all()->len; i++)
+        ((struct task_type *)task_types_all()->pdata[i])->remote_without_handler = 0;
+    FOR_COUNTS(count)
+    {
+        if (count->wait == WAIT_TYPE) {
+            task_type_get(count->type)->remote_without_handler += (uint64_t)count->tasks;
+            typos_warn_soon();
+        }
+    }
+    /* Claims, which notify nobody, may follow; and the store may have outgrown its size. */
     db_job_request(&counting);
     db_job_request(&pruning);
 }
 
 static struct db_job counting = {.name = "count the cluster's tasks",
                                  .thread = DB_THREAD_UPKEEP,
-                                 .work = fetch_census,
-                                 .done = take_census,
+                                 .work = fetch_counts,
+                                 .done = take_counts,
                                  .rest_us = COUNT_REST_US,
                                  .rest_factor = COUNT_REST_FACTOR};
 
 void cluster_add_stats(struct engine_stats *stats)
 {
-    if (!census)
-        return;
-    for (int state = 0; state < STATE_SUCCEEDED; state++)
-        stats->unfinished[state] += census->unfinished[state];
-    if (census->oldest_submitted_at)
-        stats->oldest_age_ms = MAX(stats->oldest_age_ms, clock_wall_ms() - census->oldest_submitted_at);
+    int64_t now = clock_wall_ms();
+    FOR_COUNTS(count)
+    {
+        stats->unfinished[count->state] += (uint64_t)count->tasks;
+        stats->oldest_age_ms = MAX(stats->oldest_age_ms, now - count->oldest_submitted_at);
+    }
 }
 
 void cluster_add_queue(const struct pool *pool, struct executor_stats *stats)
 {
-    if (!census)
-        return;
-    stats->queued += (int64_t)GPOINTER_TO_SIZE(g_hash_table_lookup(census->queued, pool->name));
-    stats->deferred += (int64_t)GPOINTER_TO_SIZE(g_hash_table_lookup(census->deferred, pool->name));
+    FOR_COUNTS(count)
+    {
+        if (count->executor == pool->name && count->state == STATE_QUEUED)
+            stats->queued += count->tasks;
+        if (count->executor == pool->name && (count->wait == WAIT_ROOM || count->wait == WAIT_PAUSED_ROOM))
+            stats->deferred += count->tasks;
+    }
+}
+
+bool cluster_may_hold_keys(const struct pool *pool)
+{
+    FOR_COUNTS(count)
+    if (count->executor == pool->name)
+        return true;
+    return pool->key_stored_by_us > counted_us;
 }
 
 void cluster_each_node(void (*visit)(const struct node_status *, void *context), void *context)
 {
-    for (guint i = 0; census && i < census->peers->len; i++) {
-        const struct peer *peer = &g_array_index(census->peers, struct peer, i);
-        visit(&(struct node_status){peer->name, peer->self, peer->alive, peer->started_at, peer->seen_at,
-                                    peer->running},
-              context);
-    }
+    for (guint i = 0; nodes && i < nodes->len; i++)
+        visit(&g_array_index(nodes, struct node_status, i), context);
 }
 
 static bool prune(GError **error)
@@ -212,36 +242,25 @@ static struct db_job pruning = {.name = "prune finished tasks",
                                 .rest_us = PRUNE_REST_US,
                                 .rest_factor = COUNT_REST_FACTOR};
 
-void view_hear(enum news news)
+void watches_notify(enum notification notified)
 {
-    if (news & NEWS_NODES)
+    if (notified & NOTIFY_NODES)
         db_job_request(&reading_types);
-    if (news & NEWS_NOTES)
+    if (notified & NOTIFY_NOTES)
         db_job_request(&reading_notes);
-    if (news & NEWS_ENDED)
+    if (notified & NOTIFY_ENDED)
         db_job_request(&watching);
-    if (news & (NEWS_ENDED | NEWS_NODES))
+    if (notified & (NOTIFY_ENDED | NOTIFY_NODES))
         db_job_request(&pruning);
     db_job_request(&counting);
 }
 
-bool view_load(bool (*notes_changed)(GHashTable *, int64_t), GError **error)
+bool watches_load(bool (*notes_changed)(GHashTable *, int64_t), GError **error)
 {
     on_notes_changed = notes_changed;
-    if (!fetch_types(error))
+    if (!fetch_types(error) || !fetch_counts(error))
         return false;
     take_types(true);
-    census = shared_census(cluster_store(), error);
-    return census != NULL;
-}
-
-void view_close(void)
-{
-    GHashTable **tables[] = {&watched, &fetched.types, &fetched.notes};
-    for (size_t i = 0; i < G_N_ELEMENTS(tables); i++)
-        g_clear_pointer(tables[i], g_hash_table_unref);
-    g_clear_pointer(&fetched.watched, g_array_unref);
-    g_clear_pointer(&fetched.ended, g_array_unref);
-    g_clear_pointer(&fetched.census, census_free);
-    g_clear_pointer(&census, census_free);
+    take_counts(true);
+    return true;
 }

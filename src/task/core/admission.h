@@ -21,6 +21,8 @@ struct admission {
     enum verdict verdict;
     struct follow_up follow_up; /* of the task that a policy drops */
 
+    struct queue_bound bound; /* the cluster's */
+
     /* The local queue's. */
     struct task *task;
     GPtrArray *members;    /* a batch's tasks */

@@ -11,6 +11,7 @@
 
 struct admission;
 struct engine_stats;
+struct pool;
 
 /* Members marked with a question mark may be NULL; call those that return nothing with QUEUE_CALL. */
 struct queue_operations {
@@ -63,6 +64,8 @@ struct queue_operations {
     /* A running task, of any queue, has begun or ceased to await a child. */
     void (*begin_await)(uint64_t parent, uint64_t child);
     void (*end_await)(uint64_t parent);
+    /* Whether tasks of a pool that is memory-only now may still be stored, and so be ahead in their keys. */
+    bool (*may_hold_keys)(const struct pool *);
     void (*add_stats)(struct engine_stats *);
 };
 

@@ -3,6 +3,7 @@
 
 #include "task/core/admission.h"
 #include "task/core/dispatch.h"
+#include "task/local/local.h"
 
 /* A task that is not ready waits at the first closed gate: parents, time, key, handler, limits. */
 
@@ -14,9 +15,6 @@ enum stage gates_next_stage(struct task *task);
 void gates_advance(struct task *task);
 /* The same for one that a gate or a write has just let go. */
 void gates_resume(struct task *task);
-/* The queue's `leave_gate` and `explain_gate`. */
-void gates_leave(struct task *task);
-void gates_explain(struct task *task, struct wait_reason *reason);
 /* Makes a task of a stored or memory-only record. */
 void gates_adopt(const struct record *record, bool durable);
 
@@ -33,12 +31,8 @@ bool reservation_make(struct admission *admission, GError **error);
 void reservation_commit(struct admission *admission);
 void reservation_release(struct admission *admission);
 
-/* Tasks of one type and key stand in a line from their admission to their end, and only the first may run. */
-void keys_join(struct task *task, const char *key);
-/* Lets the next one go on. Harmless for a task that is in no line. */
+/* Lets the next task of its key go on. Harmless for a task that is in no line. */
 void keys_leave(struct task *task);
-/* The id of the task at the head of its line, or 0 if nothing is ahead of it. */
-uint64_t keys_ahead_of(const struct task *task);
 /* The task just ahead of it in its line, or NULL. */
 struct task *keys_previous(const struct task *task);
 

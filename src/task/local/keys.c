@@ -59,7 +59,8 @@ void keys_leave(struct task *task)
         g_tree_remove(task->class->type->key_lines, line->key);
         g_free(line);
     } else if (next->stage == STAGE_KEY) {
-        gates_resume(next);
+        task_transition(next, STAGE_MOVING);
+        task_queue(next)->advance(next);
     }
 }
 

@@ -128,13 +128,14 @@ static char *describe_failure(uint64_t parent, const struct task_reply *reply)
     char id[ID_TEXT_SIZE];
     id_format(parent, id);
     if (reply->error)
-        return g_strdup_printf("it was to run after %s, which is no longer known", id);
-    if (reply->batch && reply->batch->states[STATE_SUCCEEDED] < reply->batch->total)
-        return g_strdup_printf("it was to run after batch %s, in which %u tasks did not succeed", id,
-                               reply->batch->total - reply->batch->states[STATE_SUCCEEDED]);
+        return g_strdup_printf(AFTER_UNKNOWN, id);
+    if (reply->batch && reply->batch->states[STATE_SUCCEEDED] < reply->batch->total) {
+        g_autofree char *count =
+            g_strdup_printf("%u", reply->batch->total - reply->batch->states[STATE_SUCCEEDED]);
+        return g_strdup_printf(AFTER_BATCH, id, count);
+    }
     if (reply->record && reply->record->state != STATE_SUCCEEDED)
-        return g_strdup_printf("it was to run after task %s, which is %s", id,
-                               state_name(reply->record->state));
+        return g_strdup_printf(AFTER_TASK, id, state_name(reply->record->state));
     return NULL;
 }
 

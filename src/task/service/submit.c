@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/error.h"
+#include "task/core/queue.h"
 #include "task/core/task_type.h"
 #include "task/query/batch.h"
 #include "task/query/lookup.h"
@@ -83,7 +84,9 @@ static bool describe(struct admission *admission, GError **error)
         return error_set(error, ERROR_INVALID, "there is no executor \"%s\"; /actuator/executors lists them",
                          record->executor);
     /* A pool or a type that this daemon lacks is another node's. */
-    admission->durable = !pool || pool->settings.durable || !type->known;
+    admission->durable =
+        !pool || pool->settings.durable || !type->known ||
+        (record->key && engine.durable_queue->may_hold_keys && engine.durable_queue->may_hold_keys(pool));
     admission->delay_ms = record->delay_ms;
     record->type = type->name;
     record->executor = pool ? pool->name : task_type_executor(type);

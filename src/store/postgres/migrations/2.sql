@@ -42,20 +42,134 @@ ALTER TABLE taskd.version
     ADD oldest int,    -- the oldest version of the tables whose nodes can work beside this one
     ADD routines int;
 
--- Whether a task counts against `queue-capacity`: a rejection policy admitted it, and it has had no attempt.
-ALTER TYPE taskd.record RENAME ATTRIBUTE evictable TO counted;
-ALTER TABLE taskd.finished RENAME evictable TO counted;
-ALTER TABLE taskd.task RENAME evictable TO counted;
-UPDATE taskd.task SET counted = false WHERE counted IS NULL;
-ALTER TABLE taskd.task ALTER counted SET NOT NULL, ALTER counted SET DEFAULT false;
-DROP INDEX taskd.task_ready;
+/* Tasks. What no query looks at moves into two blobs, in the format of docs/store.md. */
+
+CREATE FUNCTION taskd.varint(number bigint) RETURNS bytea LANGUAGE sql IMMUTABLE STRICT AS $$
+    SELECT string_agg(set_byte('\x00', 0, (number >> shift & 127)::int + 128 * (number >> shift > 127)::int), ''
+                      ORDER BY shift)
+    FROM generate_series(0, 56, 7) shift WHERE shift = 0 OR number >> shift > 0
+$$;
+
+-- One entry of a blob, or no bytes for 0 and NULL.
+CREATE FUNCTION taskd.number_field(tag int, value bigint, is_status boolean DEFAULT false) RETURNS bytea
+LANGUAGE sql IMMUTABLE
+RETURN CASE WHEN value > 0 THEN taskd.varint(tag * 4 + is_status::int * 2) || taskd.varint(value * 2) ELSE '' END;
+
+CREATE FUNCTION taskd.string_field(tag int, value bytea) RETURNS bytea LANGUAGE sql IMMUTABLE
+RETURN CASE WHEN value IS NULL THEN '' ELSE taskd.varint(tag * 4 + 1) || taskd.varint(length(value) + 1) || value END;
+
+DROP TYPE taskd.step, taskd.outcome, taskd.record;
+DROP INDEX taskd.task_ready, taskd.task_keyed, taskd.task_unlinked;
+
+DO $$
+DECLARE
+    name text;
+BEGIN
+    FOREACH name IN ARRAY ARRAY['task', 'finished'] LOOP
+        EXECUTE format($sql$
+            ALTER TABLE taskd.%1$I
+                ADD fields bytea,          -- as submitted. NULL in a batch, which has them and `context`
+                ADD status_fields bytea,   -- as the last outcome left them
+                ADD key_digest bytea,
+                ADD payload_from bigint,   -- the task whose result stands in for `payload`
+                ADD shared_bytes int;      -- the size of what it takes from that task or from its batch
+            UPDATE taskd.%1$I
+            SET fields = '\x02' || taskd.number_field(1, timeout_ms)
+                         || taskd.string_field(5, convert_to(on_success, 'UTF8'))
+                         || taskd.string_field(6, convert_to(on_failure, 'UTF8')) || taskd.string_field(7, key),
+                status_fields = '\x02' || taskd.number_field(10, alone::int, true)
+                                || taskd.number_field(11, interruptions, true),
+                key_digest = sha256(key)
+            WHERE num_nonnulls(timeout_ms, on_success, on_failure, key, interruptions) > 0 OR alone;
+            ALTER TABLE taskd.%1$I
+                DROP timeout_ms, DROP on_success, DROP on_failure, DROP key, DROP alone, DROP interruptions;
+            CREATE INDEX %1$s_heirs ON taskd.%1$I (payload_from) WHERE payload_from IS NOT NULL;
+        $sql$, name);
+    END LOOP;
+END $$;
+
+ALTER TABLE taskd.finished DROP evictable;
+ALTER TABLE taskd.task RENAME place TO permit;
+-- Whether it counts against `queue-capacity`: a rejection policy admitted it, and it has had no attempt.
+ALTER TABLE taskd.task ADD counted boolean NOT NULL DEFAULT false;
+UPDATE taskd.task SET counted = true WHERE evictable;
+ALTER TABLE taskd.task DROP evictable, DROP state, DROP finished_at, DROP result;
+
 CREATE INDEX task_ready ON taskd.task (executor, type, counted, rank, turn)
     WHERE wake_at IS NULL AND NOT behind AND NOT blocked;
+CREATE INDEX task_keyed ON taskd.task (type, key_digest, behind, turn) WHERE key_digest IS NOT NULL;
+CREATE INDEX task_unlinked ON taskd.task (id) WHERE blocked AND open_parents = 0;
+CREATE INDEX task_children ON taskd.task (parent) WHERE parent IS NOT NULL;
 
--- Under `on-interrupt: fail` a claim spends an attempt, so it is made only for a thread that is free.
-ALTER TABLE taskd.offer ADD fails_on_interrupt boolean NOT NULL DEFAULT false;
-ALTER TABLE taskd.type ADD fails_on_interrupt boolean NOT NULL DEFAULT false;
+ALTER TABLE taskd.batch ADD fields bytea, ADD context bytea;
+
+-- The results of pruned and erased tasks that others still have as their payload.
+CREATE TABLE taskd.kept_result (id bigint PRIMARY KEY, result bytea NOT NULL);
+ALTER TABLE taskd.kept_result ALTER result SET STORAGE EXTERNAL;
+
+/* The arguments of taskd.write, and the result of taskd.claim. */
+
+CREATE TYPE taskd.record AS (
+    write int, id bigint, submitted_at bigint, batch bigint, parent bigint, priority int, depth int,
+    blocked boolean, inherits boolean, type text, owner text, key_digest bytea, context bytea, after bigint[],
+    payload bytea, payload_from bigint, fields bytea, shared_bytes int, counted boolean,
+    lines bytea[],  -- if not NULL, it stands for a batch's tasks from `id` on, which have these payloads
+    due_at bigint, executor text, state int, finished_at bigint, attempts_used int, error text,
+    attempts bytea, logs bytea, result bytea, status_fields bytea
+);
+
+CREATE TYPE taskd.outcome AS (
+    write int, task_id bigint, fence bigint,
+    due_at bigint, executor text, state int, finished_at bigint, attempts_used int, error text,
+    attempts bytea, logs bytea, result bytea, status_fields bytea
+);
+
+CREATE TYPE taskd.step AS (
+    write int, kind text, id bigint, number bigint, texts text[], data bytea[], outcome taskd.outcome
+);
+
+CREATE TYPE taskd.claimed AS (
+    id bigint, submitted_at bigint, batch bigint, parent bigint, priority int, depth int, type text, owner text,
+    context bytea, after bigint[], payload bytea, payload_from bigint, fields bytea, due_at bigint, executor text,
+    attempts_used int, attempts bytea, logs bytea, status_fields bytea, lost text, fence bigint, counted boolean,
+    rank bigint, turn bigint
+);
+
+/* Work that is done in steps. */
+
+-- The members of a large batch that have no row in taskd.task yet.
+CREATE TABLE taskd.batch_part (id bigint PRIMARY KEY, members taskd.record NOT NULL);
+ALTER TABLE taskd.batch_part ALTER members SET STORAGE EXTERNAL;
+
+-- A task or batch that has ended, and whose dependents after `last_child` have not been told.
+CREATE TABLE taskd.ended_parent (
+    id bigint PRIMARY KEY,
+    error text,                      -- what its dependents are cancelled with; NULL if it succeeded
+    last_child bigint NOT NULL,
+    turn bigint NOT NULL DEFAULT 0
+);
+CREATE INDEX ended_parent_turn ON taskd.ended_parent (turn);
+
+/* Nodes and limits. */
+
+ALTER TABLE taskd.sighting RENAME TO progress_report;
 
 ALTER TABLE taskd.pool
-    ADD capacity int,  -- NULL if the queue has no bound
-    ADD defers boolean NOT NULL DEFAULT false;
+    ADD capacity int,                -- NULL if the queue has no bound
+    ADD defers boolean;
+
+-- Under `on-interrupt: fail` a claim spends an attempt, so it is made only for a thread that is free.
+ALTER TABLE taskd.offer ADD fails_on_interrupt boolean, ADD handler text;
+
+-- Starts are kept by their time, so that any window can count them. A publication needs the identity.
+ALTER TABLE taskd.start REPLICA IDENTITY FULL;
+UPDATE taskd.start s
+SET expires_at = expires_at - coalesce((SELECT max(rate_window_ms) FROM taskd.offer WHERE type = s.type), 0);
+ALTER TABLE taskd.start RENAME expires_at TO at;
+
+ALTER TABLE taskd.type
+    DROP rate_count, DROP rate_window_ms,
+    ADD rate_counts int[],           -- with the next, each living node's `rate-limit`
+    ADD rate_windows bigint[],
+    ADD fails_on_interrupt boolean,
+    ADD handler text;

@@ -20,54 +20,78 @@ END $$;
 
 -- NULL if the text is no id.
 CREATE OR REPLACE FUNCTION taskd.id_number(id text) RETURNS bigint LANGUAGE sql IMMUTABLE STRICT AS $$
-    SELECT bit_or((strpos('0123456789ABCDEFGHJKMNPQRSTVWXYZ', upper(substr(id, place, 1))) - 1)::bigint
-                  << (65 - 5 * place))
-    FROM generate_series(1, 13) place
-    WHERE id ~* '^[0-7][0-9A-HJKMNP-TV-Z]{12}$'
+    SELECT bit_or((strpos('0123456789ABCDEFGHJKMNPQRSTVWXYZ', upper(substr(id, n, 1))) - 1)::bigint << (65 - 5 * n))
+    FROM generate_series(1, 13) n WHERE id ~* '^[0-7][0-9A-HJKMNP-TV-Z]{12}$'
 $$;
 
 -- Wakes the nodes at commit. listener.c has the words. Any role can send them, so they only say where to look.
-CREATE OR REPLACE FUNCTION taskd.announce(news text) RETURNS void LANGUAGE sql AS $$
-    SELECT pg_notify('taskd', news)
-$$;
+CREATE OR REPLACE FUNCTION taskd.notify(word text, needed boolean DEFAULT true) RETURNS void LANGUAGE sql
+RETURN CASE WHEN needed THEN pg_notify('taskd', word) END;
 
 /*
  * The one lock that rules out races and deadlocks between tasks. Whatever touches keys, batches, edges, notes
- * or other nodes' tasks holds it alone; plain inserts and outcomes share it. Claims and taskd.submit do without:
- * they skip locked rows, or only add rows. The numbers spell "task".
+ * or other nodes' tasks holds it exclusively; plain inserts and outcomes share it. Claims and taskd.submit do
+ * without: they skip locked rows, or only add rows. The first number spells "task".
  */
-CREATE OR REPLACE FUNCTION taskd.lock_alone() RETURNS void LANGUAGE sql AS $$
-    SELECT pg_advisory_xact_lock(1952543595, 0)
-$$;
+CREATE OR REPLACE FUNCTION taskd.lock_exclusive() RETURNS void LANGUAGE sql
+RETURN pg_advisory_xact_lock(1952543595, 0);
 
-CREATE OR REPLACE FUNCTION taskd.lock_shared() RETURNS void LANGUAGE sql AS $$
-    SELECT pg_advisory_xact_lock_shared(1952543595, 0)
-$$;
+CREATE OR REPLACE FUNCTION taskd.lock_shared() RETURNS void LANGUAGE sql
+RETURN pg_advisory_xact_lock_shared(1952543595, 0);
 
 -- Guards a type's `concurrency` and `rate-limit`. Take several in order of name.
-CREATE OR REPLACE FUNCTION taskd.lock_type(name text) RETURNS void LANGUAGE sql AS $$
-    SELECT pg_advisory_xact_lock(1952543596, hashtext(name))
-$$;
+CREATE OR REPLACE FUNCTION taskd.lock_type(name text) RETURNS void LANGUAGE sql
+RETURN pg_advisory_xact_lock(1952543596, hashtext(name));
 
 CREATE OR REPLACE FUNCTION taskd.is_paused(executor text) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN EXISTS (SELECT FROM taskd.note WHERE name = 'paused/' || executor COLLATE "default");
 END $$;
 
--- Where a task waits: in `wanted`, unless no node has that executor any more.
-CREATE OR REPLACE FUNCTION taskd.executor_for(task_type text, wanted text) RETURNS text LANGUAGE sql STABLE AS $$
-    SELECT coalesce((SELECT executor FROM taskd.type
-                     WHERE name = task_type AND NOT EXISTS (SELECT FROM taskd.pool p WHERE p.name = wanted)), wanted)
-$$;
+CREATE OR REPLACE VIEW taskd.living_pool AS
+SELECT p.* FROM taskd.pool p JOIN taskd.node n ON n.id = p.node WHERE n.alive;
 
 -- The tasks that have passed every gate of their own, claimed or not: those in the index task_ready.
 CREATE OR REPLACE VIEW taskd.ready AS
 SELECT ctid AS address, * FROM taskd.task WHERE wake_at IS NULL AND NOT behind AND NOT blocked;
 
--- How many more tasks of each type may start now. NULL stands for no limit.
+-- Each executor and type that has a ready task, found by skipping through the index.
+CREATE OR REPLACE RECURSIVE VIEW taskd.backlog (executor, type) AS
+(SELECT executor, type FROM taskd.ready ORDER BY executor, type LIMIT 1)
+UNION ALL
+SELECT next.* FROM backlog b,
+       LATERAL (SELECT executor, type FROM taskd.ready WHERE (executor, type) > (b.executor, b.type)
+                ORDER BY executor, type LIMIT 1) next;
+
+-- The rank and turn of the unclaimed task that has `skipped` others of these types ahead of it, or NULL.
+CREATE OR REPLACE FUNCTION taskd.queue_position(pool text, types text[], skipped bigint) RETURNS bigint[]
+LANGUAGE plpgsql STABLE STRICT AS $$
+BEGIN
+    RETURN (SELECT ARRAY[t.rank, t.turn] FROM unnest(types) name, unnest('{f,t}'::boolean[]) class,
+                   LATERAL (SELECT rank, turn FROM taskd.ready
+                            WHERE executor = pool AND type = name AND counted = class AND node = 0
+                            ORDER BY rank, turn LIMIT skipped + 1) t
+            ORDER BY t.rank, t.turn OFFSET skipped LIMIT 1);
+END $$;
+
+-- A task starts a little after its claim, and not all equally so: `span` has a margin for that.
+CREATE OR REPLACE VIEW taskd.rate_limit AS
+SELECT y.name AS type, r.*, r.window_ms + least(r.window_ms / 20, 100) AS span
+FROM taskd.type y, unnest(y.rate_counts, y.rate_windows) r (count, window_ms);
+
+-- How many more tasks of each type may start now (NULL: any number), and the rate limit that allows the fewest.
 CREATE OR REPLACE VIEW taskd.allowance AS
-SELECT y.*,
-       y.concurrency - (SELECT count(*) FROM taskd.task t WHERE t.type = y.name AND t.place <> 'aside') AS places,
-       y.rate_count - (SELECT coalesce(sum(s.count), 0) FROM taskd.start s
-                       WHERE s.type = y.name AND s.expires_at > taskd.now()) AS starts
-FROM taskd.type y;
+SELECT y.name, y.concurrency, c.permits, ARRAY[r.count, r.window_ms] AS rate,
+       CASE WHEN coalesce(c.permits, r.starts) IS NOT NULL THEN greatest(least(c.permits, r.starts), 0) END AS free
+FROM taskd.type y,
+     LATERAL (SELECT y.concurrency - count(*) AS permits FROM taskd.task t
+              WHERE t.type = y.name AND t.permit <> 'aside') c
+     LEFT JOIN LATERAL (SELECT l.*, l.count - (SELECT coalesce(sum(s.count), 0) FROM taskd.start s
+                                               WHERE s.type = l.type AND s.at > taskd.now() - l.span) AS starts
+                        FROM taskd.rate_limit l WHERE l.type = y.name ORDER BY starts LIMIT 1) r ON true;
+
+CREATE OR REPLACE FUNCTION taskd.result_of(source bigint) RETURNS bytea LANGUAGE plpgsql STABLE STRICT AS $$
+BEGIN
+    RETURN coalesce((SELECT result FROM taskd.finished WHERE id = source),
+                    (SELECT result FROM taskd.kept_result WHERE id = source));
+END $$;

@@ -10,8 +10,8 @@ CREATE OR REPLACE FUNCTION taskd.open_ranges(claimer int, pool text, wanted int,
 LANGUAGE plpgsql AS $$
 BEGIN
     SELECT array_agg(y.name), array_agg(class), array_agg(wanted),
-           array_agg(y.name) FILTER (WHERE y.concurrency IS NOT NULL OR y.rate_count IS NOT NULL),
-           bool_or(y.fails_on_interrupt AND y.concurrency IS NULL AND y.rate_count IS NULL)
+           array_agg(y.name) FILTER (WHERE y.concurrency IS NOT NULL OR y.rate_counts IS NOT NULL),
+           bool_or(y.fails_on_interrupt AND y.concurrency IS NULL AND y.rate_counts IS NULL)
     INTO types, classes, shares, limited, at_once
     FROM (SELECT * FROM taskd.type, unnest('{f,t}'::boolean[]) class WHERE claimer = ANY (nodes) ORDER BY name) y,
          LATERAL (SELECT FROM taskd.ready t
@@ -20,8 +20,7 @@ BEGIN
     FOR i IN 1..CASE WHEN limited IS NULL THEN 0 ELSE cardinality(types) END LOOP
         CONTINUE WHEN types[i] <> ALL (limited);
         PERFORM taskd.lock_type(types[i]);
-        shares[i] := (SELECT greatest(least(wanted, a.places, a.starts), 0) FROM taskd.allowance a
-                      WHERE a.name = types[i]);
+        shares[i] := (SELECT least(wanted, free) FROM taskd.allowance WHERE name = types[i]);
         at_once := at_once OR shares[i] > 0;
     END LOOP;
 END $$;
@@ -29,11 +28,11 @@ END $$;
 /*
  * Claims up to `room` tasks, which start at once, and `ahead` more, which must be small and under no limit.
  * With `parents`, only the children that those tasks await. Unless `counted_first` is NULL, the two classes take
- * turns at equal priority, and it says which begins.
+ * turns at equal priority, and it says which begins. A large inherited payload is left for the node to fetch, once.
  */
 CREATE OR REPLACE FUNCTION taskd.claim(claimer int, pool text, room int, ahead int, counted_first boolean,
                                        parents bigint[])
-RETURNS SETOF taskd.task LANGUAGE plpgsql AS $$
+RETURNS SETOF taskd.claimed LANGUAGE plpgsql AS $$
 DECLARE
     types text[];
     classes boolean[];
@@ -84,7 +83,8 @@ BEGIN
             GROUP BY i
         LOOP
             SELECT array_agg(address), sum(size) INTO addresses, bytes
-            FROM (SELECT r.address, octet_length(r.payload) AS size FROM taskd.ready r
+            FROM (SELECT r.address, coalesce(octet_length(r.payload), 0) + coalesce(r.shared_bytes, 0) AS size
+                  FROM taskd.ready r
                   WHERE r.executor = pool AND r.type = types[part.i] AND r.counted = classes[part.i] AND r.node = 0
                     AND r.rank <= last_rank AND (parents IS NULL OR r.parent = ANY (parents))
                   ORDER BY r.rank, r.turn LIMIT part.count FOR UPDATE SKIP LOCKED) locked;
@@ -94,20 +94,20 @@ BEGIN
             RETURN QUERY
             UPDATE taskd.task t
             SET node = claimer, fence = (SELECT pg_current_xact_id()::text::bigint), claimed_at = (SELECT taskd.now()),
-                place = CASE WHEN t.type = ANY (limited) THEN 'held' END
+                permit = CASE WHEN t.type = ANY (limited) THEN 'held' END
             WHERE t.ctid = ANY (addresses)
-            RETURNING t.*;
+            RETURNING id, submitted_at, batch, parent, nullif(priority, 0), nullif(depth, 0), type, owner,
+                      {CONTEXT}, after,
+                      coalesce(payload, CASE WHEN shared_bytes < 65536 THEN taskd.result_of(payload_from) END),
+                      payload_from, {FIELDS}, due_at, executor, attempts_used, attempts, logs, status_fields,
+                      lost, fence, counted, rank, turn;
             GET DIAGNOSTICS got = ROW_COUNT;
             taken := taken + got;
 
             IF got > 0 AND types[part.i] = ANY (limited) THEN
-                -- A task starts a little after its claim, and not all equally so: the margin allows for that.
-                INSERT INTO taskd.start
-                SELECT name, taskd.clock() + rate_window_ms + least(rate_window_ms / 20, 100), got
-                FROM taskd.type WHERE name = types[part.i] AND rate_count IS NOT NULL;
-                IF FOUND THEN
-                    PERFORM taskd.announce('due');
-                END IF;
+                INSERT INTO taskd.start SELECT name, taskd.clock(), got
+                FROM taskd.type WHERE name = types[part.i] AND rate_counts IS NOT NULL;
+                PERFORM taskd.notify('due', FOUND);
             END IF;
             FOR i IN 1..cardinality(types) LOOP
                 shares[i] := greatest(shares[i] - got * (types[i] = types[part.i])::int, 0);
@@ -123,31 +123,29 @@ BEGIN
 END $$;
 
 /*
- * The tasks `aside` await `children`, and give up their places under `concurrency`. Those `rejoining` want
+ * The tasks `aside` await `children`, and give up their permits under `concurrency`. Those `rejoining` want
  * theirs back, ahead of new claims; the answer is those that may go on.
  */
-CREATE OR REPLACE FUNCTION taskd.trade_places(holder int, aside bigint[], children bigint[], rejoining bigint[])
+CREATE OR REPLACE FUNCTION taskd.trade_permits(holder int, aside bigint[], children bigint[], rejoining bigint[])
 RETURNS SETOF bigint LANGUAGE plpgsql AS $$
 DECLARE
     t record;
 BEGIN
-    PERFORM taskd.lock_alone();
-    UPDATE taskd.task SET place = 'aside' WHERE id = ANY (aside) AND node = holder AND place IS NOT NULL;
+    PERFORM taskd.lock_exclusive();
+    UPDATE taskd.task SET permit = 'aside' WHERE id = ANY (aside) AND node = holder AND permit IS NOT NULL;
     UPDATE taskd.task SET rank = -4294967296 - depth WHERE id = ANY (children);
-    IF aside <> '{}' THEN
-        PERFORM taskd.announce('work');
-    END IF;
+    PERFORM taskd.notify('work', aside <> '{}');
 
-    FOR t IN SELECT id, type FROM taskd.task WHERE id = ANY (rejoining) AND node = holder AND place <> 'held'
+    FOR t IN SELECT id, type FROM taskd.task WHERE id = ANY (rejoining) AND node = holder AND permit <> 'held'
              ORDER BY type, turn
     LOOP
         PERFORM taskd.lock_type(t.type);
         UPDATE taskd.task
-        SET place = CASE WHEN (SELECT count(*) FROM taskd.task WHERE type = t.type AND place = 'held')
+        SET permit = CASE WHEN (SELECT count(*) FROM taskd.task WHERE type = t.type AND permit = 'held')
                               >= (SELECT concurrency FROM taskd.type WHERE name = t.type)
                          THEN 'wanted' ELSE 'held' END
         WHERE id = t.id;
     END LOOP;
     RETURN QUERY SELECT unnest(rejoining)
-                 EXCEPT SELECT id FROM taskd.task WHERE id = ANY (rejoining) AND node = holder AND place = 'wanted';
+                 EXCEPT SELECT id FROM taskd.task WHERE id = ANY (rejoining) AND node = holder AND permit = 'wanted';
 END $$;

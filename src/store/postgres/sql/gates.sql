@@ -1,69 +1,54 @@
-/* What follows when tasks come and end: turns in a key, batch counts and dependents. All under lock_alone. */
+/*
+ * What follows when tasks come and end: turns in a key, batch counts and dependents. All of it runs under the
+ * exclusive lock, so what grows with a user's input goes in steps, and taskd.advance takes the later ones.
+ * A task that passes a gate joins the end of its queue, unless it must keep its turn in its key.
+ */
 
 -- Lets the first task of each of these keys through, unless one is through already.
-CREATE OR REPLACE FUNCTION taskd.take_turns(types text[], keys bytea[]) RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION taskd.take_turns(types text[], keys bytea[]) RETURNS void LANGUAGE plpgsql STRICT AS $$
 BEGIN
-    IF keys IS NULL THEN
-        RETURN;
-    END IF;
-    UPDATE taskd.task t SET behind = false
-    FROM (SELECT DISTINCT * FROM unnest(types, keys)) k (type, key),
-         LATERAL (SELECT h.id, h.behind FROM taskd.task h
-                  WHERE h.type = k.type AND sha256(h.key) = sha256(k.key) AND h.key IS NOT NULL
-                  ORDER BY h.behind, h.turn LIMIT 1) head
-    WHERE t.id = head.id AND head.behind;
-    IF FOUND THEN
-        PERFORM taskd.announce('work');
-    END IF;
+    UPDATE taskd.task t SET behind = false, turn = first.turn
+    FROM (SELECT head.id, nextval('taskd.turn') AS turn
+          FROM (SELECT DISTINCT * FROM unnest(types, keys)) k (type, key),
+               LATERAL (SELECT h.id, h.behind, h.turn FROM taskd.task h WHERE h.type = k.type AND h.key_digest = k.key
+                        ORDER BY h.behind, h.turn LIMIT 1) head
+          WHERE head.behind ORDER BY head.turn) first
+    WHERE t.id = first.id;
+    PERFORM taskd.notify('work', FOUND);
 END $$;
 
--- Ends those of these tasks that no node holds, and returns them for taskd.conclude.
+-- Ends these tasks, and returns them for taskd.propagate. One that a node holds is only marked, and its node is told.
 CREATE OR REPLACE FUNCTION taskd.end_tasks(ids bigint[], states int[], errors text[]) RETURNS bigint[]
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql STRICT AS $$
 DECLARE
     ended bigint[];
-BEGIN
-    WITH gone AS (
-        DELETE FROM taskd.task t USING unnest(ids, states, errors) e (id, state, error)
-        WHERE t.id = e.id AND t.node = 0
-        RETURNING t.*, e.state AS final_state, e.error AS cause
-    ), unlinked AS (
-        DELETE FROM taskd.edge e USING gone, unnest(gone.after) p (id) WHERE e.parent = p.id AND e.child = gone.id
-    ), kept AS (
-        INSERT INTO taskd.finished
-        SELECT id, submitted_at, NULL, timeout_ms, batch, parent, priority, depth, blocked, inherits, type, owner,
-               on_success, on_failure, key, context, after, payload, executor, final_state, taskd.now(),
-               attempts_used, interruptions, alone, cause, attempts, logs, NULL, lost
-        FROM gone
-    )
-    SELECT array_agg(id) INTO ended FROM gone;
-    IF ended IS NOT NULL THEN
-        PERFORM taskd.announce('ended');
-    END IF;
-    RETURN ended;
-END $$;
-
--- The same, but a task that a node holds is marked, and its node is told.
-CREATE OR REPLACE FUNCTION taskd.stop_tasks(ids bigint[], states int[], errors text[]) RETURNS bigint[]
-LANGUAGE plpgsql AS $$
 BEGIN
     -- A claim in flight either comes first, or skips the task.
     PERFORM FROM taskd.task WHERE id = ANY (ids) FOR UPDATE;
     UPDATE taskd.task SET cancelling = true WHERE id = ANY (ids) AND node <> 0;
-    IF FOUND THEN
-        PERFORM taskd.announce('cancel');
-    END IF;
-    RETURN taskd.end_tasks(ids, states, errors);
+    PERFORM taskd.notify('cancel', FOUND);
+    WITH gone AS (
+        DELETE FROM taskd.task USING unnest(ids, states, errors) e (task_id, state, cause)
+        WHERE id = task_id AND node = 0
+        RETURNING *
+    ), unlinked AS (
+        DELETE FROM taskd.edge e USING gone, unnest(gone.after) p (id) WHERE e.parent = p.id AND e.child = gone.id
+    ), moved AS (
+        INSERT INTO taskd.finished ({SUBMITTED}, {STATUS}, lost, state, finished_at, error)
+        SELECT {SUBMITTED}, {STATUS}, lost, state, taskd.now(), cause FROM gone
+    )
+    SELECT array_agg(id) INTO ended FROM gone;
+    PERFORM taskd.notify('ended', ended IS NOT NULL);
+    RETURN ended;
 END $$;
 
-CREATE OR REPLACE FUNCTION taskd.cancel_tasks(ids bigint[], cause text) RETURNS bigint[] LANGUAGE sql AS $$
-    SELECT taskd.stop_tasks(ids, array_fill(7, ARRAY[cardinality(ids)]), array_fill(cause, ARRAY[cardinality(ids)]))
-    WHERE ids IS NOT NULL
-$$;
+CREATE OR REPLACE FUNCTION taskd.cancel_tasks(ids bigint[], cause text DEFAULT '{CANCELLED_BY_REQUEST}')
+RETURNS bigint[] LANGUAGE sql STRICT
+RETURN taskd.end_tasks(ids, array_fill(7, ARRAY[cardinality(ids)]), array_fill(cause, ARRAY[cardinality(ids)]));
 
 -- Adds these finished tasks to their batches' counts, or with -1 takes them off. Returns the batches now done.
 CREATE OR REPLACE FUNCTION taskd.count_in_batches(ids bigint[], sign int) RETURNS bigint[]
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql STRICT AS $$
 DECLARE
     batches bigint[];
 BEGIN
@@ -83,90 +68,126 @@ BEGIN
     RETURN batches;
 END $$;
 
--- Every task and batch. `succeeded` is NULL until it is over.
-CREATE OR REPLACE VIEW taskd.verdict AS
-SELECT id, NULL::boolean AS succeeded, 'task' AS kind FROM taskd.task
-UNION ALL SELECT id, state = 4, 'task' FROM taskd.finished
-UNION ALL SELECT id, CASE WHEN done THEN succeeded = total END, 'batch' FROM taskd.batch;
+-- Queues those of these tasks and batches that are over and have dependents from `first_child` on. False if none.
+CREATE OR REPLACE FUNCTION taskd.queue_parents(parents bigint[], first_child bigint) RETURNS boolean
+LANGUAGE plpgsql STRICT AS $$
+BEGIN
+    INSERT INTO taskd.ended_parent AS old (id, last_child, error)
+    SELECT p.id, first_child - 1,
+           CASE WHEN f.state <> 4 THEN format('{AFTER_TASK}', taskd.id_text(p.id), (ARRAY[{STATE_NAMES}])[f.state + 1])
+                WHEN b.succeeded < b.total THEN format('{AFTER_BATCH}', taskd.id_text(p.id), b.total - b.succeeded)
+                WHEN f.id IS NULL AND b.id IS NULL THEN format('{AFTER_UNKNOWN}', taskd.id_text(p.id)) END
+    FROM (SELECT DISTINCT id FROM unnest(parents) id,
+                 LATERAL (SELECT FROM taskd.edge WHERE parent = id AND child >= first_child AND open LIMIT 1) e) p
+         LEFT JOIN taskd.finished f ON f.id = p.id LEFT JOIN taskd.batch b ON b.id = p.id
+    WHERE b.done IS NOT FALSE AND NOT EXISTS (SELECT FROM taskd.task WHERE id = p.id)
+    ON CONFLICT (id) DO UPDATE SET last_child = least(old.last_child, excluded.last_child);
+    RETURN FOUND;
+END $$;
 
--- Passes on the verdicts of these tasks and batches to their dependents. Returns those that it cancelled.
-CREATE OR REPLACE FUNCTION taskd.tell_dependents(parents bigint[]) RETURNS bigint[] LANGUAGE plpgsql AS $$
+-- What a task's edges take of a step.
+CREATE OR REPLACE FUNCTION taskd.edge_cost(after bigint[]) RETURNS int LANGUAGE sql IMMUTABLE
+RETURN 1 + cardinality(after) / 4;
+
+-- One step of telling dependents, in which the queued parents take turns. Returns the tasks that it cancelled.
+CREATE OR REPLACE FUNCTION taskd.tell_dependents() RETURNS bigint[] LANGUAGE plpgsql AS $$
 DECLARE
+    parents bigint[] := ARRAY(SELECT id FROM taskd.ended_parent ORDER BY turn LIMIT {STEP});
     doomed bigint[];
     causes text[];
     freed bigint[];
 BEGIN
     WITH closed AS (
         UPDATE taskd.edge e SET open = false
-        FROM (SELECT DISTINCT unnest(parents)) p (id)
-             LEFT JOIN LATERAL (SELECT * FROM taskd.verdict WHERE id = p.id LIMIT 1) v ON true
-        WHERE e.parent = p.id AND e.open AND (v.id IS NULL OR v.succeeded IS NOT NULL)
-        RETURNING e.child, CASE WHEN v.id IS NULL
-                                THEN format('it was to run after %s, which is no longer known', taskd.id_text(p.id))
-                                WHEN NOT v.succeeded
-                                THEN format('it was to run after %s %s, which did not succeed', v.kind,
-                                            taskd.id_text(p.id))
-                           END AS cause
+        FROM (SELECT p.id, p.error, c.*, sum(c.cost) OVER (ROWS UNBOUNDED PRECEDING) - c.cost AS spent
+              FROM unnest(parents) next (id) JOIN taskd.ended_parent p USING (id),
+                   LATERAL (SELECT child, taskd.edge_cost(after) AS cost, array_position(after, p.id) AS nth
+                            FROM taskd.edge e, LATERAL (SELECT after FROM taskd.task WHERE id = child OFFSET 0) t
+                            WHERE e.parent = p.id AND child > p.last_child AND open ORDER BY child LIMIT {STEP}) c
+              LIMIT {STEP}) chosen
+        WHERE spent < {STEP} AND e.parent = chosen.id AND e.child = chosen.child
+        RETURNING e.parent, e.child, chosen.error, chosen.nth
+    ), advanced AS (
+        UPDATE taskd.ended_parent p SET last_child = c.last, turn = nextval('taskd.turn')
+        FROM (SELECT parent, max(child) AS last FROM closed GROUP BY parent) c WHERE p.id = c.parent
     ), told AS (
-        SELECT child, count(*) AS count, min(cause) AS cause FROM closed GROUP BY child
+        SELECT child, count(*) AS count, nextval('taskd.turn') AS turn,
+               (array_agg(error ORDER BY error IS NULL, nth))[1] AS cause
+        FROM closed GROUP BY child ORDER BY child
     ), counted AS (
         UPDATE taskd.task t
         SET open_parents = t.open_parents - told.count, blocked = t.open_parents > told.count,
-            payload = CASE WHEN t.inherits THEN (SELECT result FROM taskd.finished WHERE id = t.after[1])
-                           ELSE t.payload END
+            turn = CASE WHEN t.behind THEN t.turn ELSE told.turn END,
+            (payload, payload_from, shared_bytes) = (
+                SELECT CASE WHEN size > {MAX_COPIED} THEN NULL ELSE coalesce(f.result, t.payload) END,
+                       CASE WHEN size > {MAX_COPIED} THEN f.id END,
+                       CASE WHEN size > {MAX_COPIED} THEN size ELSE t.shared_bytes END
+                FROM (SELECT) one LEFT JOIN taskd.finished f ON t.inherits AND f.id = t.after[1],
+                     LATERAL (SELECT octet_length(f.result)) s (size))
         FROM told WHERE t.id = told.child AND told.cause IS NULL
         RETURNING t.id, t.blocked
     )
     SELECT array_agg(child), array_agg(cause), (SELECT array_agg(id) FROM counted WHERE NOT blocked)
     INTO doomed, causes, freed FROM told WHERE cause IS NOT NULL;
 
-    IF freed IS NOT NULL THEN
-        DELETE FROM taskd.edge e USING taskd.task t, unnest(t.after) p (id)
-        WHERE t.id = ANY (freed) AND e.parent = p.id AND e.child = t.id;
-        PERFORM taskd.announce('work');
-    END IF;
-    RETURN CASE WHEN doomed IS NOT NULL
-                THEN taskd.end_tasks(doomed, array_fill(7, ARRAY[cardinality(doomed)]), causes) END;
+    DELETE FROM taskd.ended_parent p WHERE id = ANY (parents)
+    AND NOT EXISTS (SELECT FROM taskd.edge WHERE parent = p.id AND child > p.last_child AND open);
+    DELETE FROM taskd.edge e USING taskd.task t, unnest(t.after) p (id)
+    WHERE t.id = ANY (freed) AND e.parent = p.id AND e.child = t.id;
+    PERFORM taskd.notify('work', freed IS NOT NULL);
+    RETURN taskd.end_tasks(doomed, array_fill(7, ARRAY[coalesce(cardinality(doomed), 0)]), causes);
 END $$;
 
--- Draws all that follows from the end of these tasks, one generation of dependents at a time.
-CREATE OR REPLACE FUNCTION taskd.conclude(ended bigint[]) RETURNS void LANGUAGE plpgsql AS $$
+-- Draws what follows from the end of these tasks. If that queues parents, or with `tell`, it takes steps for 20 ms.
+CREATE OR REPLACE FUNCTION taskd.propagate(ended bigint[], tell boolean DEFAULT false) RETURNS void
+LANGUAGE plpgsql AS $$
 DECLARE
-    parents bigint[];
+    deadline bigint := taskd.clock() + 20;
 BEGIN
-    WHILE ended IS NOT NULL LOOP
-        PERFORM taskd.take_turns(array_agg(type), array_agg(key))
-        FROM taskd.finished WHERE id = ANY (ended) AND key IS NOT NULL;
-        parents := ended || taskd.count_in_batches(ended, 1);
-        SELECT array_agg(parent) INTO parents FROM taskd.edge WHERE parent = ANY (parents) AND open;
-        EXIT WHEN parents IS NULL;
-        ended := taskd.tell_dependents(parents);
+    LOOP
+        IF ended IS NOT NULL THEN
+            PERFORM taskd.take_turns(array_agg(type), array_agg(key_digest))
+            FROM taskd.finished WHERE id = ANY (ended) AND key_digest IS NOT NULL;
+            tell := taskd.queue_parents(ended || taskd.count_in_batches(ended, 1), 1) OR tell;
+        END IF;
+        EXIT WHEN tell IS NOT TRUE;
+        EXIT WHEN NOT EXISTS (SELECT FROM taskd.ended_parent);
+        IF taskd.clock() > deadline THEN
+            PERFORM taskd.notify('due');
+            EXIT;
+        END IF;
+        ended := taskd.tell_dependents();
     END LOOP;
 END $$;
 
--- Makes the edges of the blocked tasks that have none yet.
-CREATE OR REPLACE FUNCTION taskd.link_dependents() RETURNS void LANGUAGE plpgsql AS $$
+-- One step of making the edges of those of these blocked tasks that have none.
+CREATE OR REPLACE FUNCTION taskd.link_dependents(ids bigint[]) RETURNS void LANGUAGE plpgsql STRICT AS $$
 DECLARE
     parents bigint[];
+    children bigint[];
 BEGIN
-    IF NOT EXISTS (SELECT FROM taskd.task WHERE blocked AND open_parents = 0) THEN
-        RETURN;
-    END IF;
+    children := ARRAY(SELECT id FROM (SELECT id, sum(taskd.edge_cost(after)) OVER (ORDER BY id)
+                                                 - taskd.edge_cost(after) AS spent
+                                      FROM taskd.task WHERE id = ANY (ids) AND blocked AND open_parents = 0) t
+                      WHERE spent < {STEP});
     WITH fresh AS (
         UPDATE taskd.task t SET open_parents = (SELECT count(DISTINCT p) FROM unnest(t.after) p)
-        WHERE blocked AND open_parents = 0
+        WHERE id = ANY (children)
         RETURNING id, after
     ), linked AS (
         INSERT INTO taskd.edge SELECT DISTINCT unnest(after), id FROM fresh RETURNING parent
     )
     SELECT array_agg(DISTINCT parent) INTO parents FROM linked;
-    PERFORM taskd.conclude(taskd.tell_dependents(parents));
+    PERFORM taskd.notify('due', cardinality(children) < cardinality(ids)),
+            taskd.propagate(NULL, taskd.queue_parents(parents, children[1]));
 END $$;
 
--- Gives the unfinished tasks of a copied store their old order, ahead of all others, and opens their gates.
-CREATE OR REPLACE FUNCTION taskd.place_copied(ids bigint[], sequences bigint[]) RETURNS void LANGUAGE sql AS $$
-    UPDATE taskd.task t SET turn = c.sequence - 9223372036854775807
-    FROM unnest(ids, sequences) c (id, sequence) WHERE t.id = c.id;
-    SELECT taskd.take_turns(array_agg(type), array_agg(key)) FROM taskd.task WHERE key IS NOT NULL;
-    SELECT taskd.link_dependents(), taskd.announce('notes');
+-- Gives the unfinished tasks of a copied store their old order, ahead of all others, and opens their keys.
+CREATE OR REPLACE FUNCTION taskd.order_copied(ids bigint[], sequences bigint[]) RETURNS void LANGUAGE sql AS $$
+    UPDATE taskd.task t
+    SET turn = c.sequence - 9223372036854775807, behind = t.behind AND c.nth > 1
+    FROM (SELECT *, row_number() OVER (PARTITION BY type, key_digest ORDER BY sequence) AS nth
+          FROM unnest(ids, sequences) c (id, sequence) JOIN taskd.task USING (id)) c
+    WHERE t.id = c.id;
+    SELECT taskd.notify('due'), taskd.notify('notes');
 $$;

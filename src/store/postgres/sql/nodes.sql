@@ -1,40 +1,51 @@
-/* Joining, leases and what nodes offer. A node's connections are named "taskd node <id> <purpose>". */
+/* Joining, leases and what nodes offer. */
 
-CREATE OR REPLACE FUNCTION taskd.connections(node int, purpose text) RETURNS TABLE (pid int, busy boolean)
-LANGUAGE sql AS $$
-    SELECT pid, state <> 'idle' FROM pg_stat_activity
-    WHERE datname = current_database() AND usename = current_user AND pid <> pg_backend_pid()
-      AND application_name LIKE format('taskd node %s %s', node, purpose)
+-- A node's connection holds this lock while it lasts. Its name and role would not do: poolers and settings change them.
+CREATE OR REPLACE FUNCTION taskd.connection_key(purpose text) RETURNS int LANGUAGE sql IMMUTABLE
+RETURN hashtext('taskd ' || purpose);
+
+-- Ends whichever connection holds that lock. Only the role that logged in may do so.
+CREATE OR REPLACE FUNCTION taskd.terminate(key int, node int) RETURNS void LANGUAGE sql SET role = none AS $$
+    SELECT pg_terminate_backend(pid) FROM pg_locks
+    WHERE locktype = 'advisory' AND (classid, objid, objsubid) = (key::oid, node::oid, 2) AND granted
+      AND database = (SELECT oid FROM pg_database WHERE datname = current_database()) AND pid <> pg_backend_pid()
 $$;
 
--- Afterwards, nothing that the node sent on those connections can still commit.
-CREATE OR REPLACE FUNCTION taskd.hang_up(node int, purpose text) RETURNS void LANGUAGE plpgsql AS $$
+-- Afterwards, nothing that the node sent on its last connection for this purpose can still commit.
+CREATE OR REPLACE FUNCTION taskd.disconnect(node int, purpose text) RETURNS void LANGUAGE plpgsql
+SET lock_timeout = '5s' AS $$
 BEGIN
-    PERFORM pg_terminate_backend(pid) FROM taskd.connections(node, purpose);
-    FOR tries IN 1..500 LOOP
-        PERFORM pg_stat_clear_snapshot();
-        IF NOT EXISTS (SELECT FROM taskd.connections(node, purpose) WHERE busy) THEN
-            RETURN;
-        END IF;
-        PERFORM pg_sleep(0.01);
-    END LOOP;
-    RAISE 'an old connection of node % will not end', node;
+    IF NOT pg_try_advisory_xact_lock(taskd.connection_key(purpose), node) THEN
+        PERFORM taskd.terminate(taskd.connection_key(purpose), node);
+        PERFORM pg_advisory_xact_lock(taskd.connection_key(purpose), node);
+    END IF;
 END $$;
 
--- Where living nodes disagree, the newest one names the executor and the strictest limits hold.
+CREATE OR REPLACE FUNCTION taskd.connect(node int, purpose text) RETURNS void LANGUAGE sql AS $$
+    SELECT taskd.disconnect(node, purpose);
+    SELECT pg_advisory_lock(taskd.connection_key(purpose), node);
+$$;
+
+-- Where living nodes disagree, the newest one names the executor and all their limits hold.
 CREATE OR REPLACE FUNCTION taskd.sum_up_offers() RETURNS void LANGUAGE sql AS $$
     DELETE FROM taskd.type;
-    INSERT INTO taskd.type
+    INSERT INTO taskd.type (name, executor, handler, nodes, concurrency, rate_counts, rate_windows, payload_limit,
+                            fails_on_interrupt)
     SELECT o.type, (array_agg(o.executor ORDER BY n.alive DESC, o.runnable DESC, n.id DESC))[1],
+           (array_agg(o.handler ORDER BY n.id DESC))[1],
            coalesce(array_agg(n.id) FILTER (WHERE n.alive AND o.runnable), '{}'),
            min(o.concurrency) FILTER (WHERE n.alive),
-           (array_agg(o.rate_count ORDER BY o.rate, n.id) FILTER (WHERE n.alive))[1],
-           (array_agg(o.rate_window_ms ORDER BY o.rate, n.id) FILTER (WHERE n.alive))[1],
+           array_agg(o.rate_count) FILTER (WHERE n.alive AND o.rate_count IS NOT NULL),
+           array_agg(o.rate_window_ms) FILTER (WHERE n.alive AND o.rate_count IS NOT NULL),
            max(o.payload_limit), bool_or(o.fails_on_interrupt AND n.alive)
-    FROM (SELECT *, rate_count::float / rate_window_ms AS rate FROM taskd.offer) o
-         JOIN taskd.node n ON n.id = o.node
-    GROUP BY o.type;
-    SELECT taskd.announce('nodes'), taskd.announce('work');
+    FROM taskd.offer o JOIN taskd.node n ON n.id = o.node GROUP BY o.type;
+    SELECT taskd.notify('nodes'), taskd.notify('work');
+$$;
+
+-- No index has `node`, so that claims write to none. Call this before taking the lock.
+CREATE OR REPLACE FUNCTION taskd.held_by(holder int) RETURNS bigint[] LANGUAGE sql SET enable_seqscan = on AS $$
+    SELECT taskd.disconnect(holder, 'claimer');
+    SELECT ARRAY(SELECT id FROM taskd.task WHERE node = holder);
 $$;
 
 /*
@@ -43,26 +54,24 @@ $$;
  */
 CREATE OR REPLACE FUNCTION taskd.release_node(gone int) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    released bigint[];
+    released bigint[] := taskd.held_by(gone);
     cancelled bigint[];
     children bigint[];
     parents bigint[];
 BEGIN
+    PERFORM taskd.lock_exclusive();
     UPDATE taskd.node SET alive = false WHERE id = gone;
     WITH freed AS (
         UPDATE taskd.task t
-        SET node = 0, place = NULL, blame = NULL, counted = false,
+        SET node = 0, permit = NULL, blame = NULL, counted = false, due_at = NULL,
             lost = concat(t.lost, t.claimed_at, ' ', taskd.now(), ' ', n.name, E'\t' || t.blame, E'\n')
-        FROM taskd.node n WHERE n.id = gone AND t.node = gone
+        FROM taskd.node n WHERE n.id = gone AND t.id = ANY (released) AND t.node = gone
         RETURNING t.id, t.cancelling
     )
     SELECT array_agg(id), array_agg(id) FILTER (WHERE cancelling) INTO released, cancelled FROM freed;
-    IF released IS NOT NULL THEN
-        PERFORM taskd.conclude(taskd.cancel_tasks(cancelled, 'cancelled by request'));
-        SELECT array_agg(id), array_agg(parent) INTO children, parents FROM taskd.task WHERE parent = ANY (released);
-        UPDATE taskd.task SET fence = 0 WHERE id = ANY (parents);
-        PERFORM taskd.conclude(taskd.cancel_tasks(children, 'the attempt that submitted it did not succeed'));
-    END IF;
+    SELECT array_agg(id), array_agg(parent) INTO children, parents FROM taskd.task WHERE parent = ANY (released);
+    UPDATE taskd.task SET fence = 0 WHERE id = ANY (parents);
+    PERFORM taskd.propagate(taskd.cancel_tasks(cancelled) || taskd.cancel_tasks(children, '{PARENT_LOST}'));
     PERFORM taskd.sum_up_offers();
 END $$;
 
@@ -70,10 +79,10 @@ CREATE OR REPLACE FUNCTION taskd.join(node_name text, node_home text, lease bigi
                                       OUT node_number int, OUT last_id bigint)
 LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM taskd.lock_alone();
     -- The caller has locked its state folder, so an earlier run there is over: no need to wait for its lease.
-    PERFORM taskd.release_node(id) FROM taskd.node n
-    WHERE home = node_home AND alive AND NOT EXISTS (SELECT FROM taskd.connections(n.id, 'listener'));
+    PERFORM taskd.release_node(id) FROM taskd.node
+    WHERE CASE WHEN home = node_home AND alive THEN pg_try_advisory_xact_lock(taskd.connection_key('listener'), id) END;
+    PERFORM taskd.lock_exclusive();
     DELETE FROM taskd.node
     WHERE NOT alive AND (home = node_home OR seen_at < taskd.now() - 7 * 86400000::bigint);
 
@@ -87,14 +96,14 @@ BEGIN
     VALUES (node_number, node_name, node_home, lease, taskd.now(), taskd.now(), taskd.now())
     RETURNING id INTO node_id;
     INSERT INTO taskd.receipt VALUES (node_id);
-    last_id := greatest((SELECT max(id) FROM taskd.task), (SELECT max(id) FROM taskd.finished), 0);
-    PERFORM taskd.announce('due');
+    last_id := greatest((SELECT max(id) FROM taskd.task), (SELECT max(id) FROM taskd.finished),
+                        (SELECT max(id) + 256 * {STEP} FROM taskd.batch_part), 0);
+    PERFORM taskd.notify('due');
 END $$;
 
 CREATE OR REPLACE FUNCTION taskd.leave(leaver int) RETURNS void LANGUAGE sql AS $$
-    SELECT taskd.lock_alone();
-    UPDATE taskd.node SET stopped = true WHERE id = leaver;
     SELECT taskd.release_node(leaver);
+    UPDATE taskd.node SET stopped = true WHERE id = leaver;
 $$;
 
 -- Returns whether the lease had held: if not, the node must publish and reconcile again. NULL: it is forgotten.
@@ -108,32 +117,34 @@ LANGUAGE sql AS $$
     RETURNING old.alive AND old.seen_at + old.lease_ms > taskd.clock()
 $$;
 
-CREATE OR REPLACE FUNCTION taskd.report(reporter int, sightings taskd.sighting[]) RETURNS void LANGUAGE sql AS $$
-    DELETE FROM taskd.sighting WHERE node = reporter;
-    INSERT INTO taskd.sighting SELECT * FROM unnest(sightings)
-    WHERE EXISTS (SELECT FROM taskd.node WHERE id = reporter);
+-- Rows come as JSON, here and below, so that a node may leave out columns that it does not know.
+CREATE OR REPLACE FUNCTION taskd.report(reporter int, reports jsonb) RETURNS void LANGUAGE sql AS $$
+    DELETE FROM taskd.progress_report WHERE node = reporter;
+    INSERT INTO taskd.progress_report SELECT r.* FROM taskd.node n, jsonb_array_elements(reports) j,
+        jsonb_populate_record(NULL::taskd.progress_report, j || jsonb_build_object('node', n.id)) r
+    WHERE n.id = reporter;
 $$;
 
-CREATE OR REPLACE FUNCTION taskd.publish(publisher int, pools taskd.pool[], offers taskd.offer[]) RETURNS void
+CREATE OR REPLACE FUNCTION taskd.publish(publisher int, offers jsonb) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
-    unlimited text[];
+    node_column jsonb := jsonb_build_object('node', publisher);
+    -- Running tasks count against a new limit.
+    running bigint[] := ARRAY(
+        SELECT t.id FROM jsonb_to_recordset(offers -> 'types') o (type text, concurrency int)
+                         JOIN taskd.backlog b USING (type) JOIN taskd.ready t USING (executor, type)
+                         JOIN taskd.type y ON y.name = type
+        WHERE o.concurrency IS NOT NULL AND y.concurrency IS NULL AND t.node <> 0);
 BEGIN
-    PERFORM taskd.lock_alone();
-    unlimited := ARRAY(SELECT name FROM taskd.type WHERE concurrency IS NULL);
+    PERFORM taskd.lock_exclusive();
     DELETE FROM taskd.pool WHERE node = publisher;
     DELETE FROM taskd.offer WHERE node = publisher;
-    INSERT INTO taskd.pool SELECT * FROM unnest(pools);
-    INSERT INTO taskd.offer SELECT * FROM unnest(offers);
+    INSERT INTO taskd.pool SELECT r.* FROM jsonb_array_elements(offers -> 'pools') j,
+                                           jsonb_populate_record(NULL::taskd.pool, j || node_column) r;
+    INSERT INTO taskd.offer SELECT r.* FROM jsonb_array_elements(offers -> 'types') j,
+                                            jsonb_populate_record(NULL::taskd.offer, j || node_column) r;
     PERFORM taskd.sum_up_offers();
-
-    -- Running tasks count against a new limit, and tasks of an executor that no node has any more move.
-    unlimited := ARRAY(SELECT name FROM taskd.type WHERE concurrency IS NOT NULL AND name = ANY (unlimited));
-    UPDATE taskd.task SET place = 'held'
-    WHERE unlimited <> '{}' AND node <> 0 AND place IS NULL AND type = ANY (unlimited);
-    UPDATE taskd.task t SET executor = taskd.executor_for(type, executor)
-    WHERE node = 0 AND executor <> ALL (ARRAY(SELECT DISTINCT name FROM taskd.pool))
-      AND type = ANY (ARRAY(SELECT name FROM taskd.type));
+    UPDATE taskd.task SET permit = 'held' WHERE id = ANY (running) AND node <> 0 AND permit IS NULL;
 END $$;
 
 /*
@@ -143,22 +154,22 @@ END $$;
 CREATE OR REPLACE FUNCTION taskd.reconcile_claims(holder int, ids bigint[], fences bigint[])
 RETURNS TABLE (task_id bigint, task_fence bigint, is_lost boolean) LANGUAGE plpgsql AS $$
 DECLARE
+    held bigint[] := taskd.held_by(holder);
     cancelled bigint[];
 BEGIN
-    PERFORM taskd.hang_up(holder, 'claimer');
-    PERFORM taskd.lock_alone();
+    PERFORM taskd.lock_exclusive();
     WITH undone AS (
-        UPDATE taskd.task SET node = 0, fence = 0, place = NULL
-        WHERE node = holder AND (id, fence) NOT IN (SELECT * FROM unnest(ids, fences))
+        UPDATE taskd.task SET node = 0, fence = 0, permit = NULL
+        WHERE id = ANY (held) AND node = holder AND (id, fence) NOT IN (SELECT * FROM unnest(ids, fences))
         RETURNING id, cancelling
     )
     SELECT array_agg(id) FILTER (WHERE cancelling) INTO cancelled FROM undone;
-    PERFORM taskd.conclude(taskd.cancel_tasks(cancelled, 'cancelled by request'));
+    PERFORM taskd.propagate(taskd.cancel_tasks(cancelled));
     UPDATE taskd.task t
     SET node = holder, lost = nullif(regexp_replace(t.lost, '[^\n]*\n$', ''), ''),
-        place = (SELECT 'held' FROM taskd.type WHERE name = t.type AND concurrency IS NOT NULL)
+        permit = (SELECT 'held' FROM taskd.type WHERE name = t.type AND concurrency IS NOT NULL)
     FROM unnest(ids, fences) h (id, fence) WHERE t.id = h.id AND t.fence = h.fence AND t.node = 0;
-    PERFORM taskd.announce('work');
+    PERFORM taskd.notify('work');
 
     RETURN QUERY SELECT h.id, h.fence, t.id IS NULL
                  FROM unnest(ids, fences) h (id, fence) LEFT JOIN taskd.task t ON t.id = h.id AND t.fence = h.fence
@@ -173,40 +184,58 @@ CREATE OR REPLACE FUNCTION taskd.deadlines(judge int) RETURNS TABLE (id int, at 
     WHERE me.id = judge AND n.id <> judge AND n.alive AND me.seen_at > taskd.now() - me.lease_ms / 2
 $$;
 
--- Does what time has made due. Returns the milliseconds until there is more, or NULL.
+-- Ready tasks whose executor no living node has, and where they go. A pause holds them for a node that may return.
+CREATE OR REPLACE VIEW taskd.stranded AS
+SELECT t.id, y.executor FROM taskd.backlog b JOIN taskd.type y ON y.name = b.type,
+       LATERAL (SELECT id FROM taskd.ready WHERE executor = b.executor AND type = b.type AND node = 0
+                AND NOT EXISTS (SELECT FROM taskd.living_pool WHERE name = b.executor)
+                AND NOT EXISTS (SELECT FROM taskd.pool WHERE name = b.executor AND taskd.is_paused(name))
+                AND EXISTS (SELECT FROM taskd.living_pool WHERE name = y.executor)
+                ORDER BY counted, rank, turn LIMIT {STEP}) t;
+
+-- Takes one step of all that is due or left over. Returns the milliseconds until there is more, or NULL.
 CREATE OR REPLACE FUNCTION taskd.advance(caller int) RETURNS bigint LANGUAGE plpgsql AS $$
 DECLARE
     moment bigint := taskd.now();
+    gone int := (SELECT min(id) FROM taskd.deadlines(caller) WHERE at <= moment);
     types text[];
     keys bytea[];
 BEGIN
-    IF EXISTS (SELECT FROM taskd.deadlines(caller) WHERE at <= moment) THEN
-        PERFORM taskd.hang_up(id, '%') FROM taskd.deadlines(caller) WHERE at <= moment;
-        PERFORM taskd.lock_alone();
-        PERFORM taskd.release_node(id) FROM taskd.deadlines(caller) WHERE at <= moment;
-    END IF;
-
-    IF EXISTS (SELECT FROM taskd.task WHERE wake_at <= moment)
-       OR EXISTS (SELECT FROM taskd.task WHERE blocked AND open_parents = 0) THEN
-        PERFORM taskd.lock_alone();
+    IF gone IS NOT NULL OR EXISTS (SELECT FROM taskd.task WHERE wake_at <= moment)
+       OR EXISTS (SELECT FROM taskd.task WHERE blocked AND open_parents = 0) OR EXISTS (SELECT FROM taskd.ended_parent)
+       OR EXISTS (SELECT FROM taskd.batch_part) OR EXISTS (SELECT FROM taskd.stranded) THEN
+        -- One node at a time, so that a writer never waits behind more than one step.
+        IF NOT pg_try_advisory_xact_lock(1952543595, 2) THEN
+            RETURN 20;
+        ELSIF gone IS NOT NULL THEN
+            PERFORM taskd.disconnect(gone, purpose) FROM unnest('{renewer,writer,listener}'::text[]) purpose;
+            PERFORM taskd.release_node(id) FROM taskd.deadlines(caller) WHERE id = gone AND at <= moment;
+            RETURN 0;
+        END IF;
+        PERFORM taskd.lock_exclusive();
         WITH woken AS (
-            UPDATE taskd.task SET wake_at = NULL
-            WHERE id = ANY (ARRAY(SELECT id FROM taskd.task WHERE wake_at <= moment ORDER BY wake_at LIMIT 5000))
-            RETURNING type, key, behind
+            UPDATE taskd.task t SET wake_at = NULL, turn = CASE WHEN behind THEN t.turn ELSE due.turn END
+            FROM (SELECT id, nextval('taskd.turn') AS turn FROM taskd.task WHERE wake_at <= moment
+                  ORDER BY wake_at, id LIMIT {STEP}) due
+            WHERE t.id = due.id
+            RETURNING type, key_digest, behind
         )
-        SELECT array_agg(type), array_agg(key) INTO types, keys FROM woken WHERE behind;
-        PERFORM taskd.take_turns(types, keys), taskd.link_dependents(), taskd.announce('work');
+        SELECT array_agg(type), array_agg(key_digest) INTO types, keys FROM woken WHERE behind;
+        PERFORM taskd.take_turns(types, keys), taskd.expand_batch(0, 9223372036854775807), taskd.notify('work');
+        PERFORM taskd.link_dependents(ARRAY(SELECT id FROM taskd.task WHERE blocked AND open_parents = 0
+                                            ORDER BY id LIMIT {STEP}));
+        PERFORM taskd.propagate(NULL, true);
+        UPDATE taskd.task t SET executor = s.executor FROM (SELECT * FROM taskd.stranded LIMIT {STEP}) s
+        WHERE t.id = s.id AND t.node = 0;
+        RETURN 0;
     END IF;
 
     DELETE FROM taskd.start
-    WHERE ctid = ANY (ARRAY(SELECT s.ctid FROM taskd.type y JOIN taskd.start s ON s.type = y.name
-                            WHERE s.expires_at <= moment FOR UPDATE OF s SKIP LOCKED));
-    IF FOUND THEN
-        PERFORM taskd.announce('work');
-    END IF;
-
+    WHERE ctid = ANY (ARRAY(SELECT s.ctid FROM (SELECT type, max(span) AS span FROM taskd.rate_limit GROUP BY type) l
+                                               JOIN taskd.start s USING (type)
+                            WHERE s.at <= moment - l.span FOR UPDATE OF s SKIP LOCKED));
     RETURN least((SELECT min(wake_at) FROM taskd.task),
                  (SELECT min(at) FROM taskd.deadlines(caller)),
-                 (SELECT min((SELECT min(expires_at) FROM taskd.start WHERE type = y.name AND expires_at > moment))
-                  FROM taskd.type y WHERE rate_count IS NOT NULL)) - taskd.clock();
+                 (SELECT min(span + (SELECT min(at) FROM taskd.start WHERE type = l.type AND at > moment - span))
+                  FROM taskd.rate_limit l)) - taskd.clock();
 END $$;

@@ -1,18 +1,41 @@
 /* Retention. Every node measures, and the oldest living one prunes, in steps that keep no writer waiting long. */
 
+CREATE OR REPLACE FUNCTION taskd.is_inherited(source bigint) RETURNS boolean LANGUAGE sql STABLE
+RETURN EXISTS (SELECT FROM taskd.task WHERE payload_from = source)
+       OR EXISTS (SELECT FROM taskd.finished WHERE payload_from = source);
+
+-- Deletes finished tasks, and returns how many. A result stays until the last task that has it as its payload goes.
+CREATE OR REPLACE FUNCTION taskd.erase(ids bigint[]) RETURNS bigint LANGUAGE plpgsql AS $$
+DECLARE
+    erased bigint;
+    sources bigint[];
+BEGIN
+    WITH gone AS (
+        DELETE FROM taskd.finished WHERE id = ANY (ids) RETURNING id, result, payload_from
+    ), kept AS (
+        INSERT INTO taskd.kept_result SELECT id, result FROM gone
+        WHERE CASE WHEN octet_length(result) > {MAX_COPIED} THEN taskd.is_inherited(id) END
+    )
+    SELECT count(*), array_agg(payload_from) INTO erased, sources FROM gone;
+    DELETE FROM taskd.kept_result WHERE id = ANY (sources) AND NOT taskd.is_inherited(id);
+    RETURN erased;
+END $$;
+
+/*
+ * `surplus` has how many tasks must go: failures, successes, and the oldest of either. Failures have half of
+ * `at_most` to themselves, so that a flood of successes cannot wash them away.
+ */
 CREATE OR REPLACE FUNCTION taskd.measure(caller int, at_most int, max_bytes bigint, OUT kept bigint,
-                                         OUT bytes bigint, OUT prunes boolean,
-                                         OUT surplus_failures bigint, OUT surplus bigint, OUT needs_vacuum boolean)
+                                         OUT bytes bigint, OUT prunes boolean, OUT surplus bigint[],
+                                         OUT needs_vacuum boolean)
 LANGUAGE plpgsql AS $$
 DECLARE
     failures bigint;
     finished_bytes bigint;
-    unfinished_bytes bigint;
 BEGIN
     prunes := caller = (SELECT min(id) FROM taskd.node WHERE alive);
     SELECT count(*), count(*) FILTER (WHERE state <> 4) INTO kept, failures FROM taskd.finished;
-    surplus_failures := greatest(failures - at_most / 2, 0);
-    surplus := greatest(kept - surplus_failures - at_most, 0);
+    surplus := ARRAY[failures - at_most / 2, kept - failures - (at_most - least(failures, at_most / 2)), 0];
     needs_vacuum := pg_stat_get_dead_tuples('taskd.task'::regclass)
                     > 20000 + pg_stat_get_live_tuples('taskd.task'::regclass) / 8;
 
@@ -20,67 +43,65 @@ BEGIN
     WHERE relnamespace = 'taskd'::regnamespace AND relkind = 'r';
     -- Files do not shrink, so past the limit it is what they hold that counts.
     IF bytes > max_bytes THEN
-        SELECT coalesce(sum(size) FILTER (WHERE final), 0), coalesce(sum(size) FILTER (WHERE NOT final), 0)
-        INTO finished_bytes, unfinished_bytes
-        FROM (SELECT final, 300::bigint + coalesce(octet_length(payload), 0) + coalesce(octet_length(result), 0)
-                            + coalesce(octet_length(logs), 0) AS size
-              FROM taskd.every_task) sized;
-        bytes := finished_bytes + unfinished_bytes;
-        IF bytes > max_bytes AND kept > 0 THEN
-            surplus := greatest(surplus, least(kept, ceil(kept * (bytes - 0.9 * max_bytes) / finished_bytes)));
+        SELECT sum(size) FILTER (WHERE final), coalesce(sum(size), 0) INTO finished_bytes, bytes
+        FROM (SELECT final, {TASK_BYTES}::bigint + coalesce(octet_length(payload), 0)
+                            + coalesce(octet_length(result), 0) + coalesce(octet_length(logs), 0) AS size
+              FROM taskd.every_task
+              UNION ALL SELECT true, octet_length(result) FROM taskd.kept_result) sized;
+        IF bytes > max_bytes AND surplus[1] <= 0 AND surplus[2] <= 0 THEN
+            surplus[3] := least(kept, ceil(kept * (bytes - 0.9 * max_bytes) / finished_bytes));
         END IF;
     END IF;
 END $$;
 
-CREATE OR REPLACE FUNCTION taskd.oldest(succeeded boolean, before bigint, most bigint)
+CREATE OR REPLACE FUNCTION taskd.oldest(succeeded boolean, max bigint, before bigint DEFAULT 9223372036854775807)
 RETURNS TABLE (id bigint, finished_at bigint) LANGUAGE sql STABLE AS $$
     SELECT id, finished_at FROM taskd.finished f
     WHERE (state = 4) = succeeded AND finished_at <= before
       AND NOT EXISTS (SELECT FROM taskd.edge WHERE parent = f.id)
-    ORDER BY finished_at LIMIT most
+    ORDER BY finished_at, id LIMIT greatest(least(max, {STEP}), 0)
 $$;
 
 -- One step. It counts the surpluses down; `again_ms` is 0 while there is more to do, and NULL if nothing is kept.
-CREATE OR REPLACE FUNCTION taskd.prune(keep_succeeded bigint, keep_failed bigint, INOUT surplus_failures bigint,
-                                       INOUT surplus bigint, OUT removed bigint, OUT again_ms bigint)
+CREATE OR REPLACE FUNCTION taskd.prune(keep_succeeded bigint, keep_failed bigint, INOUT surplus bigint[],
+                                       OUT removed bigint, OUT again_ms bigint)
 LANGUAGE plpgsql AS $$
 DECLARE
-    step CONSTANT int := 2000;
     moment bigint := taskd.now();
-    forever CONSTANT bigint := 9223372036854775807;
-    doomed bigint[];
-    forgotten bigint;
+    batches bigint[];
 BEGIN
+    -- A batch outlasts its tasks, which need its fields.
+    batches := ARRAY(SELECT id FROM taskd.batch b
+                     WHERE 0 >= ALL (surplus) AND done
+                       AND changed_at <= moment - greatest(keep_succeeded, keep_failed, 86400000)
+                       AND NOT EXISTS (SELECT FROM taskd.finished WHERE id BETWEEN b.id AND b.id + 256::bigint * total
+                                                                    AND batch = b.id)
+                     LIMIT {STEP});
     PERFORM taskd.lock_shared();
-    IF surplus_failures > 0 THEN
-        doomed := ARRAY(SELECT id FROM taskd.oldest(false, forever, least(surplus_failures, step)));
-        surplus_failures := greatest(surplus_failures - step, 0);
-    ELSIF surplus > 0 THEN
-        doomed := ARRAY(SELECT id FROM unnest(ARRAY[true, false]) kind,
-                                       taskd.oldest(kind, forever, least(surplus, step))
-                        ORDER BY finished_at, id LIMIT least(surplus, step));
-        surplus := greatest(surplus - step, 0);
-    ELSE
-        doomed := ARRAY(SELECT id FROM taskd.oldest(true, moment - keep_succeeded, step)
-                        UNION ALL SELECT id FROM taskd.oldest(false, moment - keep_failed, step));
-    END IF;
-    DELETE FROM taskd.finished WHERE id = ANY (doomed);
-    removed := cardinality(doomed);
-
-    DELETE FROM taskd.idempotency
-    WHERE digest = ANY (ARRAY(SELECT digest FROM taskd.idempotency WHERE expires_at <= moment
-                              LIMIT step FOR UPDATE SKIP LOCKED));
-    GET DIAGNOSTICS forgotten = ROW_COUNT;
-    IF removed + forgotten + surplus_failures + surplus > 0 THEN
-        again_ms := 0;
+    -- Only edges protect a parent, and these tasks have none yet.
+    IF EXISTS (SELECT FROM taskd.task WHERE blocked AND open_parents = 0) OR EXISTS (SELECT FROM taskd.batch_part) THEN
+        again_ms := 100;
         RETURN;
     END IF;
-
-    DELETE FROM taskd.batch b
-    WHERE done AND changed_at <= moment - greatest(keep_succeeded, keep_failed, 86400000)
-      AND NOT EXISTS (SELECT FROM taskd.edge WHERE parent = b.id);
-    again_ms := least((SELECT finished_at + keep_succeeded FROM taskd.oldest(true, forever, 1)),
-                      (SELECT finished_at + keep_failed FROM taskd.oldest(false, forever, 1)),
+    removed := taskd.erase(ARRAY(
+        SELECT id FROM taskd.oldest(false, surplus[1]) UNION SELECT id FROM taskd.oldest(true, surplus[2])
+        UNION (SELECT id FROM unnest('{f,t}'::boolean[]) class, taskd.oldest(class, surplus[3])
+               ORDER BY finished_at, id LIMIT greatest(least(surplus[3], {STEP}), 0))
+        UNION SELECT id FROM taskd.oldest(true, {STEP}, moment - keep_succeeded)
+        UNION SELECT id FROM taskd.oldest(false, {STEP}, moment - keep_failed)));
+    surplus := ARRAY(SELECT count - {STEP} FROM unnest(surplus) count);
+    DELETE FROM taskd.batch b WHERE id = ANY (batches) AND NOT EXISTS (SELECT FROM taskd.edge WHERE parent = b.id);
+    again_ms := CASE WHEN FOUND THEN 0 END;
+    DELETE FROM taskd.idempotency
+    WHERE digest = ANY (ARRAY(SELECT digest FROM taskd.idempotency WHERE expires_at <= moment
+                              LIMIT {STEP} FOR UPDATE SKIP LOCKED));
+    IF FOUND OR removed > 0 OR again_ms = 0 THEN
+        again_ms := 0;
+        PERFORM taskd.notify('ended', removed > 0);
+        RETURN;
+    END IF;
+    again_ms := least((SELECT finished_at + keep_succeeded FROM taskd.oldest(true, 1)),
+                      (SELECT finished_at + keep_failed FROM taskd.oldest(false, 1)),
                       (SELECT min(expires_at) FROM taskd.idempotency)) - moment;
     again_ms := CASE WHEN again_ms < 1 THEN 1 ELSE again_ms END;
 END $$;

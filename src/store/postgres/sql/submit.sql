@@ -1,6 +1,6 @@
 /*
  * Submits a task inside the caller's transaction, and returns its id. It takes no lock that a node could wait
- * for, however long that transaction lasts: a task with a key or parents is left for taskd.advance to place.
+ * for, however long that transaction lasts: a task with a key or parents is left for taskd.advance.
  *
  * The payload is bytea, or anything else as its text. It is never cast, since a cast could be the caller's own
  * code, and this runs with the owner's rights.
@@ -64,7 +64,8 @@ BEGIN
     END IF;
     IF cardinality(after) > 0 THEN
         SELECT coalesce(a, 'NULL') INTO culprit FROM unnest(after) a
-        WHERE NOT EXISTS (SELECT FROM taskd.verdict v WHERE v.id = taskd.id_number(a));
+        WHERE NOT EXISTS (SELECT FROM taskd.every_task t WHERE t.id = taskd.id_number(a))
+          AND NOT EXISTS (SELECT FROM taskd.batch b WHERE b.id = taskd.id_number(a));
         IF FOUND THEN
             RAISE undefined_object USING MESSAGE = format('after: there is no task or batch %s', culprit);
         END IF;
@@ -93,14 +94,18 @@ BEGIN
         END IF;
     END IF;
 
-    INSERT INTO taskd.task (id, submitted_at, due_at, timeout_ms, priority, rank, type, executor, on_success,
-                            on_failure, key, behind, after, blocked, inherits, payload, wake_at)
-    VALUES (task_id, taskd.clock(), due_at, ceil(date_part('epoch', timeout) * 1000), coalesce(priority, 0),
-            -coalesce(priority, 0)::bigint, type, executor, on_success, on_failure, convert_to(key, 'UTF8'),
-            key IS NOT NULL, parents, parents IS NOT NULL,
-            inherits,
-            body, coalesce(due_at, CASE WHEN key IS NOT NULL THEN 0 END));
-    PERFORM taskd.announce(CASE WHEN num_nonnulls(due_at, key, parents) > 0 THEN 'due' ELSE 'work' END);
+    INSERT INTO taskd.task (id, submitted_at, due_at, priority, rank, type, executor, key_digest, behind, after,
+                            blocked, inherits, payload, wake_at, fields)
+    VALUES (task_id, taskd.clock(), due_at, coalesce(priority, 0), -coalesce(priority, 0)::bigint, type, executor,
+            sha256(convert_to(key, 'UTF8')), key IS NOT NULL, parents, parents IS NOT NULL, inherits, body,
+            coalesce(due_at, CASE WHEN key IS NOT NULL THEN 0 END),
+            nullif('\x02' || taskd.number_field(1, ceil(date_part('epoch', timeout) * 1000)::bigint)
+                   || taskd.string_field(5, convert_to(on_success, 'UTF8'))
+                   || taskd.string_field(6, convert_to(on_failure, 'UTF8'))
+                   || taskd.string_field(7, convert_to(key, 'UTF8')), '\x02'));
+    -- PREPARE TRANSACTION refuses a transaction that has notified.
+    PERFORM taskd.notify(CASE WHEN num_nonnulls(due_at, key, parents) > 0 THEN 'due' ELSE 'work' END,
+                         current_setting('taskd.notify', true) IS DISTINCT FROM 'off');
     RETURN taskd.id_text(task_id);
 END $$;
 

@@ -1,89 +1,75 @@
-/* Tasks as users see them. */
-
--- Why no task of a type can start now, by type; '' if one can.
-CREATE OR REPLACE FUNCTION taskd.type_obstacles() RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
-BEGIN
-    RETURN (SELECT jsonb_object_agg(name, CASE
-                WHEN nodes = '{}' THEN NULL
-                WHEN places <= 0 THEN format('type %s is at its concurrency limit of %s', name, concurrency)
-                WHEN starts <= 0 THEN format('type %s is at its rate limit', name)
-                ELSE '' END)
-            FROM taskd.allowance);
-END $$;
-
--- Why an executor's queued tasks are not running, by executor.
-CREATE OR REPLACE FUNCTION taskd.pool_obstacles() RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
-BEGIN
-    RETURN (SELECT jsonb_object_agg(name, format(CASE WHEN taskd.is_paused(name) THEN 'executor %s is paused'
-                                                      ELSE 'waiting for a thread of executor %s' END, name))
-            FROM (SELECT DISTINCT p.name FROM taskd.pool p JOIN taskd.node n ON n.id = p.node WHERE n.alive) p);
-END $$;
+/* Tasks as users see them. Why one waits is a code of enum wait_cause, which the node puts into words; 0 is none. */
 
 /*
- * Which ready tasks wait for room, by executor: all that are not counted ([]), or under `defer` those from a rank
- * and turn on. Where nodes disagree, the newest decides.
+ * What holds up the ready tasks, by "executor type": the `wait` of them all, or else the positions from which they
+ * wait for a limit, and for room. Unless the executor defers, those wait for room that are not `counted`.
  */
-CREATE OR REPLACE FUNCTION taskd.overflows() RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
+CREATE OR REPLACE FUNCTION taskd.obstacles() RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
 BEGIN
-    RETURN (SELECT jsonb_strip_nulls(jsonb_object_agg(p.name, CASE WHEN NOT p.defers THEN '[]' ELSE (
-                SELECT jsonb_build_array(t.rank, t.turn)
-                FROM taskd.type y, unnest('{f,t}'::boolean[]) class,
-                     LATERAL (SELECT rank, turn FROM taskd.ready
-                              WHERE executor = p.name AND type = y.name AND counted = class AND node = 0
-                              ORDER BY rank, turn LIMIT p.capacity + 1) t
-                ORDER BY t.rank, t.turn OFFSET p.capacity LIMIT 1) END))
-            FROM (SELECT DISTINCT ON (p.name) p.* FROM taskd.pool p JOIN taskd.node n ON n.id = p.node
-                  WHERE n.alive ORDER BY p.name, p.node DESC) p
-            WHERE p.capacity IS NOT NULL);
+    RETURN (
+        SELECT jsonb_strip_nulls(jsonb_object_agg(b.executor || ' ' || b.type, jsonb_build_object(
+            'wait', CASE WHEN y.name IS NULL THEN {WAIT_TYPE} WHEN y.nodes = '{}' THEN {WAIT_HANDLER}
+                         WHEN p.nodes IS NULL THEN {WAIT_EXECUTOR} WHEN NOT y.nodes && p.nodes THEN {WAIT_NODE} END,
+            'limit', CASE WHEN a.permits <= a.free THEN {WAIT_CONCURRENCY} ELSE {WAIT_RATE} END,
+            'limited from', taskd.queue_position(b.executor, ARRAY[b.type], a.free),
+            'paused', taskd.is_paused(b.executor),
+            'bounded', p.capacity IS NOT NULL AND NOT p.defers,
+            'deferred from', CASE WHEN p.defers THEN taskd.queue_position(
+                b.executor, ARRAY(SELECT name FROM taskd.type WHERE nodes <> '{}'), p.capacity) END)))
+        FROM taskd.backlog b LEFT JOIN taskd.type y ON y.name = b.type
+             LEFT JOIN LATERAL (SELECT * FROM taskd.allowance WHERE name = b.type OFFSET 0) a ON true,
+             LATERAL (SELECT array_agg(node) AS nodes, min(capacity) AS capacity, bool_or(defers) AS defers
+                      FROM taskd.living_pool WHERE name = b.executor) p);
 END $$;
 
-CREATE OR REPLACE FUNCTION taskd.is_deferred(overflow jsonb, counted boolean, rank bigint, turn bigint)
-RETURNS boolean LANGUAGE sql IMMUTABLE
-RETURN CASE WHEN overflow IS NULL THEN false WHEN overflow = '[]' THEN NOT counted
-            ELSE (rank, turn) >= ((overflow -> 0)::bigint, (overflow -> 1)::bigint) END;
+CREATE OR REPLACE FUNCTION taskd.ready_wait(obstacle jsonb, counted boolean, rank bigint, turn bigint) RETURNS int
+LANGUAGE plpgsql IMMUTABLE AS $$
+BEGIN
+    RETURN CASE WHEN obstacle ? 'wait' THEN (obstacle -> 'wait')::int
+                WHEN obstacle ? 'limited from' AND jsonb_build_array(rank, turn) >= obstacle -> 'limited from'
+                THEN (obstacle -> 'limit')::int
+                WHEN obstacle ? 'deferred from' AND jsonb_build_array(rank, turn) >= obstacle -> 'deferred from'
+                     OR NOT counted AND (obstacle -> 'bounded')::boolean
+                THEN CASE WHEN (obstacle -> 'paused')::boolean THEN {WAIT_PAUSED_ROOM} ELSE {WAIT_ROOM} END
+                WHEN (obstacle -> 'paused')::boolean THEN {WAIT_PAUSED} ELSE {WAIT_THREAD} END;
+END $$;
 
+CREATE OR REPLACE FUNCTION taskd.state_of(wait int) RETURNS int LANGUAGE plpgsql IMMUTABLE AS $$
+BEGIN
+    RETURN CASE wait WHEN 0 THEN 3 WHEN {WAIT_TIME} THEN 0 WHEN {WAIT_THREAD} THEN 2 WHEN {WAIT_PAUSED} THEN 2 ELSE 1 END;
+END $$;
+
+CREATE OR REPLACE VIEW taskd.unfinished AS
+SELECT CASE WHEN node <> 0 THEN 0
+            WHEN blocked THEN {WAIT_PARENT}
+            WHEN wake_at IS NOT NULL AND due_at IS NOT NULL THEN {WAIT_TIME}
+            WHEN behind THEN {WAIT_KEY}
+            ELSE taskd.ready_wait((SELECT taskd.obstacles()) -> (executor || ' ' || type), counted, rank, turn)
+       END AS wait, *
+FROM taskd.task;
+
+-- `wait_numbers` has the id of the task that it waits for, or the limit's numbers.
 CREATE OR REPLACE VIEW taskd.every_task AS
-SELECT f.*, true AS final, NULL AS reason, 0 AS node, 0::bigint AS claimed_at, 0::bigint AS fence, false AS deferred
-FROM taskd.finished f
+SELECT true AS final, state, finished_at, result, 0 AS node, 0::bigint AS claimed_at, 0::bigint AS fence, 0 AS wait,
+       NULL::bigint[] AS wait_numbers, error, lost, {STATUS}, {SUBMITTED}
+FROM taskd.finished
 UNION ALL
-SELECT id, submitted_at, due_at, timeout_ms, batch, parent, priority, depth, blocked, inherits, type, owner,
-       on_success, on_failure, key, context, after, payload, executor,
-       CASE WHEN node <> 0 THEN 3
-            WHEN blocked THEN 1
-            WHEN wake_at IS NOT NULL AND due_at IS NOT NULL THEN 0
-            WHEN NOT behind AND (SELECT taskd.type_obstacles()) ->> type = ''
-                 AND (SELECT taskd.pool_obstacles()) ? executor THEN CASE WHEN deferred THEN 1 ELSE 2 END
-            ELSE 1 END,
-       finished_at, attempts_used, interruptions, alone, error, attempts, logs, result, lost, counted,
-       false,
-       CASE WHEN node <> 0 THEN NULL
-            WHEN blocked THEN format('waiting for %s to succeed', taskd.id_text(coalesce(
-                (SELECT min(e.parent) FROM taskd.edge e WHERE e.parent = ANY (t.after) AND e.child = t.id AND e.open),
-                after[1])))
-            WHEN wake_at IS NOT NULL AND due_at IS NOT NULL
-            THEN to_char(to_timestamp(due_at / 1000.0) AT TIME ZONE 'UTC',
-                         '"not due until "YYYY-MM-DD"T"HH24:MI:SS.MS"Z"')
-            WHEN behind THEN concat('waiting for ', coalesce(
-                (SELECT 'task ' || taskd.id_text(h.id) FROM taskd.task h
-                 WHERE h.type = t.type AND sha256(h.key) = sha256(t.key) AND h.key IS NOT NULL AND NOT h.behind
-                 LIMIT 1), 'a task'), ', which is ahead of it in its key')
-            ELSE coalesce(nullif(coalesce((SELECT taskd.type_obstacles()) ->> type,
-                                          format('waiting for a missing plugin: no running node has type %s',
-                                                 type)), ''),
-                          CASE WHEN deferred AND NOT taskd.is_paused(executor)
-                               THEN format('waiting for room in executor %s', executor) END,
-                          (SELECT taskd.pool_obstacles()) ->> executor,
-                          format('no running node has executor %s', executor)) END,
-       node, claimed_at, fence,
-       deferred AND node = 0 AND wake_at IS NULL AND NOT behind AND NOT blocked
-           AND (SELECT taskd.type_obstacles()) ->> type IS NOT DISTINCT FROM ''
-FROM (SELECT *, taskd.is_deferred((SELECT taskd.overflows()) -> executor, counted, rank, turn) AS deferred
-      FROM taskd.task) t;
+SELECT false, taskd.state_of(wait), NULL, NULL, node, claimed_at, fence, wait,
+       CASE wait
+       WHEN {WAIT_PARENT} THEN ARRAY[coalesce(
+           (SELECT p.id FROM unnest(t.after) WITH ORDINALITY p (id, n) JOIN taskd.edge e ON e.parent = p.id
+            WHERE e.child = t.id AND e.open ORDER BY n LIMIT 1), after[1])]
+       WHEN {WAIT_KEY} THEN ARRAY(SELECT id FROM taskd.task WHERE type = t.type AND key_digest = t.key_digest
+                                  ORDER BY behind, turn LIMIT 1)
+       WHEN {WAIT_CONCURRENCY} THEN ARRAY(SELECT concurrency::bigint FROM taskd.type WHERE name = t.type)
+       WHEN {WAIT_RATE} THEN (SELECT rate FROM taskd.allowance WHERE name = t.type) END,
+       error, lost, {STATUS}, {SUBMITTED}
+FROM taskd.unfinished t;
 
-CREATE OR REPLACE FUNCTION taskd.census()
-RETURNS TABLE (executor text, state int, node int, tasks bigint, oldest bigint, bytes bigint, deferred bigint)
+CREATE OR REPLACE FUNCTION taskd.count_unfinished()
+RETURNS TABLE (executor text, type text, state int, wait int, node int, tasks bigint, oldest bigint, bytes bigint)
 LANGUAGE sql STABLE SET enable_seqscan = on AS $$
-    SELECT executor, state, node, count(*), min(submitted_at), sum(octet_length(payload)),
-           count(*) FILTER (WHERE deferred)
-    FROM taskd.every_task WHERE NOT final GROUP BY 1, 2, 3
+    SELECT executor, type, taskd.state_of(wait), wait, node, count(*), min(submitted_at),
+           sum({TASK_BYTES} + coalesce(octet_length(payload), 0))
+    FROM taskd.unfinished GROUP BY executor, type, wait, node
 $$;

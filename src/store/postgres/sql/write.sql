@@ -1,85 +1,102 @@
 /*
  * A node's group commit is one call of taskd.write, so a node that freezes holds no lock, and the cost of a
  * statement is shared by all the tasks in it. Writes are numbered; one that conflicts or is refused is skipped.
- * Among the refusals, the complement of a number says that this write was stored and evicted a task.
  */
 
--- Takes any records, in order. Keys and parents are left to the caller.
+-- Takes any records but a batch's, in order. Keys and parents are left to the caller.
 CREATE OR REPLACE FUNCTION taskd.insert_records(records taskd.record[]) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     awake bigint;
     asleep bigint;
 BEGIN
     WITH added AS (
-        INSERT INTO taskd.task
-        SELECT r.*, 0, 0, 0, -r.priority::bigint, nextval('taskd.turn'),
-               CASE WHEN r.due_at > taskd.now() THEN r.due_at END, r.key IS NOT NULL
-        FROM unnest(records) r WHERE r.state < 4
+        INSERT INTO taskd.task ({SUBMITTED}, {STATUS}, error, counted, rank, wake_at, behind)
+        SELECT {SUBMITTED}, {STATUS}, error, counted, -priority::bigint,
+               CASE WHEN due_at > taskd.now() THEN due_at END, key_digest IS NOT NULL
+        FROM unnest(records) WHERE state < 4 AND lines IS NULL
         RETURNING wake_at
     )
     SELECT count(*) - count(wake_at), count(wake_at) INTO awake, asleep FROM added;
-    IF awake > 0 THEN
-        PERFORM taskd.announce('work');
-    END IF;
-    IF asleep > 0 THEN
-        PERFORM taskd.announce('due');
-    END IF;
+    PERFORM taskd.notify('work', awake > 0), taskd.notify('due', asleep > 0);
     IF awake + asleep < cardinality(records) THEN
-        INSERT INTO taskd.finished SELECT * FROM unnest(records) r WHERE r.state >= 4;
-        PERFORM taskd.announce('ended');
+        INSERT INTO taskd.finished ({SUBMITTED}, {STATUS}, error, state, finished_at, result)
+        SELECT {SUBMITTED}, {STATUS}, error, state, finished_at, result FROM unnest(records) WHERE state >= 4;
+        PERFORM taskd.notify('ended', FOUND);
     END IF;
 END $$;
 
+CREATE OR REPLACE FUNCTION taskd.insert_members(part taskd.record) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    ids bigint[];
+BEGIN
+    WITH added AS (
+        INSERT INTO taskd.task (id, payload, submitted_at, due_at, batch, priority, rank, blocked, type, executor,
+                                owner, key_digest, after, shared_bytes, wake_at, behind)
+        SELECT part.id + 256 * (n - 1), line, part.submitted_at, part.due_at, part.batch, part.priority,
+               -part.priority::bigint, part.blocked, part.type, part.executor, part.owner, part.key_digest,
+               part.after, part.shared_bytes, CASE WHEN part.due_at > taskd.now() THEN part.due_at END,
+               part.key_digest IS NOT NULL
+        FROM unnest(part.lines) WITH ORDINALITY l (line, n)
+        RETURNING id
+    )
+    SELECT array_agg(id) INTO ids FROM added WHERE part.blocked;
+    PERFORM taskd.notify(CASE WHEN part.due_at > taskd.now() THEN 'due' ELSE 'work' END),
+            taskd.take_turns(ARRAY[part.type], ARRAY[part.key_digest]), taskd.link_dependents(ids);
+END $$;
+
+-- Inserts the first stored part whose id lies in this range. False if there is none.
+CREATE OR REPLACE FUNCTION taskd.expand_batch(first bigint, last bigint) RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    part taskd.batch_part;
+BEGIN
+    SELECT * INTO part FROM taskd.batch_part WHERE id BETWEEN first AND last ORDER BY id LIMIT 1;
+    IF FOUND THEN
+        PERFORM taskd.insert_members(part.members);
+        DELETE FROM taskd.batch_part WHERE id = part.id;
+    END IF;
+    RETURN FOUND;
+END $$;
+
 -- Stores the outcomes whose claims still stand, and returns the writes of the others.
-CREATE OR REPLACE FUNCTION taskd.store_outcomes(outcomes taskd.outcome[], entangled boolean) RETURNS int[]
+CREATE OR REPLACE FUNCTION taskd.store_outcomes(outcomes taskd.outcome[], exclusive boolean) RETURNS int[]
 LANGUAGE plpgsql AS $$
 DECLARE
     stored int[];
     ended bigint[];
-    frees_places boolean;
+    frees_permits boolean;
     cancelled bigint[];
 BEGIN
-    WITH kept AS (
+    WITH gone AS (
         DELETE FROM taskd.task t USING unnest(outcomes) o
-        WHERE t.id = o.id AND t.fence = o.fence AND o.state >= 4
-        RETURNING t.id, t.submitted_at, o.due_at, t.timeout_ms, t.batch, t.parent, t.priority, t.depth, t.blocked,
-                  t.inherits, t.type, t.owner, t.on_success, t.on_failure, t.key, t.context, t.after, t.payload,
-                  o.executor, o.state, o.finished_at, o.attempts_used, o.interruptions, o.alone, o.error,
-                  o.attempts, o.logs, o.result, o.write, t.place
+        WHERE t.id = o.task_id AND t.fence = o.fence AND o.state >= 4
+        RETURNING {SUBMITTED}, o.*, t.permit
     ), moved AS (
-        INSERT INTO taskd.finished
-        SELECT id, submitted_at, due_at, timeout_ms, batch, parent, priority, depth, blocked, inherits, type, owner,
-               on_success, on_failure, key, context, after, payload, executor, state, finished_at, attempts_used,
-               interruptions, alone, error, attempts, logs, result
-        FROM kept
+        INSERT INTO taskd.finished ({SUBMITTED}, {STATUS}, error, state, finished_at, result)
+        SELECT {SUBMITTED}, {STATUS}, error, state, finished_at, result FROM gone
     )
-    SELECT array_agg(write), array_agg(id), count(place) > 0 INTO stored, ended, frees_places FROM kept;
-    IF ended IS NOT NULL THEN
-        PERFORM taskd.announce('ended');
-    END IF;
-    IF frees_places THEN
-        PERFORM taskd.announce('work');
-    END IF;
+    SELECT array_agg(write), array_agg(id), count(permit) > 0 INTO stored, ended, frees_permits FROM gone;
+    PERFORM taskd.notify('ended', ended IS NOT NULL), taskd.notify('work', frees_permits);
 
     IF cardinality(stored) IS DISTINCT FROM cardinality(outcomes) THEN
+        -- A task that was only given back keeps its turn.
         WITH returned AS (
             UPDATE taskd.task t
-            SET node = 0, fence = 0, place = NULL, lost = NULL, counted = t.counted AND o.attempts IS NULL, due_at = o.due_at,
+            SET node = 0, fence = 0, permit = NULL, lost = NULL, error = o.error,
+                ({STATUS}) = (SELECT {STATUS} FROM (SELECT o.*) o),
                 wake_at = CASE WHEN o.due_at > taskd.now() THEN o.due_at END,
-                executor = taskd.executor_for(t.type, o.executor),
-                attempts_used = o.attempts_used, interruptions = o.interruptions, alone = o.alone,
-                error = o.error, attempts = o.attempts, logs = o.logs
-            FROM unnest(outcomes) o WHERE t.id = o.id AND t.fence = o.fence AND o.state < 4
+                counted = t.counted AND o.attempts IS NULL,
+                turn = CASE WHEN o.attempts IS DISTINCT FROM t.attempts THEN nextval('taskd.turn') ELSE t.turn END
+            FROM unnest(outcomes) o WHERE t.id = o.task_id AND t.fence = o.fence AND o.state < 4
             RETURNING o.write, t.id, t.cancelling
         )
         SELECT stored || array_agg(write), array_agg(id) FILTER (WHERE cancelling) INTO stored, cancelled
         FROM returned;
-        ended := ended || taskd.cancel_tasks(cancelled, 'cancelled by request');
-        PERFORM taskd.announce('work'), taskd.announce('due');
+        ended := ended || taskd.cancel_tasks(cancelled);
+        PERFORM taskd.notify('work'), taskd.notify('due');
     END IF;
 
-    IF entangled THEN
-        PERFORM taskd.conclude(ended);
+    IF exclusive THEN
+        PERFORM taskd.propagate(ended);
     END IF;
     IF cardinality(stored) = cardinality(outcomes) THEN
         RETURN '{}';
@@ -89,70 +106,69 @@ END $$;
 
 CREATE OR REPLACE FUNCTION taskd.reopen(o taskd.outcome) RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
-    r taskd.record;
+    t record;
 BEGIN
-    SELECT * INTO r FROM taskd.finished WHERE id = o.id AND state <> 4;
-    IF NOT FOUND THEN
+    IF NOT EXISTS (SELECT FROM taskd.finished WHERE id = o.task_id AND state <> 4) THEN
         RETURN false;
     END IF;
-    PERFORM taskd.count_in_batches(ARRAY[r.id], -1);
-    DELETE FROM taskd.finished WHERE id = r.id;
-    SELECT taskd.executor_for(r.type, o.executor), 2, o.due_at, NULL, o.attempts_used, o.interruptions, o.alone,
-           o.error, NULL, false
-    INTO r.executor, r.state, r.due_at, r.finished_at, r.attempts_used, r.interruptions, r.alone, r.error, r.result,
-         r.counted;
-    PERFORM taskd.insert_records(ARRAY[r]);
-    IF r.key IS NOT NULL THEN
-        PERFORM taskd.take_turns(ARRAY[r.type], ARRAY[r.key]);
-    END IF;
+    PERFORM taskd.count_in_batches(ARRAY[o.task_id], -1);
+    WITH gone AS (DELETE FROM taskd.finished WHERE id = o.task_id RETURNING *)
+    INSERT INTO taskd.task ({SUBMITTED}, executor, attempts, logs, status_fields, rank, behind)
+    SELECT {SUBMITTED}, o.executor, o.attempts, logs, o.status_fields, -priority::bigint, key_digest IS NOT NULL
+    FROM gone RETURNING id, batch, type, key_digest, blocked INTO t;
+    DELETE FROM taskd.ended_parent WHERE id IN (t.id, t.batch);
+    PERFORM taskd.take_turns(ARRAY[t.type], ARRAY[t.key_digest]), taskd.notify('work'), taskd.notify('due'),
+            CASE WHEN t.blocked THEN taskd.link_dependents(ARRAY[t.id]) END;
     RETURN true;
 END $$;
 
--- A rejection policy neither judges nor evicts the tasks of other types: those wait for something else.
-CREATE OR REPLACE VIEW taskd.unhindered_type AS
-SELECT name FROM taskd.type WHERE concurrency IS NULL AND rate_count IS NULL AND nodes <> '{}';
-
--- The executor's ready tasks of one class, claimed or not, counted up to `most`.
-CREATE OR REPLACE FUNCTION taskd.count_ready(pool text, class boolean, most bigint, OUT tasks bigint,
+-- The executor's ready tasks of one class, claimed or not, up to `max`. Those that a limit may hold are left out.
+CREATE OR REPLACE FUNCTION taskd.count_ready(pool text, class boolean, max bigint, OUT tasks bigint,
                                              OUT claimed bigint) LANGUAGE plpgsql AS $$
 BEGIN
     SELECT count(*), count(*) FILTER (WHERE node <> 0) INTO tasks, claimed
-    FROM (SELECT t.node FROM taskd.unhindered_type y, taskd.ready t
-          WHERE t.executor = pool AND t.type = y.name AND t.counted = class LIMIT most) t;
+    FROM (SELECT t.node FROM taskd.type y, taskd.ready t
+          WHERE t.executor = pool AND t.type = y.name AND t.counted = class AND y.nodes <> '{}'
+            AND (class OR t.node <> 0 OR y.concurrency IS NULL AND y.rate_counts IS NULL) LIMIT max) t;
 END $$;
 
 -- How many more submissions the executor can take. Tasks that wait for room fill its threads, but not its queue.
-CREATE OR REPLACE FUNCTION taskd.queue_room(pool text, capacity int) RETURNS bigint LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION taskd.queue_room(pool text, capacity bigint) RETURNS bigint LANGUAGE plpgsql AS $$
 DECLARE
-    threads bigint;
+    threads bigint := (SELECT coalesce(sum(p.threads), 0) FROM taskd.living_pool p WHERE p.name = pool);
     admitted bigint;
     running bigint;
 BEGIN
-    SELECT coalesce(sum(p.threads), 0) INTO threads
-    FROM taskd.pool p JOIN taskd.node n ON n.id = p.node WHERE p.name = pool AND n.alive;
     SELECT tasks, least(claimed, threads) INTO admitted, running
     FROM taskd.count_ready(pool, true, capacity + threads);
     threads := CASE WHEN taskd.is_paused(pool) THEN 0 ELSE threads - running END;
     RETURN capacity - (admitted - running) + threads - (taskd.count_ready(pool, false, threads)).tasks;
 END $$;
 
--- Discards the oldest queued task of the lowest priority, and hands its payload to the type `heir`.
-CREATE OR REPLACE FUNCTION taskd.evict(pool text, heir text) RETURNS boolean LANGUAGE plpgsql AS $$
+-- Whether a new task would wait for its key, its plugin or a limit, so that no rejection policy applies to it.
+CREATE OR REPLACE FUNCTION taskd.would_wait(pool text, task_type text, key bytea) RETURNS boolean
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN EXISTS (SELECT FROM taskd.task WHERE type = task_type AND key_digest = key) OR coalesce((
+        SELECT nodes = '{}' OR (concurrency IS NOT NULL OR rate_counts IS NOT NULL) AND (
+            SELECT CASE WHEN free = 0 THEN true ELSE taskd.queue_position(pool, ARRAY[name], free - 1) IS NOT NULL END
+            FROM taskd.allowance WHERE name = task_type)
+        FROM taskd.type WHERE name = task_type), true);
+END $$;
+
+-- Discards the oldest queued submission of the lowest priority. With `heir`, a task of that type takes it over.
+CREATE OR REPLACE FUNCTION taskd.evict(pool text, heir text, heir_pool text) RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
     victim bigint;
 BEGIN
-    SELECT t.id INTO victim FROM taskd.unhindered_type y, taskd.ready t
-    WHERE t.executor = pool AND t.type = y.name AND t.counted AND t.node = 0
+    SELECT t.id INTO victim FROM taskd.type y, taskd.ready t
+    WHERE t.executor = pool AND t.type = y.name AND y.nodes <> '{}' AND t.counted AND t.node = 0
     ORDER BY t.rank DESC, t.turn LIMIT 1 FOR UPDATE OF t SKIP LOCKED;
-    IF NOT FOUND THEN
-        RETURN false;
-    END IF;
-    INSERT INTO taskd.task (id, submitted_at, priority, rank, blocked, behind, type, executor, owner, context, payload)
-    SELECT taskd.new_id(), taskd.now(), 0, 0, false, false, y.name, y.executor, t.owner, t.context, t.payload
-    FROM taskd.task t, taskd.type y WHERE t.id = victim AND y.name = heir;
-    PERFORM taskd.conclude(taskd.end_tasks(
-        ARRAY[victim], ARRAY[8], ARRAY['discarded to make room for a newer task, because its executor was full']));
-    RETURN true;
+    INSERT INTO taskd.task (id, submitted_at, blocked, behind, type, executor, priority, rank, owner, context, payload)
+    SELECT taskd.new_id(), taskd.now(), false, false, heir, heir_pool, priority, rank, owner, context, payload
+    FROM taskd.task WHERE id = victim AND heir IS NOT NULL;
+    PERFORM taskd.propagate(taskd.end_tasks(ARRAY[victim], ARRAY[8], ARRAY['{DISCARDED_OLDEST}']));
+    RETURN victim IS NOT NULL;
 END $$;
 
 -- False if it conflicts. changes.c says what each kind puts into the fields.
@@ -160,112 +176,122 @@ CREATE OR REPLACE FUNCTION taskd.take_step(s taskd.step) RETURNS boolean LANGUAG
 BEGIN
     CASE s.kind
     WHEN 'remember' THEN
-        INSERT INTO taskd.idempotency AS i VALUES (sha256(s.key), s.id, s.fingerprint, s.at)
-        ON CONFLICT (digest) DO UPDATE SET id = s.id, fingerprint = s.fingerprint, expires_at = s.at
+        INSERT INTO taskd.idempotency AS i VALUES (s.data[1], s.id, s.data[2], s.number)
+        ON CONFLICT (digest) DO UPDATE SET id = s.id, fingerprint = s.data[2], expires_at = s.number
         WHERE i.expires_at <= taskd.now();
         RETURN FOUND;
     WHEN 'batch' THEN
-        INSERT INTO taskd.batch (id, owner, total, changed_at) VALUES (s.id, s.name, s.number, taskd.now());
+        INSERT INTO taskd.batch (id, owner, total, changed_at, fields, context)
+        VALUES (s.id, s.texts[1], s.number, taskd.now(), s.data[2], s.data[3]);
+    WHEN 'expand' THEN
+        RETURN taskd.expand_batch(s.id, s.id + 256 * s.number);
     WHEN 'reopen' THEN
         RETURN taskd.reopen(s.outcome);
     WHEN 'erase' THEN
-        DELETE FROM taskd.finished WHERE id = s.id AND NOT EXISTS (SELECT FROM taskd.edge WHERE parent = s.id);
-        RETURN FOUND;
+        RETURN NOT EXISTS (SELECT FROM taskd.edge WHERE parent = s.id) AND taskd.erase(ARRAY[s.id]) > 0;
     WHEN 'note', 'swap' THEN
-        IF s.kind = 'swap' AND (SELECT text FROM taskd.note WHERE name = s.name) IS DISTINCT FROM s.other THEN
+        IF s.kind = 'swap' AND (SELECT text FROM taskd.note WHERE name = s.texts[1]) IS DISTINCT FROM s.texts[3] THEN
             RETURN false;
         END IF;
-        DELETE FROM taskd.note WHERE name = s.name;
-        INSERT INTO taskd.note SELECT s.name, s.text WHERE s.text IS NOT NULL;
-        PERFORM taskd.announce('notes');
+        DELETE FROM taskd.note WHERE name = s.texts[1];
+        INSERT INTO taskd.note SELECT s.texts[1], s.texts[2] WHERE s.texts[2] IS NOT NULL;
+        PERFORM taskd.notify('notes');
     END CASE;
     RETURN true;
 END $$;
 
-CREATE OR REPLACE FUNCTION taskd.take_steps(steps taskd.step[], INOUT conflicts int[], OUT refusals int[])
+-- `exempt` gets the new tasks that no policy judged after all.
+CREATE OR REPLACE FUNCTION taskd.take_steps(steps taskd.step[], INOUT conflicts int[], OUT refusals int[],
+                                            OUT evictions int[], OUT exempt bigint[])
 LANGUAGE plpgsql AS $$
 DECLARE
     s taskd.step;
     previous taskd.step;
     rooms jsonb := '{}';
     room bigint;
+    keys bytea[] := '{}';
     ids bigint[];
     states int[];
     errors text[];
 BEGIN
-    refusals := '{}';
     FOREACH s IN ARRAY steps LOOP
         CONTINUE WHEN s.write = ANY (conflicts) OR s.write = ANY (refusals);
-        IF s.kind = 'end' THEN
+        IF s.kind IN ('end', 'end or conflict') THEN
             IF EXISTS (SELECT FROM taskd.task WHERE id = s.id) THEN
-                ids := array_append(ids, s.id);
-                states := array_append(states, s.number);
-                errors := array_append(errors, s.text);
-            ELSIF s.other = 'alone' THEN
+                ids := ids || s.id;
+                states := states || s.number::int;
+                errors := array_append(errors, s.texts[1]);
+            ELSIF s.kind <> 'end' THEN
                 conflicts := conflicts || s.write;
             END IF;
         ELSIF s.kind IN ('admit', 'evict') THEN
-            CONTINUE WHEN NOT EXISTS (SELECT FROM taskd.unhindered_type WHERE name = s.text);
-            room := coalesce((rooms ->> s.name)::bigint, taskd.queue_room(s.name, s.number));
-            rooms := rooms || jsonb_build_object(s.name, room - 1);
-            CONTINUE WHEN room > 0;
-            IF s.kind = 'evict' THEN
-                IF taskd.evict(s.name, s.other) THEN
-                    refusals := refusals || ~s.write;
-                    CONTINUE;
-                END IF;
+            IF s.data[1] = ANY (keys) OR taskd.would_wait(s.texts[1], s.texts[2], s.data[1]) THEN
+                exempt := exempt || s.id;
+                CONTINUE;
             END IF;
-            refusals := refusals || s.write;
-            DELETE FROM taskd.idempotency WHERE previous.write = s.write AND digest = sha256(previous.key);
+            room := coalesce((rooms ->> s.texts[1])::bigint, taskd.queue_room(s.texts[1], s.number));
+            rooms := rooms || jsonb_build_object(s.texts[1], room - 1);
+            IF room <= 0 AND s.kind = 'evict' AND taskd.evict(s.texts[1], s.texts[3], s.texts[4]) THEN
+                evictions := evictions || s.write;
+            ELSIF room <= 0 THEN
+                refusals := refusals || s.write;
+                DELETE FROM taskd.idempotency WHERE previous.write = s.write AND digest = previous.data[1];
+                CONTINUE;
+            END IF;
+            keys := array_remove(keys || s.data[1], NULL);
         ELSIF NOT taskd.take_step(s) THEN
             conflicts := conflicts || s.write;
         END IF;
         previous := s;
     END LOOP;
-    IF ids IS NOT NULL THEN
-        PERFORM taskd.conclude(taskd.stop_tasks(ids, states, errors));
-    END IF;
+    PERFORM taskd.propagate(taskd.end_tasks(ids, states, errors));
 END $$;
 
 /*
- * `entangled` says that the group touches more than its own rows. Only the database knows whether a task has
- * dependents: if so, nothing is done, the answer is NULL, and the node comes again with `entangled` set.
+ * `exclusive` says that the group touches more than its own rows. Only the database knows whether a task has
+ * dependents: if so, nothing is done, `conflicts` is NULL, and the node comes again with `exclusive` set.
  */
-CREATE OR REPLACE FUNCTION taskd.write(writer int, number bigint, entangled boolean, outcomes taskd.outcome[],
-                                       steps taskd.step[], records taskd.record[], record_writes int[],
-                                       OUT conflicts int[], OUT refusals int[])
+CREATE OR REPLACE FUNCTION taskd.write(writer int, number bigint, exclusive boolean, outcomes taskd.outcome[],
+                                       steps taskd.step[], records taskd.record[],
+                                       OUT conflicts int[], OUT refusals int[], OUT evictions int[])
 LANGUAGE plpgsql AS $$
 #variable_conflict use_variable
+DECLARE
+    exempt bigint[];
 BEGIN
-    IF entangled THEN
-        PERFORM taskd.lock_alone();
+    IF exclusive THEN
+        PERFORM taskd.lock_exclusive();
     ELSE
         PERFORM taskd.lock_shared();
         IF cardinality(outcomes) > 0 AND EXISTS (SELECT FROM taskd.edge) THEN
-            IF EXISTS (SELECT FROM unnest(outcomes) o JOIN taskd.edge e ON e.parent = o.id) THEN
+            IF EXISTS (SELECT FROM unnest(outcomes) o JOIN taskd.edge e ON e.parent = o.task_id) THEN
                 RETURN;
             END IF;
         END IF;
     END IF;
 
     conflicts := '{}';
-    refusals := '{}';
     IF cardinality(outcomes) > 0 THEN
-        conflicts := taskd.store_outcomes(outcomes, entangled);
+        conflicts := taskd.store_outcomes(outcomes, exclusive);
     END IF;
     IF cardinality(steps) > 0 THEN
-        SELECT * INTO conflicts, refusals FROM taskd.take_steps(steps, conflicts);
+        SELECT * INTO conflicts, refusals, evictions, exempt FROM taskd.take_steps(steps, conflicts);
     END IF;
     IF conflicts || refusals <> '{}' THEN
-        records := ARRAY(SELECT r FROM (SELECT unnest(records) AS r, unnest(record_writes) AS write) pair
-                         WHERE write <> ALL (conflicts || refusals));
+        records := ARRAY(SELECT r FROM unnest(records) r WHERE r.write <> ALL (conflicts || refusals));
     END IF;
     IF cardinality(records) > 0 THEN
         PERFORM taskd.insert_records(records);
     END IF;
-    IF entangled THEN
-        PERFORM taskd.take_turns(array_agg(r.type), array_agg(r.key)) FROM unnest(records) r WHERE r.key IS NOT NULL;
-        PERFORM taskd.link_dependents();
+    IF exclusive AND cardinality(records) > 0 THEN
+        UPDATE taskd.task SET counted = false WHERE id = ANY (exempt);
+        PERFORM taskd.take_turns(array_agg(type) FILTER (WHERE key_digest IS NOT NULL),
+                                 array_agg(key_digest) FILTER (WHERE key_digest IS NOT NULL)),
+                taskd.link_dependents(array_agg(id) FILTER (WHERE blocked))
+        FROM unnest(records) WHERE lines IS NULL;
+        -- The first part of a batch goes in at once, and the others wait for later steps.
+        PERFORM taskd.insert_members(r) FROM unnest(records) r WHERE r.id = r.batch + 256;
+        INSERT INTO taskd.batch_part SELECT r.id, r FROM unnest(records) r WHERE r.id > r.batch + 256;
     END IF;
 
     UPDATE taskd.receipt SET serial = number, conflicts = conflicts, refusals = refusals WHERE node = writer;
