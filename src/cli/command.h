@@ -52,11 +52,13 @@ struct command {
     struct command *next;                        /* in order of name */
 };
 
-#define COMMAND(word, ...)                                                \
-    static struct command declared_##word = {.name = #word, __VA_ARGS__}; \
-    __attribute__((constructor)) static void register_##word(void)        \
-    {                                                                     \
-        command_register(&declared_##word);                               \
+#define COMMAND(word, ...) COMMAND_NAMED(word, #word, __VA_ARGS__)
+/* For a name that is no C identifier. */
+#define COMMAND_NAMED(word, text, ...)                                   \
+    static struct command declared_##word = {.name = text, __VA_ARGS__}; \
+    __attribute__((constructor)) static void register_##word(void)       \
+    {                                                                    \
+        command_register(&declared_##word);                              \
     }
 
 void command_register(struct command *command);

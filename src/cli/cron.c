@@ -36,9 +36,10 @@ static int run_cron(const struct invocation *invocation)
 
 COMMAND(cron, .summary = "Show when a cron expression fires", .usage = "EXPR", .min_operands = 1,
         .max_operands = ANY_NUMBER,
-        .description = "An expression has six fields: second, minute, hour, day of the month, month and\n"
-                       "day of the week.",
-        .examples = "taskd cron '0 30 2 * * MON-FRI' --zone Europe/Berlin\n"
+        .description = "Five fields mean what they mean in a crontab: minute, hour, day of the month,\n"
+                       "month and day of the week. Six are Spring's, with the second first.",
+        .examples = "taskd cron '30 4 1,15 * 5'\n"
+                    "taskd cron '0 30 2 * * MON-FRI' --zone Europe/Berlin\n"
                     "taskd cron @monthly --from 2027-01-15T00:00:00Z --count 12",
         .options = OPTIONS({"zone", "ZONE", "A name from tzdata (default: this machine's zone)"},
                            {"from", "INSTANT", "Start after this ISO 8601 time (default: now)"},

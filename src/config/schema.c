@@ -76,7 +76,7 @@ static const struct key_spec type_fields[] = {
     FIELD("rate-limit", RATE, rate_limit, NULL, "At most this many starts in any window: `10/s`, `100/m`, `5/10s`."),
     FIELD("then", NAME, then, NULL, "A type to submit with this task's result.", .own_only = true),
     FIELD("on-failure", NAME, on_failure, NULL, "A type to submit with its record once it has failed for good."),
-    FIELD("cron", TEXT, schedule.expression, NULL, "A schedule in six fields; `-` turns it off.", .own_only = true),
+    FIELD("cron", TEXT, schedule.expression, NULL, "A schedule in five or six fields; `-` turns it off.", .own_only = true),
     FIELD("zone", TEXT, schedule.zone, NULL, "The time zone of `cron`, such as `Europe/Berlin`.",
           .computed = "the machine's", .own_only = true),
     FIELD("fixed-rate", DURATION, schedule.fixed_rate_ms, NULL, "A schedule: the time from start to start.", .min = 1,

@@ -3,9 +3,8 @@
  * two changes of the zone's offset, local seconds and instants differ by a constant, so the search finds the
  * next matching reading and starts again from any change that comes before it.
  *
- * An expression that matches all 24 hours fires whenever the clock shows a match, so twice in
- * a repeated hour and never in a skipped one. Any other has fixed times, and fires the first time that the
- * clock reaches or passes a match.
+ * An expression with fixed times fires the first time that the clock reaches or passes a match. Any other
+ * fires whenever the clock shows a match, so twice in a repeated hour and never in a skipped one.
  */
 #include "cron/cron.h"
 
@@ -17,7 +16,6 @@
 #define DAY_SECONDS INT64_C(86400)
 #define JULIAN_DAY_OF_1970 719163
 #define CALENDAR_END INT64_C(253402128000) /* two days before the year 10000 */
-#define ALL_HOURS 0xffffff
 
 struct cron {
     struct cron_expression expression;
@@ -125,7 +123,7 @@ static int64_t highest_reading(GTimeZone *zone, int64_t instant)
 
 int64_t cron_next(const struct cron *cron, int64_t wall_ms)
 {
-    bool fixed_time = cron->expression.hours != ALL_HOURS;
+    bool fixed_time = cron->expression.fixed_time;
     int64_t at = MAX(wall_ms, 0) / 1000;
     if (at >= CALENDAR_END)
         return -1;

@@ -1,4 +1,4 @@
-/* Spring's six-field cron expressions, in a time zone. */
+/* Cron expressions in a time zone: Spring's six fields, or the five of a crontab. */
 #pragma once
 
 #include "base/base.h"

@@ -5,21 +5,26 @@
 #include <string.h>
 
 #define BIT(n) (UINT64_C(1) << (n))
+#define ALL_HOURS 0xffffff
 
 enum { SECOND, MINUTE, HOUR, DAY, MONTH, WEEKDAY, FIELD_COUNT };
+
+enum dialect { SPRING, CRONTAB };
 
 static const struct field {
     const char *name;
     int min, max;
     const char *words; /* three letters for each value from 1 */
     const char *forms;
+    const char *crontab_forms; /* where they are fewer */
 } fields[] = {
     [SECOND] = {"second", 0, 59, "", "0-59"},
     [MINUTE] = {"minute", 0, 59, "", "0-59"},
     [HOUR] = {"hour", 0, 23, "", "0-23"},
-    [DAY] = {"day of the month", 1, 31, "", "1-31, L, L-3, LW or 15W"},
+    [DAY] = {"day of the month", 1, 31, "", "1-31, L, L-3, LW or 15W", "1-31 (L, W and ? need six fields)"},
     [MONTH] = {"month", 1, 12, "JANFEBMARAPRMAYJUNJULAUGSEPOCTNOVDEC", "1-12 or JAN-DEC"},
-    [WEEKDAY] = {"day of the week", 0, 7, "MONTUEWEDTHUFRISATSUN", "0-7, MON-SUN, FRIL or FRI#3"},
+    [WEEKDAY] = {"day of the week", 0, 7, "MONTUEWEDTHUFRISATSUN", "0-7, MON-SUN, FRIL or FRI#3",
+                 "0-7 or SUN-SAT (L, # and ? need six fields)"},
 };
 
 static const struct {
@@ -59,19 +64,23 @@ static bool read_value(const char **at, const struct field *field, int *value)
 }
 
 /* `*`, `n` or `a-b`, with an optional step. */
-static bool parse_range(const char *at, int kind, uint64_t *set)
+static bool parse_range(const char *at, int kind, enum dialect dialect, uint64_t *set)
 {
     const struct field *field = &fields[kind];
-    int first = kind == WEEKDAY ? 1 : field->min;
+    int first = kind == WEEKDAY && dialect == SPRING ? 1 : field->min;
     int last = field->max;
     int step = 1;
     if (!skip(&at, '*')) {
+        bool from_name = g_ascii_isalpha(*at);
         if (!read_value(&at, field, &first))
             return false;
         if (skip(&at, '-')) {
+            bool to_name = g_ascii_isalpha(*at);
             if (!read_value(&at, field, &last))
                 return false;
-            if (kind == WEEKDAY && first == 7)
+            /* In a crontab, 7-7 and SUN-SUN are one day. */
+            if (kind == WEEKDAY && first == 7 &&
+                (dialect == SPRING || (from_name && !(to_name && last == 7))))
                 first = 0;
         } else if (*at != '/') {
             last = first;
@@ -122,22 +131,24 @@ static bool parse_special_weekday(const char *at, struct cron_expression *expres
     return true;
 }
 
-static bool parse_field(const char *text, int kind, struct cron_expression *expression, GError **error)
+static bool parse_field(const char *text, int kind, enum dialect dialect, struct cron_expression *expression,
+                        GError **error)
 {
     uint64_t *sets[] = {&expression->seconds, &expression->minutes, &expression->hours,
                         &expression->days,    &expression->months,  &expression->weekdays};
-    bool any_day = (kind == DAY || kind == WEEKDAY) && g_str_equal(text, "?");
+    bool any_day = dialect == SPRING && (kind == DAY || kind == WEEKDAY) && g_str_equal(text, "?");
     g_auto(GStrv) items = g_strsplit(any_day ? "*" : text, ",", -1);
     for (char **item = items; *item; item++) {
-        if (parse_range(*item, kind, sets[kind]) ||
-            (kind == DAY &&
+        if (parse_range(*item, kind, dialect, sets[kind]) ||
+            (dialect == SPRING && kind == DAY &&
              (parse_special_day(*item, expression) || parse_nearest_workday(*item, expression))) ||
-            (kind == WEEKDAY && parse_special_weekday(*item, expression)))
+            (dialect == SPRING && kind == WEEKDAY && parse_special_weekday(*item, expression)))
             continue;
         return error_set(error, ERROR_INVALID,
                          "\"%s\" is not valid as the %s; use %s, *, a list (a,b), a rising range (a-b) or a "
                          "step (*/n)",
-                         text, fields[kind].name, fields[kind].forms);
+                         text, fields[kind].name,
+                         (dialect == CRONTAB ? fields[kind].crontab_forms : NULL) ?: fields[kind].forms);
     }
     return true;
 }
@@ -162,8 +173,8 @@ bool cron_expression_matches_day(const struct cron_expression *expression, const
 
     uint64_t weekdays = expression->weekdays | expression->nth_weekdays[(day + 6) / 7] |
                         (day + 7 > last ? expression->last_weekdays : 0);
-    if (!cron_set_has(weekdays, weekday))
-        return false;
+    if (cron_set_has(weekdays, weekday) == expression->either_day)
+        return expression->either_day;
 
     uint64_t workdays = expression->nearest_workdays | (expression->last_workday ? BIT(last) : 0);
     for (int wanted = day - 2; wanted <= day + 2; wanted++)
@@ -196,6 +207,46 @@ static GStrv split_fields(const char *text)
     return words;
 }
 
+static bool parse_spring(char *const *words, struct cron_expression *expression, GError **error)
+{
+    for (int kind = SECOND; kind < FIELD_COUNT; kind++)
+        if (!parse_field(words[kind], kind, SPRING, expression, error))
+            return false;
+    expression->fixed_time = expression->hours != ALL_HOURS;
+    return true;
+}
+
+/* Debian's cron goes by whether a field begins with a star, and not by what the field matches. */
+static bool parse_crontab(char *const *words, struct cron_expression *expression, GError **error)
+{
+    bool starred[FIELD_COUNT] = {0};
+    for (int kind = MINUTE; kind < FIELD_COUNT; kind++) {
+        if (!parse_field(words[kind - MINUTE], kind, CRONTAB, expression, error))
+            return false;
+        starred[kind] = *words[kind - MINUTE] == '*';
+    }
+    expression->seconds = BIT(0);
+    expression->either_day = !starred[DAY] && !starred[WEEKDAY];
+    expression->fixed_time = !starred[MINUTE] && !starred[HOUR];
+    return true;
+}
+
+static bool refuse_field_count(const char *text, char *const *words, unsigned count, GError **error)
+{
+    const char *last = count == FIELD_COUNT + 1 ? words[FIELD_COUNT] : "";
+    if (*last == '*' || g_ascii_isdigit(*last))
+        return error_set(
+            error, ERROR_INVALID,
+            "\"%s\" has a seventh field, Quartz's year; leave it out, and write days of the week "
+            "as names, since Quartz's 1 is Sunday and here it is Monday",
+            text);
+    return error_set(
+        error, ERROR_INVALID,
+        "\"%s\" has neither five fields nor six; write minute, hour, day of the month, month and "
+        "day of the week, as in \"30 3 * * *\", or put the second before them",
+        text);
+}
+
 bool cron_expression_parse(const char *text, struct cron_expression *expression, GError **error)
 {
     g_auto(GStrv) words = split_fields(text);
@@ -204,26 +255,17 @@ bool cron_expression_parse(const char *text, struct cron_expression *expression,
         if (g_ascii_strcasecmp(tidy, macros[i].name) == 0)
             return cron_expression_parse(macros[i].expression, expression, error);
     if (*tidy == '@')
-        return error_set(error, ERROR_INVALID,
-                         "\"%s\" is not known; use @hourly, @daily, @weekly, @monthly, @yearly or six fields",
-                         tidy);
-
-    unsigned count = g_strv_length(words);
-    if (count == FIELD_COUNT - 1)
-        return error_set(error, ERROR_INVALID,
-                         "\"%s\" has five fields, but needs six, with seconds first; write \"0 %s\"", tidy,
-                         tidy);
-    if (count != FIELD_COUNT)
         return error_set(
             error, ERROR_INVALID,
-            "\"%s\" does not have six fields; write second, minute, hour, day of the month, month "
-            "and day of the week, as in \"0 30 3 * * *\"",
+            "\"%s\" is not known; use @hourly, @daily, @weekly, @monthly, @yearly, or five or six fields",
             tidy);
 
+    unsigned count = g_strv_length(words);
+    if (count != FIELD_COUNT && count != FIELD_COUNT - 1)
+        return refuse_field_count(tidy, words, count, error);
     *expression = (struct cron_expression){0};
-    for (int kind = 0; kind < FIELD_COUNT; kind++)
-        if (!parse_field(words[kind], kind, expression, error))
-            return false;
+    if (!(count == FIELD_COUNT ? parse_spring : parse_crontab)(words, expression, error))
+        return false;
     return ever_matches(expression) ||
            error_set(error, ERROR_INVALID,
                      "\"%s\" can never fire; choose a day of the month, a month and a day of the week that "

@@ -18,6 +18,9 @@ struct cron_expression {
     uint64_t weekdays;
     uint64_t last_weekdays;   /* dL */
     uint64_t nth_weekdays[6]; /* d#k, by k */
+
+    bool either_day; /* one of the two day fields is enough */
+    bool fixed_time; /* a time that the clocks skip or repeat fires once */
 };
 
 bool cron_expression_parse(const char *text, struct cron_expression *expression, GError **error);

@@ -3,6 +3,7 @@
 #include "cron/cron.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
 
 #define HOUR 3600
@@ -46,9 +47,9 @@ static bool needs_missing_clock_change(char *const *row)
            offset_at(row[1], "2027-03-14T04:59:59Z") == offset_at(row[1], "2027-03-14T05:00:00Z");
 }
 
-static void every_recorded_expression_is_right(UNUSED void **state)
+static void expect_cases(const char *file)
 {
-    g_autoptr(GPtrArray) rows = read_cases("cron.tsv");
+    g_autoptr(GPtrArray) rows = read_cases(file);
     for (unsigned i = 0; i < rows->len; i++) {
         char **row = rows->pdata[i];
         if (needs_missing_clock_change(row))
@@ -59,6 +60,43 @@ static void every_recorded_expression_is_right(UNUSED void **state)
         else if (cron_new(row[0], row[1], NULL))
             fail_msg("\"%s\" was accepted", row[0]);
     }
+}
+
+static void every_recorded_expression_is_right(UNUSED void **state)
+{
+    expect_cases("cron.tsv");
+    expect_cases("crontab.tsv");
+}
+
+static void five_fields_count_sunday_as_cron_does(UNUSED void **state)
+{
+    const char *sundays[] = {"0 0 * * 7-7", "0 0 * * sun-sun", "0 0 * * */7", "0 0 * * Sun"};
+    for (size_t i = 0; i < G_N_ELEMENTS(sundays); i++)
+        FIRES(sundays[i], "UTC", "2027-01-15T00:00:00Z", "2027-01-17T00:00:00Z", "2027-01-24T00:00:00Z");
+    FIRES("0 0 * * sun-mon", "UTC", "2027-01-15T00:00:00Z", "2027-01-17T00:00:00Z", "2027-01-18T00:00:00Z",
+          "2027-01-24T00:00:00Z");
+    FIRES("0 0 30 2 1", "UTC", "2027-01-15T00:00:00Z", "2027-02-01T00:00:00Z", "2027-02-08T00:00:00Z");
+    const char *refused[] = {"0 0 L * *", "0 0 ? * 1", "0 0 * * 1#2", "0 0 30 2 *"};
+    for (size_t i = 0; i < G_N_ELEMENTS(refused); i++)
+        assert_null(cron_new(refused[i], "UTC", NULL));
+}
+
+static void five_fields_follow_the_clock_if_minute_or_hour_begins_with_a_star(UNUSED void **state)
+{
+    const char *zone = "Europe/Berlin";
+    FIRES("30 2 * * *", zone, "2025-03-30T00:00:00+01:00", "2025-03-30T03:00:00+02:00");
+    FIRES("30 */2 * * *", zone, "2025-03-30T01:00:00+01:00", "2025-03-30T04:30:00+02:00");
+    FIRES("30 0-23 * * *", zone, "2025-10-26T02:00:00+02:00", "2025-10-26T02:30:00+02:00",
+          "2025-10-26T03:30:00+01:00");
+    FIRES("*/40 2 * * *", zone, "2025-10-26T02:30:00+02:00", "2025-10-26T02:40:00+02:00",
+          "2025-10-26T02:00:00+01:00", "2025-10-26T02:40:00+01:00", "2025-10-27T02:00:00+01:00");
+}
+
+static void a_seventh_field_gets_a_hint(UNUSED void **state)
+{
+    g_autoptr(GError) error = NULL;
+    assert_null(cron_new("0 0 12 * * ? *", "UTC", &error));
+    assert_non_null(strstr(error->message, "Quartz's year"));
 }
 
 static void summer_time_that_begins_at_midnight_skips_nothing(UNUSED void **state)
@@ -186,6 +224,9 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_recorded_expression_is_right),
+        cmocka_unit_test(five_fields_count_sunday_as_cron_does),
+        cmocka_unit_test(five_fields_follow_the_clock_if_minute_or_hour_begins_with_a_star),
+        cmocka_unit_test(a_seventh_field_gets_a_hint),
         cmocka_unit_test(summer_time_that_begins_at_midnight_skips_nothing),
         cmocka_unit_test(rare_days_are_found),
         cmocka_unit_test(the_calendar_ends),
