@@ -1,0 +1,71 @@
+package conformance;
+
+import com.fasterxml.jackson.databind.JsonNode;
+import com.fasterxml.jackson.databind.ObjectMapper;
+import java.io.BufferedReader;
+import java.io.IOException;
+import java.io.InputStreamReader;
+import java.nio.charset.StandardCharsets;
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.Base64;
+import java.util.HashMap;
+import java.util.List;
+import java.util.Map;
+import taskd.Handle;
+import taskd.TaskType;
+import taskd.Taskd;
+
+/** Lets tests/e2e/test_sdk_clients.py use the client: a line of JSON in, and one out. */
+public final class Driver {
+    private static final ObjectMapper JSON = new ObjectMapper();
+
+    private Taskd client = new Taskd();
+
+    public static void main(String[] arguments) throws IOException {
+        Driver driver = new Driver();
+        BufferedReader input = new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
+        for (String line = input.readLine(); line != null; line = input.readLine()) {
+            Map<String, Object> answer = new HashMap<>();
+            try {
+                answer.put("value", driver.carryOut(JSON.readTree(line)));
+            } catch (RuntimeException error) {
+                answer.putAll(Map.of("error", error.getClass().getSimpleName(), "message", error.getMessage()));
+            }
+            System.out.writeBytes(JSON.writeValueAsBytes(answer));
+            System.out.println();
+        }
+    }
+
+    private TaskType<Object, ?> typeOf(JsonNode command, Class<?> resultType) {
+        TaskType<Object, ?> type = client.task(command.get("type").asText(), resultType);
+        for (var option : command.path("options").properties()) {
+            type = type.option(option.getKey(), option.getValue().asText());
+        }
+        for (var field : command.path("context").properties()) {
+            type = type.context(field.getKey(), field.getValue().asText());
+        }
+        return command.has("key") ? type.idempotencyKey(command.get("key").asText()) : type;
+    }
+
+    private Object carryOut(JsonNode command) {
+        boolean isRaw = command.path("raw").asBoolean();
+        Class<?> resultType = isRaw ? byte[].class : JsonNode.class;
+        List<Object> values = new ArrayList<>();
+        command.path("values").forEach(it -> values.add(isRaw ? Base64.getDecoder().decode(it.asText()) : it));
+        Handle<?> handle = client.handle(command.path("id").asText(), resultType);
+        return switch (command.get("do").asText()) {
+            case "connect" -> {
+                client.close();
+                client = Taskd.builder().url(command.get("url").asText()).token(command.path("token").textValue())
+                        .retryFor(Duration.ofMillis(command.get("retryFor").asLong())).build();
+                yield null;
+            }
+            case "submit" -> typeOf(command, resultType).submit(values.get(0)).id();
+            case "map" -> typeOf(command, resultType).map(values).results();
+            case "result" -> command.has("timeout") ? handle.result(Duration.ofMillis(command.get("timeout").asLong()))
+                    : handle.result();
+            default -> handle.cancel();
+        };
+    }
+}

@@ -1,0 +1,26 @@
+// Lets tests/e2e/test_sdk_clients.py use the client: a line of JSON in, and one out.
+import { createInterface } from "node:readline";
+import { codecFor } from "../codec.mjs";
+import { Client } from "../index.mjs";
+
+const json = codecFor();
+let client = new Client();
+
+async function carryOut({ do: verb, type, raw, values = [], options, context, key, id, timeout, ...settings }) {
+  const given = values.map((value) => (raw ? Buffer.from(value, "base64") : value));
+  const shown = (value) => (raw ? value.toString("base64") : value);
+  const task = type && client.task(type, { raw }).options({ ...options, context, idempotencyKey: key });
+  if (verb === "connect") client = new Client(settings);
+  if (verb === "submit") return (await task.submit(given[0])).id;
+  if (verb === "map") return (await (await task.map(given)).results()).map(shown);
+  if (verb === "result") return shown(await client.handle(id, { raw }).result({ timeout }));
+  return verb === "cancel" ? client.handle(id).cancel() : null;
+}
+
+for await (const line of createInterface({ input: process.stdin })) {
+  const answer = await carryOut(json.decode(Buffer.from(line), "the command")).then(
+    (value) => ({ value }),
+    ({ name, message }) => ({ error: name, message }),
+  );
+  console.log(json.encode(answer, "the answer"));
+}
