@@ -102,6 +102,13 @@ def long_options(server: Taskd) -> None:
     submit(server, f"/batches?type=noop&key={'k' * 1024}", lines(server), {"X-Context-Note": "c" * 4000})
 
 
+def json_lines(server: Taskd) -> None:
+    server.call(f"{POOL}/pause", "POST")
+    numbers = range(scaled(server.stage, BATCH_LINES))
+    objects = ({"payload": f"{n:200}", "key": f"customer-{n}", "priority": n % 5} for n in numbers)
+    submit(server, "/batches?type=noop&format=json", "\n".join(map(json.dumps, objects)).encode())
+
+
 def read_configuration(server: Taskd) -> None:
     for path in "configprops", "env", "executors", "metrics", "prometheus", "health":
         if server.request("GET", f"/actuator/{path}")[0] != 200:
@@ -210,6 +217,7 @@ ROWS = [
     *rows("chain", "A chain of 10,000 is cancelled", chain),
     *rows("waiters", "8,000 clients wait on a batch of 100,000", waiters),
     *rows("options", "A batch of 100,000 with the longest key and context", long_options),
+    *rows("json", "A batch of 100,000 in JSON, each with its own options", json_lines),
     *rows(
         "types",
         "9,990 types are shown and reloaded",

@@ -29,7 +29,7 @@ static const struct route routes[] = {
     {"POST", "/tasks/retry", FOR_APPS, api_retry_tasks, "Retry all tasks that match", filter_options,
      .statuses = "200 429", .schema = "Count"},
     {"POST", "/batches", FOR_SUBMITTERS, api_submit_batch,
-     "Submit a task for each non-empty line of the body", submit_options, BODY_LINES, "200 202 422 429",
+     "Submit a task for each non-empty line of the body", batch_options, BODY_LINES, "200 202 422 429",
      .schema = "SubmittedBatch", .headers = submit_headers, .unlogged = true},
     {"GET", "/batches/{id}", FOR_FOLLOWERS, api_get_batch, "How far a batch is", wait_options,
      .statuses = "200 429", .schema = "Batch"},

@@ -18,6 +18,9 @@
 /* `wait`, and then the fields that have an option, in the order of their table. */
 struct route_option submit_options[ROUTE_OPTIONS_MAX + 1] = {WAIT_OPTION};
 static const struct field *submit_fields[ROUTE_OPTIONS_MAX + 1];
+/* The same, and then `format`. */
+struct route_option batch_options[ROUTE_OPTIONS_MAX + 1] = {WAIT_OPTION};
+static size_t format_index;
 
 __attribute__((constructor)) static void list_submit_options(void)
 {
@@ -28,11 +31,18 @@ __attribute__((constructor)) static void list_submit_options(void)
     FOR_FIELDS (field, task_fields) {
         if (!field->option)
             continue;
-        INVARIANT(++count < ROUTE_OPTIONS_MAX);
+        INVARIANT(++count + 1 < ROUTE_OPTIONS_MAX);
         submit_fields[count] = field;
         submit_options[count] = (struct route_option){field->option, kinds[field->type], field->summary,
                                                       .required = g_str_equal(field->option, "type")};
+        batch_options[count] = submit_options[count];
+        batch_options[count].required = false;
     }
+    format_index = count + 1;
+    batch_options[format_index] = (struct route_option){
+        "format", .summary =
+                      "`lines` (default): each line is a payload, and `type` is required. `json`: each is "
+                      "an object with `payload` or `payloadBase64`, and any of the task's options"};
 }
 
 const struct route_option submit_headers[] = {
@@ -104,14 +114,27 @@ static bool is_given(const char *const *values, const char *name)
 bool options_read_submit(const char *const *values, struct submit_request *request, GError **error)
 {
     if (is_given(values, "delay") && is_given(values, "at"))
-        return error_set(error, ERROR_INVALID, "\"delay\" and \"at\" both set the start; give only one");
+        return error_set(error, ERROR_INVALID, START_GIVEN_TWICE);
     if (!check_given(submit_options, values, error) || !options_read_wait(values, &request->wait_ms, error))
         return false;
     for (size_t i = 1; submit_fields[i]; i++)
         if (values[i] && !field_parse(submit_fields[i], values[i], &request->submission.record, error))
             return false;
-    request->lifts_timeout = !request->submission.record.timeout_ms && is_given(values, "timeout");
+    request->submission.lifts_timeout = !request->submission.record.timeout_ms && is_given(values, "timeout");
     return true;
+}
+
+bool options_read_batch(const char *const *values, struct submit_request *request, GError **error)
+{
+    const char *format = values[format_index] ?: "lines";
+    request->is_json = g_ascii_strcasecmp(format, "json") == 0;
+    if (!request->is_json && g_ascii_strcasecmp(format, "lines") != 0)
+        return error_set(error, ERROR_INVALID, "format=%s: choose among lines, json", format);
+    if (!request->is_json && !is_given(values, "type"))
+        return error_set(error, ERROR_INVALID,
+                         "the option \"type\" is missing; add ?type=... to the URL, or ?format=json if each "
+                         "line names its own");
+    return options_read_submit(values, request, error);
 }
 
 void submit_request_clear(struct submit_request *request)

@@ -6,7 +6,7 @@
 
 #define LISTING_MAX 1000
 
-extern struct route_option submit_options[];
+extern struct route_option submit_options[], batch_options[];
 extern const struct route_option submit_headers[], wait_options[], log_options[], list_options[],
     filter_options[];
 
@@ -16,10 +16,11 @@ extern const struct route_option submit_headers[], wait_options[], log_options[]
 struct submit_request {
     struct submission submission;
     int64_t wait_ms;
-    bool lifts_timeout; /* timeout=0 */
+    bool is_json; /* a batch's format */
 };
 
 bool options_read_submit(const char *const *values, struct submit_request *request, GError **error);
+bool options_read_batch(const char *const *values, struct submit_request *request, GError **error);
 void submit_request_clear(struct submit_request *request);
 bool options_read_wait(const char *const *values, int64_t *wait_ms, GError **error);
 /* 0 for all attempts. */

@@ -11,6 +11,8 @@
 
 #define CONTEXT_MAX_BYTES 4096
 #define IDEMPOTENCY_KEY_MAX_BYTES 1024
+/* A larger batch in JSON is read on a helper thread. */
+#define READ_ON_LOOP_MAX_BYTES 65536
 
 /* Tracing libraries add these by themselves, so one that is too large or not text is dropped, not refused. */
 static const char *const trace_headers[] = {"tracestate", "baggage"};
@@ -97,60 +99,132 @@ static bool read_headers(const struct http_request *request, struct carried_head
     return true;
 }
 
-static bool check_token(const struct http_request *request, const struct submit_request *wanted,
-                        GError **error)
+static bool check_token(const struct http_request *request, const struct record *submission,
+                        bool lifts_timeout, GError **error)
 {
-    const struct record *submission = &wanted->submission.record;
     const char *token = http_caller(request)->token;
     if (!api_check_types(request, submission, error))
         return false;
     if (submission->executor)
         return error_set(error, ERROR_FORBIDDEN, "the token %s may not choose an executor; leave it out",
                          token);
-    if (!submission->timeout_ms && !wanted->lifts_timeout)
+    if (!submission->timeout_ms && !lifts_timeout)
         return true;
     int64_t limit_ms = settings_type(engine_settings(), submission->type)->timeout_ms;
-    if (!limit_ms || (!wanted->lifts_timeout && submission->timeout_ms <= limit_ms))
+    if (!limit_ms || (!lifts_timeout && submission->timeout_ms <= limit_ms))
         return true;
     g_autofree char *limit = duration_format(limit_ms);
     return error_set(error, ERROR_FORBIDDEN, "the token %s may not lengthen the timeout; ask for %s or less",
                      token, limit);
 }
 
-static bool check_rules(const struct http_request *request, const struct submit_request *wanted,
-                        GError **error)
+static bool check_rules(const struct http_request *request, const struct record *submission,
+                        bool lifts_timeout, GError **error)
 {
-    if (!http_caller_is(request, FOR_ADMINS) && !check_token(request, wanted, error))
+    if (!http_caller_is(request, FOR_ADMINS) && !check_token(request, submission, lifts_timeout, error))
         return false;
-    if (wanted->lifts_timeout && settings_type(engine_settings(), wanted->submission.record.type)->timeout_ms)
+    if (lifts_timeout && settings_type(engine_settings(), submission->type)->timeout_ms)
         return error_set(error, ERROR_INVALID, "timeout=0 cannot lift the type's timeout; give a long one");
     return true;
 }
 
-static void submit(struct http_request *request,
-                   void (*put)(const struct submission *, struct task_request *), question_render *render)
-{
-    struct submit_request wanted = {0};
-    struct carried_headers carried = {0};
-    struct question *question = NULL;
-    GError *error = NULL;
-    if (options_read_submit(http_options(request), &wanted, &error) &&
-        check_rules(request, &wanted, &error) && read_headers(request, &carried, &error))
-        question = question_new(request, render, PART_SHORT_RESULT, wanted.wait_ms);
-    else
-        api_refuse(request, error);
+/* All that a request asks for. It has to outlast the handler only for a batch in JSON. */
+struct intake {
+    struct submit_request wanted;
+    struct carried_headers carried;
+    struct question *question;
+};
 
-    if (question) {
-        g_autoptr(GBytes) payload = http_take_body(request);
-        wanted.submission.record.payload = payload;
-        wanted.submission.idempotency_key = carried.idempotency_key;
-        wanted.submission.record.context = carried.context ? carried.context->str : NULL;
-        put(&wanted.submission, &question->task_request);
+static void intake_clear(struct intake *intake)
+{
+    submit_request_clear(&intake->wanted);
+    g_bytes_unref(intake->wanted.submission.record.payload);
+    g_free(intake->carried.idempotency_key);
+    if (intake->carried.context)
+        g_string_free(intake->carried.context, true);
+}
+
+/* False if the request has been refused. */
+static bool intake_read(struct intake *intake, struct http_request *request,
+                        bool (*read_options)(const char *const *, struct submit_request *, GError **),
+                        question_render *render)
+{
+    struct submission *submission = &intake->wanted.submission;
+    GError *error = NULL;
+    if (!read_options(http_options(request), &intake->wanted, &error) ||
+        (!intake->wanted.is_json &&
+         !check_rules(request, &submission->record, submission->lifts_timeout, &error)) ||
+        !read_headers(request, &intake->carried, &error)) {
+        api_refuse(request, error);
+        return false;
     }
-    submit_request_clear(&wanted);
-    g_free(carried.idempotency_key);
-    if (carried.context)
-        g_string_free(carried.context, true);
+    intake->question = question_new(request, render, PART_SHORT_RESULT, intake->wanted.wait_ms);
+    if (!intake->question)
+        return false;
+    submission->record.payload = http_take_body(request);
+    submission->record.context = intake->carried.context ? intake->carried.context->str : NULL;
+    submission->idempotency_key = intake->carried.idempotency_key;
+    return true;
+}
+
+struct json_batch {
+    struct errand errand;
+    struct intake intake;
+    struct batch_limits limits;
+    GError *error;
+};
+
+static void read_json_lines(struct errand *errand)
+{
+    struct json_batch *batch = CONTAINER_OF(errand, struct json_batch, errand);
+    struct submission *submission = &batch->intake.wanted.submission;
+    submission->json_lines = batch_body_read_json(submission, batch->limits, &batch->error);
+}
+
+static bool check_each_line(const struct http_request *request, const struct batch_body *body, GError **error)
+{
+    FOR_SLICES (slice, body->slices) {
+        if (!check_rules(request, &slice->record, slice->lifts_timeout, error)) {
+            g_prefix_error(error, "line %zu: ", slice->line_number);
+            return false;
+        }
+    }
+    return true;
+}
+
+/* Frees it. */
+static void submit_json_batch(struct json_batch *batch)
+{
+    struct question *question = batch->intake.question;
+    const struct submission *submission = &batch->intake.wanted.submission;
+    if (submission->json_lines && check_each_line(question->request, submission->json_lines, &batch->error)) {
+        batches_submit(submission, &question->task_request);
+    } else {
+        batch_body_free(submission->json_lines);
+        api_refuse(question->request, batch->error);
+    }
+    intake_clear(&batch->intake);
+    g_free(batch);
+}
+
+static void json_lines_were_read(struct errand *errand)
+{
+    engine_errand_done();
+    submit_json_batch(CONTAINER_OF(errand, struct json_batch, errand));
+}
+
+/* Takes over what the intake owns. */
+static void start_json_batch(const struct intake *intake)
+{
+    struct json_batch *batch = g_new(struct json_batch, 1);
+    *batch = (struct json_batch){
+        {.work = read_json_lines, .done = json_lines_were_read}, *intake, .limits = batches_limits()};
+    if (g_bytes_get_size(intake->wanted.submission.record.payload) > READ_ON_LOOP_MAX_BYTES) {
+        engine_errand_start(&batch->errand, ERRAND_SLOW);
+    } else {
+        read_json_lines(&batch->errand);
+        submit_json_batch(batch);
+    }
 }
 
 static void add_location(struct http_request *request, const char *collection, uint64_t id)
@@ -192,10 +266,21 @@ static void render_batch(const struct question *question, const struct task_repl
 
 void api_submit_task(struct http_request *request)
 {
-    submit(request, tasks_submit, render_task);
+    struct intake intake = {0};
+    if (intake_read(&intake, request, options_read_submit, render_task))
+        tasks_submit(&intake.wanted.submission, &intake.question->task_request);
+    intake_clear(&intake);
 }
 
 void api_submit_batch(struct http_request *request)
 {
-    submit(request, batches_submit, render_batch);
+    struct intake intake = {0};
+    bool valid = intake_read(&intake, request, options_read_batch, render_batch);
+    if (valid && intake.wanted.is_json) {
+        start_json_batch(&intake);
+        return;
+    }
+    if (valid)
+        batches_submit(&intake.wanted.submission, &intake.question->task_request);
+    intake_clear(&intake);
 }

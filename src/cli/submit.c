@@ -16,6 +16,7 @@
 static struct command_option options[64] = {
     {"wait", NULL, "Wait until it is final, and print the result"},
     {"lines", NULL, "A task for each non-empty line of standard input"},
+    {"format", "FORMAT", "A batch in this format: lines or json"},
     {"retry-for", "DURATION", "How long to wait for room (default: 5m)"},
     {"idempotency-key", "KEY", "A repeat within 24 hours gives the first task back"},
     {"context", "NAME=VALUE", "Follows the task as x-context-NAME; may be repeated"},
@@ -31,6 +32,17 @@ __attribute__((constructor)) static void add_task_options(void)
     FOR_FIELDS (each, task_fields)
         if (each->option && !g_str_equal(each->option, "type"))
             *next++ = (struct command_option){each->option, each->value, each->summary};
+}
+
+static bool is_batch(const struct invocation *invocation)
+{
+    return option_given(invocation, "lines") || option_given(invocation, "format");
+}
+
+/* NULL if there is none. */
+static const char *payload_operand(const struct invocation *invocation)
+{
+    return invocation->operand_count > 1 ? invocation->operands[1] : NULL;
 }
 
 static GBytes *read_input(GError **error)
@@ -54,10 +66,10 @@ static GBytes *read_input(GError **error)
 
 static GBytes *read_payload(const struct invocation *invocation, GError **error)
 {
-    const char *given = invocation->operands[1];
+    const char *given = payload_operand(invocation);
     if (given && !g_str_equal(given, "-"))
         return g_bytes_new(given, strlen(given));
-    if (isatty(STDIN_FILENO) && !given && !option_given(invocation, "lines"))
+    if (isatty(STDIN_FILENO) && !given && !is_batch(invocation))
         return g_bytes_new(NULL, 0);
     if (isatty(STDIN_FILENO))
         fputs("Reading standard input; Ctrl-D ends it.\n", stderr);
@@ -142,9 +154,10 @@ static cJSON *send_submission(client *daemon, const struct invocation *invocatio
     if (!payload)
         return NULL;
     g_ptr_array_add(headers, NULL);
-    g_autoptr(GString) path = g_string_new(option_given(invocation, "lines") ? "/batches" : "/tasks");
+    g_autoptr(GString) path = g_string_new(is_batch(invocation) ? "/batches" : "/tasks");
     client_add_query(path, "type", invocation->operands[0]);
     client_add_query(path, "wait", option_given(invocation, "wait") ? FIRST_WAIT : NULL);
+    client_add_query(path, "format", option_value(invocation, "format"));
     FOR_FIELDS (each, task_fields)
         if (each->option && option_given(invocation, each->option))
             client_add_query(path, each->option,
@@ -229,9 +242,11 @@ static int print_acceptance(const struct invocation *invocation, const cJSON *su
 
 static int run_submit(const struct invocation *invocation)
 {
-    bool is_batch = option_given(invocation, "lines");
-    if (is_batch && invocation->operands[1] && !g_str_equal(invocation->operands[1], "-"))
-        return command_misused(invocation->command, "--lines reads standard input, so it takes no PAYLOAD");
+    if (!invocation->operand_count && !option_given(invocation, "format"))
+        return command_misused(invocation->command, "submit needs %s", invocation->command->usage);
+    if (is_batch(invocation) && !g_str_equal(payload_operand(invocation) ?: "-", "-"))
+        return command_misused(invocation->command, "%s reads standard input, so it takes no PAYLOAD",
+                               option_given(invocation, "lines") ? "--lines" : "--format");
     int64_t retry_for_ms = DEFAULT_RETRY_FOR_MS;
     if (!option_duration(invocation, "retry-for", &retry_for_ms))
         return EXIT_USAGE;
@@ -241,13 +256,13 @@ static int run_submit(const struct invocation *invocation)
     if (!subject)
         return client_fail(error);
 
-    bool watched = is_batch && isatty(STDOUT_FILENO) && !option_given(invocation, "json");
+    bool watched = is_batch(invocation) && isatty(STDOUT_FILENO) && !option_given(invocation, "json");
     if (!option_given(invocation, "wait") && !watched)
         return print_acceptance(invocation, subject);
     if (field_flag(subject, "pruned"))
         return command_fail(EXIT_FAILED, "that key's first submission, %s, has finished and been pruned",
                             field_text(subject, "id"));
-    if (is_batch && isatty(STDERR_FILENO) && !subject_is_final(subject))
+    if (is_batch(invocation) && isatty(STDERR_FILENO) && !subject_is_final(subject))
         command_fail(EXIT_OK, "batch %s is accepted; it goes on if you press Ctrl-C",
                      field_text(subject, "id"));
 
@@ -260,8 +275,7 @@ static int run_submit(const struct invocation *invocation)
     return print_outcome(daemon, invocation, subject);
 }
 
-COMMAND(submit, .summary = "Submit a task, or a batch of them", .usage = "TYPE [PAYLOAD]", .min_operands = 1,
-        .max_operands = 2,
+COMMAND(submit, .summary = "Submit a task, or a batch of them", .usage = "TYPE [PAYLOAD]", .max_operands = 2,
         .description = "Prints the task's id. Without PAYLOAD the payload is standard input, or empty if\n"
                        "that is a terminal; a PAYLOAD of - always reads it.\n"
                        "\n"
@@ -271,9 +285,14 @@ COMMAND(submit, .summary = "Submit a task, or a batch of them", .usage = "TYPE [
                        "the wait and leaves the task alone.\n"
                        "\n"
                        "--lines prints the batch's id or, on a terminal, follows it with a progress bar.\n"
-                       "With --wait it prints the results in the order of the input, each ending a line.",
+                       "With --wait it prints the results in the order of the input, each ending a line.\n"
+                       "\n"
+                       "--format json is a batch too. Each line is a JSON object with \"payload\" or\n"
+                       "\"payloadBase64\", and its own \"type\", \"key\", \"delay\" or other options. TYPE,\n"
+                       "which may then be left out, and the options given here are the defaults.",
         .examples = "taskd submit echo hello --wait\n"
                     "taskd submit sha256 --wait < photo.jpg\n"
                     "taskd submit backup --delay 10m --priority 5\n"
-                    "find \"$PWD/photos\" -name '*.jpg' | taskd submit resize --lines",
+                    "find \"$PWD/photos\" -name '*.jpg' | taskd submit resize --lines\n"
+                    "taskd submit --format json < tasks.jsonl",
         .options = options, .shared_options = client_options, .run = run_submit)

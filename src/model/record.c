@@ -71,6 +71,8 @@ const struct field attempt_fields[] = {
 };
 /* clang-format on */
 
+G_STATIC_ASSERT(G_N_ELEMENTS(task_fields) <= 64); /* json_line.c has a bit for each */
+
 const char *state_name(enum task_state state)
 {
     return state_names[state];

@@ -69,6 +69,29 @@ bool field_parse(const struct field *field, const char *text, void *object, GErr
     return true;
 }
 
+bool ids_equal(const GArray *a, const GArray *b)
+{
+    return a == b || (a && b && a->len == b->len && !memcmp(a->data, b->data, a->len * sizeof(uint64_t)));
+}
+
+static bool field_equal(const struct field *field, const struct record *a, const struct record *b)
+{
+    if (field->type == FIELD_IDS)
+        return ids_equal(FIELD_AT(GArray *, a, field), FIELD_AT(GArray *, b, field));
+    if (field->type >= FIELD_NAME)
+        return g_strcmp0(FIELD_AT(char *, a, field), FIELD_AT(char *, b, field)) == 0;
+    return field_get_number(field, a) == field_get_number(field, b) &&
+           field_is_set(field, a) == field_is_set(field, b);
+}
+
+bool submission_options_equal(const struct record *a, const struct record *b)
+{
+    FOR_FIELDS (field, task_fields)
+        if (field->option && !field_equal(field, a, b))
+            return false;
+    return true;
+}
+
 /* Stored fingerprints must keep matching, so an option that is not given adds nothing to this text. */
 GString *submission_options(const struct submission *submission, bool is_batch)
 {
@@ -82,8 +105,9 @@ GString *submission_options(const struct submission *submission, bool is_batch)
 
     GString *text = g_string_new_len((const char *)encoded->data, encoded->len);
     g_string_append_printf(text, "%d %s %s %s %d %" G_GINT64_FORMAT " %" G_GINT64_FORMAT " %" G_GINT64_FORMAT,
-                           is_batch, record->type, record->then ?: "", record->on_failure ?: "",
-                           record->priority, record->timeout_ms, record->delay_ms, record->due_at);
+                           submission->json_lines ? 2 : is_batch, record->type ?: "", record->then ?: "",
+                           record->on_failure ?: "", record->priority, record->timeout_ms, record->delay_ms,
+                           record->due_at);
     for (unsigned i = 0; record->after && i < record->after->len; i++)
         g_string_append_printf(text, " %" G_GUINT64_FORMAT, g_array_index(record->after, uint64_t, i));
     g_string_append_printf(text, "\n%s\n%s", record->executor ?: "", record->key ?: "");

@@ -26,12 +26,6 @@ void store_configure(struct store *store, const struct store_settings *settings)
 /* Whether other nodes use it too. */
 bool store_is_shared(const struct store *store);
 
-/* One line of a batch's body. */
-struct span {
-    const char *data;
-    size_t size;
-};
-
 #define IDEMPOTENCY_MS (INT64_C(24) * 60 * 60 * 1000)
 
 struct idempotency {
@@ -43,7 +37,7 @@ struct idempotency {
 /* The store itself keeps each batch's counts, and keeps the `after` of a blocked task from being pruned. */
 enum change_kind {
     CHANGE_INSERT,       /* record; it may be final already */
-    CHANGE_INSERT_BATCH, /* record, as the pattern with `batch` set; lines, count */
+    CHANGE_INSERT_BATCH, /* slices, with `batch` set; record, as the first slice's; lines, count */
     CHANGE_UPDATE,       /* record after an attempt: executor, state, due_at, finished_at, attempts_used,
                             attempts, result, error and FIELDS_STATUS */
     CHANGE_END,          /* id, state, text as the error, at: ends an unfinished task that is not running */
@@ -76,6 +70,7 @@ struct change {
         int64_t at;
         const char *expected;
     };
+    const GArray *slices;
 };
 
 enum write_result {

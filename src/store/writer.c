@@ -120,19 +120,30 @@ static struct store_write *list_pop(struct write_list *list)
     return write;
 }
 
+static size_t batch_size(const struct change *batch)
+{
+    size_t size = 0;
+    FOR_SLICES (slice, batch->slices) {
+        size_t options = record_weight(&slice->record) - sizeof slice->record;
+        size += options + slice->count * (BARE_ROW_BYTES + MIN(options, BARE_ROW_BYTES));
+    }
+    for (size_t i = 0; i < batch->count; i++)
+        size += batch->lines[i].size;
+    return size;
+}
+
 static size_t change_size(const struct change *change)
 {
     if (change->kind == CHANGE_REMEMBER)
         return 10 * strlen(change->idempotency->key); /* a long key takes a page in its table and its index */
-    if (change->kind != CHANGE_INSERT && change->kind != CHANGE_INSERT_BATCH && change->kind != CHANGE_UPDATE)
+    if (change->kind == CHANGE_INSERT_BATCH)
+        return batch_size(change);
+    if (change->kind != CHANGE_INSERT && change->kind != CHANGE_UPDATE)
         return 0;
     const struct record *record = change->record;
     size_t size = record_weight(record) - sizeof *record;
     if (change->kind == CHANGE_UPDATE && record->payload)
         size -= g_bytes_get_size(record->payload);
-    for (size_t i = 0, shared = MIN(size, BARE_ROW_BYTES);
-         change->kind == CHANGE_INSERT_BATCH && i < change->count; i++)
-        size += BARE_ROW_BYTES + shared + change->lines[i].size;
     return size;
 }
 

@@ -129,7 +129,7 @@ class Client:
 
         query = {name: with_ids(value) for name, value in request.query.items()}
         return self.daemon.request(
-            request.method, with_ids(request.path), request.body, request.headers, **query
+            request.method, with_ids(request.path), with_ids(request.body), request.headers, **query
         )
 
     def look(self, stale):

@@ -4,8 +4,9 @@ To add a submit option, a setting or an action, add a line to OPTIONS, SETTINGS 
 its topic. A scenario draws from BASICS and its own topics, and the suite runs one for each topic.
 """
 
+import json
 import random
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from urllib.parse import urlencode
 
 from differences import differs
@@ -137,6 +138,15 @@ def submit_batch(scenario):
     return scenario.submission("/batches", "\n".join("xyz"[: scenario.dice.randint(1, 3)]))
 
 
+def submit_json_batch(scenario):
+    """Each line has the options of a submission of its own, on top of the query's."""
+    lines = [{"payload": payload, **submit(scenario).query} for payload in ["x", "", "z"]]
+    request = scenario.submission(
+        "/batches", "\n".join(map(json.dumps, lines[: scenario.dice.randint(1, 3)]))
+    )
+    return replace(request, query=request.query | {"format": "json"})
+
+
 def release(scenario):
     task = scenario.task_in({"RUNNING"}, strictly=True)
     return task and Release(task, scenario.dice.choice(["succeed", "succeed", "fail", "give-up"]))
@@ -177,6 +187,7 @@ UNFINISHED = {"SCHEDULED", "WAITING", "QUEUED", "RUNNING"}
 ACTIONS = [
     (BASICS, 12, submit),
     (BASICS, 2, submit_batch),
+    (BASICS, 2, submit_json_batch),
     (BASICS, 12, release),
     (BASICS, 2, on_task("POST", "/cancel", UNFINISHED)),
     (BASICS, 3, on_task("POST", "/retry", FINAL - {"SUCCEEDED"})),

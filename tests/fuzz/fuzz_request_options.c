@@ -18,6 +18,15 @@ static bool read_submit(const char *const *values, GError **error)
     return read;
 }
 
+static bool read_batch(const char *const *values, GError **error)
+{
+    struct submit_request request = {0};
+    bool read = options_read_batch(values, &request, error);
+    INVARIANT(!read || request.is_json || *request.submission.record.type);
+    submit_request_clear(&request);
+    return read;
+}
+
 static bool read_list(const char *const *values, GError **error)
 {
     struct task_filter filter;
@@ -54,10 +63,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         const struct route_option *options;
         bool (*read)(const char *const *values, GError **error);
     } readers[] = {
-        {submit_options, read_submit},
-        {list_options, read_list},
-        {filter_options, read_filter},
-        {log_options, read_log},
+        {submit_options, read_submit}, {batch_options, read_batch}, {list_options, read_list},
+        {filter_options, read_filter}, {log_options, read_log},
     };
     g_autofree char *text = g_strndup(size ? (const char *)data : "", size);
     struct target target;

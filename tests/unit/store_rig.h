@@ -149,7 +149,9 @@ static inline uint64_t add_batch(struct record pattern, size_t count)
     for (size_t i = 0; i < count; i++)
         lines[i] = (struct span){&"0123456789"[i % 10], 1};
     pattern.batch = id_take(count + 1);
-    WRITE(CHANGE_INSERT_BATCH, .record = &pattern, .lines = lines, .count = count);
+    struct batch_slice slice = {pattern, .count = count};
+    WRITE(CHANGE_INSERT_BATCH, .record = &pattern, .lines = lines, .count = count,
+          .slices = &(GArray){(char *)&slice, 1});
     return pattern.batch;
 }
 

@@ -106,7 +106,10 @@ static struct store_write large_batch(struct record *pattern)
         lines[i] = (struct span){text + i, sizeof text - i};
     *pattern = task_in(STATE_QUEUED);
     pattern->batch = id_take(LINES + 1);
-    return ONE(CHANGE_INSERT_BATCH, .record = pattern, .lines = lines, .count = LINES);
+    static struct batch_slice slice;
+    static const GArray slices = {(char *)&slice, 1};
+    slice = (struct batch_slice){*pattern, .count = LINES};
+    return ONE(CHANGE_INSERT_BATCH, .record = pattern, .lines = lines, .count = LINES, .slices = &slices);
 }
 
 static struct awaited *first_done;

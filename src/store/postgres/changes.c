@@ -70,13 +70,19 @@ static void add_insert(struct group *group, const struct store_write *write, con
 
 static void add_batch(struct group *group, const struct change *change)
 {
-    struct record part = *change->record;
+    /* What all its tasks have in common. */
+    const struct record *pattern = change->record;
+    struct record part = change->slices->len == 1 ? *pattern
+                                                  : (struct record){.owner = pattern->owner,
+                                                                    .submitted_at = pattern->submitted_at,
+                                                                    .context = pattern->context,
+                                                                    .batch = pattern->batch};
     add_step(group, (struct step){"batch", part.batch, (int64_t)change->count, {part.owner}, .batch = &part});
     for (size_t first = 0; first < change->count; first += STEP) {
         part.id = part.batch + (first + 1) * ID_STEP;
         pack_record(&group->records, &group->postgres->database, &part,
-                    (struct record_extras){current_write(group), .lines = change->lines + first,
-                                           .line_count = MIN(change->count - first, STEP)});
+                    (struct record_extras){current_write(group), .batch = change, .start = first,
+                                           .end = MIN(change->count, first + STEP)});
     }
 }
 

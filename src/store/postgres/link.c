@@ -27,6 +27,7 @@ static const char session_setup[] =
     "SET statement_timeout = 0; SET lock_timeout = 0; SET idle_session_timeout = 0;"
     "SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 2; SET tcp_user_timeout = 15000;"
     "SELECT to_regtype('taskd.record')::oid, to_regtype('taskd.outcome')::oid, to_regtype('taskd.step')::oid,"
+    " to_regtype('taskd.slice')::oid, to_regtype('taskd.slice[]')::oid,"
     "set_config('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'), false)";
 
 bool link_check_url(const char *url, GError **error)

@@ -5,7 +5,7 @@
 
 #include "store/postgres/pack.h"
 
-enum row_type { ROW_RECORD, ROW_OUTCOME, ROW_STEP, ROW_TYPE_COUNT };
+enum row_type { ROW_RECORD, ROW_OUTCOME, ROW_STEP, ROW_SLICE, ROW_SLICE_ARRAY, ROW_TYPE_COUNT };
 
 /* What the links to one database share. */
 struct database {

@@ -146,18 +146,23 @@ void pack_begin_row(struct pack *pack, Oid type)
     put_word(pack, 0);
 }
 
-void pack_begin_array(struct pack *pack, Oid item_type)
+void pack_begin_typed_array(struct pack *pack, Oid type, Oid item_type)
 {
-    /* An array of rows is always an argument, whose type the server works out. */
-    begin(pack,
-          item_type == OID_BIGINT  ? OID_BIGINTS
-          : item_type == OID_TEXT  ? OID_TEXTS
-          : item_type == OID_BYTEA ? OID_BYTEAS
-                                   : InvalidOid,
-          true);
+    begin(pack, type, true);
     const uint32_t heading[ARRAY_HEADING_WORDS] = {1, 0, item_type, 0, 1};
     for (size_t i = 0; i < ARRAY_HEADING_WORDS; i++)
         put_word(pack, heading[i]);
+}
+
+void pack_begin_array(struct pack *pack, Oid item_type)
+{
+    /* The server works out the type of an argument that is an array of rows. */
+    pack_begin_typed_array(pack,
+                           item_type == OID_BIGINT  ? OID_BIGINTS
+                           : item_type == OID_TEXT  ? OID_TEXTS
+                           : item_type == OID_BYTEA ? OID_BYTEAS
+                                                    : InvalidOid,
+                           item_type);
 }
 
 void pack_end(struct pack *pack)

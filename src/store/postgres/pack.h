@@ -19,7 +19,7 @@ enum {
     OID_BIGINTS = 1016
 };
 
-#define PACK_DEPTH 4
+#define PACK_DEPTH 6
 
 /* Zero it. Arguments are packed as a row's fields are: type, length, bytes. An array's items have no type. */
 struct pack {
@@ -57,6 +57,8 @@ void pack_json(struct pack *pack, const cJSON *json);
 
 void pack_begin_row(struct pack *pack, Oid type);
 void pack_begin_array(struct pack *pack, Oid item_type);
+/* For an array of rows inside a row. */
+void pack_begin_typed_array(struct pack *pack, Oid type, Oid item_type);
 void pack_end(struct pack *pack);
 /* Moves the one value that `from` holds. */
 void pack_append(struct pack *pack, struct pack *from);

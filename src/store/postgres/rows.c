@@ -50,15 +50,40 @@ static void pack_status(struct pack *pack, const struct record *record)
     pack_blob(pack, blob);
 }
 
-static void pack_lines(struct pack *pack, const struct span *lines, size_t count)
+/* A batch of one slice has that slice's fields in its own row. */
+static void pack_slice(struct pack *pack, const struct database *database, const struct batch_slice *slice,
+                       struct record_extras part)
 {
-    if (!lines) {
+    const struct record *record = &slice->record;
+    pack_begin_row(pack, database->row_types[ROW_SLICE]);
+    pack_int(pack, (int32_t)(MAX(slice->first, part.start) - part.start + 1));
+    pack_int(pack, (int32_t)(MIN(slice->first + slice->count, part.end) - part.start));
+    pack_int(pack, record->priority);
+    pack_optional_bigint(pack, record->due_at);
+    pack_bool(pack, record->inherits);
+    pack_text(pack, record->type);
+    pack_text(pack, record->executor);
+    pack_digest(pack, record->key);
+    pack_ids(pack, record->after);
+    pack_fields(pack, part.batch->slices->len > 1 ? record : &(struct record){0});
+    pack_end(pack);
+}
+
+static void pack_members(struct pack *pack, const struct database *database, struct record_extras part)
+{
+    if (!part.batch) {
         pack_null(pack, OID_BYTEAS);
+        pack_null(pack, database->row_types[ROW_SLICE_ARRAY]);
         return;
     }
     pack_begin_array(pack, OID_BYTEA);
-    for (size_t i = 0; i < count; i++)
-        pack_data(pack, lines[i].data, lines[i].size);
+    for (size_t i = part.start; i < part.end; i++)
+        pack_data(pack, part.batch->lines[i].data, part.batch->lines[i].size);
+    pack_end(pack);
+    pack_begin_typed_array(pack, database->row_types[ROW_SLICE_ARRAY], database->row_types[ROW_SLICE]);
+    FOR_SLICES (slice, part.batch->slices)
+        if (slice->first < part.end && slice->first + slice->count > part.start)
+            pack_slice(pack, database, slice, part);
     pack_end(pack);
 }
 
@@ -83,13 +108,13 @@ void pack_record(struct pack *pack, const struct database *database, const struc
     pack_bytes(pack, extras.payload_from ? NULL : record->payload);
     pack_optional_bigint(pack, (int64_t)extras.payload_from);
     size_t carried = pack_fields(pack, record) + (record->context ? strlen(record->context) : 0);
-    size_t shared = extras.payload_from ? g_bytes_get_size(record->payload) : extras.lines ? carried : 0;
+    size_t shared = extras.payload_from ? g_bytes_get_size(record->payload) : extras.batch ? carried : 0;
     if (shared)
         pack_int(pack, (int32_t)shared);
     else
         pack_null(pack, OID_INT);
     pack_bool(pack, extras.counted);
-    pack_lines(pack, extras.lines, extras.line_count);
+    pack_members(pack, database, extras);
     pack_status(pack, record);
     pack_end(pack);
 }

@@ -10,17 +10,17 @@
 #define MAX_COPIED 256
 /* What a task takes of `max-size` besides its payload, result and logs. */
 #define TASK_BYTES 300
-#define OWN_OR_BATCHS(column)                                                                      \
-    "CASE WHEN t.batch IS NULL OR t.shared_bytes IS NULL THEN t." #column " ELSE (SELECT " #column \
-    " FROM taskd.batch WHERE id = t.batch) END"
+#define OWN_OR_BATCHS(column)                                                                          \
+    "CASE WHEN t.batch IS NULL OR t.shared_bytes IS NULL OR t." #column " IS NOT NULL THEN t." #column \
+    " ELSE (SELECT " #column " FROM taskd.batch WHERE id = t.batch) END"
 
 /* What a taskd.record holds besides its struct record. */
 struct record_extras {
     int write;
     bool counted;
-    uint64_t payload_from;    /* the task whose result is the payload */
-    const struct span *lines; /* not NULL for a part of a batch */
-    size_t line_count;
+    uint64_t payload_from;      /* the task whose result is the payload */
+    const struct change *batch; /* not NULL for a part of a batch: its lines from `start` up to `end` */
+    size_t start, end;
 };
 
 void pack_record(struct pack *pack, const struct database *database, const struct record *record,

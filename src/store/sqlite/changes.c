@@ -44,9 +44,16 @@ static void insert(struct task_index *index, struct row_writer *rows, const stru
 bool change_insert_members(struct row_writer *rows, const struct change *batch, struct store_write *write)
 {
     size_t start = write->progress, end = start;
-    for (size_t bytes = 0; end < batch->count && (bytes < COMMIT_BYTES / 2 || write->insists); end++)
-        bytes += 2 * BARE_ROW_BYTES + batch->lines[end].size;
-    rows_insert_members(rows, batch, start, end);
+    size_t bytes = 0, bytes_max = write->insists ? SIZE_MAX : COMMIT_BYTES / 2;
+    FOR_SLICES (slice, batch->slices) {
+        size_t from = end, stop = slice->first + slice->count;
+        if (from >= stop || bytes >= bytes_max)
+            continue;
+        for (; end < stop && bytes < bytes_max; end++)
+            bytes += 2 * BARE_ROW_BYTES + batch->lines[end].size;
+        bytes += record_weight(&slice->record) - sizeof slice->record;
+        rows_insert_members(rows, slice, batch->lines, from, end);
+    }
     uint64_t id = batch->record->batch;
     if (end < batch->count)
         db_run(rows->db, "REPLACE INTO drafts VALUES (?, ?)", NUMBER(id), NUMBER(id + end * ID_STEP));
@@ -71,13 +78,19 @@ static void insert_batch(struct task_index *index, const struct change *change)
     const struct record *pattern = change->record;
     db_run(index->db, "INSERT INTO batches VALUES (?, ?, ?, 0, 0, 0, 0, 0, ?)", NUMBER(pattern->batch),
            TEXT(pattern->owner), NUMBER(change->count), NUMBER_IF(change->count == 0, pattern->submitted_at));
-    for (size_t i = 1; i <= change->count; i++)
-        task_index_add(index, pattern->batch + i * ID_STEP, pattern);
+    int64_t holders = 0; /* among neighbouring slices with the same `after` */
+    FOR_SLICES (slice, change->slices) {
+        for (size_t i = 1; i <= slice->count; i++)
+            task_index_add(index, pattern->batch + (slice->first + i) * ID_STEP, &slice->record);
+        holders += holds_parents(&slice->record) ? (int64_t)slice->count : 0;
+        if (holders && (slice + 1 == slice_end || slice[1].record.after != slice->record.after)) {
+            task_index_hold(index, slice->record.after, holders);
+            holders = 0;
+        }
+    }
     index->totals.batches++;
     index->totals.last_id = MAX(index->totals.last_id, pattern->batch);
     index->oldest_batch = MIN(index->oldest_batch, pattern->submitted_at);
-    if (holds_parents(pattern))
-        task_index_hold(index, pattern->after, (int64_t)change->count);
 }
 
 static void update(struct task_index *index, struct row_writer *rows, const struct record *record)

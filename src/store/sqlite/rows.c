@@ -25,13 +25,14 @@ static struct value slice(const GByteArray *bytes, size_t start, size_t end)
 }
 
 /* Binds what `users` tasks have in common: all but the id and the payload. */
-static sqlite3_stmt *bind_task(struct row_writer *writer, const struct record *record, size_t users)
+static sqlite3_stmt *bind_task(struct row_writer *writer, const struct record *record, size_t users,
+                               uint64_t first_id)
 {
     writer->scratch->len = 0;
     codec_put_fields(writer->scratch, record, FIELDS_SUBMITTED);
     struct value fields = slice(writer->scratch, 0, writer->scratch->len);
     if (users > 1 && fields.number > BARE_ROW_BYTES && fields.number * users >= SHARED_BLOB_BYTES)
-        fields = blob_put(writer->db, record->batch + BLOB_FIELDS, fields, (int64_t)users);
+        fields = blob_put(writer->db, first_id + BLOB_FIELDS, fields, (int64_t)users);
     return db_query(
         writer->db,
         "INSERT OR FAIL INTO tasks VALUES (?10, ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, NULL, NULL, ?11, ?9)",
@@ -79,17 +80,19 @@ void rows_write_status(struct row_writer *writer, uint64_t id, const struct reco
 
 void rows_insert_task(struct row_writer *writer, const struct record *record)
 {
-    insert_task(writer, bind_task(writer, record, 1), record->id, db_bytes(record->payload));
+    insert_task(writer, bind_task(writer, record, 1, record->id), record->id, db_bytes(record->payload));
     rows_write_status(writer, record->id, record, CHANGE_INSERT);
 }
 
-void rows_insert_members(struct row_writer *writer, const struct change *batch, size_t start, size_t end)
+void rows_insert_members(struct row_writer *writer, const struct batch_slice *members,
+                         const struct span *lines, size_t start, size_t end)
 {
-    const struct record *pattern = batch->record;
-    sqlite3_stmt *insert = bind_task(writer, pattern, end - start);
+    const struct record *pattern = &members->record;
+    sqlite3_stmt *insert =
+        bind_task(writer, pattern, end - start, pattern->batch + (members->first + 1) * ID_STEP);
     for (size_t i = start; i < end; i++)
         insert_task(writer, insert, pattern->batch + (i + 1) * ID_STEP,
-                    (struct value)BLOB(batch->lines[i].data, batch->lines[i].size));
+                    (struct value)BLOB(lines[i].data, lines[i].size));
     for (size_t i = start; i < end && (pattern->blocked || state_is_final(pattern->state)); i++)
         rows_write_status(writer, pattern->batch + (i + 1) * ID_STEP, pattern, CHANGE_INSERT_BATCH);
 }

@@ -17,8 +17,9 @@ struct row_writer {
 };
 
 void rows_insert_task(struct row_writer *writer, const struct record *record);
-/* The tasks for the lines from `start` up to `end` of a CHANGE_INSERT_BATCH. */
-void rows_insert_members(struct row_writer *writer, const struct change *batch, size_t start, size_t end);
+/* The tasks for a batch's lines from `start` up to `end`, which lie within `members`. */
+void rows_insert_members(struct row_writer *writer, const struct batch_slice *members,
+                         const struct span *lines, size_t start, size_t end);
 /* Writes those parts of the status that a change of this kind does. */
 void rows_write_status(struct row_writer *writer, uint64_t id, const struct record *record,
                        enum change_kind kind);

@@ -14,12 +14,25 @@
 /* A count that begins this long after a submission sees it. */
 #define COMMIT_US 5000000
 
+static void note_key(const struct record *record)
+{
+    struct pool *pool = record->key ? pool_find(record->executor) : NULL;
+    if (pool)
+        pool->key_stored_by_us = clock_steady_us() + COMMIT_US;
+}
+
 static bool reserve(struct admission *admission, GError **error)
 {
     const struct record *record = admission->record;
-    size_t parents = record->after ? record->after->len : 0;
-    size_t pairs = admission->lines ? admission->lines->len * parents : 0;
-    if (parents && admission->stored_parents->len < parents)
+    const GArray *parents = admission_parents(admission);
+    size_t pairs = 0;
+    if (admission->batch) {
+        FOR_SLICES (slice, admission->batch->slices) {
+            pairs += slice->record.after ? slice->count * slice->record.after->len : 0;
+            note_key(&slice->record);
+        }
+    }
+    if (parents && admission->stored_parents->len < parents->len)
         return error_set(error, ERROR_INVALID,
                          "after: in a cluster a durable task cannot wait for a memory-only one");
     if (pairs > DEPENDENCIES_MAX)
@@ -28,10 +41,11 @@ static bool reserve(struct admission *admission, GError **error)
             "the batch's lines times its after ids come to %zu, and a cluster takes %d; submit one "
             "task after those ids, and the batch after that task",
             pairs, DEPENDENCIES_MAX);
-    struct pool *pool = pool_find(record->executor);
+    if (admission->batch)
+        return true;
+    note_key(record);
+    const struct pool *pool = pool_find(record->executor);
     admission->write.judged = admission->judged;
-    if (pool && record->key)
-        pool->key_stored_by_us = clock_steady_us() + COMMIT_US;
     if (pool && pool_can_reject(pool)) {
         const char *heir = pool->settings.on_rejected;
         admission->bound = (struct queue_bound){pool->settings.options.queue_capacity,

@@ -8,11 +8,9 @@
 
 struct admission {
     struct task_request *request;
-    struct record *record;  /* for a batch, the pattern */
-    GBytes *body;           /* a batch's */
-    GArray *lines;          /* struct span; NULL unless it is a batch */
-    GArray *stored_parents; /* uint64_t: those of `after` that are durable */
-    int64_t delay_ms;
+    struct record *record;    /* for a batch, the query's options and the whole body */
+    struct batch_body *batch; /* NULL for a single task */
+    GArray *stored_parents;   /* uint64_t: those of its parents that are durable */
     bool durable;
     bool from_outside; /* refused while taskd is stopping */
     bool judged;       /* by its executor's policy, if it could run at once */
@@ -30,3 +28,9 @@ struct admission {
     struct task *victim;
     struct change *victim_end;
 };
+
+/* uint64_t: all that its tasks run after, or NULL. */
+static inline const GArray *admission_parents(const struct admission *admission)
+{
+    return admission->batch ? admission->batch->parents : admission->record->after;
+}

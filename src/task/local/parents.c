@@ -16,11 +16,12 @@ struct parent {
     bool pinned; /* it is memory-only; the store spares the others by itself */
 };
 
-/* One wait for each parent. The tasks of a batch share it, and so go on in their order. */
+/* One wait for each parent. Neighbours in a batch share it, and so go on in their order. */
 struct dependency {
     GArray *task_ids; /* some may have left since */
     unsigned tasks;   /* those that have not */
     uint64_t batch;
+    GArray *after;
     bool asked;
     unsigned released; /* of `task_ids`, once it is decided */
     GBytes *payload;
@@ -54,6 +55,7 @@ static void dependency_free(struct dependency *dependency)
             memory_unpin(dependency->parents[i].id);
     }
     g_array_unref(dependency->task_ids);
+    g_array_unref(dependency->after);
     g_bytes_unref(dependency->payload);
     g_free(dependency->failure);
     g_free(dependency);
@@ -174,6 +176,7 @@ static struct dependency *dependency_new(const struct record *record, bool durab
     struct dependency *dependency = g_malloc0(sizeof *dependency + count * sizeof(struct parent));
     dependency->task_ids = g_array_new(false, false, sizeof(uint64_t));
     dependency->batch = record->batch;
+    dependency->after = g_array_ref(record->after);
     dependency->inherits = record->inherits;
     dependency->open = dependency->count = count;
     for (unsigned i = 0; i < count; i++) {
@@ -197,7 +200,8 @@ void parents_note(struct task *task, const struct record *record)
 {
     if (!task->blocked)
         return;
-    if (!newest || !record->batch || newest->batch != record->batch)
+    if (!newest || !record->batch || newest->batch != record->batch || newest->inherits != record->inherits ||
+        !ids_equal(newest->after, record->after))
         newest = dependency_new(record, task->durable);
     g_array_append_val(newest->task_ids, task->id);
     newest->tasks++;

@@ -82,12 +82,14 @@ static void ask_executor(struct admission *admission)
 bool reservation_make(struct admission *admission, UNUSED GError **error)
 {
     admission->write.needs = admission->durable ? admission->stored_parents : NULL;
-    if (admission->lines) {
-        admission->members = g_ptr_array_sized_new(admission->lines->len);
-        struct record member = *admission->record;
-        for (size_t i = 0; i < admission->lines->len; i++) {
-            member.id += ID_STEP;
-            g_ptr_array_add(admission->members, local_task_new(&member, admission->durable));
+    if (admission->batch) {
+        admission->members = g_ptr_array_sized_new(admission->batch->payloads->len);
+        FOR_SLICES (slice, admission->batch->slices) {
+            struct record member = slice->record;
+            for (size_t i = 1; i <= slice->count; i++) {
+                member.id = member.batch + (slice->first + i) * ID_STEP;
+                g_ptr_array_add(admission->members, local_task_new(&member, admission->durable));
+            }
         }
     } else {
         admission->task = local_task_new(admission->record, admission->durable);
@@ -116,36 +118,40 @@ void reservation_release(struct admission *admission)
     g_clear_pointer(&admission->members, g_ptr_array_unref);
 }
 
-static void enter(const struct admission *admission, struct task *task)
+static void enter(struct task *task, const struct record *record)
 {
     task_transition(task, STAGE_MOVING);
-    if (admission->delay_ms)
-        task_set_delay(task, admission->delay_ms);
-    parents_note(task, admission->record);
+    if (record->delay_ms)
+        task_set_delay(task, record->delay_ms);
+    parents_note(task, record);
+}
+
+static void start_member(struct task *task, const struct record *pattern, struct span payload)
+{
+    enter(task, pattern);
+    if (task_would_keep_record(task)) {
+        struct record *record = record_copy(pattern);
+        record->id = record->sequence = task->id;
+        record->payload = g_bytes_new(payload.data, payload.size);
+        task_keep_record(task, record);
+    }
+    gates_advance(task);
 }
 
 static void start_batch(struct admission *admission)
 {
     g_autoptr(GPtrArray) members = g_steal_pointer(&admission->members);
-    for (unsigned i = 0; i < members->len; i++) {
-        struct task *task = members->pdata[i];
-        const struct span *line = &g_array_index(admission->lines, struct span, i);
-        enter(admission, task);
-        if (task_would_keep_record(task)) {
-            struct record *record = record_copy(admission->record);
-            record->id = record->sequence = task->id;
-            record->payload = g_bytes_new(line->data, line->size);
-            task_keep_record(task, record);
-        }
-        gates_advance(task);
-    }
+    FOR_SLICES (slice, admission->batch->slices)
+        for (size_t i = slice->first; i < slice->first + slice->count; i++)
+            start_member(members->pdata[i], &slice->record,
+                         g_array_index(admission->batch->payloads, struct span, i));
 }
 
 static void start_task(struct admission *admission)
 {
     struct task *task = admission->task;
     struct pool *pool = admission->reserved;
-    enter(admission, task);
+    enter(task, admission->record);
     if (pool) {
         task->due = DUE_NOW;
         task->time = clock_steady_us();

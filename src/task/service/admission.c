@@ -13,9 +13,7 @@ void admission_free(struct admission *admission)
     struct idempotency_guard *guard = admission->guard;
     record_free(admission->record);
     follow_up_drop(&admission->follow_up);
-    g_bytes_unref(admission->body);
-    if (admission->lines)
-        g_array_unref(admission->lines);
+    batch_body_free(admission->batch);
     if (admission->stored_parents)
         g_array_unref(admission->stored_parents);
     g_slice_free(struct admission, admission);
@@ -39,8 +37,9 @@ void admission_refuse(struct admission *admission, GError *error)
 
 static void reply_with_batch(const struct admission *admission, const struct record *pattern)
 {
-    struct batch_record batch = {pattern->batch, pattern->owner, .total = admission->lines->len};
-    batch.states[pattern->state] = batch.total;
+    struct batch_record batch = {pattern->batch, pattern->owner, .total = admission->batch->payloads->len};
+    FOR_SLICES (slice, admission->batch->slices)
+        batch.states[slice->record.state] += slice->count;
     if (admission->request->wait_ms)
         lookup_accepted_batch(&batch, admission->request);
     else
@@ -73,7 +72,7 @@ static void admit(struct admission *admission)
         task_type_get(record->type)->ended[STATE_DISCARDED]++;
     follow_up_start(&admission->follow_up);
     QUEUE_CALL(queue_for(admission->durable), commit, admission);
-    (admission->lines ? reply_with_batch : reply_with_task)(admission, record);
+    (admission->batch ? reply_with_batch : reply_with_task)(admission, record);
     admission_free(admission);
 }
 
@@ -146,9 +145,18 @@ static void written(struct store_write *write, enum write_result result)
     }
 }
 
+static size_t weigh(const struct admission *admission)
+{
+    if (!admission->batch)
+        return record_weight(admission->record);
+    size_t weight = g_bytes_get_size(admission->record->payload);
+    FOR_SLICES (slice, admission->batch->slices)
+        weight += slice->count * record_weight(&slice->record);
+    return weight;
+}
+
 static bool has_room(const struct admission *admission, size_t count, GError **error)
 {
-    const struct record *record = admission->record;
     if (engine.stopped || (engine.stopping && admission->from_outside))
         return error_set(error, ERROR_UNAVAILABLE, "taskd is stopping; try again once it is back");
     if (admission->durable && !engine_can_write(error))
@@ -163,35 +171,42 @@ static bool has_room(const struct admission *admission, size_t count, GError **e
         return false;
     if (admission->durable)
         return true;
-    size_t body = admission->body ? g_bytes_get_size(admission->body) : 0;
-    return memory_make_room(body + count * (sizeof(struct task) + record_weight(record)), error);
+    return memory_make_room(count * sizeof(struct task) + weigh(admission), error);
+}
+
+static void stamp_record(struct record *record, uint64_t id, uint64_t batch, int64_t now)
+{
+    record->id = record->sequence = id;
+    record->batch = batch;
+    record->submitted_at = now;
+    if (record->delay_ms)
+        record->due_at = now + record->delay_ms;
+    record->state = record->blocked ? STATE_WAITING : record->due_at > now ? STATE_SCHEDULED : STATE_QUEUED;
 }
 
 static void stamp(struct admission *admission, size_t count)
 {
-    struct record *record = admission->record;
-    record->id = record->sequence = record->id ?: id_take(admission->lines ? count + 1 : 1);
-    record->batch = admission->lines ? record->id : 0;
-    record->submitted_at = clock_wall_ms();
-    if (admission->delay_ms)
-        record->due_at = record->submitted_at + admission->delay_ms;
-    record->state = record->blocked                         ? STATE_WAITING
-                    : record->due_at > record->submitted_at ? STATE_SCHEDULED
-                                                            : STATE_QUEUED;
+    const struct batch_body *batch = admission->batch;
+    uint64_t id = admission->record->id ?: id_take(batch ? count + 1 : 1);
+    int64_t now = clock_wall_ms();
+    stamp_record(admission->record, id, batch ? id : 0, now);
+    if (batch)
+        FOR_SLICES (slice, batch->slices)
+            stamp_record(&slice->record, id, id, now);
     if (admission->guard)
-        idempotency_prepare(admission, record->id);
-    if (!admission->durable)
-        return;
-    struct change *change =
-        write_add(&admission->write, admission->lines ? CHANGE_INSERT_BATCH : CHANGE_INSERT);
-    change->record = record;
-    change->lines = admission->lines ? (const struct span *)(void *)admission->lines->data : NULL;
-    change->count = count;
+        idempotency_prepare(admission, id);
+    if (admission->durable && batch)
+        *write_add(&admission->write, CHANGE_INSERT_BATCH) = (struct change){
+            CHANGE_INSERT_BATCH, .record = &g_array_index(batch->slices, struct batch_slice, 0).record,
+            .lines = &g_array_index(batch->payloads, struct span, 0), .count = count,
+            .slices = batch->slices};
+    else if (admission->durable)
+        write_add(&admission->write, CHANGE_INSERT)->record = admission->record;
 }
 
 void admission_judge(struct admission *admission)
 {
-    size_t count = admission->lines ? admission->lines->len : 1;
+    size_t count = admission->batch ? admission->batch->payloads->len : 1;
     GError *error = NULL;
     if (has_room(admission, count, &error)) {
         stamp(admission, count);

@@ -61,8 +61,7 @@ static struct timer expiry = {.fire = forget_expired};
 static void ask_store(struct errand *errand)
 {
     struct idempotency_guard *guard = CONTAINER_OF(errand, struct idempotency_guard, errand);
-    submission_fingerprint(guard->options, guard->admission->body ?: guard->admission->record->payload,
-                           guard->own.fingerprint);
+    submission_fingerprint(guard->options, guard->admission->record->payload, guard->own.fingerprint);
     if (!guard->earlier.id)
         store_get_idempotency(engine.store, &guard->earlier, &guard->error);
     if (guard->quoted_key && g_error_matches(guard->error, TASKD_ERROR, ERROR_NOT_FOUND)) {
@@ -75,7 +74,7 @@ static void ask_store(struct errand *errand)
 static void answer_with_first(struct admission *admission, uint64_t id)
 {
     struct task_request *request = admission->request;
-    enum subject subject = admission->lines ? SUBJECT_BATCH : SUBJECT_TASK;
+    enum subject subject = admission->batch ? SUBJECT_BATCH : SUBJECT_TASK;
     admission_free(admission);
     lookup_repeated(id, subject, request);
 }
@@ -129,7 +128,7 @@ void idempotency_check(struct admission *admission, const struct submission *sub
     const struct task_request *request = admission->request;
     struct idempotency_guard *guard = admission->guard = g_new0(struct idempotency_guard, 1);
     guard->admission = admission;
-    guard->options = submission_options(submission, admission->lines != NULL);
+    guard->options = submission_options(submission, admission->batch != NULL);
     const char *owner = request->own_only ? request->owner : "", *sent = submission->idempotency_key;
     g_autofree char *unquoted = unquote(sent);
     guard->own.key = g_strconcat(owner, "\n", unquoted ?: sent, NULL);

@@ -25,6 +25,8 @@ void tasks_retry_all(const struct task_filter *filter, struct task_request *requ
 void batches_submit(const struct submission *submission, struct task_request *request);
 void batches_get(uint64_t id, struct task_request *request);
 
+struct batch_limits batches_limits(void);
+
 /* Takes effect at once. `stored` is called, perhaps before this returns, once a restart would remember it. */
 void tasks_pause(struct pool *pool, bool paused, void (*stored)(const GError *, void *context),
                  void *context);

@@ -1,8 +1,6 @@
 /* Turns a submission into an admission, refusing what can be known to be wrong. */
 #include "task/service/submit.h"
 
-#include <string.h>
-
 #include "base/error.h"
 #include "task/core/queue.h"
 #include "task/core/task_type.h"
@@ -11,7 +9,8 @@
 #include "task/service/admission.h"
 #include "task/service/service.h"
 
-#define UTF8_BOM "\xEF\xBB\xBF"
+/* Parents that are in memory are found at once, so the loop gets a turn after this many. */
+#define PARENTS_PER_TURN 1000
 
 static bool find_follow_up(const char *name, const char *option, const char **interned, GError **error)
 {
@@ -22,59 +21,8 @@ static bool find_follow_up(const char *name, const char *option, const char **in
     return !name || type;
 }
 
-static bool check_size(size_t size, GError **error)
+static bool describe(struct record *record, const char *owner, bool *durable, GError **error)
 {
-    int64_t limit = engine.settings->limits.payload_bytes;
-    return (int64_t)size <= limit || error_set(error, ERROR_TOO_LARGE,
-                                               "a payload of %zu bytes is over the limit of %" G_GINT64_FORMAT
-                                               "; raise taskd.limits.payload-size",
-                                               size, limit);
-}
-
-static GArray *split_lines(GBytes *body, GError **error)
-{
-    size_t size;
-    const char *at = g_bytes_get_data(body, &size) ?: "", *end = at + size;
-    if (size >= 2 && (!memcmp(at, "\xFF\xFE", 2) || !memcmp(at, "\xFE\xFF", 2))) {
-        error_set(error, ERROR_INVALID, "the body starts with a UTF-16 byte order mark; save it as UTF-8");
-        return NULL;
-    }
-    if (size >= strlen(UTF8_BOM) && !memcmp(at, UTF8_BOM, strlen(UTF8_BOM)))
-        at += strlen(UTF8_BOM);
-    const char *first_return = memchr(at, '\r', end - at);
-    if (first_return && first_return + 1 < end && !memchr(at, '\n', end - at)) {
-        error_set(error, ERROR_INVALID, "the lines of the body end in CR alone; save it with LF or CRLF");
-        return NULL;
-    }
-
-    g_autoptr(GArray) lines = g_array_new(false, false, sizeof(struct span));
-    for (size_t number = 1; at < end; number++) {
-        const char *stop = memchr(at, '\n', end - at) ?: end;
-        struct span line = {at, stop - at - (stop > at && stop[-1] == '\r')};
-        if (!check_size(line.size, error)) {
-            g_prefix_error(error, "line %zu: ", number);
-            return NULL;
-        }
-        if (line.size)
-            g_array_append_val(lines, line);
-        if (lines->len > (unsigned)engine.settings->limits.batch_size) {
-            error_set(error, ERROR_TOO_LARGE,
-                      "the batch has more than %d lines; split it, or raise taskd.limits.batch-size",
-                      engine.settings->limits.batch_size);
-            return NULL;
-        }
-        at = stop + (stop < end);
-    }
-    if (!lines->len) {
-        error_set(error, ERROR_INVALID, "the batch is empty; send one payload on each line of the body");
-        return NULL;
-    }
-    return g_steal_pointer(&lines);
-}
-
-static bool describe(struct admission *admission, GError **error)
-{
-    struct record *record = admission->record;
     struct task_type *type = task_type_find(record->type, error);
     if (!type || !find_follow_up(record->then, "then", &record->then, error) ||
         !find_follow_up(record->on_failure, "on-failure", &record->on_failure, error))
@@ -84,16 +32,60 @@ static bool describe(struct admission *admission, GError **error)
         return error_set(error, ERROR_INVALID, "there is no executor \"%s\"; /actuator/executors lists them",
                          record->executor);
     /* A pool or a type that this daemon lacks is another node's. */
-    admission->durable =
-        !pool || pool->settings.durable || !type->known ||
-        (record->key && engine.durable_queue->may_hold_keys && engine.durable_queue->may_hold_keys(pool));
-    admission->delay_ms = record->delay_ms;
+    *durable = !pool || pool->settings.durable || !type->known;
     record->type = type->name;
     record->executor = pool ? pool->name : task_type_executor(type);
-    record->owner = admission->request->owner;
-    record->payload = record->payload ?: bytes_new_empty();
+    record->owner = owner;
     record->blocked = record->after != NULL;
     return true;
+}
+
+/* A restart would keep only a part of a batch that mixed the two kinds, and lose its count of the rest. */
+static bool check_durability(const struct admission *admission, const struct record *record, bool durable,
+                             GError **error)
+{
+    static const char *const kinds[] = {"memory-only", "durable"};
+    const struct batch_slice *first = &g_array_index(admission->batch->slices, struct batch_slice, 0);
+    return durable == admission->durable ||
+           error_set(error, ERROR_INVALID,
+                     "executor %s is %s, but line %zu goes to %s, which is %s; send a batch for each kind",
+                     record->executor, kinds[durable], first->line_number, first->record.executor,
+                     kinds[!durable]);
+}
+
+static bool describe_json_lines(struct admission *admission, GError **error)
+{
+    const char *owner = admission->record->owner = admission->request->owner;
+    FOR_SLICES (slice, admission->batch->slices) {
+        bool durable;
+        if (!describe(&slice->record, owner, slice->first ? &durable : &admission->durable, error) ||
+            (slice->first && !check_durability(admission, &slice->record, durable, error))) {
+            g_prefix_error(error, "line %zu: ", slice->line_number);
+            return false;
+        }
+    }
+    return true;
+}
+
+struct batch_limits batches_limits(void)
+{
+    return (struct batch_limits){engine.settings->limits.batch_size, engine.settings->limits.payload_bytes};
+}
+
+static bool describe_all(struct admission *admission, bool batch, GError **error)
+{
+    struct record *record = admission->record;
+    record->payload = record->payload ?: bytes_new_empty();
+    if (admission->batch)
+        return describe_json_lines(admission, error);
+    if (!describe(record, admission->request->owner, &admission->durable, error))
+        return false;
+    if (!batch)
+        return payload_check_size(g_bytes_get_size(record->payload), engine.settings->limits.payload_bytes,
+                                  error);
+    admission->batch =
+        batch_body_read_lines(&(struct submission){.record = *record}, batches_limits(), error);
+    return admission->batch;
 }
 
 /* NULL if it has been refused. */
@@ -102,14 +94,10 @@ static struct admission *admission_new(const struct submission *submission, bool
 {
     GError *error = NULL;
     struct admission *admission = g_slice_new(struct admission);
-    *admission = (struct admission){request, .record = record_copy(&submission->record)};
-    if (describe(admission, &error)) {
-        if (batch)
-            admission->body = g_steal_pointer(&admission->record->payload);
-        if (batch ? (admission->lines = split_lines(admission->body, &error)) != NULL
-                  : check_size(g_bytes_get_size(admission->record->payload), &error))
-            return admission;
-    }
+    *admission =
+        (struct admission){request, record_copy(&submission->record), .batch = submission->json_lines};
+    if (describe_all(admission, batch, &error))
+        return admission;
     admission_refuse(admission, error);
     return NULL;
 }
@@ -133,27 +121,30 @@ static void parent_found(struct task_request *request, const struct task_reply *
     struct admission *admission = check->admission;
     struct record *record = admission->record;
     GError *error = reply->error ? g_error_copy(reply->error) : NULL;
-    uint64_t id = g_array_index(record->after, uint64_t, check->next - 1);
+    uint64_t id = g_array_index(admission_parents(admission), uint64_t, check->next - 1);
     if (error) {
         g_free(check);
         g_prefix_error(&error, "after: ");
+        size_t line_number = admission->batch ? batch_body_find_parent(admission->batch, id) : 0;
+        if (line_number)
+            g_prefix_error(&error, "line %zu: ", line_number);
         admission_refuse(admission, error);
         return;
     }
     if (!is_memory_only(id))
         g_array_append_val(admission->stored_parents, id);
     record->inherits =
-        reply->record && record->after->len == 1 && record->payload && !g_bytes_get_size(record->payload);
-    loop_later(&check->proceed);
+        !admission->batch && reply->record && record->after->len == 1 && !g_bytes_get_size(record->payload);
+    (check->next % PARENTS_PER_TURN ? loop_later : loop_post)(&check->proceed);
 }
 
 static void check_next_parent(struct message *message)
 {
     struct parent_check *check = CONTAINER_OF(message, struct parent_check, proceed);
     struct admission *admission = check->admission;
-    if (check->next < admission->record->after->len) {
-        lookup(g_array_index(admission->record->after, uint64_t, check->next++), SUBJECT_EITHER,
-               &check->request);
+    const GArray *parents = admission_parents(admission);
+    if (check->next < parents->len) {
+        lookup(g_array_index(parents, uint64_t, check->next++), SUBJECT_EITHER, &check->request);
         return;
     }
     g_free(check);
@@ -162,10 +153,11 @@ static void check_next_parent(struct message *message)
 
 void submit_check_parents(struct admission *admission)
 {
-    if (!admission->record->after) {
+    if (!admission_parents(admission)) {
         admission_judge(admission);
         return;
     }
+    g_clear_pointer(&admission->stored_parents, g_array_unref);
     admission->stored_parents = g_array_new(false, false, sizeof(uint64_t));
     struct parent_check *check = g_new(struct parent_check, 1);
     *check = (struct parent_check){

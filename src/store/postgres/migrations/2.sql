@@ -68,7 +68,7 @@ BEGIN
     FOREACH name IN ARRAY ARRAY['task', 'finished'] LOOP
         EXECUTE format($sql$
             ALTER TABLE taskd.%1$I
-                ADD fields bytea,          -- as submitted. NULL in a batch, which has them and `context`
+                ADD fields bytea,          -- as submitted. In a batch, this and `context` may be the batch's
                 ADD status_fields bytea,   -- as the last outcome left them
                 ADD key_digest bytea,
                 ADD payload_from bigint,   -- the task whose result stands in for `payload`
@@ -109,11 +109,18 @@ ALTER TABLE taskd.kept_result ALTER result SET STORAGE EXTERNAL;
 
 /* The arguments of taskd.write, and the result of taskd.claim. */
 
+-- The lines of a record, from `first_line` to `last_line`, that have these options.
+CREATE TYPE taskd.slice AS (
+    first_line int, last_line int, priority int, due_at bigint, inherits boolean, type text, executor text,
+    key_digest bytea, after bigint[], fields bytea
+);
+
 CREATE TYPE taskd.record AS (
     write int, id bigint, submitted_at bigint, batch bigint, parent bigint, priority int, depth int,
     blocked boolean, inherits boolean, type text, owner text, key_digest bytea, context bytea, after bigint[],
     payload bytea, payload_from bigint, fields bytea, shared_bytes int, counted boolean,
     lines bytea[],  -- if not NULL, it stands for a batch's tasks from `id` on, which have these payloads
+    slices taskd.slice[],
     due_at bigint, executor text, state int, finished_at bigint, attempts_used int, error text,
     attempts bytea, logs bytea, result bytea, status_fields bytea
 );

@@ -27,21 +27,23 @@ END $$;
 
 CREATE OR REPLACE FUNCTION taskd.insert_members(part taskd.record) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    ids bigint[];
+    blocked_ids bigint[];
+    asleep bigint;
 BEGIN
     WITH added AS (
-        INSERT INTO taskd.task (id, payload, submitted_at, due_at, batch, priority, rank, blocked, type, executor,
-                                owner, key_digest, after, shared_bytes, wake_at, behind)
-        SELECT part.id + 256 * (n - 1), line, part.submitted_at, part.due_at, part.batch, part.priority,
-               -part.priority::bigint, part.blocked, part.type, part.executor, part.owner, part.key_digest,
-               part.after, part.shared_bytes, CASE WHEN part.due_at > taskd.now() THEN part.due_at END,
-               part.key_digest IS NOT NULL
-        FROM unnest(part.lines) WITH ORDINALITY l (line, n)
-        RETURNING id
+        INSERT INTO taskd.task (id, payload, submitted_at, due_at, batch, priority, rank, blocked, inherits, type,
+                                executor, owner, key_digest, after, fields, shared_bytes, wake_at, behind)
+        SELECT part.id + 256 * (s.first_line + n - 2), line, part.submitted_at, s.due_at, part.batch, s.priority,
+               -s.priority::bigint, s.after IS NOT NULL, s.inherits, s.type, s.executor, part.owner, s.key_digest,
+               s.after, s.fields, part.shared_bytes, CASE WHEN s.due_at > taskd.now() THEN s.due_at END,
+               s.key_digest IS NOT NULL
+        FROM unnest(part.slices) s, unnest(part.lines[s.first_line:s.last_line]) WITH ORDINALITY l (line, n)
+        RETURNING id, blocked, wake_at
     )
-    SELECT array_agg(id) INTO ids FROM added WHERE part.blocked;
-    PERFORM taskd.notify(CASE WHEN part.due_at > taskd.now() THEN 'due' ELSE 'work' END),
-            taskd.take_turns(ARRAY[part.type], ARRAY[part.key_digest]), taskd.link_dependents(ids);
+    SELECT array_agg(id) FILTER (WHERE blocked), count(wake_at) INTO blocked_ids, asleep FROM added;
+    PERFORM taskd.notify('work', asleep < cardinality(part.lines)), taskd.notify('due', asleep > 0),
+            taskd.take_turns(array_agg(type), array_agg(key_digest)), taskd.link_dependents(blocked_ids)
+    FROM unnest(part.slices);
 END $$;
 
 -- Inserts the first stored part whose id lies in this range. False if there is none.
