@@ -1,5 +1,6 @@
 """Every feature through each interface, at small and large sizes. Most rows stand beside plain tasks."""
 
+import json
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -88,13 +89,19 @@ def xargs(stage: Stage) -> Sample:
     return {"rate": count / (time.monotonic() - sample["began"])}
 
 
-def client(name: str, label: str, each_second: int, command: Callable[[str], list[object]]) -> Trial:
+def client(
+    name: str,
+    label: str,
+    each_second: int,
+    command: Callable[[str], list[object]],
+    line: Callable[[int], str] = lambda _: "x" * 100,
+) -> Trial:
     """`command` takes the daemon's address, and submits a task for each line of its input."""
 
     def run(server: Taskd) -> Sample:
         count = int(counted(server, each_second)["count"])
         words = command(f"http://127.0.0.1:{server.port}")
-        text = ("x" * 100 + "\n") * count
+        text = "".join(f"{line(n)}\n" for n in range(count))
         return server.measure(
             lambda: server.complete(lambda: timed_commands(server.stage, count, *words, text=text))
         )
@@ -104,6 +111,10 @@ def client(name: str, label: str, each_second: int, command: Callable[[str], lis
 
 def submit(url: str) -> list[object]:
     return [BUILD / "taskd", "submit", f"--url={url}", "noop"]
+
+
+def json_line(number: int) -> str:
+    return json.dumps({"payload": "x" * 100, "key": str(number), "priority": number % 5})
 
 
 def curl(url: str) -> list[object]:
@@ -161,6 +172,12 @@ FEATURES = [
         "cli-lines",
         "taskd submit --lines",
         client("cli-lines", "taskd", 100_000, lambda url: [*submit(url), "--lines"]),
+        PLAIN,
+    ),
+    Row(
+        "cli-json",
+        "taskd submit --format json, each line with its own options",
+        client("cli-json", "taskd", 100_000, lambda url: [*submit(url), "--format=json"], json_line),
         PLAIN,
     ),
     *meanwhile("listings", "listings of 1,000", "GET", "/tasks", 10),
