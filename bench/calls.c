@@ -106,7 +106,8 @@ int main(int count, char **arguments)
     GError *error = NULL;
     log_set_level("ROOT", LEVEL_WARN);
     loop_open();
-    if (!plugins_start(settings, on_loaded, &error))
+    static const struct registry_hooks hooks = {.changed = on_loaded};
+    if (!plugins_start(settings, &hooks, &error))
         g_error("%s", error->message);
     while (!loaded)
         loop_turn(-1);

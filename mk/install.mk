@@ -26,6 +26,8 @@ install: all
 	install -D -m 755 $(BUILD)/taskd "$(ROOT)/bin/taskd"
 	install -D -m 755 $(BUILD)/taskd-host "$(ROOT)/lib/taskd/taskd-host"
 	install -D -m 644 -t "$(ROOT)/lib/taskd/plugins" $(SHIPPED_PLUGINS)
+	@for file in $(OWN_SDK_FILES:sdk/%=%); do \
+		install -D -m 644 sdk/$$file "$(ROOT)/lib/taskd/own-sdk/$$file" || exit; done
 	install -D -m 644 -t "$(ROOT)/include/taskd" include/taskd/plugin.h
 	@for file in $(DOCUMENTS); do install -D -m 644 $$file "$(DESTDIR)$(DOCDIR)/$$file" || exit; done
 	install -D -m 644 systemd/taskd.sysusers "$(ROOT)/lib/sysusers.d/taskd.conf"
@@ -57,7 +59,7 @@ uninstall:
 	rm -f "$(ROOT)/bin/taskd" "$(ROOT)/lib/taskd/taskd-host" $(SHIPPED_PLUGINS:%="$(ROOT)/lib/taskd/%") \
 		"$(ROOT)/lib/sysusers.d/taskd.conf" "$(DESTDIR)$(PKGCONFIGDIR)/taskd.pc" "$(DESTDIR)$(UNITDIR)/taskd.service"
 	rm -f "$(ROOT)/lib/tmpfiles.d/taskd.conf" "$(COMPLETION)" "$(MANUAL)/taskd.1" "$(MANUAL)"/taskd-*.1
-	rm -rf "$(ROOT)/include/taskd" "$(ROOT)/share/doc/taskd"
+	rm -rf "$(ROOT)/lib/taskd/own-sdk" "$(ROOT)/include/taskd" "$(ROOT)/share/doc/taskd"
 	@rmdir "$(ROOT)/lib/taskd/plugins" "$(ROOT)/lib/taskd" "$(CONFIGURATION)/plugins" "$(CONFIGURATION)" \
 		2>/dev/null || true
 	@if $(SYSTEMD_IS_OURS); then systemctl daemon-reload; fi

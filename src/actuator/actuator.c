@@ -172,6 +172,9 @@ static const struct route routes[] = {
          .statuses = "200 404 406 503", .schema = "Executor"),
     GET("/plugins", FOR_READERS, "plugins", "plugins", get_plugins, "The plugins, their handlers and errors.",
         .statuses = "200 406", .schema = "Plugins"),
+    POST("/plugins/{name}/reload", "plugins", NULL, post_plugin_reload,
+         "Replaces a plugin with a new start of it; gives the verdict.",
+         .statuses = "200 400 404 406 429 503", .schema = "Plugin"),
     GET("/nodes", FOR_READERS, "nodes", "nodes", get_nodes, "The store, and the nodes that share it.",
         .statuses = "200 406", .schema = "Nodes"),
 };

@@ -59,4 +59,5 @@ void post_executor(struct http_request *request);
 void post_pause(struct http_request *request);
 void post_resume(struct http_request *request);
 void get_plugins(struct http_request *request);
+void post_plugin_reload(struct http_request *request);
 void get_nodes(struct http_request *request);

@@ -37,7 +37,7 @@ static void add_plugin(const struct plugin_status *plugin, void *plugins)
 {
     cJSON *json = json_append_object(plugins);
     json_add_text(json, "name", plugin->name);
-    json_add_text(json, "state", plugin->loaded ? "LOADED" : "FAILED");
+    json_add_text(json, "state", plugin->loaded ? "LOADED" : plugin->starting ? "STARTING" : "FAILED");
     json_add_text(json, "error", plugin->error);
     json_add_text(json, "hash", plugin->hash);
     json_add_texts(json, "handlers", plugin->handlers, -1);
@@ -56,6 +56,51 @@ void get_plugins(struct http_request *request)
     cJSON *json = cJSON_CreateObject();
     plugins_each(add_plugin, cJSON_AddArrayToObject(json, "plugins"));
     reply_json(request, 200, json);
+}
+
+struct reload_request {
+    struct plugin_reload reload;
+    struct http_request *request;
+    const char *name;
+    cJSON *found;
+};
+
+static void add_if_reloaded(const struct plugin_status *plugin, void *context)
+{
+    struct reload_request *asked = context;
+    if (g_str_equal(plugin->name, asked->name))
+        add_plugin(plugin, asked->found);
+}
+
+static void on_plugin_reloaded(struct plugin_reload *reload, const GError *error)
+{
+    struct reload_request *asked = CONTAINER_OF(reload, struct reload_request, reload);
+    if (error) {
+        http_reply_error(asked->request, error);
+        return;
+    }
+    asked->found = cJSON_CreateArray();
+    plugins_each(add_if_reloaded, asked);
+    cJSON *json = cJSON_DetachItemFromArray(asked->found, 0);
+    cJSON_Delete(asked->found);
+    reply_json(asked->request, 200, json);
+}
+
+static void abandon_reload(void *reload)
+{
+    plugins_abandon_reload(reload);
+}
+
+void post_plugin_reload(struct http_request *request)
+{
+    struct reload_request *asked = http_allocate(request, sizeof *asked);
+    *asked =
+        (struct reload_request){{.done = on_plugin_reloaded}, request, .name = http_path_part(request, 0)};
+    g_autoptr(GError) error = NULL;
+    if (http_hold(request, abandon_reload, &asked->reload, &error))
+        plugins_reload(asked->name, &asked->reload);
+    else
+        http_reply_error(request, error);
 }
 
 static void add_node(const struct node_status *node, void *nodes)

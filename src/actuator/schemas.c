@@ -53,10 +53,11 @@ const char actuator_schemas[] = "{"
     AND(Executors, OBJECT(REQUIRED("time", "executors", "unfinished"),
         FIRST(time, INSTANT) AND(startedAt, INSTANT) AND(executors, LIST(REFERENCE(Executor)))
         AND(unfinished, MAP(INTEGER)) AND(finished, MAP(INTEGER)) AND(oldestAgeMs, INTEGER)))
-    AND(Plugins, OBJECT(REQUIRED("plugins"), FIRST(plugins, LIST(OBJECT(REQUIRED("name", "state", "handlers"),
-        FIRST(name, TEXT) AND(state, ONE_OF("LOADED", "FAILED")) AND(error, TEXT)
+    AND(Plugin, OBJECT(REQUIRED("name", "state", "handlers"),
+        FIRST(name, TEXT) AND(state, ONE_OF("STARTING", "LOADED", "FAILED")) AND(error, TEXT)
         AND(hash, TEXT) AND(handlers, LIST(TEXT)) AND(path, TEXT) AND(isolation, TEXT) AND(loadedAt, INSTANT)
-        AND(hosts, INTEGER) AND(hostRestarts, INTEGER))))))
+        AND(hosts, INTEGER) AND(hostRestarts, INTEGER)))
+    AND(Plugins, OBJECT(REQUIRED("plugins"), FIRST(plugins, LIST(REFERENCE(Plugin)))))
     AND(Nodes, OBJECT(REQUIRED("store", "clustered", "nodes"),
         FIRST(store, TEXT) AND(clustered, BOOLEAN) AND(nodes, LIST(OBJECT(REQUIRED("name", "self", "alive"),
             FIRST(name, TEXT) AND(self, BOOLEAN) AND(alive, BOOLEAN) AND(startedAt, INSTANT)

@@ -153,6 +153,14 @@ void log_flush(void)
     outlet_flush(&outlet);
 }
 
+void log_pass_on(const char *bytes, size_t size)
+{
+    g_autofree char *text = g_malloc0(size + 1);
+    for (size_t i = 0; i < size; i++)
+        text[i] = (char)(bytes[i] ?: '?');
+    outlet_send(&outlet, text);
+}
+
 void log_write(const char *logger, enum log_level level, const char *context, const char *format, ...)
 {
     int callers_errno = errno;

@@ -16,6 +16,9 @@ void log_write(const char *logger, enum log_level level, const char *context, co
 #define log_warn(...) log_write(LOGGER, LEVEL_WARN, NULL, __VA_ARGS__)
 #define log_error(...) log_write(LOGGER, LEVEL_ERROR, NULL, __VA_ARGS__)
 
+/* What another process has printed, as it is. */
+void log_pass_on(const char *bytes, size_t size);
+
 /* From here on, a reader that stalls holds up no caller. Call log_flush before the process ends. */
 void log_detach(void);
 void log_flush(void);

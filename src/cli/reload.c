@@ -20,12 +20,22 @@ static void print_pending_keys(client *daemon)
         print_keys("Pending until a restart:", keys);
 }
 
+static void print_plugin(const cJSON *plugin)
+{
+    g_autofree char *heading = g_strdup_printf("Reloaded %s@%.6s. Its handlers:", field_text(plugin, "name"),
+                                               field_text(plugin, "hash"));
+    print_keys(heading, field(plugin, "handlers"));
+}
+
 static int run_reload(const struct invocation *invocation)
 {
-    static const struct client_request refresh = {.method = "POST", .path = "/actuator/refresh"};
+    const char *plugin = option_value(invocation, "plugin");
+    g_autoptr(GString) path =
+        plugin ? client_path("/actuator/plugins/", plugin, "/reload") : g_string_new("/actuator/refresh");
+    const struct client_request request = {.method = "POST", .path = path->str, .no_timeout = plugin};
     g_autoptr(GError) error = NULL;
     g_autoptr(client) daemon = client_new(invocation);
-    g_autoptr(client_reply) reply = client_send(daemon, &refresh, &error);
+    g_autoptr(client_reply) reply = client_send(daemon, &request, &error);
     if (!reply)
         return client_fail(error);
     if (option_given(invocation, "json"))
@@ -35,6 +45,10 @@ static int run_reload(const struct invocation *invocation)
                                                  : client_fail(error);
     if (option_given(invocation, "json"))
         return EXIT_OK;
+    if (plugin) {
+        print_plugin(reply->json);
+        return EXIT_OK;
+    }
     /* A saved file is usually in force before anyone can type this command. */
     print_keys(cJSON_GetArraySize(reply->json) ? "Reloaded. Changed:"
                                                : "Reloaded. No further change to apply.",
@@ -45,5 +59,8 @@ static int run_reload(const struct invocation *invocation)
 
 COMMAND(reload, .summary = "Have the daemon read its configuration again, and report the verdict",
         .description = "The whole configuration is checked, then all of it is applied or none.\n"
-                       "The exit status is 2 if it was refused.",
-        .shared_options = client_options, .run = run_reload)
+                       "The exit status is 2 if it was refused.\n\n"
+                       "With --plugin, that plugin is replaced instead, as after a deployment. Running\n"
+                       "tasks finish on the old code, which goes on serving if the new does not start.",
+        .options = OPTIONS({"plugin", "NAME", "Replace this plugin"}), .shared_options = client_options,
+        .run = run_reload)

@@ -59,10 +59,10 @@ static void set_innermost(struct trial *trial)
     pthread_mutex_unlock(&lock);
 }
 
-static uint64_t submit_child(struct plugin_call *call, const struct child_request *request, GError **error);
-static GBytes *await_child(struct plugin_call *call, uint64_t id, GError **error);
+static uint64_t submit_child(struct plugin_call *call, const struct record *request, GError **error);
+static GBytes *await_child(struct plugin_call *call, struct child_await *await, GError **error);
 
-static struct trial *run_trial(struct trial *parent, const struct child_request *request)
+static struct trial *run_trial(struct trial *parent, const struct record *request)
 {
     struct trial *trial = g_new(struct trial, 1);
     *trial = (struct trial){
@@ -102,7 +102,7 @@ static struct trial *run_trial(struct trial *parent, const struct child_request 
 }
 
 /* A child runs at once, on the same thread. */
-static uint64_t submit_child(struct plugin_call *call, const struct child_request *request, GError **error)
+static uint64_t submit_child(struct plugin_call *call, const struct record *request, GError **error)
 {
     struct trial *parent = CONTAINER_OF(call, struct trial, call);
     if (find_handler(request->type) < 0)
@@ -115,11 +115,15 @@ static uint64_t submit_child(struct plugin_call *call, const struct child_reques
     return child->call.id;
 }
 
-static GBytes *await_child(struct plugin_call *call, uint64_t id, GError **error)
+static GBytes *await_child(struct plugin_call *call, struct child_await *await, GError **error)
 {
     struct trial **child = (struct trial **)CONTAINER_OF(call, struct trial, call)->children->pdata;
-    while ((*child)->call.id != id)
+    while ((*child)->call.id != await->id)
         child++;
+    await->seen = true;
+    await->state = (*child)->result == CALL_SUCCEEDED   ? STATE_SUCCEEDED
+                   : (*child)->result == CALL_TIMED_OUT ? STATE_TIMED_OUT
+                                                        : STATE_FAILED;
     if ((*child)->result == CALL_SUCCEEDED)
         return (*child)->call.result ? g_bytes_ref((*child)->call.result) : g_bytes_new(NULL, 0);
     error_set(error, ERROR_CONFLICT, "%s", (*child)->call.error);
@@ -176,7 +180,7 @@ static int report(const struct trial *trial)
     return EXIT_OK;
 }
 
-static int run_handler(const char *path, struct child_request *request)
+static int run_handler(const char *path, struct record *request)
 {
     if (find_handler(request->type) < 0) {
         char *list = module_list_handlers(&module);
@@ -210,9 +214,9 @@ static int run_try(const struct invocation *invocation)
 {
     const char *path = invocation->operands[0];
     g_autoptr(GError) error = NULL;
-    struct child_request request = {.type = invocation->operands[1],
-                                    .key = option_value(invocation, "key"),
-                                    .context = option_value(invocation, "context")};
+    struct record request = {.type = invocation->operands[1],
+                             .key = (char *)option_value(invocation, "key"),
+                             .context = (char *)option_value(invocation, "context")};
     const char *timeout = option_value(invocation, "timeout");
     if (timeout && !duration_parse(timeout, BARE_ONLY_ZERO, &request.timeout_ms, &error))
         return command_misused(invocation->command, "--timeout: %s", error->message);

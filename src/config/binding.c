@@ -152,7 +152,7 @@ static struct binding *choose_section(struct binder *binder, const struct match 
 static void add_item(struct binder *binder, struct binding *binding, const struct match *match, unsigned from)
 {
     struct item item = {key_join(binder->key.elements + from, G_MAXUINT), binder->property,
-                        !g_str_equal(match->pattern->words[0], "taskd")};
+                        !g_str_equal(match->pattern->words[0], "taskd"), .literal = false};
     bool duplicate = binding->source == binder->source &&
                      (!*item.suffix || !*g_array_index(binding->items, struct item, 0).suffix);
     if (duplicate) {

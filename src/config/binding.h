@@ -12,6 +12,7 @@ struct item {
     char *suffix; /* "" or what follows the key, from its first index on */
     struct config_property *property;
     bool spring_key;
+    bool literal; /* has no placeholders */
 };
 
 struct binding {

@@ -42,6 +42,8 @@ static void note_written(const struct draft *draft, const char *key, const char 
 static char *resolve_item(const struct draft *draft, const struct key_spec *field, const struct item *item,
                           bool in_command)
 {
+    if (item->literal)
+        return g_strdup(item->property->value);
     bool secret = field->secret || field->kind == KIND_URL;
     char *text = resolve_property(draft->reading, item->property,
                                   in_command ? RESOLVE_COMMAND
@@ -85,8 +87,10 @@ static bool fill_list(const struct draft *draft, const struct key_spec *field, s
     bool valid = sort_items(draft, binding->items);
     for (unsigned i = 0; i < binding->items->len && list->len <= NAMES_MAX; i++) {
         const struct item *item = &g_array_index(binding->items, struct item, i);
-        g_autofree char *text = resolve_item(draft, field, item, false);
-        if (text)
+        g_autofree char *text = resolve_item(draft, field, item, field->arguments);
+        if (text && field->arguments && (*item->suffix || *text))
+            g_ptr_array_add(list, g_strdup(text));
+        else if (text)
             split_list(text, list);
         if (list->len > NAMES_MAX)
             draft_refuse(draft, item->property, "there are too many items here; keep to %d", NAMES_MAX);

@@ -24,6 +24,9 @@ static inline struct binding *draft_single(const struct draft *draft, enum group
     return draft_names(draft, group)->pdata[0];
 }
 
+/* Before draft_fill. `configured` is what the same properties gave without the declarations. */
+void draft_bind_declarations(const struct draft *draft, const struct settings *configured,
+                             const GPtrArray *declarations);
 /* Gives every field its default and then its value. */
 void draft_fill(struct draft *draft);
 /* Works out the defaults that depend on other values, and checks values against each other. */

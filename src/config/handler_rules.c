@@ -255,11 +255,26 @@ static void check_environment(const struct draft *draft, const struct binding *s
     }
 }
 
+static void check_command(const struct draft *draft, const struct binding *section)
+{
+    const struct plugin_settings *plugin = section->target;
+    if (!plugin->command || section->broken)
+        return;
+    if (!plugin->command[0] || !*plugin->command[0])
+        draft_refuse(draft, setter(section, "command", NULL),
+                     "this names no program; write [program, argument]");
+    else if (plugin->isolation == ISOLATION_NONE)
+        draft_refuse(draft, setter(section, "isolation", NULL),
+                     "a program cannot run inside taskd; choose worker or plugin");
+}
+
 void draft_check_handlers(const struct draft *draft)
 {
     check_types(draft, "exec");
     check_types(draft, "http");
     const GPtrArray *plugins = draft_names(draft, GROUP_PLUGINS);
-    for (unsigned i = 0; i < plugins->len; i++)
+    for (unsigned i = 0; i < plugins->len; i++) {
         check_environment(draft, plugins->pdata[i]);
+        check_command(draft, plugins->pdata[i]);
+    }
 }

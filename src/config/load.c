@@ -53,6 +53,8 @@ static void config_clear(void *data)
     g_hash_table_unref(config->written);
     settings_unref(config->settings);
     g_free(config->removed_file);
+    if (config->base)
+        config_unref(config->base);
 }
 
 const struct config *config_ref(const struct config *config)
@@ -146,6 +148,17 @@ static void warn_of_unread_arguments(struct reading *reading)
     }
 }
 
+static void complete_draft(struct draft *draft, const struct config *running)
+{
+    draft_fill(draft);
+    draft_complete_daemon(draft);
+    /* A cluster's rules hold for the one that is running and for the one that a restart would join. */
+    draft->clustered = draft->settings->store.url || (running && running->settings->store.url);
+    draft_complete_types(draft);
+    draft_check_handlers(draft);
+    draft_complete_executors(draft);
+}
+
 struct config *config_load(char *const *arguments, char *const *environment, const struct config *running)
 {
     struct config *config = config_new();
@@ -155,13 +168,7 @@ struct config *config_load(char *const *arguments, char *const *environment, con
     read_files(&reading);
 
     struct draft draft = {&reading, settings_new(), bind_properties(&reading), false};
-    draft_fill(&draft);
-    draft_complete_daemon(&draft);
-    /* A cluster's rules hold for the one that is running and for the one that a restart would join. */
-    draft.clustered = draft.settings->store.url || (running && running->settings->store.url);
-    draft_complete_types(&draft);
-    draft_check_handlers(&draft);
-    draft_complete_executors(&draft);
+    complete_draft(&draft, running);
     warn_of_unread_arguments(&reading);
 
     if (running)
@@ -177,5 +184,37 @@ struct config *config_load(char *const *arguments, char *const *environment, con
         config->settings = draft.settings;
     }
     binding_free(draft.root);
+    return config;
+}
+
+static void copy_texts(GPtrArray *to, const GPtrArray *from)
+{
+    g_ptr_array_set_size(to, 0);
+    for (unsigned i = 0; i < from->len; i++)
+        g_ptr_array_add(to, g_strdup(from->pdata[i]));
+}
+
+struct config *config_declare(const struct config *base, const GPtrArray *declarations)
+{
+    struct config *config = config_new();
+    struct reading reading = {.config = config};
+    config->base = config_ref(base);
+    g_ptr_array_extend(config->sources, base->sources, NULL, NULL);
+    struct draft draft = {&reading, settings_new(), bind_properties(&reading), false};
+    draft_bind_declarations(&draft, base->settings, declarations);
+    complete_draft(&draft, base);
+    if (config->errors->len) {
+        settings_unref(draft.settings);
+    } else {
+        keep_running_values(&draft, base->settings);
+        draft_list_values(&draft);
+        config->settings = draft.settings;
+    }
+    binding_free(draft.root);
+    copy_texts(config->folders, base->folders);
+    copy_texts(config->files, base->files);
+    copy_texts(config->profiles, base->profiles);
+    copy_texts(config->changed, base->changed);
+    copy_texts(config->pending, base->pending);
     return config;
 }

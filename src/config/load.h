@@ -20,7 +20,7 @@ struct config_property {
     bool empty_collection; /* YAML's [] or {} */
 };
 
-enum source_kind { SOURCE_FILE, SOURCE_ENVIRONMENT, SOURCE_ARGUMENTS };
+enum source_kind { SOURCE_FILE, SOURCE_ENVIRONMENT, SOURCE_ARGUMENTS, SOURCE_CODE };
 
 /* The arguments, the environment, or one document of a file. */
 struct config_source {
@@ -59,8 +59,9 @@ struct config {
     char *removed_file; /* one that `running` was read from and is gone, while others remain; or NULL */
 
     /* Private. */
-    GHashTable *written;    /* each key that counts, as written, to its resolved value */
-    GPtrArray *all_sources; /* owns them, active or not */
+    const struct config *base; /* whose sources config_declare has shared */
+    GHashTable *written;       /* each key that counts, as written, to its resolved value */
+    GPtrArray *all_sources;    /* owns them, active or not */
 };
 
 /*
@@ -68,6 +69,17 @@ struct config {
  * and `environment` end with NULL. `running` is the configuration in force, or NULL at the start.
  */
 struct config *config_load(char *const *arguments, char *const *environment, const struct config *running);
+/* A handler of a program, and the keys of a type that its code declares. */
+struct declaration {
+    const char *plugin;
+    const char *handler; /* interned */
+    GArray *keys;        /* struct setting */
+    bool needs_command;  /* it lapses once the configuration has no `command` for the plugin */
+};
+
+/* Never NULL. A valid configuration with the declarations (the first of a handler wins), from the same text.
+ */
+struct config *config_declare(const struct config *base, const GPtrArray *declarations);
 const struct config *config_ref(const struct config *config);
 void config_unref(const struct config *config);
 

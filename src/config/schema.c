@@ -102,6 +102,12 @@ static const struct key_spec plugin_fields[] = {
     FIELD("settings", MAP, settings, NULL, "Values that the plugin reads when it starts.", .secret = true),
     FIELD("env", MAP, env, NULL, "Environment variables for the plugin's processes.", .secret = true,
           .variables = true),
+    FIELD("command", LIST, command, NULL, "Makes the plugin a [program](plugins.md#programs): this, with its arguments.",
+          .secret = true, .arguments = true),
+    FIELD("directory", PATH, directory, NULL, "A program's working directory.", .computed = "the daemon's"),
+    FIELD("watch", LIST, watch, NULL, "Files whose change replaces a program; relative to `directory`."),
+    FIELD("start-timeout", DURATION, start_timeout_ms, NULL, "How long it may take to load.", .min = 1,
+          .computed = "`1m` for a program, else `10s`"),
     {0},
 };
 #undef OWNER

@@ -36,6 +36,7 @@ struct key_spec {
     bool secret;
     bool needs_restart;
     bool own_only;  /* a key of a type that taskd.task-defaults may not set */
+    bool arguments; /* a list of a command's words, which are neither split at commas nor trimmed */
     bool variables; /* a map whose keys are the names of environment variables */
 };
 

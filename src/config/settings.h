@@ -96,6 +96,10 @@ struct plugin_settings {
     int64_t max_memory_bytes; /* 0: no limit */
     GArray *settings;         /* struct setting; never NULL */
     GArray *env;              /* struct setting; never NULL */
+    char **command;           /* NULL unless it is a program that the configuration names */
+    char *directory;
+    char **watch;             /* or NULL */
+    int64_t start_timeout_ms; /* 0: that of its kind */
 };
 
 struct store_settings {

@@ -69,6 +69,12 @@ static void inherit(struct binding *section, const struct binding *layer)
         }
 }
 
+/* 0 for a key that is not set, 1 for one that a handler declares, 2 for one that is configured. */
+static int strength(const struct binding *section, const char *key)
+{
+    return !is_set(section, key) ? 0 : binding_find(section, key)->source->kind == SOURCE_CODE ? 1 : 2;
+}
+
 /* Where the two delays conflict, the one from the stronger layer moves the other. */
 static void complete_retry(const struct draft *draft, const struct binding *section)
 {
@@ -77,9 +83,10 @@ static void complete_retry(const struct draft *draft, const struct binding *sect
         return;
     if (!is_set(section, "retry.delay") && !is_set(section, "retry.max-delay"))
         section = draft_single(draft, GROUP_TYPE_DEFAULTS);
-    if (!is_set(section, "retry.max-delay"))
+    int lead = strength(section, "retry.delay") - strength(section, "retry.max-delay");
+    if (lead > 0 || !is_set(section, "retry.max-delay"))
         retry->max_delay_ms = retry->delay_ms;
-    else if (!is_set(section, "retry.delay"))
+    else if (lead < 0)
         retry->delay_ms = retry->max_delay_ms;
     else
         draft_refuse(draft, setter(section, "retry.max-delay", NULL), "this is below retry.delay; raise it");

@@ -164,6 +164,9 @@ static bool serve(int64_t began_us, GError **error)
         daemon_record_write(reload_config()->settings->state_dir, http_url(), http_private_token());
         log_info("taskd %s is ready at %s after %" PRId64 " ms", TASKD_VERSION, http_url(),
                  (clock_steady_us() - began_us) / 1000);
+        /* A program may have declared its handlers while the engine started. */
+        if (engine_settings() != reload_config()->settings)
+            configure(engine_settings(), reload_config()->settings);
         reload_start(configure, actuator_reloaded);
         service_ready(http_url());
     } else {
@@ -221,15 +224,16 @@ bool daemon_run(struct config *config, char *const *arguments, GError **error)
     reload_open(config, arguments);
     service_starting();
 
+    static const struct registry_hooks hooks = {on_plugins_changed, reload_declare};
     struct store *store = NULL;
     bool ok = state_dir_claim(settings->state_dir, error) && http_bind(&settings->server, error) &&
-              (store = store_open(settings, error)) && plugins_start(settings, on_plugins_changed, error);
+              (store = store_open(settings, error)) && plugins_start(settings, &hooks, error);
     bool plugins_started = ok;
     while (ok && phase == LOADING && !plugins_loaded)
         loop_turn(-1);
     bool engine_started = false;
     if (ok && phase == LOADING) {
-        engine_started = engine_start(settings, store, error);
+        engine_started = engine_start(reload_config()->settings, store, error);
         ok = engine_started && serve(began_us, error);
     }
 

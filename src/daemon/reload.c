@@ -25,6 +25,8 @@ static char *const *command_line;
 static reload_apply *apply_settings;
 static reload_done *reply;
 static const struct config *running;
+static const struct config *in_force; /* `running`, with what the handlers declare */
+static GPtrArray *declared;
 static struct config *loaded; /* the helper thread's, until it is done */
 static struct demand current, next;
 static struct watch *watch;
@@ -74,13 +76,48 @@ static bool changes_anything(const struct config *candidate)
     return problem || candidate->changed->len || !g_str_equal(pending, pending_before);
 }
 
+static const struct config *with_declarations(const struct config *config, const GPtrArray *declarations)
+{
+    return declarations && declarations->len ? config_declare(config, declarations) : config_ref(config);
+}
+
+/* Takes `config`. */
+static void put_in_force(const struct config *config)
+{
+    const struct config *earlier = in_force;
+    in_force = config;
+    if (apply_settings)
+        apply_settings(earlier->settings, in_force->settings);
+    config_unref(earlier);
+}
+
+const struct settings *reload_declare(GPtrArray *declarations, GError **error)
+{
+    const struct config *config = with_declarations(running, declarations);
+    if (!config->settings) {
+        g_autofree char *text = config_error_text(config);
+        config_unref(config);
+        error_set(error, ERROR_INVALID, "%s", text);
+        return NULL;
+    }
+    g_clear_pointer(&declared, g_ptr_array_unref);
+    declared = g_ptr_array_ref(declarations);
+    put_in_force(config);
+    return in_force->settings;
+}
+
 static void adopt(const struct config *candidate)
 {
+    const struct config *config = with_declarations(candidate, declared);
+    if (!config->settings) {
+        refuse(config);
+        config_unref(config);
+        return;
+    }
     g_clear_pointer(&problem, g_free);
-    const struct config *earlier = running;
+    config_unref(running);
     running = config_ref(candidate);
-    apply_settings(earlier->settings, running->settings);
-    config_unref(earlier);
+    put_in_force(config);
 
     g_autofree char *changed = list_keys(running->changed);
     g_autofree char *pending = list_keys(running->pending);
@@ -166,6 +203,7 @@ void reload_request(void *caller)
 void reload_open(struct config *config, char *const *arguments)
 {
     running = config;
+    in_force = config_ref(config);
     command_line = arguments;
     g_autofree char *files = list_keys(config->files);
     g_autofree char *profiles = list_keys(config->profiles);
@@ -193,13 +231,15 @@ void reload_stop(void)
 
 void reload_close(void)
 {
+    config_unref(in_force);
+    g_clear_pointer(&declared, g_ptr_array_unref);
     config_unref(running);
     g_clear_pointer(&problem, g_free);
 }
 
 const struct config *reload_config(void)
 {
-    return running;
+    return in_force;
 }
 
 const char *reload_problem(void)

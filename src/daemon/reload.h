@@ -18,7 +18,10 @@ void reload_close(void);
 /* `done` gets `caller` with the verdict, unless it is NULL. Before reload_start it is put off until then. */
 void reload_request(void *caller);
 
-/* Valid until the next reload. */
+/* Puts what the handlers declare in force, in place of what they declared before. NULL if that is refused. */
+const struct settings *reload_declare(GPtrArray *declarations, GError **error);
+
+/* With those declarations. Valid until the next reload or declaration. */
 const struct config *reload_config(void);
 /* Why the last reload was refused, or NULL. */
 const char *reload_problem(void);

@@ -85,15 +85,46 @@ static void restore_library_path(void)
     unsetenv(configured ? HOST_LIBRARY_PATH_VARIABLE : "LD_LIBRARY_PATH");
 }
 
+static bool is_of_this_release(const char *version)
+{
+    return strcmp(version, TASKD_VERSION) == 0;
+}
+
+/* What goes wrong is printed, and the daemon shows that as the program's own output. */
+static int run_program(const char *directory, const char *version, char **command)
+{
+    enum { EXIT_NOT_RUN = 127 };
+    supervisor_start();
+    restore_library_path();
+    dup2(HOST_LISTENER_FD, STDIN_FILENO);
+    dup2(HOST_OUTPUT_FD, STDOUT_FILENO);
+    dup2(HOST_OUTPUT_FD, STDERR_FILENO);
+    closefrom(HOST_SUPERVISOR_FD);
+    if (!is_of_this_release(version)) {
+        fputs("taskd has been upgraded; restart it\n", stderr);
+    } else if (chdir(directory) < 0) {
+        fprintf(stderr, "taskd: cannot enter %s: %m; correct the plugin's `directory`\n", directory);
+    } else {
+        execvp(command[0], command);
+        fprintf(stderr, "taskd: cannot run %s: %m; %s\n", command[0],
+                strchr(command[0], ' ')
+                    ? "write `command` as a list: [program, argument]"
+                    : "install it where taskd's PATH leads, or give its full path in `command`");
+    }
+    return EXIT_NOT_RUN;
+}
+
 int main(int count, char **arguments)
 {
+    if (count > 5 && strcmp(arguments[2], HOST_PROGRAM) == 0)
+        return run_program(arguments[3], arguments[4], arguments + 5);
     if (count != 5 || fcntl(HOST_CONTROL_FD, F_SETFD, FD_CLOEXEC) < 0) {
         fputs("taskd-host is started by taskd. To run a plugin by hand, use `taskd try`.\n", stderr);
         return 2;
     }
     const char *name = arguments[1];
     const char *path = arguments[3];
-    if (strcmp(arguments[4], TASKD_VERSION) != 0) {
+    if (!is_of_this_release(arguments[4])) {
         report_send((struct report_header){.kind = REPORT_FAILED}, "taskd has been upgraded; restart it");
         return EXIT_FAILURE;
     }

@@ -128,7 +128,7 @@ static void serve(struct host_thread *thread)
     crash_blame(NULL);
 
     /* Written again below, since a child that the handler forked may have returned too, and left its own. */
-    struct outcome outcome = thread->run.now.outcome;
+    struct slot_outcome outcome = thread->run.now.outcome;
     if (threads.shared)
         outcome.retire_host = !end_processes_in_shared_host(thread, began);
     else

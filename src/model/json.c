@@ -205,3 +205,18 @@ void batch_write_json(GString *out, const struct batch_record *batch, bool with_
     }
     put(out, "}");
 }
+
+void json_write_string(GString *out, const char *text, size_t size)
+{
+    put_string(out, text, size);
+}
+
+void json_write_number(GString *out, const char *before, int64_t number)
+{
+    put_number(out, before, number);
+}
+
+void json_write_pairs(GString *out, const char *lines)
+{
+    put_pairs(out, lines);
+}

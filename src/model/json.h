@@ -7,3 +7,8 @@
 void record_write_json(GString *out, const struct record *record, bool with_result);
 /* `with_tasks` lists the ids of its tasks. */
 void batch_write_json(GString *out, const struct batch_record *batch, bool with_tasks);
+
+/* The parts, for other JSON that is written for each task. `lines` are "name=value", and give an object. */
+void json_write_string(GString *out, const char *text, size_t size);
+void json_write_number(GString *out, const char *before, int64_t number);
+void json_write_pairs(GString *out, const char *lines);

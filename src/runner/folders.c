@@ -3,9 +3,19 @@
 #include <dirent.h>
 #include <errno.h>
 
+#include "runner/program/program.h"
 #include "runner/so/so.h"
 
-static const struct runner *const runners[] = {&so_runner};
+const char *const plugin_suffixes[] = {".so", "_tasks.py", "_tasks.mjs", NULL};
+static const struct runner *const runners[] = {&so_runner, &program_runner, &program_runner};
+
+static const struct runner *runner_of(const char *file_name)
+{
+    for (size_t i = 0; plugin_suffixes[i] && file_name[0] != '.'; i++)
+        if (g_str_has_suffix(file_name, plugin_suffixes[i]))
+            return runners[i]->is_program && g_str_has_prefix(file_name, "test_") ? NULL : runners[i];
+    return NULL;
+}
 
 static void found_file_free(void *file)
 {
@@ -13,10 +23,12 @@ static void found_file_free(void *file)
     g_free(file);
 }
 
-static void add_file(struct folder_scan *scan, const char *folder, const char *file_name,
-                     const struct runner *runner, bool shipped)
+static void add_file(struct folder_scan *scan, const char *folder, const char *file_name, bool shipped)
 {
-    g_autofree char *stem = g_utf8_make_valid(file_name, strlen(file_name) - strlen(runner->suffix));
+    const struct runner *runner = runner_of(file_name);
+    if (!runner)
+        return;
+    g_autofree char *stem = g_utf8_make_valid(file_name, strrchr(file_name, '.') - file_name);
     const char *name = g_intern_string(stem);
     if (g_hash_table_contains(scan->files, name))
         return;
@@ -48,20 +60,29 @@ static void add_folder(struct folder_scan *scan, const char *folder, bool shippe
         return;
     }
     for (const struct dirent *entry; (entry = readdir(listing));)
-        for (size_t i = 0; i < G_N_ELEMENTS(runners); i++)
-            if (entry->d_name[0] != '.' && g_str_has_suffix(entry->d_name, runners[i]->suffix))
-                add_file(scan, folder, entry->d_name, runners[i], shipped);
+        add_file(scan, folder, entry->d_name, shipped);
     closedir(listing);
 }
 
-struct folder_scan folders_scan(char *const *folders)
+static void add_command(struct folder_scan *scan, const struct plugin_settings *plugin)
+{
+    program_list_watched(plugin, scan->paths);
+    if (!plugin->command)
+        return;
+    struct found_file file = {.runner = &program_runner, .path = g_strdup(plugin->command[0])};
+    g_hash_table_insert(scan->files, (void *)plugin->name, g_memdup2(&file, sizeof file));
+}
+
+struct folder_scan folders_scan(const struct settings *settings)
 {
     g_autofree char *shipped = shipped_path("plugins");
     struct folder_scan scan = {
         .files = g_hash_table_new_full(NULL, NULL, NULL, found_file_free),
         .paths = g_ptr_array_new_with_free_func(g_free),
     };
-    for (char *const *folder = folders; folder && *folder; folder++)
+    for (unsigned i = 0; i < settings->plugins->len; i++)
+        add_command(&scan, settings->plugins->pdata[i]);
+    for (char *const *folder = settings->plugin_dirs; folder && *folder; folder++)
         add_folder(&scan, *folder, false);
     add_folder(&scan, shipped, true);
     return scan;

@@ -1,7 +1,10 @@
-/* The files that the plugin folders hold now. */
+/* The plugins that there are now: the files in the plugin folders, and the configured commands. */
 #pragma once
 
 #include "runner/core/runner.h"
+
+/* How the names of plugins' files end. The list ends with NULL. */
+extern const char *const plugin_suffixes[];
 
 struct found_file {
     const struct runner *runner;
@@ -16,5 +19,5 @@ struct folder_scan {
     char *trouble;     /* if set, some folder could not be read and files may be missing */
 };
 
-struct folder_scan folders_scan(char *const *folders);
+struct folder_scan folders_scan(const struct settings *settings);
 void folder_scan_clear(struct folder_scan *scan);

@@ -11,6 +11,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/work_queue.h"
+#include "runner/declarations.h"
 
 /* Tools that replace a file often delete it first. */
 #define ABSENCE_GRACE_US 400000
@@ -21,6 +22,7 @@ struct copy_job {
     struct errand errand;
     struct plugin *plugin;
     const struct runner *runner;
+    const struct settings *settings; /* a reference, for the request */
     struct copy_request request;
     bool of_old_code;
     struct plugin_file file;
@@ -37,11 +39,12 @@ static GHashTable *library_sources_new(void)
     return g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
 }
 
-struct plugin *plugin_new(const char *name, const char *path)
+struct plugin *plugin_new(const char *name, const struct found_file *file)
 {
     struct plugin *plugin = g_new(struct plugin, 1);
-    *plugin = (struct plugin){.name = name,
-                              .path = g_strdup(path),
+    *plugin = (struct plugin){.runner = file->runner,
+                              .name = name,
+                              .path = g_strdup(file->path),
                               .library_sources = library_sources_new(),
                               .needs_reading = true};
     return plugin;
@@ -99,6 +102,13 @@ static bool look_at_libraries(struct plugin *plugin)
     return changed;
 }
 
+static void answer_reloads(GQueue *reloads, enum error_code code, const char *problem)
+{
+    g_autoptr(GError) error = problem ? g_error_new_literal(TASKD_ERROR, code, problem) : NULL;
+    for (struct plugin_reload *reload; (reload = g_queue_pop_head(reloads));)
+        reload->done(reload, error);
+}
+
 void plugin_set_error(struct plugin *plugin, const char *cause)
 {
     g_autofree char *raw = g_strdup_printf("%s: %s", plugin->path, cause);
@@ -106,6 +116,7 @@ void plugin_set_error(struct plugin *plugin, const char *cause)
     plugin->error_is_unlogged |= g_strcmp0(error, plugin->error) != 0;
     g_free(plugin->error);
     plugin->error = error;
+    answer_reloads(&plugin->reloads_trying, ERROR_INVALID, error);
 }
 
 static void serve(struct plugin *plugin, struct version *version)
@@ -129,11 +140,13 @@ static void fail(struct plugin *plugin, const GError *error, bool of_old_code)
 {
     if (!of_old_code)
         plugin_set_error(plugin, error->message);
-    if (error->code == ERROR_SYSTEM) {
+    /* A program may have failed for what it could not reach, such as its database. */
+    if (error->code == ERROR_SYSTEM || (plugin->runner->is_program && !plugin->serving)) {
         plugin->retry_delay_us = CLAMP(plugin->retry_delay_us * 2, RETRY_FIRST_US, RETRY_MAX_US);
         plugin->retry_at_us = clock_steady_us() + plugin->retry_delay_us;
         registry_look_again_at(plugin->retry_at_us);
-    } else if (!of_old_code && !plugin->copying && plugin->serving &&
+    } else if (!of_old_code && !plugin->copying && plugin->serving && plugin->serving->file.copy &&
+               !plugin_settings_of(plugin)->command &&
                !version_is_current(plugin->serving, plugin_settings_of(plugin))) {
         start_copy(plugin, true);
     }
@@ -165,7 +178,8 @@ static bool has_lost_copy(const struct version *version)
 
 static bool is_same(const struct version *version, const struct copy_job *job)
 {
-    return version && !job->error && g_str_equal(version->file.hash, job->file.hash) &&
+    return version && !job->error && !job->plugin->reloading && version->file.touched == job->file.touched &&
+           g_str_equal(version->file.hash, job->file.hash) &&
            g_str_equal(version->path, job->request.origin) && !has_lost_copy(version) &&
            version_is_current(version, plugin_settings_of(job->plugin));
 }
@@ -195,7 +209,7 @@ static void try_copy(struct plugin *plugin, struct copy_job *job)
                                 .changed = on_version_changed,
                                 .owner = plugin};
         job->file = (struct plugin_file){0};
-        plugin->candidate = version_try(&draft, plugin_settings_of(plugin));
+        plugin->candidate = version_try(&draft, registry.settings);
         plugin->candidate_is_old_code = job->of_old_code;
     }
 }
@@ -249,10 +263,14 @@ static void on_copied(struct errand *errand)
             note_sources(plugin, job);
         /* A writer may have begun, or a reload have come, between the look and the reading. */
         if ((!job->of_old_code && has_writer(job->request.origin, plugin->library_sources)) ||
-            job->request.for_daemon != runs_in_daemon(plugin))
+            job->request.for_daemon != runs_in_daemon(plugin) ||
+            (job->runner->is_program &&
+             !plugin_settings_match(job->request.settings, plugin_settings_of(plugin), true))) {
             plugin->needs_reading = true;
-        else
+        } else {
             try_copy(plugin, job);
+            plugin->reloading = false;
+        }
         loop_later(&registry.admission);
         /* The next look also begins to watch its libraries. */
         if (plugin->needs_reading || plugin->absent_since_us ||
@@ -261,6 +279,7 @@ static void on_copied(struct errand *errand)
     }
     plugin_file_clear(&job->file);
     g_clear_error(&job->error);
+    settings_unref(job->settings);
     g_free(job->request.path);
     g_free(job->request.origin);
     g_hash_table_unref(job->request.library_sources);
@@ -277,8 +296,10 @@ static void start_copy(struct plugin *plugin, bool of_old_code)
         .request = {.path = g_strdup(of_old_code ? plugin->serving->file.copy : plugin->path),
                     .origin = g_strdup(plugin->path),
                     .folder = registry.copies,
+                    .settings = plugin_settings_of(plugin),
                     .for_daemon = runs_in_daemon(plugin),
                     .library_sources = library_sources_new()},
+        .settings = settings_ref(registry.settings),
         .of_old_code = of_old_code,
     };
     plugin->copying = true;
@@ -305,6 +326,12 @@ bool plugin_admit(struct plugin *plugin)
             return false;
         }
     }
+    g_autoptr(GError) error = NULL;
+    if (!declarations_admit(plugin, &error)) {
+        fail(plugin, error, plugin->candidate_is_old_code);
+        version_retire(g_steal_pointer(&plugin->candidate));
+        return false;
+    }
     g_autofree char *handlers = g_strjoinv(", ", version->handlers);
     log_info("%s %s from %s: %s", plugin->serving ? "reloaded" : "loaded", version->label, version->path,
              handlers);
@@ -312,7 +339,18 @@ bool plugin_admit(struct plugin *plugin)
         g_clear_pointer(&plugin->error, g_free);
     plugin->retry_delay_us = 0;
     serve(plugin, g_steal_pointer(&plugin->candidate));
+    answer_reloads(&plugin->reloads_trying, ERROR_INVALID, plugin->error);
     return true;
+}
+
+/* A candidate from before the request could have read older files. */
+static void begin_reload(struct plugin *plugin)
+{
+    version_retire(g_steal_pointer(&plugin->candidate));
+    plugin->reload_wanted = false;
+    plugin->reloading = true;
+    for (struct plugin_reload *reload; (reload = g_queue_pop_head(&plugin->reloads_waiting));)
+        g_queue_push_tail(reload->queue = &plugin->reloads_trying, reload);
 }
 
 void plugin_look_at_file(struct plugin *plugin, const struct found_file *file)
@@ -331,6 +369,8 @@ void plugin_look_at_file(struct plugin *plugin, const struct found_file *file)
         plugin->identity = file->identity;
         plugin->needs_reading = file_is_fresh(&file->identity);
         plugin->retry_at_us = 0;
+        if (plugin->reload_wanted)
+            begin_reload(plugin);
         start_copy(plugin, false);
     }
     if (plugin->retry_at_us > now_us)
@@ -353,6 +393,9 @@ bool plugin_look_at_absence(struct plugin *plugin)
         log_info("unloaded %s: %s is gone", plugin->serving->label, plugin->path);
         serve(plugin, NULL);
     }
+    declarations_forget(plugin);
+    answer_reloads(&plugin->reloads_trying, ERROR_NOT_FOUND, "the plugin is gone");
+    answer_reloads(&plugin->reloads_waiting, ERROR_NOT_FOUND, "the plugin is gone");
     return true;
 }
 
@@ -362,5 +405,6 @@ void plugin_free(void *data)
     g_hash_table_unref(plugin->library_sources);
     g_free(plugin->path);
     g_free(plugin->error);
+    cJSON_Delete(plugin->declared);
     g_free(plugin);
 }

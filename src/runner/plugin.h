@@ -4,6 +4,7 @@
 #include "base/watch.h"
 #include "runner/core/host.h"
 #include "runner/folders.h"
+#include "runner/registry.h"
 
 struct plugin {
     const struct runner *runner;
@@ -24,11 +25,17 @@ struct plugin {
     int64_t retry_delay_us;
     int64_t retry_at_us;
     uint64_t earlier_restarts;
+    cJSON *declared;        /* by the program that serves, or that last did */
+    GQueue reloads_waiting; /* struct plugin_reload: for the next copy */
+    GQueue reloads_trying;  /* for the verdict on the present one */
+    bool reload_wanted;
+    bool reloading; /* the present copy is tried even if it is the same */
 };
 
 struct registry {
     const struct settings *settings;
-    void (*changed)(void);
+    const struct registry_hooks *hooks;
+    bool declaring; /* a change of the settings now comes from a plugin, and affects none */
     GTree *plugins; /* by name */
     char *copies;
     struct watch *watch; /* NULL once stopped */
@@ -42,10 +49,11 @@ struct registry {
 
 extern struct registry registry;
 
+void registry_use_settings(const struct settings *settings);
 void registry_look_again_at(int64_t at_us);
 
 const struct plugin_settings *plugin_settings_of(const struct plugin *plugin);
-struct plugin *plugin_new(const char *name, const char *path);
+struct plugin *plugin_new(const char *name, const struct found_file *file);
 /* Adds the paths of its own libraries, to be watched. */
 void plugin_list_libraries(const struct plugin *plugin, GPtrArray *paths);
 /* Whether the file of `library` is one of those. */

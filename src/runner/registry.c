@@ -2,9 +2,10 @@
 #include "runner/registry.h"
 
 #include "base/clock.h"
+#include "base/error.h"
 #include "base/log.h"
 #include "base/suggest.h"
-#include "runner/plugin.h"
+#include "runner/declarations.h"
 
 static void look(void);
 static void on_look_again(struct timer *timer);
@@ -42,7 +43,7 @@ static int compare_age(const void *a, const void *b)
 /* A file that another plugin needs as a library is no failed plugin. */
 static bool is_library(const struct plugin *plugin)
 {
-    if (plugin->serving || plugin->has_entry_point)
+    if (plugin->serving || plugin->has_entry_point || plugin->runner->is_program)
         return false;
     for (GTreeNode *node = first_plugin(); node; node = g_tree_node_next(node))
         if (plugin_needs(g_tree_node_value(node), plugin))
@@ -72,11 +73,12 @@ static void admit_candidates(UNUSED struct message *message)
     g_autoptr(GPtrArray) waiting = g_ptr_array_new();
     if (!registry.watch)
         return;
+    declarations_catch_up();
     for (GTreeNode *node = first_plugin(); node; node = g_tree_node_next(node)) {
         struct plugin *plugin = g_tree_node_value(node);
         if (plugin_has_passed(plugin))
             g_ptr_array_add(waiting, plugin);
-        else if (!registry.announced && (plugin->copying || plugin->candidate))
+        else if (!registry.announced && !plugin->runner->is_program && (plugin->copying || plugin->candidate))
             return; /* at the start the older file wins a clash, so all must be known first */
     }
     g_ptr_array_sort(waiting, compare_age);
@@ -90,7 +92,7 @@ static void admit_candidates(UNUSED struct message *message)
     registry.has_changes = false;
     registry.announced = true;
     if (tell)
-        registry.changed();
+        registry.hooks->changed();
 }
 
 static void add_new_plugins(GHashTable *files)
@@ -99,14 +101,18 @@ static void add_new_plugins(GHashTable *files)
     void *name;
     void *file;
     for (g_hash_table_iter_init(&each, files); g_hash_table_iter_next(&each, &name, &file);) {
-        if (!g_tree_lookup(registry.plugins, name))
-            g_tree_insert(registry.plugins, name, plugin_new(name, ((struct found_file *)file)->path));
+        if (g_tree_lookup(registry.plugins, name))
+            continue;
+        struct plugin *plugin = plugin_new(name, file);
+        g_tree_insert(registry.plugins, name, plugin);
+        if (plugin->runner->is_program)
+            declarations_recall(plugin);
     }
 }
 
 static void look(void)
 {
-    struct folder_scan scan = folders_scan(registry.settings->plugin_dirs);
+    struct folder_scan scan = folders_scan(registry.settings);
     for (GTreeNode *node = first_plugin(); node; node = g_tree_node_next(node))
         plugin_list_libraries(g_tree_node_value(node), scan.paths);
     watch_follow(registry.watch, scan.paths);
@@ -156,27 +162,32 @@ static void warn_of_missing_files(const struct settings *settings)
             suggestion_offer(&suggestion, g_tree_node_key(node));
         g_autofree char *hint =
             suggestion.best ? g_strdup_printf("; did you mean %s?", suggestion.best) : NULL;
-        log_warn("taskd.plugins.%s has no effect until a plugin folder holds %s.so%s", name, name,
-                 hint ?: "");
+        log_warn("taskd.plugins.%s has no effect until it has a command, or a plugin folder holds %s%s%s",
+                 name, name, g_str_has_suffix(name, "_tasks") ? ".py" : ".so", hint ?: "");
     }
 }
 
-void plugins_configure(const struct settings *settings)
+void registry_use_settings(const struct settings *settings)
 {
     const struct settings *earlier = registry.settings;
     registry.settings = settings_ref(settings);
     offers_configure(settings);
     if (earlier)
         settings_unref(earlier);
+}
+
+void plugins_configure(const struct settings *settings)
+{
+    if (registry.declaring)
+        return;
+    registry_use_settings(settings);
     warn_of_missing_folders(settings);
     for (GTreeNode *node = first_plugin(); node; node = g_tree_node_next(node)) {
         struct plugin *plugin = g_tree_node_value(node);
         struct version *versions[] = {plugin->serving, plugin->candidate};
-        pthread_mutex_lock(&plugin_lock);
         for (size_t i = 0; i < G_N_ELEMENTS(versions); i++)
             if (versions[i])
-                versions[i]->max_memory_bytes = plugin_settings_of(plugin)->max_memory_bytes;
-        pthread_mutex_unlock(&plugin_lock);
+                version_set_limits(versions[i], plugin_settings_of(plugin));
         const struct version *newest = plugin->candidate ?: plugin->serving;
         /* New settings may be just what a plugin that failed was missing. */
         plugin->needs_reading |=
@@ -191,17 +202,17 @@ static int compare_names(const void *a, const void *b, UNUSED void *context)
     return strcmp(a, b);
 }
 
-bool plugins_start(const struct settings *settings, void (*changed)(void), GError **error)
+bool plugins_start(const struct settings *settings, const struct registry_hooks *hooks, GError **error)
 {
-    static const char *const suffixes[] = {".so", NULL};
+
     if (!host_program_find(error))
         return false;
     g_autofree char *copies = g_build_filename(settings->state_dir, "plugin-copies", NULL);
     registry.copies = g_canonicalize_filename(copies, NULL);
     folder_empty(registry.copies);
-    registry.changed = changed;
+    registry.hooks = hooks;
     registry.plugins = g_tree_new_full(compare_names, NULL, NULL, plugin_free);
-    registry.watch = watch_new(suffixes, WATCH_EAGER, look);
+    registry.watch = watch_new(plugin_suffixes, WATCH_EAGER, look);
     plugins_configure(settings);
     return true;
 }
@@ -219,13 +230,63 @@ void plugins_stop(void)
     folder_empty(registry.copies);
 }
 
+void plugins_reload(const char *name, struct plugin_reload *reload)
+{
+    look();
+    struct plugin *plugin = g_tree_lookup(registry.plugins, name);
+    if (!plugin) {
+        g_autoptr(GError) error = NULL;
+        error_set(&error, ERROR_NOT_FOUND, "there is no plugin \"%s\"; GET /actuator/plugins lists them",
+                  name);
+        reload->done(reload, error);
+        return;
+    }
+    g_queue_push_tail(reload->queue = &plugin->reloads_waiting, reload);
+    plugin->reload_wanted = plugin->needs_reading = true;
+    look();
+}
+
+void plugins_abandon_reload(struct plugin_reload *reload)
+{
+    g_autoptr(GError) error = NULL;
+    error_set(&error, ERROR_UNAVAILABLE, "taskd is stopping, and has no verdict on the plugin yet");
+    g_queue_remove(reload->queue, reload);
+    reload->done(reload, error);
+}
+
+static bool is_starting(const struct plugin *plugin)
+{
+    return plugin->runner->is_program && !plugin->serving && !plugin->error;
+}
+
+const char *plugins_find_unheard(void)
+{
+    for (GTreeNode *node = first_plugin(); node; node = g_tree_node_next(node)) {
+        const struct plugin *plugin = g_tree_node_value(node);
+        if (is_starting(plugin) && !plugin->declared)
+            return plugin->name;
+    }
+    return NULL;
+}
+
+bool plugins_expect(const char *handler)
+{
+    for (GTreeNode *node = first_plugin(); node; node = g_tree_node_next(node)) {
+        const struct plugin *plugin = g_tree_node_value(node);
+        if (is_starting(plugin) &&
+            (!plugin->declared || cJSON_GetObjectItemCaseSensitive(plugin->declared, handler)))
+            return true;
+    }
+    return false;
+}
+
 void plugins_each(void (*visit)(const struct plugin_status *, void *context), void *context)
 {
     static const char *const no_handlers[] = {NULL};
     for (GTreeNode *node = first_plugin(); node; node = g_tree_node_next(node)) {
         const struct plugin *plugin = g_tree_node_value(node);
         const struct version *version = plugin->serving;
-        if (!version && !plugin->error)
+        if (!version && !plugin->error && !is_starting(plugin))
             continue; /* its first trial has no verdict yet */
         if (is_library(plugin))
             continue;
@@ -235,6 +296,7 @@ void plugins_each(void (*visit)(const struct plugin_status *, void *context), vo
             .name = plugin->name,
             .path = path,
             .loaded = version,
+            .starting = is_starting(plugin),
             .hash = version ? version->file.hash : NULL,
             .handlers = version ? (const char *const *)version->handlers : no_handlers,
             .isolation = version ? version->isolation : plugin_settings_of(plugin)->isolation,

@@ -3,16 +3,36 @@
 
 #include "config/settings.h"
 
-/*
- * Starts loading. `changed` is called on the loop once every file present now has loaded or failed, and again
- * whenever the handlers on offer change. The caller has made the state folder and holds its lock.
- */
-bool plugins_start(const struct settings *settings, void (*changed)(void), GError **error);
+struct registry_hooks {
+    /* Once every shared library present at the start has loaded or failed, and whenever the handlers change.
+     */
+    void (*changed)(void);
+    /* Puts the programs' declarations in force, and returns the settings with them; or NULL. */
+    const struct settings *(*declare)(GPtrArray *declarations, GError **error);
+};
+
+/* Starts loading. The caller has made the state folder and holds its lock. */
+bool plugins_start(const struct settings *settings, const struct registry_hooks *hooks, GError **error);
 void plugins_configure(const struct settings *settings);
 /* Runs the stop hooks and ends the hosts. Blocks for a bounded time, even if a call is still running. */
 void plugins_stop(void);
 
+/* Embed it, and set `done`, which gets the verdict exactly once. */
+struct plugin_reload {
+    void (*done)(struct plugin_reload *, const GError *);
+    GQueue *queue;
+};
+
+/* Replaces a plugin with a new start of what its file or command is now, even if nothing seems changed. */
+void plugins_reload(const char *name, struct plugin_reload *reload);
+/* Ends the wait with an error. The replacement goes on. */
+void plugins_abandon_reload(struct plugin_reload *reload);
+
 bool plugins_offer(const char *handler);
+/* Whether a program that is starting may be about to offer it. */
+bool plugins_expect(const char *handler);
+/* The name of a program that is starting for the first time, so that its handlers are unknown; or NULL. */
+const char *plugins_find_unheard(void);
 /* Interned names, sorted; the caller frees the array. */
 GPtrArray *plugins_handlers(void);
 
@@ -20,6 +40,7 @@ struct plugin_status {
     const char *name;
     const char *path;
     bool loaded;       /* some version serves */
+    bool starting;     /* a program, whose first start has no verdict yet */
     const char *error; /* why the file as it is now does not, or NULL */
     const char *hash;  /* of the version that serves, or NULL */
     const char *const *handlers;

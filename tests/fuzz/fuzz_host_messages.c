@@ -11,8 +11,7 @@ static bool is_text(const char *text)
     return !text || g_utf8_validate(text, -1, NULL);
 }
 
-static uint64_t submit_child(UNUSED struct plugin_call *call, const struct child_request *request,
-                             GError **error)
+static uint64_t submit_child(UNUSED struct plugin_call *call, const struct record *request, GError **error)
 {
     INVARIANT(request->type && is_text(request->type) && is_text(request->executor) && is_text(request->key));
     INVARIANT(is_text(request->context) && request->delay_ms >= 0 && request->timeout_ms >= 0);
@@ -20,9 +19,9 @@ static uint64_t submit_child(UNUSED struct plugin_call *call, const struct child
     return request->priority < 0 ? error_set(error, ERROR_FULL, "refused") : 42;
 }
 
-static GBytes *await_child(UNUSED struct plugin_call *call, uint64_t child, UNUSED GError **error)
+static GBytes *await_child(UNUSED struct plugin_call *call, struct child_await *await, UNUSED GError **error)
 {
-    INVARIANT(child == 42);
+    INVARIANT(await->id == 42);
     return g_bytes_new("result", 6);
 }
 
@@ -36,7 +35,7 @@ static void read_as_report(const char *data, size_t size)
 /* What a host writes before one operation. */
 struct scribble {
     struct op_arguments arguments;
-    struct outcome outcome;
+    struct slot_outcome outcome;
     double progress;
     uint32_t result_size;
     uint32_t log_size;

@@ -15,7 +15,7 @@ static taskd_plugin *api_plugin(taskd_task *task)
 
 static const char *api_payload(taskd_task *task, size_t *size)
 {
-    const struct attempt *now = &run_of(task)->now;
+    const struct run_attempt *now = &run_of(task)->now;
     if (size)
         *size = now->request.inputs[PIECE_PAYLOAD].size;
     return now->inputs[PIECE_PAYLOAD];
@@ -42,7 +42,7 @@ static void pour(struct run *run, char *buffer, size_t capacity, _Atomic uint32_
 static int api_write(taskd_task *task, const void *bytes, size_t size)
 {
     struct run *run = run_of(task);
-    struct attempt *now = &run->now;
+    struct run_attempt *now = &run->now;
     if (now->outcome.overflowed || size > now->request.result_limit - now->result_size) {
         now->outcome.overflowed = true;
         return TASKD_FAILED;
@@ -78,7 +78,7 @@ static void api_set_timed_out(taskd_task *task)
 
 static void api_set_exit_code(taskd_task *task, int code)
 {
-    struct outcome *outcome = &run_of(task)->now.outcome;
+    struct slot_outcome *outcome = &run_of(task)->now.outcome;
     outcome->has_exit_code = true;
     outcome->exit_code = code;
 }

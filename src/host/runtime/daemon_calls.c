@@ -99,7 +99,7 @@ static const struct pairs *settings_of(taskd_task *task)
 {
     static const struct pairs none;
     struct run *run = run_of(task);
-    struct attempt *now = &run->now;
+    struct run_attempt *now = &run->now;
     if (!now->request.has_settings)
         return &none;
     if (now->settings)

@@ -115,7 +115,7 @@ static int64_t thread_cpu_us(void)
 static int run_with_hooks(struct run *run)
 {
     const struct module *module = run->module;
-    struct attempt *now = &run->now;
+    struct run_attempt *now = &run->now;
     for (enum piece piece = 0; piece < PIECE_SETTINGS; piece++) {
         uint32_t offset = now->request.inputs[piece].offset;
         now->inputs[piece] = offset == NOT_IN_SLOT ? run_fetch(run, piece, NULL) : run->slot->input + offset;
@@ -137,8 +137,8 @@ static int run_with_hooks(struct run *run)
 
 void run_request(struct run *run)
 {
-    struct attempt *now = &run->now;
-    *now = (struct attempt){.request = run->slot->request, .child_error = ""};
+    struct run_attempt *now = &run->now;
+    *now = (struct run_attempt){.request = run->slot->request, .child_error = ""};
     int64_t cpu_before = now->request.measures_cpu ? thread_cpu_us() : 0;
 
     allow_interrupts(run);

@@ -30,9 +30,9 @@ struct run {
     } settings_cache[SETTINGS_CACHE_SIZE];
 
     /* Wiped for each attempt, so that nothing leaks into the next. */
-    struct attempt {
+    struct run_attempt {
         struct request request;
-        struct outcome outcome;
+        struct slot_outcome outcome;
         const char *inputs[PIECE_SETTINGS];
         size_t result_size;
         const struct pairs *settings;

@@ -73,7 +73,7 @@ struct op_arguments {
 };
 
 /* Comes with OP_DONE. */
-struct outcome {
+struct slot_outcome {
     int32_t status;
     uint32_t error_size;
     int64_t cpu_us;
@@ -97,7 +97,7 @@ struct slot {
     _Atomic uint32_t result_size;
     _Atomic uint32_t log_size;
     _Atomic double progress; /* negative: none */
-    struct outcome outcome;
+    struct slot_outcome outcome;
     struct request request;
     struct op_arguments arguments;
     uint64_t op_result;

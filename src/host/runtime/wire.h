@@ -16,6 +16,10 @@ enum {
 #define HOST_PRIVATE "private"
 #define HOST_AS_ASKED "auto" /* shared if the plugin asks for that */
 
+/* In place of those three. The file is then a directory, and a command follows the version. */
+#define HOST_PROGRAM "program"
+enum { HOST_LISTENER_FD = HOST_CONTROL_FD, HOST_OUTPUT_FD = HOST_SETTINGS_FD };
+
 /* LD_LIBRARY_PATH as the plugin's code is to see it, once the loader has read the real one. */
 #define HOST_LIBRARY_PATH_VARIABLE "TASKD_HOST_LIBRARY_PATH"
 

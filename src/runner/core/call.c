@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "runner/core/host.h"
 
-enum { POSTS_MAX = 4 };
+enum { POSTS_MAX = 4, PROGRAM_START_WAIT_US = 1000000 };
 
 enum call_result call_fail(struct plugin_call *call, enum call_result result, const char *format, ...)
 {
@@ -32,9 +32,11 @@ enum call_result call_fail_to_open(struct channel *channel)
 /* NULL while the version backs off after a failed start. */
 static struct host *choose_host_locked(struct version *version, bool alone)
 {
-    bool shares = version->isolation != ISOLATION_WORKER && !alone;
+    bool shares = (version->isolation != ISOLATION_WORKER || version->forks_workers) && !alone;
     if (shares && version->shared)
         return version->shared;
+    if (version->spare)
+        return g_steal_pointer(&version->spare);
     if (clock_steady_us() < version->next_start_us)
         return NULL;
     return host_new_locked(version, shares ? HOST_FOR_ALL : HOST_FOR_ONE_THREAD);
@@ -43,14 +45,21 @@ static struct host *choose_host_locked(struct version *version, bool alone)
 /* Waits while the host starts. Returns CALL_SUCCEEDED if the call may use it. */
 static enum call_result await_host_locked(struct plugin_call *call, struct host *host)
 {
+    /* Or every thread of the pool would end up waiting for one slow program. */
+    bool gives_up = host->runner->is_program && host->kind == HOST_FOR_ALL;
     call->awaited_host = host;
-    while (host->state < HOST_READY && !call->requests)
-        pthread_cond_wait(&host->changed, &plugin_lock);
+    for (int failure = 0; host->state < HOST_READY && !call->requests && !failure;) {
+        struct timespec until = timespec_from_us(host->made_us + PROGRAM_START_WAIT_US);
+        failure = gives_up ? pthread_cond_clockwait(&host->changed, &plugin_lock, CLOCK_MONOTONIC, &until)
+                           : pthread_cond_wait(&host->changed, &plugin_lock);
+    }
     call->awaited_host = NULL;
     if (call->requests)
         return call_fail_unstarted(call);
     if (host->was_ready)
         return CALL_SUCCEEDED;
+    if (host->state < HOST_READY)
+        return call_fail(call, CALL_NO_HOST, "%s is still starting", host->version->label);
     if (host->quit_cleanly)
         return call_fail(call, CALL_NO_HOST, "%s", host->cause);
     return call_fail(call, CALL_NO_HOST, "%s: its host does not start: %s", host->version->path, host->cause);
@@ -64,6 +73,7 @@ static void leave_host_locked(struct plugin_call *call, struct host *host, struc
     if (channel) {
         channel->call = NULL;
         channel->overdue_since_us = 0;
+        channel->stalled = false;
         g_clear_pointer(&channel->reason_at_stop, g_free);
     }
     if (host->kind == HOST_FOR_ONE_THREAD &&
@@ -134,8 +144,7 @@ bool call_begin(struct channel *channel)
     return wanted;
 }
 
-/* Nothing in a host changes once it has ended, so the caller may then read it without the lock. */
-static void host_await_end(struct host *host)
+void host_await_end(struct host *host)
 {
     pthread_mutex_lock(&plugin_lock);
     while (host->state != HOST_ENDED)

@@ -6,6 +6,7 @@
 
 #include "config/settings.h"
 #include "executor/executor.h"
+#include "model/record.h"
 #include "runner/core/task_log.h"
 
 enum call_result {
@@ -19,16 +20,13 @@ enum call_result {
     CALL_NO_HOST,     /* nothing ran: its host cannot be started now; `error` says why */
 };
 
-/* What a handler asks of taskd_submit. Text may be NULL. */
-struct child_request {
-    const char *type;
-    const char *executor;
-    const char *key;
-    const char *context; /* the parent's, as it stands now */
-    int32_t priority;
-    int64_t delay_ms;
-    int64_t timeout_ms;
-    GBytes *payload;
+#define AWAIT_FOREVER INT64_MAX
+
+struct child_await {
+    uint64_t id;
+    int64_t wait_ms;
+    bool seen; /* the wait ended with a look at the child, which was in `state` */
+    enum task_state state;
 };
 
 struct plugin_call {
@@ -48,8 +46,8 @@ struct plugin_call {
 
     /* These block the pool thread. `await_child` ends early, with an error, when the call is asked to stop.
      */
-    uint64_t (*submit_child)(struct plugin_call *, const struct child_request *, GError **); /* 0: refused */
-    GBytes *(*await_child)(struct plugin_call *, uint64_t child, GError **); /* NULL: did not succeed */
+    uint64_t (*submit_child)(struct plugin_call *, const struct record *options, GError **); /* 0: refused */
+    GBytes *(*await_child)(struct plugin_call *, struct child_await *, GError **); /* NULL: did not succeed */
     /* If set, called on the pool thread just before the handler starts, once `plugin` is filled in. */
     void (*starting)(struct plugin_call *);
     /* If set, called on the loop when the call's host has died, so that `await_child` can end early. */

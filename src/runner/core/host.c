@@ -2,6 +2,7 @@
 #include "runner/core/host.h"
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/units.h"
 #include "host/runtime/module.h"
 
 /* How long the other tasks of a shared host may hold off its kill. */
@@ -24,6 +25,7 @@ struct host *host_new_locked(struct version *version, enum host_kind kind)
         .runner = runner,
         .version = version,
         .kind = kind,
+        .made_us = clock_steady_us(),
         .deadline.fire = on_deadline,
         .drain_deadline.fire = on_drain_deadline,
         .changed = PTHREAD_COND_INITIALIZER,
@@ -53,6 +55,8 @@ void host_retire_locked(struct host *host)
     host->retired = true;
     if (host->version->shared == host)
         host->version->shared = NULL;
+    if (host->version->spare == host)
+        host->version->spare = NULL;
     host_update_later_locked(host);
 }
 
@@ -64,7 +68,7 @@ void host_replace(struct host *host)
     host_retire_locked(host);
     pthread_mutex_unlock(&plugin_lock);
     if (first)
-        log_debug("replacing a host of %s: it is over max-memory, or a stopped task left processes in it",
+        log_debug("replacing a host of %s: it is over max-memory, or a task left processes in it",
                   host->version->label);
 }
 
@@ -137,9 +141,10 @@ static GPtrArray *tell_channels_locked(struct host *host)
         if (!channel->call || !channel->call->channel)
             continue;
         g_autofree char *crash = NULL;
-        host->calls_cut_short += host->runner->host_ended_locked(channel, &crash) == CALL_RUNNING;
+        enum call_phase phase = host->runner->host_ended_locked(channel, &crash);
+        host->calls_cut_short += phase == CALL_RUNNING;
         host->blames_none |= crash != NULL;
-        if (channel->call->host_died)
+        if (channel->call->host_died && phase != CALL_FINISHED)
             g_ptr_array_add(calls, channel->call);
         if (crash && !host->killed) {
             g_free(host->cause);
@@ -157,6 +162,8 @@ void host_ended(struct host *host, const char *cause)
     host_process_release_locked(host);
     if (!host->cause)
         host->cause = g_strdup(cause);
+    if (host->runner->release_locked)
+        host->runner->release_locked(host);
     host->state = HOST_ENDED;
     g_autoptr(GPtrArray) calls = tell_channels_locked(host);
     start_queue_update_locked(host);
@@ -189,13 +196,20 @@ static void on_deadline(struct timer *timer)
     pthread_mutex_lock(&plugin_lock);
     bool loading = host->state == HOST_STARTING;
     bool quit_cleanly = host->quit_cleanly;
-    static const char too_slow[] = "it did not finish loading within " G_STRINGIFY(
-        LOAD_TIMEOUT_SECONDS) "s; its constructors and TASKD_PLUGIN function must return sooner";
-    host_kill_locked(host, loading ? too_slow : "the plugin cut its host off from taskd");
+    bool is_program = host->runner->is_program;
+    g_autofree char *limit = duration_format(host->version->start_timeout_ms);
+    g_autofree char *too_slow =
+        g_strdup_printf("it did not finish loading within %s; %s", limit,
+                        is_program ? "if it needs longer to say hello, raise its start-timeout"
+                                   : "its constructors and TASKD_PLUGIN function must return sooner");
+    bool cut_off = host->launcher && host->process.pid && !host->control_source;
+    host_kill_locked(host, loading && !cut_off ? too_slow
+                           : is_program        ? "it closed its control connection"
+                                               : "the plugin cut its host off from taskd");
     pthread_mutex_unlock(&plugin_lock);
     if (quit_cleanly && !loading)
-        log_warn("%s did not stop within %ds; its stop hook must return sooner", host->version->label,
-                 STOP_TIMEOUT_SECONDS);
+        log_warn("%s did not stop within %ds; %s sooner", host->version->label, STOP_TIMEOUT_SECONDS,
+                 is_program ? "after SIGTERM it must exit" : "its stop hook must return");
     if (host->kind == HOST_IN_DAEMON)
         host_ended(host, NULL);
 }
@@ -217,16 +231,18 @@ static int64_t stop_timeout_us(void)
 static void drain_locked(struct host *host)
 {
     unsigned overdue = 0;
+    unsigned stalled = 0;
     int64_t now_us = clock_steady_us();
     int64_t oldest_us = now_us;
     for (GList *link = host->channels.head; link; link = link->next) {
         struct channel *channel = link->data;
         overdue += channel->overdue_since_us != 0;
+        stalled += channel->stalled && !channel->overdue_since_us;
         if (channel->overdue_since_us && !channel_explains_delay_locked(channel))
             oldest_us = MIN(oldest_us, channel->overdue_since_us);
     }
     int64_t left_us = oldest_us + (int64_t)DRAIN_TIMEOUT_SECONDS * G_USEC_PER_SEC - now_us;
-    if (overdue && (overdue == host->calls || left_us <= 0)) {
+    if (overdue && (overdue + stalled == host->calls || left_us <= 0)) {
         host->blames_none = true;
         host_kill_locked(host, "a task did not stop when asked");
     } else if (overdue) {
@@ -307,8 +323,7 @@ static void update(struct message *message)
     pthread_mutex_unlock(&plugin_lock);
 
     if (step == START || step == QUITTING)
-        timer_start(&host->deadline,
-                    step == START ? (int64_t)LOAD_TIMEOUT_SECONDS * G_USEC_PER_SEC : timeout_us);
+        timer_start(&host->deadline, step == START ? version->start_timeout_ms * 1000 : timeout_us);
     if (step == START)
         host->runner->load(host);
     else if (step == LOADED)

@@ -13,6 +13,8 @@
  */
 #pragma once
 
+#include <cjson/cJSON.h>
+
 #include "base/loop.h"
 #include "runner/core/runner.h"
 
@@ -29,12 +31,15 @@ struct version {
     char *path;
     struct plugin_file file;
     char label[sizeof((struct plugin_call *)0)->plugin];
-    enum isolation configured_isolation;
+    const struct settings *all_settings; /* a reference, for the next */
+    const struct plugin_settings *configured;
     enum isolation isolation; /* ISOLATION_UNSET only until its first host has said what the plugin wants */
     GBytes *settings;
-    GBytes *configured_env;
+
     char **environment;                /* of its hosts */
     char **handlers;                   /* NULL until a host has loaded it */
+    cJSON *declared;                   /* by a program: each handler's keys */
+    char *last_logged;                 /* by a program, in the daemon's log */
     bool on_trial;                     /* until its first load has succeeded or failed */
     GError *trial_error;               /* ERROR_SYSTEM is worth another try */
     void (*changed)(struct version *); /* its trial is over, or a later host did not start */
@@ -42,7 +47,10 @@ struct version {
 
     /* Under the lock. */
     int64_t max_memory_bytes;
-    struct host *shared; /* unless isolation is `worker` */
+    int64_t start_timeout_ms;
+    bool forks_workers;  /* so one host serves all threads even under `worker` */
+    struct host *shared; /* the one that serves all threads */
+    struct host *spare;  /* for one thread, and ready, but not yet taken */
     GQueue hosts;
     GQueue unstarted; /* hosts that wait for their turn to start */
     unsigned starting;
@@ -69,6 +77,7 @@ struct launcher {
     int (*spawn)(struct host *, struct host_process *);
     /* On the loop: takes all that waits on the control socket. False once the host has closed that. */
     bool (*read_control)(struct host *);
+    bool reads_in_parts; /* `read_control` takes only some, and must be called while there is more */
 };
 
 struct host {
@@ -77,6 +86,7 @@ struct host {
     enum host_kind kind;
     struct timer deadline;
     struct timer drain_deadline;
+    int64_t made_us;
     const struct launcher *launcher;
     sd_event_source *supervisor_source;
     sd_event_source *control_source;
@@ -121,12 +131,15 @@ struct channel {
     GList in_host;
     struct plugin_call *call;
     char *reason_at_stop;     /* its handler's, when it was asked to stop */
+    bool stalled;             /* the host has not even read the call, so killing it costs the task nothing */
     int64_t overdue_since_us; /* when that call was to be killed, or 0 */
 };
 
 /* call.c */
 enum call_result call_fail_unstarted(struct plugin_call *call);
 enum call_result call_fail_to_open(struct channel *channel);
+/* Nothing in a host changes once it has ended, so the caller may then read it without the lock. */
+void host_await_end(struct host *host);
 
 /* offers.c: which version serves each handler. Changes are for the loop. */
 void offers_configure(const struct settings *settings);
@@ -137,11 +150,16 @@ struct version *offers_find_locked(const struct plugin_call *call, struct destin
 
 /* version.c */
 /* Takes `draft`, of which the caller has set the runner, name, path, file, `changed` and owner. */
-struct version *version_try(const struct version *draft, const struct plugin_settings *settings);
+struct version *version_try(const struct version *draft, const struct settings *settings);
+/* Takes over the keys that can change without a new version. */
+void version_set_limits(struct version *version, const struct plugin_settings *settings);
 /* Its hosts end after their last calls, and then it frees itself. Takes NULL. */
 void version_retire(struct version *version);
 /* For a version that must wait: ends its processes, which start again when a call needs them. */
 void version_rest(struct version *version);
+/* Whether they agree in all that makes a version. */
+bool plugin_settings_match(const struct plugin_settings *own, const struct plugin_settings *settings,
+                           bool is_program);
 bool version_is_current(const struct version *version, const struct plugin_settings *settings);
 /* If the configuration leaves the isolation open, the first host to load decides. */
 void version_settle_isolation(struct host *host, bool shared);
@@ -188,6 +206,8 @@ void host_process_kill_locked(const struct host *host);
 /* Waits for the end without the loop. False if the time ran out. */
 bool host_process_await(struct host *host, int64_t deadline_us);
 void host_process_release_locked(struct host *host);
+/* Such as "its host exited with status 1", from a wait status. */
+char *describe_end(const char *what, int status);
 void close_if_open(int fd);
 
 /* channel.c */

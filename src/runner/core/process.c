@@ -112,7 +112,7 @@ static void read_control(struct host *host)
     if (!host->control_source || host->launcher->read_control(host))
         return;
     host->control_source = sd_event_source_disable_unref(host->control_source);
-    if (!host->quitting && !host->has_survivors)
+    if (!host->quitting && !host->has_survivors && !host->killed)
         timer_start(&host->deadline, (int64_t)STOP_TIMEOUT_SECONDS * G_USEC_PER_SEC);
 }
 
@@ -122,14 +122,14 @@ static int on_control(UNUSED sd_event_source *source, UNUSED int fd, UNUSED uint
     return 0;
 }
 
-static char *describe_end(int status)
+char *describe_end(const char *what, int status)
 {
     if (!WIFSIGNALED(status))
-        return g_strdup_printf("its host exited with status %d", WEXITSTATUS(status));
+        return g_strdup_printf("its %s exited with status %d", what, WEXITSTATUS(status));
     int number = WTERMSIG(status);
     g_autofree char *name = sigabbrev_np(number) ? g_strconcat("SIG", sigabbrev_np(number), NULL)
                                                  : g_strdup_printf("signal %d", number);
-    return g_strdup_printf("its host was killed by %s%s", name,
+    return g_strdup_printf("its %s was killed by %s%s", what, name,
                            number == SIGKILL ? ", perhaps for lack of memory" : "");
 }
 
@@ -202,7 +202,8 @@ static int on_supervisor(sd_event_source *source, int fd, UNUSED uint32_t events
     g_autofree char *cause =
         host->cause_may_pass
             ? g_strdup_printf("cannot start a process: %s", g_strerror(packet.end.start_error))
-            : describe_end(told ? packet.end.status : supervisor_status);
+            : describe_end(host->runner->is_program ? "program" : "host",
+                           told ? packet.end.status : supervisor_status);
     host_ended(host, cause);
     return 0;
 }
@@ -231,9 +232,10 @@ static void on_spawned(struct errand *errand)
     int failure = job->failure
                       ?: -sd_event_add_io(loop_events(), &host->supervisor_source, job->process.supervisor,
                                           EPOLLIN | EPOLLET, on_supervisor, host);
-    failure = failure
-                  ?: -sd_event_add_io(loop_events(), &host->control_source, job->process.control,
-                                      EPOLLIN | EPOLLET, on_control, host);
+    failure =
+        failure
+            ?: -sd_event_add_io(loop_events(), &host->control_source, job->process.control,
+                                EPOLLIN | (host->launcher->reads_in_parts ? 0 : EPOLLET), on_control, host);
     if (failure && !job->failure) {
         kill(-job->process.pid, SIGKILL);
         TEMP_FAILURE_RETRY(waitpid(job->process.pid, NULL, 0));

@@ -18,7 +18,8 @@ enum call_phase { CALL_POSTED, CALL_RUNNING, CALL_FINISHED };
 
 /* Operations whose names end in _locked are called under plugin_lock, and must not block. */
 struct runner {
-    const char *suffix; /* of its files in a plugin folder */
+    /* A program may be slow to start, so nothing waits for that, and its first host goes on to serve. */
+    bool is_program;
     /* Of the runner's own structs, which begin with struct host and struct channel. They start zeroed. */
     size_t host_size, channel_size;
     const struct runner *in_daemon; /* for isolation `none` */
@@ -29,6 +30,8 @@ struct runner {
     void (*load)(struct host *);
     /* Asks a host that runs nothing to end in good order. */
     void (*unload_locked)(struct host *);
+    /* The host has ended. May add to its `cause`, and may be NULL. */
+    void (*release_locked)(struct host *);
 
     /* On the pool thread. Returns 0 or an errno; `close_locked` follows either way. */
     int (*open)(struct channel *);

@@ -9,6 +9,7 @@
 #include "host/runtime/wire.h"
 #include "runner/core/host.h"
 
+#define PROGRAM_START_TIMEOUT_MS 60000
 #define BACK_OFF_FIRST_US 100000
 #define BACK_OFF_MAX_US 30000000
 
@@ -50,14 +51,30 @@ GBytes *settings_as_pairs(const GArray *settings)
     return g_string_free_to_bytes(pairs);
 }
 
-struct version *version_try(const struct version *draft, const struct plugin_settings *settings)
+void version_set_limits(struct version *version, const struct plugin_settings *settings)
+{
+    pthread_mutex_lock(&plugin_lock);
+    version->max_memory_bytes = settings->max_memory_bytes;
+    version->start_timeout_ms = settings->start_timeout_ms
+                                    ?: version->runner->is_program ? PROGRAM_START_TIMEOUT_MS
+                                                                   : LOAD_TIMEOUT_SECONDS * 1000;
+    pthread_mutex_unlock(&plugin_lock);
+}
+
+struct version *version_try(const struct version *draft, const struct settings *all_settings)
 {
     struct version *version = g_memdup2(draft, sizeof *draft);
-    version->isolation = version->configured_isolation = settings->isolation;
+    const struct plugin_settings *settings = settings_plugin(all_settings, version->name);
+    version->all_settings = settings_ref(all_settings);
+    version->configured = settings;
+    version->isolation = settings->isolation;
     version->settings = settings_as_pairs(settings->settings);
-    version->configured_env = settings_as_pairs(settings->env);
     version->environment = host_environment(settings->env, version->file.library_path);
-    version->max_memory_bytes = settings->max_memory_bytes;
+    for (char **variable = version->file.variables; variable && *variable; variable++) {
+        g_auto(GStrv) parts = g_strsplit(*variable, "=", 2);
+        version->environment = g_environ_setenv(version->environment, parts[0], parts[1], true);
+    }
+    version_set_limits(version, settings);
     version->on_trial = true;
     const char *name = version->name;
     const char *cut;
@@ -75,7 +92,9 @@ static void version_free(struct version *version)
 {
     plugin_file_clear(&version->file);
     g_bytes_unref(version->settings);
-    g_bytes_unref(version->configured_env);
+    settings_unref(version->all_settings);
+    cJSON_Delete(version->declared);
+    g_free(version->last_logged);
     g_strfreev(version->environment);
     g_strfreev(version->handlers);
     g_clear_error(&version->trial_error);
@@ -103,15 +122,34 @@ void version_rest(struct version *version)
     pthread_mutex_lock(&plugin_lock);
     if (version->shared && version->shared->kind == HOST_FOR_ALL)
         host_retire_locked(version->shared);
+    if (version->spare)
+        host_retire_locked(version->spare);
     pthread_mutex_unlock(&plugin_lock);
+}
+
+static bool are_same_settings(const GArray *a, const GArray *b)
+{
+    g_autoptr(GBytes) first = settings_as_pairs(a), second = settings_as_pairs(b);
+    return g_bytes_equal(first, second);
+}
+
+static bool are_same_lists(char **a, char **b)
+{
+    return a && b ? g_strv_equal((const char *const *)a, (const char *const *)b) : a == b;
+}
+
+bool plugin_settings_match(const struct plugin_settings *own, const struct plugin_settings *settings,
+                           bool is_program)
+{
+    return own->isolation == settings->isolation && are_same_settings(own->settings, settings->settings) &&
+           are_same_settings(own->env, settings->env) && are_same_lists(own->command, settings->command) &&
+           (!is_program || (g_strcmp0(own->directory, settings->directory) == 0 &&
+                            are_same_lists(own->watch, settings->watch)));
 }
 
 bool version_is_current(const struct version *version, const struct plugin_settings *settings)
 {
-    g_autoptr(GBytes) pairs = settings_as_pairs(settings->settings);
-    g_autoptr(GBytes) env = settings_as_pairs(settings->env);
-    return version->configured_isolation == settings->isolation && g_bytes_equal(version->settings, pairs) &&
-           g_bytes_equal(version->configured_env, env);
+    return plugin_settings_match(version->configured, settings, version->runner->is_program);
 }
 
 void version_settle_isolation(struct host *host, bool shared)
@@ -140,7 +178,10 @@ void version_host_ready(struct host *host)
     pthread_mutex_lock(&plugin_lock);
     g_clear_pointer(&version->start_error, g_free);
     version->back_off_us = version->next_start_us = 0;
-    if (version->on_trial && host->kind == HOST_FOR_ONE_THREAD)
+    bool unused = version->on_trial && host->kind == HOST_FOR_ONE_THREAD && !host->retired;
+    if (unused && version->runner->is_program)
+        version->spare = host;
+    else if (unused)
         host_retire_locked(host);
     pthread_mutex_unlock(&plugin_lock);
     if (version->on_trial && !version->retired &&

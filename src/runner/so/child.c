@@ -25,12 +25,12 @@ static void set_reply(struct slot_server *server, GBytes *reply, const GError *e
     server->now.reply = reply ?: g_bytes_new(error->message, strlen(error->message));
 }
 
-static bool read_child_request(struct slot_server *server, GBytes *upload, struct child_request *request,
+static bool read_child_request(struct slot_server *server, GBytes *upload, struct record *request,
                                GError **error)
 {
     size_t size;
     const char *bytes = g_bytes_get_data(upload, &size);
-    const char **texts[] = {&request->type, &request->executor, &request->key};
+    const char **texts[] = {&request->type, &request->executor, (const char **)&request->key};
     size_t used = 0;
     for (size_t i = 0; i < G_N_ELEMENTS(texts); i++) {
         const char *end = memchr(bytes + used, '\0', MIN(size, UPLOAD_TEXTS_MAX) - used);
@@ -59,10 +59,10 @@ bool slot_server_submit_child(struct slot_server *server, const struct op_argume
     struct plugin_call *call = server->now.call;
     g_autoptr(GBytes) upload = g_string_free_to_bytes(g_steal_pointer(&server->now.upload));
     g_autoptr(GError) error = NULL;
-    struct child_request request = {.context = call_context(call),
-                                    .priority = arguments->priority,
-                                    .delay_ms = arguments->delay_ms,
-                                    .timeout_ms = arguments->timeout_ms};
+    struct record request = {.context = (char *)call_context(call),
+                             .priority = arguments->priority,
+                             .delay_ms = arguments->delay_ms,
+                             .timeout_ms = arguments->timeout_ms};
     uint64_t id =
         read_child_request(server, upload, &request, &error) ? call->submit_child(call, &request, &error) : 0;
     g_bytes_unref(request.payload);
@@ -83,7 +83,8 @@ bool slot_server_await_child(struct slot_server *server, uint64_t number)
         return false;
     struct plugin_call *call = server->now.call;
     g_autoptr(GError) error = NULL;
-    GBytes *result = call->await_child(call, g_array_index(children, uint64_t, number), &error);
+    struct child_await await = {.id = g_array_index(children, uint64_t, number), .wait_ms = AWAIT_FOREVER};
+    GBytes *result = call->await_child(call, &await, &error);
     set_reply(server, result, error);
     return true;
 }

@@ -181,15 +181,9 @@ static void extend_run_path(struct copying *copying, const char *run_path, const
     }
 }
 
-/* Notes the state of a place where an own library may be, and says whether one is there. */
 static bool note_source(struct copying *copying, const char *path)
 {
-    struct file_identity identity = file_identity_of(path);
-    if (file_is_fresh(&identity))
-        identity.size = -1; /* so that it is read again */
-    g_hash_table_replace(copying->request->library_sources, g_strdup(path),
-                         g_memdup2(&identity, sizeof identity));
-    return identity.inode != 0;
+    return copy_request_note_source(copying->request, path).inode != 0;
 }
 
 /* The path of a library that the plugin needs, or NULL if it is not the plugin's own. */
@@ -249,15 +243,6 @@ static bool rename_library(struct elf_image image, const char *name, const char 
                      "under isolation none it needs a soname; link it with -Wl,-soname,%s", name);
 }
 
-static bool write_copy(struct elf_image image, const char *path, GError **error)
-{
-    g_autofree char *folder = g_path_get_dirname(path);
-    g_autoptr(GError) cause = NULL;
-    g_mkdir_with_parents(folder, 0700);
-    return g_file_set_contents_full(path, image.bytes, image.size, G_FILE_SET_CONTENTS_NONE, 0500, &cause) ||
-           error_set(error, ERROR_SYSTEM, "it cannot be copied to the state folder: %s", cause->message);
-}
-
 static bool copy_needed(struct copying *copying, struct elf_image image, const char *origin, GError **error);
 
 static bool copy_library(struct copying *copying, const char *path, const char *name, GError **error)
@@ -276,7 +261,7 @@ static bool copy_library(struct copying *copying, const char *path, const char *
     if (copied) {
         g_autofree char *folder = library_folder(copying->file->copy);
         g_ptr_array_insert(copying->copies, 0, g_build_filename(folder, copy_name, NULL));
-        copied = write_copy(image, copying->copies->pdata[0], error);
+        copied = copy_write(copying->copies->pdata[0], image.bytes, image.size, error);
     }
     g_free(image.bytes);
     if (!copied)
@@ -363,8 +348,8 @@ bool so_file_copy(const struct copy_request *request, struct plugin_file *file, 
     g_checksum_update(checksum, (const guchar *)bytes, (gssize)image.size);
     file->has_entry_point = has_entry_point(image);
     file->can_unload = adapt_symbols(image);
-    bool copied =
-        copy_needed(&copying, image, request->origin, error) && write_copy(image, file->copy, error);
+    bool copied = copy_needed(&copying, image, request->origin, error) &&
+                  copy_write(file->copy, image.bytes, image.size, error);
     file->hash = g_strdup(g_checksum_get_string(checksum));
     file->library_path = join_library_path(&copying);
     g_ptr_array_add(copying.copies, NULL);

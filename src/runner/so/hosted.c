@@ -95,7 +95,7 @@ static bool read_reports(struct host *host)
 
 static void load(struct host *host)
 {
-    static const struct launcher launcher = {spawn, read_reports};
+    static const struct launcher launcher = {.spawn = spawn, .read_control = read_reports};
     host_process_start(host, &launcher);
 }
 
@@ -226,7 +226,7 @@ static enum call_phase host_ended_locked(struct channel *channel, char **crash)
 }
 
 const struct runner so_runner = {
-    .suffix = ".so",
+
     .host_size = sizeof(struct host),
     .channel_size = sizeof(struct so_channel),
     .in_daemon = &so_in_daemon_runner,

@@ -218,7 +218,7 @@ static bool gather_result(struct slot_server *server)
 bool slot_server_read_outcome(struct slot_server *server, enum call_result *result)
 {
     struct plugin_call *call = server->now.call;
-    struct outcome outcome = READ_ONCE(server->slot->outcome);
+    struct slot_outcome outcome = READ_ONCE(server->slot->outcome);
     if (outcome.error_size > SLOT_ERROR_SIZE || outcome.cpu_us < 0 || server->slot->log_size > SLOT_LOG_SIZE)
         return false;
     call->cpu_us = outcome.cpu_us;

@@ -51,8 +51,8 @@ struct run {
 /* How a handler's children are submitted and awaited, which is the service's work. */
 struct child_operations {
     /* A plugin_call's callbacks. */
-    uint64_t (*submit)(struct plugin_call *, const struct child_request *, GError **);
-    GBytes *(*await)(struct plugin_call *, uint64_t child, GError **);
+    uint64_t (*submit)(struct plugin_call *, const struct record *, GError **);
+    GBytes *(*await)(struct plugin_call *, struct child_await *, GError **);
     /* Makes a pending await fail now. */
     void (*stop_awaiting)(struct run *);
 };

@@ -44,10 +44,16 @@ struct task_type *task_type_find(const char *name, GError **error)
     struct task_type *type = g_hash_table_lookup(by_name, name);
     if (type && (type->known || type->remote_executor))
         return type;
-    error_set(error, ERROR_NOT_FOUND,
-              "there is no type \"%s\": no plugin offers that handler and taskd.tasks does not name it; "
-              "GET /types lists them",
-              name);
+    const char *starting = plugins_find_unheard();
+    if (starting)
+        error_set(error, ERROR_UNAVAILABLE,
+                  "there is no type \"%s\" yet, but the plugin %s is still starting; try again", name,
+                  starting);
+    else
+        error_set(error, ERROR_NOT_FOUND,
+                  "there is no type \"%s\": no plugin offers that handler and taskd.tasks does not name it; "
+                  "GET /types lists them",
+                  name);
     return NULL;
 }
 

@@ -32,7 +32,7 @@ static char *suggest(const char *name, bool or_type)
 
 static void check_handler(GHashTable *texts, const struct type_settings *type)
 {
-    if (plugins_offer(type->handler))
+    if (plugins_offer(type->handler) || plugins_expect(type->handler))
         return;
     g_autofree char *hint = suggest(type->handler, false);
     g_hash_table_add(texts,
@@ -44,7 +44,7 @@ static void check_handler(GHashTable *texts, const struct type_settings *type)
 static void check_follow_up(GHashTable *texts, const char *tree, const char *owner, const char *key,
                             const char *name)
 {
-    if (!name || plugins_offer(name) ||
+    if (!name || plugins_offer(name) || plugins_expect(name) ||
         settings_type(engine.settings, name) != &engine.settings->default_type)
         return;
     g_autofree char *hint = suggest(name, true);
@@ -55,7 +55,7 @@ static void check_follow_up(GHashTable *texts, const char *tree, const char *own
 
 static void check_stranded(GHashTable *texts, const struct task_type *type)
 {
-    if (!task_type_stranded(type))
+    if (!task_type_stranded(type) || plugins_expect(type->handler))
         return;
     g_hash_table_add(texts, g_strdup_printf("tasks wait for type %s, which is gone: " TYPE_IS_GONE
                                             "; bring it back, or cancel them",

@@ -10,12 +10,15 @@
 
 #define DEEPEST_CHILD 64
 
+_Static_assert(AWAIT_FOREVER == WAIT_FOREVER, "a wait is passed on as it is");
+
 struct child_wait {
     struct message message;
     struct task_request request;
     sem_t done;
     struct run *run;
-    const struct child_request *wanted;
+    const struct record *wanted;
+    struct child_await *await;
     uint64_t child;
     bool aside;
     bool child_has_ended;
@@ -43,15 +46,30 @@ static void resume(struct child_wait *wait)
     sem_post(&wait->done);
 }
 
-/* It would stand in line behind a task that waits for it. */
-static bool shares_key_with_ancestor(const struct record *ancestor, const struct child_request *request)
+static const struct record *parent_of(const struct record *record)
 {
-    while (ancestor && request->key) {
+    struct task *parent = record->parent ? table_find(record->parent) : NULL;
+    return parent ? task_view_record_of(parent) : NULL;
+}
+
+/* It would stand in line behind a task that waits for it. */
+static bool shares_key_with_ancestor(const struct record *ancestor, const struct record *request)
+{
+    for (; ancestor && request->key; ancestor = parent_of(ancestor))
         if (g_str_equal(ancestor->type, request->type) && g_strcmp0(ancestor->key, request->key) == 0)
             return true;
-        struct task *parent = ancestor->parent ? table_find(ancestor->parent) : NULL;
-        ancestor = parent ? task_view_record_of(parent) : NULL;
-    }
+    return false;
+}
+
+/* It would start only once a task that may wait for it has ended. */
+static bool runs_after_ancestor(const struct record *ancestor, const struct record *request)
+{
+    for (; ancestor && request->after; ancestor = parent_of(ancestor))
+        for (unsigned i = 0; i < request->after->len; i++) {
+            uint64_t id = g_array_index(request->after, uint64_t, i);
+            if (id == ancestor->id || id == ancestor->batch || id == ancestor->parent)
+                return true;
+        }
     return false;
 }
 
@@ -73,18 +91,9 @@ static void child_accepted(struct task_request *request, const struct task_reply
 static void submit_on_loop(struct message *message)
 {
     struct child_wait *wait = CONTAINER_OF(message, struct child_wait, message);
-    const struct child_request *request = wait->wanted;
+    const struct record *request = wait->wanted;
     const struct record *parent = wait->run->record;
-    const struct submission submission = {.record = {
-                                              .type = request->type,
-                                              .executor = request->executor,
-                                              .key = (char *)request->key,
-                                              .context = (char *)request->context,
-                                              .priority = request->priority,
-                                              .timeout_ms = request->timeout_ms,
-                                              .delay_ms = request->delay_ms,
-                                              .payload = request->payload,
-                                          }};
+    const struct submission submission = {.record = *request};
     wait->request = (struct task_request){child_accepted, .owner = parent->owner};
     if (wait->run->cause > STOP_SHUTDOWN)
         error_set(&wait->error, ERROR_CONFLICT, "the task has been asked to stop");
@@ -93,13 +102,16 @@ static void submit_on_loop(struct message *message)
     else if (shares_key_with_ancestor(parent, request))
         error_set(&wait->error, ERROR_INVALID,
                   "an ancestor has the same type and key, so the child could never run");
+    else if (runs_after_ancestor(parent, request))
+        error_set(&wait->error, ERROR_INVALID,
+                  "a child cannot run after its own ancestor, which may wait for it; use `then`");
     if (wait->error)
         resume(wait);
     else
         submit_child(&submission, parent, &wait->request);
 }
 
-static uint64_t children_submit(struct plugin_call *call, const struct child_request *request, GError **error)
+static uint64_t children_submit(struct plugin_call *call, const struct record *request, GError **error)
 {
     struct child_wait wait = {
         .message.deliver = submit_on_loop, .run = CONTAINER_OF(call, struct run, call), .wanted = request};
@@ -118,6 +130,8 @@ static void child_ended(struct task_request *request, const struct task_reply *r
     const struct record *child = reply->record;
     struct task *task = wait->run->task;
     wait->child_has_ended = true;
+    wait->await->seen = !reply->error;
+    wait->await->state = reply->error ? STATE_FAILED : child->state;
     if (reply->error)
         wait->error = g_error_copy(reply->error);
     else if (child->state != STATE_SUCCEEDED)
@@ -157,7 +171,8 @@ static void await_on_loop(struct message *message)
     }
     struct task *child = table_find(wait->child);
     /* One that the table lacks is final, unless its queue keeps it elsewhere. */
-    if (child ? child->stage != STAGE_FINAL : engine.durable_queue->begin_await != NULL) {
+    if (wait->await->wait_ms &&
+        (child ? child->stage != STAGE_FINAL : engine.durable_queue->begin_await != NULL)) {
         /* First, so that the thread given up goes to the child and not to another parent. */
         if (child)
             QUEUE_CALL(task_queue(child), expedite, child);
@@ -167,14 +182,15 @@ static void await_on_loop(struct message *message)
         executor_step_aside(run->pool->executor, run->worker);
         QUEUE_CALL(engine.durable_queue, begin_await, run->task->id, wait->child);
     }
-    wait->request = (struct task_request){child_ended, .wait_ms = WAIT_FOREVER, .parts = PART_RESULT};
+    wait->request = (struct task_request){child_ended, .wait_ms = wait->await->wait_ms, .parts = PART_RESULT};
     lookup(wait->child, SUBJECT_TASK, &wait->request);
 }
 
-static GBytes *children_await(struct plugin_call *call, uint64_t child, GError **error)
+static GBytes *children_await(struct plugin_call *call, struct child_await *await, GError **error)
 {
     struct run *run = CONTAINER_OF(call, struct run, call);
-    struct child_wait wait = {.message.deliver = await_on_loop, .run = run, .child = child};
+    struct child_wait wait = {
+        .message.deliver = await_on_loop, .run = run, .await = await, .child = await->id};
     ask_loop(&wait, error);
     /* A handler that is being stopped must not wait for a busy pool to notice. */
     if (wait.aside && !wait.cut_short)

@@ -1,0 +1,116 @@
+/*
+ * Ends the workers that a program has forked. They are not the daemon's children, so it knows them by pidfd.
+ * What a dead worker has started falls to the supervisor, where it is told from the program's own by its age.
+ */
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/syscall.h>
+
+#include "base/clock.h"
+#include "base/work_queue.h"
+#include "runner/program/program.h"
+
+static pid_t find_branch(pid_t supervisor, pid_t pid)
+{
+    enum { DEPTH_MAX = 64 };
+    struct process process = {.parent = pid};
+    for (int depth = 0; depth < DEPTH_MAX && process_read(process.parent, &process); depth++)
+        if (process.parent == supervisor)
+            return process.pid;
+    return 0;
+}
+
+bool family_find(struct family *family, pid_t supervisor, pid_t program)
+{
+    family->command = find_branch(supervisor, program);
+    family->since = processes_now();
+    return family->command && process_read(supervisor, &family->supervisor);
+}
+
+bool family_has(const struct family *family, pid_t pid)
+{
+    return find_branch(family->supervisor.pid, pid);
+}
+
+bool has_exited(int pidfd, int timeout_ms)
+{
+    return TEMP_FAILURE_RETRY(poll(&(struct pollfd){pidfd, POLLIN, 0}, 1, timeout_ms)) > 0;
+}
+
+void signal_process(int pidfd, int signal)
+{
+    syscall(SYS_pidfd_send_signal, pidfd, signal, NULL, 0);
+}
+
+static bool is_orphan(const struct process *child, void *context)
+{
+    const struct family *family = context;
+    return child->pid != family->command && child->started >= family->since;
+}
+
+/* Once the supervisor has been reaped, its number may be anybody's. */
+static bool has_supervisor(const struct family *family)
+{
+    struct process now;
+    return process_read(family->supervisor.pid, &now) && now.started == family->supervisor.started;
+}
+
+void worker_kill(const struct family *family, pid_t pid, int pidfd)
+{
+    enum { ROUNDS_MAX = 1000, ROUND_US = 1000 };
+    signal_process(pidfd, SIGSTOP);
+    if (!has_exited(pidfd, 0))
+        processes_kill_branches(pid, NULL, NULL);
+    signal_process(pidfd, SIGKILL);
+    has_exited(pidfd, -1);
+    for (int round = 0; round < ROUNDS_MAX && has_supervisor(family) &&
+                        processes_kill_branches(family->supervisor.pid, is_orphan, (void *)family);
+         round++)
+        g_usleep(ROUND_US);
+}
+
+struct dismissal {
+    struct errand errand;
+    struct family family;
+    pid_t pid;
+    int pidfd;
+    int64_t deadline_us;
+};
+
+static void await_and_kill(struct errand *errand)
+{
+    g_autofree struct dismissal *job = CONTAINER_OF(errand, struct dismissal, errand);
+    has_exited(job->pidfd, (int)(MAX(job->deadline_us - clock_steady_us(), 0) / 1000));
+    worker_kill(&job->family, job->pid, job->pidfd);
+    close(job->pidfd);
+}
+
+void worker_dismiss(const struct family *family, pid_t pid, int pidfd)
+{
+    static struct work_queue queue = WORK_QUEUE("taskd-dismiss", 1);
+    struct dismissal *job = g_new(struct dismissal, 1);
+    *job = (struct dismissal){{.work = await_and_kill},
+                              *family,
+                              pid,
+                              pidfd,
+                              clock_steady_us() + (int64_t)STOP_TIMEOUT_SECONDS * G_USEC_PER_SEC};
+    work_queue_add(&queue, &job->errand);
+}
+
+int64_t process_resident_bytes(pid_t pid)
+{
+    g_autofree char *path = g_strdup_printf("/proc/%d/statm", pid);
+    g_autofree char *text = NULL;
+    const char *second = g_file_get_contents(path, &text, NULL, NULL) ? strchr(text, ' ') : NULL;
+    return second ? g_ascii_strtoll(second, NULL, 10) * getpagesize() : 0;
+}
+
+int64_t process_cpu_us(pid_t pid)
+{
+    clockid_t clock;
+    struct timespec used = {0};
+    if (clock_getcpuclockid(pid, &clock) == 0)
+        clock_gettime(clock, &used);
+    return used.tv_sec * G_USEC_PER_SEC + used.tv_nsec / 1000;
+}
