@@ -36,6 +36,7 @@ install: all
 		| install -D -m 644 /dev/stdin "$(DESTDIR)$(PKGCONFIGDIR)/taskd.pc"
 	sed -e 's|=/usr/bin/|=$(PREFIX)/bin/|; s|/etc/taskd|$(SYSCONFDIR)/taskd|; s|file:/.*/docs/|file:$(DOCDIR)/docs/|' \
 		systemd/taskd.service | install -D -m 644 /dev/stdin "$(DESTDIR)$(UNITDIR)/taskd.service"
+	install -m 644 systemd/taskd-shutdown.service "$(DESTDIR)$(UNITDIR)"
 	umask 022 && $(BUILD)/taskd manual --into "$(MANUAL)"
 	$(BUILD)/taskd completion | install -D -m 644 /dev/stdin "$(COMPLETION)"
 	install -d -m 755 "$(CONFIGURATION)/plugins"
@@ -49,15 +50,18 @@ install: all
 		echo "  systemd-sysusers $(PREFIX)/lib/sysusers.d/taskd.conf"; \
 		echo "  systemd-tmpfiles --create $(PREFIX)/lib/tmpfiles.d/taskd.conf"; \
 		echo "  $(PROTECT)"; \
+		echo "  systemctl link $(UNITDIR)/taskd-shutdown.service"; \
 		echo "  systemctl enable --now $(UNITDIR)/taskd.service"; \
 	fi
 
 uninstall:
-	@if $(SYSTEMD_IS_OURS) && [ -e "$(UNITDIR)/taskd.service" ]; then systemctl disable --now taskd; fi
+	@if $(SYSTEMD_IS_OURS) && [ -e "$(UNITDIR)/taskd.service" ]; then \
+		systemctl disable --now taskd && systemctl stop taskd-shutdown; fi
 	@if cmp -s "$(DESTDIR)$(DOCDIR)/conf/pools.yml" "$(CONFIGURATION)/pools.yml"; then \
 		rm "$(CONFIGURATION)/pools.yml"; fi
 	rm -f "$(ROOT)/bin/taskd" "$(ROOT)/lib/taskd/taskd-host" $(SHIPPED_PLUGINS:%="$(ROOT)/lib/taskd/%") \
 		"$(ROOT)/lib/sysusers.d/taskd.conf" "$(DESTDIR)$(PKGCONFIGDIR)/taskd.pc" "$(DESTDIR)$(UNITDIR)/taskd.service"
+	rm -f "$(DESTDIR)$(UNITDIR)/taskd-shutdown.service"
 	rm -f "$(ROOT)/lib/tmpfiles.d/taskd.conf" "$(COMPLETION)" "$(MANUAL)/taskd.1" "$(MANUAL)"/taskd-*.1
 	rm -rf "$(ROOT)/lib/taskd/own-sdk" "$(ROOT)/include/taskd" "$(ROOT)/share/doc/taskd"
 	@rmdir "$(ROOT)/lib/taskd/plugins" "$(ROOT)/lib/taskd" "$(CONFIGURATION)/plugins" "$(CONFIGURATION)" \

@@ -11,6 +11,9 @@
 
 #define CONNECT_TIMEOUT_MS 10000L
 #define ANSWER_TIMEOUT_MS 120000L
+#define SERVICE_FOLDER "/run/taskd"
+#define RESTART_TIMEOUT_US (INT64_C(30) * G_USEC_PER_SEC)
+#define RESTART_CHECK_US 20000
 #define HTTP_UNAUTHORIZED 401
 #define HTTP_SERVER_ERROR 500
 
@@ -35,13 +38,32 @@ static const char *variable(const char *name)
     return value && *value ? value : NULL;
 }
 
+/* systemd keeps the service's folder only while the daemon runs or restarts, so a record will soon be there.
+ */
+static daemon_record *read_record(const char *folder, GError **error)
+{
+    int64_t deadline_us = clock_steady_us() + RESTART_TIMEOUT_US;
+    for (;; g_usleep(RESTART_CHECK_US)) {
+        g_autoptr(GError) failure = NULL;
+        daemon_record *record = daemon_record_read(folder, &failure);
+        if (record)
+            return record;
+        if (!g_str_equal(folder, SERVICE_FOLDER) || failure->code != G_FILE_ERROR_NOENT ||
+            !g_file_test(folder, G_FILE_TEST_IS_DIR) || clock_steady_us() > deadline_us) {
+            g_propagate_error(error, g_steal_pointer(&failure));
+            return NULL;
+        }
+    }
+}
+
 static daemon_record *find_record(const char **folder, GError **error)
 {
     const char *folders[] = {variable("TASKD_STATE_DIR"), variable("RUNTIME_DIRECTORY"), "data",
-                             "/run/taskd"};
+                             SERVICE_FOLDER};
     for (size_t i = 0; i < G_N_ELEMENTS(folders); i++) {
         g_autoptr(GError) failure = NULL;
-        daemon_record *record = folders[i] ? daemon_record_read(folders[i], &failure) : NULL;
+        daemon_record *record =
+            folders[i] ? (error ? read_record : daemon_record_read)(folders[i], &failure) : NULL;
         if (record) {
             *folder = folders[i];
             return record;
@@ -86,7 +108,7 @@ static char *tidy_url(const char *typed, GError **error)
 static bool locate(client *self, GError **error)
 {
     /* After a restart only the same folder counts, so that no other daemon is addressed. */
-    g_autoptr(daemon_record) record = self->folder ? daemon_record_read(self->folder, NULL)
+    g_autoptr(daemon_record) record = self->folder ? read_record(self->folder, NULL)
                                                    : find_record(&self->folder, self->typed ? NULL : error);
     if (!record && !self->typed && self->folder)
         return error_set(error, ERROR_UNAVAILABLE, "the daemon recorded in %s is not running", self->folder);

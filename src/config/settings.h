@@ -65,6 +65,8 @@ struct type_settings {
     GArray *settings;     /* struct setting, in the order written; never NULL */
     int64_t timeout_ms;   /* 0: none */
     int64_t kill_after_ms;
+    bool has_own_period; /* otherwise a stop goes by the executor's */
+    int64_t await_termination_period_ms;
     struct retry_settings retry;
     enum on_interrupt on_interrupt;
     int concurrency; /* 0: no limit */

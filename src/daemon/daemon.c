@@ -2,7 +2,8 @@
  * LOADING   The state folder, the port and the store are ours, and the plugins load. Clients wait in the
  *           port's backlog, so none sees a daemon that is half started.
  * SERVING
- * DRAINING  The engine refuses submissions and lets tasks finish; reads go on.
+ * WAITING   Asked to stop, it goes on serving while tasks of types with their own period finish.
+ * DRAINING  The engine lets tasks finish. Durable submissions are stored for the next start; reads go on.
  * CLOSING   The last replies are sent.
  * ENDED     The layers close in the reverse of the order in which they opened.
  */
@@ -31,7 +32,7 @@
 
 #define LOGGER "taskd.daemon"
 
-static enum { LOADING, SERVING, DRAINING, CLOSING, ENDED } phase;
+static enum { LOADING, SERVING, WAITING, DRAINING, CLOSING, ENDED } phase;
 static bool plugins_loaded;
 
 static GHashTable *index_log_levels(const struct settings *settings)
@@ -68,12 +69,14 @@ static void configure(const struct settings *earlier, const struct settings *set
     engine_configure(settings);
     http_configure(settings);
     actuator_configure();
+    if (phase == WAITING)
+        service_stopping(settings);
 }
 
 static void on_plugins_changed(void)
 {
     plugins_loaded = true;
-    if (phase == SERVING || phase == DRAINING)
+    if (phase >= SERVING && phase <= DRAINING)
         engine_plugins_changed();
 }
 
@@ -82,18 +85,30 @@ static void on_closed(void)
     phase = ENDED;
 }
 
-static void on_drained(void)
+static void on_draining(void)
+{
+    phase = DRAINING;
+    reload_stop();
+    service_draining(reload_config()->settings);
+}
+
+static void on_drained(void (*proceed)(void))
+{
+    http_quiesce(service_is_managed(), proceed);
+}
+
+static void on_stopped(void)
 {
     phase = CLOSING;
     http_close(on_closed);
 }
 
-static void drain(void)
+static void stop(void)
 {
-    phase = DRAINING;
-    reload_stop();
-    service_stopping(reload_config()->settings);
-    engine_stop(on_drained);
+    phase = MAX(phase, WAITING);
+    engine_stop(&(struct stop_hooks){on_draining, on_drained, on_stopped});
+    if (phase == WAITING)
+        service_stopping(reload_config()->settings);
 }
 
 static void shut_down(void)
@@ -101,7 +116,7 @@ static void shut_down(void)
     if (phase != SERVING)
         return;
     log_info("stopping on request");
-    drain();
+    stop();
 }
 
 static int on_stop_signal(UNUSED sd_event_source *source, const struct signalfd_siginfo *info,
@@ -112,18 +127,27 @@ static int on_stop_signal(UNUSED sd_event_source *source, const struct signalfd_
         phase = ENDED;
     } else if (phase == SERVING) {
         log_info("stopping on SIG%s; a second signal ends the grace period", name);
-        drain();
-    } else if (phase == DRAINING) {
+        stop();
+    } else if (phase == WAITING || phase == DRAINING) {
         log_info("SIG%s ends the grace period", name);
-        engine_stop(on_drained);
+        stop();
     }
+    return 0;
+}
+
+/* The machine is shutting down, and will not wait for hours. */
+static int on_power_signal(UNUSED sd_event_source *source, UNUSED const struct signalfd_siginfo *info,
+                           UNUSED void *context)
+{
+    log_info("SIGPWR: a stop will not wait for the types' own await-termination-period");
+    engine_skip_own_periods();
     return 0;
 }
 
 static int on_hangup(UNUSED sd_event_source *source, UNUSED const struct signalfd_siginfo *info,
                      UNUSED void *context)
 {
-    if (phase == LOADING || phase == SERVING)
+    if (phase <= WAITING)
         reload_request(NULL);
     return 0;
 }
@@ -170,9 +194,8 @@ static bool serve(int64_t began_us, GError **error)
         reload_start(configure, actuator_reloaded);
         service_ready(http_url());
     } else {
-        phase = DRAINING;
-        engine_stop(on_closed);
-        engine_stop(on_closed); /* as at a second signal: no grace period */
+        stop();
+        stop(); /* as at a second signal: no grace period */
     }
     while (phase != ENDED || reload_is_loading())
         loop_turn(-1);
@@ -217,6 +240,7 @@ bool daemon_run(struct config *config, char *const *arguments, GError **error)
     catch_signal(SIGTERM, on_stop_signal);
     catch_signal(SIGINT, on_stop_signal);
     catch_signal(SIGHUP, on_hangup);
+    catch_signal(SIGPWR, on_power_signal);
     if (getpid() == 1)
         catch_signal(SIGCHLD, on_orphan_ended);
     log_detach();

@@ -116,15 +116,30 @@ void engine_configure(const struct settings *settings)
     engine.settings = settings_ref(settings);
     follow_settings();
     schedules_configure();
+    stopping_follow_settings();
     memory_prune();
     settings_unref(former);
 }
 
-void engine_stop(void (*stopped)(void))
+static struct stop_hooks daemon_hooks;
+
+static void on_draining(void)
 {
     schedules_stop();
-    cluster_stop_claiming();
-    stopping_begin(stopped);
+    daemon_hooks.draining();
+}
+
+void engine_stop(const struct stop_hooks *hooks)
+{
+    static struct stop_hooks own_hooks;
+    own_hooks = daemon_hooks = *hooks;
+    own_hooks.draining = on_draining;
+    stopping_begin(&own_hooks);
+}
+
+void engine_skip_own_periods(void)
+{
+    stopping_skip_own_periods();
 }
 
 static bool has_errands(void)

@@ -5,6 +5,7 @@
 
 #include "base/loop.h"
 #include "base/outlet.h"
+#include "task/core/task_type.h"
 
 /* Recovering a large store is one long step, during which nothing else can be sent. */
 #define START_TIMEOUT_US (INT64_C(10) * 60 * G_USEC_PER_SEC)
@@ -60,7 +61,7 @@ void service_note(const char *note)
     notify_manager("STATUS=Serving at %s%s%s", served_url, note ? "; " : "", note ? note : "");
 }
 
-static int64_t longest_stop_ms(const struct settings *settings)
+static int64_t longest_drain_ms(const struct settings *settings)
 {
     int64_t grace_ms = 0, kill_after_ms = settings->default_type.kill_after_ms;
     for (unsigned i = 0; i < settings->executors->len; i++) {
@@ -76,8 +77,24 @@ static int64_t longest_stop_ms(const struct settings *settings)
 
 void service_stopping(const struct settings *settings)
 {
+    int64_t wait_ms = 0;
+    for (unsigned i = 0; i < task_types_all()->len; i++) {
+        const struct task_type *type = task_types_all()->pdata[i];
+        wait_ms = MAX(wait_ms, type->settings->await_termination_period_ms);
+    }
+    notify_manager("STOPPING=1\nSTATUS=Serving until long tasks have finished\nEXTEND_TIMEOUT_USEC=%" PRId64,
+                   (wait_ms + longest_drain_ms(settings)) * 1000);
+}
+
+void service_draining(const struct settings *settings)
+{
     notify_manager("STOPPING=1\nSTATUS=Letting running tasks finish\nEXTEND_TIMEOUT_USEC=%" PRId64,
-                   longest_stop_ms(settings) * 1000);
+                   longest_drain_ms(settings) * 1000);
+}
+
+bool service_is_managed(void)
+{
+    return g_getenv("NOTIFY_SOCKET") && g_getenv("INVOCATION_ID");
 }
 
 void service_close(void)

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <sys/ioctl.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -98,6 +99,32 @@ int64_t connections_expire(int64_t now_us)
         }
     }
     return next_us;
+}
+
+static bool expects_service(struct connection *connection, int64_t idle_us)
+{
+    const struct http_request *request = connection->request;
+    int64_t silent_us = clock_steady_us() - connection->since_us;
+    if (connection->phase == PHASE_HEADERS)
+        return silent_us < MAX(idle_us, rules[PHASE_HEADERS].grace_ms * 1000);
+    if (connection->phase != PHASE_IDLE)
+        return request && !request->poll.queue && (request->stage != STAGE_ANSWERED || silent_us < idle_us);
+    int unread = 0;
+    if (silent_us < idle_us || (ioctl(connection->fd, FIONREAD, &unread) == 0 && unread))
+        return true;
+    connection_evict(connection);
+    return false;
+}
+
+bool connections_dismiss_idle(int64_t idle_us)
+{
+    bool busy = false;
+    for (enum phase phase = PHASE_HEADERS; phase <= PHASE_HANDLED; phase++)
+        for (GList *link = phases[phase].head, *next; link; link = next) {
+            next = link->next;
+            busy |= expects_service(link->data, idle_us);
+        }
+    return busy;
 }
 
 void connections_each_stalled(bool (*visit)(struct connection *, void *context), void *context)

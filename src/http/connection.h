@@ -31,6 +31,9 @@ struct connection {
 bool listener_bind(const struct server_settings *settings, struct address *bound, GError **error);
 void listener_start(void);
 void listener_resume(void); /* a connection has closed */
+void listener_stop_accepting(void);
+/* Whether an accepted connection still waits for its user's groups. */
+bool listener_has_unadopted(void);
 void listener_close(void);
 
 /* Connections get half of the process's descriptors. The rest is for the store, hosts and commands. */
@@ -43,6 +46,9 @@ void connections_evict_one(void);
 int64_t connections_expire(int64_t now_us);
 /* Visits the transfers that have made no progress lately, the stalest first, while `visit` returns true. */
 void connections_each_stalled(bool (*visit)(struct connection *, void *context), void *context);
+/* Closes those idle for `idle_us`. Returns whether a request, other than a long poll, may yet need serving.
+ */
+bool connections_dismiss_idle(int64_t idle_us);
 void connections_close(void);
 
 /* Takes an accepted socket. */

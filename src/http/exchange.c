@@ -21,6 +21,7 @@
 #define FLUSH_US (INT64_C(2) * G_USEC_PER_SEC)
 
 static struct finishing {
+    bool closes_connections;
     bool begun;
     bool awaits_readers; /* clients that have yet to read their answers */
     void (*ended)(void);
@@ -41,9 +42,14 @@ static void stop_awaiting_readers(UNUSED struct timer *timer)
     check_finished(NULL);
 }
 
+void exchanges_end_keep_alive(void)
+{
+    finishing.closes_connections = true;
+}
+
 void exchanges_finish(void (*ended)(void))
 {
-    finishing.begun = finishing.awaits_readers = true;
+    finishing.closes_connections = finishing.begun = finishing.awaits_readers = true;
     finishing.ended = ended;
     finishing.timeout.fire = stop_awaiting_readers;
     finishing.check.deliver = check_finished;
@@ -55,7 +61,7 @@ void exchanges_finish(void (*ended)(void))
 void exchanges_reset(void)
 {
     timer_stop(&finishing.timeout);
-    finishing.begun = false;
+    finishing.closes_connections = finishing.begun = false;
     finishing.ended = NULL;
 }
 
@@ -135,7 +141,7 @@ void exchange_answer(struct http_request *request, unsigned status, struct MHD_R
     INVARIANT(request->stage != STAGE_ANSWERED);
     request->status = status;
     request->response = response;
-    if (response && finishing.begun)
+    if (response && finishing.closes_connections)
         MHD_add_response_header(response, MHD_HTTP_HEADER_CONNECTION, "close");
     log_outcome(request);
     long_poll_end(&request->poll);

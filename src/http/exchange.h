@@ -94,6 +94,8 @@ void exchange_refuse_body(struct http_request *request, GError *error);
 /* Takes the response. */
 void exchange_answer(struct http_request *request, unsigned status, struct MHD_Response *response);
 
+/* Each reply from now on closes its connection. */
+void exchanges_end_keep_alive(void);
 /* Refuses further requests, and calls `ended` from the loop once none is under way. */
 void exchanges_finish(void (*ended)(void));
 void exchanges_reset(void);

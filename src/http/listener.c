@@ -1,7 +1,14 @@
-/* taskd accepts connections by itself, so that it decides when descriptors are too few. */
+/*
+ * taskd accepts connections by itself, so that it decides when descriptors are too few.
+ *
+ * systemd keeps a copy of the socket through a restart and hands it to the next daemon, so clients wait in
+ * its backlog and none is refused. After a stop it closes that copy.
+ */
 #include <errno.h>
+#include <glib-unix.h>
 #include <netdb.h>
 #include <netinet/tcp.h>
+#include <systemd/sd-daemon.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -12,6 +19,7 @@
 #include "http/connection.h"
 
 #define LOGGER "taskd.http"
+#define STORED_NAME "taskd-listener"
 #define ACCEPTS_PER_TURN 64
 #define PAUSE_US (G_USEC_PER_SEC / 10)
 #define QUIET_US (INT64_C(60) * G_USEC_PER_SEC)
@@ -48,6 +56,33 @@ static int listen_on(const struct addrinfo *address)
     return -cause;
 }
 
+/* The socket of the daemon before this one, or -1 if there is none for this address. */
+static int take_stored(const struct addrinfo *address)
+{
+    struct sockaddr_in6 either = {0};
+    memcpy(&either, address->ai_addr, MIN(address->ai_addrlen, sizeof either));
+    struct address wanted = address_from_sockaddr(&either);
+    g_auto(GStrv) names = NULL;
+    int taken = -1, count = sd_listen_fds_with_names(false, &names);
+    for (int i = 0; i < count; i++) {
+        int fd = SD_LISTEN_FDS_START + i;
+        if (!g_str_equal(names[i], STORED_NAME))
+            continue;
+        struct address bound = address_of_socket(fd);
+        if (taken < 0 && sd_is_socket(fd, address->ai_family, SOCK_STREAM, true) > 0 &&
+            address_same_ip(&bound, &wanted) && (!wanted.port || wanted.port == bound.port)) {
+            taken = fd;
+            continue;
+        }
+        /* Frees the port although systemd has a copy, which it then drops. */
+        shutdown(fd, SHUT_RDWR);
+        close(fd);
+    }
+    if (taken >= 0) /* systemd hands it over in blocking mode */
+        g_unix_set_fd_nonblocking(taken, true, NULL);
+    return taken;
+}
+
 static const char *advise(int cause)
 {
     switch (cause) {
@@ -73,12 +108,15 @@ bool listener_bind(const struct server_settings *settings, struct address *bound
     const struct addrinfo *address = addresses;
     while (address->ai_family != AF_INET && address->ai_next)
         address = address->ai_next;
-    int fd = listen_on(address);
+    int fd = take_stored(address);
+    if (fd < 0)
+        fd = listen_on(address);
     freeaddrinfo(addresses);
     if (fd < 0)
         return error_set(error, ERROR_SYSTEM, "cannot listen on %s port %s: %s; %s", settings->address, port,
                          g_strerror(-fd), advise(-fd));
     listener = fd;
+    sd_pid_notify_with_fds(0, false, "FDSTORE=1\nFDNAME=" STORED_NAME, &listener, 1);
     *bound = address_of_socket(listener);
     return true;
 }
@@ -158,13 +196,23 @@ void listener_resume(void)
         sd_event_source_set_enabled(arrivals, SD_EVENT_ON);
 }
 
-void listener_close(void)
+void listener_stop_accepting(void)
 {
     timer_stop(&pause_timer);
     arrivals = sd_event_source_disable_unref(arrivals);
-    for (struct accepted *client; (client = g_queue_pop_head(&awaiting_groups)); g_free(client))
-        close(client->fd);
     if (listener >= 0)
         close(listener);
     listener = -1;
+}
+
+bool listener_has_unadopted(void)
+{
+    return awaiting_groups.length;
+}
+
+void listener_close(void)
+{
+    listener_stop_accepting();
+    for (struct accepted *client; (client = g_queue_pop_head(&awaiting_groups)); g_free(client))
+        close(client->fd);
 }

@@ -4,12 +4,19 @@
  */
 #include "http/server.h"
 
+#include "base/clock.h"
 #include "base/log.h"
+#include "base/loop.h"
 #include "http/exchange.h"
 #include "http/mhd_loop.h"
 #include "http/tls.h"
 
 #define LOGGER "taskd.http"
+#define QUIET_CHECK_US 2000
+#define QUIET_TIMEOUT_US G_USEC_PER_SEC
+/* A client that pauses for less than this is told to reconnect by a reply, not by a closed connection. */
+#define HANDOVER_IDLE_US G_USEC_PER_SEC
+#define HANDOVER_TIMEOUT_US (INT64_C(10) * G_USEC_PER_SEC)
 
 static char *url;
 
@@ -58,6 +65,35 @@ void http_configure(const struct settings *settings)
     g_autoptr(GError) error = NULL;
     if (tls_certificate() && !tls_refresh(&error))
         log_warn("keeping the certificate in use: %s", error->message);
+}
+
+static struct {
+    struct timer timer;
+    int64_t deadline_us;
+    bool patient;
+    void (*quiet)(void);
+} quiescing;
+
+static void check_quiet(struct timer *timer)
+{
+    int64_t idle_us = quiescing.patient ? HANDOVER_IDLE_US : 0;
+    bool busy = connections_dismiss_idle(idle_us) || listener_has_unadopted();
+    if (busy && clock_steady_us() < quiescing.deadline_us)
+        timer_start(timer, QUIET_CHECK_US);
+    else
+        quiescing.quiet();
+}
+
+void http_quiesce(bool port_stays_open, void (*quiet)(void))
+{
+    listener_stop_accepting();
+    exchanges_end_keep_alive();
+    quiescing.timer.fire = check_quiet;
+    quiescing.deadline_us = clock_steady_us() + (port_stays_open ? HANDOVER_TIMEOUT_US : QUIET_TIMEOUT_US);
+    quiescing.patient = port_stays_open;
+    quiescing.quiet = quiet;
+    /* Not at once: libmicrohttpd may have yet to take up the latest connections. */
+    timer_start(&quiescing.timer, QUIET_CHECK_US);
 }
 
 void http_close(void (*closed)(void))

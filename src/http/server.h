@@ -25,6 +25,11 @@ bool http_serve(const struct settings *settings, const struct http_budget *budge
 void http_configure(const struct settings *settings);
 
 /*
+ * Stops accepting, and calls `quiet` once the clients that are connected have had their requests served. Each
+ * reply from now on closes its connection. If `port_stays_open`, they can connect again, so they get longer.
+ */
+void http_quiesce(bool port_stays_open, void (*quiet)(void));
+/*
  * Stops accepting, interrupts the requests that wait, and calls `closed` from the loop once every handler has
  * replied and the replies are sent. Clients that do not read get two seconds.
  */

@@ -69,11 +69,18 @@ struct claim {
     bool counted;          /* against the queue's capacity */
 };
 
+/* Of these types, only children of these parents are claimed. Both are NULL unless the node is stopping. */
+struct withholding {
+    GPtrArray *types; /* names */
+    GArray *parents;  /* uint64_t */
+};
+
 /*
  * Gives struct claim, in the order to run them; the caller takes over what they own. `only_awaited` means
  * the children that `parents` (uint64_t) await. After a failure, reconcile before claiming again.
  */
-GArray *shared_claim(struct store *store, const GArray *demands, const GArray *parents, GError **error);
+GArray *shared_claim(struct store *store, const GArray *demands, const GArray *parents,
+                     const struct withholding *withholding, GError **error);
 /* Does not block. The claims whose outcome is not stored yet. */
 size_t shared_held(struct store *store);
 

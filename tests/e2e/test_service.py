@@ -59,7 +59,7 @@ def test_a_second_signal_ends_the_grace_period(taskd, how):
 
     daemon.process.send_signal(how)
     until(lambda: daemon.get("/actuator/health/readiness").status == 503)
-    assert daemon.post("/tasks", type="noop").status == 503
+    assert daemon.post("/tasks", type="noop").status == 202
     assert daemon.post("/actuator/refresh").status == 503
     daemon.process.send_signal(signal.SIGHUP)
     assert daemon.task(task)["state"] == "RUNNING"

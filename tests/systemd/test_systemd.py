@@ -7,6 +7,7 @@ import shlex
 import shutil
 import subprocess
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -73,7 +74,8 @@ def pristine(package):
         root = Path(os.environ.get("SDBOX_ROOT", f"{folder}/root"))
         if not root.exists():
             subprocess.run(
-                [SDBOX, "build", root, "make", "sudo", "polkitd", "libpam-systemd", *packages], check=True
+                [SDBOX, "build", root, "make", "sudo", "polkitd", "libpam-systemd", "python3", *packages],
+                check=True,
             )
         yield root
 
@@ -172,6 +174,11 @@ def survives(box, disruption):
     assert {box.curl(f"/tasks/{task['id']}?wait=30s")["state"] for task in tasks} == {"SUCCEEDED"}
 
 
+def make_next_package(box):
+    box.run("dpkg-deb -R taskd.deb next && sed -i 's/^Version: .*/&.1/' next/DEBIAN/control")
+    box.run("dpkg-deb -Znone -b next next.deb")
+
+
 def test_the_package_from_install_to_purge(box, package):
     shutil.copy(package, box.path("/root/taskd.deb"))
     box.run("apt-get install -y ./taskd.deb")
@@ -182,8 +189,7 @@ def test_the_package_from_install_to_purge(box, package):
     survives(box, "systemctl kill --signal KILL --kill-whom main taskd")
 
     configuration = box.path(POOLS).read_text()
-    box.run("dpkg-deb -R taskd.deb next && sed -i 's/^Version: .*/&.1/' next/DEBIAN/control")
-    box.run("dpkg-deb -Znone -b next next.deb")
+    make_next_package(box)
     survives(box, "dpkg -i next.deb")
     assert box.path(POOLS).read_text() == configuration
 
@@ -212,6 +218,77 @@ def test_make_install_from_start_to_uninstall(box):
 
     box.run("make -C taskd uninstall")
     assert box.run("find /usr/local -name '*taskd*'") == ""
+
+
+def start_long_job(box):
+    """It notes each start in /tmp/starts, and runs until /tmp/gate exists."""
+    box.configure(
+        "---\nspring.task.execution.shutdown.await-termination-period: 2s\n"
+        "taskd.tasks.long: {handler: exec, await-termination-period: 1h, settings.command:\n"
+        "  [sh, -c, 'echo started >>/tmp/starts; until [ -e /tmp/gate ]; do sleep 0.1; done']}"
+    )
+    task = box.submit("type=long")
+    until(box.path("/tmp/starts").exists)
+    return task
+
+
+def test_restarts_and_an_upgrade_under_load_give_no_error_and_a_long_job_runs_once(installed):
+    box = installed
+    make_next_package(box)
+    shutil.copy(SDBOX.with_name("load.py"), box.path("/root"))
+    with ThreadPoolExecutor() as pool:
+        load = pool.submit(box.run, "python3 load.py")
+        try:
+            processes = {
+                box.run("systemctl restart taskd; systemctl show taskd -p MainPID") for _ in range(20)
+            }
+            assert len(processes) == 20
+            task, process = start_long_job(box), box.unit("MainPID")
+            assert "still restarting" in box.run("dpkg -i next.deb")
+            box.run("for n in $(seq 20); do systemctl restart --no-block taskd; done")
+            assert box.curl("/actuator/health/readiness")["status"] == "UP"
+            assert box.submit("type=sha256&wait=30s")["state"] == "SUCCEEDED"
+            assert box.unit("MainPID") == process
+            box.run("touch /tmp/gate")
+            until(lambda: box.unit("MainPID") != process and box.unit("ActiveState") == "active")
+        finally:
+            box.path("/root/enough").touch()
+    seen = json.loads(load.result())
+    print(f"{len(seen['ids'])} submissions")
+    assert seen["errors"] == [] and len(set(seen["ids"])) > 100
+    until(lambda: box.curl("/tasks?state=QUEUED")["tasks"] == box.curl("/tasks?state=RUNNING")["tasks"] == [])
+    succeeded, cursor = set(), ""
+    while cursor is not None:
+        page = box.curl(f"/tasks?type=echo&state=SUCCEEDED&limit=1000{cursor}")
+        succeeded |= {record["id"] for record in page["tasks"]}
+        cursor = page.get("next") and f"&cursor={page['next']}"
+    assert succeeded == set(seen["ids"])
+    assert [attempt["outcome"] for attempt in box.curl(f"/tasks/{task['id']}")["attempts"]] == ["SUCCEEDED"]
+    assert box.path("/tmp/starts").read_text() == "started\n"
+
+
+def test_the_port_follows_the_configuration_and_closes_at_a_stop(installed):
+    box, refused = installed, 7
+    box.configure("---\nserver.address: 0.0.0.0\ntaskd.security.trust-local: true")
+    box.run("systemctl restart taskd && curl -fsS 127.0.0.2:8080/actuator/health")
+    box.configure("---\nserver.port: 8081")
+    box.run("systemctl restart taskd && systemctl restart taskd && curl -fsS 127.0.0.1:8081/actuator/health")
+    assert box.attempt("curl -m 10 127.0.0.1:8080").returncode == refused
+    until(lambda: box.unit("NFileDescriptorStore") == "1")
+    box.run("systemctl stop taskd")
+    assert box.attempt("curl -m 10 127.0.0.1:8081").returncode == refused
+    assert "no running daemon" in box.attempt("timeout 10 taskd status").stdout
+
+
+@pytest.mark.parametrize("before", ["true", "systemctl restart --no-block taskd"])
+def test_a_shutdown_does_not_wait_for_a_long_job(installed, before):
+    box = installed
+    task = start_long_job(box)
+    box.run(before)
+    subprocess.run([SDBOX, "stop", box.root], check=True)
+    subprocess.run([SDBOX, "boot", box.root], check=True)
+    box.run("systemctl start taskd")
+    assert "taskd is stopping" in box.curl(f"/tasks/{task['id']}")["attempts"][0]["error"]
 
 
 def command_in(page, word):

@@ -129,18 +129,24 @@ static void hold(struct postgres *postgres, GArray *claims)
     pthread_mutex_unlock(&postgres->lock);
 }
 
-GArray *shared_claim(struct store *store, const GArray *demands, const GArray *parents, GError **error)
+GArray *shared_claim(struct store *store, const GArray *demands, const GArray *parents,
+                     const struct withholding *withholding, GError **error)
 {
     struct postgres *postgres = postgres_of_store(store);
     AUTO_PACK arguments = {0};
     pack_int(&arguments, postgres->database.node);
     pack_demands(&arguments, demands);
     pack_ids(&arguments, parents);
+    pack_begin_array(&arguments, OID_TEXT);
+    for (guint i = 0; withholding->types && i < withholding->types->len; i++)
+        pack_text(&arguments, withholding->types->pdata[i]);
+    pack_end(&arguments);
+    pack_ids(&arguments, withholding->parents);
     g_autoptr(PGresult) result = link_run(
         &postgres->claimer,
         "SELECT t.* FROM jsonb_to_recordset($2::jsonb) d (pool text, room int, ahead int, only_awaited bool,"
         "counted_first bool), taskd.claim($1, pool, room, ahead, counted_first, CASE WHEN only_awaited THEN "
-        "$3 END) t",
+        "$3 END, $4, $5) t",
         &arguments, error);
     GArray *claims = result ? read_claims(&postgres->claimer, result, demands, error) : NULL;
     if (claims)

@@ -29,13 +29,13 @@ struct pace {
 };
 
 static GHashTable *paces; /* by executor */
-static bool stopping;
 static bool giving_back;
 static bool stall_check_owed; /* its time came during a claim */
 
 /* Shared with the jobs' threads. */
 static GArray *demands;
 static GArray *parents;
+static struct withholding withholding;
 static GArray *claims;
 static GArray *corrections;
 static GArray *cancelled;
@@ -97,7 +97,7 @@ static void add_demand(const struct pool *pool)
     struct demand demand = {
         .executor = pool->name,
         .room = (int)CLAMP(lacks_threads ? free_threads : MIN(stats.room, free_threads), 0, AHEAD_MAX),
-        .only_awaited = stopping || lacks_threads,
+        .only_awaited = engine.stopping || lacks_threads,
         .takes_turns = pool_can_reject(pool),
         .counted_first = !pace->counted_last};
     if (!demand.only_awaited && waiting <= pace->ahead / 2)
@@ -111,6 +111,29 @@ static void add_demand(const struct pool *pool)
     g_array_append_val(demands, demand);
 }
 
+static void clear_withholding(void)
+{
+    g_clear_pointer(&withholding.types, g_ptr_array_unref);
+    g_clear_pointer(&withholding.parents, g_array_unref);
+}
+
+/* The store's side of task_is_shut_out, while taskd winds down. */
+static void withhold_long_types(void)
+{
+    withholding = (struct withholding){g_ptr_array_new(), g_array_new(FALSE, FALSE, sizeof(uint64_t))};
+    for (guint i = 0; i < task_types_all()->len; i++) {
+        const struct task_type *type = task_types_all()->pdata[i];
+        if (type->settings->has_own_period)
+            g_ptr_array_add(withholding.types, (char *)type->name);
+    }
+    g_autoptr(GPtrArray) tasks = table_unfinished();
+    for (guint i = 0; i < tasks->len; i++) {
+        struct task *task = tasks->pdata[i];
+        if (task->stage == STAGE_POOL && atomic_load(&task->run))
+            g_array_append_val(withholding.parents, task->id);
+    }
+}
+
 static bool prepare_claim(void)
 {
     if (giving_back || reconciling.wanted || reconciling.busy ||
@@ -122,6 +145,9 @@ static bool prepare_claim(void)
         db_job_request_after(&claiming, PROBLEM_PAUSE_MS);
         return false;
     }
+    clear_withholding();
+    if (engine.winding_down && !engine.stopping)
+        withhold_long_types();
     g_clear_pointer(&parents, g_array_unref);
     demands = demands ? g_array_set_size(demands, 0) : g_array_new(FALSE, FALSE, sizeof(struct demand));
     for (guint i = 0; i < pools_all()->len; i++)
@@ -131,7 +157,7 @@ static bool prepare_claim(void)
 
 static bool claim(GError **error)
 {
-    claims = shared_claim(cluster_store(), demands, parents, error);
+    claims = shared_claim(cluster_store(), demands, parents, &withholding, error);
     return claims != NULL;
 }
 
@@ -313,12 +339,8 @@ void cluster_look_for_work(void)
     db_job_request(&claiming);
 }
 
-void cluster_stop_claiming(void)
-{
-    stopping = true;
-}
-
 void claims_close(void)
 {
+    clear_withholding();
     timer_stop(&stall_check);
 }

@@ -27,8 +27,6 @@ bool cluster_start(bool (*notes_changed)(GHashTable *notes, int64_t asked_us), G
 void cluster_publish(void);
 /* A pool may have room, or a write of this node's may have made a task ready. */
 void cluster_look_for_work(void);
-/* Claim nothing more but the children that running tasks await, and keep the leases. */
-void cluster_stop_claiming(void);
 void cluster_close(void);
 
 /* Adds the tasks that are ready and unclaimed for this executor in the whole cluster, as last seen. */

@@ -12,7 +12,7 @@ struct admission {
     struct batch_body *batch; /* NULL for a single task */
     GArray *stored_parents;   /* uint64_t: those of its parents that are durable */
     bool durable;
-    bool from_outside; /* refused while taskd is stopping */
+    bool from_outside; /* not from a handler or a schedule */
     bool judged;       /* by its executor's policy, if it could run at once */
     struct store_write write;
     struct idempotency_guard *guard;

@@ -21,10 +21,21 @@ struct pool *task_find_pool(struct task *task)
     return pool;
 }
 
+bool task_has_running_parent(const struct task *task)
+{
+    struct task *parent = task->record && task->record->parent ? table_find(task->record->parent) : NULL;
+    return task->awaited || (parent && parent->stage == STAGE_POOL && atomic_load(&parent->run));
+}
+
 bool task_is_shut_out(const struct task *task, const struct pool *pool)
 {
-    return engine.stopping && (pool->expired || pool->paused ||
-                               (task->durable && !pool->settings.await_termination && !task->awaited));
+    if (!engine.winding_down)
+        return false;
+    bool has_own_period = task->class->type->settings->has_own_period;
+    if (!engine.stopping)
+        return has_own_period && !task_has_running_parent(task);
+    bool drains = !task->durable || (pool->settings.await_termination && !task->came_late);
+    return pool->expired || pool->paused || (!task->awaited && (has_own_period || !drains));
 }
 
 void task_enter_pool(struct task *task)

@@ -20,6 +20,7 @@ static inline struct pool *task_pool(const struct task *task)
 struct pool *task_find_pool(struct task *task);
 /* Whether a stop keeps it from starting there. */
 bool task_is_shut_out(const struct task *task, const struct pool *pool);
+bool task_has_running_parent(const struct task *task);
 /* No policy judges it. */
 void task_enter_pool(struct task *task);
 

@@ -11,7 +11,8 @@ struct engine {
     const struct queue_operations *memory_queue;
     const struct queue_operations *durable_queue;
     bool unwritable;
-    bool stopping;
+    bool winding_down; /* asked to stop: types with their own period start no more tasks */
+    bool stopping;     /* the last drain */
     bool stopped;
     unsigned recovering; /* interrupted attempts that are not stored yet */
     unsigned errands;    /* that may be using the store */
@@ -19,6 +20,16 @@ struct engine {
 };
 
 extern struct engine engine;
+
+/* The steps of a stop, in their order. */
+struct stop_hooks {
+    /* No task is waited for under its type's own period any more, and the last drain begins. */
+    void (*draining)(void);
+    /* Nothing runs any more. Submissions are still stored, until it calls `proceed`. */
+    void (*drained)(void (*proceed)(void));
+    /* All outcomes are stored, or no more can be, and every request has been answered. */
+    void (*stopped)(void);
+};
 
 /* For other layers. */
 const struct settings *engine_settings(void);

@@ -51,6 +51,7 @@ struct task {
     bool holds_start : 1;  /* under its type's rate limit */
     bool cancelled : 1;    /* asked for, and not yet done */
     bool awaited : 1;      /* by the handler that submitted it */
+    bool came_late : 1;    /* submitted during the last drain, and not by a handler */
     bool stalled : 1;      /* due later because it could not be started */
     bool caller_waits : 1; /* for a caller-runs attempt that has just ended */
     bool has_waiters : 1;  /* as it entered STAGE_STORING */

@@ -104,7 +104,7 @@ void reservation_release(struct admission *admission)
     struct task *victim = g_steal_pointer(&admission->victim), *task = g_steal_pointer(&admission->task);
     struct pool *pool = g_steal_pointer(&admission->reserved);
     /* Meanwhile the victim may have been cancelled, or its pool replaced by another of the same name. */
-    bool returns = victim && !victim->cancelled && !pool->retired && !engine.stopping;
+    bool returns = victim && !victim->cancelled && !pool->retired && !task_is_shut_out(victim, pool);
     if (returns)
         task_transition(victim, STAGE_POOL);
     if (pool)
@@ -121,6 +121,7 @@ void reservation_release(struct admission *admission)
 static void enter(struct task *task, const struct record *record)
 {
     task_transition(task, STAGE_MOVING);
+    task->came_late = engine.stopping && !record->parent;
     if (record->delay_ms)
         task_set_delay(task, record->delay_ms);
     parents_note(task, record);
@@ -159,7 +160,7 @@ static void start_task(struct admission *admission)
     if (task_would_keep_record(task))
         task_keep_record(task, g_steal_pointer(&admission->record));
     /* During the flush its pool may have been retired, or taskd may have begun to stop. */
-    if (pool && !pool->retired && !engine.stopping) {
+    if (pool && !pool->retired && !task_is_shut_out(task, pool)) {
         task_transition(task, STAGE_POOL);
         pool_notice_arrival(pool);
         executor_commit(pool->executor, &task->job);

@@ -155,9 +155,22 @@ static size_t weigh(const struct admission *admission)
     return weight;
 }
 
+/* No policy judges such a task, since the queue that it would be judged by is standing still. */
+static bool must_await_restart(const struct admission *admission)
+{
+    if (!engine.winding_down || !admission->from_outside)
+        return false;
+    if (!admission->batch)
+        return engine.stopping || task_type_get(admission->record->type)->settings->has_own_period;
+    FOR_SLICES (slice, admission->batch->slices)
+        if (task_type_get(slice->record.type)->settings->has_own_period)
+            return true;
+    return engine.stopping;
+}
+
 static bool has_room(const struct admission *admission, size_t count, GError **error)
 {
-    if (engine.stopped || (engine.stopping && admission->from_outside))
+    if (engine.stopped || (!admission->durable && must_await_restart(admission)))
         return error_set(error, ERROR_UNAVAILABLE, "taskd is stopping; try again once it is back");
     if (admission->durable && !engine_can_write(error))
         return false;
@@ -210,7 +223,7 @@ void admission_judge(struct admission *admission)
     GError *error = NULL;
     if (has_room(admission, count, &error)) {
         stamp(admission, count);
-        admission->judged &= admission->record->state == STATE_QUEUED;
+        admission->judged &= admission->record->state == STATE_QUEUED && !must_await_restart(admission);
         if (queue_for(admission->durable)->reserve(admission, &error)) {
             follow_verdict(admission);
             return;

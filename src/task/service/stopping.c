@@ -1,5 +1,10 @@
+/*
+ * A stop first winds down: it waits for the running tasks of types that have their own period, and serves all
+ * other work as usual. Then it drains the pools, each within its executor's period.
+ */
 #include "task/service/wiring.h"
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "task/attempt/run.h"
 #include "task/core/dispatch.h"
@@ -11,7 +16,15 @@
 
 static void give_up(struct timer *timer);
 
-static void (*on_stopped)(void);
+static void review_own_periods(struct timer *timer);
+
+static const struct stop_hooks *hooks;
+static enum { TASKS_RUN, REQUESTS_END, WRITES_END } drain_step;
+static int64_t began_us;
+static bool skips_own_periods;
+static bool gave_up;
+static GHashTable *long_tasks; /* those in a pool whose type has its own period */
+static struct timer review = {.fire = review_own_periods};
 static bool check_is_due;
 static struct timer last_wait = {.fire = give_up};
 
@@ -24,6 +37,8 @@ static void conclude(void)
 {
     engine.stopped = true;
     timer_stop(&last_wait);
+    timer_stop(&review);
+    g_clear_pointer(&long_tasks, g_hash_table_unref);
     for (unsigned i = 0; i < pools_all()->len; i++)
         timer_stop(&((struct pool *)pools_all()->pdata[i])->period);
     size_t left[2] = {0};
@@ -35,19 +50,24 @@ static void conclude(void)
     if (left[true])
         log_info("%zu unfinished tasks stay stored for the next start", left[true]);
     waiters_dismiss();
-    on_stopped();
+    hooks->stopped();
 }
+
+static void on_requests_ended(void);
 
 static void check(struct message *message)
 {
-    size_t under_way = count_both(STAGE_ADMITTING) + count_both(STAGE_LIMIT) + count_both(STAGE_POOL) +
-                       count_both(STAGE_STORING);
+    size_t under_way = count_both(STAGE_LIMIT) + count_both(STAGE_POOL) + count_both(STAGE_STORING) +
+                       (drain_step == WRITES_END ? count_both(STAGE_ADMITTING) : 0);
     check_is_due = false;
-    if (engine.stopped || under_way)
+    if (engine.stopped || drain_step == REQUESTS_END || (under_way && !gave_up))
         return;
-    if (engine.stepping) {
+    if (engine.stepping && !gave_up) {
         check_is_due = true;
         loop_post(message);
+    } else if (drain_step == TASKS_RUN) {
+        drain_step = REQUESTS_END;
+        hooks->drained(on_requests_ended);
     } else {
         conclude();
     }
@@ -61,8 +81,24 @@ static void check_soon(void)
     check_is_due = true;
 }
 
-void stopping_observe(UNUSED struct task *task, UNUSED enum stage from)
+static void on_requests_ended(void)
 {
+    drain_step = WRITES_END;
+    check_soon();
+}
+
+static bool has_own_period(const struct task *task)
+{
+    return task->class->type->settings->has_own_period;
+}
+
+void stopping_observe(struct task *task, enum stage from)
+{
+    if (!long_tasks)
+        return;
+    if (task->stage == STAGE_POOL ? has_own_period(task) && g_hash_table_add(long_tasks, task)
+                                  : from == STAGE_POOL && g_hash_table_remove(long_tasks, task))
+        timer_start(&review, 0);
     if (engine.stopping)
         check_soon();
 }
@@ -71,36 +107,37 @@ static void give_up(UNUSED struct timer *timer)
 {
     log_warn("not waiting any longer for %zu tasks that still run and %zu outcomes that are not stored",
              count_both(STAGE_POOL), count_both(STAGE_STORING));
-    conclude();
+    gave_up = true;
+    check_soon();
 }
 
-static bool is_durable_job(struct job *job)
+static bool is_shut_out(struct job *job)
 {
-    const struct task *task = CONTAINER_OF(job, struct task, job);
-    return task->durable && !task->awaited;
+    return task_is_shut_out(job_task(job), task_pool(job_task(job)));
 }
 
 /* Parks the tasks that may no longer start, and asks those of expired pools to stop. */
 static void shut_out(UNUSED struct message *message)
 {
-    for (unsigned i = 0; i < pools_all()->len; i++) {
-        struct pool *pool = pools_all()->pdata[i];
-        if (pool->expired || pool->paused)
-            dispatch_reconsider(pool, NULL);
-        else if (!pool->settings.await_termination)
-            dispatch_reconsider(pool, is_durable_job);
-    }
+    if (engine.stopped)
+        return;
+    for (unsigned i = 0; i < pools_all()->len; i++)
+        dispatch_reconsider(pools_all()->pdata[i], is_shut_out);
     static int64_t longest_grace_ms;
     g_autoptr(GPtrArray) tasks = table_unfinished();
     for (unsigned i = 0; i < tasks->len; i++) {
         struct task *task = tasks->pdata[i];
         if (task->stage == STAGE_LIMIT && task_is_shut_out(task, task_find_pool(task)) && task_withdraw(task))
             task_advance_soon(task);
+        if (task->stage == STAGE_POOL && has_own_period(task))
+            g_hash_table_add(long_tasks, task);
         if (task->stage == STAGE_POOL && task_pool(task) && task_pool(task)->expired) {
             longest_grace_ms = MAX(longest_grace_ms, task->class->type->settings->kill_after_ms);
             run_stop(task, STOP_SHUTDOWN);
         }
     }
+    if (!engine.stopping)
+        return;
     bool all_expired = true;
     for (unsigned i = 0; i < pools_all()->len; i++)
         all_expired &= ((struct pool *)pools_all()->pdata[i])->expired;
@@ -116,12 +153,10 @@ static void period_ended(struct timer *timer)
     loop_later(&once_for_all);
 }
 
-void stopping_begin(void (*stopped)(void))
+static void drain(bool at_once)
 {
-    if (engine.stopped)
-        return;
-    bool at_once = engine.stopping;
-    on_stopped = stopped;
+    if (!engine.stopping)
+        hooks->draining();
     engine.stopping = true;
     for (unsigned i = 0; i < pools_all()->len; i++) {
         struct pool *pool = pools_all()->pdata[i];
@@ -131,4 +166,59 @@ void stopping_begin(void (*stopped)(void))
             timer_start(&pool->period, pool->settings.await_termination_period_ms * 1000);
     }
     shut_out(NULL);
+}
+
+/* Stops the tasks whose own period is over, and begins the last drain once no other is left. */
+static void review_own_periods(UNUSED struct timer *timer)
+{
+    int64_t elapsed_us = clock_steady_us() - began_us, next_us = INT64_MAX;
+    g_autoptr(GList) tasks = g_hash_table_get_keys(long_tasks);
+    for (const GList *item = tasks; item; item = item->next) {
+        struct task *task = item->data;
+        int64_t left_us = task->class->type->settings->await_termination_period_ms * 1000 - elapsed_us;
+        if (left_us > 0)
+            next_us = MIN(next_us, left_us);
+        else if (!task_has_running_parent(task) &&
+                 atomic_load(&task->run)) /* a parent would await it in vain */
+            run_stop(task, STOP_SHUTDOWN);
+    }
+    if (next_us < INT64_MAX)
+        timer_start(&review, next_us);
+    if (!engine.stopping && (next_us == INT64_MAX || skips_own_periods))
+        drain(false);
+}
+
+void stopping_follow_settings(void)
+{
+    if (!long_tasks)
+        return;
+    g_hash_table_remove_all(long_tasks);
+    shut_out(NULL);
+    timer_start(&review, 0);
+}
+
+void stopping_skip_own_periods(void)
+{
+    skips_own_periods = true;
+    if (long_tasks)
+        review_own_periods(NULL);
+}
+
+void stopping_begin(const struct stop_hooks *stop_hooks)
+{
+    if (engine.winding_down) {
+        if (!engine.stopped)
+            drain(true);
+        return;
+    }
+    hooks = stop_hooks;
+    began_us = clock_steady_us();
+    long_tasks = g_hash_table_new(NULL, NULL);
+    engine.winding_down = true;
+    shut_out(NULL);
+    review_own_periods(NULL);
+    if (!engine.stopping)
+        log_info("waiting for %u running tasks of types with their own await-termination-period; other work "
+                 "goes on",
+                 g_hash_table_size(long_tasks));
 }

@@ -3,10 +3,15 @@
 
 #include "pool/pool.h"
 #include "task/attempt/run.h"
+#include "task/core/state.h"
 #include "task/core/task.h"
 
 /* The graceful stop: see engine_stop. */
-void stopping_begin(void (*stopped)(void));
+void stopping_begin(const struct stop_hooks *hooks);
+/* See engine_skip_own_periods. */
+void stopping_skip_own_periods(void);
+/* A reload may have given a type its own period, or taken it away. */
+void stopping_follow_settings(void);
 task_observer stopping_observe;
 
 /* Tasks that a handler submits and awaits. */

@@ -29,9 +29,10 @@ END $$;
  * Claims up to `room` tasks, which start at once, and `ahead` more, which must be small and under no limit.
  * With `parents`, only the children that those tasks await. Unless `counted_first` is NULL, the two classes take
  * turns at equal priority, and it says which begins. A large inherited payload is left for the node to fetch, once.
+ * Of the `withheld` types, only children of the `running` tasks are claimed.
  */
 CREATE OR REPLACE FUNCTION taskd.claim(claimer int, pool text, room int, ahead int, counted_first boolean,
-                                       parents bigint[])
+                                       parents bigint[], withheld text[], running bigint[])
 RETURNS SETOF taskd.claimed LANGUAGE plpgsql AS $$
 DECLARE
     types text[];
@@ -77,6 +78,7 @@ BEGIN
                                       WHERE t.executor = pool AND t.type = l.type AND t.counted = l.class
                                         AND t.node = 0 AND t.rank <= last_rank
                                         AND (parents IS NULL OR t.parent = ANY (parents))
+                                        AND (l.type <> ALL (withheld) OR t.parent = ANY (running))
                                       ORDER BY t.rank, t.turn LIMIT l.share) t
                         WHERE cardinality(types) > 1) candidate) numbered
                 WHERE nth <= share ORDER BY rank, round, turn LIMIT wanted - taken) chosen
@@ -87,6 +89,7 @@ BEGIN
                   FROM taskd.ready r
                   WHERE r.executor = pool AND r.type = types[part.i] AND r.counted = classes[part.i] AND r.node = 0
                     AND r.rank <= last_rank AND (parents IS NULL OR r.parent = ANY (parents))
+                    AND (r.type <> ALL (withheld) OR r.parent = ANY (running))
                   ORDER BY r.rank, r.turn LIMIT part.count FOR UPDATE SKIP LOCKED) locked;
             IF bytes > max_bytes THEN
                 addresses := addresses[:greatest(room - taken, cardinality(addresses) * max_bytes / bytes, 1)];
