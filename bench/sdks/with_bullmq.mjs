@@ -1,0 +1,21 @@
+// with_bullmq.mjs worker|producer PORT FOLDER, where FOLDER has BullMQ installed. Completed jobs are kept.
+import { createRequire } from "node:module";
+import { PAYLOAD, answer, producing } from "./commands.mjs";
+
+const [role, port, folder] = process.argv.slice(2);
+const { Queue, Worker } = createRequire(`${folder}/`)("bullmq");
+const connection = { host: "127.0.0.1", port: Number(port) };
+
+if (role === "worker") {
+  const worker = new Worker("bench", async ({ data }) => data.text.length, { connection, concurrency: 100 });
+  await answer({ ready: () => worker.waitUntilReady().then(() => true) });
+} else {
+  const queue = new Queue("bench", { connection });
+  const addMany = (all) => queue.addBulk(all.map((data) => ({ name: "length", data })));
+  await answer({
+    ...producing(() => queue.add("length", PAYLOAD), addMany),
+    hold: () => queue.pause(),
+    release: () => queue.resume(),
+    completed: () => queue.getCompletedCount(),
+  });
+}
