@@ -43,6 +43,17 @@ function catchStrays(control) {
     markSpent();
   };
   process.on("uncaughtException", blame).on("unhandledRejection", blame);
+
+  // Node has left a microtask's context by the time that it reports its exception.
+  const enqueue = queueMicrotask;
+  const guarded = (/** @type {() => void} */ callback) => () => {
+    try {
+      callback();
+    } catch (error) {
+      blame(error);
+    }
+  };
+  globalThis.queueMicrotask = (callback) => enqueue(typeof callback === "function" ? guarded(callback) : callback);
 }
 
 /**

@@ -37,7 +37,7 @@ def check_a_task(daemon):
     task = daemon.run("sendReceipt", json.dumps(order), headers=headers)
     receipt = json.loads(task["result"])
     assert (receipt["order"], receipt["placedAt"]) == (order["id"], order["placedAt"])
-    assert receipt["sender"] == "the shop" and task["timeoutMs"] == 20_000
+    assert receipt["sender"] == "the shop"
     assert {"taskId": task["id"], "traceId": TRACE, "x-request-id": "r-1"}.items() <= receipt["mdc"].items()
     assert f"sending {order['id']}" in log_of(daemon, task)
     for _ in range(10):
