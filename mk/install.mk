@@ -15,7 +15,8 @@ CONFIGURATION = $(DESTDIR)$(SYSCONFDIR)/taskd
 MANUAL = $(DESTDIR)$(MANDIR)/man1
 COMPLETION = $(ROOT)/share/bash-completion/completions/taskd
 # Laid out as in the source, so that the manual's links hold.
-DOCUMENTS = README.md CHANGELOG.md conf/pools.yml include/taskd/plugin.h $(wildcard docs/*.* monitoring/* examples/*.md examples/*/*)
+DOCUMENTS = README.md CHANGELOG.md conf/pools.yml include/taskd/plugin.h $(wildcard docs/*.* monitoring/* examples/*.md) \
+	$(filter-out %.sqlite3,$(wildcard examples/*/*.* examples/shop/shop/*.py))
 # The configuration may hold tokens and passwords.
 PROTECT = install -d -m 750 -g taskd $(SYSCONFDIR)/taskd
 # True when the files go live on a machine whose systemd will see them.

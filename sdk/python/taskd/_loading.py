@@ -60,6 +60,9 @@ def load(targets: list[str], source: str | None) -> dict[str, Handler]:
                 f"{other.origin} and {handler.origin} are both the task {handler.name}: give one a name="
             )
     if not handlers:
-        where = ", ".join(targets) or "the command, which names no module,"
-        raise LoadError(f"{where} has no task: put @taskd.task on a function")
+        if not targets:
+            raise LoadError(
+                "found no task: name a module after `-m taskd`, or set DJANGO_SETTINGS_MODULE in env"
+            )
+        raise LoadError(f"{', '.join(targets)} has no task: put @taskd.task on a function")
     return _django_support.after_import(handlers)

@@ -42,14 +42,18 @@ class Daemon:
         self.client = Client(self.url, patience=0)
         self._log_file = folder / "taskd.log"
 
-        # The plugin imports what the tests can, and its own submissions come back here.
+        # Nothing in the environment may point it at a real store.
+        inherited = {name: it for name, it in os.environ.items() if not name.startswith(_DAEMONS_VARIABLES)}
+        # The plugin has the test's environment, by placeholders so that no secret is written down. It imports
+        # what the test can, and its own submissions come back here.
+        variables = {
+            name: f"${{{name}}}" for name, it in inherited.items() if name.isidentifier() and "${" not in it
+        }
         path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)
-        variables = {"PYTHONPATH": path, "TASKD_URL": self.url, **env}
+        variables |= {"PYTHONPATH": path, "TASKD_URL": self.url, **env}
         plugin = {"command": [sys.executable, "-m", "taskd", *targets], "directory": os.getcwd()}
         documents = [{f"taskd.plugins.{_PLUGIN}": plugin | {"env": variables}}, dict(config)]
         (folder / "pools.yml").write_text("\n---\n".join(json.dumps(it, default=str) for it in documents))
-        # Nothing in the environment may point it at a real store.
-        inherited = {name: it for name, it in os.environ.items() if not name.startswith(_DAEMONS_VARIABLES)}
         with self._log_file.open("wb") as log:
             self._process = subprocess.Popen(
                 [os.path.abspath(program), "serve", "--config=pools.yml", f"--server.port={port}"],
