@@ -1,5 +1,5 @@
 #!/bin/bash
-# install.sh debian|java|bullmq FOLDER
+# install.sh debian|java|python|bullmq FOLDER
 # Fetches and builds one set of peers in FOLDER. Debian's are unpacked, not installed, so no service starts.
 set -euo pipefail
 
@@ -24,6 +24,10 @@ java)
     cp "$here"/java/* .
     mvn -q -B dependency:copy-dependencies -DoutputDirectory=jars
     javac -parameters -cp 'jars/*' -d classes ./*.java
+    ;;
+python)
+    /usr/bin/python3 -m venv --clear .
+    bin/pip install --quiet --disable-pip-version-check --requirement "$here/python/requirements.txt"
     ;;
 bullmq)
     cp "$here"/bullmq/* .

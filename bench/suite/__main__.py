@@ -10,12 +10,20 @@ import tempfile
 import time
 from pathlib import Path
 
-from . import cluster, parts, scale, service, stalls, wide
+from . import cluster, parts, python, scale, service, stalls, wide
 from .model import PROGRAMS, Group, Row, Sample, Stage, Trial, TrialError
 from .report import print_table, write_report
 from .results import Result, Verdict, describe_commit, describe_hardware, merge_results, number, read_results
 
-GROUPS = [*service.GROUPS, *parts.GROUPS, *scale.GROUPS, *cluster.GROUPS, *wide.GROUPS, *stalls.GROUPS]
+GROUPS = [
+    *service.GROUPS,
+    *python.GROUPS,
+    *parts.GROUPS,
+    *scale.GROUPS,
+    *cluster.GROUPS,
+    *wide.GROUPS,
+    *stalls.GROUPS,
+]
 DEFAULT_RECORDS = 1_000_000
 
 
