@@ -37,7 +37,7 @@ class Reader:
 
     def run(self, script):
         """Where the reader pauses for a second, the test waits for the event."""
-        script = script.replace("localhost:8080", self.daemon.url).removesuffix(" && sleep 1")
+        script = script.replace("localhost:8080", self.daemon.url).replace(" && sleep 1", "")
         done = subprocess.run(
             ["bash", "-eo", "pipefail", "-c", script],
             cwd=self.folder,
@@ -63,17 +63,21 @@ def test_the_first_minute(taskd):
     unedited = SHIPPED.replace("core-size: 16", "core-size: 5").replace("max-size: 16", "max-size: 10")
     reader = Reader(daemon := taskd(unedited))
     (reader.folder / ".curlrc").unlink()
-    hashing, writing, compiling, shouting, filling, metrics, editing, status = dict(runnable("README.md"))
+    hashing, writing, compiling, shouting, dropping, adding, *rest = dict(runnable("README.md"))
+    filling, metrics, editing, status = rest
     digest = hashlib.sha256((ROOT / "README.md").read_bytes()).hexdigest()
     assert json.loads(reader.run(hashing))["result"] == digest
     reader.run(writing + compiling)
     reader.await_type("shout")
     assert json.loads(reader.run(shouting))["result"] == "hello!"
+    reader.run(dropping)
+    reader.await_type("total")
+    assert json.loads(reader.run(adding))["result"] == "42"
     assert reader.run(filling).split() == ["202"] * 30 + ["429"] * 2
     meters = json.loads(reader.run(metrics))["executors"]["applicationTaskExecutor"]
     assert [meters[f"executor.{name}"] for name in ("active", "completed", "queued", "rejected")] == [
         10,
-        2,
+        3,
         20,
         2,
     ]
