@@ -1,16 +1,20 @@
-/* taskd try: one handler in this process, where a debugger can see it. */
+/* taskd try: one handler without a daemon. A shared library's runs in this process, for a debugger. */
 #include <errno.h>
 #include <signal.h>
 #include <stdio.h>
 
 #include "base/error.h"
 #include "base/id.h"
+#include "base/log.h"
 #include "base/units.h"
 #include "cli/command.h"
+#include "runner/registry.h"
 #include "runner/so/so.h"
+#include "runner/standalone.h"
 
 enum { CHILD_DEPTH_MAX = 64 };
 
+static const struct settings *program; /* its configuration, unless the plugin is a shared library */
 static struct module module;
 static struct type_settings type_settings = {.kill_after_ms = 5000};
 /* The daemon's defaults, so that a handler meets them here first. */
@@ -42,6 +46,21 @@ static int find_handler(const char *name)
     return -1;
 }
 
+static bool has_type(const char *name)
+{
+    return program ? plugins_offer(settings_type(program, name)->handler ?: name) : find_handler(name) >= 0;
+}
+
+static void stop_locked(struct trial *trial)
+{
+    if (program) {
+        plugin_call_stop(&trial->call);
+    } else {
+        trial->server.slot->cancelled = true;
+        run_interrupt(trial->server.run);
+    }
+}
+
 static void trial_free(void *data)
 {
     struct trial *trial = data;
@@ -55,12 +74,39 @@ static void set_innermost(struct trial *trial)
     pthread_mutex_lock(&lock);
     innermost = trial;
     if (trial && stopping)
-        trial->server.slot->cancelled = true;
+        stop_locked(trial);
     pthread_mutex_unlock(&lock);
 }
 
 static uint64_t submit_child(struct plugin_call *call, const struct record *request, GError **error);
 static GBytes *await_child(struct plugin_call *call, struct child_await *await, GError **error);
+
+static void run_here(struct trial *trial)
+{
+    struct slot_server *server = &trial->server;
+    if (!slot_server_open(server, -1))
+        g_error("cannot map memory: %s", g_strerror(errno));
+    call_output_open(&trial->call);
+    slot_server_run_here(server, &module);
+    slot_server_post(server, &trial->call, &(struct destination){.handler = find_handler(trial->call.type)});
+    set_innermost(trial);
+    run_request(server->run);
+    set_innermost(trial->parent);
+    if (!slot_server_read_outcome(server, &trial->result)) {
+        trial->result = CALL_FAILED;
+        trial->call.error = g_strdup("the plugin wrote over memory that is not its own");
+    }
+    slot_server_finish(server);
+    call_output_close(&trial->call);
+    slot_server_close(server);
+}
+
+static void run_in_program(struct trial *trial)
+{
+    set_innermost(trial);
+    trial->result = standalone_run(&trial->call);
+    set_innermost(trial->parent);
+}
 
 static struct trial *run_trial(struct trial *parent, const struct record *request)
 {
@@ -82,30 +128,18 @@ static struct trial *run_trial(struct trial *parent, const struct record *reques
         .depth = parent ? parent->depth + 1 : 0,
         .children = g_ptr_array_new_with_free_func(trial_free),
     };
-    struct slot_server *server = &trial->server;
-    if (!slot_server_open(server, -1))
-        g_error("cannot map memory: %s", g_strerror(errno));
-    call_output_open(&trial->call);
-    slot_server_run_here(server, &module);
-    slot_server_post(server, &trial->call, &(struct destination){.handler = find_handler(request->type)});
-    set_innermost(trial);
-    run_request(server->run);
-    set_innermost(parent);
-    if (!slot_server_read_outcome(server, &trial->result)) {
-        trial->result = CALL_FAILED;
-        trial->call.error = g_strdup("the plugin wrote over memory that is not its own");
-    }
-    slot_server_finish(server);
-    call_output_close(&trial->call);
-    slot_server_close(server);
+    if (program)
+        run_in_program(trial);
+    else
+        run_here(trial);
     return trial;
 }
 
-/* A child runs at once, on the same thread. */
+/* A child runs at once, while its parent waits. */
 static uint64_t submit_child(struct plugin_call *call, const struct record *request, GError **error)
 {
     struct trial *parent = CONTAINER_OF(call, struct trial, call);
-    if (find_handler(request->type) < 0)
+    if (!has_type(request->type))
         return error_set(error, ERROR_NOT_FOUND, "taskd try has only this plugin's handlers, and %s is none",
                          request->type);
     if (parent->depth == CHILD_DEPTH_MAX)
@@ -130,15 +164,22 @@ static GBytes *await_child(struct plugin_call *call, struct child_await *await, 
     return NULL;
 }
 
+static const char *type_asked_for;
+
 static void *stop_later(void *timeout_ms)
 {
     g_usleep(GPOINTER_TO_SIZE(timeout_ms) * 1000);
     pthread_mutex_lock(&lock);
     stopping = true;
-    for (struct trial *trial = innermost; trial; trial = trial->parent) {
-        trial->server.slot->cancelled = true;
-        run_interrupt(trial->server.run);
-    }
+    for (struct trial *trial = innermost; trial; trial = trial->parent)
+        stop_locked(trial);
+    pthread_mutex_unlock(&lock);
+    if (!program)
+        return NULL;
+    g_usleep(settings_type(program, type_asked_for)->kill_after_ms * 1000);
+    pthread_mutex_lock(&lock);
+    for (struct trial *trial = innermost; trial; trial = trial->parent)
+        plugin_call_kill(&trial->call);
     pthread_mutex_unlock(&lock);
     return NULL;
 }
@@ -180,14 +221,22 @@ static int report(const struct trial *trial)
     return EXIT_OK;
 }
 
+static int refuse_handler(const char *path, const char *name)
+{
+    g_autoptr(GString) list = g_string_new("");
+    g_autoptr(GPtrArray) handlers = program ? plugins_handlers() : g_ptr_array_new();
+    for (size_t i = 0; i < module.handler_count; i++)
+        g_ptr_array_add(handlers, module.handlers[i].name);
+    for (unsigned i = 0; i < handlers->len; i++)
+        g_string_append_printf(list, "%s\n", (char *)handlers->pdata[i]);
+    return command_fail(EXIT_USAGE, "%s has no handler %s; it has:\n%s", path, name, list->str);
+}
+
 static int run_handler(const char *path, struct record *request)
 {
-    if (find_handler(request->type) < 0) {
-        char *list = module_list_handlers(&module);
-        int status = command_fail(EXIT_USAGE, "%s has no handler %s; it has:\n%s", path, request->type, list);
-        free(list);
-        return status;
-    }
+    if (!has_type(request->type))
+        return refuse_handler(path, request->type);
+    type_asked_for = request->type;
     g_autoptr(GBytes) payload = read_payload();
     if (ferror(stdin))
         return command_fail(EXIT_USAGE, "cannot read standard input: %s", g_strerror(errno));
@@ -203,6 +252,22 @@ static int run_handler(const char *path, struct record *request)
     struct trial *trial = run_trial(NULL, request);
     int status = report(trial);
     trial_free(trial);
+    return status;
+}
+
+static int try_program(const struct invocation *invocation, const GArray *settings, struct record *request)
+{
+    const char *word = invocation->operands[0];
+    const struct config *config = config_load(invocation->settings, environ, NULL);
+    g_autofree char *faults = config_error_text(config);
+    g_autoptr(GError) error = NULL;
+    log_set_level("ROOT", LEVEL_WARN);
+    program = config->settings ? standalone_start(config, word, settings, &error) : NULL;
+    int status = program ? run_handler(word, request)
+                 : error ? command_fail(EXIT_USAGE, "%s: %s", word, error->message)
+                         : command_fail(EXIT_USAGE, "%s", faults);
+    standalone_stop();
+    config_unref(config);
     return status;
 }
 
@@ -234,6 +299,8 @@ static int run_try(const struct invocation *invocation)
         struct setting setting = {g_string_chunk_insert_len(names, *operand, equals - *operand), equals + 1};
         g_array_append_val(settings, setting);
     }
+    if (standalone_is_program(path))
+        return try_program(invocation, settings, &request);
     type_settings.settings = settings;
     g_autoptr(GBytes) packed = settings_as_pairs(settings);
     struct pairs pairs;
@@ -251,17 +318,21 @@ static int run_try(const struct invocation *invocation)
     return status;
 }
 
-COMMAND(try, .summary = "Run one handler of a plugin in this process",
-        .usage = "FILE.so HANDLER [NAME=VALUE ...]",
+COMMAND(try, .summary = "Run one handler of a plugin, without a daemon",
+        .usage = "PLUGIN HANDLER [NAME=VALUE ...]",
         .description = "The payload is standard input. The result goes to standard output and the log\n"
-                       "to standard error. No daemon is needed, and nothing catches a crash, so gdb\n"
-                       "and valgrind see the plugin as it is.\n\n"
+                       "to standard error.\n\n"
+                       "PLUGIN is a .so file, a .py or .mjs file, or the name of a program in the\n"
+                       "configuration. A .so file runs in this process, and nothing catches a crash,\n"
+                       "so gdb and valgrind see it as it is. A program runs as it would in the daemon,\n"
+                       "with its configured environment and settings.\n\n"
                        "Each NAME=VALUE is a setting, of the task and of the plugin. A child task runs\n"
                        "at once, and must be one of this plugin's handlers.",
         .examples = "echo hello | taskd try plugins/shout.so shout\n"
+                    "echo 17 | taskd try plugins/shop_tasks.py send_receipt\n"
                     "valgrind taskd try plugins/resize.so resize width=640 < photo.jpg > small.jpg",
         .min_operands = 2, .max_operands = ANY_NUMBER,
         .options = OPTIONS({"timeout", "DURATION", "Ask the handler to stop after this long"},
                            {"key", "KEY", "The key for taskd_key"},
                            {"context", "NAME=VALUE", "A field for taskd_context; may be repeated"}),
-        .run = run_try)
+        .takes_settings = true, .run = run_try)

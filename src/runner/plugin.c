@@ -206,6 +206,7 @@ static void try_copy(struct plugin *plugin, struct copy_job *job)
                                 .name = plugin->name,
                                 .path = g_strdup(job->request.origin),
                                 .file = job->file,
+                                .configured = plugin_settings_of(plugin),
                                 .changed = on_version_changed,
                                 .owner = plugin};
         job->file = (struct plugin_file){0};

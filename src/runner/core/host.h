@@ -149,7 +149,8 @@ const struct version *offers_owner(const char *handler);
 struct version *offers_find_locked(const struct plugin_call *call, struct destination *destination);
 
 /* version.c */
-/* Takes `draft`, of which the caller has set the runner, name, path, file, `changed` and owner. */
+/* Takes `draft`, of which the caller has set the runner, name, path, file, `configured`, `changed` and owner.
+ */
 struct version *version_try(const struct version *draft, const struct settings *settings);
 /* Takes over the keys that can change without a new version. */
 void version_set_limits(struct version *version, const struct plugin_settings *settings);

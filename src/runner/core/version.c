@@ -64,9 +64,9 @@ void version_set_limits(struct version *version, const struct plugin_settings *s
 struct version *version_try(const struct version *draft, const struct settings *all_settings)
 {
     struct version *version = g_memdup2(draft, sizeof *draft);
-    const struct plugin_settings *settings = settings_plugin(all_settings, version->name);
+    const struct plugin_settings *settings = version->configured;
     version->all_settings = settings_ref(all_settings);
-    version->configured = settings;
+
     version->isolation = settings->isolation;
     version->settings = settings_as_pairs(settings->settings);
     version->environment = host_environment(settings->env, version->file.library_path);
