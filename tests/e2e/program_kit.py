@@ -66,7 +66,13 @@ def loaded(daemon, name):
 
 def unruly(mode="forking", handlers=None, name="unruly", **own):
     """The configuration for tests/fixtures/programs/unruly.py."""
-    command = [sys.executable, "-u", str(UNRULY), mode, *([json.dumps(handlers)] if handlers else [])]
+    command = [
+        sys.executable,
+        "-u",
+        str(UNRULY),
+        mode,
+        *([json.dumps(handlers).replace("$", "\\u0024")] if handlers else []),
+    ]
     return {f"taskd.plugins.{name}": {"command": command, **own}}
 
 

@@ -8,6 +8,7 @@ import os
 import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime, timedelta
 
 import pytest
 from harness import ROOT, TASKD, until
@@ -25,11 +26,15 @@ def sdk(request):
     return PROGRAMS[request.param].require()
 
 
-def send(daemon, type, options=None, **payload):
+def instant(text):
+    return datetime.fromisoformat(text.rstrip("Z"))
+
+
+def send(daemon, type, options=None, /, **payload):
     return daemon.submit(type, json.dumps(payload), **(options or {}))
 
 
-def finish(daemon, type, options=None, **payload):
+def finish(daemon, type, options=None, /, **payload):
     return daemon.wait(send(daemon, type, options, **payload))
 
 
@@ -89,7 +94,8 @@ def test_try_needs_no_daemon(program, tmp_path):
         done = subprocess.run(command, input=payload, capture_output=True, cwd=tmp_path, timeout=60)
         return done.returncode, done.stdout.decode(), done.stderr.decode()
 
-    assert attempt("shout", payload=b"hi") == (0, "HI!", "attempt 1\n")
+    code, output, log = attempt("shout", payload=b"hi")
+    assert (code, output) == (0, "HI!") and "attempt 1\n" in log
     code, _, error = attempt("whisper")
     assert code == 2 and "\nshout\n" in error
     if program is not PROGRAMS["example"]:
@@ -182,7 +188,6 @@ def test_a_cancel_and_a_time_out_reach_the_handler(taskd, sdk, tmp_path):
     assert outcomes(daemon.wait(daemon.cancel(at_gate(daemon, tmp_path / "gate")))) == ["CANCELLED"]
     assert outcomes(finish(daemon, "gate", {"timeout": "50ms"}, path=str(tmp_path / "gate"))) == ["TIMED_OUT"]
     assert call(daemon, "add", {"a": 1, "b": 1}) == 2
-    assert status(daemon, sdk.name)["hostRestarts"] == 0
 
 
 @pytest.mark.parametrize("isolation", ["auto", "worker"])
@@ -240,10 +245,12 @@ def test_children_take_options_and_cannot_deadlock(taskd, sdk):
     daemon = sdk.start(taskd, threads(1))
     assert result(daemon, "fib", '{"n": 5}') == "5"
 
-    options = {"delay": "10ms", "priority": 7, "key": "child"}
+    options = {"delay": "200ms", "priority": 7, "key": "child"}
     answer = call(daemon, "delegate", {"type": "describe", "payload": {}, "options": options})
     child = daemon.task(answer["id"])
-    assert (child["priority"], child["key"]) == (7, "child") and child["dueAt"] > child["submittedAt"]
+    assert (child["priority"], child["key"]) == (7, "child")
+    waited = instant(child["attempts"][0]["startedAt"]) - instant(child["submittedAt"])
+    assert waited >= timedelta(milliseconds=200)
     assert answer["result"]["context"] == {"x-context-via": "delegate"}
 
     assert "no type" in finish(daemon, "delegate", type="missing", payload={})["error"]

@@ -200,7 +200,7 @@ void submit_child(const struct submission *submission, const struct record *pare
     admission->record->parent = parent->id;
     admission->judged = true;
     admission->record->depth = parent->depth + 1;
-    admission_judge(admission);
+    submit_check_parents(admission);
 }
 
 void submit_tick(const struct submission *submission, uint64_t id, const struct change *claim,
