@@ -135,6 +135,9 @@ static bool read_payload(struct parser *parser, const char *member, GError **err
         return error_set(error, ERROR_INVALID,
                          "it has both \"payload\" and \"payloadBase64\"; give only one");
     parser->payload_member = member;
+    if (peek(parser) != '"' && take_word(parser, "null"))
+        return error_set(error, ERROR_INVALID, "\"%s\" must be a string; leave it out in place of null",
+                         member);
     if (is_text && peek(parser) != '"' && peek(parser) != -1)
         return error_set(
             error, ERROR_INVALID,

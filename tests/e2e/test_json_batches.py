@@ -233,7 +233,7 @@ def check_refused(daemon, line, status, cause, **query):
         ('{"payload":"a","payloadBase64":"YQ=="}', "both"),
         ('{"payload":{"id":1}}', "tojson"),
         ('{"payload":17}', "must be a string"),
-        ('{"payload":null}', "must be a string"),
+        ('{"payload":null}', "leave it out"),
         ('{"payloadBase64":1}', "a string"),
         *(
             (json.dumps({"payloadBase64": text}), "not Base64")
