@@ -57,7 +57,7 @@ RULES = [
         r"GET /actuator/(env|configprops|loggers|threaddump|scheduledtasks|executors|plugins|nodes)(/.*)?",
         {"read"},
     ),
-    (r"POST /actuator/(refresh|shutdown|loggers/.*|executors/.*)", set()),
+    (r"POST /actuator/(refresh|shutdown|loggers/.*|executors/.*|plugins/.*)", set()),
     (r"GET /tasks/{id}/(result|payload|log)", {"submit", "app"}),
     (r"GET /(tasks|tasks/{id}|batches/{id}|types|openapi\.json)", {"read", "submit", "app"}),
     (r"POST /(tasks|batches)", {"submit", "app"}),

@@ -57,7 +57,7 @@ static bool describe_json_lines(struct admission *admission, GError **error)
 {
     const char *owner = admission->record->owner = admission->request->owner;
     FOR_SLICES (slice, admission->batch->slices) {
-        bool durable;
+        bool durable = false;
         if (!describe(&slice->record, owner, slice->first ? &durable : &admission->durable, error) ||
             (slice->first && !check_durability(admission, &slice->record, durable, error))) {
             g_prefix_error(error, "line %zu: ", slice->line_number);
