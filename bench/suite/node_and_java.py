@@ -13,6 +13,7 @@ from .taskd import POOL, full_taskd
 
 SOURCES = ROOT / "bench" / "sdks"
 CORES = len(os.sched_getaffinity(0))
+JVM_WARM_UPS = 4
 
 
 class Contestant:
@@ -81,7 +82,7 @@ def java_taskd(stage: Stage) -> Contestant:
     sources = [SOURCES / "WithTaskd.java", peers.SOURCES / "jobs/Contestant.java"]
     output_of(stage, "javac", "-cp", libraries, "-d", classes, *sources)
     command = ["java", "-cp", f"{classes}:{libraries}", "bench.WithTaskd"]
-    return WithTaskd(stage, command, command, warm_ups=3)
+    return WithTaskd(stage, command, command, warm_ups=JVM_WARM_UPS)
 
 
 class BullMQ(Contestant, TaskServer):
@@ -136,7 +137,7 @@ class OnPostgres(Contestant, TaskServer):
         self.warm_up()
 
     def warm_up(self) -> None:
-        for _ in range(3):
+        for _ in range(JVM_WARM_UPS):
             Contestant.produce(self)
 
     def pids(self) -> list[int]:

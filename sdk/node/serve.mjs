@@ -2,7 +2,7 @@
 // serve.mjs MODULE...: the program that taskd starts. It imports the modules, and runs the tasks that they define.
 import { spawnSync } from "node:child_process";
 import { existsSync, readFileSync, realpathSync } from "node:fs";
-import { register } from "node:module";
+import modules from "node:module";
 import { createServer } from "node:net";
 import { resolve } from "node:path";
 import { Readable } from "node:stream";
@@ -78,7 +78,7 @@ function describeImportError(error, path, source = path) {
  */
 async function importHandlers(paths, source) {
   const urls = paths.map((path) => pathToFileURL(existsSync(path) ? realpathSync(path) : resolve(path)).href);
-  register("./hooks.mjs", { parentURL: import.meta.url, data: { url: source && urls.at(-1), source } });
+  modules.register("./hooks.mjs", { parentURL: import.meta.url, data: { url: source && urls.at(-1), source } });
   for (const [index, url] of urls.entries()) {
     await import(url).catch((error) => {
       throw new Error(describeImportError(error, paths[index], source));
@@ -141,6 +141,10 @@ function serveWorker(socket) {
 
 if (!process.env.TASKD_PROTOCOL || process.argv.length < 3) {
   console.error("taskd starts this program: set taskd.plugins.NAME.command to [node, serve.mjs, MODULE...]");
+  process.exit(2);
+}
+if (process.versions.node.localeCompare("20.6", "en", { numeric: true }) < 0) {
+  console.error(`taskd needs Node 20.6 or later, and ${process.execPath} is ${process.versions.node}`);
   process.exit(2);
 }
 delete process.env.TASKD_PROTOCOL;

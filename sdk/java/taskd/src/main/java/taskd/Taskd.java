@@ -8,6 +8,7 @@ import java.time.Duration;
 import java.util.Map;
 import java.util.Objects;
 import java.util.function.Function;
+import org.slf4j.MDC;
 
 /** The client. Any number of threads may share one. Inside a task, what it submits are that task's children. */
 public final class Taskd implements AutoCloseable {
@@ -25,6 +26,8 @@ public final class Taskd implements AutoCloseable {
     private Taskd(Builder builder) {
         this(new HttpBackend(builder.url.isEmpty() ? DEFAULT_URL : builder.url, builder.token, builder.retryFor),
                 new Codec(builder.mapper == null ? Codec.defaultMapper() : builder.mapper), false);
+        // Starts SLF4J now: what other threads put in the MDC while it starts is lost.
+        MDC.getCopyOfContextMap();
     }
 
     private Taskd(HttpBackend http, Codec codec, boolean isDetached) {
