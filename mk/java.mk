@@ -6,7 +6,7 @@ JAVA_SOURCES := $(shell find sdk/java -name target -prune -o -name test -prune -
 MAVEN = MAVEN_OPTS='-XX:TieredStopAtLevel=1 -XX:+UseSerialGC' mvn --quiet --batch-mode -Dstyle.color=never \
 	-Dmaven.repo.local=$(abspath $(TOOLS)/maven)
 
-.PHONY: package-java lint-java java-test-programs
+.PHONY: package-java lint-java java-test-programs test-spring-boot-4
 package-java: $(JAVA_BUILD)/installed
 
 $(JAVA_BUILD)/installed: $(JAVA_SOURCES)
@@ -24,9 +24,10 @@ $(JAVA_BUILD)/conformance.jar: $(wildcard sdk/java/test/*.java) $(JAVA_BUILD)/in
 		jar --create --file $(@F) --manifest manifest --main-class conformance.Handlers -C classes .
 
 # Outside the checkout, as a user's project is.
-$(JAVA_BUILD)/shop.jar: $(shell find tests/fixtures/java -type f 2>/dev/null) $(JAVA_BUILD)/installed
+$(JAVA_BUILD)/shop.jar $(JAVA_BUILD)/shop-on-boot-4.jar: $(shell find tests/fixtures/java -type f 2>/dev/null) $(JAVA_BUILD)/installed
 	@echo "MVN tests/fixtures/java"
 	@folder=$$(mktemp -d) && trap 'rm -r "$$folder"' EXIT && cp -R tests/fixtures/java/. "$$folder" && \
+		$(if $(findstring boot-4,$(@F)),sed -i 's|<version>3\.[0-9.]*<|<version>4.2.0<|' "$$folder/pom.xml" &&) \
 		$(MAVEN) --file "$$folder" package && cp "$$folder/target/shop.jar" $@
 
 test-e2e: java-test-programs
@@ -34,6 +35,9 @@ java-test-programs:
 	@if command -v mvn >/dev/null && javac --release 17 -version >/dev/null 2>&1; then \
 		$(MAKE) --silent $(JAVA_BUILD)/conformance.jar $(JAVA_BUILD)/shop.jar; \
 	else echo "The Java SDK's tests are skipped: they need Maven, and a JDK from 17 on"; fi
+
+test-spring-boot-4: testable $(JAVA_BUILD)/shop.jar $(JAVA_BUILD)/shop-on-boot-4.jar
+	@SHOP_JAR=shop-on-boot-4.jar $(PYTEST) tests/e2e/test_spring_starter.py $(PYTEST_ARGS)
 
 lint-all: lint-java
 lint-java: $(JAVA_BUILD)/installed

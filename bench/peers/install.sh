@@ -1,5 +1,5 @@
 #!/bin/bash
-# install.sh debian|java|python|bullmq FOLDER
+# install.sh debian|java|jobs|python|bullmq FOLDER
 # Fetches and builds one set of peers in FOLDER. Debian's are unpacked, not installed, so no service starts.
 set -euo pipefail
 
@@ -20,8 +20,8 @@ debian)
     done
     rm -r apt
     ;;
-java)
-    cp "$here"/java/* .
+java | jobs)
+    cp "$here/$1"/* .
     mvn -q -B dependency:copy-dependencies -DoutputDirectory=jars
     javac -parameters -cp 'jars/*' -d classes ./*.java
     ;;

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import subprocess
 import urllib.request
 from pathlib import Path
@@ -12,7 +13,7 @@ from sdks import JARS, JAVA, needs_java
 
 pytestmark = needs_java
 
-SHOP = [*JAVA, "-jar", str(JARS / "shop.jar")]
+SHOP = [*JAVA, "-jar", str(JARS / os.environ.get("SHOP_JAR", "shop.jar"))]
 TRACE = "0af7651916cd43dd8448eb211c80319c"
 
 
@@ -59,7 +60,7 @@ def check_bad_payloads(daemon):
         '{"id": "1"}': "value.id should be of type long",
         '{"id": 1.5}': "value.id should be of type long",
         '{"id": 9223372036854775808}': "value.id",
-        '{"id": 1, "amounts": [1, 4294967296]}': "value.amounts[1]",
+        '{"id": 1, "amounts": [1, 4294967296]}': "value.amounts[1] is out of range",
         '{"id": 1, "placedAt": "hunter2"}': "value.placedAt",
         '{"id": 1, "colour": "hunter2"}': "value.colour is unknown",
     }.items():

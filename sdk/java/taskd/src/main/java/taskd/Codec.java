@@ -3,6 +3,7 @@ package taskd;
 import com.fasterxml.jackson.core.JsonGenerationException;
 import com.fasterxml.jackson.core.JsonGenerator;
 import com.fasterxml.jackson.core.JsonParseException;
+import com.fasterxml.jackson.core.exc.InputCoercionException;
 import com.fasterxml.jackson.core.util.JsonGeneratorDelegate;
 import com.fasterxml.jackson.databind.DeserializationFeature;
 import com.fasterxml.jackson.databind.JavaType;
@@ -125,7 +126,7 @@ final class Codec {
         if (error instanceof MismatchedInputException mismatch && mismatch.getTargetType() != null) {
             return misfit + " should be of type " + mismatch.getTargetType().getSimpleName();
         }
-        return misfit + " is not valid";
+        return misfit + (error.getCause() instanceof InputCoercionException ? " is out of range" : " is not valid");
     }
 
     private static String path(JsonMappingException error) {

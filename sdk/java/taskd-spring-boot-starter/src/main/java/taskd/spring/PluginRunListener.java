@@ -18,7 +18,7 @@ import org.springframework.context.support.AbstractApplicationContext;
 import org.springframework.core.annotation.AnnotatedElementUtils;
 import org.springframework.core.env.MapPropertySource;
 import org.springframework.scheduling.annotation.Async;
-import org.springframework.scheduling.config.TaskManagementConfigUtils;
+import org.springframework.scheduling.annotation.ScheduledAnnotationBeanPostProcessor;
 import org.springframework.util.ClassUtils;
 import taskd.Program;
 import taskd.Taskd;
@@ -51,9 +51,9 @@ public final class PluginRunListener implements SpringApplicationRunListener {
         context.addBeanFactoryPostProcessor(PluginRunListener::disableScheduledMethods);
     }
 
+    /** By type, since the bean's name differs between Spring's versions. */
     private static void disableScheduledMethods(ConfigurableListableBeanFactory beans) {
-        String name = TaskManagementConfigUtils.SCHEDULED_ANNOTATION_PROCESSOR_BEAN_NAME;
-        if (beans.containsBeanDefinition(name)) {
+        for (String name : beans.getBeanNamesForType(ScheduledAnnotationBeanPostProcessor.class, true, false)) {
             ((BeanDefinitionRegistry) beans).removeBeanDefinition(name);
         }
     }
