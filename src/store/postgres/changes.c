@@ -78,11 +78,14 @@ static void add_batch(struct group *group, const struct change *change)
                                                                     .context = pattern->context,
                                                                     .batch = pattern->batch};
     add_step(group, (struct step){"batch", part.batch, (int64_t)change->count, {part.owner}, .batch = &part});
+    const struct batch_slice *slice = &g_array_index(change->slices, struct batch_slice, 0);
     for (size_t first = 0; first < change->count; first += STEP) {
+        while (slice->first + slice->count <= first)
+            slice++;
         part.id = part.batch + (first + 1) * ID_STEP;
         pack_record(&group->records, &group->postgres->database, &part,
                     (struct record_extras){current_write(group), .batch = change, .start = first,
-                                           .end = MIN(change->count, first + STEP)});
+                                           .slice = slice, .end = MIN(change->count, first + STEP)});
     }
 }
 

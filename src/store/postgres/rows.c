@@ -51,9 +51,9 @@ static void pack_status(struct pack *pack, const struct record *record)
 }
 
 /* A batch of one slice has that slice's fields in its own row. */
-static void pack_slice(struct pack *pack, const struct database *database, const struct batch_slice *slice,
-                       struct record_extras part)
+static void pack_slice(struct pack *pack, const struct database *database, struct record_extras part)
 {
+    const struct batch_slice *slice = part.slice;
     const struct record *record = &slice->record;
     pack_begin_row(pack, database->row_types[ROW_SLICE]);
     pack_int(pack, (int32_t)(MAX(slice->first, part.start) - part.start + 1));
@@ -81,9 +81,9 @@ static void pack_members(struct pack *pack, const struct database *database, str
         pack_data(pack, part.batch->lines[i].data, part.batch->lines[i].size);
     pack_end(pack);
     pack_begin_typed_array(pack, database->row_types[ROW_SLICE_ARRAY], database->row_types[ROW_SLICE]);
-    FOR_SLICES (slice, part.batch->slices)
-        if (slice->first < part.end && slice->first + slice->count > part.start)
-            pack_slice(pack, database, slice, part);
+    for (size_t line = part.start; line < part.end;
+         line = part.slice->first + part.slice->count, part.slice++)
+        pack_slice(pack, database, part);
     pack_end(pack);
 }
 

@@ -21,6 +21,7 @@ struct record_extras {
     uint64_t payload_from;      /* the task whose result is the payload */
     const struct change *batch; /* not NULL for a part of a batch: its lines from `start` up to `end` */
     size_t start, end;
+    const struct batch_slice *slice; /* the one that has the line `start` */
 };
 
 void pack_record(struct pack *pack, const struct database *database, const struct record *record,
