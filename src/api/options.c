@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "base/id.h"
 #include "base/units.h"
-#include "http/target.h"
+#include "http/router.h"
 
 #define WAIT_MAX_MS (INT64_C(5) * 60 * 1000)
 #define UNKNOWN_NAMES_MAX 1000

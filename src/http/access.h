@@ -2,9 +2,25 @@
 #pragma once
 
 #include "config/settings.h"
-#include "http/head.h"
 #include "http/peer.h"
 #include "http/request.h"
+
+/* The headers that the server itself acts on. Text is NULL where one is absent. */
+struct head {
+    const char *host;
+    const char *origin;
+    const char *fetch_site;
+    const char *fetch_mode;
+    const char *requested_with;
+    const char *authorization;
+    const char *forwarded; /* either header that a proxy adds */
+    const char *content_length;
+    const char *transfer_encoding;
+    const char *content_encoding;
+    unsigned content_encoding_count;
+    bool malformed;       /* a name ends in a blank */
+    const char *repeated; /* the name of one that came twice, with different values */
+};
 
 /* Makes the private token. */
 bool access_open(bool tls, GError **error);

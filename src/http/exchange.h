@@ -1,8 +1,10 @@
-/* The life of one request. Private to src/http. */
+/* The life of one request, and the server that drives it. Private to src/http. */
 #pragma once
 
+#include <netinet/in.h>
 #include <stdalign.h>
 
+#include "base/base.h"
 #include "base/clock.h"
 #include "base/loop.h"
 #include "http/access.h"
@@ -88,7 +90,6 @@ void exchange_completed(void *context, struct MHD_Connection *handle, void **req
 
 /* Takes the request, if it has one, from the connection. */
 void exchange_end(struct connection *connection);
-void exchange_free(struct http_request *request);
 /* Drops what has been read. Takes the error. */
 void exchange_refuse_body(struct http_request *request, GError *error);
 /* Takes the response. */
@@ -113,13 +114,22 @@ void bodies_forget_reply(size_t size);
 /* Unpacks the body within its limits, or sets the refusal. For a small one, `done` precedes the return. */
 void gzip_unpack_body(struct http_request *request, void (*done)(struct http_request *));
 
-void pending_keep(struct http_request *request);   /* libmicrohttpd asks for a reply that is not there yet */
-void pending_orphan(struct http_request *request); /* its connection is being closed */
-void pending_end(struct http_request *request);    /* it has its reply */
-unsigned pending_count(void);
 bool pending_any_parked(void);
 
-/* These two do nothing unless the request is a long poll. */
-void long_poll_end(struct long_poll *poll);
-void long_poll_interrupt(struct long_poll *poll);
 void long_polls_interrupt_all(void);
+
+/* server.c */
+
+/* libmicrohttpd clears this much for every request. It holds the headers, and a body on its way through. */
+#define CONNECTION_MEMORY_BYTES 16384
+#define HEADER_BYTES_MAX 12288
+/* Longer than the 60 s of many load balancers, which would otherwise send into a closing connection. */
+#define SILENCE_SECONDS 75
+
+void mhd_loop_adopt(int fd, const struct sockaddr_in6 *peer);
+/* Runs libmicrohttpd once at the end of this turn, however often this is called. */
+void mhd_loop_soon(void);
+/* During a run: what libmicrohttpd has just done may leave it work for another. */
+void mhd_loop_expect_more(void);
+/* Before the handshake of a gnutls_session_t. */
+void tls_prepare_session(void *session);

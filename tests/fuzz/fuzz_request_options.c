@@ -3,7 +3,7 @@
 
 #include "api/options.h"
 #include "base/error.h"
-#include "http/target.h"
+#include "http/router.h"
 
 static bool read_submit(const char *const *values, GError **error)
 {
