@@ -41,8 +41,7 @@ enum role {
     ROLE_ACTIVE,
     ROLE_ASIDE,
     ROLE_REJOINING,
-    ROLE_SPARE, /* gave its place to one that rejoined; lingers, since the next to step aside needs a stand-in
-                 */
+    ROLE_SPARE, /* replaced by a worker that rejoined; kept briefly, to replace the next that steps aside */
     ROLE_OUTSIDE,
     ROLE_RETIRED,
     ROLE_COUNT,
@@ -61,8 +60,7 @@ struct pool_thread {
 
 struct executor {
     pthread_mutex_t lock;
-    atomic_uint
-        *event_to_wake; /* signalled after unlocking, so that the sleeper does not wake into a held lock */
+    atomic_uint *event_to_wake;   /* woken after unlocking, so that the sleeper finds the lock free */
     struct pool_thread *waking;   /* the idle worker that is on its way to the queue */
     struct pool_thread *sprinter; /* the active worker that has the queue to itself */
     struct pool_thread *watchdog; /* the idle worker that checks on it */
@@ -168,15 +166,12 @@ static inline bool has_waiting_jobs(const struct executor *executor)
            executor->held_deferrals;
 }
 
-/* lock.c */
 void executor_lock(struct executor *executor);
 /* Also terminates an executor that has drained. */
 void executor_unlock(struct executor *executor);
 void thread_signal(struct pool_thread *thread);
-/* Gives up the lock until it is signalled or, unless that is 0, the deadline. May return early. */
-void thread_sleep(struct pool_thread *thread, int64_t deadline_us);
 
-/* workers.c; all under the lock */
+/* The rest are called under the lock. */
 void worker_set_role(struct pool_thread *thread, enum role role);
 /* NULL if the limit or the system refuses. */
 struct pool_thread *workers_spawn(struct executor *executor, enum role role);
@@ -195,6 +190,3 @@ void workers_wake_one(struct executor *executor);
 void workers_balance_quietly(struct executor *executor);
 void workers_balance(struct executor *executor);
 void workers_retry(struct thread_retry *retry);
-
-/* worker.c */
-void *worker_main(void *pool_thread);

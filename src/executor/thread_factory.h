@@ -20,8 +20,7 @@ void thread_become(const struct worker *worker);
 /* Zero it, then set `call`. */
 struct thread_retry {
     GList link;
-    void (*call)(
-        struct thread_retry *); /* must not wait for a lock that a caller of `thread_start` may hold */
+    void (*call)(struct thread_retry *); /* must not wait for a lock that callers of `thread_start` hold */
 };
 
 /* Calls back once, shortly, from the factory's own thread. */
