@@ -5,8 +5,7 @@
  *
  * The supervisor runs no plugin code, so it outlives any accident. It adopts and reaps orphans. When the
  * plugin process ends, or the daemon shuts the supervisor's socket, it kills everything below it and exits.
- * In the plugin process the main thread takes orders, and one more thread serves each pool thread
- * (threads.c).
+ * In the plugin process the main thread takes orders, and one more thread serves each pool thread.
  */
 #pragma once
 
@@ -15,7 +14,7 @@
 #include "host/runtime/process_tree.h"
 #include "host/runtime/run.h"
 
-/* children.c */
+/* processes.c */
 /* The numbers above `after`, up to `last`. */
 struct pid_range {
     pid_t after;
@@ -36,6 +35,18 @@ enum { SWEEP_KILLED = 1, SWEEP_SURVIVORS = 2 /* that this user may not kill */ }
 struct pid_range pids_take_new(void);
 /* Kills and reaps them, and returns what it found. */
 unsigned children_kill(const struct sweep *sweep);
+/* The CPU time of the children reaped since the last call. Right in sum, though not for each task. */
+int64_t processes_take_cpu_us(void);
+/* Cheap tests that spare a search. An orphan can only have come from a child that exists or was reaped. */
+bool processes_have_children(void);
+bool processes_ever_started(void);
+bool processes_reaped_since_last_call(void);
+/*
+ * For a shared host. Kills what this thread has started since `since`, with descendants, and with `all`
+ * whatever else has appeared in the host since then. Returns false if orphans remain that might be this
+ * thread's.
+ */
+bool processes_kill_strays(uint64_t since, bool all);
 
 /* supervisor.c */
 /* Returns in the plugin process only. */
@@ -59,13 +70,6 @@ void output_task_ends(const char *last_line);
 /* main.c */
 void report_send(struct report_header header, const char *text);
 
-/* threads.c */
-void threads_prepare(struct module *module, bool shared);
-/* Returns 0 or an errno. */
-int threads_add(const struct order *order, int slot_fd);
-void threads_interrupt_cancelled(void);
-void threads_end(void);
-
 /* crash.c */
 void crash_catch(const char *plugin_path, const char *plugin_name);
 /* exit() counts as a crash from now on. Call it again to come before handlers that a plugin has added. */
@@ -79,17 +83,3 @@ void crash_blame(struct slot *slot);
 _Noreturn void crash_now(const char *cause);
 /* Whether this is a copy of the plugin process that the plugin has forked. */
 bool crash_in_fork(void);
-
-/* processes.c */
-/* The CPU time of the children reaped since the last call. Right in sum, though not for each task. */
-int64_t processes_take_cpu_us(void);
-/* Cheap tests that spare a search. An orphan can only have come from a child that exists or was reaped. */
-bool processes_have_children(void);
-bool processes_ever_started(void);
-bool processes_reaped_since_last_call(void);
-/*
- * For a shared host. Kills what this thread has started since `since`, with descendants, and with `all`
- * whatever else has appeared in the host since then. Returns false if orphans remain that might be this
- * thread's.
- */
-bool processes_kill_strays(uint64_t since, bool all);

@@ -88,9 +88,7 @@ static void leave_terminal(void)
 void supervisor_start(void)
 {
     leave_terminal();
-    /* Signals meant for the plugin's process group, or for everything called taskd, must not end the
-     * supervisor.
-     */
+    /* Signals meant for the plugin's process group, or for everything called taskd, must not end us. */
     sigset_t all;
     sigset_t before;
     sigset_t children;
