@@ -39,8 +39,7 @@ bool db_check(struct db *db, GError **error);
 void db_script(struct db *db, const char *sql);
 /* Works on a failed connection too. */
 void db_roll_back(struct db *db);
-/* Whether pages that come free are zeroed, which costs as much as writing them. Returns the earlier choice.
- */
+/* Whether freed pages are zeroed, which costs as much as writing them. Returns the earlier choice. */
 bool db_overwrite_deleted(struct db *db, bool overwrite);
 
 /* A parameter. What it points to is not copied. */

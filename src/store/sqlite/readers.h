@@ -18,10 +18,7 @@ struct readers {
 bool readers_init(struct readers *readers, const char *path, GError **error);
 void readers_clear(struct readers *readers);
 
-struct db *readers_borrow(struct backend *backend);
-/* False if anything failed on the connection meanwhile. */
-bool readers_return(struct backend *backend, struct db *db, GError **error);
-
+/* The backend's methods that read. */
 struct record *sqlite_get(struct backend *backend, uint64_t id, enum record_parts parts, GError **error);
 bool sqlite_get_batch(struct backend *backend, uint64_t id, struct batch_record *batch, GError **error);
 bool sqlite_get_idempotency(struct backend *backend, struct idempotency *idempotency, GError **error);
