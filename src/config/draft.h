@@ -1,9 +1,8 @@
-/* Settings on their way from bindings to being in force, while each value can still be traced to its origin.
- */
+/* Settings that are being built from bindings, so that each value can still be traced to its origin. */
 #pragma once
 
 #include "config/binding.h"
-#include "config/builder.h"
+#include "config/value.h"
 
 struct draft {
     struct reading *reading;
@@ -36,8 +35,7 @@ void draft_check_handlers(const struct draft *draft);
 void draft_list_values(const struct draft *draft);
 
 bool is_set(const struct binding *section, const char *key);
-/* The property that set the first of the NULL-terminated keys that is set; failing that, where the name is.
- */
+/* The property behind the first of these keys that is set; failing that, the one that named the section. */
 const struct config_property *setter(const struct binding *section, ...) G_GNUC_NULL_TERMINATED;
 #define draft_refuse(draft, ...) refuse_property((draft)->reading, __VA_ARGS__)
 #define draft_warn(draft, ...) warn_of_property((draft)->reading, __VA_ARGS__)

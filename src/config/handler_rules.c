@@ -7,7 +7,7 @@
 
 #include "base/suggest.h"
 #include "config/draft.h"
-#include "config/key.h"
+#include "config/source.h"
 
 #define TOKEN_CHARACTERS G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "!#$%&'*+-.^_`|~"
 

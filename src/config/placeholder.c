@@ -1,4 +1,4 @@
-#include "config/placeholder.h"
+#include "config/source.h"
 
 #include <string.h>
 

@@ -1,4 +1,4 @@
-#include "config/builder.h"
+#include "config/value.h"
 
 #include <stdatomic.h>
 

@@ -1,8 +1,75 @@
 #include "config/source.h"
 
-#include "config/key.h"
-
+#include <errno.h>
 #include <string.h>
+#include <sys/stat.h>
+
+#include "base/error.h"
+
+/* Keys and Spring's relaxed spelling of them. */
+
+bool key_is_index(const char *element)
+{
+    if (*element != '[')
+        return false;
+    size_t digits = strspn(element + 1, "0123456789");
+    return digits && element[digits + 1] == ']';
+}
+
+GStrv key_split(const char *key)
+{
+    GPtrArray *elements = g_ptr_array_new();
+    for (const char *at = key; *at;) {
+        const char *close = *at == '[' ? strchr(at, ']') : NULL;
+        size_t length = close ? (size_t)(close - at) + 1 : strcspn(at + 1, ".[") + 1;
+        if (*at == '.')
+            length = 1;
+        else if (close && !key_is_index(at))
+            g_ptr_array_add(elements, g_strndup(at + 1, length - 2));
+        else
+            g_ptr_array_add(elements, g_strndup(at, length));
+        at += length;
+    }
+    g_ptr_array_add(elements, NULL);
+    return (GStrv)g_ptr_array_free(elements, false);
+}
+
+char *key_join(char *const *elements, unsigned count)
+{
+    GString *key = g_string_new(NULL);
+    for (unsigned i = 0; i < count && elements[i]; i++) {
+        if (i && !key_is_index(elements[i]))
+            g_string_append_c(key, '.');
+        g_string_append(key, elements[i]);
+    }
+    return g_string_free(key, false);
+}
+
+char *word_relax(const char *word)
+{
+    char *relaxed = g_malloc(strlen(word) + 1);
+    char *end = relaxed;
+    for (; *word; word++)
+        if (*word != '-' && *word != '_')
+            *end++ = g_ascii_tolower(*word);
+    *end = '\0';
+    return relaxed;
+}
+
+/* word_relax for a whole key. */
+static char *key_relax(const char *key)
+{
+    g_auto(GStrv) elements = key_split(key);
+    g_autofree char *joined = key_join(elements, G_MAXUINT);
+    return word_relax(joined);
+}
+
+int compare_texts(const void *a, const void *b)
+{
+    return strcmp(*(char *const *)a, *(char *const *)b);
+}
+
+/* Sources, and the problems of a reading. */
 
 void report_problem(struct reading *reading, bool is_error, const char *origin, const char *key,
                     const char *format, ...)
@@ -170,4 +237,100 @@ struct config_property *config_find(const struct config *config, const char *key
 const char *config_property_shown(const struct config_property *property)
 {
     return property->shown && !property->secret ? property->value : CONFIG_MASK;
+}
+
+/* The two sources that come with the process: its arguments and its environment. */
+
+static void add_argument(struct reading *reading, struct config_source *source, const char *argument)
+{
+    const char *value = strchr(argument, '=') + 1;
+    g_autofree char *name = g_strndup(argument + 2, (size_t)(value - 1 - (argument + 2)));
+    const char *key = g_str_equal(name, "config") ? "spring.config.location" : name;
+    const struct config_property *earlier = g_hash_table_lookup(source->by_key, key);
+    g_autofree char *joined = earlier ? g_strconcat(earlier->value, ",", value, NULL) : g_strdup(value);
+    g_autofree char *origin = g_strconcat("argument --", name, NULL);
+    if (!*value && g_str_equal(key, "spring.config.location"))
+        report_error(reading, origin, NULL, "the path is missing; name a file or a folder");
+    else if (!g_utf8_validate(name, -1, NULL))
+        report_error(reading, origin, NULL, "this is not UTF-8; write it in that encoding");
+    else
+        source_add(reading, source, key, joined, origin);
+}
+
+void read_arguments(struct reading *reading, char *const *arguments)
+{
+    struct config_source *source = source_new(reading, SOURCE_ARGUMENTS, "commandLineArgs");
+    g_ptr_array_add(reading->config->sources, source);
+    for (; arguments && *arguments; arguments++)
+        add_argument(reading, source, *arguments);
+}
+
+/* JSON is YAML, near enough. It ranks between the arguments and the environment. */
+static void read_application_json(struct reading *reading)
+{
+    struct config_property *json = config_find(reading->config, "spring.application.json");
+    if (!json)
+        return;
+    json->secret = true;
+    g_autofree char *text = g_utf8_make_valid(json->value, -1);
+    g_autoptr(GPtrArray) documents = g_ptr_array_new();
+    read_yaml(reading, json->key, text, documents);
+    for (unsigned i = 0; i < documents->len; i++) {
+        struct config_source *document = documents->pdata[i];
+        g_free(document->name);
+        document->name = g_strdup("spring.application.json");
+        g_ptr_array_insert(reading->config->sources, 1, document);
+    }
+}
+
+void read_environment(struct reading *reading, char *const *environment)
+{
+    struct config_source *source = source_new(reading, SOURCE_ENVIRONMENT, "systemEnvironment");
+    g_ptr_array_add(reading->config->sources, source);
+    for (; environment && *environment; environment++) {
+        const char *equals = strchr(*environment, '=');
+        if (!equals || equals - *environment > CONFIG_KEY_MAX)
+            continue;
+        g_autofree char *name = g_utf8_make_valid(*environment, equals - *environment);
+        g_autofree char *origin = g_strconcat("environment variable ", name, NULL);
+        source_add(reading, source, name, equals + 1, origin);
+    }
+    read_application_json(reading);
+}
+
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+
+static bool check_file(const char *path, GError **error)
+{
+    struct stat status;
+    if (stat(path, &status) != 0)
+        return error_set(error, ERROR_INVALID, "%s: cannot be read: %s; check the path and its permissions",
+                         path, g_strerror(errno));
+    if (!S_ISREG(status.st_mode))
+        return error_set(error, ERROR_INVALID, "%s: this is not a regular file; name one", path);
+    return status.st_size <= FILE_BYTES_MAX ||
+           error_set(error, ERROR_INVALID, "%s: the file is too large; keep it under %dMB", path,
+                     FILE_BYTES_MAX >> 20);
+}
+
+char *read_text_file(const char *path, GError **error)
+{
+    g_autofree char *text = NULL;
+    g_autoptr(GError) cause = NULL;
+    size_t size;
+    if (!check_file(path, error))
+        return NULL;
+    if (!g_file_get_contents(path, &text, &size, &cause)) {
+        error_set(error, ERROR_INVALID, "%s: %s; let taskd's user read it", path, cause->message);
+        return NULL;
+    }
+    const char *end;
+    if (!g_utf8_validate_len(text, size, &end)) {
+        unsigned line = 1;
+        for (const char *at = text; at < end; at++)
+            line += *at == '\n';
+        error_set(error, ERROR_INVALID, "%s:%u: this is not UTF-8 text; save the file as UTF-8", path, line);
+        return NULL;
+    }
+    return g_strdup(text + (g_str_has_prefix(text, BYTE_ORDER_MARK) ? strlen(BYTE_ORDER_MARK) : 0));
 }

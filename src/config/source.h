@@ -1,6 +1,7 @@
 /* Sources of flat properties, and the state of the one reading that fills them. */
 #pragma once
 
+#include "base/base.h"
 #include "config/load.h"
 
 /* Far above real use. They bound the time and memory that any input can take. */
@@ -53,16 +54,50 @@ void read_environment(struct reading *reading, char *const *environment);
 void read_yaml(struct reading *reading, const char *path, const char *text, GPtrArray *documents);
 void read_properties(struct reading *reading, const char *path, const char *text, GPtrArray *documents);
 
-/* Fills `config->profiles` from the active sources. Returns those that apply: the default ones if none is
- * active. */
+/* Fills `config->profiles` from the active sources. Returns those, or the default ones if there are none. */
 GPtrArray *profiles_choose(struct reading *reading);
 
 /* With `profiles` NULL, as they are not chosen yet, only a document without a condition is active. */
 bool profiles_activate(struct reading *reading, const struct config_source *document,
                        const GPtrArray *profiles);
 
-/* Refuses the old selector, and a choice of profiles in a document that is read only once they are chosen. */
-void profiles_check_document(struct reading *reading, const struct config_source *document, bool comes_late);
-
 /* Adds the active documents to `config->sources`, below the arguments and the environment. */
 void read_files(struct reading *reading);
+
+/* Keys and Spring's relaxed spelling of them. */
+
+/* "a.b[0][c.d]" gives "a", "b", "[0]" and "c.d": only an index keeps its brackets. */
+GStrv key_split(const char *key);
+/* The reverse, for the first `count` elements. */
+char *key_join(char *const *elements, unsigned count);
+bool key_is_index(const char *element);
+
+/* Lower case, without `-` and `_`: what all spellings of a word have in common. */
+char *word_relax(const char *word);
+
+/* For sorting a GPtrArray of char *. */
+int compare_texts(const void *a, const void *b);
+
+/* ${key} and ${key:default}, resolved against the sources that are active so far. */
+
+enum resolve_as {
+    RESOLVE_PLAIN,
+    RESOLVE_SECRET,
+    RESOLVE_COMMAND, /* a secret in which a shell's own ${...} is refused */
+};
+
+/* NULL after an error. Marks every property that it reads as secret or as harmless. */
+char *resolve_property(struct reading *reading, struct config_property *property, enum resolve_as mode);
+
+/* Adds the items between commas, trimmed, to `items`. Stops once those are more than NAMES_MAX. */
+void split_list(const char *text, GPtrArray *items);
+
+/*
+ * The resolved items of the list `key` in `source`, written with commas or with indexes; NULL if it has no
+ * such key. `*first` is set to where the list starts.
+ */
+GPtrArray *resolve_list(struct reading *reading, const struct config_source *source, const char *key,
+                        const struct config_property **first);
+/* The same from the strongest active source that has the key. */
+GPtrArray *resolve_strongest_list(struct reading *reading, const char *key,
+                                  const struct config_property **first);

@@ -1,9 +1,7 @@
 #include "config/value.h"
 
 #include "base/error.h"
-#include "config/builder.h"
-#include "config/key.h"
-#include "config/placeholder.h"
+#include "config/source.h"
 
 #include <string.h>
 

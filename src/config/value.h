@@ -1,13 +1,13 @@
 /* One field's value, from text and back. `member` is where the field lies in its struct. */
 #pragma once
 
-#include "base/units.h"
-#include "config/schema.h"
-
 #include <cJSON.h>
 
-/* For any kind but a map. Writes only on success. An error quotes the text only for kinds that are no secret.
- */
+#include "base/units.h"
+#include "config/schema.h"
+#include "config/settings.h"
+
+/* For any kind but a map. Writes only on success. An error never quotes text that may be a secret. */
 bool value_parse(struct settings *owner, const struct key_spec *field, const char *text,
                  enum bare_number bare, void *member, GError **error);
 /* Takes `items`, a list of char *. */
@@ -26,3 +26,12 @@ cJSON *value_json(const struct key_spec *field, const void *member);
 
 /* Whether `text` is a name for an executor, type, handler, plugin or token. */
 bool check_name(const char *text, GError **error);
+
+/* Putting a `struct settings` together, before anyone else can see it. */
+
+struct settings *settings_new(void);
+/* Returns `memory`, which now lives as long as `settings`. */
+void *settings_own(struct settings *settings, void *memory, GDestroyNotify destroy);
+char *settings_copy_text(struct settings *settings, const char *text);
+/* Makes the look-ups by name work, once the lists are complete. */
+void settings_index(struct settings *settings);

@@ -1,5 +1,5 @@
 /* The input's lines are the values of the keys a, b, c, ... */
-#include "config/placeholder.h"
+#include "config/source.h"
 
 #include <string.h>
 
