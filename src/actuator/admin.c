@@ -8,7 +8,7 @@
 
 #include "actuator/endpoints.h"
 #include "base/log.h"
-#include "metrics/process.h"
+#include "metrics/machine.h"
 
 #define LOGGER "taskd.admin"
 #define TIMEOUT_MS 5000L

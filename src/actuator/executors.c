@@ -6,7 +6,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "config/value.h"
-#include "metrics/process.h"
+#include "metrics/machine.h"
 #include "pool/tuning.h"
 #include "task/cluster/cluster.h"
 

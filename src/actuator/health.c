@@ -9,7 +9,6 @@
 
 #include "runner/registry.h"
 #include "task/cluster/cluster.h"
-#include "task/service/service.h"
 
 /* The later, the worse. */
 enum status { UP, OUT_OF_SERVICE, DOWN };

@@ -35,7 +35,6 @@ cJSON *json_texts(const char *const *texts, int64_t count);
 cJSON *json_append_object(cJSON *array);
 /* The member of that name, made as an object if there is none. */
 cJSON *json_member(cJSON *object, const char *name);
-/* Puts `value` at "a.b.c", as {"a":{"b":{"c":value}}}. What it put there before stays; `index` remembers
- * that. */
+/* Puts `value` at "a.b.c", as {"a":{"b":{"c":value}}}. Earlier values, which `index` keeps, win. */
 void json_put_nested(GHashTable *index, cJSON *object, const char *path, cJSON *value);
 GHashTable *json_index_new(void);

@@ -5,7 +5,6 @@
 
 #include "base/id.h"
 #include "base/units.h"
-#include "task/service/service.h"
 
 #define LOOP_THREAD_ID 1
 #define NATIVE_LINE (-2)

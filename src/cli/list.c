@@ -1,6 +1,6 @@
 #include "base/clock.h"
+#include "cli/output.h"
 #include "cli/subject.h"
-#include "cli/table.h"
 
 #define DEFAULT_LIMIT 50
 #define PAGE_MAX 1000

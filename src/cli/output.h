@@ -33,11 +33,8 @@ void page_paragraph(page *self, int indent, enum style style, const char *format
 void page_replace_screen(page *self);
 void page_replace_line(page *self);
 
-GString *text_escaped(const char *format, va_list arguments) G_GNUC_PRINTF(1, 0);
 /* The columns that escaped text takes on a terminal. */
 int text_width(const char *text);
-/* Cuts escaped text to that many columns, and marks the cut. */
-void text_shorten(GString *text, int columns);
 
 struct brief {
     char text[40];
@@ -49,8 +46,7 @@ struct brief brief_distance(int64_t wall_ms, int64_t now_ms);
 /* In this machine's zone. */
 struct brief brief_time(int64_t wall_ms);
 
-/* These print on standard output. JSON keeps its meaning, with \u escapes for all that could drive a
- * terminal. */
+/* These print on standard output. In JSON, whatever could drive a terminal gets a \u escape. */
 void output_json_text(const char *json);
 void output_json(const cJSON *json);
 void output_json_line(const cJSON *json);
@@ -58,3 +54,17 @@ void output_json_line(const cJSON *json);
 void output_escaped(FILE *stream, const char *bytes, size_t size);
 /* Exactly, but escaped and as whole lines on a terminal. `as_line` ends the last line anywhere. */
 void output_bytes(const char *bytes, size_t size, bool as_line);
+
+/* Aligned columns. On a narrow terminal they move closer, and the last ones are cut or left out. */
+
+typedef struct table table;
+
+/* Headings are separated by '|'. One that starts with '>' aligns its column to the right. */
+table *table_new(const char *headings);
+void table_free(table *self);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(table, table_free)
+
+/* Fills the next cell, row by row. */
+void table_add(table *self, enum style style, const char *format, ...) G_GNUC_PRINTF(3, 4);
+/* Moves the rows so far to the page; the headings come before the first. Columns never narrow afterwards. */
+void table_flush(table *self, page *out);

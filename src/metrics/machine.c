@@ -5,15 +5,18 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
+#include <time.h>
 
 #include "base/clock.h"
 
 /* The columns of a "cpuN" line. Those after them are already counted in these. */
 enum { USER, NICE, SYSTEM, IDLE, IOWAIT, IRQ, SOFTIRQ, STEAL, COLUMNS };
 
-uint64_t proc_number_after(const char *text, const char *label)
+/* For the kernel's files of labelled numbers. 0 if `text` lacks the label. */
+static uint64_t proc_number_after(const char *text, const char *label)
 {
-    const char *found = text ? strstr(text, label) : NULL;
+    const char *found = strstr(text, label);
     return found ? strtoull(found + strlen(label), NULL, 10) : 0;
 }
 
@@ -106,7 +109,8 @@ struct machine_sample machine_read(int64_t fresh_us)
     return last;
 }
 
-double machine_busy_share(const struct machine_sample *before, const struct machine_sample *after)
+/* The share of time that the processors were busy, 0 to 1; NaN if the samples are too close to tell. */
+static double machine_busy_share(const struct machine_sample *before, const struct machine_sample *after)
 {
     const uint64_t ticks_min = 5;
     if (!before->taken_us || after->processors != before->processors ||
@@ -127,4 +131,70 @@ double machine_idle_cores(const struct machine_sample *before, const struct mach
     double periods = (double)(after->taken_us - before->taken_us) / quota_period_us;
     bool throttled = (double)after->throttled - (double)before->throttled > periods / 4;
     return throttled ? 0 : (1 - busy) * after->processors;
+}
+
+/* The daemon's own process. */
+
+#define SPAN_MIN_US 1000000
+
+static int64_t started_at;
+static int64_t started_us;
+
+__attribute__((constructor)) static void note_start(void)
+{
+    started_at = clock_wall_ms();
+    started_us = clock_steady_us();
+}
+
+int64_t process_started_at(void)
+{
+    return started_at;
+}
+
+static int64_t count_open_files(void)
+{
+    g_autoptr(GDir) folder = g_dir_open("/proc/self/fd", 0, NULL);
+    int64_t count = 0;
+    while (folder && g_dir_read_name(folder))
+        count++;
+    return MAX(count - 1, 0); /* one is the listing's own */
+}
+
+static void measure_recent_cpu(struct process_usage *usage)
+{
+    static struct process_usage earlier;
+    static struct machine_sample earlier_machine;
+    int64_t span_us = usage->uptime_us - earlier.uptime_us;
+    if (span_us >= SPAN_MIN_US) {
+        struct machine_sample machine = machine_read(0);
+        double busy = machine_busy_share(&earlier_machine, &machine);
+        usage->cores_used = (double)(usage->cpu_us - earlier.cpu_us) / (double)span_us;
+        usage->machine_busy = isnan(busy) ? 0 : busy;
+        earlier = *usage;
+        earlier_machine = machine;
+    }
+    usage->cores_used = earlier.cores_used;
+    usage->machine_busy = earlier.machine_busy;
+}
+
+struct process_usage process_read_usage(void)
+{
+    struct timespec cpu = {0};
+    struct rlimit files = {0};
+    g_autofree char *status = read_in("/proc/self", "status");
+    clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &cpu);
+    getrlimit(RLIMIT_NOFILE, &files);
+
+    struct process_usage usage = {
+        .started_at = started_at,
+        .uptime_us = clock_steady_us() - started_us,
+        .cpu_us = cpu.tv_sec * 1000000 + cpu.tv_nsec / 1000,
+        .resident_bytes = (int64_t)proc_number_after(status, "\nVmRSS:") * 1024,
+        .threads = (int64_t)proc_number_after(status, "\nThreads:"),
+        .open_files = count_open_files(),
+        .max_files = (int64_t)MIN(files.rlim_cur, INT64_MAX),
+    };
+    getloadavg(&usage.load_average, 1);
+    measure_recent_cpu(&usage);
+    return usage;
 }

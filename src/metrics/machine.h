@@ -1,4 +1,4 @@
-/* How busy the processors are that this process may use. */
+/* How busy the processors are that this process may use, and what the process itself uses. */
 #pragma once
 
 #include "base/base.h"
@@ -19,10 +19,22 @@ struct machine_sample {
 /* Reads /proc and /sys, unless the last sample is younger than `fresh_us`. One thread. */
 struct machine_sample machine_read(int64_t fresh_us);
 
-/* The share of time that the processors were busy, 0 to 1; NaN if the samples are too close to tell. */
-double machine_busy_share(const struct machine_sample *before, const struct machine_sample *after);
 /* How many more processors this process could have kept busy; NaN likewise. */
 double machine_idle_cores(const struct machine_sample *before, const struct machine_sample *after);
 
-/* For the kernel's files of labelled numbers. 0 if `text` is NULL or lacks the label. */
-uint64_t proc_number_after(const char *text, const char *label);
+/* The daemon's hosts are not counted. One thread. */
+struct process_usage {
+    int64_t started_at; /* wall clock, in milliseconds */
+    int64_t uptime_us;
+    int64_t cpu_us;
+    double cores_used;   /* this and the next: since an earlier reading, at least a second back */
+    double machine_busy; /* 0 to 1 */
+    double load_average;
+    int64_t resident_bytes;
+    int64_t threads;
+    int64_t open_files;
+    int64_t max_files;
+};
+
+struct process_usage process_read_usage(void);
+int64_t process_started_at(void);
