@@ -2,16 +2,11 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <netdb.h>
-#include <netinet/tcp.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "base/error.h"
-#include "base/log.h"
 #include "http/exchange.h"
 
-#define LOGGER "taskd.http"
 #define CONNECTIONS_MAX 16384
 #define DRAIN_BYTES (1 << 20)
 
@@ -29,16 +24,6 @@ static const struct {
 static GQueue phases[PHASE_COUNT];
 static unsigned count, limit;
 static GArray *peers; /* by descriptor, from connection_adopt until libmicrohttpd reports the connection */
-static sd_event_source *arrivals;
-
-static void resume_accepting(struct timer *pause)
-{
-    timer_stop(pause);
-    if (arrivals)
-        sd_event_source_set_enabled(arrivals, SD_EVENT_ON);
-}
-
-static struct timer pause_timer = {.fire = resume_accepting};
 
 void connections_open(void)
 {
@@ -51,6 +36,11 @@ void connections_open(void)
 unsigned connections_limit(void)
 {
     return limit;
+}
+
+unsigned connections_room(unsigned reserved)
+{
+    return limit - MIN(count + reserved, limit);
 }
 
 static void join(struct connection *connection, enum phase phase)
@@ -80,8 +70,7 @@ static bool is_past_grace(const struct connection *connection)
     return clock_steady_us() - connection->since_us >= rules[connection->phase].grace_ms * 1000;
 }
 
-/* Closes the stalest connection of the first phase that has one past its grace period. */
-static void connections_evict_one(void)
+void connections_evict_one(void)
 {
     for (enum phase phase = 0; phase < PHASE_HANDLED; phase++) {
         struct connection *stalest = g_queue_peek_head(&phases[phase]);
@@ -127,7 +116,7 @@ static void connection_free(struct connection *connection)
     g_queue_unlink(&phases[connection->phase], &connection->link);
     g_free(connection);
     count--;
-    resume_accepting(&pause_timer);
+    listener_resume();
 }
 
 static int on_leftovers(UNUSED sd_event_source *source, int fd, UNUSED uint32_t mask, void *context)
@@ -160,8 +149,7 @@ static bool linger(struct connection *connection)
     return true;
 }
 
-/* Takes an accepted socket. */
-static void connection_adopt(int fd, const struct peer *peer)
+void connection_adopt(int fd, const struct peer *peer)
 {
     g_array_set_size(peers, MAX(peers->len, (unsigned)fd + 1));
     g_array_index(peers, struct peer, fd) = *peer;
@@ -200,148 +188,4 @@ void connections_close(void)
     for (enum phase phase = 0; phase < PHASE_COUNT; phase++)
         while (phases[phase].head)
             connection_free(phases[phase].head->data);
-}
-
-/* The listener. taskd accepts connections by itself, so that it decides when descriptors are too few. */
-
-#define ACCEPTS_PER_TURN 64
-#define PAUSE_US (G_USEC_PER_SEC / 10)
-#define QUIET_US (INT64_C(60) * G_USEC_PER_SEC)
-
-struct accepted {
-    int fd;
-    struct peer peer;
-};
-
-static GQueue awaiting_groups; /* of struct accepted */
-static int listener = -1;
-
-static int listen_on(const struct addrinfo *address)
-{
-    const int yes = 1, no = 0;
-    int fd = socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    if (fd < 0)
-        return -errno;
-    setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes);
-    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &yes, sizeof yes);
-    if (address->ai_family == AF_INET6)
-        setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &no, sizeof no);
-    if (bind(fd, address->ai_addr, address->ai_addrlen) == 0 && listen(fd, SOMAXCONN) == 0)
-        return fd;
-    int cause = errno;
-    close(fd);
-    return -cause;
-}
-
-static const char *advise(int cause)
-{
-    switch (cause) {
-    case EADDRINUSE:
-        return "stop the program that has the port, or set server.port to another";
-    case EACCES:
-        return "set server.port to 1024 or more, or grant CAP_NET_BIND_SERVICE";
-    default:
-        return "set server.address to an address of this machine";
-    }
-}
-
-bool listener_bind(const struct server_settings *settings, struct address *bound, GError **error)
-{
-    g_autofree char *port = g_strdup_printf("%d", settings->port);
-    const struct addrinfo hints = {.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
-    struct addrinfo *addresses;
-    int status = getaddrinfo(settings->address, port, &hints, &addresses);
-    if (status) /* at boot, DNS may not be up yet */
-        return error_set(error, ERROR_SYSTEM, "cannot listen on %s: %s; %s", settings->address,
-                         gai_strerror(status), advise(EADDRNOTAVAIL));
-    /* A name such as localhost has both kinds of address, and more clients try IPv4. */
-    const struct addrinfo *address = addresses;
-    while (address->ai_family != AF_INET && address->ai_next)
-        address = address->ai_next;
-    int fd = listen_on(address);
-    freeaddrinfo(addresses);
-    if (fd < 0)
-        return error_set(error, ERROR_SYSTEM, "cannot listen on %s port %s: %s; %s", settings->address, port,
-                         g_strerror(-fd), advise(-fd));
-    listener = fd;
-    *bound = address_of_socket(listener);
-    return true;
-}
-
-/* Stops accepting for a moment, or the readable socket would wake the loop without end. */
-static void make_room(const char *cause)
-{
-    static int64_t quiet_until;
-    if (clock_steady_us() >= quiet_until) {
-        quiet_until = clock_steady_us() + QUIET_US;
-        log_warn("new connections have to wait (%s), so idle ones are being closed; for more connections, "
-                 "raise the limit on open files (LimitNOFILE)",
-                 cause);
-    }
-    connections_evict_one();
-    sd_event_source_set_enabled(arrivals, SD_EVENT_OFF);
-    timer_start(&pause_timer, PAUSE_US);
-}
-
-static void adopt_if_settled(struct accepted *client)
-{
-    if (peer_awaits_groups(&client->peer)) {
-        g_queue_push_tail(&awaiting_groups, client);
-        return;
-    }
-    connection_adopt(client->fd, &client->peer);
-    g_free(client);
-}
-
-static void on_groups_settled(void)
-{
-    for (unsigned left = awaiting_groups.length; left; left--)
-        adopt_if_settled(g_queue_pop_head(&awaiting_groups));
-}
-
-/* Groups are looked up before the first byte is read, so that checking a request never has to wait. */
-static void admit(int fd, struct address address)
-{
-    struct accepted *client = g_new(struct accepted, 1);
-    *client = (struct accepted){fd, peer_identify(address, address_of_socket(fd))};
-    if (access_trusts_local())
-        peer_look_up_groups(&client->peer, on_groups_settled);
-    adopt_if_settled(client);
-}
-
-static int on_arrival(UNUSED sd_event_source *source, UNUSED int fd, UNUSED uint32_t mask,
-                      UNUSED void *context)
-{
-    /* Worked out once: libmicrohttpd 1.0 reports an added connection only at the end of this turn. */
-    unsigned room = limit - MIN(count + awaiting_groups.length, limit);
-    if (!room)
-        make_room("connections have used their share of descriptors");
-    for (unsigned i = 0; i < MIN(room, ACCEPTS_PER_TURN); i++) {
-        struct sockaddr_in6 peer = {0};
-        socklen_t size = sizeof peer;
-        int client = accept4(listener, (struct sockaddr *)&peer, &size, SOCK_CLOEXEC | SOCK_NONBLOCK);
-        if (client < 0) {
-            if (errno == EMFILE || errno == ENFILE || errno == ENOBUFS || errno == ENOMEM)
-                make_room(g_strerror(errno));
-            break;
-        }
-        admit(client, address_from_sockaddr(&peer));
-    }
-    return 0;
-}
-
-void listener_start(void)
-{
-    INVARIANT(sd_event_add_io(loop_events(), &arrivals, listener, EPOLLIN, on_arrival, NULL) >= 0);
-}
-
-void listener_close(void)
-{
-    timer_stop(&pause_timer);
-    arrivals = sd_event_source_disable_unref(arrivals);
-    for (struct accepted *client; (client = g_queue_pop_head(&awaiting_groups)); g_free(client))
-        close(client->fd);
-    if (listener >= 0)
-        close(listener);
-    listener = -1;
 }

@@ -30,17 +30,23 @@ struct connection {
 
 bool listener_bind(const struct server_settings *settings, struct address *bound, GError **error);
 void listener_start(void);
+void listener_resume(void); /* a connection has closed */
 void listener_close(void);
 
 /* Connections get half of the process's descriptors. The rest is for the store, hosts and commands. */
 void connections_open(void);
 unsigned connections_limit(void);
+unsigned connections_room(unsigned reserved);
+/* Closes the stalest connection of the first phase that has one past its grace period. */
+void connections_evict_one(void);
 /* Closes those past their time-out. Gives the time when it is next due, or INT64_MAX. */
 int64_t connections_expire(int64_t now_us);
 /* Visits the transfers that have made no progress lately, the stalest first, while `visit` returns true. */
 void connections_each_stalled(bool (*visit)(struct connection *, void *context), void *context);
 void connections_close(void);
 
+/* Takes an accepted socket. */
+void connection_adopt(int fd, const struct peer *peer);
 /* libmicrohttpd's notice that a connection has begun or ended. */
 void connection_notify(void *context, struct MHD_Connection *handle, void **socket_context,
                        enum MHD_ConnectionNotificationCode code);

@@ -1,6 +1,6 @@
 /*
- * connection -> libmicrohttpd, run from here -> exchange -> access, router, body -> a route's handler
- * connection.c accepts clients and limits idle and slow ones. exchange.c keeps requests that await a reply.
+ * listener -> libmicrohttpd, run from here -> exchange -> access, router, body -> a route's handler
+ * connection.c limits idle and slow clients. exchange.c keeps requests that await a reply.
  */
 #include "http/server.h"
 
