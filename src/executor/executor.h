@@ -24,7 +24,7 @@ struct worker {
     int nice;
     int64_t stack_bytes;
     bool outside; /* runs one caller-runs job and is no member of the pool */
-    bool brief;   /* `run` may set it: the job took only microseconds of its own; see worker.c */
+    bool brief;   /* `run` may set it: the job took only microseconds of its own; see workers.c */
     bool goes_on; /* for the `after` hook: it has its next job already */
     void *local;  /* the hooks' own; NULL at first */
 };
