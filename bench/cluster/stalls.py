@@ -1,4 +1,4 @@
-"""How long another client's task takes while the cluster handles the largest inputs. stalls.py [DEPENDENTS]"""
+"""How long another client's task takes beside the largest inputs. stalls.py [DEPENDENTS]"""
 
 import contextlib
 import json

@@ -15,6 +15,7 @@ REFERENCE = "sqlite"
 ID = re.compile(r"\b[0-9A-Z]{13}\b")
 NAME = re.compile(r"\b[tbf]\d+(?:\.\d+)?\b")
 INSTANT = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+Z")
+PLACE_IN_QUEUE = re.compile(r"\S+ (states|log|(listed|record) (state|reason|attempts))\b")
 UNKNOWN_ID = "0000000000100"
 PRUNING_S = 3  # Retention rests between its rounds.
 # Reasons that last only while the daemon is at work.
@@ -63,7 +64,7 @@ def blur_answer(seen):
 
 
 def naming_nodes(item):
-    return {"node", "error"} if item.get("outcome") == "INTERRUPTED" else {"node"}
+    return {"node", "error", "plugin"} if item.get("outcome") == "INTERRUPTED" else {"node"}
 
 
 def shown_late(item):
@@ -383,8 +384,18 @@ class Comparison:
                     faults = client.settle(self.patience, afresh=True)
             if faults:
                 self.clients.remove(client)
+            if faults and not self.is_other_order(client, faults):
                 self.faults[client.store] = faults
                 self.reports[client.store] = self.report(client, when, faults)
+
+    def is_other_order(self, client, faults):
+        """Two rows of the table let another task go first. From then on the tasks are not the same."""
+        limited = any(" limit of " in str(side.tasks) for side in (self.reference, client))
+        restarted = isinstance(self.history[-1][1], Restart)
+        return all(PLACE_IN_QUEUE.match(fault) for fault in faults) and (
+            (limited and differs("Limits", client.store))
+            or (restarted and differs("Queue after a restart", client.store))
+        )
 
     def differences(self, client):
         sides = [self.reference.seen(), client.seen()]

@@ -1,3 +1,5 @@
+import contextlib
+
 import pytest
 from differences import differs
 from harness import Daemon
@@ -53,6 +55,13 @@ def postgres(postgres_server):
 @pytest.fixture
 def database(postgres):
     return postgres.create_database()
+
+
+@pytest.fixture
+def closing():
+    """closing(thing) closes it after the test's daemons have stopped, if this fixture is named first."""
+    with contextlib.ExitStack() as stack:
+        yield lambda thing: stack.enter_context(contextlib.closing(thing))
 
 
 @pytest.fixture

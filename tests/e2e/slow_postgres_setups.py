@@ -1,4 +1,4 @@
-"""Set-ups of PostgreSQL whose tests wait out a time-out or need PgBouncer. `make test-postgres-setups` runs them."""
+"""Set-ups whose tests wait out a time-out or need PgBouncer. `make test-postgres-setups` runs them."""
 
 import contextlib
 import os
@@ -14,7 +14,6 @@ from clustering import answer_or_none, readiness
 from gate import batch, finish_batch, listed
 from harness import until
 from postgres import PASSWORD, Database, Server, free_port
-from test_cluster_setups import closing  # noqa: F401
 
 
 class PgBouncer:

@@ -15,13 +15,6 @@ from plugin_kit import build, put
 from postgres import PASSWORD, Database, Proxy, Server
 
 
-@pytest.fixture
-def closing():
-    """closing(thing) closes it after the test's daemons have stopped, if this fixture is named first."""
-    with contextlib.ExitStack() as stack:
-        yield lambda thing: stack.enter_context(contextlib.closing(thing))
-
-
 def test_a_publication_of_all_tables_stops_nothing(node, database, postgres):
     admin = Database(postgres, database.name, "admin")
     admin.sql("CREATE PUBLICATION everything FOR ALL TABLES")
@@ -163,9 +156,7 @@ def test_a_task_says_that_its_handler_and_its_executor_are_on_different_nodes(no
     with_executor, with_handler = node({"taskd.executors.io.core-size": 1}), node(start=False)
     put(with_handler.plugins, "probe", build("probe.c"))
     with_handler.start()
-    task = until(
-        lambda: (reply := with_executor.post("/tasks", "0", type="nap", executor="io")).json.get("id")
-    )
+    task = until(lambda: with_executor.post("/tasks", "0", type="nap", executor="io").json.get("id"))
     shown = with_executor.task(task)
     assert (shown["state"], shown["reason"]) == (
         "WAITING",
@@ -206,7 +197,8 @@ def test_a_submission_can_be_part_of_a_prepared_transaction(closing, taskd):
     database = closing(Server(max_prepared_transactions=1)).create_database()
     daemon = taskd({"taskd.store.lease": "1s"}, store_url=database.url)
     task = database.sql(
-        "BEGIN; SET LOCAL taskd.notify = off; SELECT taskd.submit('echo', 'both', key => 'k'); PREPARE TRANSACTION 'x'"
+        "BEGIN; SET LOCAL taskd.notify = off;"
+        "SELECT taskd.submit('echo', 'both', key => 'k'); PREPARE TRANSACTION 'x'"
     )
     assert daemon.run("echo", key="k") and daemon.get(f"/tasks/{task}").status == 404
     database.sql("COMMIT PREPARED 'x'")

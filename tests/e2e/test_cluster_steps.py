@@ -74,7 +74,8 @@ def test_a_batch_that_its_node_only_stored_is_finished_by_another(node, database
     victim.kill()
     database.sql(
         """
-        CREATE OR REPLACE FUNCTION taskd.stall() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RETURN NULL; END $$;
+        CREATE OR REPLACE FUNCTION taskd.stall() RETURNS trigger LANGUAGE plpgsql AS
+            $$ BEGIN RETURN NULL; END $$;
         SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE wait_event = 'PgSleep';
         """
     )

@@ -8,7 +8,7 @@ from scenarios import BASICS, TOPICS, Release, Request, Scenario
 SEED = 1
 STEPS = 40
 # By store, the topics on which it is known to disagree with SQLite.
-DISAGREEMENTS = {"postgresql": TOPICS, "memory": ["concurrency", "dependencies", "retention"]}
+DISAGREEMENTS = {"memory": ["concurrency", "dependencies", "retention"]}
 
 
 @pytest.fixture

@@ -89,8 +89,7 @@ GError *write_error(enum write_result result)
                            "the store has no room for this beside its unfinished tasks; send less, try again "
                            "later, or raise taskd.store.max-size");
     if (result == WRITE_TOO_MANY || result == WRITE_QUEUE_FULL)
-        return g_error_new(TASKD_ERROR, ERROR_FULL,
-                           "too many tasks are unfinished; try again later, or raise taskd.limits.pending");
+        return g_error_new(TASKD_ERROR, ERROR_FULL, TOO_MANY_UNFINISHED);
     if (result == WRITE_UNSETTLED)
         return g_error_new(TASKD_ERROR, ERROR_UNSETTLED, "it is not known whether the store took the change");
     return g_error_new(TASKD_ERROR, ERROR_UNAVAILABLE, "the store cannot be written (%s); try again later",

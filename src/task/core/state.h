@@ -4,6 +4,8 @@
 #include "config/settings.h"
 #include "store/store.h"
 
+#define TOO_MANY_UNFINISHED "too many tasks are unfinished; try again later, or raise taskd.limits.pending"
+
 /* Set up by daemon/engine.c. */
 struct engine {
     const struct settings *settings;

@@ -235,7 +235,5 @@ size_t table_pending(void)
 bool table_has_room(size_t count, GError **error)
 {
     return table_pending() + count <= (size_t)engine.settings->limits.pending ||
-           error_set(error, ERROR_FULL,
-                     "%zu tasks are unfinished; try again later, or raise taskd.limits.pending",
-                     table_pending());
+           error_set(error, ERROR_FULL, TOO_MANY_UNFINISHED);
 }

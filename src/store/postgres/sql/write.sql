@@ -57,12 +57,11 @@ BEGIN
     RETURN FOUND;
 END $$;
 
--- Stores the outcomes whose claims still stand, and returns the writes of the others.
-CREATE OR REPLACE FUNCTION taskd.store_outcomes(outcomes taskd.outcome[], exclusive boolean) RETURNS int[]
+-- Stores the outcomes whose claims still stand. `conflicts` gets the writes of the others.
+CREATE OR REPLACE FUNCTION taskd.store_outcomes(outcomes taskd.outcome[], OUT conflicts int[], OUT ended bigint[])
 LANGUAGE plpgsql AS $$
 DECLARE
     stored int[];
-    ended bigint[];
     frees_permits boolean;
     cancelled bigint[];
 BEGIN
@@ -78,14 +77,14 @@ BEGIN
     PERFORM taskd.notify('ended', ended IS NOT NULL), taskd.notify('work', frees_permits);
 
     IF cardinality(stored) IS DISTINCT FROM cardinality(outcomes) THEN
-        -- A task that was only given back keeps its turn.
+        -- A task that was only given back or interrupted keeps its turn.
         WITH returned AS (
             UPDATE taskd.task t
             SET node = 0, fence = 0, permit = NULL, lost = NULL, error = o.error,
                 ({STATUS}) = (SELECT {STATUS} FROM (SELECT o.*) o),
                 wake_at = CASE WHEN o.due_at > taskd.now() THEN o.due_at END,
                 counted = t.counted AND o.attempts IS NULL,
-                turn = CASE WHEN o.attempts IS DISTINCT FROM t.attempts THEN nextval('taskd.turn') ELSE t.turn END
+                turn = CASE WHEN o.attempts_used > coalesce(t.attempts_used, 0) THEN nextval('taskd.turn') ELSE t.turn END
             FROM unnest(outcomes) o WHERE t.id = o.task_id AND t.fence = o.fence AND o.state < 4
             RETURNING o.write, t.id, t.cancelling
         )
@@ -95,13 +94,10 @@ BEGIN
         PERFORM taskd.notify('work'), taskd.notify('due');
     END IF;
 
-    IF exclusive THEN
-        PERFORM taskd.propagate(ended);
+    conflicts := '{}';
+    IF cardinality(stored) IS DISTINCT FROM cardinality(outcomes) THEN
+        conflicts := ARRAY(SELECT write FROM unnest(outcomes) EXCEPT SELECT unnest(stored));
     END IF;
-    IF cardinality(stored) = cardinality(outcomes) THEN
-        RETURN '{}';
-    END IF;
-    RETURN ARRAY(SELECT write FROM unnest(outcomes) EXCEPT SELECT unnest(stored));
 END $$;
 
 CREATE OR REPLACE FUNCTION taskd.reopen(o taskd.outcome) RETURNS boolean LANGUAGE plpgsql AS $$
@@ -258,6 +254,7 @@ LANGUAGE plpgsql AS $$
 #variable_conflict use_variable
 DECLARE
     exempt bigint[];
+    ended bigint[];
 BEGIN
     IF exclusive THEN
         PERFORM taskd.lock_exclusive();
@@ -272,9 +269,11 @@ BEGIN
 
     conflicts := '{}';
     IF cardinality(outcomes) > 0 THEN
-        conflicts := taskd.store_outcomes(outcomes, exclusive);
+        SELECT * INTO conflicts, ended FROM taskd.store_outcomes(outcomes);
     END IF;
     IF cardinality(steps) > 0 THEN
+        PERFORM taskd.propagate(ended);
+        ended := NULL;
         SELECT * INTO conflicts, refusals, evictions, exempt FROM taskd.take_steps(steps, conflicts);
     END IF;
     IF conflicts || refusals <> '{}' THEN
@@ -282,6 +281,10 @@ BEGIN
     END IF;
     IF cardinality(records) > 0 THEN
         PERFORM taskd.insert_records(records);
+    END IF;
+    -- Unless steps needed it sooner, this comes after the inserts, so that follow-ups are first in their queues.
+    IF exclusive THEN
+        PERFORM taskd.propagate(ended);
     END IF;
     IF exclusive AND cardinality(records) > 0 THEN
         UPDATE taskd.task SET counted = false WHERE id = ANY (exempt);
