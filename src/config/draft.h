@@ -1,4 +1,5 @@
-/* Settings that are being built from bindings, so that each value can still be traced to its origin. */
+/* Settings on their way from bindings to being in force, while each value can still be traced to its origin.
+ */
 #pragma once
 
 #include "config/binding.h"
@@ -35,7 +36,8 @@ void draft_check_handlers(const struct draft *draft);
 void draft_list_values(const struct draft *draft);
 
 bool is_set(const struct binding *section, const char *key);
-/* The property behind the first of these keys that is set; failing that, the one that named the section. */
+/* The property that set the first of the NULL-terminated keys that is set; failing that, where the name is.
+ */
 const struct config_property *setter(const struct binding *section, ...) G_GNUC_NULL_TERMINATED;
 #define draft_refuse(draft, ...) refuse_property((draft)->reading, __VA_ARGS__)
 #define draft_warn(draft, ...) warn_of_property((draft)->reading, __VA_ARGS__)

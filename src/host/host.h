@@ -70,6 +70,13 @@ void output_task_ends(const char *last_line);
 /* main.c */
 void report_send(struct report_header header, const char *text);
 
+/* threads.c */
+void threads_prepare(struct module *module, bool shared);
+/* Returns 0 or an errno. */
+int threads_add(const struct order *order, int slot_fd);
+void threads_interrupt_cancelled(void);
+void threads_end(void);
+
 /* crash.c */
 void crash_catch(const char *plugin_path, const char *plugin_name);
 /* exit() counts as a crash from now on. Call it again to come before handlers that a plugin has added. */
