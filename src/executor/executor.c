@@ -288,13 +288,13 @@ static struct job_queue *queue_of(struct executor *executor, enum place place)
     }
 }
 
-static void line_up(struct executor *executor, struct job *job, enum place place)
+static void push_back(struct executor *executor, struct job *job, enum place place)
 {
     job->place = job->expedited ? PLACE_EXPEDITED : place;
     job_queue_push(queue_of(executor, job->place), job);
 }
 
-static void put_first(struct executor *executor, struct job *job)
+static void push_front(struct executor *executor, struct job *job)
 {
     job->place = job->expedited ? PLACE_EXPEDITED : PLACE_QUEUED;
     job_queue_push_front(queue_of(executor, job->place), job);
@@ -331,9 +331,9 @@ static void commit(struct executor *executor, struct job *job)
 
     drop_reservation(executor, job);
     if (held == PLACE_HOLDS_THREAD)
-        put_first(executor, job);
+        push_front(executor, job);
     else
-        line_up(executor, job, held == PLACE_HOLDS_QUEUE ? PLACE_QUEUED : PLACE_DEFERRED);
+        push_back(executor, job, held == PLACE_HOLDS_QUEUE ? PLACE_QUEUED : PLACE_DEFERRED);
     workers_balance_quietly(executor);
     if (!executor->corked || backlog(executor) > executor->options.queue_capacity / 2)
         workers_wake_one(executor);
@@ -366,7 +366,7 @@ void executor_release(struct executor *executor, struct job *job, struct job *vi
     INVARIANT(is_reserved(job));
     drop_reservation(executor, job);
     if (victim)
-        put_first(executor, victim);
+        push_front(executor, victim);
     workers_balance(executor);
     executor_unlock(executor);
 }
@@ -434,7 +434,7 @@ void executor_expedite(struct executor *executor, struct job *job)
     executor_lock(executor);
     job->expedited = true; /* for a reserved job, the commit acts on it */
     if (job->place != PLACE_EXPEDITED && take_back(executor, job))
-        line_up(executor, job, PLACE_EXPEDITED);
+        push_back(executor, job, PLACE_EXPEDITED);
     workers_balance(executor);
     executor_unlock(executor);
 }

@@ -63,20 +63,17 @@ enum verdict executor_reserve(struct executor *executor, struct job *job, struct
 void executor_commit(struct executor *executor, struct job *job);
 /* `victim`, if not NULL, goes back to the head of the queue. */
 void executor_release(struct executor *executor, struct job *job, struct job *victim);
-/* For a job that no policy judges. It uses no capacity that a judged job could be refused for. False once
- * shut down. */
+/* Bypasses the rejection policy, and takes no room from jobs that it applies to. False once shut down. */
 bool executor_enqueue(struct executor *executor, struct job *job);
 /* Takes back a job that is queued or waits for room. False if a worker has it or had it. */
 bool executor_remove(struct executor *executor, struct job *job);
-/* Takes back every job that has not started and for which `wanted`, unless it is NULL, holds. It is called
- * under the lock. */
+/* Takes back the unstarted jobs that `wanted` picks (NULL: all). `wanted` is called under the lock. */
 GPtrArray *executor_remove_if(struct executor *executor, bool (*wanted)(struct job *));
 
 enum job_place { JOB_ABSENT, JOB_RESERVED, JOB_DEFERRED, JOB_QUEUED, JOB_TAKEN };
 enum job_place executor_place(struct executor *executor, const struct job *job);
 
-/* Between these two calls new jobs wake no worker unless the queue is filling, so a burst costs one wake-up.
- * They do not nest. */
+/* While corked, new jobs wake no worker unless the queue fills, so a burst costs one wake-up. No nesting. */
 void executor_cork(struct executor *executor);
 void executor_uncork(struct executor *executor);
 

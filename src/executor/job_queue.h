@@ -3,8 +3,7 @@
 
 #include "base/base.h"
 
-/* Embedded in whatever is to run. Zero it, then set `priority` and `evictable`; neither may change in a
- * queue. */
+/* Embed it, zeroed, and set `priority` and `evictable`, which must not change while it is queued. */
 struct job {
     union {
         struct job *next;

@@ -361,7 +361,7 @@ void workers_balance(struct executor *executor)
 #define BRIEF_ENOUGH 16
 #define BRIEFNESS_MAX 32
 
-static bool sprint_gives_way(struct pool_thread *thread)
+static bool another_is_sprinting(struct pool_thread *thread)
 {
     struct executor *executor = thread->executor;
     executor->briefness =
@@ -376,13 +376,13 @@ static bool sprint_gives_way(struct pool_thread *thread)
     return executor->sprinter && executor->sprinter != thread;
 }
 
-static void sprint_take_up(struct pool_thread *thread)
+static void sprint_if_brief(struct pool_thread *thread)
 {
     if (thread->executor->briefness >= BRIEF_ENOUGH)
         thread->executor->sprinter = thread;
 }
 
-static bool sprint_keep_watch(struct pool_thread *thread)
+static bool act_as_watchdog(struct pool_thread *thread)
 {
     struct executor *executor = thread->executor;
     if (executor->watchdog || !executor->sprinter || !has_ready_jobs(executor))
@@ -448,9 +448,9 @@ static struct job *wait_for_job(struct pool_thread *thread)
             executor->waking = NULL;
         bool is_idle = thread->role == ROLE_IDLE;
         if (is_idle && !executor->sprinter && worker_assign_next(thread)) {
-            sprint_take_up(thread);
+            sprint_if_brief(thread);
             workers_balance(executor);
-        } else if (!is_idle || !sprint_keep_watch(thread)) {
+        } else if (!is_idle || !act_as_watchdog(thread)) {
             sleep_or_leave(thread);
         }
     }
@@ -471,7 +471,7 @@ static struct job *finish_job(struct pool_thread *thread)
         worker_set_role(thread, ROLE_RETIRED);
         workers_balance(executor);
     } else if (count_of(executor, ROLE_REJOINING) > 0 || worker_must_leave(thread) ||
-               sprint_gives_way(thread) || !worker_assign_next(thread)) {
+               another_is_sprinting(thread) || !worker_assign_next(thread)) {
         worker_go_idle(thread);
         workers_balance(executor);
     } else if (executor->deferred.length > 0 || executor->state != EXECUTOR_RUNNING) {

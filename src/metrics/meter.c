@@ -1,7 +1,6 @@
 #include "metrics/meter.h"
 
 #include <math.h>
-#include <string.h>
 
 #define NAME_CHARACTERS G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "_"
 

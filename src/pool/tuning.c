@@ -36,7 +36,6 @@ struct tuning {
 static void tick(struct timer *timer);
 
 static struct timer ticker = {.fire = tick};
-static bool ticking;
 static bool stopped;
 static struct machine_sample last_tick;
 
@@ -123,7 +122,7 @@ static void tick(struct timer *timer)
 {
     const GPtrArray *pools = pools_all();
     struct machine_sample before = last_tick;
-    ticking = false;
+    bool ticking = false;
     for (guint i = 0; i < pools->len; i++) {
         struct pool *pool = pools->pdata[i];
         if (!may_need_threads(pool))
@@ -151,10 +150,8 @@ void tuning_notice_arrival(struct pool *pool)
 {
     take_snapshot_if_due(pool, clock_steady_us());
     pool->tuning->noticed = pool->arrivals;
-    if (pool->settings.target_wait_ms && !ticking && !stopped) {
-        ticking = true;
+    if (pool->settings.target_wait_ms && !ticker.source && !stopped)
         timer_start(&ticker, TICK_US);
-    }
 }
 
 void tuning_stop(void)

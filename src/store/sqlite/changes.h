@@ -8,7 +8,6 @@
 bool change_conflicts(struct task_index *index, const struct change *change);
 /* Before change_apply: stores the next part of a batch's tasks, and returns whether that was the last. */
 bool change_insert_members(struct row_writer *rows, const struct change *batch, struct store_write *write);
-/* Deletes what has been stored of the batch `only` that will not be completed, or with 0 of every such batch.
- */
+/* Deletes the stored parts of the abandoned batch `only`, or with 0 those of every incomplete batch. */
 void change_delete_drafts(struct db *db, uint64_t only);
 void change_apply(struct task_index *index, struct row_writer *rows, const struct change *change);

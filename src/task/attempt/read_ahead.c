@@ -20,18 +20,13 @@ struct wanted {
     size_t seen;
 };
 
-static void free_record(void *record)
-{
-    record_free(record);
-}
-
 struct read_ahead *read_ahead_new(void)
 {
     struct read_ahead *ahead = g_new(struct read_ahead, 1);
     *ahead = (struct read_ahead){
         PTHREAD_MUTEX_INITIALIZER,
-        g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, free_record),
-        g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, free_record),
+        g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, (GDestroyNotify)record_free),
+        g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, (GDestroyNotify)record_free),
     };
     return ahead;
 }

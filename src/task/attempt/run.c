@@ -13,7 +13,7 @@
 #define CPU_SAMPLE_EVERY 64
 
 /* In `task->run`: it was stopped after a pool thread took it and before that thread published its run. */
-static struct run forestalled;
+static struct run stopped_before_start;
 
 static const struct child_operations *children;
 static _Thread_local struct run *current;
@@ -161,7 +161,8 @@ static void on_grace_over(struct timer *timer)
 void run_stop(struct task *task, enum stop_cause cause)
 {
     struct run *run = NULL;
-    if (atomic_compare_exchange_strong(&task->run, &run, &forestalled) || run == &forestalled)
+    if (atomic_compare_exchange_strong(&task->run, &run, &stopped_before_start) ||
+        run == &stopped_before_start)
         return;
     if (run->slot && cause == STOP_CANCEL)
         run->slot->cancelled = true;

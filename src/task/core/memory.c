@@ -50,8 +50,8 @@ static void drop_oldest(struct job_queue *queue)
         task_free(task);
 }
 
-/* Failures own up to half the places, so a stream of successes does not push them out. */
-static bool give_way(void)
+/* Failures may take half of the quota, so a stream of successes does not push them out. */
+static bool evict_one(void)
 {
     if (!succeeded.length && !failed.length)
         return false;
@@ -61,13 +61,14 @@ static bool give_way(void)
 
 static bool prune_one(int64_t now)
 {
-    size_t most = engine.settings->store.keep_at_most;
-    if (failed.length > (most + 1) / 2 || expires_at(&failed) <= now)
+    size_t quota = engine.settings->store.keep_at_most;
+    if (failed.length > (quota + 1) / 2 || expires_at(&failed) <= now)
         drop_oldest(&failed);
     else if (expires_at(&succeeded) <= now)
         drop_oldest(&succeeded);
-    else if (succeeded.length + failed.length > most || in_use > (size_t)engine.settings->limits.memory_bytes)
-        return give_way();
+    else if (succeeded.length + failed.length > quota ||
+             in_use > (size_t)engine.settings->limits.memory_bytes)
+        return evict_one();
     else
         return false;
     return true;
@@ -162,7 +163,7 @@ bool memory_make_room(size_t bytes, GError **error)
         return error_set(error, ERROR_FULL,
                          "request bodies and memory-only tasks fill the memory allowed; try again later, or "
                          "raise taskd.limits.memory");
-    while (in_use + bytes > limit && give_way())
+    while (in_use + bytes > limit && evict_one())
         continue;
     return true;
 }

@@ -1,4 +1,4 @@
-
+/* Tasks of one type and key, in the order in which they run. */
 #include <string.h>
 
 #include "task/core/task_type.h"
@@ -17,11 +17,6 @@ struct entry {
 /* task -> struct entry. Apart from the task, which most often has no key. */
 static GHashTable *entries;
 
-static int compare_keys(const void *a, const void *b)
-{
-    return strcmp(a, b);
-}
-
 void keys_join(struct task *task, const char *key)
 {
     struct task_type *type = task->class->type;
@@ -29,7 +24,7 @@ void keys_join(struct task *task, const char *key)
         entries = g_hash_table_new_full(NULL, NULL, NULL, g_free);
     /* A tree, because clients choose the keys and could make them collide in a hash. */
     if (!type->key_lines)
-        type->key_lines = g_tree_new(compare_keys);
+        type->key_lines = g_tree_new((GCompareFunc)strcmp);
     struct line *line = g_tree_lookup(type->key_lines, key);
     if (!line) {
         size_t size = strlen(key) + 1;

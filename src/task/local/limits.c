@@ -1,4 +1,4 @@
-
+/* A type's `concurrency` and `rate-limit`. */
 #include <string.h>
 
 #include "base/clock.h"
@@ -17,12 +17,12 @@ struct limits {
     unsigned first_start;
     unsigned next_note;
     struct job_queue held;
-    GQueue returning; /* struct returner: parents that want their permit back */
+    GQueue returning; /* struct permit_request: parents that want their permit back */
     struct timer timer;
     struct stepper granting;
 };
 
-struct returner {
+struct permit_request {
     struct task *task;
     struct message *granted;
 };
@@ -56,10 +56,10 @@ static bool grant_next(struct stepper *stepper)
 {
     struct limits *limits = CONTAINER_OF(stepper, struct limits, granting);
     if (limits->returning.length && has_permit(limits)) {
-        g_autofree struct returner *returner = g_queue_pop_head(&limits->returning);
-        returner->task->holds_permit = true;
+        g_autofree struct permit_request *request = g_queue_pop_head(&limits->returning);
+        request->task->holds_permit = true;
         limits->permits++;
-        returner->granted->deliver(returner->granted);
+        request->granted->deliver(request->granted);
         return true;
     }
     if (limits->held.length && has_permit(limits) && has_start(limits)) {
@@ -196,7 +196,7 @@ void limits_regain(struct task *task, struct message *granted)
 {
     struct limits *limits = limits_of(task->class->type);
     g_queue_push_tail(&limits->returning,
-                      g_memdup2(&(struct returner){task, granted}, sizeof(struct returner)));
+                      g_memdup2(&(struct permit_request){task, granted}, sizeof(struct permit_request)));
     grant_soon(limits);
 }
 
@@ -204,7 +204,7 @@ void limits_cancel_regain(struct task *task, struct message *granted)
 {
     GQueue *returning = &limits_of(task->class->type)->returning;
     for (GList *link = returning->head; link; link = link->next) {
-        if (((struct returner *)link->data)->granted == granted) {
+        if (((struct permit_request *)link->data)->granted == granted) {
             g_free(link->data);
             g_queue_delete_link(returning, link);
             return;

@@ -1,7 +1,6 @@
 #include "task/query/batch.h"
 
 #include "base/clock.h"
-#include "base/id.h"
 #include "base/sorted_set.h"
 #include "task/query/lookup.h"
 

@@ -1,5 +1,4 @@
-/* Batches in memory. The store has a durable one's counts, so here it lasts only while it has tasks to run.
- */
+/* Batches in memory. A durable one, whose counts the store has, stays only while it has tasks to run. */
 #pragma once
 
 #include "task/core/task.h"

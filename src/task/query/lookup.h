@@ -26,8 +26,7 @@ void waiters_wake(uint64_t id, const struct record *record);
 /* Answers everyone with things as they stand. */
 void waiters_dismiss(void);
 
-/* A task's record with what is true of it right now laid over it. */
-/* Borrows from the task and the record, so it lasts only until the loop changes either. */
+/* A task's record with its live state. It borrows from both, so it lasts until the loop changes either. */
 struct task_view {
     struct record record;
     struct attempt attempts[ATTEMPTS_KEPT + 1];
