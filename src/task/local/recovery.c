@@ -132,7 +132,7 @@ static void recover_task(const struct record *summary)
     uint32_t number = record ? record_next_attempt(record) : 0;
     if (slot && slot->attempt != number)
         slot = NULL;
-    if (!slot && !(note && note->attempt == number)) {
+    if (!record || (!slot && !(note && note->attempt == number))) {
         record_free(record);
         gates_adopt(summary, true);
         return;
