@@ -59,6 +59,8 @@ def cases(daemon: Daemon, database: Database, dependents: int) -> dict[str, Work
     last = database.sql(chain)
     seldom(lambda: database.sql("SELECT count(*) FROM taskd.edge") == "10000")
 
+    parent = daemon.run("echo", os.urandom(16_000_000))
+
     def cancel_chain() -> None:
         daemon.cancel({"id": head})
         seldom(lambda: daemon.task(last)["state"] == "CANCELLED")
@@ -69,7 +71,6 @@ def cases(daemon: Daemon, database: Database, dependents: int) -> dict[str, Work
         assert daemon.task(accepted["tasks"][-1])["state"] == "SCHEDULED"
 
     def heirs() -> None:
-        parent = daemon.run("echo", os.urandom(16_000_000))
         tasks = [daemon.submit("noop", after=parent["id"]) for _ in range(150)]
         assert all(daemon.wait(task)["state"] == "SUCCEEDED" for task in tasks)
 

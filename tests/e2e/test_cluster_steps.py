@@ -113,3 +113,13 @@ def test_a_large_result_is_stored_once_and_lasts_as_long_as_its_heirs(node, data
         assert database.sql("SELECT count(*) FROM taskd.kept_result") == "1"
         assert daemon.request("DELETE", f"/tasks/{task['id']}").status == 204
     assert database.sql("SELECT count(*) FROM taskd.kept_result") == "0"
+
+
+def test_the_children_of_a_lost_attempt_are_cancelled_in_steps(node, database):
+    daemon = node(lease="1h")
+    parent = hold(daemon)
+    children = batch(daemon, "noop", range(3500), delay="1h")
+    database.sql(f"UPDATE taskd.task SET parent = taskd.id_number('{parent['id']}') WHERE batch > 0; {AUDIT}")
+    daemon.kill()
+    assert finish_batch(daemon.start(), children) == {"CANCELLED": 3500}
+    assert int(database.sql(LARGEST_TRANSACTION)) <= 1000

@@ -99,7 +99,7 @@ CREATE INDEX task_ready ON taskd.task (executor, type, counted, rank, turn)
     WHERE wake_at IS NULL AND NOT behind AND NOT blocked;
 CREATE INDEX task_keyed ON taskd.task (type, key_digest, behind, turn) WHERE key_digest IS NOT NULL;
 CREATE INDEX task_unlinked ON taskd.task (id) WHERE blocked AND open_parents = 0;
-CREATE INDEX task_children ON taskd.task (parent) WHERE parent IS NOT NULL;
+CREATE INDEX task_children ON taskd.task (parent, id) WHERE parent IS NOT NULL;
 
 ALTER TABLE taskd.batch ADD fields bytea, ADD context bytea;
 
@@ -149,6 +149,9 @@ CREATE TABLE taskd.ended_parent (
     turn bigint NOT NULL DEFAULT 0
 );
 CREATE INDEX ended_parent_turn ON taskd.ended_parent (turn);
+
+-- A task whose attempt was lost with its node, and whose children up to `last_child` are yet to be cancelled.
+CREATE TABLE taskd.lost_parent (id bigint PRIMARY KEY, last_child bigint NOT NULL);
 
 /* Nodes and limits. */
 

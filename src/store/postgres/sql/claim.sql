@@ -25,6 +25,32 @@ BEGIN
     END LOOP;
 END $$;
 
+-- Awaited children rank before every priority.
+CREATE OR REPLACE FUNCTION taskd.last_rank(parents bigint[]) RETURNS bigint LANGUAGE sql IMMUTABLE
+RETURN CASE WHEN parents IS NULL THEN 4294967296 ELSE -4294967296 END;
+
+-- How many tasks to claim from each range. It looks without locking, so that no row is locked and then left.
+CREATE OR REPLACE FUNCTION taskd.divide(pool text, types text[], classes boolean[], shares int[], wanted int,
+                                        counted_first boolean, parents bigint[]) RETURNS int[]
+LANGUAGE plpgsql AS $$
+DECLARE
+    chosen bigint[];
+BEGIN
+    chosen := ARRAY(
+        WITH candidate AS (
+            SELECT l.*, t.*, 2 * row_number() OVER (PARTITION BY t.rank, l.class ORDER BY t.turn)
+                             + (l.class <> counted_first)::int AS round
+            FROM unnest(types, classes, shares) WITH ORDINALITY l (type, class, share, i),
+                 LATERAL (SELECT t.rank, t.turn FROM taskd.ready t
+                          WHERE t.executor = pool AND t.type = l.type AND t.counted = l.class AND t.node = 0
+                            AND t.rank <= taskd.last_rank(parents) AND (parents IS NULL OR t.parent = ANY (parents))
+                          ORDER BY t.rank, t.turn LIMIT l.share) t)
+        SELECT i FROM (SELECT *, row_number() OVER (PARTITION BY type ORDER BY rank, round, turn) AS nth
+                       FROM candidate) numbered
+        WHERE nth <= share ORDER BY rank, round, turn LIMIT wanted);
+    RETURN ARRAY(SELECT cardinality(array_positions(chosen, i)) FROM generate_series(1::bigint, cardinality(types)) i);
+END $$;
+
 /*
  * Claims up to `room` tasks, which start at once, and `ahead` more, which must be small and under no limit.
  * With `parents`, only the children that those tasks await. Unless `counted_first` is NULL, the two classes take
@@ -40,9 +66,8 @@ DECLARE
     limited text[];
     at_once boolean;
     wanted int := room + ahead;
-    last_rank bigint := CASE WHEN parents IS NULL THEN 4294967296 ELSE -4294967296 END;
     taken int := 0;
-    part record;
+    counts int[];
     max_bytes CONSTANT bigint := 8000000;
     addresses tid[];
     bytes bigint;
@@ -61,33 +86,18 @@ BEGIN
         wanted := room;
     END IF;
 
-    -- A look without locks divides the claim among the ranges, so that no row is locked and then left.
     LOOP
         short := false;
-        FOR part IN
-            SELECT 1 AS i, least(shares[1], wanted - taken) AS count WHERE cardinality(types) = 1
-            UNION ALL
-            SELECT i, count(*) FROM (
-                SELECT i FROM (
-                    SELECT *, row_number() OVER (PARTITION BY type ORDER BY rank, round, turn) AS nth FROM (
-                        SELECT l.*, t.*, 2 * row_number() OVER (PARTITION BY t.rank, l.class ORDER BY t.turn)
-                                         + (l.class <> counted_first)::int AS round
-                        FROM unnest(types, classes, shares) WITH ORDINALITY l (type, class, share, i),
-                             LATERAL (SELECT t.rank, t.turn FROM taskd.ready t
-                                      WHERE t.executor = pool AND t.type = l.type AND t.counted = l.class
-                                        AND t.node = 0 AND t.rank <= last_rank
-                                        AND (parents IS NULL OR t.parent = ANY (parents))
-                                      ORDER BY t.rank, t.turn LIMIT l.share) t
-                        WHERE cardinality(types) > 1) candidate) numbered
-                WHERE nth <= share ORDER BY rank, round, turn LIMIT wanted - taken) chosen
-            GROUP BY i
-        LOOP
+        counts := CASE WHEN cardinality(types) = 1 THEN ARRAY[least(shares[1], wanted)]
+                       ELSE taskd.divide(pool, types, classes, shares, wanted - taken, counted_first, parents) END;
+        FOR i IN 1..cardinality(types) LOOP
+            CONTINUE WHEN counts[i] = 0;
             SELECT array_agg(address), sum(size) INTO addresses, bytes
             FROM (SELECT r.address, coalesce(octet_length(r.payload), 0) + coalesce(r.shared_bytes, 0) AS size
                   FROM taskd.ready r
-                  WHERE r.executor = pool AND r.type = types[part.i] AND r.counted = classes[part.i] AND r.node = 0
-                    AND r.rank <= last_rank AND (parents IS NULL OR r.parent = ANY (parents))
-                  ORDER BY r.rank, r.turn LIMIT part.count FOR UPDATE SKIP LOCKED) locked;
+                  WHERE r.executor = pool AND r.type = types[i] AND r.counted = classes[i] AND r.node = 0
+                    AND r.rank <= taskd.last_rank(parents) AND (parents IS NULL OR r.parent = ANY (parents))
+                  ORDER BY r.rank, r.turn LIMIT counts[i] FOR UPDATE SKIP LOCKED) locked;
             IF bytes > max_bytes THEN
                 addresses := addresses[:greatest(room - taken, cardinality(addresses) * max_bytes / bytes, 1)];
             END IF;
@@ -104,18 +114,18 @@ BEGIN
             GET DIAGNOSTICS got = ROW_COUNT;
             taken := taken + got;
 
-            IF got > 0 AND types[part.i] = ANY (limited) THEN
+            IF got > 0 AND types[i] = ANY (limited) THEN
                 INSERT INTO taskd.start SELECT name, taskd.clock(), got
-                FROM taskd.type WHERE name = types[part.i] AND rate_counts IS NOT NULL;
+                FROM taskd.type WHERE name = types[i] AND rate_counts IS NOT NULL;
                 PERFORM taskd.notify('due', FOUND);
             END IF;
-            FOR i IN 1..cardinality(types) LOOP
-                shares[i] := greatest(shares[i] - got * (types[i] = types[part.i])::int, 0);
+            FOR j IN 1..cardinality(types) LOOP
+                shares[j] := greatest(shares[j] - got * (types[j] = types[i])::int, 0);
             END LOOP;
             -- Another node was quicker, so the rest goes to the other ranges.
-            IF got < part.count THEN
+            IF got < counts[i] THEN
                 short := true;
-                shares[part.i] := 0;
+                shares[i] := 0;
             END IF;
         END LOOP;
         EXIT WHEN NOT short OR cardinality(types) = 1;

@@ -48,6 +48,15 @@ CREATE OR REPLACE FUNCTION taskd.held_by(holder int) RETURNS bigint[] LANGUAGE s
     SELECT ARRAY(SELECT id FROM taskd.task WHERE node = holder);
 $$;
 
+CREATE OR REPLACE VIEW taskd.orphan AS
+SELECT t.id, t.parent FROM taskd.lost_parent p JOIN taskd.task t ON t.parent = p.id AND t.id <= p.last_child
+WHERE NOT t.cancelling;
+
+CREATE OR REPLACE FUNCTION taskd.cancel_orphans() RETURNS void LANGUAGE sql AS $$
+    SELECT taskd.propagate(taskd.cancel_tasks(ARRAY(SELECT id FROM taskd.orphan LIMIT {STEP}), '{PARENT_LOST}'));
+    DELETE FROM taskd.lost_parent p WHERE NOT EXISTS (SELECT FROM taskd.orphan WHERE parent = p.id);
+$$;
+
 /*
  * Frees the tasks of a node that is gone. Their fences stay, so a late outcome holds until the next claim; but not
  * that of a parent whose children are cancelled here, which would fail through no fault of its own.
@@ -56,8 +65,6 @@ CREATE OR REPLACE FUNCTION taskd.release_node(gone int) RETURNS void LANGUAGE pl
 DECLARE
     released bigint[] := taskd.held_by(gone);
     cancelled bigint[];
-    children bigint[];
-    parents bigint[];
 BEGIN
     PERFORM taskd.lock_exclusive();
     UPDATE taskd.node SET alive = false WHERE id = gone;
@@ -69,10 +76,11 @@ BEGIN
         RETURNING t.id, t.cancelling
     )
     SELECT array_agg(id), array_agg(id) FILTER (WHERE cancelling) INTO released, cancelled FROM freed;
-    SELECT array_agg(id), array_agg(parent) INTO children, parents FROM taskd.task WHERE parent = ANY (released);
-    UPDATE taskd.task SET fence = 0 WHERE id = ANY (parents);
-    PERFORM taskd.propagate(taskd.cancel_tasks(cancelled) || taskd.cancel_tasks(children, '{PARENT_LOST}'));
-    PERFORM taskd.sum_up_offers();
+    INSERT INTO taskd.lost_parent
+    SELECT * FROM unnest(released) p (id), LATERAL (SELECT max(id) FROM taskd.task WHERE parent = p.id) c WHERE max > 0
+    ON CONFLICT (id) DO UPDATE SET last_child = excluded.last_child;
+    UPDATE taskd.task t SET fence = 0 FROM taskd.lost_parent p WHERE t.id = p.id AND t.node = 0;
+    PERFORM taskd.propagate(taskd.cancel_tasks(cancelled)), taskd.cancel_orphans(), taskd.sum_up_offers();
 END $$;
 
 CREATE OR REPLACE FUNCTION taskd.join(node_name text, node_home text, lease bigint, OUT node_id int,
@@ -203,7 +211,8 @@ DECLARE
 BEGIN
     IF gone IS NOT NULL OR EXISTS (SELECT FROM taskd.task WHERE wake_at <= moment)
        OR EXISTS (SELECT FROM taskd.task WHERE blocked AND open_parents = 0) OR EXISTS (SELECT FROM taskd.ended_parent)
-       OR EXISTS (SELECT FROM taskd.batch_part) OR EXISTS (SELECT FROM taskd.stranded) THEN
+       OR EXISTS (SELECT FROM taskd.batch_part) OR EXISTS (SELECT FROM taskd.lost_parent)
+       OR EXISTS (SELECT FROM taskd.stranded) THEN
         -- One node at a time, so that a writer never waits behind more than one step.
         IF NOT pg_try_advisory_xact_lock(1952543595, 2) THEN
             RETURN 20;
@@ -224,7 +233,7 @@ BEGIN
         PERFORM taskd.take_turns(types, keys), taskd.expand_batch(0, 9223372036854775807), taskd.notify('work');
         PERFORM taskd.link_dependents(ARRAY(SELECT id FROM taskd.task WHERE blocked AND open_parents = 0
                                             ORDER BY id LIMIT {STEP}));
-        PERFORM taskd.propagate(NULL, true);
+        PERFORM taskd.propagate(NULL, true), taskd.cancel_orphans();
         UPDATE taskd.task t SET executor = s.executor FROM (SELECT * FROM taskd.stranded LIMIT {STEP}) s
         WHERE t.id = s.id AND t.node = 0;
         RETURN 0;
