@@ -1,6 +1,5 @@
 #include "config/draft.h"
 
-#include "config/placeholder.h"
 #include "config/value.h"
 
 #include <stdlib.h>

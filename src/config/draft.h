@@ -3,7 +3,7 @@
 #pragma once
 
 #include "config/binding.h"
-#include "config/builder.h"
+#include "config/value.h"
 
 struct draft {
     struct reading *reading;

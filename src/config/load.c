@@ -1,8 +1,8 @@
 /*
  * One reading, step by step:
  *
- *   process.c, files.c   sources of flat properties (yaml.c, properties.c; profiles.c picks the documents)
- *   binding.c            the winning property for each setting of schema.c (match.c knows the spellings)
+ *   source.c, files.c    sources of flat properties (yaml.c, properties.c)
+ *   binding.c            the winning property for each setting of schema.c, in any spelling
  *   draft.c              typed values (placeholder.c, value.c)
  *   *_rules.c            computed defaults, and checks across values
  *
@@ -11,7 +11,6 @@
 #include "config/load.h"
 
 #include "config/draft.h"
-#include "config/key.h"
 #include "config/value.h"
 
 #include <string.h>

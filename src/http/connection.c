@@ -7,8 +7,6 @@
 #include <unistd.h>
 
 #include "http/exchange.h"
-#include "http/mhd_loop.h"
-#include "http/tls.h"
 
 #define CONNECTIONS_MAX 16384
 #define DRAIN_BYTES (1 << 20)
