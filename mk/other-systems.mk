@@ -1,6 +1,11 @@
 # The tests on another Debian release, and with newer libraries than the system's.
 
-.PHONY: test-debian-13 test-newest-libraries
+.PHONY: test-container test-debian-13 test-newest-libraries
+
+# As root. Follows the Dockerfile in fresh Debian roots, with no container engine.
+test-container:
+	@$(PACKAGES) install root test
+	@$(PYTEST) tests/container $(PYTEST_ARGS)
 
 # As root. DEBIAN_ROOT=FOLDER keeps the root for the next run. TEST_WORKERS and PYTEST_ARGS are passed on.
 test-debian-13: export PYTEST_ARGS := $(PYTEST_ARGS)

@@ -18,7 +18,9 @@ def probe(taskd, config=None):
 
 
 def running(daemon, type, payload=LONG):
-    return daemon.wait_for_state(daemon.submit(type, payload), "RUNNING")
+    """A cluster shows a task as running from its claim on, before its handler has begun."""
+    task = daemon.submit(type, payload)
+    return until(lambda: (record := daemon.task(task))["attempts"] and record)
 
 
 @pytest.mark.both_stores

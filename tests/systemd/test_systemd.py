@@ -288,7 +288,7 @@ def test_a_shutdown_does_not_wait_for_a_long_job(installed, before):
     subprocess.run([SDBOX, "stop", box.root], check=True)
     subprocess.run([SDBOX, "boot", box.root], check=True)
     box.run("systemctl start taskd")
-    assert "taskd is stopping" in box.curl(f"/tasks/{task['id']}")["attempts"][0]["error"]
+    assert "taskd was stopped" in box.curl(f"/tasks/{task['id']}")["attempts"][0]["error"]
 
 
 def command_in(page, word):
