@@ -8,7 +8,7 @@ deb:
 	@$(PACKAGES) install build deb
 	rm -rf $(BUILD)/deb && mkdir -p $(DEB_TREE)
 	cp -R $(wildcard Makefile README.md CHANGELOG.md LICENSE) conf debian docs examples include mk monitoring plugins scripts src \
-		systemd $(DEB_TREE)
+		sdk systemd $(DEB_TREE)
 	cd $(DEB_TREE) && env -u MAKEFLAGS -u MAKELEVEL -u BUILD -u SANITIZE dpkg-buildpackage --build=binary --no-sign
 	lintian --fail-on error,warning $(BUILD)/deb/taskd-executor_*.changes
 	cp $(BUILD)/deb/taskd-executor_*.deb $(BUILD)/

@@ -113,6 +113,8 @@ struct taskd_api {
     void (*set_exit_code)(taskd_task *, int code);
     void (*set_reason)(taskd_task *, const char *text);
     int (*complete)(taskd_task *);
+    void (*set_process)(taskd_task *, int pid);
+    void (*set_usage)(taskd_task *, int64_t cpu_ms, int64_t peak_bytes);
 };
 
 #define TASKD_EXPORT __attribute__((visibility("default")))
@@ -280,6 +282,19 @@ TASKD_PRINTF(2) static inline int taskd_timed_out(taskd_task *task, const char *
 static inline void taskd_set_exit_code(taskd_task *task, int code)
 {
     task->api->set_exit_code(task, code);
+}
+
+/* Has `max-memory` count and kill the descendants of that process, and not the host. Any thread may call it.
+ */
+static inline void taskd_set_process(taskd_task *task, int pid)
+{
+    task->api->set_process(task, pid);
+}
+
+/* The attempt's `cpuMs` and `peakMemoryBytes` (0 if unknown), for a handler that runs a program. */
+static inline void taskd_set_usage(taskd_task *task, int64_t cpu_ms, int64_t peak_bytes)
+{
+    task->api->set_usage(task, cpu_ms, peak_bytes);
 }
 
 /* Says what the task is waiting for, as the `reason` of its record while it runs. NULL takes that back. */

@@ -19,6 +19,7 @@
 #include <unistd.h>
 
 #define KILL_MARGIN_MS 1000
+#define SMALL_HOST_KB 8192
 #define START_PAUSE_MAX_MS 1000
 /* For a task without a timeout: bounds the wait to start, for background processes, and after an overflow. */
 #define WAIT_MAX_MS 3600000
@@ -175,7 +176,8 @@ static void try_to_run(struct run *run)
 {
     struct reaper *reaper = &run->reaper;
     int64_t kill_after_ms = taskd_kill_after_ms(run->task);
-    *reaper = (struct reaper){.command = run->command,
+    *reaper = (struct reaper){.task = run->task,
+                              .command = run->command,
                               .grace_ms = MAX(kill_after_ms - KILL_MARGIN_MS, kill_after_ms / 2)};
     for (int i = 0; i < CHANNELS; i++)
         run->fds[i] = reaper->fds[i] = -1;
@@ -258,6 +260,19 @@ static int report(const struct run *run)
     return report_exit(run);
 }
 
+static void report_usage(const struct run *run)
+{
+    const struct rusage *usage = &run->reaper.usage;
+    int64_t cpu_us = (usage->ru_utime.tv_sec + usage->ru_stime.tv_sec) * INT64_C(1000000) +
+                     usage->ru_utime.tv_usec + usage->ru_stime.tv_usec;
+    /* The kernel starts a command's peak from this host's, so a large host hides that of a small command. */
+    struct rusage own = {0};
+    if (usage->ru_maxrss > SMALL_HOST_KB)
+        getrusage(RUSAGE_SELF, &own);
+    taskd_set_usage(run->task, cpu_us / 1000,
+                    usage->ru_maxrss > own.ru_maxrss ? usage->ru_maxrss * INT64_C(1024) : 0);
+}
+
 static void log_other_processes(const struct run *run)
 {
     const struct reaper *reaper = &run->reaper;
@@ -300,6 +315,8 @@ static int run_command(struct run *run)
         taskd_set_reason(task, NULL);
     }
     int status = report(run);
+    if (run->reaper.finished)
+        report_usage(run);
     if (status != TASKD_OK || taskd_cancelled(task))
         output_log_tail(run->output);
     log_other_processes(run);

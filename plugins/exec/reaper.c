@@ -290,7 +290,9 @@ static int reaper_main(void *argument)
     _Alignas(16) char stack[LAUNCH_STACK_BYTES];
     if (clone_unwrapped(launch, stack + sizeof stack, CLONE_VM | CLONE_VFORK | SIGCHLD, reaper) < 0)
         return reaper_fail(reaper, "start a process");
+    taskd_set_process(reaper->task, reaper->pid); /* only now: until its exec, the command has our memory */
     supervise(reaper);
+    syscall(SYS_getrusage, RUSAGE_CHILDREN, &reaper->usage);
     reaper->finished = true;
     return EXIT_SUCCESS;
 }

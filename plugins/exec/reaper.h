@@ -4,6 +4,7 @@
 #include "command.h"
 
 #include <pthread.h>
+#include <sys/resource.h>
 #include <sys/types.h>
 
 enum {
@@ -30,6 +31,7 @@ struct reaper_report {
 };
 
 struct reaper {
+    taskd_task *task;
     const struct command *command;
     int fds[REAPER_FDS];
     int64_t grace_ms; /* from SIGTERM to SIGKILL */
@@ -43,6 +45,7 @@ struct reaper {
     bool cut_short;              /* a stop came before all of its processes had ended */
     int background_exit_code;    /* of a background process that failed after the command's exit, or 0 */
     struct process_names killed; /* daemons, or what a failed command left */
+    struct rusage usage;         /* of all its processes */
 
     pthread_t thread;
     pid_t pid;

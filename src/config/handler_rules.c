@@ -225,6 +225,16 @@ static void check_type(const struct draft *draft, const struct binding *section)
     }
 }
 
+static void check_memory_limit(const struct draft *draft, const struct binding *section)
+{
+    const struct type_settings *type = section->target;
+    const struct binding *plugin = binding_find(draft->root->children->pdata[GROUP_PLUGINS], "http");
+    bool shares = !plugin || ((const struct plugin_settings *)plugin->target)->isolation != ISOLATION_WORKER;
+    if (type->max_memory_bytes && !type->inherits_max_memory && g_str_equal(type->handler, "http") && shares)
+        draft_refuse(draft, setter(section, "max-memory", NULL),
+                     "the tasks of http share one host, so none has memory of its own to limit; remove this");
+}
+
 static void check_types(const struct draft *draft, const char *handler)
 {
     const GPtrArray *names = draft_names(draft, GROUP_TYPES);
@@ -237,6 +247,7 @@ static void check_types(const struct draft *draft, const char *handler)
             return;
         looked = true;
         check_type(draft, section);
+        check_memory_limit(draft, section);
     }
 }
 

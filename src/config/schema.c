@@ -75,6 +75,7 @@ static const struct key_spec type_fields[] = {
     FIELD("await-termination-period", DURATION, await_termination_period_ms, NULL,
           "How long a stop waits for its running tasks, while other work goes on.", .computed = "the executor's",
           .own_only = true),
+    FIELD("max-memory", SIZE, max_memory_bytes, NULL, "An attempt whose processes hold more is killed, and fails."),
     FIELD("concurrency", INTEGER, concurrency, NULL, "At most this many at once.", .min = 1),
     FIELD("rate-limit", RATE, rate_limit, NULL, "At most this many starts in any window: `10/s`, `100/m`, `5/10s`."),
     FIELD("then", NAME, then, NULL, "A type to submit with this task's result.", .own_only = true),

@@ -65,7 +65,9 @@ struct type_settings {
     GArray *settings;     /* struct setting, in the order written; never NULL */
     int64_t timeout_ms;   /* 0: none */
     int64_t kill_after_ms;
-    bool has_own_period; /* otherwise a stop goes by the executor's */
+    int64_t max_memory_bytes; /* 0: no limit */
+    bool inherits_max_memory; /* from task-defaults, so it does not apply in a shared host */
+    bool has_own_period;      /* otherwise a stop goes by the executor's */
     int64_t await_termination_period_ms;
     struct retry_settings retry;
     enum on_interrupt on_interrupt;

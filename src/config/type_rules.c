@@ -97,6 +97,7 @@ static void complete_type(const struct draft *draft, const struct binding *secti
     struct type_settings *type = section->target;
     complete_schedule(draft, section);
     complete_retry(draft, section);
+    type->inherits_max_memory = !type->name || !is_set(section, "max-memory");
     type->has_own_period = is_set(section, "await-termination-period");
     if (!type->handler)
         type->handler = type->name;

@@ -146,7 +146,7 @@ int main(int count, char **arguments)
                                                            : strcmp(arguments[2], HOST_SHARED) == 0;
     threads_prepare(&module, shared);
     int printed = output_redirect(!shared);
-    report_send((struct report_header){.kind = REPORT_READY, .shared = shared}, handlers);
+    report_send((struct report_header){.kind = REPORT_READY, .shared = shared, .pid = getpid()}, handlers);
     free(handlers);
 
     take_orders(printed);

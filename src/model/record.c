@@ -53,7 +53,7 @@ const struct field task_fields[] = {
     {0},
 };
 
-/* The last tag in use is 1. The codec keeps the fields without one by their position. */
+/* The last tag in use is 3. The codec keeps the fields without one by their position. */
 const struct field attempt_fields[] = {
     ATTEMPT(number, INTEGER, "number", .required = true),
     ATTEMPT(thread, TEXT, .json = "thread"),
@@ -65,6 +65,9 @@ const struct field attempt_fields[] = {
     ATTEMPT(error, TEXT, .json = "error"),
     ATTEMPT(exit_code, INTEGER, "exitCode", "The exit status of its command", .tag = 1,
             .presence = offsetof(struct attempt, has_exit_code)),
+    ATTEMPT(cpu_ms, INTEGER, "cpuMs", "The CPU time of its processes, where that is known", .tag = 2,
+            .presence = offsetof(struct attempt, has_cpu)),
+    ATTEMPT(peak_memory_bytes, INTEGER, "peakMemoryBytes", "Its most resident memory, where that is known", .tag = 3),
     ATTEMPT(log, BYTES, .json = NULL),
     ATTEMPT(unknown_fields, BYTES, .json = NULL),
     {0},

@@ -53,6 +53,9 @@ struct attempt {
     GBytes *log;
     bool has_exit_code;
     int32_t exit_code;
+    bool has_cpu;
+    int64_t cpu_ms;
+    int64_t peak_memory_bytes;
     GBytes *unknown_fields; /* see codec.h */
 };
 

@@ -207,6 +207,7 @@ bool plugins_start(const struct settings *settings, const struct registry_hooks 
 
     if (!host_program_find(error))
         return false;
+    own_files_keep(settings->state_dir);
     g_autofree char *copies = g_build_filename(settings->state_dir, "plugin-copies", NULL);
     registry.copies = g_canonicalize_filename(copies, NULL);
     folder_empty(registry.copies);

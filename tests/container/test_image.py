@@ -140,7 +140,7 @@ def test_it_serves_as_pid_1_asks_outsiders_for_a_token_and_keeps_its_tasks(start
     for probe in ("liveness", "readiness"):
         container.run("curl", "-fsS", f"http://{OUTSIDE}:8080/actuator/health/{probe}")
 
-    added = "taskd.tasks.whoami: {handler: exec, settings.command: [id, -un], cron: '0 3 * * *', zone: Asia/Tokyo}"
+    added = "taskd.tasks.whoami: {handler: exec, settings.command: [id, -un], cron: 0 3 * * *, zone: Japan}"
     container.image.path("/etc/taskd/more.yml").write_text(added)
     until(lambda: container.attempt("taskd", "submit", "whoami", "--wait").stdout == "taskd\n")
 

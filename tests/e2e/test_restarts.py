@@ -1,12 +1,14 @@
 """What a stop does with submissions, with connected clients and with long tasks."""
 
+import shutil
 import signal
 import socket
 from urllib.parse import urlsplit
 
+import harness
 import pytest
 from gate import LONG, batch, finish_batch, hold
-from harness import PATIENCE, until
+from harness import BUILD, PATIENCE, until
 from plugin_kit import start
 
 pytestmark = pytest.mark.both_stores
@@ -158,3 +160,22 @@ def test_a_submission_that_is_on_its_way_when_the_port_closes_is_stored(taskd):
     assert daemon.process.wait(PATIENCE) == 0
     [task] = daemon.start().get("/tasks").json["tasks"]
     assert daemon.wait(task)["result"] == "hi"
+
+
+@pytest.mark.sqlite_only
+def test_a_daemon_keeps_its_own_host_program_and_sdk_through_an_upgrade(taskd, tmp_path, monkeypatch):
+    home = tmp_path / "installed"
+    shutil.copytree(BUILD / "plugins", home / "plugins")
+    shutil.copytree(BUILD / "own-sdk", home / "own-sdk", ignore=shutil.ignore_patterns("node_modules"))
+    for name in ("taskd", "taskd-host"):
+        shutil.copy(BUILD / name, home)
+    monkeypatch.setattr(harness, "TASKD", home / "taskd")
+    daemon = taskd()
+    (home / "taskd-host").unlink()
+    shutil.copy("/bin/false", home / "taskd-host")
+    (home / "own-sdk/python/taskd/__init__.py").write_text("raise SystemExit(1)")
+    (daemon.plugins / "shop_tasks.py").write_text("import taskd\n@taskd.task\ndef double(n): return 2 * n\n")
+    until(lambda: daemon.post("/tasks", "21", type="double", wait="30s").json.get("result") == "42")
+    held = [hold(daemon) for _ in range(3)]
+    assert daemon.run("echo", "hi")["result"] == "hi"
+    assert [daemon.task(task)["state"] for task in held] == ["RUNNING"] * 3

@@ -83,6 +83,19 @@ static void api_set_exit_code(taskd_task *task, int code)
     outcome->exit_code = code;
 }
 
+static void api_set_process(taskd_task *task, int pid)
+{
+    run_of(task)->slot->task_process = pid;
+}
+
+static void api_set_usage(taskd_task *task, int64_t cpu_ms, int64_t peak_bytes)
+{
+    struct slot_outcome *outcome = &run_of(task)->now.outcome;
+    outcome->has_usage = true;
+    outcome->used_cpu_ms = cpu_ms;
+    outcome->peak_bytes = peak_bytes;
+}
+
 static int api_complete(taskd_task *task)
 {
     run_of(task)->now.outcome.complete = true;
@@ -235,4 +248,6 @@ const struct taskd_api runtime_api = {
     .set_exit_code = api_set_exit_code,
     .set_reason = api_set_reason,
     .complete = api_complete,
+    .set_process = api_set_process,
+    .set_usage = api_set_usage,
 };

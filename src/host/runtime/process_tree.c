@@ -13,13 +13,22 @@
 #include <unistd.h>
 
 #define ANCESTORS_MAX 4096
+#define TICKS_A_SECOND 100 /* USER_HZ, which is part of the kernel's interface */
 
 /* Fields of /proc/PID/stat, counted from 1. */
-enum { FIELD_STATE = 3, FIELD_PARENT, FIELD_GROUP, FIELD_SESSION, FIELD_STARTED = 22 };
+enum {
+    FIELD_STATE = 3,
+    FIELD_PARENT,
+    FIELD_GROUP,
+    FIELD_SESSION,
+    FIELD_REAPED_USER = 16,
+    FIELD_REAPED_SYSTEM,
+    FIELD_STARTED = 22,
+    FIELD_RESIDENT = 24
+};
 
 uint64_t processes_now(void)
 {
-    enum { TICKS_A_SECOND = 100 }; /* USER_HZ, which is part of the kernel's interface */
     struct timespec now;
     clock_gettime(CLOCK_BOOTTIME, &now);
     return now.tv_sec * TICKS_A_SECOND + now.tv_nsec / (1000000000 / TICKS_A_SECOND);
@@ -44,8 +53,8 @@ bool process_read(pid_t pid, struct process *process)
     *process = (struct process){.pid = pid};
     for (size_t i = 0; ++name < gap && i < sizeof process->name - 1; i++)
         process->name[i] = *name >= ' ' && *name <= '~' ? *name : '?';
-    const char *fields[FIELD_STARTED + 1];
-    for (int field = FIELD_STATE; field <= FIELD_STARTED; field++) {
+    const char *fields[FIELD_RESIDENT + 1];
+    for (int field = FIELD_STATE; field <= FIELD_RESIDENT; field++) {
         gap = strchr(gap + 1, ' ');
         if (!gap)
             return false;
@@ -56,6 +65,10 @@ bool process_read(pid_t pid, struct process *process)
     process->group = (pid_t)strtol(fields[FIELD_GROUP], NULL, 10);
     process->session = (pid_t)strtol(fields[FIELD_SESSION], NULL, 10);
     process->started = strtoull(fields[FIELD_STARTED], NULL, 10);
+    process->reaped_cpu_ms =
+        (strtoll(fields[FIELD_REAPED_USER], NULL, 10) + strtoll(fields[FIELD_REAPED_SYSTEM], NULL, 10)) *
+        (1000 / TICKS_A_SECOND);
+    process->resident_pages = strtoll(fields[FIELD_RESIDENT], NULL, 10);
     return true;
 }
 

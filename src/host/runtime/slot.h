@@ -78,7 +78,10 @@ struct slot_outcome {
     uint32_t error_size;
     int64_t cpu_us;
     int64_t retry_in_ms;
+    int64_t used_cpu_ms; /* this and the next are the handler's own word, if `has_usage` */
+    int64_t peak_bytes;
     int32_t exit_code;
+    uint8_t has_usage;
     uint8_t has_exit_code;
     uint8_t timed_out;
     uint8_t complete;
@@ -93,7 +96,8 @@ struct slot {
     _Atomic uint32_t phase;
     _Atomic uint32_t op;
     _Atomic uint32_t cancelled;
-    _Atomic uint32_t crashed; /* in this handler; `error` says how, and ends with a NUL */
+    _Atomic uint32_t crashed;     /* in this handler; `error` says how, and ends with a NUL */
+    _Atomic int32_t task_process; /* see taskd_set_process */
     _Atomic uint32_t result_size;
     _Atomic uint32_t log_size;
     _Atomic double progress; /* negative: none */

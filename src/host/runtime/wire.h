@@ -60,4 +60,5 @@ struct report_header {
     int32_t error_number;
     uint64_t serial;
     uint64_t shared; /* with REPORT_READY: not 0 if it serves any number of threads */
+    int64_t pid;     /* with REPORT_READY */
 };

@@ -90,6 +90,12 @@ static enum call_result post_locked(struct plugin_call *call, const struct worke
     struct version *version = offers_find_locked(call, &destination);
     if (!version)
         return call_fail(call, CALL_NO_HANDLER, "no plugin offers the handler %s", call->handler);
+    bool watches_memory = false;
+    enum call_result result = call->type_settings->max_memory_bytes
+                                  ? memory_limit_check(call, version, &watches_memory)
+                                  : CALL_SUCCEEDED;
+    if (result != CALL_SUCCEEDED)
+        return result;
     bool alone = call->alone && version->isolation == ISOLATION_PLUGIN;
     struct channel *channel = alone ? NULL : channel_find_locked(version, worker);
     struct host *host = channel ? channel->host : choose_host_locked(version, alone);
@@ -97,17 +103,21 @@ static enum call_result post_locked(struct plugin_call *call, const struct worke
         return call_fail(call, CALL_NO_HOST, "%s", version->start_error);
 
     host->calls++;
-    enum call_result result = await_host_locked(call, host);
+    result = await_host_locked(call, host);
     if (result == CALL_SUCCEEDED) {
         bool is_new = !channel;
         channel = channel ?: channel_new_locked(host, worker);
         channel->call = call;
+        if (watches_memory)
+            memory_watch_begin_locked(channel);
         pthread_mutex_unlock(&plugin_lock);
         int failure = is_new ? host->runner->open(channel) : 0;
         if (failure)
             channel->open_error = failure;
         result = failure ? call_fail_to_open(channel) : host->runner->run(channel, &destination);
         pthread_mutex_lock(&plugin_lock);
+        if (watches_memory)
+            result = memory_watch_end_locked(channel, result);
     }
     leave_host_locked(call, host, channel);
     return result;

@@ -29,6 +29,12 @@ struct child_await {
     enum task_state state;
 };
 
+struct call_usage {
+    bool has_cpu;
+    int64_t cpu_ms;
+    int64_t peak_bytes; /* 0 if it is not known */
+};
+
 struct plugin_call {
     /* Zero the whole, then set these. All are borrowed until plugin_call_clear. */
     const struct type_settings *type_settings;
@@ -60,7 +66,8 @@ struct plugin_call {
     GBytes *result;  /* NULL if it is empty */
     char *error;     /* UTF-8 */
     GBytes *log;     /* NULL if it is empty */
-    int64_t cpu_us;
+    int64_t cpu_us;  /* if `measures_cpu` */
+    struct call_usage usage;
     int64_t retry_in_ms; /* the least wait before another attempt; 0 unless it failed or timed out */
     bool has_exit_code;
     int exit_code;

@@ -88,6 +88,7 @@ struct host {
     struct timer drain_deadline;
     int64_t made_us;
     const struct launcher *launcher;
+    pid_t plugin_pid; /* of a shared library's host, once it is ready */
     sd_event_source *supervisor_source;
     sd_event_source *control_source;
 
@@ -121,15 +122,33 @@ struct host {
     GBytes *last_output; /* printed too late for the host to pass it on; or NULL */
 };
 
+/* What a process had used before the present call. */
+struct usage_baseline {
+    pid_t pid;
+    int64_t began_us;
+    int64_t read_at_us;
+    int64_t cpu_us;
+    int64_t reaped_cpu_ms;
+};
+
+struct memory_watch {
+    uint64_t serial;
+    int64_t peak_bytes;
+    bool was_above; /* at the last look */
+    bool exceeded;
+};
+
 struct channel {
     struct channel *next_of_thread;
     struct worker made_for;
+    struct usage_baseline baseline;
     _Atomic int open_error; /* an errno; the channel is then dropped before the next call */
 
     /* Under the lock. */
     struct host *host; /* NULL once that is gone */
     GList in_host;
     struct plugin_call *call;
+    struct memory_watch memory;
     char *reason_at_stop;     /* its handler's, when it was asked to stop */
     bool stalled;             /* the host has not even read the call, so killing it costs the task nothing */
     int64_t overdue_since_us; /* when that call was to be killed, or 0 */
@@ -197,6 +216,9 @@ bool start_queue_needs_room_locked(void);
 
 /* process.c */
 bool host_program_find(GError **error);
+/* From now on, hosts and SDKs run from copies in the state folder. */
+void own_files_keep(const char *state_dir);
+char *own_sdk_path(const char *name);
 /* The path of something that is installed beside taskd-host. */
 char *shipped_path(const char *name);
 void host_process_start(struct host *host, const struct launcher *launcher);
@@ -210,6 +232,23 @@ void host_process_release_locked(struct host *host);
 /* Such as "its host exited with status 1", from a wait status. */
 char *describe_end(const char *what, int status);
 void close_if_open(int fd);
+
+/* own_files.c: copies a program or a tree into `folder`. Returns the path to use, the original at worst. */
+char *own_file_keep(const char *original, const char *folder);
+
+/* usage.c: on the pool thread, around a call that has the process `pid` to itself. */
+void usage_begin(struct channel *channel, pid_t pid);
+void usage_end(struct channel *channel);
+int64_t process_cpu_us(pid_t pid);
+/* The size that follows `label` in /proc/PID/FILE, in bytes; or 0. */
+int64_t process_read_size(pid_t pid, const char *file, const char *label);
+
+/* memory_limit.c, for a call whose type has max-memory. */
+/* Returns CALL_SUCCEEDED if the call may run. */
+enum call_result memory_limit_check(struct plugin_call *call, const struct version *version, bool *applies);
+void memory_watch_begin_locked(struct channel *channel);
+/* Returns `result`, unless the call was killed for its memory. */
+enum call_result memory_watch_end_locked(struct channel *channel, enum call_result result);
 
 /* channel.c */
 struct channel *channel_new_locked(struct host *host, const struct worker *worker);

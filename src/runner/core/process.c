@@ -13,6 +13,7 @@
 #include "runner/core/host.h"
 
 static char *program;
+static char *sdk_folder;
 static char *shipped_folder;
 
 /* Strays are found through /proc, and numbers from another namespace would name the wrong processes. */
@@ -43,12 +44,30 @@ bool host_program_find(GError **error)
         if (g_file_test(candidate, G_FILE_TEST_EXISTS)) {
             program = g_steal_pointer(&candidate);
             shipped_folder = g_steal_pointer(&home);
+            sdk_folder = shipped_path("own-sdk");
         }
     }
     return program ||
            error_set(error, ERROR_SYSTEM,
                      "taskd-host is neither in %s nor in %s/../lib/taskd; install taskd with `make install`",
                      folder, folder);
+}
+
+void own_files_keep(const char *state_dir)
+{
+    g_autofree char *relative = g_build_filename(state_dir, "own-files", NULL);
+    g_autofree char *folder = g_canonicalize_filename(relative, NULL);
+    g_autofree char *installed_program = program, *installed_sdks = shipped_path("own-sdk");
+    folder_empty(folder);
+    mkdir(folder, 0700);
+    program = own_file_keep(installed_program, folder);
+    g_free(sdk_folder);
+    sdk_folder = own_file_keep(installed_sdks, folder);
+}
+
+char *own_sdk_path(const char *name)
+{
+    return g_build_filename(sdk_folder, name, NULL);
 }
 
 char *shipped_path(const char *name)

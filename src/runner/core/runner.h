@@ -43,6 +43,8 @@ struct runner {
     void (*stop_locked)(struct channel *);
     /* Kills the call alone. If this is NULL or returns false, its host is drained and killed. */
     bool (*kill_locked)(struct channel *);
+    /* The forked worker that runs the call, or the process below which its command runs; else 0. */
+    pid_t (*task_process_locked)(struct channel *);
     /* False if the handler has reported none. */
     bool (*progress_locked)(struct channel *, double *fraction);
     /* What the handler has logged and `run` has not yet passed to call_log_locked. May be NULL. */

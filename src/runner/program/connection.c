@@ -392,11 +392,12 @@ static enum call_result conclude(struct connection *connection, const struct pro
     struct plugin_call *call = connection->channel.call;
     connection->finished = true;
     enum call_result result = read_ending(call, message);
+    usage_end(&connection->channel);
     if (cpu_before_us >= 0)
         call->cpu_us = MAX(process_cpu_us(connection->pid) - cpu_before_us, 0);
     /* Bytes after the ending would pass for the next task's. */
     bool unfit = message_flag(message, "spent") || reader_has_more(&connection->reader);
-    if (unfit || (memory_limit && process_resident_bytes(connection->pid) > memory_limit))
+    if (unfit || (memory_limit && process_read_size(connection->pid, "status", "\nVmRSS:") > memory_limit))
         replace_process(connection, unfit);
     return result;
 }
@@ -444,6 +445,8 @@ static enum call_result converse(struct connection *connection, int64_t memory_l
     size_t body_max = MAX(MAX(call->limits->result_bytes, call->limits->payload_bytes), MESSAGE_LINE_MAX);
     int64_t cpu_before_us =
         call->measures_cpu && has_own_process(connection) ? process_cpu_us(connection->pid) : -1;
+    if (has_own_process(connection))
+        usage_begin(&connection->channel, connection->pid);
     if (!send_run(connection, call))
         return lose_connection(connection, CALL_POSTED);
     g_autoptr(GError) error = NULL;

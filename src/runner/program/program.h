@@ -101,5 +101,3 @@ void signal_process(int pidfd, int signal);
 void worker_kill(const struct family *family, pid_t pid, int pidfd);
 /* Takes `pidfd`. Gives the worker time to exit, on a helper thread, and then does the same. */
 void worker_dismiss(const struct family *family, pid_t pid, int pidfd);
-int64_t process_resident_bytes(pid_t pid);
-int64_t process_cpu_us(pid_t pid);

@@ -30,6 +30,12 @@ static bool kill_locked(struct channel *channel)
     return true;
 }
 
+static pid_t task_process_locked(struct channel *channel)
+{
+    const struct connection *connection = (struct connection *)channel;
+    return connection->pidfd >= 0 ? connection->pid : 0;
+}
+
 static bool progress_locked(struct channel *channel, double *fraction)
 {
     double reported = ((struct connection *)channel)->progress;
@@ -58,6 +64,7 @@ const struct runner program_runner = {
     .run = connection_run,
     .stop_locked = stop_locked,
     .kill_locked = kill_locked,
+    .task_process_locked = task_process_locked,
     .progress_locked = progress_locked,
     .host_ended_locked = host_ended_locked,
 };

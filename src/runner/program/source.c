@@ -58,7 +58,7 @@ static bool copy_source(const struct copy_request *request, struct plugin_file *
 
 static char *python_path(const struct plugin_settings *settings)
 {
-    g_autofree char *sdk = shipped_path("own-sdk/python");
+    g_autofree char *sdk = own_sdk_path("python");
     for (unsigned i = 0; i < settings->env->len; i++) {
         const struct setting *variable = &g_array_index(settings->env, struct setting, i);
         if (g_str_equal(variable->name, "PYTHONPATH") && *variable->value)
@@ -75,7 +75,7 @@ static void use_own_sdk(const struct copy_request *request, struct plugin_file *
         file->command = g_strdupv((char *[]){"python3", "-m", "taskd", path, NULL});
         file->variables = g_environ_setenv(file->variables, "PYTHONPATH", search_path, true);
     } else {
-        g_autofree char *serve = shipped_path("own-sdk/node/serve.mjs");
+        g_autofree char *serve = own_sdk_path("node/serve.mjs");
         file->command = g_strdupv((char *[]){"node", serve, path, NULL});
     }
 }

@@ -97,20 +97,3 @@ void worker_dismiss(const struct family *family, pid_t pid, int pidfd)
                               clock_steady_us() + (int64_t)STOP_TIMEOUT_SECONDS * G_USEC_PER_SEC};
     work_queue_add(&queue, &job->errand);
 }
-
-int64_t process_resident_bytes(pid_t pid)
-{
-    g_autofree char *path = g_strdup_printf("/proc/%d/statm", pid);
-    g_autofree char *text = NULL;
-    const char *second = g_file_get_contents(path, &text, NULL, NULL) ? strchr(text, ' ') : NULL;
-    return second ? g_ascii_strtoll(second, NULL, 10) * getpagesize() : 0;
-}
-
-int64_t process_cpu_us(pid_t pid)
-{
-    clockid_t clock;
-    struct timespec used = {0};
-    if (clock_getcpuclockid(pid, &clock) == 0)
-        clock_gettime(clock, &used);
-    return used.tv_sec * G_USEC_PER_SEC + used.tv_nsec / 1000;
-}

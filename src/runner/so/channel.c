@@ -2,6 +2,8 @@
 
 void so_post(struct channel *channel, const struct destination *destination)
 {
+    if (channel->host->kind == HOST_FOR_ONE_THREAD)
+        usage_begin(channel, channel->host->plugin_pid);
     slot_server_post(server_of(channel), channel->call, destination);
     if (!call_begin(channel))
         server_of(channel)->slot->cancelled = true;
@@ -16,6 +18,7 @@ enum call_result so_fail_for_garbage(struct channel *channel)
 enum call_result so_conclude(struct channel *channel)
 {
     enum call_result result;
+    usage_end(channel);
     if (!slot_server_read_outcome(server_of(channel), &result))
         return so_fail_for_garbage(channel);
     if (server_of(channel)->slot->outcome.retire_host && channel->host->kind != HOST_IN_DAEMON)
@@ -26,6 +29,11 @@ enum call_result so_conclude(struct channel *channel)
 void so_close_locked(struct channel *channel)
 {
     slot_server_close(server_of(channel));
+}
+
+pid_t so_task_process_locked(struct channel *channel)
+{
+    return server_of(channel)->slot->task_process;
 }
 
 bool so_progress_locked(struct channel *channel, double *fraction)

@@ -63,6 +63,8 @@ static void take_report(struct host *host, const char *packet, size_t size)
     g_autofree char *text = report_parse(packet, size, &report);
     if (text && report.kind == REPORT_READY) {
         g_auto(GStrv) handlers = g_strsplit(g_strchomp(text), "\n", HANDLERS_MAX);
+        if (host->state == HOST_STARTING)
+            host->plugin_pid = (pid_t)report.pid;
         version_settle_isolation(host, report.shared);
         host_loaded(host, handlers);
         return;
@@ -237,6 +239,7 @@ const struct runner so_runner = {
     .close_locked = so_close_locked,
     .run = run,
     .stop_locked = stop_locked,
+    .task_process_locked = so_task_process_locked,
     .progress_locked = so_progress_locked,
     .pending_log_locked = so_pending_log_locked,
     .host_ended_locked = host_ended_locked,

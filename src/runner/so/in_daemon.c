@@ -104,6 +104,7 @@ const struct runner so_in_daemon_runner = {
     .close_locked = so_close_locked,
     .run = run,
     .stop_locked = stop_locked,
+    .task_process_locked = so_task_process_locked,
     .progress_locked = so_progress_locked,
     .pending_log_locked = so_pending_log_locked,
 };

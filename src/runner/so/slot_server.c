@@ -104,6 +104,7 @@ void slot_server_post(struct slot_server *server, struct plugin_call *call,
     }
     slot->request = request;
     atomic_store_explicit(&slot->cancelled, 0, memory_order_relaxed);
+    atomic_store_explicit(&slot->task_process, 0, memory_order_relaxed);
     atomic_store_explicit(&slot->crashed, 0, memory_order_relaxed);
     atomic_store_explicit(&slot->result_size, 0, memory_order_relaxed);
     atomic_store_explicit(&slot->log_size, 0, memory_order_relaxed);
@@ -222,6 +223,8 @@ bool slot_server_read_outcome(struct slot_server *server, enum call_result *resu
     if (outcome.error_size > SLOT_ERROR_SIZE || outcome.cpu_us < 0 || server->slot->log_size > SLOT_LOG_SIZE)
         return false;
     call->cpu_us = outcome.cpu_us;
+    if (outcome.has_usage)
+        call->usage = (struct call_usage){true, MAX(outcome.used_cpu_ms, 0), MAX(outcome.peak_bytes, 0)};
     call->brief = outcome.brief;
     call->has_exit_code = outcome.has_exit_code;
     call->exit_code = outcome.exit_code;

@@ -32,5 +32,6 @@ void so_post(struct channel *channel, const struct destination *destination);
 enum call_result so_conclude(struct channel *channel);
 enum call_result so_fail_for_garbage(struct channel *channel);
 void so_close_locked(struct channel *channel);
+pid_t so_task_process_locked(struct channel *channel);
 bool so_progress_locked(struct channel *channel, double *fraction);
 const char *so_pending_log_locked(struct channel *channel, size_t *size);

@@ -134,6 +134,9 @@ void outcome_of_run(struct run *run)
         .log = g_steal_pointer(&run->call.log),
         .has_exit_code = run->call.has_exit_code,
         .exit_code = run->call.exit_code,
+        .has_cpu = run->call.usage.has_cpu,
+        .cpu_ms = run->call.usage.cpu_ms,
+        .peak_memory_bytes = run->call.usage.peak_bytes,
     };
     enum attempt_cost cost = COSTS_USUAL;
     read_attempt(run, &attempt, &cost);
