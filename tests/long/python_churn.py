@@ -113,35 +113,47 @@ def under_load(daemon, cycle, numbers):
 
 
 def held(daemon):
-    """With a worker for every thread."""
-    until(lambda: len(set(taskd.Client(daemon.url).map("pid", [{}] * 16).results())) == 4)
-    pythons = set(descendants(daemon.pid)) - set(workers(daemon))
+    """With a worker for every thread, and without the connections of clients."""
+    with taskd.Client(daemon.url) as client:
+        until(lambda: len(set(client.map("pid", [{}] * 16).results())) == 4)
+    figures = holdings(daemon)
+    figures["descriptors"] = descriptors(daemon.pid)
+    return figures | {"others' descriptors": sum(map(descriptors, descendants(daemon.pid)))}
+
+
+def descriptors(pid):
+    """Leaves out TCP connections, and the store's files, which are opened as readers are needed."""
+    connections = {f"socket:[{line.split()[9]}]" for line in Path("/proc/net/tcp").read_text().splitlines()}
+    targets = []
     with contextlib.suppress(OSError):
-        return holdings(daemon) | {
-            "plugin's descriptors": sum(len(os.listdir(f"/proc/{it}/fd")) for it in pythons)
-        }
+        for link in Path(f"/proc/{pid}/fd").iterdir():
+            with contextlib.suppress(OSError):
+                targets.append(os.readlink(link))
+    return sum(target not in connections and "taskd.db" not in target for target in targets)
+
+
+def is_within(after, before):
+    return all(after[what] <= before[what] for what in before)
 
 
 def main(count):
     with tempfile.TemporaryDirectory() as folder:
-        daemon = Daemon(folder, CONFIG)
+        daemon = Daemon(folder, CONFIG, env={"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"})
         write_version(daemon, 0, attempts=1)
         try:
             await_plugin(daemon.start())
-            before = until(lambda: held(daemon))
+            before = held(daemon)
             under_load(daemon, replace, range(1, count + 1))
             write_version(daemon, 0, attempts=100)
             assert daemon.post("/actuator/plugins/app_tasks/reload").status == 200
             until(lambda: len(descendants(daemon.pid)) <= before["processes"])
             memory_kb = resident_kb(daemon.pid)
             under_load(daemon, kill, range(count))
-            # The load's own connections take a moment to close.
-            after = until(
-                lambda: (now := held(daemon))
-                and all(now[it] <= before[it] + (it == "descriptors") for it in now)
-                and now
-            )
+            with contextlib.suppress(AssertionError):  # Closing takes a moment; the figures are judged below.
+                until(lambda: is_within(held(daemon), before))
+            after = held(daemon)
             print(f"before {before}\nafter  {after}")
+            assert is_within(after, before)
             assert (
                 "error" not in status(daemon, "app_tasks") and resident_kb(daemon.pid) <= memory_kb + SLACK_KB
             )

@@ -37,6 +37,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 # Fields of the context: the id that was given out before the commit, and how many arguments were positional.
 _ID_FIELD, _ARGS_FIELD = "x-context-django-id", "x-context-django-args"
+_DEFAULT_EXECUTOR = "applicationTaskExecutor"
 _EARLY_ID = re.compile(r"(\d{1,11})-[0-9a-f]{32}")
 _TASK_ID = re.compile(r"[0-9A-Za-z]{1,32}")
 # How far this machine's clock may be ahead of taskd's.
@@ -133,8 +134,10 @@ class Backend(BaseTaskBackend):
         context = dict(attempt.context) if attempt else {}
         context.pop(_ID_FIELD, None)
         context |= {_ARGS_FIELD: f"{len(args)} {kind.name}"} | ({_ID_FIELD: key} if is_deferred else {})
+        executor = _DEFAULT_EXECUTOR if task.queue_name == DEFAULT_TASK_QUEUE_NAME else task.queue_name
         options = {
-            "executor": None if task.queue_name == DEFAULT_TASK_QUEUE_NAME else task.queue_name,
+            # The function's own queue is declared with its handler, since most tokens may not choose one.
+            "executor": None if task.queue_name == kind.task.queue_name else executor,
             "priority": int(task.priority) or None,
             "at": task.run_after and task.run_after.astimezone(timezone.utc),
             "context": context,
