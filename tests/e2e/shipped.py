@@ -48,4 +48,5 @@ def build_impatient(plugin, folder, constant, value, *flags):
     assert constant in source
     (folder / main.name).write_text(source.replace(constant, f"{constant.split()[0]} {value}"))
     others = [str(file) for file in main.parent.glob("*.c") if file != main]
+    others += [f"-I{ROOT}/src", str(ROOT / "src/host/runtime/process_tree.c")]
     return build(str(folder / main.name), f"-I{main.parent}", *others, *flags)
