@@ -1,11 +1,13 @@
 """What is particular to handlers in Node. test_programs.py has what all SDKs share."""
 
 import json
+import os
 import subprocess
 import textwrap
 
 import pytest
 from harness import ROOT, until
+from manual import blocks
 from sdks import needs_node
 
 pytestmark = needs_node
@@ -107,6 +109,21 @@ def test_a_blocked_event_loop_is_stopped(serve):
     assert daemon.run("pid")["result"] != old_pid
 
 
+def test_only_work_marked_complete_succeeds_after_a_shutdowns_abort(serve):
+    daemon = serve("""
+        task("outlast", async (isWhole, { signal, number, log, markComplete }) => {
+          log("waiting");
+          if (number === 1) await new Promise((resolve) => (signal.onabort = resolve));
+          if (isWhole) markComplete();
+        });""")
+    tasks = [daemon.submit("outlast", payload) for payload in ("true", "false")]
+    until(lambda: all("waiting" in log_of(daemon, task) for task in tasks))
+    daemon.finish()
+    daemon.start()
+    outcomes = [[it["outcome"] for it in daemon.wait(task)["attempts"]] for task in tasks]
+    assert outcomes == [["SUCCEEDED"], ["INTERRUPTED", "SUCCEEDED"]]
+
+
 def test_large_integers_are_carried_whole_or_refused(serve):
     daemon = serve("""
         task("same", (value) => value);
@@ -206,3 +223,22 @@ def test_the_package_installs_and_serves_outside_the_checkout(taskd, tmp_path):
         const handle = await double.submit(2);
         console.log(await double(1), await handle.result(), await (await double.map([3, 4])).results());""")
     assert run("node", "main.js", daemon.url, timeout=60).stdout.endswith("2 4 [ 6, 8 ]\n")
+
+
+def test_the_manuals_examples_run(taskd, tmp_path):
+    definition, calls = blocks("docs/node.md", "js")
+    daemon = taskd()
+    (daemon.plugins / "mail_tasks.mjs").write_text(definition)
+    until(lambda: '"send-receipt"' in daemon.get("/types").text)
+    (tmp_path / "node_modules").mkdir()
+    (tmp_path / "node_modules/taskd").symlink_to(ROOT / "sdk/node")
+    for name, text in {
+        "package.json": '{"type": "module"}',
+        "tasks.js": definition,
+        "main.js": calls,
+    }.items():
+        (tmp_path / name).write_text(text)
+    environment = os.environ | {"TASKD_URL": daemon.url}
+    subprocess.run(["node", "main.js"], cwd=tmp_path, env=environment, check=True, timeout=60)
+    states = sorted(task["state"] for task in daemon.get("/tasks").json["tasks"])
+    assert states == ["SCHEDULED", *["SUCCEEDED"] * 3]
