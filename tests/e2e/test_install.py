@@ -8,6 +8,7 @@ import pytest
 from harness import BUILD, ROOT
 from manual import broken_links
 from operating import run_taskd
+from program_kit import loaded
 
 
 def make(*arguments):
@@ -31,6 +32,11 @@ def test_the_installed_program_finds_its_own_plugins(taskd, tmp_path, monkeypatc
     plugins = daemon.get("/actuator/plugins").json["plugins"]
     assert {plugin["name"] for plugin in plugins if plugin["state"] == "LOADED"} == {"demo", "exec", "http"}
     assert all(plugin["path"].startswith(str(prefix)) for plugin in plugins)
+    (daemon.plugins / "own_tasks.py").write_text(
+        "import taskd\n@taskd.task\ndef sdk(): return taskd.__file__"
+    )
+    assert str(prefix / "lib/taskd/own-sdk") in loaded(daemon, "own_tasks").run("sdk")["result"]
+    assert (prefix / "lib/taskd/own-sdk/node/serve.mjs").exists()
     assert run_taskd("check", "--config", prefix / "etc/taskd", program=prefix / "bin/taskd").returncode == 0
 
     search = {**os.environ, "PKG_CONFIG_PATH": str(prefix / "lib/pkgconfig")}

@@ -303,7 +303,7 @@ def test_replacements_and_kills_leave_no_descriptor(taskd):
         until(lambda: status(daemon, "unruly")["hosts"] == 1)
 
     def held():
-        kinds = [os.readlink(fd.path) for fd in os.scandir(f"/proc/{daemon.pid}/fd")]
+        kinds = [os.path.realpath(fd.path) for fd in os.scandir(f"/proc/{daemon.pid}/fd")]
         return sum("pipe" in kind or "pidfd" in kind or "socket" in kind for kind in kinds)
 
     cycle()

@@ -6,7 +6,7 @@ const TONES = {
   good: ["SUCCEEDED", "SUCCESS", "LOADED", "UP", "ALIVE", "ACTIVE"],
   bad: ["FAILED", "TIMED_OUT", "ERROR", "DOWN", "SILENT", "UNREACHABLE"],
   warn: ["WAITING", "PAUSED", "DRAINING", "INTERRUPTED", "DISCARDED", "OUT_OF_SERVICE"],
-  busy: ["RUNNING", "STARTED"],
+  busy: ["RUNNING", "STARTED", "STARTING"],
 };
 
 /** @param {string} state */
