@@ -391,6 +391,7 @@ class Comparison:
     def is_other_order(self, client, faults):
         """Two rows of the table let another task go first. From then on the tasks are not the same."""
         limited = any(" limit of " in str(side.tasks) for side in (self.reference, client))
+        limited |= "defer" in client.config.values()
         restarted = isinstance(self.history[-1][1], Restart)
         return all(PLACE_IN_QUEUE.match(fault) for fault in faults) and (
             (limited and differs("Limits", client.store))

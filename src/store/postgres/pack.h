@@ -8,16 +8,8 @@
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(PGresult, PQclear)
 
-enum {
-    OID_BOOL = 16,
-    OID_BYTEA = 17,
-    OID_BIGINT = 20,
-    OID_INT = 23,
-    OID_TEXT = 25,
-    OID_BYTEAS = 1001,
-    OID_TEXTS = 1009,
-    OID_BIGINTS = 1016
-};
+enum { OID_BOOL = 16, OID_BYTEA = 17, OID_BIGINT = 20, OID_INT = 23, OID_TEXT = 25 };
+enum { OID_BYTEAS = 1001, OID_TEXTS = 1009, OID_BIGINTS = 1016 };
 
 #define PACK_DEPTH 6
 

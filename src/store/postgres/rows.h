@@ -5,7 +5,7 @@
 #include "store/shared.h"
 
 /* The most rows that one step of a long job handles under the cluster's lock. */
-#define STEP 1000
+#define STEP 400
 /* A larger result is not copied to the tasks that inherit it. */
 #define MAX_COPIED 256
 /* What a task takes of `max-size` besides its payload, result and logs. */
