@@ -324,3 +324,48 @@ def test_run_by_hand_it_says_how_it_is_started():
         [sys.executable, "-m", "taskd"], cwd=ROOT / "sdk/python", capture_output=True, text=True
     )
     assert done.returncode == 1 and "taskd.plugins.shop.command" in done.stderr
+
+
+@BOTH
+def test_an_applications_habits_do_not_disturb_the_protocol(taskd, isolation):
+    source = """
+    import contextvars, functools, socket
+    socket.setdefaulttimeout(0.001)
+
+    def traced(function):
+        @functools.wraps(function)
+        def wrapper(*args, **kwargs): return function(*args, **kwargs)
+        return wrapper
+
+    @taskd.task
+    @traced
+    async def hidden(n: int): return n
+
+    @taskd.task
+    def noisy():
+        child = hidden.options(delay="50ms").submit(1)
+        printer = threading.Thread(target=contextvars.copy_context().run, args=[print, "x" * 5_000_000])
+        printer.start()
+        value = child.result()
+        printer.join()
+        return [value, sys.stdin.read()]
+
+    @taskd.task
+    def forking():
+        if not (pid := os.fork()):
+            sys.exit(7)
+        return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    """
+    daemon = serve(taskd, source, isolation=isolation)
+    assert value_of(daemon, "noisy") == [1, ""]
+    assert "'n' is a string" in daemon.run("hidden", '"1"')["error"]
+    assert value_of(daemon, "forking") == 7
+
+
+def test_a_shutdown_interrupts_a_task_and_it_runs_again(taskd):
+    daemon = serve(taskd, MEETING, {"spring.task.execution.shutdown.await-termination-period": "10ms"})
+    task = submit_and_see(daemon, "linger", "lingering")
+    assert daemon.stop() == 0
+    daemon.start()
+    until(lambda: log_of(daemon, task).count("lingering\n") == 2)
+    assert outcomes(daemon.wait(daemon.cancel(task))) == ["INTERRUPTED", "CANCELLED"]

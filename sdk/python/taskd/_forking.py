@@ -141,8 +141,6 @@ class Parent:
             os.close(inlet)
             worker.serve()
             status = 0
-        except SystemExit as exit:  # In a process that a handler forked.
-            status = exit.code if isinstance(exit.code, int) else int(exit.code is not None)
         except BaseException as error:
             print_traceback(error)
         finally:

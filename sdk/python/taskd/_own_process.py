@@ -101,6 +101,4 @@ def serve_single(plugin: Plugin, listener: socket.socket, control: Connection) -
         stopped_run[0] = 0
         worker.connection.send(pack(b"ready", {"worker": os.getpid()}))
         worker.serve()
-        if worker.is_fork:
-            os._exit(0)
         worker.connection.close()

@@ -11,7 +11,7 @@ import traceback
 from collections.abc import Coroutine
 from dataclasses import dataclass
 from types import CoroutineType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from . import _json
 from ._attempt import STOP_MESSAGE, Attempt
@@ -82,11 +82,11 @@ class Worker:
             try:
                 verb, body = b"done", self._call(handlers[run["handler"]], attempt, payload)
             except BaseException as error:
-                if self.is_fork and isinstance(error, SystemExit):
-                    raise
+                if self.is_fork:
+                    _end_fork(error)
                 verb, (fields, body) = b"fail", _failure(error)
             if self.is_fork:
-                return
+                _end_fork(SystemExit())
             if self.finish(attempt):
                 fields["spent"] = True
             if self.stopped_run[0] == run["run"] and not attempt._knows_of_stop:
@@ -162,6 +162,17 @@ def format_traceback(error: BaseException) -> str:
 def print_traceback(error: BaseException) -> None:
     with contextlib.suppress(OSError, ValueError):  # The handler may have closed the stream.
         print(format_traceback(error), end="", file=sys.__stderr__)
+
+
+def _end_fork(error: BaseException) -> NoReturn:
+    """A process that a handler has forked ends with the handler, as a script would."""
+    code = error.code if isinstance(error, SystemExit) else error
+    try:
+        if not isinstance(code, int | None):
+            print_traceback(error)
+        sys.stdout.flush()
+    finally:
+        os._exit(code if isinstance(code, int) else int(code is not None))
 
 
 def _failure(error: BaseException) -> tuple[Fields, bytes]:
