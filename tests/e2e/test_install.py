@@ -35,7 +35,7 @@ def test_the_installed_program_finds_its_own_plugins(taskd, tmp_path, monkeypatc
     (daemon.plugins / "own_tasks.py").write_text(
         "import taskd\n@taskd.task\ndef sdk(): return taskd.__file__"
     )
-    assert str(prefix / "lib/taskd/own-sdk") in loaded(daemon, "own_tasks").run("sdk")["result"]
+    assert "own-sdk/python/taskd" in loaded(daemon, "own_tasks").run("sdk")["result"]
     assert (prefix / "lib/taskd/own-sdk/node/serve.mjs").exists()
     assert run_taskd("check", "--config", prefix / "etc/taskd", program=prefix / "bin/taskd").returncode == 0
 
