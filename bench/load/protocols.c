@@ -53,7 +53,7 @@ static size_t http_message(struct connection *connection, const char *bytes, siz
     if (size < whole)
         return 0;
     long status = strtol(bytes + strlen("HTTP/1.1"), NULL, 10);
-    if (status != 200 && status != 202 && status != 429)
+    if ((status < 200 || status > 202) && status != 429)
         errx(1, "unexpected answer: %.600s", bytes);
     load_answered(connection, status != 429);
     return whole;

@@ -10,7 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from . import cluster, node_and_java, parts, python, scale, service, stalls, wide
+from . import cluster, node_and_java, parts, python, scale, schedules, service, stalls, wide
 from .model import PROGRAMS, Group, Row, Sample, Stage, Trial, TrialError
 from .report import print_table, write_report
 from .results import Result, Verdict, describe_commit, describe_hardware, merge_results, number, read_results
@@ -23,6 +23,7 @@ GROUPS = [
     *scale.GROUPS,
     *cluster.GROUPS,
     *wide.GROUPS,
+    *schedules.GROUPS,
     *stalls.GROUPS,
 ]
 DEFAULT_RECORDS = 1_000_000

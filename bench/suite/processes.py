@@ -64,6 +64,17 @@ def stat_fields(pid: int) -> list[str]:
     return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
 
 
+def descendants(ancestors: list[int]) -> list[int]:
+    """With the ancestors themselves."""
+    pids = list(ancestors)
+    for pid in pids:
+        with contextlib.suppress(OSError):
+            for thread in Path(f"/proc/{pid}/task").iterdir():
+                with contextlib.suppress(OSError):
+                    pids += map(int, (thread / "children").read_text().split())
+    return pids
+
+
 class Disk:
     """Counts and slows a program's flushes, through the `struct disk_faults` of tests/fixtures/disk."""
 
@@ -169,13 +180,7 @@ class Server:
         return answer
 
     def pids(self) -> list[int]:
-        pids = [process.pid for process in self.processes]
-        for pid in pids:
-            with contextlib.suppress(OSError):
-                for thread in Path(f"/proc/{pid}/task").iterdir():
-                    with contextlib.suppress(OSError):
-                        pids += map(int, (thread / "children").read_text().split())
-        return pids
+        return descendants([process.pid for process in self.processes])
 
     def cpu_seconds(self) -> float:
         """Of its processes, to the nanosecond, and of the children that they have reaped."""

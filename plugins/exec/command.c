@@ -139,7 +139,9 @@ static int build_environment(struct command *command, taskd_task *task)
     const char *name;
     const char *value;
     for (size_t i = 0; (value = taskd_context_at(task, i, &name)); i++)
-        stored = stored && set_context_variable(command, name, value);
+        stored = stored &&
+                 (strcmp(name, "scheduled-for") == 0 ? set_variable(command, "TASKD_SCHEDULED_FOR", value)
+                                                     : set_context_variable(command, name, value));
     for (size_t i = 0; (value = taskd_setting_at(task, "env.", i, &name)); i++) {
         if (!*name || strchr(name, '='))
             return taskd_give_up(task, "a name under settings.env is empty or has '='; write NAME: value");

@@ -132,51 +132,70 @@ void get_nodes(struct http_request *request)
     reply_json(request, 200, json);
 }
 
-static void add_last_execution(cJSON *json, const struct schedule_status *schedule)
+/* Spring has only STARTED for a run that is unfinished, which would hide one that cannot start. */
+static void add_last_execution(cJSON *json, const struct run_summary *run, const char *reason)
 {
     char id[ID_TEXT_SIZE];
-    enum task_state state = schedule->last_state;
-    json_add_instant(json, "time", schedule->last_at);
+    json_add_instant(json, "time", run->scheduled_for);
     json_add_text(json, "status",
-                  !state_is_final(state)     ? "STARTED"
-                  : state == STATE_SUCCEEDED ? "SUCCESS"
-                                             : "ERROR");
-    if (schedule->last_task)
-        json_add_text(json, "task", id_format(schedule->last_task, id));
-    if (state > STATE_SUCCEEDED) {
+                  run->state == STATE_RUNNING     ? "STARTED"
+                  : run->state == STATE_SUCCEEDED ? "SUCCESS"
+                  : state_is_final(run->state)    ? "ERROR"
+                                                  : "QUEUED");
+    json_add_text(json, "task", id_format(run->id, id));
+    json_add_text(json, "reason", state_is_final(run->state) ? NULL : reason);
+    if (run->state > STATE_SUCCEEDED) {
         cJSON *exception = cJSON_AddObjectToObject(json, "exception");
-        json_add_text(exception, "type", state_name(state));
-        json_add_text(exception, "message", schedule->last_error);
+        json_add_text(exception, "type", state_name(run->state));
+        json_add_text(exception, "message", run->error);
     }
 }
 
-static void add_schedule(const struct schedule_status *schedule, void *kinds)
+struct schedule_listing {
+    struct schedule_request asked;
+    struct http_request *request;
+    cJSON *kinds;
+};
+
+static bool add_schedule(struct schedule_request *asked, const struct schedule_status *schedule)
 {
-    const struct schedule_settings *settings = schedule->settings;
-    const char *kind = settings->cron ? "cron" : settings->fixed_rate_ms ? "fixedRate" : "fixedDelay";
-    cJSON *json = json_append_object(json_member(kinds, kind));
-    json_add_text(json_member(json, "runnable"), "target", schedule->type);
-    if (settings->cron) {
-        json_add_text(json, "expression", settings->expression);
-        json_add_text(json, "zone", settings->zone);
+    const struct definition *keys = schedule->definition;
+    const struct schedule_state *state = &schedule->state;
+    const char *kind = keys->expression ? "cron" : keys->fixed_rate_ms ? "fixedRate" : "fixedDelay";
+    cJSON *json =
+        json_append_object(json_member(CONTAINER_OF(asked, struct schedule_listing, asked)->kinds, kind));
+    json_add_text(json_member(json, "runnable"), "target", keys->type);
+    if (keys->expression) {
+        json_add_text(json, "expression", keys->expression);
+        json_add_text(json, "zone", keys->zone);
     } else {
-        json_add_integer(json, "initialDelay", settings->initial_delay_ms);
-        json_add_integer(json, "interval", MAX(settings->fixed_rate_ms, settings->fixed_delay_ms));
+        json_add_integer(json, "initialDelay", keys->initial_delay_ms);
+        json_add_integer(json, "interval", MAX(keys->fixed_rate_ms, keys->fixed_delay_ms));
     }
-    if (schedule->next_at > 0)
-        json_add_instant(json_member(json, "nextExecution"), "time", schedule->next_at);
-    if (schedule->last_at)
-        add_last_execution(json_member(json, "lastExecution"), schedule);
-    json_add_instant(json, "lastSuccess", schedule->last_success_at);
-    json_add_integer(json, "skipped", (int64_t)schedule->skipped);
+    if (state->next_at)
+        json_add_instant(json_member(json, "nextExecution"), "time", state->next_at);
+    if (state->run_count)
+        add_last_execution(json_member(json, "lastExecution"), state->runs, schedule->reason);
+    json_add_instant(json, "lastSuccess", state->last_success_at);
+    json_add_integer(json, "skipped", (int64_t)state->skipped);
+    if (state->paused)
+        cJSON_AddTrueToObject(json, "paused");
+    return true;
+}
+
+static void reply_with_schedules(struct schedule_request *asked, UNUSED const struct schedule_reply *reply)
+{
+    const struct schedule_listing *listing = CONTAINER_OF(asked, struct schedule_listing, asked);
+    reply_json(listing->request, 200, listing->kinds);
 }
 
 void get_scheduledtasks(struct http_request *request)
 {
     static const char *const kinds[] = {"cron", "fixedDelay", "fixedRate", "custom"};
-    cJSON *json = cJSON_CreateObject();
+    struct schedule_listing *listing = http_allocate(request, sizeof *listing);
+    *listing = (struct schedule_listing){
+        {reply_with_schedules, .show = add_schedule}, request, cJSON_CreateObject()};
     for (size_t i = 0; i < G_N_ELEMENTS(kinds); i++)
-        cJSON_AddArrayToObject(json, kinds[i]);
-    schedules_each(add_schedule, json);
-    reply_json(request, 200, json);
+        cJSON_AddArrayToObject(listing->kinds, kinds[i]);
+    schedules_list_configured(&listing->asked);
 }

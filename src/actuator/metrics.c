@@ -163,10 +163,10 @@ static void read_type(const struct type_stats *type, void *scrape)
 
 static void read_schedule(const struct schedule_status *schedule, void *scrape)
 {
-    const struct tag *tags = TAGS(scrape, {"type", schedule->type});
-    RECORD(LAST_FAILED, schedule->last_state > STATE_SUCCEEDED);
-    RECORD(LAST_SUCCESS, (double)schedule->last_success_at / 1e3);
-    RECORD(SKIPPED, schedule->skipped);
+    const struct tag *tags = TAGS(scrape, {"type", schedule->name});
+    RECORD(LAST_FAILED, schedule->state.run_count && schedule->state.runs[0].state > STATE_SUCCEEDED);
+    RECORD(LAST_SUCCESS, (double)schedule->state.last_success_at / 1e3);
+    RECORD(SKIPPED, schedule->state.skipped);
 }
 
 static void read_plugin(const struct plugin_status *plugin, void *scrape)
@@ -247,7 +247,7 @@ static struct scrape *scrape_take(void)
     for (guint i = 0; i < pools->len; i++)
         read_pool(scrape, pools->pdata[i]);
     engine_each_type(read_type, scrape);
-    schedules_each(read_schedule, scrape);
+    schedules_each_configured(read_schedule, scrape);
     plugins_each(read_plugin, scrape);
     if (store_is_shared(engine_store()))
         read_nodes(scrape);

@@ -45,10 +45,12 @@ void api_start(void)
 {
     table.schemas = table.schemas ?: api_schemas();
     http_add_routes(&table);
+    http_add_routes(&schedule_routes);
 }
 
 void api_stop(void)
 {
+    http_remove_routes(&schedule_routes);
     http_remove_routes(&table);
     questions_close();
 }

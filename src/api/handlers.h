@@ -4,6 +4,10 @@
 #include "http/route.h"
 
 /* submit.c */
+struct record;
+/* Whether the caller may ask for such a task. */
+bool api_check_submission(const struct http_request *request, const struct record *submission,
+                          bool lifts_timeout, GError **error);
 void api_submit_task(struct http_request *request);
 void api_submit_batch(struct http_request *request);
 
@@ -22,6 +26,9 @@ void api_list_tasks(struct http_request *request);
 void api_cancel_tasks(struct http_request *request);
 void api_retry_tasks(struct http_request *request);
 void api_list_types(struct http_request *request);
+
+/* schedules.c */
+extern struct route_table schedule_routes;
 
 /* schemas.c */
 char *api_schemas(void);

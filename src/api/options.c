@@ -22,20 +22,24 @@ static const struct field *submit_fields[ROUTE_OPTIONS_MAX + 1];
 struct route_option batch_options[ROUTE_OPTIONS_MAX + 1] = {WAIT_OPTION};
 static size_t format_index;
 
-__attribute__((constructor)) static void list_submit_options(void)
+struct route_option option_of_field(const struct field *field)
 {
     static const enum option_kind kinds[FIELD_BYTES] = {[FIELD_INTEGER] = OPTION_INTEGER,
                                                         [FIELD_DURATION] = OPTION_DURATION,
                                                         [FIELD_INSTANT] = OPTION_INSTANT};
+    return (struct route_option){field->option, kinds[field->type], field->summary,
+                                 .required = g_str_equal(field->option, "type")};
+}
+
+__attribute__((constructor)) static void list_submit_options(void)
+{
     size_t count = 0;
     FOR_FIELDS (field, task_fields) {
         if (!field->option)
             continue;
         INVARIANT(++count + 1 < ROUTE_OPTIONS_MAX);
         submit_fields[count] = field;
-        submit_options[count] = (struct route_option){field->option, kinds[field->type], field->summary,
-                                                      .required = g_str_equal(field->option, "type")};
-        batch_options[count] = submit_options[count];
+        submit_options[count] = batch_options[count] = option_of_field(field);
         batch_options[count].required = false;
     }
     format_index = count + 1;
@@ -74,7 +78,7 @@ const struct route_option list_options[LIST_COUNT + 1] = {
     [CURSOR] = {"cursor", .summary = "The `next` of the page before"},
 };
 
-static bool read_positive(const char *name, const char *value, uint32_t *number, GError **error)
+bool options_read_positive(const char *name, const char *value, uint32_t *number, GError **error)
 {
     guint64 read = *number;
     /* A plus sign that was not escaped arrives as a blank. */
@@ -148,7 +152,7 @@ void submit_request_clear(struct submit_request *request)
 bool options_read_log(const char *const *values, uint32_t *attempt, GError **error)
 {
     *attempt = 0;
-    return read_positive("attempt", values[0], attempt, error);
+    return options_read_positive("attempt", values[0], attempt, error);
 }
 
 /* A filter's names are interned, which is for ever, so callers may add only so many that taskd has not met.
@@ -209,7 +213,7 @@ bool options_read_list(const char *const *values, struct task_filter *filter, si
         given[i] = values[i] && *values[i] ? values[i] : NULL;
     uint32_t wanted = LISTING_MAX;
     if (!read_filter(given, filter, error) || !read_id("cursor", given[CURSOR], &filter->before, error) ||
-        !read_positive("limit", given[LIMIT], &wanted, error))
+        !options_read_positive("limit", given[LIMIT], &wanted, error))
         return false;
     *limit = (size_t)MIN(wanted, LISTING_MAX);
     return true;

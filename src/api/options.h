@@ -10,6 +10,10 @@ extern struct route_option submit_options[], batch_options[];
 extern const struct route_option submit_headers[], wait_options[], log_options[], list_options[],
     filter_options[];
 
+struct route_option option_of_field(const struct field *field);
+/* Leaves `number` as it is for NULL. */
+bool options_read_positive(const char *name, const char *value, uint32_t *number, GError **error);
+
 /* Each function takes the values of its table's options, in the table's order. */
 
 /* Zero it first. It points into the values. */

@@ -2,7 +2,7 @@
 #include <cJSON.h>
 
 #include "api/handlers.h"
-#include "model/field.h"
+#include "schedule/state.h"
 
 /* clang-format off */
 static const char fixed_schemas[] = JSON_TEXT({
@@ -25,6 +25,12 @@ static const char fixed_schemas[] = JSON_TEXT({
         "next": {"type": "string", "nullable": true}}},
     "Count": {"type": "object", "required": ["count"], "properties": {"count": {"type": "integer"},
         "stopped": {"type": "string", "description": "Why the rest of the matching tasks were left as they are"}}},
+    "Schedules": {"type": "object", "required": ["schedules", "next"], "properties": {
+        "schedules": {"type": "array", "items": {"$ref": "#/components/schemas/Schedule"}},
+        "next": {"type": "string", "nullable": true}}},
+    "Times": {"type": "object", "required": ["times", "next"], "properties": {
+        "times": {"type": "array", "items": {"type": "string", "format": "date-time"}},
+        "next": {"type": "string", "format": "date-time", "nullable": true}}},
     "Types": {"type": "object", "required": ["types"], "properties": {
         "types": {"type": "array", "items": {
             "type": "object", "required": ["name", "handler", "executor"], "properties": {
@@ -42,6 +48,28 @@ static const char *const field_schemas[FIELD_BYTES + 1] = {
     [FIELD_PAIRS] = JSON_TEXT({"type": "object", "additionalProperties": {"type": "string"}}),
     [FIELD_IDS] = JSON_TEXT({"type": "array", "items": {"type": "string"}}),
 };
+static const char run_schema[] = JSON_TEXT({"type": "object", "required": ["id", "state"], "properties": {
+    "id": {"type": "string"},
+    "state": {"type": "string"},
+    "scheduledFor": {"type": "string", "format": "date-time"},
+    "finishedAt": {"type": "string", "format": "date-time"},
+    "reason": {"type": "string"},
+    "error": {"type": "string", "description": "Its first 200 bytes"}}});
+static const char schedule_schema[] = JSON_TEXT({"type": "object",
+    "required": ["name", "source", "paused", "skipped", "nextAt", "lastSuccessAt", "lastFailureAt", "last"],
+    "properties": {
+        "name": {"type": "string"},
+        "source": {"type": "string", "enum": ["config", "api"]},
+        "paused": {"type": "boolean"},
+        "skipped": {"type": "integer"},
+        "payload": {"type": "string", "description": "If it is text, for callers who may read payloads"},
+        "payloadBase64": {"type": "string", "description": "In its place, if it is not text"},
+        "nextAt": {"type": "string", "format": "date-time", "nullable": true},
+        "lastSuccessAt": {"type": "string", "format": "date-time", "nullable": true},
+        "lastFailureAt": {"type": "string", "format": "date-time", "nullable": true},
+        "problem": {"type": "string", "description": "Why no run can be made"},
+        "runs": {"type": "array", "items": {"$ref": "#/components/schemas/Run"},
+                 "description": "The latest 20, newest first. Not in a listing"}}});
 static const char attempt_schema[] = JSON_TEXT({"type": "object", "required": [], "properties": {}});
 static const char task_schema[] = JSON_TEXT({"type": "object", "required": ["attempts"], "properties": {
     "attempts": {"type": "array", "items": {"$ref": "#/components/schemas/Attempt"}}}});
@@ -72,6 +100,11 @@ char *api_schemas(void)
     cJSON *schemas = cJSON_Parse(fixed_schemas);
     cJSON_AddItemToObject(schemas, "Attempt", describe(attempt_fields, attempt_schema));
     cJSON_AddItemToObject(schemas, "Task", describe(task_fields, task_schema));
+    cJSON *schedule = describe(definition_fields, schedule_schema), *last = cJSON_Parse(run_schema);
+    cJSON_AddTrueToObject(last, "nullable");
+    cJSON_AddItemToObject(cJSON_GetObjectItem(schedule, "properties"), "last", last);
+    cJSON_AddItemToObject(schemas, "Schedule", schedule);
+    cJSON_AddItemToObject(schemas, "Run", cJSON_Parse(run_schema));
     char *text = cJSON_PrintUnformatted(schemas);
     cJSON_Delete(schemas);
     return text;

@@ -118,8 +118,8 @@ static bool check_token(const struct http_request *request, const struct record 
                      token, limit);
 }
 
-static bool check_rules(const struct http_request *request, const struct record *submission,
-                        bool lifts_timeout, GError **error)
+bool api_check_submission(const struct http_request *request, const struct record *submission,
+                          bool lifts_timeout, GError **error)
 {
     if (!http_caller_is(request, FOR_ADMINS) && !check_token(request, submission, lifts_timeout, error))
         return false;
@@ -153,7 +153,7 @@ static bool intake_read(struct intake *intake, struct http_request *request,
     GError *error = NULL;
     if (!read_options(http_options(request), &intake->wanted, &error) ||
         (!intake->wanted.is_json &&
-         !check_rules(request, &submission->record, submission->lifts_timeout, &error)) ||
+         !api_check_submission(request, &submission->record, submission->lifts_timeout, &error)) ||
         !read_headers(request, &intake->carried, &error)) {
         api_refuse(request, error);
         return false;
@@ -184,7 +184,7 @@ static void read_json_lines(struct errand *errand)
 static bool check_each_line(const struct http_request *request, const struct batch_body *body, GError **error)
 {
     FOR_SLICES (slice, body->slices) {
-        if (!check_rules(request, &slice->record, slice->lifts_timeout, error)) {
+        if (!api_check_submission(request, &slice->record, slice->lifts_timeout, error)) {
             g_prefix_error(error, "line %zu: ", slice->line_number);
             return false;
         }

@@ -7,6 +7,7 @@
 
 /*
  * Each with its HTTP status. DIVERTED: the payload went to on-rejected, so sending it again would repeat it.
+ * BUSY: a conflict with another task, which passes when that one ends.
  * UNSETTLED: a commit may or may not have happened, so the request gets no answer.
  */
 #define ERROR_CODES(X)  \
@@ -15,6 +16,7 @@
     X(FORBIDDEN, 403)   \
     X(NOT_FOUND, 404)   \
     X(CONFLICT, 409)    \
+    X(BUSY, 409)        \
     X(TOO_LARGE, 413)   \
     X(UNSUPPORTED, 415) \
     X(MISMATCH, 422)    \

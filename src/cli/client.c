@@ -14,6 +14,7 @@
 #define SERVICE_FOLDER "/run/taskd"
 #define RESTART_TIMEOUT_US (INT64_C(30) * G_USEC_PER_SEC)
 #define RESTART_CHECK_US 20000
+#define HTTP_NO_CONTENT 204
 #define HTTP_UNAUTHORIZED 401
 #define HTTP_SERVER_ERROR 500
 
@@ -194,7 +195,7 @@ static client_reply *exchange(client *self, const struct client_request *request
                      request->no_timeout ? 0L : (long)request->wait_ms + ANSWER_TIMEOUT_MS);
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, collect);
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, reply->body);
-    if (g_str_equal(request->method, "POST")) {
+    if (g_str_equal(request->method, "POST") || request->body) {
         size_t size = 0;
         const void *data = request->body ? g_bytes_get_data(request->body, &size) : NULL;
         curl_easy_setopt(curl, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)size);
@@ -252,7 +253,8 @@ static enum error_code code_for_status(long status)
 
 bool client_reply_check(const client_reply *reply, GError **error)
 {
-    if (reply->status >= 200 && reply->status < 300 && (reply->json || reply->is_bytes))
+    if (reply->status >= 200 && reply->status < 300 &&
+        (reply->json || reply->is_bytes || reply->status == HTTP_NO_CONTENT))
         return true;
     const char *detail = field_text(reply->json, "detail");
     if (*detail)

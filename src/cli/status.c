@@ -181,10 +181,12 @@ static void add_schedule(table *rows, const char *kind, const cJSON *schedule, i
                   interval);
     }
     table_add(rows, STYLE_PLAIN, "%s",
-              brief_distance(field_instant(schedule, "nextExecution.time"), now).text);
+              field_flag(schedule, "paused")
+                  ? "paused"
+                  : brief_distance(field_instant(schedule, "nextExecution.time"), now).text);
     table_add(rows, STYLE_PLAIN, "%.0f", field_number(schedule, "skipped"));
 
-    const char *error = field_text(last, "exception.message");
+    const char *error = field_text(last, field(last, "exception") ? "exception.message" : "reason");
     const char *state = field(last, "exception") ? field_text(last, "exception.type")
                         : g_str_equal(field_text(last, "status"), "SUCCESS") ? "SUCCEEDED"
                                                                              : field_text(last, "status");

@@ -44,6 +44,19 @@ static int count_schedules(const struct draft *draft)
     return count;
 }
 
+/* A thread for each schedule, out of a quarter at most of those that the other executors' cores leave. */
+static int scheduler_size(const struct draft *draft, int schedules)
+{
+    const struct settings *settings = draft->settings;
+    int64_t left = settings->limits.threads;
+    for (unsigned i = 0; i < settings->executors->len; i++) {
+        const struct executor_settings *executor = settings->executors->pdata[i];
+        if (!g_str_equal(executor->name, SCHEDULER_EXECUTOR))
+            left -= executor->options.core_size;
+    }
+    return (int)MIN(schedules, MAX(left / 4, 1));
+}
+
 static void apply_defaults(const struct draft *draft, struct binding *section, int schedules)
 {
     struct executor_settings *executor = section->target;
@@ -52,7 +65,7 @@ static void apply_defaults(const struct draft *draft, struct binding *section, i
     if (executor->preset != PRESET_NONE)
         apply_preset(section, draft->settings->cores);
     else if (g_str_equal(section->name, SCHEDULER_EXECUTOR) && !is_set(section, "core-size"))
-        options->core_size = MIN(schedules, options->max_size);
+        options->core_size = MIN(scheduler_size(draft, schedules), options->max_size);
 
     if (!options->thread_name_prefix && g_str_equal(section->name, DEFAULT_EXECUTOR))
         options->thread_name_prefix = "task-";

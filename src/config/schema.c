@@ -155,6 +155,7 @@ static const struct key_spec daemon_fields[] = {
     FIELD("taskd.limits.log-size", SIZE, limits.log_bytes, "64KB", "A longer log keeps its start and end.",
           .max = 512 * MB),
     FIELD("taskd.limits.batch-size", INTEGER, limits.batch_size, "100000", "Tasks in one batch.", .min = 1),
+    FIELD("taskd.limits.schedules", INTEGER, limits.schedules, "200000", "Schedules made at run time."),
     FIELD("taskd.limits.threads", INTEGER, limits.threads, "2048",
           "Threads of all executors together. Each may always have one.", .min = 1),
     FIELD("taskd.limits.memory", SIZE, limits.memory_bytes, "256MB",

@@ -121,6 +121,7 @@ struct limit_settings {
     int64_t result_bytes;
     int64_t log_bytes;
     int batch_size;
+    int schedules;
     int threads;
     int64_t memory_bytes;
 };

@@ -10,6 +10,7 @@
 #include "task/local/local.h"
 #include "task/query/batch.h"
 #include "task/query/lookup.h"
+#include "task/service/submit.h"
 #include "task/service/wiring.h"
 
 #define ERRAND_WAIT_US 2000000
@@ -38,14 +39,14 @@ static bool notes_changed(GHashTable *notes, int64_t asked_us)
     if (pauses_changed_since(asked_us))
         return false;
     pauses_follow_notes(notes);
-    schedules_follow_notes(notes);
     return true;
 }
 
 static void connect_parts(bool shared)
 {
-    task_observer *const observers[] = {local_observe,   batches_observe,  failure_log_observe,
-                                        waiters_observe, stopping_observe, cluster_observe};
+    task_observer *const observers[] = {local_observe,    batches_observe,  failure_log_observe,
+                                        waiters_observe,  stopping_observe, cluster_observe,
+                                        schedules_observe};
     for (size_t i = 0; i < G_N_ELEMENTS(observers); i++)
         task_observe(observers[i]);
     struct pool_hooks hooks = run_pool_hooks(&child_operations);
@@ -60,8 +61,6 @@ static bool recover(bool shared, GHashTable *notes, GError **error)
     if (!slots || !(shared ? cluster_recover(slots, error) : local_recover(slots, notes, error)))
         return false;
     slots_release_all(slots);
-    if (shared)
-        schedules_follow_notes(notes);
     return !shared || cluster_start(notes_changed, error);
 }
 
@@ -80,7 +79,9 @@ bool engine_start(const struct settings *settings, struct store *store, GError *
     engine = (struct engine){settings_ref(settings), store, &local_queue,
                              shared ? &cluster_queue : &local_queue, .recovering = 1};
     g_autoptr(GHashTable) notes = store_get_notes(store, error);
-    if (!notes)
+    uint64_t revision = 0;
+    g_autoptr(GPtrArray) schedules = notes ? store_get_schedules(store, &revision, &(bool){0}, error) : NULL;
+    if (!schedules || !schedules_load(schedules, error))
         return false;
     connect_parts(shared);
     engine_update_hold();
@@ -91,7 +92,9 @@ bool engine_start(const struct settings *settings, struct store *store, GError *
     engine.recovering--;
     store_watch(store, store_changed);
     store_changed();
-    schedules_start(notes);
+    cluster_follow_schedules(revision, schedules_follow);
+    retry_divert(schedules_take_retry);
+    schedules_configure();
     return true;
 }
 
@@ -151,6 +154,7 @@ bool engine_close(void)
 {
     tuning_stop();
     bool quiet = loop_turn_while(has_errands, ERRAND_WAIT_US);
+    schedules_close();
     failure_log_flush();
     local_close();
     memory_close();

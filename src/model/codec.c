@@ -118,6 +118,19 @@ bool codec_get_fields(const void *data, size_t size, struct record *record)
     return wire_ended_well(&in);
 }
 
+void codec_put_object(GByteArray *out, const struct field *table, const void *object)
+{
+    put_entries(out, table, object, NULL, FIELDS_SUBMITTED | FIELDS_STATUS);
+}
+
+bool codec_get_object(const void *data, size_t size, const struct field *table, void *object)
+{
+    struct wire in = wire_over(data, size);
+    g_autoptr(GBytes) unknown = NULL;
+    get_entries(&in, table, object, &unknown);
+    return wire_ended_well(&in);
+}
+
 static void put_heading(GByteArray *out, size_t count)
 {
     wire_put_number(out, CODEC_VERSION);

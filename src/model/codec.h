@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "model/field.h"
 #include "model/record.h"
 
 enum field_group {
@@ -16,6 +17,10 @@ enum field_group {
 void codec_put_fields(GByteArray *out, const struct record *record, enum field_group groups);
 void codec_put_attempts(GByteArray *out, const struct record *record);
 void codec_put_logs(GByteArray *out, const struct record *record);
+
+/* The tagged fields of any other object, by its table. Those that the table lacks are dropped. */
+void codec_put_object(GByteArray *out, const struct field *table, const void *object);
+bool codec_get_object(const void *data, size_t size, const struct field *table, void *object);
 
 /* These return false for damaged bytes. Fields that the bytes lack stay as they are; logs need attempts. */
 bool codec_get_fields(const void *data, size_t size, struct record *record);

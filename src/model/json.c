@@ -169,6 +169,11 @@ static void put_fields(GString *out, const struct field *table, const void *obje
     }
 }
 
+void object_write_json(GString *out, const struct field *table, const void *object)
+{
+    put_fields(out, table, object, true);
+}
+
 void record_write_json(GString *out, const struct record *record, bool with_result)
 {
     put_fields(out, task_fields, record, with_result && record->state == STATE_SUCCEEDED);

@@ -1,10 +1,13 @@
 /* A record as users see it. It is written straight into text, since every submission is answered with one. */
 #pragma once
 
+#include "model/field.h"
 #include "model/record.h"
 
 /* Never holds the payload or logs. `with_result` adds the result if it is short text. */
 void record_write_json(GString *out, const struct record *record, bool with_result);
+/* Any other object, by its table, whose first field must be required. It leaves the closing brace out. */
+void object_write_json(GString *out, const struct field *table, const void *object);
 /* `with_tasks` lists the ids of its tasks. */
 void batch_write_json(GString *out, const struct batch_record *batch, bool with_tasks);
 

@@ -16,7 +16,7 @@ static const char *const outcome_names[] = {OUTCOMES(AS_NAME) NULL};
         MEMBER(attempt, name, type), __VA_ARGS__ \
     }
 
-/* In the order of the JSON. The last tag in use is 11. A stored field without a tag has a column. */
+/* In the order of the JSON. The last tag in use is 13. A stored field without a tag has a column. */
 /* clang-format off */
 const struct field task_fields[] = {
     TASK(id, ID, .json = "id", .required = true),
@@ -39,6 +39,8 @@ const struct field task_fields[] = {
     TASK(batch, ID, .json = "batch"),
     TASK(parent, ID, "parent", "The task that submitted it, or that it follows", .tag = 2),
     TASK(after, IDS, "after", "Run once these tasks or batches have succeeded", "after", "ID,...", .tag = 9),
+    TASK(schedule, TEXT, "schedule", "The schedule that it is a run of", .tag = 12),
+    TASK(scheduled_for, INSTANT, "scheduledFor", "The time that this run stands for", .tag = 13),
     TASK(context, PAIRS, "context", .tag = 8),
     TASK(reason, TEXT, "reason", .summary = "What it is waiting for"),
     TASK(progress, FRACTION, "progress", "From 0 to 1", .presence = offsetof(struct record, has_progress)),

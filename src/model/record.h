@@ -83,6 +83,8 @@ struct record {
     bool inherits;   /* its payload is the result of its one `after` */
     bool alone;      /* a neighbour brought its host down, so it gets a host of its own */
     uint8_t depth;   /* how many ancestors it has */
+    char *schedule;  /* the one that it is a run of */
+    int64_t scheduled_for;
 
     uint32_t attempts_used; /* of retry.max-attempts */
     uint32_t interruptions;

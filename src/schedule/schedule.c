@@ -1,363 +1,814 @@
 /*
- * Each schedule has a note in the store, which says where it stands (struct schedule_state). A tick replaces
- * the note in the commit that inserts its task, so neither a crash nor another node can double it. The next
- * tick waits until that task is final. Times are on the schedule's own clock (trigger.h).
+ * Runs the schedules. Each has a version in the store, and every change replaces that version with the next:
+ * a run is stored in the same commit as the state that names it, so neither a crash nor another node can
+ * double it. A write that conflicts has lost to another node, whose version then arrives through
+ * `schedules_follow`.
+ *
+ * Whatever happens to a schedule only queues it for `step`, which looks at how things stand and makes at most
+ * one write. So an edit has the same effect whether a start, a reload or a request brings it in.
  */
-#include "schedule/schedule.h"
-
+#include "base/clock.h"
 #include "base/error.h"
 #include "base/id.h"
 #include "base/log.h"
-#include "schedule/trigger.h"
+#include "schedule/internal.h"
+#include "schedule/timing.h"
 #include "task/core/queue.h"
+#include "task/core/task_type.h"
 #include "task/query/lookup.h"
+#include "task/service/service.h"
 #include "task/service/submit.h"
 
 #define LOGGER "taskd.schedule"
-#define TRY_AGAIN_MS 1000
-/* Timers are steady, so this is how soon a step of the wall clock is noticed. */
-#define LONGEST_SLEEP_MS 30000
-/* A last tick less far ahead than this is waited out; nodes' clocks differ more than one machine's does. */
-#define CLOCK_SLACK_MS (engine.durable_queue->clock_slack_ms)
+#define SECOND_US INT64_C(1000000)
+/* Timers are steady, so this is how soon a step of the wall clock is noticed at the latest. */
+#define CLOCK_CHECK_US (10 * SECOND_US)
+#define CLOCK_STEP_MIN_MS 100
+/* The node that ends a run stores its summary. Others ask the store only about runs that last this long. */
+#define WATCH_AFTER_US SECOND_US
+/* A time that is less overdue at a start is not missed: another node may be making its run. */
+#define MISSED_AFTER_MS 1000
+/* A deleted schedule keeps its version this long, against readings that began before. */
+#define DELETED_KEPT_US (60 * SECOND_US)
+#define RETRY_DOUBLINGS_MAX 5
+#define WARNINGS_PER_MINUTE 20
 
-/* A note is these five numbers. Its instants are on the wall clock. */
-struct schedule_state {
-    int64_t tick_at;  /* the last tick, or 0 */
-    uint64_t task;    /* that tick's */
-    uint64_t skipped; /* ticks left out so far */
-    uint64_t trigger;
-    int64_t first_at; /* until that trigger has had a tick, when its first is due */
+/* A write under way. */
+struct proposal {
+    struct schedule *schedule;
+    struct stored_schedule stored;
+    struct edit *edit;
+    int64_t clock_steps_ms;
+    bool retries;
+    struct store_write write;
+    struct task_request request;
 };
 
-struct schedule {
-    const struct schedule_settings *settings; /* NULL once it has left the configuration */
-    uint64_t trigger;                         /* their fingerprint, or 0 */
-    char *note_name;
-    char *success_note_name;
-    char *note;     /* as last read or written */
-    char *proposal; /* being written, in place of `expected` */
-    char *expected;
-    int64_t proposed_tick;
-    int64_t tick;  /* the last one, or 0 */
-    int64_t next;  /* -1: none, or not known until the last task ends */
-    bool resuming; /* from a note that an earlier daemon wrote */
-    bool complained;
-    struct schedule_status status;
-    char *last_error;
-    struct timer timer;
-    struct task_request submitting;
-    struct task_request watching;
-};
+static GTree *schedules; /* by name */
+static GPtrArray *configured;
+static GHashTable *tokens; /* struct token_settings, by name */
+static size_t made_count, payload_bytes;
+static GQueue to_step;
+static enum { LOADING, RUNNING, STOPPING, CLOSED } phase;
+static int64_t clock_steps_ms; /* their sum since the start */
 
-static GPtrArray *schedules;
-static GHashTable *by_type;
-/* A shared store's latest, for a schedule that a reload adds here after other nodes have had it. */
-static GHashTable *shared_notes;
+static bool step_next(struct stepper *stepper);
 
-static char *state_format_note(const struct schedule_state *state)
+static void step_soon(struct schedule *schedule)
 {
-    return g_strdup_printf("%" G_GINT64_FORMAT " %" G_GUINT64_FORMAT " %" G_GUINT64_FORMAT
-                           " %" G_GUINT64_FORMAT " %" G_GINT64_FORMAT,
-                           state->tick_at, state->task, state->skipped, state->trigger, state->first_at);
-}
-
-static struct schedule_state state_parse_note(const char *note)
-{
-    char *rest;
-    struct schedule_state state = {.tick_at = g_ascii_strtoll(note, &rest, 10)};
-    state.task = g_ascii_strtoull(rest, &rest, 10);
-    state.skipped = g_ascii_strtoull(rest, &rest, 10);
-    state.trigger = g_ascii_strtoull(rest, &rest, 10);
-    state.first_at = g_ascii_strtoll(rest, NULL, 10);
-    return state;
-}
-
-static bool is_busy(const struct schedule *schedule)
-{
-    return schedule->status.last_state == STATE_RUNNING;
-}
-
-/* After the wall clock has gone back, carries on from now, except for the tick that has had its task. */
-static void follow_clock_back(struct schedule *schedule, int64_t now)
-{
-    int64_t start = schedule->tick ? now : now + schedule->settings->initial_delay_ms;
-    int64_t next = trigger_following(schedule->settings, start);
-    if (schedule->next - now <= CLOCK_SLACK_MS || next >= schedule->next ||
-        (schedule->tick > now && schedule->tick - now <= CLOCK_SLACK_MS))
+    static struct stepper stepper = {.step = step_next};
+    if (schedule->queued || phase == LOADING || phase == CLOSED)
         return;
-    schedule->next = next == schedule->tick ? trigger_following(schedule->settings, next) : next;
+    schedule->queued = true;
+    g_queue_push_tail(&to_step, schedule);
+    stepper_start(&stepper);
 }
 
-static void arm(struct schedule *schedule, int64_t least_ms)
+static bool step_each(struct schedule *schedule, UNUSED void *context)
 {
-    timer_stop(&schedule->timer);
-    if (schedule->next < 0 || engine.stopping)
-        return;
-    int64_t now = trigger_now(schedule->settings);
-    if (schedule->settings->cron)
-        follow_clock_back(schedule, now);
-    int64_t delay_ms = MAX(schedule->next - now, least_ms);
-    timer_start(&schedule->timer,
-                (schedule->settings->cron ? MIN(delay_ms, LONGEST_SLEEP_MS) : delay_ms) * 1000);
+    step_soon(schedule);
+    return true;
 }
 
-static void skip_due(struct schedule *schedule, int64_t now)
+/* The wall clock, once any step that it has made is known. */
+static int64_t read_clock(void)
 {
-    const struct schedule_settings *settings = schedule->settings;
-    uint64_t passed;
-    int64_t latest = trigger_latest_due(settings, schedule->next, now, &passed);
-    schedule->status.skipped += passed + 1;
-    if (settings->fixed_delay_ms && is_busy(schedule))
-        schedule->next = -1;
-    else
-        schedule->next = trigger_following(settings, settings->fixed_delay_ms ? now : latest);
-}
-
-/* `record` is NULL if it has been pruned. */
-static void note_outcome(struct schedule *schedule, const struct record *record)
-{
-    struct schedule_status *status = &schedule->status;
-    status->last_state = record                                       ? record->state
-                         : status->last_success_at >= status->last_at ? STATE_SUCCEEDED
-                                                                      : STATE_FAILED;
-    g_free(schedule->last_error);
-    schedule->last_error = record ? g_strdup(record->error) : NULL;
-    if (!record || record->state != STATE_SUCCEEDED || record->finished_at == status->last_success_at)
-        return;
-    g_autofree char *text = g_strdup_printf("%" G_GINT64_FORMAT, record->finished_at);
-    status->last_success_at = record->finished_at;
-    note_write(schedule->success_note_name, text);
-}
-
-static void last_task_ended(struct task_request *request, const struct task_reply *reply)
-{
-    struct schedule *schedule = CONTAINER_OF(request, struct schedule, watching);
-    const struct schedule_settings *settings = schedule->settings;
-    const struct record *record = reply->record;
-    if (engine.stopped)
-        return;
-    note_outcome(schedule, record);
-    if (!settings)
-        return;
-    int64_t now = trigger_now(settings);
-    if (settings->fixed_delay_ms && schedule->next < 0)
-        schedule->next = trigger_following(settings, record ? trigger_from_wall(settings, record->finished_at, now)
-                                                           : schedule->tick ?: now);
-    if (schedule->resuming && settings->missed == MISSED_SKIP && schedule->next >= 0 && schedule->next <= now)
-        skip_due(schedule, now);
-    schedule->resuming = false;
-    arm(schedule, 0);
-}
-
-static void watch_last_task(struct schedule *schedule)
-{
-    task_request_abandon(&schedule->watching);
-    schedule->status.last_state = STATE_RUNNING;
-    schedule->watching = (struct task_request){last_task_ended, .wait_ms = WAIT_FOREVER};
-    if (schedule->status.last_task)
-        lookup(schedule->status.last_task, SUBJECT_TASK, &schedule->watching);
-    else
-        last_task_ended(&schedule->watching, &(struct task_reply){0});
-}
-
-static void begin_afresh(struct schedule *schedule)
-{
-    const struct schedule_settings *settings = schedule->settings;
-    const struct schedule_status *status = &schedule->status;
-    int64_t start = trigger_now(settings) + settings->initial_delay_ms;
-    schedule->tick = 0;
-    schedule->resuming = false;
-    schedule->next = settings->cron ? trigger_following(settings, start) : start;
-    /* So that a restart does not put the first run off, and it counts as missed if taskd is down for it. */
-    if (schedule->next > trigger_now(settings) && !schedule->proposal) {
-        g_autofree char *note = state_format_note(
-            &(struct schedule_state){status->last_at, status->last_task, status->skipped, schedule->trigger,
-                                     trigger_to_wall(settings, schedule->next)});
-        note_write_first(schedule->note_name, note);
+    static int64_t known_offset_ms;
+    int64_t before_us = clock_steady_us(), now = clock_wall_ms();
+    int64_t offset_ms = now - before_us / 1000, step_ms = offset_ms - (known_offset_ms ?: offset_ms);
+    bool stepped = ABS(step_ms) >= CLOCK_STEP_MIN_MS;
+    /* This thread may have been kept waiting between the two readings. */
+    if (stepped && clock_steady_us() - before_us > CLOCK_STEP_MIN_MS * 1000 / 4)
+        return read_clock();
+    if (stepped || !known_offset_ms)
+        known_offset_ms = offset_ms;
+    if (stepped) {
+        clock_steps_ms += step_ms;
+        schedules_each(NULL, step_each, NULL);
     }
-    arm(schedule, 0);
+    return now;
 }
 
-/* A changed interval counts from the last run. A changed expression has missed nothing. */
-static void plan(struct schedule *schedule, const struct schedule_state *state, bool own)
+static void check_clock(struct timer *timer)
 {
-    const struct schedule_settings *settings = schedule->settings;
-    bool same = state->trigger == schedule->trigger;
-    int64_t now = trigger_now(settings);
-    if (!same && (settings->cron || state->first_at)) {
-        begin_afresh(schedule);
-        return;
-    }
-    if (state->first_at) {
-        schedule->tick = 0;
-        schedule->next = trigger_from_wall(settings, state->first_at, now + settings->initial_delay_ms);
-    } else {
-        schedule->tick =
-            own && same ? schedule->proposed_tick : trigger_from_wall(settings, state->tick_at, now);
-        schedule->next = settings->fixed_delay_ms ? -1 : trigger_following(settings, schedule->tick);
-    }
-    arm(schedule, 0);
+    read_clock();
+    if (made_count || configured->len)
+        timer_start(timer, CLOCK_CHECK_US);
 }
 
-static void take_note(struct schedule *schedule, const char *note, bool own)
+static struct timer clock_check = {.fire = check_clock};
+
+/* The table. */
+
+static void on_timer(struct timer *timer)
 {
-    struct schedule_state state = state_parse_note(note);
-    g_free(schedule->note);
-    schedule->note = g_strdup(note);
-    schedule->status.last_at = state.tick_at;
-    schedule->status.last_task = state.task;
-    schedule->status.skipped = state.skipped;
-    if (schedule->settings)
-        plan(schedule, &state, own);
-    watch_last_task(schedule);
+    step_soon(CONTAINER_OF(timer, struct schedule, timer));
 }
 
-static void tick_stored(struct task_request *request, const struct task_reply *reply)
+static void on_refreshed(struct message *message)
 {
-    struct schedule *schedule = CONTAINER_OF(request, struct schedule, submitting);
-    g_autofree char *proposal = g_steal_pointer(&schedule->proposal);
-    g_clear_pointer(&schedule->expected, g_free);
-    bool complained = schedule->complained;
-    schedule->complained = reply->error && reply->error->code != ERROR_CONFLICT;
-    if (schedule->complained && !complained)
-        log_warn("the schedule of %s is held up: %s", schedule->status.type, reply->error->message);
-    /* After a conflict, the other node's note arrives by itself. */
-    if (!reply->error)
-        take_note(schedule, proposal, true);
-    else if (schedule->settings)
-        arm(schedule, schedule->next <= trigger_now(schedule->settings) ? TRY_AGAIN_MS : 0);
+    struct schedule *schedule = CONTAINER_OF(message, struct schedule, refreshed);
+    schedule->busy = false;
+    step_soon(schedule);
 }
 
-static void submit(struct schedule *schedule, int64_t now)
+struct schedule *schedule_find(const char *name)
 {
-    const struct schedule_settings *settings = schedule->settings;
-    uint64_t passed, id = id_take(1);
-    schedule->proposed_tick = trigger_latest_due(settings, schedule->next, now, &passed);
-    schedule->expected = g_strdup(schedule->note);
-    schedule->proposal = state_format_note(
-        &(struct schedule_state){trigger_to_wall(settings, schedule->proposed_tick), id,
-                                 schedule->status.skipped + passed, .trigger = schedule->trigger});
-    /* On one machine nobody races, and a write with an unknown outcome must not leave the note unknown. */
-    struct change claim = {engine.durable_queue->metadata_change, .name = schedule->note_name,
-                           .text = schedule->proposal, .expected = schedule->expected};
-    const char *text = settings->payload ?: "";
-    g_autoptr(GBytes) payload = g_bytes_new(text, strlen(text));
-    schedule->submitting = (struct task_request){.replied = tick_stored};
-    submit_tick(&(struct submission){.record = {.type = schedule->status.type, .payload = payload}}, id,
-                &claim, &schedule->submitting);
+    return g_tree_lookup(schedules, name);
 }
 
-static void wake_up(struct timer *timer)
+static struct schedule *schedule_get(const char *name)
 {
-    struct schedule *schedule = CONTAINER_OF(timer, struct schedule, timer);
-    int64_t now = trigger_now(schedule->settings);
-    if (schedule->proposal)
-        return;
-    if (now < schedule->next) {
-        arm(schedule, 0);
-    } else if (!is_busy(schedule)) {
-        submit(schedule, now);
-    } else if (!schedule->resuming) {
-        /* While resuming, a missed run waits for the last task's end. */
-        skip_due(schedule, now);
-        arm(schedule, 0);
-    }
-}
-
-/* Never freed, since a write may still refer to it; a type that comes back uses it again. */
-static struct schedule *schedule_for(const char *type)
-{
-    struct schedule *schedule = g_hash_table_lookup(by_type, type);
+    struct schedule *schedule = schedule_find(name);
     if (schedule)
         return schedule;
-    schedule = g_new0(struct schedule, 1);
-    g_hash_table_insert(by_type, (char *)type, schedule);
-    schedule->status.type = type;
-    schedule->note_name = g_strconcat("schedule/", type, NULL);
-    schedule->success_note_name = g_strconcat("success/", type, NULL);
-    schedule->timer.fire = wake_up;
-    g_ptr_array_add(schedules, schedule);
+    schedule = g_new(struct schedule, 1);
+    *schedule = (struct schedule){g_strdup(name), .timer.fire = on_timer, .refreshed.deliver = on_refreshed};
+    g_tree_insert(schedules, schedule->name, schedule);
     return schedule;
 }
 
-/* It goes on watching its last task, so that it does not overlap that if it comes back. */
-static void retire(struct schedule *schedule)
+static void schedule_free(struct schedule *schedule)
 {
+    g_tree_remove(schedules, schedule->name);
+    g_free(schedule->name);
+    g_free(schedule->problem);
+    g_free(schedule);
+}
+
+void schedules_each(const char *after, bool (*visit)(struct schedule *, void *context), void *context)
+{
+    GTreeNode *node = after ? g_tree_upper_bound(schedules, after) : g_tree_node_first(schedules);
+    while (node && visit(g_tree_node_value(node), context))
+        node = g_tree_node_next(node);
+}
+
+const GPtrArray *schedules_configured(void)
+{
+    return configured;
+}
+
+size_t schedules_count_made(void)
+{
+    return made_count;
+}
+
+size_t schedules_payload_bytes(void)
+{
+    return payload_bytes;
+}
+
+static void set_made(struct schedule *schedule, struct definition *made)
+{
+    made_count += (made != NULL) - (schedule->made != NULL);
+    payload_bytes -= schedule->made ? g_bytes_get_size(schedule->made->payload) : 0;
+    payload_bytes += made ? g_bytes_get_size(made->payload) : 0;
+    definition_free(schedule->made);
+    schedule->made = made;
+}
+
+/* Takes a version from the store. False, with nothing changed, if its bytes are damaged. */
+static bool adopt(struct schedule *schedule, const struct stored_schedule *stored, int64_t steps_ms)
+{
+    struct schedule_state state;
+    struct definition *made = NULL;
+    if ((stored->state && !state_decode(stored->state, &state)) ||
+        (stored->definition && !(made = definition_decode(stored->definition))))
+        return false;
+    if (made || !stored->state)
+        set_made(schedule, made);
+    g_bytes_unref(schedule->state);
+    schedule->state = stored->state ? g_bytes_ref(stored->state) : NULL;
+    schedule->version = stored->version;
+    schedule->clock_steps_ms = steps_ms;
+    schedule->unstored = false;
+    schedule->failures = 0;
+    schedule->retry_at_us = 0;
+    g_clear_pointer(&schedule->problem, g_free);
+    if (!stored->state)
+        schedule->written_us = clock_steady_us();
+    step_soon(schedule);
+    return true;
+}
+
+/* How a schedule stands. */
+
+const struct definition *schedule_definition(const struct schedule *schedule,
+                                             const struct schedule_state *state)
+{
+    return schedule->configured ?: state->configured ? NULL : schedule->made;
+}
+
+bool definition_is_allowed(const struct definition *definition, GError **error)
+{
+    if (!definition->restricted)
+        return true;
+    const struct token_settings *token = g_hash_table_lookup(tokens, definition->owner);
+    if (token && token->role >= ROLE_APP &&
+        (token->role == ROLE_ADMIN || !token->types ||
+         g_strv_contains((const char *const *)token->types, definition->type)))
+        return true;
+    return error_set(error, ERROR_CONFLICT,
+                     "its token %s is gone, or may no longer schedule %s; restore that token, or set the "
+                     "schedule again as an admin",
+                     definition->owner, definition->type);
+}
+
+static void follow_configuration(const struct schedule *schedule, struct schedule_state *state, int64_t now)
+{
+    if (schedule->configured ? state->configured : !state->configured || !schedule->left)
+        return;
+    state->configured = schedule->configured;
+    const struct definition *definition = schedule_definition(schedule, state);
+    if (schedule->made)
+        state_forget_finished_runs(state);
+    if (!schedule->state)
+        timing_begin(state, definition, now);
+    /* Otherwise a node that lacks it has switched it off while this one was running it. */
+    else if (definition && (schedule->arrived || schedule->left))
+        timing_plan(state, definition, now);
+}
+
+static bool apply_end(const struct run_end *end, struct schedule_state *state, int64_t now)
+{
+    struct run_summary *run = state_unfinished_run(state);
+    if (!end || !run || run->id != end->run.id || run->finished_at == end->run.finished_at)
+        return false;
+    *run = (struct run_summary){run->id, end->run.state, run->scheduled_for, end->run.finished_at,
+                                .error = end->run.error};
+    state->ended_at = MIN(run->finished_at, now);
+    if (run->state == STATE_SUCCEEDED)
+        state->last_success_at = run->finished_at;
+    else if (run->state != STATE_CANCELLED)
+        state->last_failure_at = run->finished_at;
+    return true;
+}
+
+static bool is_own_run(const struct run_summary *run)
+{
+    const struct task *task = table_find(run->id);
+    return task && task->stage != STAGE_FINAL;
+}
+
+/* How often its node confirms a memory-only run, which no other node can look up. */
+static int64_t confirm_every_ms(void)
+{
+    return engine.settings->store.lease_ms / 3;
+}
+
+static bool needs_confirming(const struct run_summary *run)
+{
+    return run && run->seen_at && !engine.durable_queue->has_one_clock && is_own_run(run);
+}
+
+/*
+ * Gives the state with all that this daemon knows and the store may not. Returns whether to store it: what
+ * follows only from this node's keys or clock waits for the next write, or nodes that differ would never
+ * rest.
+ */
+static bool conform(const struct schedule *schedule, struct schedule_state *state, int64_t now)
+{
+    if (schedule->state)
+        state_decode(schedule->state, state);
+    else
+        memset(state, 0, sizeof *state);
+    bool was_configured = state->configured, stepped = schedule->clock_steps_ms != clock_steps_ms;
+    const struct definition *definition = schedule->configured ?: schedule->made;
+    if (stepped && (definition || !state->configured || schedule->left))
+        timing_shift(state, definition, clock_steps_ms - schedule->clock_steps_ms);
+    follow_configuration(schedule, state, now);
+    definition = schedule_definition(schedule, state);
+
+    bool ended = apply_end(schedule->end, state, now);
+    struct run_summary *run = state_unfinished_run(state);
+    bool confirms = needs_confirming(run) && ABS(now - run->seen_at) >= confirm_every_ms();
+    if (confirms)
+        run->seen_at = now;
+    if (definition && ended)
+        timing_follow_runs(state, definition);
+    if (definition)
+        timing_follow(state, definition, now, engine.durable_queue->clock_slack_ms);
+    if (definition && schedule->asserting)
+        timing_follow_zone(state, definition, now);
+    if (definition && schedule->asserting && !definition_is_allowed(definition, NULL)) {
+        state->paused = true;
+        timing_plan(state, definition, now);
+    }
+    return ended || confirms || schedule->asserting || was_configured != state->configured ||
+           (stepped && engine.durable_queue->has_one_clock);
+}
+
+bool schedule_describe(struct schedule *schedule, struct schedule_status *status)
+{
+    conform(schedule, &status->state, read_clock());
+    struct run_summary *run = state_unfinished_run(&status->state);
+    bool was_seen = run && run->id == schedule->run_id;
+    if (was_seen)
+        run->state = schedule->run_state;
+    status->name = schedule->name;
+    status->definition = schedule_definition(schedule, &status->state);
+    status->reason = was_seen ? schedule->run_reason : NULL;
+    status->problem = schedule->problem;
+    if (!status->definition)
+        return false;
+    if (status->definition->expression && !status->definition->cron)
+        status->problem = "this machine does not know its zone; install tzdata, and restart taskd";
+    if (!definition_is_allowed(status->definition, NULL))
+        status->problem = "its token is gone, or may no longer schedule its type";
+    return true;
+}
+
+/* The unfinished run. */
+
+static void note_end(struct schedule *schedule, uint64_t id, enum task_state state, int64_t at,
+                     const char *error)
+{
+    const char *cut = error;
+    if (error)
+        g_utf8_validate_len(error, strnlen(error, RUN_ERROR_BYTES), &cut);
+    struct run_end *end = g_malloc0(sizeof *end + (size_t)(cut - error) + 1);
+    end->run = (struct run_summary){id, state, .finished_at = at};
+    if (error)
+        end->run.error = memcpy(end->error, error, (size_t)(cut - error));
+    g_free(schedule->end);
+    schedule->end = end;
+    step_soon(schedule);
+}
+
+void schedules_observe(struct task *task, UNUSED enum stage from)
+{
+    const struct record *record = task->stage == STAGE_FINAL ? task->record : NULL;
+    if (record && record->schedule)
+        note_end(schedule_get(record->schedule), record->id, record->state, record->finished_at,
+                 record->error);
+}
+
+static void follow_run(struct schedule *schedule, uint64_t id)
+{
+    if (schedule->run_id == id)
+        return;
+    task_request_abandon(&schedule->watch);
+    g_clear_pointer(&schedule->run_reason, g_free);
+    schedule->watching = false;
+    schedule->run_id = id;
+    schedule->run_state = STATE_QUEUED;
+    schedule->watch_at_us = clock_steady_us() + WATCH_AFTER_US;
+}
+
+static bool is_elsewhere(const struct run_summary *run, int64_t now)
+{
+    return run->seen_at && !engine.durable_queue->has_one_clock &&
+           ABS(now - run->seen_at) < engine.settings->store.lease_ms;
+}
+
+void schedule_see_run(struct schedule *schedule, uint64_t id, const struct task_reply *reply)
+{
+    struct schedule_state state;
+    int64_t now = read_clock();
+    conform(schedule, &state, now);
+    const struct run_summary *run = state_unfinished_run(&state);
+    const struct record *record = reply->record;
+    if (!run || run->id != id || (!record && reply->error->code != ERROR_NOT_FOUND))
+        return;
+    if (record && state_is_final(record->state)) {
+        note_end(schedule, id, record->state, record->finished_at, record->error);
+    } else if (!record && !is_elsewhere(run, now)) {
+        note_end(schedule, id, STATE_FAILED, now,
+                 run->seen_at ? "it was kept in memory only, and taskd stopped before its end was stored"
+                              : "its record has been erased or pruned, so how it ended is not known");
+    } else {
+        follow_run(schedule, id);
+        schedule->run_state = record ? record->state : STATE_RUNNING;
+        g_free(schedule->run_reason);
+        schedule->run_reason = record ? g_strdup(record->reason) : NULL;
+    }
+}
+
+static void on_watched(struct task_request *request, const struct task_reply *reply)
+{
+    struct schedule *schedule = CONTAINER_OF(request, struct schedule, watch);
+    schedule->watching = false;
+    schedule->watch_at_us = clock_steady_us() + WATCH_AFTER_US;
+    schedule_see_run(schedule, schedule->run_id, reply);
+    step_soon(schedule);
+}
+
+/* Returns when to come again, or INT64_MAX. */
+static int64_t watch_run(struct schedule *schedule)
+{
+    if (!schedule->run_id || schedule->watching || engine.stopped)
+        return INT64_MAX;
+    if (schedule->watch_at_us > clock_steady_us())
+        return schedule->watch_at_us;
+    schedule->watching = true;
+    schedule->watch = (struct task_request){on_watched, .wait_ms = WAIT_FOREVER};
+    tasks_get(schedule->run_id, &schedule->watch);
+    return INT64_MAX;
+}
+
+/* Writing. */
+
+static void refresh(struct schedule *schedule)
+{
+    schedule->busy = true;
+    engine.durable_queue->refresh_schedules(&schedule->refreshed);
+}
+
+static void warn_held_up(const struct schedule *schedule)
+{
+    static int64_t minute_ends_us;
+    static unsigned warnings;
+    if (clock_steady_us() > minute_ends_us) {
+        minute_ends_us = clock_steady_us() + 60 * SECOND_US;
+        warnings = 0;
+    }
+    if (++warnings <= WARNINGS_PER_MINUTE)
+        log_warn("the schedule %s is held up: %s%s", schedule->name, schedule->problem,
+                 warnings == WARNINGS_PER_MINUTE ? " (others are not logged for a minute)" : "");
+}
+
+static void note_failure(struct schedule *schedule, const GError *error)
+{
+    /* A type that has gone is seldom back in a moment. */
+    int doublings = error->code == ERROR_NOT_FOUND ? schedule->failures : 0;
+    schedule->retry_at_us = clock_steady_us() + (SECOND_US << doublings);
+    if (error->code == ERROR_CONFLICT)
+        return;
+    g_free(schedule->problem);
+    schedule->problem = g_strdup(error->message);
+    if (!schedule->failures)
+        warn_held_up(schedule);
+    schedule->failures = MIN(schedule->failures + 1, RETRY_DOUBLINGS_MAX);
+}
+
+static void finish_edit(struct schedule *schedule, const struct task_reply *reply)
+{
+    struct edit *edit = g_queue_pop_head(&schedule->edits);
+    edit->done(edit, schedule, reply);
+    step_soon(schedule);
+}
+
+static void conclude(struct proposal *proposal, bool stored, const struct task_reply *reply)
+{
+    struct schedule *schedule = proposal->schedule;
+    struct edit *edit = proposal->edit;
+    bool conflicts = !stored && reply->error->code == ERROR_CONFLICT;
+    schedule->busy = false;
+    schedule->written_us = clock_steady_us();
+    if (stored && proposal->stored.version > schedule->version)
+        adopt(schedule, &proposal->stored, proposal->clock_steps_ms);
+    if (!stored && !edit && schedule->version <= proposal->stored.replaces)
+        note_failure(schedule, reply->error);
+    if (conflicts && edit && edit->conflicted_at != proposal->stored.replaces + 1)
+        edit->conflicted_at = proposal->stored.replaces + 1;
+    else if (edit)
+        finish_edit(schedule, reply);
+    if (conflicts)
+        refresh(schedule);
+    step_soon(schedule);
+    g_bytes_unref(proposal->stored.definition);
+    g_bytes_unref(proposal->stored.state);
+    g_free(proposal);
+    engine_errand_done();
+}
+
+static void on_written(struct store_write *write, enum write_result result)
+{
+    g_autoptr(GError) error =
+        result == WRITE_DONE ? NULL
+        : result == WRITE_CONFLICT
+            ? g_error_new(TASKD_ERROR, ERROR_CONFLICT, "another node has just changed it; try again")
+            : write_error(result);
+    conclude(CONTAINER_OF(write, struct proposal, write), !error, &(struct task_reply){.error = error});
+}
+
+static void on_task_written(struct task_request *request, const struct task_reply *reply)
+{
+    struct proposal *proposal = CONTAINER_OF(request, struct proposal, request);
+    conclude(proposal, proposal->retries ? reply->count : !reply->error, reply);
+}
+
+/* The pool that was asked for may have left the configuration since, and the type's timeout have shrunk. */
+static struct record describe_run(const struct definition *definition)
+{
+    const struct pool *pool = definition->executor ? pool_find(definition->executor) : NULL;
+    int64_t limit_ms =
+        definition->restricted ? settings_type(engine.settings, definition->type)->timeout_ms : 0;
+    return (struct record){
+        .type = definition->type,
+        .executor = pool && !pool->retired ? pool->name : NULL,
+        .priority = definition->priority,
+        .timeout_ms = limit_ms ? MIN(definition->timeout_ms, limit_ms) : definition->timeout_ms,
+        .key = definition->key,
+        .payload = definition->payload,
+    };
+}
+
+static bool is_memory_only(const struct record *run)
+{
+    const struct task_type *type = task_type_get(run->type);
+    const struct pool *pool = pool_find(run->executor ?: task_type_executor(type));
+    return pool && !pool->settings.durable && type->known;
+}
+
+static void propose(struct schedule *schedule, struct plan *plan, struct edit *edit, int64_t now)
+{
+    const struct definition *definition = schedule_definition(schedule, &plan->state);
+    struct submission submission = {0};
+    uint64_t id = id_take(1);
+    if (plan->scheduled_for) {
+        submission.record = describe_run(definition);
+        state_add_run(&plan->state, id, plan->scheduled_for, false)->seen_at =
+            is_memory_only(&submission.record) ? now : 0;
+    }
+    if (definition && (plan->scheduled_for || plan->retried))
+        timing_follow_runs(&plan->state, definition);
+
+    struct proposal *proposal = g_new(struct proposal, 1);
+    *proposal = (struct proposal){
+        schedule,
+        {schedule->name, MAX(id, schedule->version + 1), schedule->state ? schedule->version : 0,
+         plan->definition ? g_bytes_ref(plan->definition) : NULL,
+         plan->deletes ? NULL : state_encode(&plan->state)},
+        edit,
+        clock_steps_ms,
+        plan->retried,
+        .write = {on_written, .insists = !edit},
+        .request = {on_task_written, definition ? definition->owner : NULL},
+    };
+    struct change *change = write_add(&proposal->write, CHANGE_SCHEDULE);
+    change->schedule = &proposal->stored;
+    schedule->busy = true;
+    engine.errands++;
+    if (plan->scheduled_for) {
+        char instant[INSTANT_TEXT_SIZE];
+        g_autofree char *context =
+            g_strconcat("scheduled-for=", instant_format(plan->scheduled_for, instant), "\n", NULL);
+        submission.record.context = context;
+        submission.record.schedule = schedule->name;
+        submission.record.scheduled_for = plan->scheduled_for;
+        submit_claimed(&submission, id, change, &proposal->request);
+    } else if (plan->retried) {
+        retry_claimed(plan->retried, change, &proposal->request);
+    } else {
+        store_write(engine.store, &proposal->write);
+    }
+}
+
+/* Stepping. */
+
+static bool differs_from_kept(const struct schedule *schedule, const struct schedule_state *state)
+{
+    g_autoptr(GBytes) encoded = state_encode(state);
+    return !schedule->state || !g_bytes_equal(encoded, schedule->state);
+}
+
+/* Keeps what `conform` has found, so that it is worked out for one instant only. */
+static void settle(struct schedule *schedule, struct schedule_state *state, int64_t now)
+{
+    bool must_store = conform(schedule, state, now);
+    schedule->clock_steps_ms = clock_steps_ms;
+    if (!schedule->state) {
+        schedule->unstored = schedule->configured;
+        return;
+    }
+    GBytes *encoded = state_encode(state);
+    if (g_bytes_equal(encoded, schedule->state)) {
+        g_bytes_unref(encoded);
+    } else {
+        schedule->unstored |= must_store;
+        g_bytes_unref(schedule->state);
+        schedule->state = encoded;
+        state_decode(encoded, state);
+    }
+    if (!schedule->unstored)
+        schedule->asserting = schedule->arrived = schedule->left = false;
+}
+
+/* False if the run is one that this node has yet to hear of. */
+static bool drop_stored_end(struct schedule *schedule, struct schedule_state *state)
+{
+    if (!schedule->end || schedule->unstored)
+        return true;
+    const struct run_summary *run = state_find_run(state, schedule->end->run.id);
+    if (!schedule->end->refreshed && (!run || run->finished_at != schedule->end->run.finished_at)) {
+        schedule->end->refreshed = true;
+        return false;
+    }
+    g_clear_pointer(&schedule->end, g_free);
+    return true;
+}
+
+static void take_edit(struct schedule *schedule, struct plan *plan, int64_t now)
+{
+    struct edit *edit = g_queue_peek_head(&schedule->edits);
+    g_autoptr(GError) error = NULL;
+    if (edit->prepare(edit, schedule, plan, now, &error) &&
+        (plan->deletes || plan->definition || plan->scheduled_for || plan->retried || schedule->unstored ||
+         differs_from_kept(schedule, &plan->state)) &&
+        engine_can_write(&error))
+        propose(schedule, plan, edit, now);
+    else
+        finish_edit(schedule, &(struct task_reply){.error = error});
+}
+
+/* Whether the clock has changed the plan. `next_us` gets when it may next. */
+static bool take_time(struct schedule *schedule, struct plan *plan, int64_t now, int64_t *next_us)
+{
+    struct schedule_state *state = &plan->state;
+    const struct definition *definition = schedule_definition(schedule, state);
+    if (!definition || phase != RUNNING || !definition_is_allowed(definition, NULL) ||
+        (definition->expression && !definition->cron))
+        return false;
+    if (!state->next_at || state->next_at > now) {
+        schedule->resuming &= !state->next_at && !state->paused;
+        *next_us = state->next_at ? clock_steady_us() + (state->next_at - now) * 1000 : INT64_MAX;
+        return false;
+    }
+    bool missed = schedule->resuming && now - state->next_at > MISSED_AFTER_MS;
+    bool skips = missed ? definition->missed == MISSED_SKIP : schedule->run_id != 0;
+    /* A missed run waits for the end of the one before. */
+    if (!skips && schedule->run_id)
+        return false;
+    schedule->resuming = false;
+    if (skips)
+        timing_skip_due(state, definition, now);
+    else
+        plan->scheduled_for = timing_take_due(state, definition, now);
+    return true;
+}
+
+static void step(struct schedule *schedule)
+{
+    int64_t now = read_clock(), next_us = INT64_MAX;
+    struct plan plan = {0};
     timer_stop(&schedule->timer);
-    schedule->settings = NULL;
-    schedule->trigger = 0;
-    QUEUE_CALL(engine.durable_queue, forget_metadata, schedule->note_name);
-}
+    if (schedule->busy)
+        return;
+    bool is_first = schedule->resuming && schedule->asserting;
+    settle(schedule, &plan.state, now);
+    const struct run_summary *run = state_unfinished_run(&plan.state);
+    follow_run(schedule, run ? run->id : 0);
+    if (is_first)
+        schedule->watch_at_us = 0;
+    int64_t watch_us = watch_run(schedule);
+    bool rests = schedule->retry_at_us > clock_steady_us();
 
-static void follow_type(const struct type_settings *type, GHashTable *notes)
-{
-    struct schedule *schedule = schedule_for(type->name);
-    uint64_t former = schedule->trigger;
-    schedule->settings = &type->schedule;
-    schedule->trigger = trigger_fingerprint(&type->schedule);
-    const char *note = former || !notes ? NULL : g_hash_table_lookup(notes, schedule->note_name);
-    if (note) {
-        const char *success = g_hash_table_lookup(notes, schedule->success_note_name);
-        schedule->status.last_success_at = success ? g_ascii_strtoll(success, NULL, 10) : 0;
-        schedule->resuming = true;
-        take_note(schedule, note, false);
-    } else if (former != schedule->trigger) {
-        begin_afresh(schedule);
+    if (!drop_stored_end(schedule, &plan.state)) {
+        refresh(schedule);
+    } else if (schedule->edits.length) {
+        take_edit(schedule, &plan, now);
+    } else if (rests) {
+        next_us = schedule->retry_at_us;
+    } else if (schedule->unstored || take_time(schedule, &plan, now, &next_us)) {
+        propose(schedule, &plan, NULL, now);
+    } else if (!schedule->state && !schedule->queued) {
+        next_us = schedule->version ? schedule->written_us + DELETED_KEPT_US : 0;
+        if (next_us <= clock_steady_us()) {
+            schedule_free(schedule);
+            return;
+        }
     }
+    next_us = MIN(next_us, watch_us);
+    if (!schedule->busy && !schedule->queued && needs_confirming(run))
+        next_us = MIN(next_us, clock_steady_us() + (run->seen_at + confirm_every_ms() - now) * 1000);
+    if (next_us != INT64_MAX)
+        timer_start(&schedule->timer, next_us - clock_steady_us());
+    if (!clock_check.source)
+        timer_start(&clock_check, CLOCK_CHECK_US);
 }
 
-static void configure(GHashTable *notes)
+static bool step_next(UNUSED struct stepper *stepper)
 {
-    for (unsigned i = 0; i < schedules->len; i++) {
-        struct schedule *schedule = schedules->pdata[i];
-        if (schedule->settings && !type_is_scheduled(settings_type(engine.settings, schedule->status.type)))
-            retire(schedule);
+    struct schedule *schedule = g_queue_pop_head(&to_step);
+    if (schedule) {
+        schedule->queued = false;
+        step(schedule);
     }
-    for (unsigned i = 0; i < engine.settings->types->len; i++)
-        if (type_is_scheduled(engine.settings->types->pdata[i]))
-            follow_type(engine.settings->types->pdata[i], notes);
+    return schedule;
 }
 
-void schedules_start(GHashTable *notes)
+void schedule_edit(const char *name, struct edit *edit)
 {
-    schedules = g_ptr_array_new();
-    by_type = g_hash_table_new(NULL, NULL);
-    configure(notes);
+    struct schedule *schedule = schedule_get(name);
+    g_queue_push_tail(&schedule->edits, edit);
+    step_soon(schedule);
+}
+
+/* The wiring. */
+
+bool schedules_load(const GPtrArray *stored, GError **error)
+{
+    schedules = g_tree_new((GCompareFunc)strcmp);
+    configured = g_ptr_array_new();
+    tokens = g_hash_table_new(NULL, NULL);
+    for (unsigned i = 0; i < stored->len; i++) {
+        const struct stored_schedule *row = stored->pdata[i];
+        struct schedule *schedule = schedule_get(row->name);
+        schedule->asserting = schedule->left = schedule->resuming = true;
+        if (!adopt(schedule, row, 0))
+            return error_set(
+                error, ERROR_UNAVAILABLE,
+                "the stored schedule %s is damaged, or from a newer taskd; restore a backup, or upgrade",
+                row->name);
+    }
+    return true;
+}
+
+static bool is_unchanged_since(const struct schedule *schedule, int64_t asked_us)
+{
+    return !schedule->busy && schedule->written_us < asked_us;
+}
+
+static bool drop_unseen(struct schedule *schedule, void *asked_us)
+{
+    if (!schedule->seen && schedule->state && is_unchanged_since(schedule, *(int64_t *)asked_us))
+        adopt(schedule, &(struct stored_schedule){.version = schedule->version}, clock_steps_ms);
+    schedule->seen = false;
+    return true;
+}
+
+void schedules_follow(const GPtrArray *stored, bool whole, int64_t asked_us)
+{
+    read_clock();
+    for (unsigned i = 0; i < stored->len; i++) {
+        const struct stored_schedule *row = stored->pdata[i];
+        struct schedule *schedule = schedule_get(row->name);
+        schedule->seen = whole;
+        bool is_news = row->version > schedule->version ||
+                       (row->version < schedule->version && is_unchanged_since(schedule, asked_us));
+        if (is_news && !adopt(schedule, row, clock_steps_ms))
+            log_warn("the stored schedule %s is damaged, or from a newer taskd, so this node leaves it alone",
+                     row->name);
+    }
+    if (whole)
+        schedules_each(NULL, drop_unseen, &asked_us);
+}
+
+static bool check_owner(struct schedule *schedule, UNUSED void *context)
+{
+    if (schedule->made && !definition_is_allowed(schedule->made, NULL))
+        schedule->asserting = true;
+    if (schedule->asserting || (schedule->made && !schedule->timer.source))
+        step_soon(schedule);
+    return true;
+}
+
+static void configure_type(const struct type_settings *type)
+{
+    struct schedule *schedule = schedule_get(type->name);
+    if (schedule->made && !schedule->configured)
+        log_warn("the schedule %s of the configuration hides the one of that name that was made at run time",
+                 type->name);
+    schedule->arrived |= !schedule->configured;
+    schedule->asserting = true;
+    schedule->left = false;
+    schedule->retry_at_us = 0;
+    definition_free(schedule->configured);
+    schedule->configured = definition_of_type(type);
+    g_ptr_array_add(configured, schedule);
 }
 
 void schedules_configure(void)
 {
-    configure(shared_notes);
-}
-
-void schedules_follow_notes(GHashTable *notes)
-{
-    g_clear_pointer(&shared_notes, g_hash_table_unref);
-    shared_notes = g_hash_table_ref(notes);
-    for (unsigned i = 0; schedules && i < schedules->len; i++) {
-        struct schedule *schedule = schedules->pdata[i];
-        const char *note = g_hash_table_lookup(notes, schedule->note_name);
-        if (schedule->settings && note && g_strcmp0(note, schedule->note) != 0)
-            take_note(schedule, note, false);
+    const struct settings *settings = engine.settings;
+    for (unsigned i = 0; i < configured->len; i++) {
+        struct schedule *schedule = configured->pdata[i];
+        if (!type_is_scheduled(settings_type(settings, schedule->name))) {
+            g_clear_pointer(&schedule->configured, definition_free);
+            schedule->asserting = schedule->left = true;
+        }
     }
+    g_ptr_array_set_size(configured, 0);
+    for (unsigned i = 0; i < settings->types->len; i++)
+        if (type_is_scheduled(settings->types->pdata[i]))
+            configure_type(settings->types->pdata[i]);
+    g_hash_table_remove_all(tokens);
+    for (unsigned i = 0; i < settings->tokens->len; i++) {
+        struct token_settings *token = settings->tokens->pdata[i];
+        g_hash_table_insert(tokens, (char *)token->name, token);
+    }
+    phase = MAX(phase, RUNNING);
+    schedules_each(NULL, check_owner, NULL);
 }
 
 void schedules_stop(void)
 {
-    for (unsigned i = 0; i < schedules->len; i++)
-        timer_stop(&((struct schedule *)schedules->pdata[i])->timer);
+    read_clock();
+    phase = STOPPING;
 }
 
-void schedules_each(void (*visit)(const struct schedule_status *, void *context), void *context)
+static bool stop_timer(struct schedule *schedule, UNUSED void *context)
 {
-    for (unsigned i = 0; i < schedules->len; i++) {
-        const struct schedule *schedule = schedules->pdata[i];
-        if (!schedule->settings)
-            continue;
-        struct schedule_status status = schedule->status;
-        status.settings = schedule->settings;
-        status.next_at = schedule->next < 0 ? 0 : trigger_to_wall(schedule->settings, schedule->next);
-        status.last_error = schedule->last_error;
-        visit(&status, context);
-    }
+    timer_stop(&schedule->timer);
+    return true;
+}
+
+void schedules_close(void)
+{
+    phase = CLOSED;
+    g_queue_clear(&to_step);
+    timer_stop(&clock_check);
+    if (schedules)
+        schedules_each(NULL, stop_timer, NULL);
 }

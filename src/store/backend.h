@@ -56,6 +56,7 @@ struct backend_methods {
     bool (*get_batch)(struct backend *, uint64_t id, struct batch_record *batch, GError **error);
     bool (*get_idempotency)(struct backend *, struct idempotency *idempotency, GError **error);
     GHashTable *(*get_notes)(struct backend *, GError **error);
+    GPtrArray *(*get_schedules)(struct backend *, uint64_t *revision, bool *whole, GError **error);
     GPtrArray *(*list)(struct backend *, const struct task_filter *filter, size_t limit, GError **error);
     GPtrArray *(*get_many)(struct backend *, const uint64_t *ids, size_t count, GError **error);
     /* NULL if it is shared. */
@@ -87,6 +88,7 @@ struct store_visitor {
     bool (*idempotency)(const struct idempotency *idempotency, int64_t expires_at, void *context,
                         GError **error);
     bool (*note)(const char *name, const char *text, void *context, GError **error);
+    bool (*schedule)(const struct stored_schedule *schedule, void *context, GError **error);
     void *context;
 };
 

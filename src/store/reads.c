@@ -28,6 +28,24 @@ GHashTable *store_get_notes(struct store *store, GError **error)
     return CALL(store, get_notes, error);
 }
 
+static void stored_schedule_free(void *item)
+{
+    g_autofree struct stored_schedule *schedule = item;
+    g_free(schedule->name);
+    g_bytes_unref(schedule->definition);
+    g_bytes_unref(schedule->state);
+}
+
+GPtrArray *stored_schedules_new(void)
+{
+    return g_ptr_array_new_with_free_func(stored_schedule_free);
+}
+
+GPtrArray *store_get_schedules(struct store *store, uint64_t *revision, bool *whole, GError **error)
+{
+    return CALL(store, get_schedules, revision, whole, error);
+}
+
 GPtrArray *store_list(struct store *store, const struct task_filter *filter, size_t limit, GError **error)
 {
     return CALL(store, list, filter, limit, error);

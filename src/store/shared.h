@@ -17,6 +17,7 @@ enum notification {
     NOTIFY_NODES = 16,       /* a node has come, gone or published */
     NOTIFY_CANCEL = 32,      /* a claimed task has been cancelled */
     NOTIFY_RECONNECTED = 64, /* listening has begun, so anything may have been missed */
+    NOTIFY_SCHEDULES = 128,  /* a schedule has changed */
 };
 
 /* Does not block. `notify` is called on a thread of the store's. */

@@ -34,6 +34,18 @@ struct idempotency {
     uint8_t fingerprint[FINGERPRINT_SIZE];
 };
 
+/* schedule/state.c gives the bytes their meaning. */
+struct stored_schedule {
+    char *name;
+    uint64_t version;   /* rises with each change; an id, in a private store */
+    uint64_t replaces;  /* in a change: the version before it, or 0 for a new schedule */
+    GBytes *definition; /* NULL if it has not changed */
+    GBytes *state;      /* NULL if the schedule has been deleted */
+};
+
+/* An empty array that owns the ones put in it. */
+GPtrArray *stored_schedules_new(void);
+
 /* The store itself keeps each batch's counts, and keeps the `after` of a blocked task from being pruned. */
 enum change_kind {
     CHANGE_INSERT,       /* record; it may be final already */
@@ -47,7 +59,7 @@ enum change_kind {
     CHANGE_ERASE,        /* id. Conflicts unless the task is final and no blocked task needs it */
     CHANGE_REMEMBER,     /* idempotency. Conflicts if its key is known and has not expired */
     CHANGE_NOTE,         /* name, text (NULL removes the entry) */
-    CHANGE_SWAP_NOTE,    /* the same. Conflicts unless the text is now `expected` (NULL: is absent) */
+    CHANGE_SCHEDULE, /* schedule. In a shared store it conflicts unless `replaces` is the stored version */
 };
 
 /* Everything it points to is borrowed, and must not change until the write is done. */
@@ -58,6 +70,7 @@ struct change {
     union {
         const struct record *record;
         const struct idempotency *idempotency;
+        const struct stored_schedule *schedule;
         const char *name;
         GBytes *payload;
     };
@@ -68,7 +81,6 @@ struct change {
     union {
         size_t count;
         int64_t at;
-        const char *expected;
     };
     const GArray *slices;
 };
@@ -97,7 +109,8 @@ struct queue_bound {
 
 #define WRITE_CHANGES 4
 
-/* Changes that are stored together or not at all. Only the first of them may be one that can conflict. */
+/* Changes that are stored together or not at all. Only the first of them may be one that can conflict,
+ * or a CHANGE_REOPEN behind a CHANGE_SCHEDULE. */
 struct store_write {
     void (*done)(struct store_write *, enum write_result);
     bool insists;    /* tried again, in order, until it is done or conflicts; never refused for room */
@@ -140,6 +153,11 @@ bool store_get_batch(struct store *store, uint64_t id, struct batch_record *batc
 bool store_get_idempotency(struct store *store, struct idempotency *idempotency, GError **error);
 /* All metadata, as owned text by name. */
 GHashTable *store_get_notes(struct store *store, GError **error);
+/*
+ * struct stored_schedule: those that have changed since `*revision`, which moves on. For 0, or if `*whole`
+ * comes back set, it gives all that there are. A private store always does.
+ */
+GPtrArray *store_get_schedules(struct store *store, uint64_t *revision, bool *whole, GError **error);
 /* Records without heavy parts, newest first; the array owns them. A private store lists only final tasks. */
 GPtrArray *store_list(struct store *store, const struct task_filter *filter, size_t limit, GError **error);
 /* Those of `ids` that it has, in that order, without heavy parts. */

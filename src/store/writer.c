@@ -134,6 +134,8 @@ static size_t batch_size(const struct change *batch)
 
 static size_t change_size(const struct change *change)
 {
+    if (change->kind == CHANGE_SCHEDULE && change->schedule->definition)
+        return g_bytes_get_size(change->schedule->definition);
     if (change->kind == CHANGE_REMEMBER)
         return 10 * strlen(change->idempotency->key); /* a long key takes a page in its table and its index */
     if (change->kind == CHANGE_INSERT_BATCH)

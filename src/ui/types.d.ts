@@ -33,8 +33,8 @@ interface Batch { id: string; total: number; done: boolean; states: Record<strin
 
 interface Schedule {
   runnable: { target: string }; expression?: string; zone?: string; interval?: number; skipped: number;
-  nextExecution?: { time: string }; lastSuccess?: string;
-  lastExecution?: { time: string; status: string; task?: string; exception?: { message?: string } };
+  nextExecution?: { time: string }; lastSuccess?: string; paused?: boolean;
+  lastExecution?: { time: string; status: string; task?: string; reason?: string; exception?: { message?: string } };
 }
 
 interface PluginStatus {

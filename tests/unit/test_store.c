@@ -114,12 +114,21 @@ static void a_repeated_key_conflicts_and_stores_nothing_until_it_expires(void **
     assert_int_equal(write_now(write), WRITE_DONE);
 }
 
-static void a_note_is_swapped_only_from_the_expected_text(void **state UNUSED)
+static void notes_and_schedules_are_kept_by_name(void **state UNUSED)
 {
-    assert_int_equal(TRY(CHANGE_SWAP_NOTE, .name = "tick", .text = "1", .expected = ""), WRITE_CONFLICT);
-    WRITE(CHANGE_SWAP_NOTE, .name = "tick", .text = "1");
-    assert_int_equal(TRY(CHANGE_SWAP_NOTE, .name = "tick", .text = "2"), WRITE_CONFLICT);
-    WRITE(CHANGE_SWAP_NOTE, .name = "tick", .text = "2", .expected = "1");
+    g_autoptr(GBytes) first = g_bytes_new_static("1", 1), second = g_bytes_new_static("2", 1);
+    WRITE(CHANGE_SCHEDULE, .schedule = &(struct stored_schedule){"kept", 1, 0, first, first});
+    WRITE(CHANGE_SCHEDULE, .schedule = &(struct stored_schedule){"deleted", 2, 0, first, first});
+    WRITE(CHANGE_SCHEDULE, .schedule = &(struct stored_schedule){"kept", 3, 1, NULL, second});
+    WRITE(CHANGE_SCHEDULE, .schedule = &(struct stored_schedule){"deleted", 4, 2, NULL, NULL});
+    g_autoptr(GPtrArray) schedules = store_get_schedules(store, &(uint64_t){0}, &(bool){0}, NULL);
+    assert_int_equal(schedules->len, 1);
+    const struct stored_schedule *kept = schedules->pdata[0];
+    assert_int_equal(kept->version, 3);
+    assert_true(g_bytes_equal(kept->definition, first) && g_bytes_equal(kept->state, second));
+
+    WRITE(CHANGE_NOTE, .name = "tick", .text = "1");
+    WRITE(CHANGE_NOTE, .name = "tick", .text = "2");
     WRITE(CHANGE_NOTE, .name = "pause", .text = "");
     WRITE(CHANGE_NOTE, .name = "pause");
     g_autoptr(GHashTable) notes = store_get_notes(store, NULL);
@@ -335,7 +344,7 @@ int main(void)
         STORE_TEST(the_writes_of_one_turn_share_a_commit),
         STORE_TEST(closing_commits_what_is_left_without_calling_back),
         STORE_TEST(a_repeated_key_conflicts_and_stores_nothing_until_it_expires),
-        STORE_TEST(a_note_is_swapped_only_from_the_expected_text),
+        STORE_TEST(notes_and_schedules_are_kept_by_name),
         STORE_TEST(unblocking_hands_over_the_payload_and_frees_the_parent),
         STORE_TEST(listings_recovery_and_counts_agree_with_a_plain_model),
     };

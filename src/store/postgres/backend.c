@@ -95,6 +95,7 @@ static const struct backend_methods methods = {
     .get_batch = postgres_get_batch,
     .get_idempotency = postgres_get_idempotency,
     .get_notes = postgres_get_notes,
+    .get_schedules = postgres_get_schedules,
     .list = postgres_list,
     .get_many = postgres_get_many,
     .recover = postgres_join,

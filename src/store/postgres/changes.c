@@ -3,8 +3,8 @@
 #include "base/clock.h"
 #include "base/id.h"
 
-/* As taskd.step, whose `data` gets the digest of `key`, then the fingerprint or the batch's fields and
- * context. */
+/* As taskd.step, whose `data` gets the digest of `key`, then the fingerprint, a schedule's state and
+ * definition, or the batch's fields and context. */
 struct step {
     const char *kind;
     uint64_t id;
@@ -13,6 +13,7 @@ struct step {
     const char *key;
     const uint8_t *fingerprint;
     const struct record *batch;
+    const struct stored_schedule *schedule;
     const struct record *outcome;
 };
 
@@ -39,6 +40,10 @@ static void add_step(struct group *group, struct step step)
     pack_digest(pack, step.key);
     if (step.fingerprint)
         pack_data(pack, step.fingerprint, FINGERPRINT_SIZE);
+    if (step.schedule) {
+        pack_bytes(pack, step.schedule->state);
+        pack_bytes(pack, step.schedule->definition);
+    }
     if (step.batch) {
         pack_fields(pack, step.batch);
         pack_string_as_data(pack, step.batch->context);
@@ -122,8 +127,12 @@ static void add_change(struct group *group, const struct store_write *write, con
     case CHANGE_NOTE:
         add_step(group, (struct step){"note", .texts = {change->name, change->text}});
         break;
-    case CHANGE_SWAP_NOTE:
-        add_step(group, (struct step){"swap", .texts = {change->name, change->text, change->expected}});
+    case CHANGE_SCHEDULE:
+        add_step(group, (struct step){"schedule",
+                                      change->schedule->version,
+                                      (int64_t)change->schedule->replaces,
+                                      {change->schedule->name},
+                                      .schedule = change->schedule});
         break;
     }
 }

@@ -76,6 +76,17 @@ static bool copy_note(const char *name, const char *text, void *context, GError 
                    error);
 }
 
+static bool copy_schedule(const struct stored_schedule *schedule, void *context, GError **error)
+{
+    struct import *import = context;
+    AUTO_PACK arguments = {0};
+    pack_text(&arguments, schedule->name);
+    pack_bigint(&arguments, (int64_t)schedule->version);
+    pack_bytes(&arguments, schedule->state);
+    pack_bytes(&arguments, schedule->definition);
+    return link_do(&import->link, "SELECT taskd.put_schedule($1, 0, $2, $3, $4)", &arguments, error);
+}
+
 static bool begin(struct import *import, GError **error)
 {
     if (!schema_prepare(&import->link, error))
@@ -112,7 +123,8 @@ bool postgres_import(const char *url, const char *state_dir, uint64_t *task_coun
                             .sequences = g_array_new(FALSE, FALSE, sizeof(uint64_t))};
     import.link = (struct link){
         .database = &import.database, .purpose = "copy", .timeout_ms = TIMEOUT_MS, .interrupt = -1};
-    struct store_visitor visitor = {copy_batch, copy_task, copy_idempotency, copy_note, &import};
+    struct store_visitor visitor = {copy_batch, copy_task,     copy_idempotency,
+                                    copy_note,  copy_schedule, &import};
     bool well = link_check_url(url, error) && begin(&import, error) &&
                 sqlite_export(state_dir, &visitor, error) && finish(&import, error);
     *task_count = import.count;

@@ -22,8 +22,9 @@ static const struct {
     const char *word;
     enum notification notified;
 } words[] = {
-    {"work", NOTIFY_WORK},   {"due", NOTIFY_DUE},     {"ended", NOTIFY_ENDED},
-    {"notes", NOTIFY_NOTES}, {"nodes", NOTIFY_NODES}, {"cancel", NOTIFY_CANCEL},
+    {"work", NOTIFY_WORK},           {"due", NOTIFY_DUE},     {"ended", NOTIFY_ENDED},
+    {"notes", NOTIFY_NOTES},         {"nodes", NOTIFY_NODES}, {"cancel", NOTIFY_CANCEL},
+    {"schedules", NOTIFY_SCHEDULES},
 };
 
 static void pass_on(const struct listener *listener)

@@ -85,6 +85,7 @@ struct record *postgres_get(struct backend *backend, uint64_t id, enum record_pa
 bool postgres_get_batch(struct backend *backend, uint64_t id, struct batch_record *batch, GError **error);
 bool postgres_get_idempotency(struct backend *backend, struct idempotency *idempotency, GError **error);
 GHashTable *postgres_get_notes(struct backend *backend, GError **error);
+GPtrArray *postgres_get_schedules(struct backend *backend, uint64_t *revision, bool *whole, GError **error);
 GPtrArray *postgres_list(struct backend *backend, const struct task_filter *filter, size_t limit,
                          GError **error);
 GPtrArray *postgres_get_many(struct backend *backend, const uint64_t *ids, size_t count, GError **error);

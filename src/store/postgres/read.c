@@ -159,6 +159,39 @@ GHashTable *postgres_get_notes(struct backend *backend, GError **error)
     return notes;
 }
 
+static GBytes *copy_cell(struct row row, int column)
+{
+    return cell_is_null(row, column) ? NULL : g_bytes_new(cell_data(row, column), cell_size(row, column));
+}
+
+GPtrArray *postgres_get_schedules(struct backend *backend, uint64_t *revision, bool *whole, GError **error)
+{
+    AUTO_PACK arguments = {0};
+    pack_bigint(&arguments, (int64_t)*revision);
+    g_autoptr(PGresult) result =
+        postgres_read(postgres_of(backend),
+                      "SELECT name, version, CASE WHEN definition_revision > $1 THEN definition END, state, "
+                      "revision FROM taskd.schedule WHERE revision > $1 ORDER BY revision",
+                      &arguments, error);
+    if (!result)
+        return NULL;
+    int count = PQntuples(result);
+    uint64_t newest = count ? (uint64_t)cell_number((struct row){result, count - 1}, 4) : *revision;
+    *whole = *revision == 0;
+    if (!*whole && newest - *revision > DELETIONS_KEPT) {
+        *revision = 0;
+        return postgres_get_schedules(backend, revision, whole, error);
+    }
+    *revision = newest;
+    GPtrArray *schedules = stored_schedules_new();
+    for (struct row row = {result, 0}; row.number < count; row.number++) {
+        struct stored_schedule schedule = {g_strdup(cell_data(row, 0)), (uint64_t)cell_number(row, 1),
+                                           .definition = copy_cell(row, 2), .state = copy_cell(row, 3)};
+        g_ptr_array_add(schedules, g_memdup2(&schedule, sizeof schedule));
+    }
+    return schedules;
+}
+
 GArray *shared_ended(struct store *store, const GArray *ids, GError **error)
 {
     AUTO_PACK arguments = {0};

@@ -8,6 +8,8 @@
 #define STEP 400
 /* A larger result is not copied to the tasks that inherit it. */
 #define MAX_COPIED 256
+/* For how many revisions a deleted schedule leaves its row. A node that is further behind reads them all. */
+#define DELETIONS_KEPT 200000
 /* What a task takes of `max-size` besides its payload, result and logs. */
 #define TASK_BYTES 300
 #define OWN_OR_BATCHS(column)                                                                          \

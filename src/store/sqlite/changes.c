@@ -18,9 +18,6 @@ bool change_conflicts(struct task_index *index, const struct change *change)
     case CHANGE_REMEMBER:
         return db_number(index->db, "SELECT expires_at FROM idempotency WHERE key = ?",
                          TEXT(change->idempotency->key)) > clock_wall_ms();
-    case CHANGE_SWAP_NOTE:
-        return db_number(index->db, "SELECT (SELECT text FROM notes WHERE name = ?) IS NOT ?",
-                         TEXT(change->name), TEXT(change->expected));
     default:
         return false;
     }
@@ -174,6 +171,21 @@ static void set_metadata(struct db *db, const char *name, const char *text)
         db_run(db, "DELETE FROM notes WHERE name = ?", TEXT(name));
 }
 
+static void put_schedule(struct task_index *index, const struct stored_schedule *schedule)
+{
+    struct db *db = index->db;
+    db_run(db, "DELETE FROM schedule_states WHERE version = ?", NUMBER(schedule->replaces));
+    if (schedule->state)
+        db_run(db, "INSERT INTO schedule_states VALUES (?, ?, ?)", NUMBER(schedule->version),
+               TEXT(schedule->name), db_bytes(schedule->state));
+    else
+        db_run(db, "DELETE FROM schedules WHERE name = ?", TEXT(schedule->name));
+    if (schedule->definition)
+        db_run(db, "REPLACE INTO schedules VALUES (?, ?)", TEXT(schedule->name),
+               db_bytes(schedule->definition));
+    index->totals.last_id = MAX(index->totals.last_id, schedule->version);
+}
+
 void change_apply(struct task_index *index, struct row_writer *rows, const struct change *change)
 {
     switch (change->kind) {
@@ -201,8 +213,10 @@ void change_apply(struct task_index *index, struct row_writer *rows, const struc
     case CHANGE_REMEMBER:
         add_idempotency(index, change->idempotency);
         break;
+    case CHANGE_SCHEDULE:
+        put_schedule(index, change->schedule);
+        break;
     case CHANGE_NOTE:
-    case CHANGE_SWAP_NOTE:
         set_metadata(index->db, change->name, change->text);
         break;
     }

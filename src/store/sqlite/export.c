@@ -52,6 +52,15 @@ static bool export_notes(struct db *db, const struct store_visitor *visitor, GEr
     return true;
 }
 
+static bool export_schedules(struct db *db, const struct store_visitor *visitor, GError **error)
+{
+    g_autoptr(GPtrArray) schedules = rows_get_schedules(db);
+    for (unsigned i = 0; i < schedules->len; i++)
+        if (!visitor->schedule(schedules->pdata[i], visitor->context, error))
+            return false;
+    return true;
+}
+
 bool sqlite_export(const char *state_dir, const struct store_visitor *visitor, GError **error)
 {
     g_autoptr(db_connection) db = schema_open_read_only(state_dir, error);
@@ -59,7 +68,8 @@ bool sqlite_export(const char *state_dir, const struct store_visitor *visitor, G
         return false;
     db_run(db, "BEGIN");
     return export_batches(db, visitor, error) && export_tasks(db, visitor, error) &&
-           export_idempotency(db, visitor, error) && export_notes(db, visitor, error) && db_check(db, error);
+           export_idempotency(db, visitor, error) && export_notes(db, visitor, error) &&
+           export_schedules(db, visitor, error) && db_check(db, error);
 }
 
 bool sqlite_backup(const char *state_dir, const char *file, GError **error)

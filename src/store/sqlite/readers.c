@@ -101,6 +101,15 @@ GHashTable *sqlite_get_notes(struct backend *backend, GError **error)
     return readers_return(backend, db, error) ? g_steal_pointer(&notes) : NULL;
 }
 
+GPtrArray *sqlite_get_schedules(struct backend *backend, UNUSED uint64_t *revision, bool *whole,
+                                GError **error)
+{
+    struct db *db = readers_borrow(backend);
+    g_autoptr(GPtrArray) schedules = rows_get_schedules(db);
+    *whole = true;
+    return readers_return(backend, db, error) ? g_steal_pointer(&schedules) : NULL;
+}
+
 /* In one transaction, so that the locks are taken and the upper pages read only once. */
 static GPtrArray *get_each(struct backend *backend, const uint64_t *ids, size_t count,
                            enum record_parts parts, size_t bytes, GError **error)

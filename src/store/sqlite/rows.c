@@ -241,3 +241,22 @@ bool rows_next_idempotency(struct db *db, sqlite3_stmt *rows, struct idempotency
     memcpy(idempotency->fingerprint, sqlite3_column_blob(rows, 1), FINGERPRINT_SIZE);
     return true;
 }
+
+static GBytes *copy_column(sqlite3_stmt *row, int column)
+{
+    const void *data = sqlite3_column_blob(row, column);
+    return data ? g_bytes_new(data, (size_t)sqlite3_column_bytes(row, column)) : NULL;
+}
+
+GPtrArray *rows_get_schedules(struct db *db)
+{
+    GPtrArray *schedules = stored_schedules_new();
+    g_autoptr(sqlite3_stmt) rows = db_query(
+        db, "SELECT name, version, definition, state FROM schedule_states LEFT JOIN schedules USING (name)");
+    while (db_next(db, rows)) {
+        struct stored_schedule schedule = {g_strdup(column_text(rows, 0)), column_id(rows, 1),
+                                           .definition = copy_column(rows, 2), .state = copy_column(rows, 3)};
+        g_ptr_array_add(schedules, g_memdup2(&schedule, sizeof schedule));
+    }
+    return schedules;
+}

@@ -40,3 +40,5 @@ bool rows_next_batch(struct db *db, sqlite3_stmt *rows, struct batch_record *bat
 
 /* From a query that starts with id and fingerprint. */
 bool rows_next_idempotency(struct db *db, sqlite3_stmt *rows, struct idempotency *idempotency);
+/* All of them, as struct stored_schedule. */
+GPtrArray *rows_get_schedules(struct db *db);

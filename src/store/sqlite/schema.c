@@ -44,6 +44,13 @@ const char *const schema_steps[] = {
     "CREATE TABLE blobs (id INTEGER PRIMARY KEY, padding BLOB, data BLOB);"
     "CREATE TABLE blob_users (id INTEGER PRIMARY KEY, count INT);"
     "CREATE TABLE drafts (id INTEGER PRIMARY KEY, last_id INT);"
+    /* By version, so that schedules which fire together share their pages however many there are. */
+    "CREATE TABLE schedule_states (version INTEGER PRIMARY KEY, name TEXT, state BLOB);"
+    "CREATE TABLE schedules (name TEXT PRIMARY KEY, definition BLOB);"
+    "INSERT INTO schedule_states (name, state) SELECT substr(name, 10), CAST(text || ' ' || coalesce("
+    " (SELECT text FROM notes WHERE name = 'success/' || substr(n.name, 10)), 0) AS BLOB)"
+    " FROM notes n WHERE name GLOB 'schedule/*';"
+    "DELETE FROM notes WHERE name GLOB 'schedule/*' OR name GLOB 'success/*';"
     "ALTER TABLE totals ADD key_bytes INT;"
     "UPDATE totals SET key_bytes = (SELECT coalesce(sum(" KEY_BYTES(
         "key") "), 0) FROM idempotency);"

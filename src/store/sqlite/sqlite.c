@@ -291,13 +291,14 @@ static bool has_all(struct db *db, const GArray *ids)
 static enum write_result apply(struct sqlite_store *store, struct store_write *write)
 {
     const struct change *batch = NULL;
-    bool inserts = false;
+    bool inserts = false, conflicts = false;
     for (const struct change *change = write->changes; change < write->changes + write->count; change++) {
         batch = change->kind == CHANGE_INSERT_BATCH ? change : batch;
-        inserts |= batch || change->kind == CHANGE_INSERT;
+        inserts |= batch || change->kind == CHANGE_INSERT ||
+                   (change->kind == CHANGE_SCHEDULE && change->schedule->definition);
+        conflicts |= change_conflicts(&store->index, change);
     }
-    if ((write->count > 0 && change_conflicts(&store->index, &write->changes[0])) ||
-        !has_all(store->db, write->needs)) {
+    if (conflicts || !has_all(store->db, write->needs)) {
         if (batch && write->progress)
             change_delete_drafts(store->db, batch->record->batch);
         return WRITE_CONFLICT;
@@ -439,6 +440,7 @@ static const struct backend_methods methods = {
     .get_batch = sqlite_get_batch,
     .get_idempotency = sqlite_get_idempotency,
     .get_notes = sqlite_get_notes,
+    .get_schedules = sqlite_get_schedules,
     .list = sqlite_list,
     .get_many = sqlite_get_many,
     .get_ahead = sqlite_get_ahead,

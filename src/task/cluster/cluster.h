@@ -23,6 +23,10 @@ bool cluster_recover(GHashTable *slots, GError **error);
  */
 bool cluster_start(bool (*notes_changed)(GHashTable *notes, int64_t asked_us), GError **error);
 
+/* `changed` borrows what store_get_schedules gave, some time after `asked_us`, for all since `revision`. */
+void cluster_follow_schedules(uint64_t revision,
+                              void (*changed)(const GPtrArray *schedules, bool whole, int64_t asked_us));
+
 /* The settings, a pool or the handlers on offer have changed. */
 void cluster_publish(void);
 /* A pool may have room, or a write of this node's may have made a task ready. */

@@ -16,6 +16,7 @@ int claims_threads(const struct pool *pool);
 void claims_notify(enum notification notified);
 void permits_notify(enum notification notified);
 void watches_notify(enum notification notified);
+void feed_notify(enum notification notified);
 
 /*
  * Runs a claimed task, taking over its record, which has its payload, logs and fence. `lost`, if not NULL, is
@@ -34,6 +35,7 @@ void permits_begin_await(uint64_t id, uint64_t child);
 void permits_end_await(uint64_t id);
 void permits_regain(struct task *task, struct message *granted);
 void permits_cancel_regain(struct task *task, struct message *granted);
+void feed_refresh(struct message *done);
 void cluster_watch(uint64_t id);
 void cluster_unwatch(uint64_t id);
 bool cluster_may_hold_keys(const struct pool *pool);

@@ -109,6 +109,7 @@ static void dispatch(enum notification notified)
     permits_notify(notified);
     claims_notify(notified);
     watches_notify(notified);
+    feed_notify(notified);
 }
 
 static struct {

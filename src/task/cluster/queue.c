@@ -126,8 +126,8 @@ static void cancel(uint64_t id, void (*done)(bool changed, const GError *, void 
 
 const struct queue_operations cluster_queue = {
     .stored_states = ALL_STATES,
-    .metadata_change = CHANGE_SWAP_NOTE,
     .clock_slack_ms = 60000,
+    .refresh_schedules = feed_refresh,
     .reserve = reserve,
     .advance = advance,
     .leave_gate = gates_leave,

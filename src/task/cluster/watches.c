@@ -71,7 +71,7 @@ static void take_notes(bool worked)
 }
 
 static struct db_job reading_notes = {
-    .name = "read pauses and schedules", .thread = DB_THREAD_WATCH, .work = fetch_notes, .done = take_notes};
+    .name = "read the pauses", .thread = DB_THREAD_WATCH, .work = fetch_notes, .done = take_notes};
 
 static bool gather_watched(void)
 {

@@ -17,10 +17,11 @@ struct pool;
 struct queue_operations {
     /* The states that the store tells truly, as a filter's bits. For the others, the table does. */
     unsigned stored_states;
-    /* How to change metadata so that no other daemon's change is lost, and how far their clocks may differ.
-     */
-    enum change_kind metadata_change;
+    /* How far the clocks of those who use it may differ, and whether this daemon's is the only one. */
     int64_t clock_slack_ms;
+    bool has_one_clock;
+    /* Delivers `done` once this daemon has what others have stored of schedules so far, or cannot get it. */
+    void (*refresh_schedules)(struct message *done);
     /* ? For metadata about something that has left this daemon's configuration. */
     void (*forget_metadata)(const char *name);
 

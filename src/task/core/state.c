@@ -133,25 +133,13 @@ static void note_stored(struct store_write *write, UNUSED enum write_result resu
     engine_errand_done();
 }
 
-static void store_note(enum change_kind kind, const char *name, const char *text)
+void note_write(const char *name, const char *text)
 {
     struct note *note = g_new(struct note, 1);
     *note = (struct note){{.done = note_stored, .insists = true}, g_strdup(name), g_strdup(text)};
-    struct change *change = write_add(&note->write, kind);
-    change->name = note->name;
-    change->text = note->text;
+    write_add_note(&note->write, note->name, note->text);
     engine.errands++;
     store_write(engine.store, &note->write);
-}
-
-void note_write(const char *name, const char *text)
-{
-    store_note(CHANGE_NOTE, name, text);
-}
-
-void note_write_first(const char *name, const char *text)
-{
-    store_note(engine.durable_queue->metadata_change, name, text);
 }
 
 void task_request_reply(struct task_request *request, const struct task_reply *reply)

@@ -63,5 +63,3 @@ void write_add_note(struct store_write *write, const char *name, const char *tex
 void write_or_skip(struct store_write *write, void (*done)(struct store_write *, enum write_result));
 /* Stored sooner or later; nobody waits for it. NULL as the text removes the note. */
 void note_write(const char *name, const char *text);
-/* The same, but gives way to a note that another daemon has written. */
-void note_write_first(const char *name, const char *text);

@@ -56,8 +56,9 @@ static void requeue(struct task *task, struct record *record, int64_t delay_ms)
 
 const struct queue_operations local_queue = {
     .stored_states = FINAL_STATES,
-    .metadata_change = CHANGE_NOTE,
     .clock_slack_ms = 5000,
+    .has_one_clock = true,
+    .refresh_schedules = loop_later,
     .forget_metadata = forget_metadata,
     .reserve = reservation_make,
     .commit = reservation_commit,

@@ -25,7 +25,7 @@ struct bulk {
     unsigned open;
     uint64_t count;
     GError *error;
-    GError *forbidden; /* for the first task that the caller may not retry; the others go on */
+    GError *forbidden; /* for the first task that may not be retried, or not now; the others go on */
     struct message proceed;
     struct item items[PAGE];
 };
@@ -49,7 +49,8 @@ static void item_done(struct task_request *request, const struct task_reply *rep
     struct bulk *bulk = CONTAINER_OF(request, struct item, request)->bulk;
     const GError *error = reply->error;
     bulk->count += reply->count;
-    GError **first = error && error->code == ERROR_FORBIDDEN ? &bulk->forbidden : &bulk->error;
+    GError **first = error && (error->code == ERROR_FORBIDDEN || error->code == ERROR_BUSY) ? &bulk->forbidden
+                                                                                            : &bulk->error;
     /* A task that has changed since it was listed no longer matches. */
     if (error && error->code != ERROR_NOT_FOUND && error->code != ERROR_CONFLICT && !*first)
         *first = g_error_copy(error);

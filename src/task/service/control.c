@@ -6,6 +6,7 @@
 #include "task/local/local.h"
 #include "task/query/lookup.h"
 #include "task/service/service.h"
+#include "task/service/submit.h"
 
 struct operation {
     struct task_request step;
@@ -14,6 +15,7 @@ struct operation {
     bool changed;
     struct record *record; /* to be retried */
     GError *error;         /* why there is none */
+    bool claimed;          /* `write` begins with a change of the caller's */
     struct store_write write;
     struct message later;
 };
@@ -23,6 +25,7 @@ struct operation {
  * another of its key, or be cancelled again by a parent that is still final.
  */
 static GQueue retries;
+static bool (*diverts)(const struct record *, struct task_request *);
 static size_t reopening; /* writes under way */
 
 static struct operation *operation_new(uint64_t id, struct task_request *client)
@@ -131,7 +134,11 @@ static void reopened(struct store_write *write, enum write_result result)
     } else if (result != WRITE_DONE) {
         fail(operation, write_error(result));
     } else {
-        QUEUE_CALL(engine.durable_queue, adopt, operation->record, true);
+        struct task *task = table_find(operation->id);
+        if (write->changes[write->count - 1].kind == CHANGE_REOPEN)
+            QUEUE_CALL(engine.durable_queue, adopt, operation->record, true);
+        else if (task && task->stage == STAGE_FINAL)
+            retry_in_memory(task);
         show(operation, 0);
     }
 }
@@ -156,14 +163,18 @@ static void retry(struct operation *operation)
     struct task *task = table_find_current(operation->id);
     if (operation->error || !can_retry(operation, task, &operation->error)) {
         fail(operation, operation->error);
-    } else if (task) {
+    } else if (!operation->claimed && diverts(operation->record, operation->client)) {
+        record_free(operation->record);
+        g_free(operation);
+    } else if (task && !operation->claimed) {
         retry_in_memory(task);
         operation->changed = true;
         show(operation, 0);
     } else {
         refresh(operation->record);
         operation->write.done = reopened;
-        write_add(&operation->write, CHANGE_REOPEN)->record = operation->record;
+        if (!task)
+            write_add(&operation->write, CHANGE_REOPEN)->record = operation->record;
         reopening++;
         store_write(engine.store, &operation->write);
     }
@@ -180,11 +191,24 @@ static void retry_found(struct task_request *step, const struct task_reply *repl
         retry(g_queue_pop_head(&retries));
 }
 
-void tasks_retry(uint64_t id, struct task_request *request)
+void retry_claimed(uint64_t id, const struct change *claim, struct task_request *request)
 {
     struct operation *operation = operation_new(id, request);
+    operation->claimed = claim;
+    if (claim)
+        *write_add(&operation->write, claim->kind) = *claim;
     g_queue_push_tail(&retries, operation);
     find_then(operation, 0, retry_found);
+}
+
+void tasks_retry(uint64_t id, struct task_request *request)
+{
+    retry_claimed(id, NULL, request);
+}
+
+void retry_divert(bool (*takes_over)(const struct record *record, struct task_request *request))
+{
+    diverts = takes_over;
 }
 
 static void erased(struct store_write *write, enum write_result result)

@@ -203,8 +203,8 @@ void submit_child(const struct submission *submission, const struct record *pare
     submit_check_parents(admission);
 }
 
-void submit_tick(const struct submission *submission, uint64_t id, const struct change *claim,
-                 struct task_request *request)
+void submit_claimed(const struct submission *submission, uint64_t id, const struct change *claim,
+                    struct task_request *request)
 {
     struct admission *admission = admission_new(submission, false, request);
     if (!admission)

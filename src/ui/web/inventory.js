@@ -27,8 +27,8 @@ export async function schedulesPage({ session }) {
     ? table(schedules, ({ type }) => type, {
       Type: ({ type }) => filterLink(type, { type }),
       Schedule: ({ rule }) => rule,
-      Next: ({ nextExecution }) => when(nextExecution?.time),
-      "Last run": ({ lastExecution: last }) => last && [badge(last.status), " ", when(last.time)],
+      Next: ({ nextExecution, paused }) => paused ? badge("PAUSED") : when(nextExecution?.time),
+      "Last run": ({ lastExecution: last }) => last && [badge(last.status), " ", when(last.time), " ", last.reason ?? ""],
       Task: ({ lastExecution: last }) => last?.task && taskLink(last.task),
       "Last success": ({ lastSuccess }) => when(lastSuccess),
       Skipped: ({ skipped }) => count(skipped),

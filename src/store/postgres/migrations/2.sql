@@ -183,3 +183,23 @@ ALTER TABLE taskd.type
     ADD rate_windows bigint[],
     ADD fails_on_interrupt boolean,
     ADD handler text;
+
+/* Schedules. */
+
+CREATE SEQUENCE taskd.schedule_revision;
+CREATE TABLE taskd.schedule (
+    name text COLLATE "C" PRIMARY KEY,
+    version bigint NOT NULL,
+    state bytea,                     -- NULL once it is deleted, until the nodes have had time to see that
+    definition bytea,
+    definition_revision bigint NOT NULL DEFAULT nextval('taskd.schedule_revision'),
+    revision bigint NOT NULL DEFAULT nextval('taskd.schedule_revision')   -- rises in the order of commits
+) WITH (autovacuum_vacuum_scale_factor = 0.1);
+CREATE INDEX schedule_changes ON taskd.schedule (revision);
+CREATE INDEX schedule_deleted ON taskd.schedule (revision) WHERE state IS NULL;
+
+INSERT INTO taskd.schedule (name, version, state)
+SELECT substr(n.name, 10), 1, convert_to(n.text || ' ' || coalesce(s.text, '0'), 'UTF8')
+FROM taskd.note n LEFT JOIN taskd.note s ON s.name = 'success/' || substr(n.name, 10)
+WHERE n.name LIKE 'schedule/%';
+DELETE FROM taskd.note WHERE name LIKE 'schedule/%' OR name LIKE 'success/%';

@@ -169,6 +169,35 @@ BEGIN
     RETURN victim IS NOT NULL;
 END $$;
 
+-- False unless `replaces` is its version. The caller holds the exclusive lock, which puts revisions in order.
+CREATE OR REPLACE FUNCTION taskd.put_schedule(its_name text, replaces bigint, new_version bigint, new_state bytea,
+                                              new_definition bytea) RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    number bigint := nextval('taskd.schedule_revision');
+BEGIN
+    IF new_state IS NULL THEN
+        DELETE FROM taskd.schedule WHERE state IS NULL AND revision < number - {DELETIONS_KEPT};
+    END IF;
+    IF replaces = 0 THEN
+        INSERT INTO taskd.schedule AS s VALUES (its_name, new_version, new_state, new_definition, number, number)
+        ON CONFLICT (name) DO UPDATE
+        SET version = new_version, state = new_state, definition = new_definition, definition_revision = number,
+            revision = number
+        WHERE s.state IS NULL;
+    ELSE
+        UPDATE taskd.schedule
+        SET version = new_version, state = new_state, revision = number,
+            definition = CASE WHEN new_state IS NOT NULL THEN coalesce(new_definition, definition) END,
+            definition_revision = CASE WHEN new_definition IS NULL THEN definition_revision ELSE number END
+        WHERE name = its_name COLLATE "C" AND version = replaces;
+    END IF;
+    IF NOT FOUND THEN
+        RETURN false;
+    END IF;
+    PERFORM taskd.notify('schedules');
+    RETURN true;
+END $$;
+
 -- False if it conflicts. changes.c says what each kind puts into the fields.
 CREATE OR REPLACE FUNCTION taskd.take_step(s taskd.step) RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
@@ -187,10 +216,9 @@ BEGIN
         RETURN taskd.reopen(s.outcome);
     WHEN 'erase' THEN
         RETURN NOT EXISTS (SELECT FROM taskd.edge WHERE parent = s.id) AND taskd.erase(ARRAY[s.id]) > 0;
-    WHEN 'note', 'swap' THEN
-        IF s.kind = 'swap' AND (SELECT text FROM taskd.note WHERE name = s.texts[1]) IS DISTINCT FROM s.texts[3] THEN
-            RETURN false;
-        END IF;
+    WHEN 'schedule' THEN
+        RETURN taskd.put_schedule(s.texts[1], s.number, s.id, s.data[2], s.data[3]);
+    WHEN 'note' THEN
         DELETE FROM taskd.note WHERE name = s.texts[1];
         INSERT INTO taskd.note SELECT s.texts[1], s.texts[2] WHERE s.texts[2] IS NOT NULL;
         PERFORM taskd.notify('notes');

@@ -1,0 +1,326 @@
+/* The routes under /schedules. */
+#include "schedule/schedule.h"
+
+#include "api/handlers.h"
+#include "api/options.h"
+#include "api/question.h"
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/id.h"
+#include "http/router.h"
+#include "model/json.h"
+#include "schedule/timing.h"
+
+/* A page ends early once it is this long, since payloads may be large. */
+#define PAGE_BYTES (4 << 20)
+
+/* It lives as long as its request. */
+struct answer {
+    struct schedule_request asked;
+    struct http_request *request;
+    GString *text;
+    uint32_t limit;
+    uint32_t count;
+    char *last_name;
+    bool has_more;
+    int64_t from, to;
+};
+
+static const char *name_of(const struct http_request *request)
+{
+    return http_path_part(request, 0);
+}
+
+static void write_cjson(GString *out, const char *name, const char *text)
+{
+    cJSON *json = cJSON_CreateStringReference(text);
+    g_autofree char *printed = cJSON_PrintUnformatted(json);
+    g_string_append_printf(out, ",\"%s\":%s", name, printed);
+    cJSON_Delete(json);
+}
+
+static void write_payload(GString *out, GBytes *payload)
+{
+    size_t size;
+    const char *data = g_bytes_get_data(payload, &size) ?: "";
+    bool is_text = g_utf8_validate_len(data, size, NULL);
+    g_autofree char *text = is_text ? g_strndup(data, size) : g_base64_encode((const guchar *)data, size);
+    write_cjson(out, is_text ? "payload" : "payloadBase64", text);
+}
+
+static void write_instant(GString *out, const char *name, int64_t instant)
+{
+    char text[INSTANT_TEXT_SIZE];
+    if (instant)
+        g_string_append_printf(out, ",\"%s\":\"%s\"", name, instant_format(instant, text));
+    else
+        g_string_append_printf(out, ",\"%s\":null", name);
+}
+
+static void write_run(GString *out, const struct run_summary *run, const char *reason)
+{
+    char id[ID_TEXT_SIZE];
+    g_string_append_printf(out, "{\"id\":\"%s\",\"state\":\"%s\"", id_format(run->id, id),
+                           state_name(run->state));
+    if (run->scheduled_for)
+        write_instant(out, "scheduledFor", run->scheduled_for);
+    if (state_is_final(run->state))
+        write_instant(out, "finishedAt", run->finished_at);
+    else if (reason)
+        write_cjson(out, "reason", reason);
+    if (run->error)
+        write_cjson(out, "error", run->error);
+    g_string_append_c(out, '}');
+}
+
+static void write_schedule(const struct answer *answer, const struct schedule_status *status, bool with_runs)
+{
+    const struct schedule_state *state = &status->state;
+    GString *out = answer->text;
+    object_write_json(out, definition_fields, status->definition);
+    write_cjson(out, "name", status->name);
+    if (http_caller_is(answer->request, FOR_SUBMITTERS))
+        write_payload(out, status->definition->payload);
+    g_string_append_printf(out, ",\"source\":\"%s\",\"paused\":%s,\"skipped\":%" G_GUINT64_FORMAT,
+                           state->configured ? "config" : "api", state->paused ? "true" : "false",
+                           state->skipped);
+    write_instant(out, "nextAt", state->next_at);
+    write_instant(out, "lastSuccessAt", state->last_success_at);
+    write_instant(out, "lastFailureAt", state->last_failure_at);
+    if (status->problem)
+        write_cjson(out, "problem", status->problem);
+    g_string_append(out, state->run_count ? ",\"last\":" : ",\"last\":null");
+    if (state->run_count)
+        write_run(out, state->runs, status->reason);
+    g_string_append(out, with_runs ? ",\"runs\":[" : "");
+    for (unsigned i = 0; with_runs && i < state->run_count; i++)
+        write_run(g_string_append(out, i ? "," : ""), &state->runs[i], status->reason);
+    g_string_append(out, with_runs ? "]}" : "}");
+}
+
+static struct answer *answer_of(struct schedule_request *asked)
+{
+    return CONTAINER_OF(asked, struct answer, asked);
+}
+
+static bool show_one(struct schedule_request *asked, const struct schedule_status *status)
+{
+    write_schedule(answer_of(asked), status, true);
+    return true;
+}
+
+static void reply(struct schedule_request *asked, const struct schedule_reply *given)
+{
+    struct answer *answer = answer_of(asked);
+    g_autoptr(GString) text = answer->text;
+    char id[ID_TEXT_SIZE];
+    if (given->error) {
+        http_reply_error(answer->request, given->error);
+    } else if (given->record) {
+        g_autofree char *location = g_strconcat("/tasks/", id_format(given->record->id, id), NULL);
+        http_add_header(answer->request, "Location", location);
+        record_write_json(text, given->record, false);
+        http_reply_string(answer->request, 202, MEDIA_JSON, g_steal_pointer(&text));
+    } else if (text->len) {
+        http_reply_string(answer->request, given->created ? 201 : 200, MEDIA_JSON, g_steal_pointer(&text));
+    } else {
+        http_reply_empty(answer->request, 204);
+    }
+}
+
+static struct answer *answer_new(struct http_request *request,
+                                 bool (*show)(struct schedule_request *, const struct schedule_status *))
+{
+    struct answer *answer = http_allocate(request, sizeof *answer);
+    answer->asked = (struct schedule_request){reply, show, http_caller(request)->token,
+                                              !http_caller_is(request, FOR_READERS)};
+    answer->request = request;
+    answer->text = g_string_new(NULL);
+    return answer;
+}
+
+static void get_schedule(struct http_request *request)
+{
+    schedules_get(name_of(request), &answer_new(request, show_one)->asked);
+}
+
+static bool show_listed(struct schedule_request *asked, const struct schedule_status *status)
+{
+    struct answer *answer = answer_of(asked);
+    answer->has_more = answer->count == answer->limit || answer->text->len > PAGE_BYTES;
+    if (answer->has_more)
+        return false;
+    g_string_append(answer->text, answer->count++ ? "," : "");
+    write_schedule(answer, status, false);
+    g_free(answer->last_name);
+    answer->last_name = g_strdup(status->name);
+    return true;
+}
+
+static void reply_with_page(struct schedule_request *asked, const struct schedule_reply *given)
+{
+    struct answer *answer = answer_of(asked);
+    g_autofree char *last_name = answer->last_name;
+    g_string_append(answer->text, answer->has_more ? "]" : "],\"next\":null");
+    if (answer->has_more)
+        write_cjson(answer->text, "next", last_name);
+    g_string_append_c(answer->text, '}');
+    reply(asked, given);
+}
+
+static void list_schedules(struct http_request *request)
+{
+    GError *error = NULL;
+    const char *given = http_option(request, "limit");
+    uint32_t limit = LISTING_MAX;
+    if (!options_read_positive("limit", given && *given ? given : NULL, &limit, &error)) {
+        api_refuse(request, error);
+        return;
+    }
+    struct answer *answer = answer_new(request, show_listed);
+    answer->asked.replied = reply_with_page;
+    answer->limit = MIN(limit, LISTING_MAX);
+    g_string_append(answer->text, "{\"schedules\":[");
+    schedules_list(http_option(request, "cursor"), answer->limit + 1, &answer->asked);
+}
+
+static bool read_option(const struct http_request *request, const struct field *field, void *object,
+                        GError **error)
+{
+    const char *value = http_option(request, field->option);
+    if (value && !*value)
+        return error_set(error, ERROR_INVALID, "the option \"%s\" is empty; give it a value", field->option);
+    return !value || field_parse(field, value, object, error);
+}
+
+static bool read_instant(const struct http_request *request, const char *option, int64_t *instant,
+                         GError **error)
+{
+    return read_option(request, &(struct field){0, sizeof *instant, FIELD_INSTANT, .option = option}, instant,
+                       error) &&
+           (*instant > 0 || !http_option(request, option) ||
+            error_set(error, ERROR_INVALID, "%s: give a time after the start of 1970", option));
+}
+
+static bool read_definition(const struct http_request *request, struct definition *definition, GError **error)
+{
+    FOR_FIELDS (field, definition_fields)
+        if (field->option && !read_option(request, field, definition, error))
+            return false;
+    const struct record run = {
+        .type = definition->type, .executor = definition->executor, .timeout_ms = definition->timeout_ms};
+    return api_check_submission(request, &run, !run.timeout_ms && http_option(request, "timeout"), error);
+}
+
+static void put_schedule(struct http_request *request)
+{
+    struct definition definition = {0};
+    GError *error = NULL;
+    if (!read_definition(request, &definition, &error)) {
+        api_refuse(request, error);
+        return;
+    }
+    g_autoptr(GBytes) payload = definition.payload = http_take_body(request);
+    schedules_put(name_of(request), &definition, &answer_new(request, show_one)->asked);
+}
+
+static void delete_schedule(struct http_request *request)
+{
+    schedules_delete(name_of(request), &answer_new(request, NULL)->asked);
+}
+
+static void pause_schedule(struct http_request *request)
+{
+    schedules_pause(name_of(request), true, &answer_new(request, show_one)->asked);
+}
+
+static void resume_schedule(struct http_request *request)
+{
+    schedules_pause(name_of(request), false, &answer_new(request, show_one)->asked);
+}
+
+static void run_schedule(struct http_request *request)
+{
+    int64_t scheduled_for = 0;
+    GError *error = NULL;
+    if (read_instant(request, "for", &scheduled_for, &error))
+        schedules_run(name_of(request), scheduled_for, &answer_new(request, NULL)->asked);
+    else
+        api_refuse(request, error);
+}
+
+static bool show_times(struct schedule_request *asked, const struct schedule_status *status)
+{
+    struct answer *answer = answer_of(asked);
+    char text[INSTANT_TEXT_SIZE];
+    int64_t time = answer->from - 1;
+    g_string_append(answer->text, "{\"times\":[");
+    while ((time = timing_following(&status->state, status->definition, time)) && time <= answer->to &&
+           answer->count < LISTING_MAX)
+        g_string_append_printf(answer->text, "%s\"%s\"", answer->count++ ? "," : "",
+                               instant_format(time, text));
+    g_string_append_c(answer->text, ']');
+    write_instant(answer->text, "next", time <= answer->to ? time : 0);
+    g_string_append_c(answer->text, '}');
+    return true;
+}
+
+static void list_times(struct http_request *request)
+{
+    int64_t from = 0, to = 0;
+    GError *error = NULL;
+    if (read_instant(request, "from", &from, &error) && read_instant(request, "to", &to, &error) && to < from)
+        error_set(&error, ERROR_INVALID, "\"to\" is before \"from\"; swap them");
+    if (error) {
+        api_refuse(request, error);
+        return;
+    }
+    struct answer *answer = answer_new(request, show_times);
+    answer->from = from;
+    answer->to = to;
+    schedules_get(name_of(request), &answer->asked);
+}
+
+static struct route_option put_options[ROUTE_OPTIONS_MAX + 1];
+static const struct route_option page_options[] = {
+    {"limit", OPTION_INTEGER, .summary = "The most schedules on this page, up to 1000"},
+    {"cursor", .summary = "The `next` of the page before"},
+    {0},
+};
+static const struct route_option run_options[] = {
+    {"for", OPTION_INSTANT, .summary = "The time that the run stands for (default: now)"},
+    {0},
+};
+static const struct route_option span_options[] = {
+    {"from", OPTION_INSTANT, "The start of the span, or the `next` of the page before", .required = true},
+    {"to", OPTION_INSTANT, "Its end, which is part of it", .required = true},
+    {0},
+};
+
+static const struct route routes[] = {
+    {"GET", "/schedules", FOR_FOLLOWERS, list_schedules, "List schedules, by name", page_options,
+     .statuses = "200", .schema = "Schedules"},
+    {"GET", "/schedules/{name}", FOR_FOLLOWERS, get_schedule, "A schedule and its latest runs",
+     .statuses = "200", .schema = "Schedule"},
+    {"PUT", "/schedules/{name}", FOR_APPS, put_schedule, "Make or change a schedule; the body is its payload",
+     put_options, BODY_PAYLOAD, "200 201 409 429", .schema = "Schedule"},
+    {"DELETE", "/schedules/{name}", FOR_APPS, delete_schedule, "Delete a schedule", .statuses = "204 409"},
+    {"POST", "/schedules/{name}/run", FOR_APPS, run_schedule, "Make a run now", run_options,
+     .statuses = "202 409 429", .schema = "Task"},
+    {"POST", "/schedules/{name}/pause", FOR_APPS, pause_schedule,
+     "Drop a schedule's times until it is resumed", .statuses = "200 409", .schema = "Schedule"},
+    {"POST", "/schedules/{name}/resume", FOR_APPS, resume_schedule, "Go on with the schedule's next time",
+     .statuses = "200 409", .schema = "Schedule"},
+    {"GET", "/schedules/{name}/times", FOR_FOLLOWERS, list_times,
+     "The schedule's times in a span, past or future", span_options, .statuses = "200", .schema = "Times"},
+};
+
+struct route_table schedule_routes = {.name = "schedules", .routes = routes, .count = G_N_ELEMENTS(routes)};
+
+__attribute__((constructor)) static void list_put_options(void)
+{
+    size_t count = 0;
+    FOR_FIELDS (field, definition_fields)
+        if (field->option)
+            put_options[count++] = option_of_field(field);
+}
