@@ -167,10 +167,14 @@ def follow_the_manual(box):
 
 def survives(box, disruption):
     process = box.unit("MainPID")
-    tasks = [box.submit("type=sleep", "1500")] + [box.submit("type=shout", str(n)) for n in range(5)]
-    assert box.curl(f"/tasks/{tasks[-1]['id']}")["state"] == "QUEUED"
+    executor = "curl -fsS -X POST localhost:8080/actuator/executors/applicationTaskExecutor"
+    tasks = [box.submit("type=sleep", "1500")]
+    box.run(f"{executor}/pause")
+    tasks += [box.submit("type=shout", str(n)) for n in range(5)]
+    assert box.curl(f"/tasks/{tasks[-1]['id']}")["attempts"] == []
     box.run(disruption)
     until(lambda: box.unit("MainPID") not in ("0", process) and box.unit("ActiveState") == "active")
+    box.run(f"{executor}/resume")
     assert {box.curl(f"/tasks/{task['id']}?wait=30s")["state"] for task in tasks} == {"SUCCEEDED"}
 
 
