@@ -27,8 +27,9 @@ install: all
 	install -D -m 755 $(BUILD)/taskd "$(ROOT)/bin/taskd"
 	install -D -m 755 $(BUILD)/taskd-host "$(ROOT)/lib/taskd/taskd-host"
 	install -D -m 644 -t "$(ROOT)/lib/taskd/plugins" $(SHIPPED_PLUGINS)
+	@# These copies are given to an interpreter, so none keeps a #! line.
 	@for file in $(OWN_SDK_FILES:sdk/%=%); do \
-		install -D -m 644 sdk/$$file "$(ROOT)/lib/taskd/own-sdk/$$file" || exit; done
+		sed '1s|^#!.*||' sdk/$$file | install -D -m 644 /dev/stdin "$(ROOT)/lib/taskd/own-sdk/$$file" || exit; done
 	install -D -m 644 -t "$(ROOT)/include/taskd" include/taskd/plugin.h
 	@for file in $(DOCUMENTS); do install -D -m 644 $$file "$(DESTDIR)$(DOCDIR)/$$file" || exit; done
 	install -D -m 644 systemd/taskd.sysusers "$(ROOT)/lib/sysusers.d/taskd.conf"

@@ -282,7 +282,9 @@ static int import_text(struct import *import, const char *text)
         append_comment(import->out, "# Not imported: ", lines[i]);
     }
     printf(
-        "---\n# From a crontab. Unlike cron, taskd skips a run while the last one is unfinished, and keeps\n"
+        /* The file that this is appended to may not end with a newline. */
+        "\n---\n# From a crontab. Unlike cron, taskd skips a run while the last one is unfinished, and "
+        "keeps\n"
         "# what a command prints in its task's log. Only a MAILTO sends mail.\n%s%s",
         g_hash_table_size(import->names) ? "taskd:\n  tasks:\n" : "", import->out->str);
     if (import->has_owners_jobs && !g_str_equal(import->owner, import->daemon_user))
@@ -347,7 +349,7 @@ COMMAND_NAMED(
     .usage = "[FILE]", .max_operands = 1,
     .description = "Reads standard input if there is no FILE. Lines that cannot be carried over, such\n"
                    "as @reboot or another user's, are named on standard error, with exit status 1.",
-    .examples = "crontab -l | taskd import-crontab > conf/cron.yml\n"
+    .examples = "crontab -l | taskd import-crontab >> conf/pools.yml\n"
                 "taskd import-crontab /etc/cron.d/shop --user shop",
     .options = OPTIONS({"system", NULL, "Each job names a user, as in /etc/crontab and cron.d"},
                        {"user", "NAME", "Whom taskd runs as (default: taskd if that user exists, else you)"},

@@ -141,7 +141,7 @@ def test_it_serves_as_pid_1_asks_outsiders_for_a_token_and_keeps_its_tasks(start
         container.run("curl", "-fsS", f"http://{OUTSIDE}:8080/actuator/health/{probe}")
 
     added = "taskd.tasks.whoami: {handler: exec, settings.command: [id, -un], cron: 0 3 * * *, zone: Japan}"
-    container.image.path("/etc/taskd/more.yml").write_text(added)
+    container.image.path("/etc/taskd/application.yml").write_text(added)
     until(lambda: container.attempt("taskd", "submit", "whoami", "--wait").stdout == "taskd\n")
 
     later = container.run("taskd", "submit", "echo", "kept", "--delay", "1h")

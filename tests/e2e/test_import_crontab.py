@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 import yaml
-from harness import TASKD, until
+from harness import ROOT, TASKD, until
 
 ME = getpass.getuser()
 
@@ -103,7 +103,8 @@ def test_times_zones_and_comments_are_carried_over(taskd):
         ("cron-backup-sh", "30 4 1,15 * 5", None),
         ("cron-backup-sh-2", "@weekly", "Asia/Tokyo"),
     ]
-    assert len(taskd(config).get("/actuator/scheduledtasks").json["cron"]) == 2
+    shipped = (ROOT / "conf/pools.yml").read_text().rstrip()
+    assert len(taskd(shipped + config).get("/actuator/scheduledtasks").json["cron"]) == 2
 
 
 @pytest.mark.parametrize(
