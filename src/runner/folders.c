@@ -23,13 +23,26 @@ static void found_file_free(void *file)
     g_free(file);
 }
 
+/* The file's name without its extension, unless a file with an earlier suffix beside it has that name. */
+static const char *plugin_name_of(const char *folder, const char *file_name)
+{
+    int stem_size = (int)(strrchr(file_name, '.') - file_name);
+    bool is_taken = false;
+    for (const char *const *suffix = plugin_suffixes; !g_str_has_suffix(file_name, *suffix); suffix++) {
+        g_autofree char *other =
+            g_strdup_printf("%s/%.*s%s", folder, stem_size, file_name, strrchr(*suffix, '.'));
+        is_taken |= g_file_test(other, G_FILE_TEST_EXISTS);
+    }
+    g_autofree char *name = g_utf8_make_valid(file_name, is_taken ? -1 : stem_size);
+    return g_intern_string(name);
+}
+
 static void add_file(struct folder_scan *scan, const char *folder, const char *file_name, bool shipped)
 {
     const struct runner *runner = runner_of(file_name);
     if (!runner)
         return;
-    g_autofree char *stem = g_utf8_make_valid(file_name, strrchr(file_name, '.') - file_name);
-    const char *name = g_intern_string(stem);
+    const char *name = plugin_name_of(folder, file_name);
     if (g_hash_table_contains(scan->files, name))
         return;
     g_autofree char *path = g_build_filename(folder, file_name, NULL);

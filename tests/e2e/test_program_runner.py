@@ -9,6 +9,7 @@ import pytest
 from harness import TASKD, until
 from plugin_kit import begin, descendants, is_alive, log_of, outcomes, result, start, status, threads
 from program_kit import loaded, reload_plugin, unruly, verdict
+from sdks import needs_node
 
 MODES = [("forking", "worker"), ("single", "worker"), ("shared", "plugin")]
 ANNOUNCE = "link.send('log', b'%d' % os.getpid())"
@@ -311,3 +312,18 @@ def test_replacements_and_kills_leave_no_descriptor(taskd):
     for _ in range(5):
         cycle()
     until(lambda: held() <= before)
+
+
+@needs_node
+def test_files_that_differ_only_in_their_extension_both_serve(taskd):
+    daemon = taskd()
+    (daemon.plugins / "shop_tasks.mjs").write_text('import { task } from "taskd"; task("first", () => 1);')
+    assert result(loaded(daemon, "shop_tasks"), "first") == "1"
+    (daemon.plugins / "shop_tasks.py").write_text("import taskd\n@taskd.task\ndef second(): return 2\n")
+    until(lambda: status(daemon, "shop_tasks.mjs").get("handlers") == ["first"])
+    assert status(daemon, "shop_tasks")["handlers"] == ["second"]
+    assert (result(daemon, "first"), result(daemon, "second")) == ("1", "2")
+
+    (daemon.plugins / "shop_tasks.py").unlink()
+    until(lambda: status(daemon, "shop_tasks").get("handlers") == ["first"])
+    assert not status(daemon, "shop_tasks.mjs") and result(daemon, "first") == "1"
