@@ -7,6 +7,8 @@ import { isUtf8 } from "node:buffer";
 export const FINAL = ["SUCCEEDED", "FAILED", "TIMED_OUT", "CANCELLED", "DISCARDED"];
 const MAY_BE_TOO_LARGE = /\d{16}|\d[eE]\+?\d{3}/;
 const STRING_OR_NUMBER = /"[^"\\]*(?:\\.[^"\\]*)*"|-?\d+([.eE][-+.\deE]*)?/g;
+const TASK_ID = /^[0-7][0-9A-HJKMNP-TV-Z]{12}$/;
+const GATHERED_MEMBERS = ["id", "state", "result", "resultBase64", "error", "pruned"];
 
 class Unencodable extends Error {
   path = "";
@@ -30,6 +32,15 @@ function parse(text) {
 }
 
 /**
+ * Strict, since a user's own object may well have an id and a state, and end in a line feed.
+ * @param {any} line
+ */
+function isGathered(line) {
+  if (!Object.keys(line).every((name) => GATHERED_MEMBERS.includes(name))) return false;
+  return typeof line.id === "string" && TASK_ID.test(line.id) && (FINAL.includes(line.state) || line.pruned === true);
+}
+
+/**
  * What `gather` makes: a line for each task, with its id and how it ended.
  * @param {string} text
  */
@@ -37,7 +48,7 @@ function gathered(text) {
   if (!text.endsWith("}\n")) return undefined;
   try {
     const lines = text.trimEnd().split("\n").map(parse);
-    return lines.every((line) => line.id && (FINAL.includes(line.state) || line.pruned)) ? lines : undefined;
+    return lines.every(isGathered) ? lines : undefined;
   } catch {
     return undefined;
   }

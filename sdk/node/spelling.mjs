@@ -1,4 +1,5 @@
 // Turns JavaScript's spelling of keys and options into taskd's. taskd checks them.
+import { codecFor } from "./codec.mjs";
 
 const DURATION = /^(timeout|delay|expires|kill-after|fixed-rate|.*[-.]delay|keep-.*|await-termination-period)$/;
 
@@ -23,10 +24,21 @@ function textOf(key, value) {
 }
 
 /**
+ * A batch of children has no id of its own, nor has an empty one.
+ * @param {any} after
+ * @returns {unknown[]}
+ */
+function parentsOf(after) {
+  return [after ?? []].flat().flatMap((parent) => (parent?.id ? parent : (parent?.handles ?? parent)));
+}
+
+/**
  * @param {Record<string, unknown>} options
  * @returns {Record<string, string>}
  */
-export function queryOptions(options) {
+export function queryOptions({ after, ...others }) {
+  const parents = parentsOf(after);
+  const options = parents.length ? { ...others, after: parents } : others;
   const given = Object.entries(options).filter(([, value]) => value !== undefined && value !== null);
   return Object.fromEntries(given.map(([name, value]) => [dashed(name), textOf(dashed(name), value)]));
 }
@@ -40,6 +52,9 @@ export function queryOptions(options) {
 function flatten(key, value) {
   const isSetting = /^settings(\.|$)/.test(key);
   if (value === undefined || value === null) return [];
+  if (key === "payload" && typeof value !== "string") {
+    return [[key, String(codecFor().encode(value, "a schedule's payload"))]];
+  }
   if (Array.isArray(value)) return value.flatMap((item, index) => flatten(`${key}[${index}]`, item));
   if (Object.getPrototypeOf(value) !== Object.prototype || key === "then" || key === "on-failure") {
     return [[key, textOf(isSetting ? "a setting" : key, value)]];

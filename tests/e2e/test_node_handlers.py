@@ -158,8 +158,32 @@ def test_a_bad_payload_fails_for_good_without_being_quoted(serve):
         task = daemon.run("same", payload)
         assert "the payload is not JSON" in task["error"] and len(task["attempts"]) == 1
         assert "hunter2" not in task["error"] + log_of(daemon, task)
-    lines = [{"id": "A", "state": "SUCCEEDED", "result": "1"}]
-    assert json.loads(daemon.run("same", json.dumps(lines[0]) + "\n")["result"]) == lines
+
+
+def test_a_task_can_run_after_a_batch_of_children_or_an_empty_one(serve):
+    daemon = serve("""
+        const same = task("same", (value) => value);
+        task("follow", async (items) => {
+          const batch = await same.options({ delay: 50 }).map(items);
+          await (await same.options({ after: batch }).submit(0)).result();
+          return batch.results({ timeout: 0 });
+        });""")
+    for items in "[1,2]", "[]":
+        assert daemon.run("follow", items)["result"] == items
+
+
+def test_a_declared_schedule_takes_any_value_as_its_payload(serve):
+    daemon = serve('task("tick", { fixedRate: 100, payload: { dryRun: [1] } }, (value) => value);')
+    runs = until(lambda: daemon.get("/tasks", type="tick", state="SUCCEEDED").json["tasks"])
+    assert daemon.wait(runs[0])["result"] == '{"dryRun":[1]}'
+
+
+def test_only_gathered_lines_come_as_a_list(serve):
+    daemon = serve('task("same", (value) => value);')
+    line = {"id": "05GZV84WY0000", "state": "SUCCEEDED", "result": "1"}
+    assert json.loads(daemon.run("same", json.dumps(line) + "\n")["result"]) == [line]
+    for own in {"id": 7, "state": "FAILED"}, {"id": "oak", "pruned": True}, line | {"type": "echo"}:
+        assert json.loads(daemon.run("same", json.dumps(own) + "\n")["result"]) == own
 
 
 def test_children_can_be_raced_timed_out_and_left_unawaited(serve):

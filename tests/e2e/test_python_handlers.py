@@ -1,13 +1,16 @@
 """What is particular to handlers in Python. test_programs.py has what holds for every language."""
 
 import json
+import os
 import subprocess
 import sys
+import time
 
 import pytest
 from gate import listed
 from harness import ROOT, until
 from plugin_kit import is_alive, outcomes, status, threads
+from program_kit import reload_plugin
 from python_kit import await_plugin, log_of, serve, value_of, write_tasks
 
 BOTH = pytest.mark.parametrize("isolation", ["worker", "plugin"])
@@ -369,3 +372,26 @@ def test_a_shutdown_interrupts_a_task_and_it_runs_again(taskd):
     daemon.start()
     until(lambda: log_of(daemon, task).count("lingering\n") == 2)
     assert outcomes(daemon.wait(daemon.cancel(task))) == ["INTERRUPTED", "CANCELLED"]
+
+
+def test_a_reload_sees_an_edit_of_the_same_size_and_second(taskd):
+    plugin = {
+        "command": [sys.executable, "-m", "taskd", "shop"],
+        "env": {"PYTHONPATH": str(ROOT / "sdk/python")},
+    }
+    daemon = taskd({"taskd.plugins.shop": plugin}, start=False)
+    module, instant = daemon.folder / "shop.py", time.time() + 3600
+
+    def deploy(answer):
+        module.write_text(f"import taskd\n@taskd.task\ndef answer(): return {answer}\n")
+        os.utime(module, (instant, instant))
+
+    deploy(1)
+    await_plugin(daemon.start(), "shop")
+    assert value_of(daemon, "answer") == 1
+    deploy(2)
+    assert reload_plugin(daemon, "shop").status == 200
+    assert value_of(daemon, "answer") == 2
+    deploy("(")
+    detail = reload_plugin(daemon, "shop").json["detail"]
+    assert "SyntaxError" in detail and "importlib" not in detail

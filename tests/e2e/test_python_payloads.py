@@ -59,9 +59,13 @@ def test_payloads_become_arguments(taskd):
         ("one", f"{json.dumps(line)}\n", [line]),
         ("one", f"{json.dumps(line)}\n" * 2, [line, line]),
         ("one", '{"id": "7", "state": "Ohio"}\n', {"id": "7", "state": "Ohio"}),
+        ("one", '{"id": 7, "state": "FAILED"}\n', {"id": 7, "state": "FAILED"}),
+        ("one", '{"id": "oak", "pruned": true}\n', {"id": "oak", "pruned": True}),
+        ("one", f"{json.dumps(line | {'type': 'echo'})}\n", line | {"type": "echo"}),
         ("optional", "", "(1, 2)"),
         ("nothing", "", "ran"),
         ("nothing", "{}", "ran"),
+        ("nothing", "null", "ran"),
         ("every_kind", '{"a": 1, "rest": [8], "z": 9}', [1, 2, [8], 3, {"z": 9}]),
         ("typed", '{"ids": [1], "rate": 2, "size": "m", "odd": "x"}', [[1], 2, "m", "x"]),
     ]:
@@ -135,6 +139,10 @@ def test_follow_ups_fit_a_function_of_one_parameter(taskd, monkeypatch):
     first = app.one.submit({"a": 1, "b": 2})
     assert value_of(daemon, "one", after=first.id) == {"a": 1, "b": 2}
     assert app.nothing.options(after=[first, app.one.map([1, 2])]).submit().result() == "ran"
+    assert app.one.options(after=first).submit().result() == {"a": 1, "b": 2}
+    assert app.nothing.options(after=first).submit().result() == "ran"
+    for empty in [], app.one.map([]), [app.one.map([]), first]:
+        assert app.one.options(after=empty).submit(3).result() == 3
 
 
 @pytest.mark.parametrize(

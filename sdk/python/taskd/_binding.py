@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from inspect import Parameter
@@ -13,6 +14,9 @@ from ._route import FINAL
 
 Arguments = tuple[Sequence[Any], dict[str, Any]]
 
+_TASK_ID = re.compile(r"[0-7][0-9A-HJKMNP-TV-Z]{12}")
+_GATHERED_MEMBERS = {"id", "state", "result", "resultBase64", "error", "pruned"}
+
 
 def _signature(function: Callable[..., Any]) -> inspect.Signature:
     if sys.version_info >= (3, 14):
@@ -20,6 +24,14 @@ def _signature(function: Callable[..., Any]) -> inspect.Signature:
 
         return inspect.signature(function, annotation_format=annotationlib.Format.STRING)
     return inspect.signature(function)
+
+
+def _is_gathered(line: Any) -> bool:
+    """Strict, since a user's own object may well have an id and a state, and end in a line feed."""
+    if type(line) is not dict or not line.keys() <= _GATHERED_MEMBERS:
+        return False
+    has_ended = line.get("state") in FINAL or line.get("pruned") is True
+    return has_ended and type(line.get("id")) is str and bool(_TASK_ID.fullmatch(line["id"]))
 
 
 def _gathered(payload: bytes) -> list[Any] | None:
@@ -30,7 +42,7 @@ def _gathered(payload: bytes) -> list[Any] | None:
             line = _json.decode(text, "a line")
         except ValueError:
             return None
-        if type(line) is not dict or "id" not in line or not (line.get("state") in FINAL or "pruned" in line):
+        if not _is_gathered(line):
             return None
         lines.append(line)
     return lines
@@ -59,6 +71,11 @@ class Binding:
         if self._only and not members:
             return b""  # An empty object would be taken for the argument.
         return _json.encode(members, f"an argument of {self.name}")
+
+    def follow_up_payload(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bytes:
+        """With `after`, taskd puts what the parents give in place of an empty payload."""
+        takes_result = self._required or self._only
+        return b"" if takes_result and not (args or kwargs) else self.payload(args, kwargs)
 
     def item_payload(self, item: object) -> bytes:
         """With the item as the first argument."""
@@ -106,6 +123,8 @@ class Binding:
         if type(value) is dict and (not self._only or (len(value) == 1 and self._only in value)):
             return value
         if not self._named:
+            if value is None:  # As `then` passes on from a function that returns nothing.
+                return {}
             raise self._misfit(f"it has no parameter to take {_annotations.kind_of(value)}")
         first = next(iter(self._named))
         return {first: [value] if first == self._rest else value}

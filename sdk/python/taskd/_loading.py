@@ -5,7 +5,10 @@ import importlib.util
 import linecache
 import os
 import sys
+import time
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
+from typing import Any
 
 from . import _django_support
 from ._handlers import Handler, declared
@@ -15,9 +18,22 @@ class LoadError(Exception):
     """One that needs no traceback."""
 
 
+def _bypass_bytecode_of_fresh_files() -> None:
+    """Cached bytecode goes by a file's size and second, so a reload would miss a quick second edit."""
+    plain_stats = SourceFileLoader.path_stats
+
+    def path_stats(loader: SourceFileLoader, path: str) -> Any:
+        stats = plain_stats(loader, path)
+        if stats["mtime"] > time.time() - 2:
+            raise OSError  # The loader then neither reads nor writes the cache.
+        return stats
+
+    SourceFileLoader.path_stats = path_stats  # type: ignore[method-assign, assignment]
+
+
 def _import_file(path: Path, source: str | None) -> None:
     sys.path.insert(0, str(path.parent))
-    # Cached bytecode goes by the second, so it would miss a quick edit of a neighbour.
+    # The plugin folder is the user's, so nothing is written there.
     sys.dont_write_bytecode = True
     if path.stem in sys.modules:
         if source or getattr(sys.modules[path.stem], "__file__", None) != str(path):
@@ -44,6 +60,7 @@ def _is_another_plugins(handler: Handler, files: list[Path]) -> bool:
 def load(targets: list[str], source: str | None) -> dict[str, Handler]:
     """A target is a module's name, or a file's. `source` is taskd's copy of a file in a plugin folder."""
     files = [Path(os.path.abspath(target)) for target in targets if target.endswith(".py")]
+    _bypass_bytecode_of_fresh_files()
     _django_support.before_import(discover=not targets)
     for file in files:
         _import_file(file, source)

@@ -57,6 +57,10 @@ def submit_options(options: Mapping[str, Any]) -> dict[str, str]:
     for name, value in options.items():
         if name == "context" and value is not None:
             spelt.update({f"context.{field.lower()}": str(text) for field, text in value.items()})
+        elif name == "after" and not isinstance(value, str | None):
+            # An empty list or batch leaves nothing to wait for.
+            if ids := ",".join(filter(None, _text(name, value).split(","))):
+                spelt[name] = ids
         elif value is not None:
             name = name.replace("_", "-")
             spelt[name] = _text(name, value)

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from typing import Any, Generic, ParamSpec, Protocol, TypeVar, overload
 
 from ._attempt import current_or_none
@@ -53,11 +53,11 @@ class Task(Named, Generic[P, Returned, Result]):
     def submit(self, /, *args: P.args, **kwargs: P.kwargs) -> Handle[Result]:
         """Returns once the call is stored. Inside a task it makes a child."""
         route, submitter = self._destination()
-        return Handle(route, route.run(submitter.submit(self._binding.payload(args, kwargs))), self._raw)
+        return Handle(route, route.run(submitter.submit(self._payload(args, kwargs))), self._raw)
 
     async def asubmit(self, /, *args: P.args, **kwargs: P.kwargs) -> AsyncHandle[Result]:
         route, submitter = self._destination()
-        record = await route.arun(submitter.submit(self._binding.payload(args, kwargs)))
+        record = await route.arun(submitter.submit(self._payload(args, kwargs)))
         return AsyncHandle(route, record, self._raw)
 
     def map(self, items: Iterable[Any]) -> Batch[Result]:
@@ -69,6 +69,11 @@ class Task(Named, Generic[P, Returned, Result]):
         route, submitter = self._destination()
         accepted = await route.arun(submitter.submit_all(self._payloads(items), self._raw))
         return AsyncBatch(route, accepted, self._raw)
+
+    def _payload(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bytes:
+        if "after" in self._options:
+            return self._binding.follow_up_payload(args, kwargs)
+        return self._binding.payload(args, kwargs)
 
     def _payloads(self, items: Iterable[Any]) -> list[bytes]:
         return [self._binding.item_payload(item) for item in items]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import importlib
 import os
 import sys
 import threading
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 # What a coroutine returned, or else raised.
 Outcome = tuple[Any, BaseException | None]
 
-_SDK_FOLDER = os.path.dirname(__file__)
+_NOT_THE_APPLICATION = (os.path.dirname(__file__) + os.sep, importlib.__file__, "<frozen importlib")
 
 
 @dataclass(frozen=True)
@@ -154,7 +155,7 @@ def describe(error: BaseException) -> str:
 def format_traceback(error: BaseException) -> str:
     """From the application's first frame on."""
     frames = error.__traceback__
-    while frames and frames.tb_frame.f_code.co_filename.startswith((_SDK_FOLDER, "<frozen importlib")):
+    while frames and frames.tb_frame.f_code.co_filename.startswith(_NOT_THE_APPLICATION):
         frames = frames.tb_next
     return "".join(traceback.format_exception(type(error), error, frames))
 
