@@ -20,7 +20,7 @@ def probe(taskd, config=None):
 def running(daemon, type, payload=LONG):
     """A cluster shows a task as running from its claim on, before its handler has begun."""
     task = daemon.submit(type, payload)
-    return until(lambda: (record := daemon.task(task))["attempts"] and record)
+    return until(lambda: any("thread" in attempt for attempt in daemon.task(task)["attempts"]) and task)
 
 
 @pytest.mark.both_stores

@@ -38,7 +38,7 @@ def has_not_started(daemon, task):
 
 def running(daemon, type, payload):
     task = daemon.submit(type, str(payload))
-    return until(lambda: (record := daemon.task(task))["attempts"] and record)
+    return until(lambda: any("thread" in attempt for attempt in daemon.task(task)["attempts"]) and task)
 
 
 def begin_to_wait(daemon):

@@ -125,6 +125,7 @@ struct host {
 /* What a process had used before the present call. */
 struct usage_baseline {
     pid_t pid;
+    clockid_t clock;
     int64_t began_us;
     int64_t read_at_us;
     int64_t cpu_us;
@@ -239,6 +240,7 @@ char *own_file_keep(const char *original, const char *folder);
 /* usage.c: on the pool thread, around a call that has the process `pid` to itself. */
 void usage_begin(struct channel *channel, pid_t pid);
 void usage_end(struct channel *channel);
+int64_t cpu_clock_us(clockid_t clock);
 int64_t process_cpu_us(pid_t pid);
 /* The size that follows `label` in /proc/PID/FILE, in bytes; or 0. */
 int64_t process_read_size(pid_t pid, const char *file, const char *label);

@@ -128,13 +128,6 @@ static bool judge_locked(const struct sample *sample)
     return false;
 }
 
-static int64_t thread_cpu_us(void)
-{
-    struct timespec used;
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
-    return used.tv_sec * G_USEC_PER_SEC + used.tv_nsec / 1000;
-}
-
 static void keep_watch(UNUSED struct errand *errand)
 {
     for (int64_t cost_us = 0;;) {
@@ -145,10 +138,10 @@ static void keep_watch(UNUSED struct errand *errand)
         pthread_mutex_unlock(&plugin_lock);
         if (!goes_on)
             return;
-        int64_t cpu_before_us = thread_cpu_us();
+        int64_t cpu_before_us = cpu_clock_us(CLOCK_THREAD_CPUTIME_ID);
         if (samples->len)
             measure(samples);
-        cost_us = thread_cpu_us() - cpu_before_us;
+        cost_us = cpu_clock_us(CLOCK_THREAD_CPUTIME_ID) - cpu_before_us;
         for (unsigned i = 0; i < samples->len; i++) {
             const struct sample *sample = &g_array_index(samples, struct sample, i);
             pthread_mutex_lock(&plugin_lock);

@@ -12,13 +12,17 @@
 #define BASELINE_AGE_MAX_US 1000
 #define MEASURED_RUN_MIN_US 10000
 
+int64_t cpu_clock_us(clockid_t clock)
+{
+    struct timespec used = {0};
+    clock_gettime(clock, &used);
+    return used.tv_sec * G_USEC_PER_SEC + used.tv_nsec / 1000;
+}
+
 int64_t process_cpu_us(pid_t pid)
 {
     clockid_t clock;
-    struct timespec used = {0};
-    if (clock_getcpuclockid(pid, &clock) == 0)
-        clock_gettime(clock, &used);
-    return used.tv_sec * G_USEC_PER_SEC + used.tv_nsec / 1000;
+    return clock_getcpuclockid(pid, &clock) == 0 ? cpu_clock_us(clock) : 0;
 }
 
 int64_t process_read_size(pid_t pid, const char *file, const char *label)
@@ -44,13 +48,17 @@ void usage_begin(struct channel *channel, pid_t pid)
 {
     struct usage_baseline *baseline = &channel->baseline;
     int64_t now_us = clock_steady_us();
-    if (pid != baseline->pid)
-        *baseline = (struct usage_baseline){.pid = pid};
+    if (pid != baseline->pid) {
+        *baseline = (struct usage_baseline){0};
+        if (clock_getcpuclockid(pid, &baseline->clock) != 0)
+            return;
+        baseline->pid = pid;
+    }
     baseline->began_us = now_us;
     if (now_us - baseline->read_at_us <= BASELINE_AGE_MAX_US)
         return;
     baseline->read_at_us = now_us;
-    baseline->cpu_us = process_cpu_us(pid);
+    baseline->cpu_us = cpu_clock_us(baseline->clock);
 }
 
 void usage_end(struct channel *channel)
@@ -60,7 +68,7 @@ void usage_end(struct channel *channel)
     if (!baseline->pid || clock_steady_us() - baseline->began_us < MEASURED_RUN_MIN_US ||
         !process_read(baseline->pid, &process))
         return;
-    int64_t own_us = process_cpu_us(baseline->pid) - baseline->cpu_us;
+    int64_t own_us = cpu_clock_us(baseline->clock) - baseline->cpu_us;
     int64_t children_ms = process.reaped_cpu_ms - baseline->reaped_cpu_ms;
     baseline->reaped_cpu_ms = process.reaped_cpu_ms;
     if (own_us >= 0)
