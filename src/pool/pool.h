@@ -35,7 +35,6 @@ struct pool {
     /* The task layer's. */
     struct read_ahead *read_ahead;
     bool expired; /* taskd is stopping, and its period is over */
-    struct timer period;
 
     struct message uncork;
     struct message terminated;

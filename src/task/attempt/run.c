@@ -128,7 +128,6 @@ static void pool_created(struct pool *pool)
 
 static void pool_freed(struct pool *pool)
 {
-    timer_stop(&pool->period);
     read_ahead_free(pool->read_ahead);
 }
 

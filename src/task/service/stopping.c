@@ -15,16 +15,18 @@
 #define LAST_WAIT_MS 3000
 
 static void give_up(struct timer *timer);
-
+static void review_periods(struct timer *timer);
 static void review_own_periods(struct timer *timer);
 
 static const struct stop_hooks *hooks;
 static enum { TASKS_RUN, REQUESTS_END, WRITES_END } drain_step;
-static int64_t began_us;
+static int64_t began_us, drain_began_us;
 static bool skips_own_periods;
 static bool gave_up;
 static GHashTable *long_tasks; /* those in a pool whose type has its own period */
 static struct timer review = {.fire = review_own_periods};
+/* One for all pools, since a retired pool may be freed before its period is over. */
+static struct timer next_period = {.fire = review_periods};
 static bool check_is_due;
 static struct timer last_wait = {.fire = give_up};
 
@@ -33,14 +35,21 @@ static size_t count_both(enum stage stage)
     return table_count(false, stage) + table_count(true, stage);
 }
 
+static void expire_all_pools(void)
+{
+    for (unsigned i = 0; i < pools_all()->len; i++)
+        ((struct pool *)pools_all()->pdata[i])->expired = true;
+}
+
 static void conclude(void)
 {
     engine.stopped = true;
     timer_stop(&last_wait);
     timer_stop(&review);
+    timer_stop(&next_period);
     g_clear_pointer(&long_tasks, g_hash_table_unref);
-    for (unsigned i = 0; i < pools_all()->len; i++)
-        timer_stop(&((struct pool *)pools_all()->pdata[i])->period);
+    /* A memory-only task may yet fall due while the last replies go out. */
+    expire_all_pools();
     size_t left[2] = {0};
     for (enum stage stage = STAGE_MOVING; stage < STAGE_FINAL; stage++)
         for (int durable = 0; durable < 2; durable++)
@@ -117,7 +126,7 @@ static bool is_shut_out(struct job *job)
 }
 
 /* Parks the tasks that may no longer start, and asks those of expired pools to stop. */
-static void shut_out(UNUSED struct message *message)
+static void shut_out(void)
 {
     if (engine.stopped)
         return;
@@ -138,19 +147,25 @@ static void shut_out(UNUSED struct message *message)
     }
     if (!engine.stopping)
         return;
-    bool all_expired = true;
-    for (unsigned i = 0; i < pools_all()->len; i++)
-        all_expired &= ((struct pool *)pools_all()->pdata[i])->expired;
-    if (all_expired && !last_wait.source)
+    if (!next_period.source && !last_wait.source)
         timer_start(&last_wait, (longest_grace_ms + LAST_WAIT_MS) * 1000);
     check_soon();
 }
 
-static void period_ended(struct timer *timer)
+static void review_periods(UNUSED struct timer *timer)
 {
-    static struct message once_for_all = {.deliver = shut_out};
-    CONTAINER_OF(timer, struct pool, period)->expired = true;
-    loop_later(&once_for_all);
+    int64_t elapsed_us = clock_steady_us() - drain_began_us, next_us = INT64_MAX;
+    for (unsigned i = 0; i < pools_all()->len; i++) {
+        struct pool *pool = pools_all()->pdata[i];
+        int64_t left_us = pool->settings.await_termination_period_ms * 1000 - elapsed_us;
+        pool->expired |= left_us <= 0;
+        if (!pool->expired)
+            next_us = MIN(next_us, left_us);
+    }
+    timer_stop(&next_period);
+    if (next_us < INT64_MAX)
+        timer_start(&next_period, next_us);
+    shut_out();
 }
 
 static void drain(bool at_once)
@@ -158,14 +173,10 @@ static void drain(bool at_once)
     if (!engine.stopping)
         hooks->draining();
     engine.stopping = true;
-    for (unsigned i = 0; i < pools_all()->len; i++) {
-        struct pool *pool = pools_all()->pdata[i];
-        pool->expired = at_once;
-        pool->period.fire = period_ended;
-        if (!at_once)
-            timer_start(&pool->period, pool->settings.await_termination_period_ms * 1000);
-    }
-    shut_out(NULL);
+    drain_began_us = clock_steady_us();
+    if (at_once)
+        expire_all_pools();
+    review_periods(NULL);
 }
 
 /* Stops the tasks whose own period is over, and begins the last drain once no other is left. */
@@ -193,7 +204,7 @@ void stopping_follow_settings(void)
     if (!long_tasks)
         return;
     g_hash_table_remove_all(long_tasks);
-    shut_out(NULL);
+    shut_out();
     timer_start(&review, 0);
 }
 
@@ -215,7 +226,7 @@ void stopping_begin(const struct stop_hooks *stop_hooks)
     began_us = clock_steady_us();
     long_tasks = g_hash_table_new(NULL, NULL);
     engine.winding_down = true;
-    shut_out(NULL);
+    shut_out();
     review_own_periods(NULL);
     if (!engine.stopping)
         log_info("waiting for %u running tasks of types with their own await-termination-period; other work "
