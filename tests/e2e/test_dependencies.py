@@ -213,3 +213,17 @@ def test_names_that_lead_to_no_handler_are_warned_of_once(taskd):
         (line,) = (line for line in daemon.log.splitlines() if f"taskd.{key}" in line)
         assert hint in line
     assert "echo.then" not in daemon.log and "tasks.pager" not in daemon.log
+
+
+def test_parents_are_named_in_the_order_given(taskd):
+    daemon = taskd()
+    done, later = daemon.run("echo"), daemon.submit("echo", delay="1h")
+    waiting = daemon.submit("echo", after=f"{done['id']},{later['id']}")
+    assert done["id"] not in waiting.get("reason", "")
+    assert later["id"] in until(lambda: daemon.task(waiting).get("reason"))
+
+    # A batch takes longer to look up than a task.
+    failures = daemon.post("/batches", "x", type="fail", wait="60s").json
+    ids = [failures["id"], *(daemon.run("fail")["id"] for _ in range(3))]
+    for order in ids, ids[::-1]:
+        assert order[0] in daemon.run("echo", after=",".join(order))["error"]

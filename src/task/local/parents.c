@@ -3,6 +3,7 @@
 #include "base/id.h"
 #include "task/core/memory.h"
 #include "task/local/internal.h"
+#include "task/query/batch.h"
 #include "task/query/lookup.h"
 
 #define ASK_AGAIN_US 1000000
@@ -12,7 +13,7 @@ struct parent {
     struct timer again;
     struct dependency *dependency;
     uint64_t id;
-    bool succeeded;
+    bool ended;  /* though how it ended may still have to be read */
     bool pinned; /* it is memory-only; the store spares the others by itself */
 };
 
@@ -26,6 +27,8 @@ struct dependency {
     unsigned released; /* of `task_ids`, once it is decided */
     GBytes *payload;
     char *failure;
+    const struct parent *failed; /* the first in `after`, whichever look-up returns first */
+    unsigned unread;             /* parents that had ended before they were asked for */
     bool inherits;
     unsigned open;
     unsigned count;
@@ -63,7 +66,7 @@ static void dependency_free(struct dependency *dependency)
 
 static bool is_decided(const struct dependency *dependency)
 {
-    return dependency->failure || !dependency->open;
+    return (dependency->failure && !dependency->unread) || !dependency->open;
 }
 
 void parents_forget(struct task *task)
@@ -147,21 +150,35 @@ static void ask(struct timer *timer)
     lookup(parent->id, SUBJECT_EITHER, &parent->request);
 }
 
+static void note_end(struct parent *parent, const struct task_reply *reply)
+{
+    struct dependency *dependency = parent->dependency;
+    dependency->open--;
+    if (dependency->failed && dependency->failed < parent)
+        return;
+    char *failure = describe_failure(parent->id, reply);
+    if (failure) {
+        g_free(dependency->failure);
+        dependency->failure = failure;
+        dependency->failed = parent;
+    } else if (dependency->inherits && reply->record && reply->record->result) {
+        dependency->payload = g_bytes_ref(reply->record->result);
+    }
+}
+
 static void parent_ended(struct task_request *request, const struct task_reply *reply)
 {
     struct parent *parent = CONTAINER_OF(request, struct parent, request);
     struct dependency *dependency = parent->dependency;
-    if (engine.stopped || dependency->failure)
+    if (engine.stopped || is_decided(dependency))
         return;
-    if (reply->error ? reply->error->code != ERROR_NOT_FOUND : !task_reply_is_final(reply)) {
-        timer_start(&parent->again, ASK_AGAIN_US);
-        return;
-    }
-    dependency->failure = describe_failure(parent->id, reply);
-    parent->succeeded = !dependency->failure;
-    if (parent->succeeded && dependency->inherits && reply->record && reply->record->result)
-        dependency->payload = g_bytes_ref(reply->record->result);
-    dependency->open--;
+    dependency->unread -= parent->ended;
+    parent->ended = reply->error ? reply->error->code == ERROR_NOT_FOUND : task_reply_is_final(reply);
+    request->wait_ms = WAIT_FOREVER;
+    if (parent->ended)
+        note_end(parent, reply);
+    else
+        timer_start(&parent->again, reply->error ? ASK_AGAIN_US : 0);
     if (!is_decided(dependency))
         return;
     static struct stepper releasing = {.step = release_next};
@@ -183,8 +200,7 @@ static struct dependency *dependency_new(const struct record *record, bool durab
         uint64_t id = g_array_index(record->after, uint64_t, i);
         const struct task *parent = table_find(id);
         dependency->parents[i] = (struct parent){
-            .request = {parent_ended, .wait_ms = WAIT_FOREVER,
-                        .parts = record->inherits && !durable ? PART_RESULT : 0},
+            .request = {parent_ended, .parts = record->inherits && !durable ? PART_RESULT : 0},
             .again.fire = ask,
             .dependency = dependency,
             .id = id,
@@ -210,12 +226,26 @@ void parents_note(struct task *task, const struct record *record)
     g_hash_table_insert(dependency_of, task, newest);
 }
 
+static bool has_ended(uint64_t id)
+{
+    const struct task *task = table_find(id);
+    const struct batch *batch = batch_find(id);
+    return task ? task->stage == STAGE_FINAL : batch ? !batch->unfinished : !engine.durable_queue->watch;
+}
+
 void parents_await(struct task *task)
 {
     struct dependency *dependency = g_hash_table_lookup(dependency_of, task);
     if (dependency->asked)
         return;
     dependency->asked = true;
+    for (unsigned i = 0; i < dependency->count; i++) {
+        struct parent *parent = &dependency->parents[i];
+        parent->ended = has_ended(parent->id);
+        /* If it is retried meanwhile, its look-up must not hold back another parent's failure. */
+        parent->request.wait_ms = parent->ended ? 0 : WAIT_FOREVER;
+        dependency->unread += parent->ended;
+    }
     for (unsigned i = 0; i < dependency->count; i++)
         ask(&dependency->parents[i].again);
 }
@@ -224,7 +254,7 @@ uint64_t parents_first_open(const struct task *task)
 {
     const struct dependency *dependency = g_hash_table_lookup(dependency_of, task);
     unsigned i = 0;
-    while (i + 1 < dependency->count && dependency->parents[i].succeeded)
+    while (i + 1 < dependency->count && dependency->parents[i].ended)
         i++;
     return dependency->parents[i].id;
 }
