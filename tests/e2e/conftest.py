@@ -11,7 +11,6 @@ MARKERS = [
     "both_stores: runs on SQLite and on PostgreSQL; for tests of what outlasts a restart",
     "sqlite_only: runs on SQLite; for tests of its files",
     "differs(name): left out on the stores that this row of the table in docs/cluster.md names",
-    "stores_disagree(*stores): known to fail on these stores",
 ]
 
 
@@ -27,10 +26,8 @@ def pytest_generate_tests(metafunc):
     stores = next((choices[marker.name] for marker in test.iter_markers() if marker.name in choices), [])
     for marker in test.iter_markers("differs"):
         stores = [store for store in stores if not differs(*marker.args, store)]
-    failing = [store for marker in test.iter_markers("stores_disagree") for store in marker.args]
-    expected = pytest.mark.xfail(reason="the stores disagree", strict=False)
     if stores and "store" in metafunc.fixturenames:
-        metafunc.parametrize("store", [pytest.param(s, marks=[expected] * (s in failing)) for s in stores])
+        metafunc.parametrize("store", stores)
 
 
 @pytest.fixture

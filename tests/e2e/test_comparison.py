@@ -7,8 +7,6 @@ from scenarios import BASICS, TOPICS, Release, Request, Scenario
 
 SEED = 1
 STEPS = 40
-# By store, the topics on which it is known to disagree with SQLite.
-DISAGREEMENTS = {"memory": ["concurrency", "dependencies", "retention"]}
 
 
 @pytest.fixture
@@ -23,14 +21,11 @@ def daemons(taskd, database):
 
 @pytest.mark.parametrize("topic", [topic for topic in TOPICS if topic != BASICS])
 def test_stores_agree(daemons, topic):
-    known = {store for store, topics in DISAGREEMENTS.items() if topic in topics}
-    comparison = Comparison(daemons, grace=0.3 if known else None)
+    comparison = Comparison(daemons)
     steps = Scenario(f"{SEED} {topic}", [topic], STEPS).steps(comparison.reference)
     reports = comparison.run(enumerate(steps, 1))
     print(*reports.values(), sep="\n")
-    assert reports.keys() <= known, "the steps are in the captured output"
-    if reports:
-        pytest.xfail("the stores disagree")
+    assert not reports, "the steps are in the captured output"
 
 
 def test_difference_is_found_and_told_with_its_steps(daemons):
