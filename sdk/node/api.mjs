@@ -12,6 +12,7 @@ import { Pool, header } from "./http.mjs";
  */
 
 const WAIT_SLICE_MS = 30_000;
+const CONTEXT_HEADER = /^(traceparent|tracestate|baggage|x-request-id|x-context-.+)$/i;
 const CURED_BY_WAITING = /^(ECONN|ETIMEDOUT|EHOSTUNREACH|ENETUNREACH|EAI_AGAIN|ENOTFOUND|EADDRNOTAVAIL|EPIPE)/;
 
 /**
@@ -115,7 +116,9 @@ export class Api {
    */
   async #post(path, { query, context, idempotencyKey }, body) {
     let headers = idempotencyKey === undefined ? "" : headerLine("Idempotency-Key", idempotencyKey);
-    for (const name in context) headers += headerLine(name, context[name]);
+    for (const name in context) {
+      headers += headerLine(CONTEXT_HEADER.test(name) ? name : `x-context-${name}`, context[name]);
+    }
     const answer = await this.#request("POST", path + query, { body, headers, repeatable: Boolean(idempotencyKey) });
     return JSON.parse(answer.toString());
   }

@@ -28,9 +28,9 @@ static const char *plugin_name_of(const char *folder, const char *file_name)
 {
     int stem_size = (int)(strrchr(file_name, '.') - file_name);
     bool is_taken = false;
-    for (const char *const *suffix = plugin_suffixes; !g_str_has_suffix(file_name, *suffix); suffix++) {
+    for (size_t i = 0; plugin_suffixes[i] && !g_str_has_suffix(file_name, plugin_suffixes[i]); i++) {
         g_autofree char *other =
-            g_strdup_printf("%s/%.*s%s", folder, stem_size, file_name, strrchr(*suffix, '.'));
+            g_strdup_printf("%s/%.*s%s", folder, stem_size, file_name, strrchr(plugin_suffixes[i], '.'));
         is_taken |= g_file_test(other, G_FILE_TEST_EXISTS);
     }
     g_autofree char *name = g_utf8_make_valid(file_name, is_taken ? -1 : stem_size);

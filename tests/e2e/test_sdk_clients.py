@@ -130,6 +130,8 @@ def test_options_and_context_reach_the_record_and_a_wait_can_time_out(taskd, cli
     assert (record["state"], record["priority"], record["key"]) == ("SCHEDULED", 5, "a b+c&d=é")
     assert (record["onFailure"], record["context"]) == ("noop", {"x-context-tenant": "acme"})
     assert client.submit("echo", 1, options=options, context={"x-context-tenant": "acme"}, key="once") == task
+    short = client.submit("echo", 1, context={"tenant": "acme", "X-Request-Id": "7"})
+    assert daemon.task(short)["context"] == {"x-context-tenant": "acme", "x-request-id": "7"}
     with pytest.raises(ClientError, match="Timeout: .* has not ended"):
         client("result", id=task, timeout=20)
     assert client("cancel", id=task)["state"] == "CANCELLED"

@@ -74,7 +74,8 @@ final class HttpBackend implements Backend {
                 }
             });
         }
-        context.putAll(submission.context());
+        submission.context().forEach((name, value) ->
+                context.put(CONTEXT_NAME.matcher(name).matches() ? name : "x-context-" + name, value));
         StringBuilder headers = new StringBuilder();
         context.forEach((name, value) -> headers.append(header(name, value)));
         return headers.toString();

@@ -97,6 +97,9 @@ public final class TaskType<A, R> {
     }
 
     public TaskType<A, R> after(Handle<?>... parents) {
+        if (parents.length == 0) {
+            return this;
+        }
         return option("after", Arrays.stream(parents).map(Handle::id).collect(Collectors.joining(",")));
     }
 
