@@ -290,7 +290,8 @@ BEGIN
         PERFORM taskd.lock_exclusive();
     ELSE
         PERFORM taskd.lock_shared();
-        IF cardinality(outcomes) > 0 AND EXISTS (SELECT FROM taskd.edge) THEN
+        -- Asking whether there is any edge saves many probes, but steps over all that await a vacuum.
+        IF cardinality(outcomes) > 0 AND (cardinality(outcomes) < 200 OR EXISTS (SELECT FROM taskd.edge)) THEN
             IF EXISTS (SELECT FROM unnest(outcomes) o JOIN taskd.edge e ON e.parent = o.task_id) THEN
                 RETURN;
             END IF;
