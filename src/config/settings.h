@@ -76,6 +76,8 @@ struct type_settings {
     const char *then;
     const char *on_failure; /* read it with type_on_failure */
     GHashTable *exempt;     /* in `default_type`: the names that `on_failure` does not apply to */
+    int64_t keep_succeeded_ms;
+    int64_t keep_failed_ms;
     struct schedule_settings schedule;
     uint64_t own_keys; /* a bit for each field of the schema that the type's own keys decide */
 };
@@ -113,7 +115,22 @@ struct store_settings {
     int64_t keep_failed_ms;
     int keep_at_most;
     int64_t max_size_bytes;
+    GHashTable *keep_by_type; /* struct keep, for the types that differ; or NULL. It outlives every reload */
 };
+
+struct keep {
+    int64_t succeeded_ms;
+    int64_t failed_ms;
+};
+
+/* `type` is interned. */
+static inline int64_t store_keep_ms(const struct store_settings *store, const char *type, bool succeeded)
+{
+    const struct keep *own = store->keep_by_type ? g_hash_table_lookup(store->keep_by_type, type) : NULL;
+    if (own)
+        return succeeded ? own->succeeded_ms : own->failed_ms;
+    return succeeded ? store->keep_succeeded_ms : store->keep_failed_ms;
+}
 
 struct limit_settings {
     int pending;

@@ -169,6 +169,48 @@ static void find_loops(struct walk *walk, struct binding *section)
     g_ptr_array_remove_index(walk->path, walk->path->len - 1);
 }
 
+/* The stores' threads keep the table beyond these settings, so each distinct one is interned, as names are.
+ */
+static GHashTable *intern_keeps(GHashTable *keeps, const char *spelling)
+{
+    static GData *known;
+    if (!g_datalist_get_data(&known, spelling))
+        g_datalist_set_data(&known, spelling, g_hash_table_ref(keeps));
+    return g_datalist_get_data(&known, spelling);
+}
+
+static void complete_retention(const struct binding *section, const struct store_settings *store)
+{
+    struct type_settings *type = section->target;
+    if (!is_set(section, "keep-succeeded"))
+        type->keep_succeeded_ms = store->keep_succeeded_ms;
+    if (!is_set(section, "keep-failed"))
+        type->keep_failed_ms = store->keep_failed_ms;
+}
+
+static void gather_retention(const struct draft *draft)
+{
+    struct store_settings *store = &draft->settings->store;
+    complete_retention(draft_single(draft, GROUP_TYPE_DEFAULTS), store);
+    store->keep_succeeded_ms = draft->settings->default_type.keep_succeeded_ms;
+    store->keep_failed_ms = draft->settings->default_type.keep_failed_ms;
+
+    g_autoptr(GHashTable) keeps = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+    g_autoptr(GString) spelling = g_string_new(NULL);
+    const GPtrArray *names = draft_names(draft, GROUP_TYPES);
+    for (unsigned i = 0; i < names->len; i++) {
+        const struct type_settings *type = ((struct binding *)names->pdata[i])->target;
+        complete_retention(names->pdata[i], store);
+        struct keep keep = {type->keep_succeeded_ms, type->keep_failed_ms};
+        if (keep.succeeded_ms == store->keep_succeeded_ms && keep.failed_ms == store->keep_failed_ms)
+            continue;
+        g_hash_table_insert(keeps, (char *)type->name, g_memdup2(&keep, sizeof keep));
+        g_string_append_printf(spelling, "%s %" G_GINT64_FORMAT " %" G_GINT64_FORMAT "\n", type->name,
+                               keep.succeeded_ms, keep.failed_ms);
+    }
+    store->keep_by_type = spelling->len ? intern_keeps(keeps, spelling->str) : NULL;
+}
+
 void draft_complete_types(struct draft *draft)
 {
     const struct binding *defaults = draft_single(draft, GROUP_TYPE_DEFAULTS);
@@ -178,6 +220,7 @@ void draft_complete_types(struct draft *draft)
         complete_type(draft, names->pdata[i]);
     }
     complete_type(draft, defaults);
+    gather_retention(draft);
 
     exempt_from_default_on_failure(draft);
     g_autoptr(GHashTable) depths = g_hash_table_new(NULL, NULL);

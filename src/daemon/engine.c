@@ -83,6 +83,7 @@ bool engine_start(const struct settings *settings, struct store *store, GError *
     g_autoptr(GPtrArray) schedules = notes ? store_get_schedules(store, &revision, &(bool){0}, error) : NULL;
     if (!schedules || !schedules_load(schedules, error))
         return false;
+    store_configure(store, &settings->store);
     connect_parts(shared);
     engine_update_hold();
     follow_settings();

@@ -17,7 +17,8 @@
 
 struct store;
 
-/* Creates the store if it is new. The caller has made the state folder and holds its lock. */
+/* Creates the store if it is new. The caller has made the state folder and holds its lock. Nothing is pruned
+ * for its age until `store_configure`. */
 struct store *store_open(const struct settings *settings, GError **error);
 /* Commits what it still can, without calling back. */
 void store_close(struct store *store);

@@ -89,6 +89,20 @@ static bool measure(struct postgres *postgres, const struct store_settings *sett
                    error);
 }
 
+/* A JSON object with the times of the types that differ from the store. */
+static void pack_keeps(struct pack *pack, const struct store_settings *settings, bool succeeded)
+{
+    g_autoptr(GList) types = settings->keep_by_type ? g_hash_table_get_keys(settings->keep_by_type) : NULL;
+    cJSON *keeps = cJSON_CreateObject();
+    for (const GList *type = types; type; type = type->next) {
+        int64_t keep_ms = store_keep_ms(settings, type->data, succeeded);
+        if (keep_ms != store_keep_ms(settings, NULL, succeeded))
+            cJSON_AddNumberToObject(keeps, type->data, (double)keep_ms);
+    }
+    pack_json(pack, keeps);
+    cJSON_Delete(keeps);
+}
+
 bool shared_prune(struct store *store, int64_t *again_ms, GError **error)
 {
     enum { SURPLUS, REMOVED, AGAIN_MS };
@@ -107,9 +121,11 @@ bool shared_prune(struct store *store, int64_t *again_ms, GError **error)
     AUTO_PACK arguments = {0};
     pack_bigint(&arguments, settings.keep_succeeded_ms);
     pack_bigint(&arguments, settings.keep_failed_ms);
+    pack_keeps(&arguments, &settings, true);
+    pack_keeps(&arguments, &settings, false);
     pack_ids(&arguments, surplus);
-    g_autoptr(PGresult) result =
-        link_run(&postgres->pruner, "SELECT * FROM taskd.prune($1, $2, $3)", &arguments, error);
+    g_autoptr(PGresult) result = link_run(
+        &postgres->pruner, "SELECT * FROM taskd.prune($1, $2, $3::jsonb, $4::jsonb, $5)", &arguments, error);
     if (!result)
         return false;
     struct row row = {result, 0};

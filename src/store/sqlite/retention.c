@@ -14,6 +14,54 @@
 #define CHUNK_ROWS 64
 #define BATCHES_ALWAYS_KEPT 100000
 
+/* Goes through the finished tasks by age, once, for those of the types that are kept for `keep_ms`. */
+struct sweep {
+    const struct store_settings *settings;
+    enum category category;
+    int64_t keep_ms;
+    struct finished_set at; /* none of its tasks comes before this */
+};
+
+#define FOR_SWEEPS(each, retention)                                              \
+    for (struct sweep *each = (struct sweep *)(void *)(retention)->sweeps->data, \
+                      *end = each + (retention)->sweeps->len;                    \
+         each < end; each++)
+
+static void add_sweep(struct retention *retention, enum category category, int64_t keep_ms)
+{
+    FOR_SWEEPS(sweep, retention)
+    if (sweep->category == category && sweep->keep_ms == keep_ms)
+        return;
+    struct sweep added = {&retention->settings, category, .keep_ms = keep_ms};
+    g_array_append_val(retention->sweeps, added);
+}
+
+static void add_sweeps(UNUSED void *type, void *keep, void *retention)
+{
+    add_sweep(retention, CATEGORY_SUCCEEDED, ((const struct keep *)keep)->succeeded_ms);
+    add_sweep(retention, CATEGORY_FAILED, ((const struct keep *)keep)->failed_ms);
+}
+
+void retention_clear(struct retention *retention)
+{
+    g_clear_pointer(&retention->sweeps, g_array_unref);
+}
+
+void retention_configure(struct retention *retention, const struct store_settings *settings)
+{
+    const struct store_settings former = retention->settings;
+    retention->settings = *settings;
+    if (retention->sweeps && former.keep_by_type == settings->keep_by_type &&
+        former.keep_succeeded_ms == settings->keep_succeeded_ms &&
+        former.keep_failed_ms == settings->keep_failed_ms)
+        return;
+    retention_clear(retention);
+    retention->sweeps = g_array_sized_new(false, false, sizeof(struct sweep), 2);
+    add_sweeps(NULL, &(struct keep){settings->keep_succeeded_ms, settings->keep_failed_ms}, retention);
+    if (settings->keep_by_type)
+        g_hash_table_foreach(settings->keep_by_type, add_sweeps, retention);
+}
+
 void retention_measure(struct retention *retention)
 {
     struct db *db = retention->index->db;
@@ -37,11 +85,20 @@ static int64_t later_by(int64_t instant, int64_t span_ms)
     return instant == INT64_MAX ? INT64_MAX : instant + span_ms;
 }
 
-static int64_t category_due_at(const struct retention *retention, enum category category)
+static int64_t sweep_due_at(const struct sweep *sweep)
 {
-    const struct store_settings *settings = &retention->settings;
-    return later_by(retention->index->oldest_finish[category],
-                    category == CATEGORY_SUCCEEDED ? settings->keep_succeeded_ms : settings->keep_failed_ms);
+    return sweep->at.second == INT64_MAX ? INT64_MAX : sweep->at.second * 1000 + sweep->keep_ms;
+}
+
+static int64_t tasks_due_at(const struct retention *retention)
+{
+    int64_t due_at = INT64_MAX;
+    FOR_SWEEPS(sweep, retention)
+    {
+        int64_t added_due_at = later_by(retention->index->oldest_finish[sweep->category], sweep->keep_ms);
+        due_at = MIN(due_at, MIN(sweep_due_at(sweep), added_due_at));
+    }
+    return due_at;
 }
 
 /* Failures have half of the quota to themselves, so that a flood of successes cannot push them out. */
@@ -56,8 +113,10 @@ static int64_t category_excess(const struct retention *retention, enum category 
 /* A batch outlasts its tasks, and any idempotency key that names it. */
 static int64_t batch_keep_ms(const struct retention *retention)
 {
-    return MAX(IDEMPOTENCY_MS,
-               MAX(retention->settings.keep_succeeded_ms, retention->settings.keep_failed_ms));
+    int64_t keep_ms = IDEMPOTENCY_MS;
+    FOR_SWEEPS(sweep, retention)
+    keep_ms = MAX(keep_ms, sweep->keep_ms);
+    return keep_ms;
 }
 
 static int64_t batches_due_at(const struct retention *retention)
@@ -83,9 +142,7 @@ static bool is_oversize(const struct retention *retention)
 
 static int64_t aged_at(const struct retention *retention)
 {
-    return MIN(
-        MIN(category_due_at(retention, CATEGORY_SUCCEEDED), category_due_at(retention, CATEGORY_FAILED)),
-        MIN(batches_due_at(retention), retention->index->first_expiry));
+    return MIN(tasks_due_at(retention), MIN(batches_due_at(retention), retention->index->first_expiry));
 }
 
 static int64_t excess(const struct retention *retention)
@@ -123,16 +180,37 @@ static int64_t prune_set(struct retention *retention, const struct finished_set 
     return count;
 }
 
-static int64_t prune_category(struct retention *retention, enum category category, int64_t now)
+static int64_t prune_excess(struct retention *retention, enum category category)
 {
     int64_t over = category_excess(retention, category);
     struct finished_set set;
-    if ((over <= 0 && category_due_at(retention, category) > now) ||
-        !task_index_oldest(retention->index, category, &set))
-        return 0;
-    if (category_due_at(retention, category) <= now)
-        return prune_set(retention, &set, CHUNK_ROWS);
-    return over > 0 ? prune_set(retention, &set, over) : 0;
+    return over > 0 && task_index_oldest(retention->index, category, &set) ? prune_set(retention, &set, over)
+                                                                           : 0;
+}
+
+static bool is_swept_by(const char *type, const void *context)
+{
+    const struct sweep *sweep = context;
+    return store_keep_ms(sweep->settings, type, sweep->category == CATEGORY_SUCCEEDED) == sweep->keep_ms;
+}
+
+static int64_t prune_aged(struct retention *retention, int64_t now)
+{
+    struct task_index *index = retention->index;
+    int64_t count = 0;
+    FOR_SWEEPS(sweep, retention)
+    {
+        int64_t added_at = index->oldest_finish[sweep->category];
+        if (added_at != INT64_MAX && added_at / 1000 <= sweep->at.second)
+            sweep->at = (struct finished_set){.second = added_at / 1000};
+        if (sweep_due_at(sweep) > now)
+            continue;
+        bool found = task_index_next(index, sweep->category, &sweep->at, is_swept_by, sweep);
+        if (sweep_due_at(sweep) <= now)
+            count += found ? prune_set(retention, &sweep->at, CHUNK_ROWS) : 1;
+    }
+    index->oldest_finish[CATEGORY_SUCCEEDED] = index->oldest_finish[CATEGORY_FAILED] = INT64_MAX;
+    return count;
 }
 
 static int64_t prune_oldest(struct retention *retention)
@@ -188,8 +266,9 @@ void retention_step(struct retention *retention, int64_t at_least)
     int64_t now = clock_wall_ms(), until_us = clock_steady_us() + STEP_US, pruned;
     task_index_flush(index);
     do {
-        pruned = prune_category(retention, CATEGORY_FAILED, now);
-        pruned += prune_category(retention, CATEGORY_SUCCEEDED, now);
+        pruned = prune_aged(retention, now);
+        pruned += prune_excess(retention, CATEGORY_FAILED);
+        pruned += prune_excess(retention, CATEGORY_SUCCEEDED);
         pruned += prune_batch(retention, now, false);
         pruned += prune_keys(index, now);
         if (is_oversize(retention))

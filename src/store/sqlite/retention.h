@@ -7,6 +7,7 @@
 struct retention {
     struct task_index *index;
     struct store_settings settings;
+    GArray *sweeps;     /* one for each category and length of time that some type is kept for */
     int64_t room_bytes; /* what the database file may take */
 
     int64_t file_bytes; /* as last measured */
@@ -14,6 +15,8 @@ struct retention {
     int64_t added_bytes; /* an estimate of what has been written since */
 };
 
+void retention_configure(struct retention *retention, const struct store_settings *settings);
+void retention_clear(struct retention *retention);
 void retention_measure(struct retention *retention);
 /* Counts `bytes` as written. */
 void retention_add(struct retention *retention, int64_t bytes);

@@ -404,7 +404,7 @@ static void sqlite_configure(struct backend *backend, const struct store_setting
     struct sqlite_store *store = store_of(backend);
     int64_t log_bytes = MIN(settings->max_size_bytes / LOG_SHARE, store->reserve.bytes);
     wal_set_limit(&store->wal, log_bytes);
-    store->retention.settings = *settings;
+    retention_configure(&store->retention, settings);
     store->retention.room_bytes = settings->max_size_bytes - 2 * log_bytes;
 }
 
@@ -425,6 +425,7 @@ static void sqlite_close(struct backend *backend)
     g_free(store->reserve.folder);
     g_free(store->reserve.path);
     g_byte_array_unref(store->rows.scratch);
+    retention_clear(&store->retention);
     g_free(store);
 }
 

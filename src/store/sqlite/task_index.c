@@ -214,33 +214,45 @@ void task_index_erase(struct task_index *index, const struct record *record)
     rows_delete(index->db, record->id, record->id, true);
 }
 
+bool task_index_next(struct task_index *index, enum category category, struct finished_set *set,
+                     bool (*wanted)(const char *type, const void *context), const void *context)
+{
+    const int passed_max = 512;
+    struct db *db = index->db;
+    g_autoptr(sqlite3_stmt) row = db_query(
+        db,
+        "SELECT type, executor, owner, state, span, second, bits FROM finished"
+        " WHERE (state > 4) = ?1 AND second >= ?2 AND (second > ?2 OR span >= ?3) ORDER BY second, span",
+        NUMBER(category == CATEGORY_FAILED), NUMBER(MAX(set->second, HELD_SECOND + 1)), NUMBER(set->span));
+    for (int passed = 0; db_next(db, row); passed++) {
+        *set = (struct finished_set){
+            .type = column_name(db, row, 0),
+            .executor = column_name(db, row, 1),
+            .owner = column_name(db, row, 2),
+            .state = (enum task_state)sqlite3_column_int(row, 3),
+            .span = column_id(row, 4),
+            .second = sqlite3_column_int64(row, 5),
+            .bits = column_id(row, 6),
+        };
+        if (!set->bits || !set->type || !set->executor)
+            db_record(db, SQLITE_CORRUPT);
+        if (!wanted || wanted(set->type, context))
+            return !db->failure;
+        if (passed == passed_max)
+            return false;
+    }
+    set->second = INT64_MAX;
+    return false;
+}
+
 bool task_index_oldest(struct task_index *index, enum category category, struct finished_set *set)
 {
-    struct db *db = index->db;
-    g_autoptr(sqlite3_stmt) row =
-        db_query(db,
-                 "SELECT type, executor, owner, state, span, second, bits FROM finished"
-                 " WHERE (state > 4) = ? AND second > ? ORDER BY second, span",
-                 NUMBER(category == CATEGORY_FAILED), NUMBER(HELD_SECOND));
-    index->oldest_finish[category] = INT64_MAX;
-    if (!db_next(db, row)) {
-        /* If another program has deleted rows, the stale count would keep retention busy for ever. */
+    *set = (struct finished_set){0};
+    bool found = task_index_next(index, category, set, NULL, NULL);
+    /* If another program has deleted rows, the stale count would keep retention busy for ever. */
+    if (set->second == INT64_MAX)
         index->totals.finished[category] = 0;
-        return false;
-    }
-    *set = (struct finished_set){
-        .type = column_name(db, row, 0),
-        .executor = column_name(db, row, 1),
-        .owner = column_name(db, row, 2),
-        .state = (enum task_state)sqlite3_column_int(row, 3),
-        .span = column_id(row, 4),
-        .second = sqlite3_column_int64(row, 5),
-        .bits = column_id(row, 6),
-    };
-    if (!set->bits || !set->type || !set->executor)
-        db_record(db, SQLITE_CORRUPT);
-    index->oldest_finish[category] = set->second * 1000;
-    return !db->failure;
+    return found;
 }
 
 /* Holds. */

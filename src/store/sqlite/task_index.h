@@ -60,7 +60,7 @@ struct task_index {
     struct db *db;
     struct totals totals;
     /* Lower bounds, or INT64_MAX if there is none: of when a task or batch finished, and a key expires. */
-    int64_t oldest_finish[CATEGORY_HELD];
+    int64_t oldest_finish[CATEGORY_HELD]; /* among the tasks that retention has yet to hear of */
     int64_t oldest_batch;
     int64_t first_expiry;
 
@@ -86,6 +86,12 @@ void task_index_erase(struct task_index *index, const struct record *record);
 
 /* The set that finished first in a category other than CATEGORY_HELD. Flush first. */
 bool task_index_oldest(struct task_index *index, enum category category, struct finished_set *set);
+/*
+ * Moves `set` on, from its `second` and `span`, to the first set of the category that `wanted` takes. False
+ * if there is none, and then `second` is INT64_MAX; or if it has stopped for now after passing over many.
+ */
+bool task_index_next(struct task_index *index, enum category category, struct finished_set *set,
+                     bool (*wanted)(const char *type, const void *context), const void *context);
 /* Deletes the tasks that `bits` picks from a stored set, but moves needed ones to CATEGORY_HELD. */
 void task_index_prune(struct task_index *index, const struct finished_set *set, uint64_t bits);
 

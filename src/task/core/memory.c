@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "task/core/state.h"
+#include "task/core/task_type.h"
 
 #define PRUNED_PER_TURN 5000
 /* Records that expire within this of each other go together. */
@@ -18,8 +19,9 @@ struct pin {
 
 static size_t in_use;
 static size_t retained; /* the part of it that finished records hold */
-/* Oldest first. */
-static struct job_queue succeeded, failed;
+/* By whether they succeeded: how many tasks are retained, and those of the types' queues that hold any. */
+static size_t counts[2];
+static GSList *queues[2];
 static GHashTable *pins; /* struct pin */
 static struct timer expiry = {.fire = prune_by_timer};
 static struct message prune_soon = {.deliver = prune_by_message};
@@ -29,45 +31,71 @@ static struct task *oldest(const struct job_queue *queue)
     return queue->length ? CONTAINER_OF(job_queue_peek(queue), struct task, job) : NULL;
 }
 
+static bool has_succeeded(const struct task *task)
+{
+    return task->record->state == STATE_SUCCEEDED;
+}
+
 static struct job_queue *queue_of(const struct task *task)
 {
-    return task->record->state == STATE_SUCCEEDED ? &succeeded : &failed;
+    return &task->class->type->retained[has_succeeded(task)];
 }
 
-static int64_t expires_at(const struct job_queue *queue)
+static int64_t ended_at(const struct task *task)
 {
-    const struct store_settings *keep = &engine.settings->store;
-    int64_t keep_ms = queue == &succeeded ? keep->keep_succeeded_ms : keep->keep_failed_ms;
-    return queue->length ? oldest(queue)->time + keep_ms * 1000 : INT64_MAX;
+    return task->time;
 }
 
-static void drop_oldest(struct job_queue *queue)
+static int64_t expires_at(const struct task *task)
 {
-    struct task *task = oldest(queue);
+    if (!task)
+        return INT64_MAX;
+    return task->time +
+           store_keep_ms(&engine.settings->store, task->class->type->name, has_succeeded(task)) * 1000;
+}
+
+/* NULL if there is none. */
+static struct task *first_by(int64_t (*time_of)(const struct task *), bool succeeded)
+{
+    struct task *first = NULL;
+    for (const GSList *queue = queues[succeeded]; queue; queue = queue->next)
+        if (!first || time_of(oldest(queue->data)) < time_of(first))
+            first = oldest(queue->data);
+    return first;
+}
+
+static struct task *first_to_expire(void)
+{
+    struct task *failure = first_by(expires_at, false), *success = first_by(expires_at, true);
+    return expires_at(failure) <= expires_at(success) ? failure : success;
+}
+
+static void drop(struct task *task)
+{
     memory_unretain(task);
     task->spared = memory_is_pinned(task->id);
     if (!task->spared)
         task_free(task);
 }
 
-/* Failures may take half of the quota, so a stream of successes does not push them out. */
+/* Failures own up to half the places, so a stream of successes does not push them out. */
 static bool evict_one(void)
 {
-    if (!succeeded.length && !failed.length)
-        return false;
-    drop_oldest(failed.length > succeeded.length ? &failed : &succeeded);
-    return true;
+    struct task *task = first_by(ended_at, counts[true] >= counts[false]);
+    if (task)
+        drop(task);
+    return task;
 }
 
 static bool prune_one(int64_t now)
 {
-    size_t quota = engine.settings->store.keep_at_most;
-    if (failed.length > (quota + 1) / 2 || expires_at(&failed) <= now)
-        drop_oldest(&failed);
-    else if (expires_at(&succeeded) <= now)
-        drop_oldest(&succeeded);
-    else if (succeeded.length + failed.length > quota ||
-             in_use > (size_t)engine.settings->limits.memory_bytes)
+    size_t most = engine.settings->store.keep_at_most;
+    struct task *expiring = first_to_expire();
+    if (expires_at(expiring) <= now)
+        drop(expiring);
+    else if (counts[false] > (most + 1) / 2)
+        drop(first_by(ended_at, false));
+    else if (counts[true] + counts[false] > most || in_use > (size_t)engine.settings->limits.memory_bytes)
         return evict_one();
     else
         return false;
@@ -82,7 +110,7 @@ void memory_prune(void)
     int pruned = 0;
     while (pruned < PRUNED_PER_TURN && prune_one(now))
         pruned++;
-    int64_t next = MIN(expires_at(&succeeded), expires_at(&failed));
+    int64_t next = expires_at(first_to_expire());
     if (next != INT64_MAX)
         next = pruned == PRUNED_PER_TURN ? now : next + PRUNE_SLACK_US;
     if (next < expiry_at && !engine.stopped) {
@@ -106,7 +134,10 @@ static void retain(struct task *task, void (*push)(struct job_queue *, struct jo
 {
     task->job = (struct job){0};
     task->spared = false;
+    if (!queue_of(task)->length)
+        queues[has_succeeded(task)] = g_slist_prepend(queues[has_succeeded(task)], queue_of(task));
     push(queue_of(task), &task->job);
+    counts[has_succeeded(task)]++;
     retained += sizeof *task + record_weight(task->record);
     loop_later(&prune_soon);
 }
@@ -121,6 +152,9 @@ void memory_unretain(struct task *task)
 {
     if (!task->spared) {
         job_queue_remove(queue_of(task), &task->job);
+        counts[has_succeeded(task)]--;
+        if (!queue_of(task)->length)
+            queues[has_succeeded(task)] = g_slist_remove(queues[has_succeeded(task)], queue_of(task));
         retained -= sizeof *task + record_weight(task->record);
     }
     task->spared = false;

@@ -22,6 +22,8 @@ struct task_type {
     struct task_class *classes;
     uint64_t ended[STATE_COUNT]; /* by final state, since the start */
 
+    struct job_queue retained[2]; /* memory.c's: its final memory-only tasks, by whether they succeeded */
+
     /* The local queue's. */
     struct job_queue without_handler;
     struct limits *limits;

@@ -62,13 +62,48 @@ RETURNS TABLE (id bigint, finished_at bigint) LANGUAGE sql STABLE AS $$
     ORDER BY finished_at, id LIMIT greatest(least(max, {STEP}), 0)
 $$;
 
+/*
+ * `keeps` has how long the types that differ keep their tasks of this class; `keep` holds for the others. If any
+ * differs, these two may read the whole table, as taskd.measure does.
+ */
+CREATE OR REPLACE FUNCTION taskd.expired(succeeded boolean, keep bigint, keeps jsonb, moment bigint)
+RETURNS bigint[] LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    shortest bigint := least(keep, (SELECT min(value::bigint) FROM jsonb_each_text(keeps)));
+BEGIN
+    RETURN ARRAY(SELECT id FROM taskd.finished f
+                 WHERE (state = 4) = succeeded AND finished_at <= moment - shortest
+                   AND finished_at <= moment - coalesce((keeps ->> type)::bigint, keep)
+                   AND NOT EXISTS (SELECT FROM taskd.edge WHERE parent = f.id)
+                 ORDER BY finished_at LIMIT {STEP});
+END $$;
+
+CREATE OR REPLACE FUNCTION taskd.first_expiry(succeeded boolean, keep bigint, keeps jsonb) RETURNS bigint
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IF keeps = '{}' THEN
+        RETURN (SELECT finished_at + keep FROM taskd.oldest(succeeded, 1));
+    END IF;
+    RETURN (SELECT min(first + coalesce((keeps ->> type)::bigint, keep))
+            FROM (SELECT type, min(finished_at) AS first FROM taskd.finished f
+                  WHERE (state = 4) = succeeded AND NOT EXISTS (SELECT FROM taskd.edge WHERE parent = f.id)
+                  GROUP BY type) by_type);
+END $$;
+
 -- One step. It counts the surpluses down; `again_ms` is 0 while there is more to do, and NULL if nothing is kept.
-CREATE OR REPLACE FUNCTION taskd.prune(keep_succeeded bigint, keep_failed bigint, INOUT surplus bigint[],
+CREATE OR REPLACE FUNCTION taskd.prune(keep_succeeded bigint, keep_failed bigint, succeeded_by_type jsonb,
+                                       failed_by_type jsonb, INOUT surplus bigint[],
                                        OUT removed bigint, OUT again_ms bigint)
 LANGUAGE plpgsql AS $$
 DECLARE
     moment bigint := taskd.now();
     batches bigint[];
+    -- Both before the lock, since they may take long.
+    expired bigint[] := taskd.expired(true, keep_succeeded, succeeded_by_type, moment)
+                        || taskd.expired(false, keep_failed, failed_by_type, moment);
+    expiry bigint := CASE WHEN expired = '{}' THEN least(taskd.first_expiry(true, keep_succeeded, succeeded_by_type),
+                                                         taskd.first_expiry(false, keep_failed, failed_by_type))
+                          ELSE moment END;
 BEGIN
     -- A batch outlasts its tasks, which need its fields.
     batches := ARRAY(SELECT id FROM taskd.batch b
@@ -87,8 +122,9 @@ BEGIN
         SELECT id FROM taskd.oldest(false, surplus[1]) UNION SELECT id FROM taskd.oldest(true, surplus[2])
         UNION (SELECT id FROM unnest('{f,t}'::boolean[]) class, taskd.oldest(class, surplus[3])
                ORDER BY finished_at, id LIMIT greatest(least(surplus[3], {STEP}), 0))
-        UNION SELECT id FROM taskd.oldest(true, {STEP}, moment - keep_succeeded)
-        UNION SELECT id FROM taskd.oldest(false, {STEP}, moment - keep_failed)));
+        UNION SELECT id FROM taskd.finished f
+              WHERE id = ANY (expired) AND finished_at <= moment
+                AND NOT EXISTS (SELECT FROM taskd.edge WHERE parent = f.id)));
     surplus := ARRAY(SELECT count - {STEP} FROM unnest(surplus) count);
     DELETE FROM taskd.batch b WHERE id = ANY (batches) AND NOT EXISTS (SELECT FROM taskd.edge WHERE parent = b.id);
     again_ms := CASE WHEN FOUND THEN 0 END;
@@ -100,8 +136,6 @@ BEGIN
         PERFORM taskd.notify('ended', removed > 0);
         RETURN;
     END IF;
-    again_ms := least((SELECT finished_at + keep_succeeded FROM taskd.oldest(true, 1)),
-                      (SELECT finished_at + keep_failed FROM taskd.oldest(false, 1)),
-                      (SELECT min(expires_at) FROM taskd.idempotency)) - moment;
+    again_ms := least(expiry, (SELECT min(expires_at) FROM taskd.idempotency)) - moment;
     again_ms := CASE WHEN again_ms < 1 THEN 1 ELSE again_ms END;
 END $$;
