@@ -145,6 +145,17 @@ export class Api {
     return this.#post("/batches?format=json&", submission, lines.join("\n"));
   }
 
+  /**
+   * For any other route. An empty answer gives undefined.
+   * @param {string} method
+   * @param {string} target
+   * @param {{body?: Payload, repeatable?: boolean}} [options]
+   */
+  async call(method, target, options = {}) {
+    const answer = await this.#request(method, target, options);
+    return answer.length ? JSON.parse(answer.toString()) : undefined;
+  }
+
   /** @param {string} id */
   async record(id) {
     return JSON.parse(String(await this.#request("GET", `/tasks/${encodeURIComponent(id)}`, {})));

@@ -3,6 +3,7 @@ import { format } from "node:util";
 import { Api } from "./api.mjs";
 import { codecFor } from "./codec.mjs";
 import { definitions, runs } from "./registry.mjs";
+import { Schedule, listSchedules } from "./schedule.mjs";
 import { declaredKeys } from "./spelling.mjs";
 import { Handle, makeTaskType, rebinders } from "./submit.mjs";
 
@@ -92,5 +93,17 @@ export class Client {
    */
   handle(id, options) {
     return new Handle(id, this.#api, codecFor(options));
+  }
+
+  /**
+   * @param {string} name
+   * @param {{raw?: boolean}} [options]
+   */
+  schedule(name, options) {
+    return new Schedule(name, this.#api, options);
+  }
+
+  schedules() {
+    return listSchedules(this.#api);
   }
 }

@@ -151,6 +151,47 @@ export class Client {
   task<A = unknown, R = unknown>(type: string, options?: { raw?: boolean }): TaskType<A, R>;
   /** For a task that was submitted earlier. */
   handle<R = unknown>(id: string, options?: { raw?: boolean }): Handle<R>;
+  /** By its name. It need not exist yet. */
+  schedule(name: string, options?: { raw?: boolean }): Schedule;
+  schedules(): Promise<ScheduleRecord[]>;
+}
+
+/** The options of `PUT /schedules/{name}`. Give one of `cron`, `fixedRate` and `fixedDelay`. */
+export interface ScheduleKeys {
+  cron?: string;
+  zone?: string;
+  fixedRate?: Duration;
+  fixedDelay?: Duration;
+  initialDelay?: Duration;
+  missed?: "once" | "skip";
+  executor?: string;
+  priority?: number;
+  timeout?: Duration;
+  key?: string;
+  [key: string]: unknown;
+}
+
+export interface ScheduleRecord {
+  name: string;
+  type: string;
+  source: "config" | "api";
+  paused: boolean;
+  nextAt: string | null;
+  skipped: number;
+  last: { id: string; state: string } | null;
+  [field: string]: unknown;
+}
+
+export interface Schedule {
+  readonly name: string;
+  /** Makes it, or replaces all that it had. */
+  set(type: TypeName, keys: ScheduleKeys, payload?: unknown): Promise<ScheduleRecord>;
+  record(): Promise<ScheduleRecord>;
+  delete(): Promise<void>;
+  /** Makes a run now, which stands for the given time. It is refused while another is unfinished. */
+  run<R = unknown>(scheduledFor?: Date | string): Promise<Handle<R>>;
+  pause(): Promise<ScheduleRecord>;
+  resume(): Promise<ScheduleRecord>;
 }
 
 /** Thrown by a handler: no retry can mend this. */

@@ -31,3 +31,12 @@ def after_runs(daemon, name, count):
         return sum(run["state"] in FINAL for run in schedule["runs"]) >= count and schedule
 
     return until(look)
+
+
+def check_operated(daemon, made, paused, result, resumed, record, every):
+    """The answers of a client that has made "user:7", run it for a past time while paused, and deleted it."""
+    assert (made["name"], made["cron"], made["timeoutMs"]) == ("user:7", NEVER, 2000)
+    assert (paused["paused"], resumed["paused"], result) == (True, False, {"user": 7})
+    assert record["last"]["scheduledFor"] == "2026-03-01T00:00:00.000Z"
+    assert [schedule["name"] for schedule in every] == ["user:7"]
+    assert daemon.get("/schedules").json["schedules"] == []

@@ -9,12 +9,14 @@ import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
 from urllib.parse import urlsplit
 
 import pytest
 import taskd as sdk
 from gate import listed, pause, resume
 from harness import PATIENCE, until
+from scheduling import NEVER, check_operated
 
 
 class Awaited:
@@ -27,7 +29,11 @@ class Awaited:
         def call(*args, **kwargs):
             value = member(*args, **kwargs)
             value = self.loop.run_until_complete(value) if asyncio.iscoroutine(value) else value
-            return Awaited(value, self.loop) if isinstance(value, sdk.AsyncHandle | sdk.AsyncBatch) else value
+            return (
+                Awaited(value, self.loop)
+                if isinstance(value, sdk.AsyncHandle | sdk.AsyncBatch | sdk.AsyncSchedule)
+                else value
+            )
 
         return call if callable(member := getattr(self.target, name)) else member
 
@@ -244,3 +250,14 @@ def test_an_async_client_outlasts_cancels_and_its_loops(taskd):
     for _ in range(3):
         assert asyncio.run(work()) == list(range(20))
     assert len(os.listdir("/proc/self/fd")) <= open_before
+
+
+def test_a_client_keeps_a_schedule(connect, taskd):
+    daemon = taskd()
+    client = connect(daemon.url)
+    schedule = client.schedule("user:7")
+    answers = [schedule.set("echo", {"user": 7}, cron=NEVER, timeout=2), schedule.pause()]
+    answers.append(schedule.run(datetime(2026, 3, 1, tzinfo=UTC)).result())
+    answers += [schedule.resume(), schedule.record(), client.schedules()]
+    schedule.delete()
+    check_operated(daemon, *answers)

@@ -14,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from postgres import free_port
+from scheduling import NEVER, check_operated
 from sdks import JARS, JAVA, NODE_SDK, needs_java, needs_node
 
 COMMANDS = {
@@ -252,3 +253,10 @@ def test_https_needs_a_trusted_certificate_for_that_name(language, client, serve
                 driver.submit("echo")
         trusting.connect(f"https://localhost:{port}")
         assert [trusting.submit("echo"), trusting.submit("echo")] == ["A", "A"]
+
+
+def test_a_client_keeps_a_schedule(client, taskd):
+    daemon = taskd()
+    client.connect(daemon.url)
+    fields = {"type": "echo", "values": [{"user": 7}], "options": {"cron": NEVER, "timeout": "2s"}}
+    check_operated(daemon, *client("schedule", name="user:7", at="2026-03-01T00:00:00Z", **fields))

@@ -7,12 +7,14 @@ import java.io.IOException;
 import java.io.InputStreamReader;
 import java.nio.charset.StandardCharsets;
 import java.time.Duration;
+import java.time.Instant;
 import java.util.ArrayList;
 import java.util.Base64;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import taskd.Handle;
+import taskd.Schedule;
 import taskd.TaskType;
 import taskd.Taskd;
 
@@ -48,6 +50,13 @@ public final class Driver {
         return command.has("key") ? type.idempotencyKey(command.get("key").asText()) : type;
     }
 
+    private List<Object> operate(Schedule schedule, TaskType<Object, ?> type, Object value, Instant at) {
+        List<Object> answers = new ArrayList<>(List.of(schedule.set(type, value), schedule.pause(),
+                schedule.run(at, JsonNode.class).result(), schedule.resume(), schedule.record(), client.schedules()));
+        schedule.delete();
+        return answers;
+    }
+
     private Object carryOut(JsonNode command) {
         boolean isRaw = command.path("raw").asBoolean();
         Class<?> resultType = isRaw ? byte[].class : JsonNode.class;
@@ -62,6 +71,8 @@ public final class Driver {
                 yield null;
             }
             case "submit" -> typeOf(command, resultType).submit(values.get(0)).id();
+            case "schedule" -> operate(client.schedule(command.get("name").asText()), typeOf(command, resultType),
+                    values.get(0), Instant.parse(command.get("at").asText()));
             case "map" -> typeOf(command, resultType).map(values).results();
             case "result" -> command.has("timeout") ? handle.result(Duration.ofMillis(command.get("timeout").asLong()))
                     : handle.result();

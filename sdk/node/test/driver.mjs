@@ -6,12 +6,21 @@ import { Client } from "../index.mjs";
 const json = codecFor();
 let client = new Client();
 
+async function operate(schedule, type, keys, value, at) {
+  const answers = [await schedule.set(type, keys, value), await schedule.pause()];
+  answers.push(await (await schedule.run(new Date(at))).result());
+  answers.push(await schedule.resume(), await schedule.record(), await client.schedules());
+  await schedule.delete();
+  return answers;
+}
+
 async function carryOut({ do: verb, type, raw, values = [], options, context, key, id, timeout, ...settings }) {
   const given = values.map((value) => (raw ? Buffer.from(value, "base64") : value));
   const shown = (value) => (raw ? value.toString("base64") : value);
   const task = type && client.task(type, { raw }).options({ ...options, context, idempotencyKey: key });
   if (verb === "connect") client = new Client(settings);
   if (verb === "submit") return (await task.submit(given[0])).id;
+  if (verb === "schedule") return operate(client.schedule(settings.name), task, options, given[0], settings.at);
   if (verb === "map") return (await (await task.map(given)).results()).map(shown);
   if (verb === "result") return shown(await client.handle(id, { raw }).result({ timeout }));
   return verb === "cancel" ? client.handle(id).cancel() : null;

@@ -4,12 +4,14 @@ from ._attempt import Attempt, current
 from ._client import AsyncClient, Client
 from ._errors import Error, GiveUp, Refused, RetryIn, Stopped, TaskFailed, Unavailable, Unconfirmed
 from ._handles import AsyncBatch, AsyncHandle, Batch, Handle
+from ._schedules import AsyncSchedule, Schedule
 from ._task import Task, task
 
 __all__ = [
     "AsyncBatch",
     "AsyncClient",
     "AsyncHandle",
+    "AsyncSchedule",
     "Attempt",
     "Batch",
     "Client",
@@ -18,6 +20,7 @@ __all__ = [
     "Handle",
     "Refused",
     "RetryIn",
+    "Schedule",
     "Stopped",
     "Task",
     "TaskFailed",

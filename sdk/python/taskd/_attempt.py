@@ -10,12 +10,12 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from ._children import Children
-from ._client import NO_PAYLOAD, encode_payload
 from ._errors import Stopped
 from ._handles import AsyncHandle, Handle
 from ._options import submit_options
 from ._protocol import Fields, Message, pack, text_body
 from ._remote import context_header
+from ._schedules import NO_PAYLOAD, encode_payload
 
 if TYPE_CHECKING:
     from ._worker import Worker

@@ -3,19 +3,11 @@
 from collections.abc import Iterable
 from typing import Any
 
-from . import _json
 from ._handles import AsyncBatch, AsyncHandle, Batch, Handle
 from ._options import Duration, milliseconds, submit_options
 from ._remote import DEFAULT_PATIENCE_S, Remote, address
 from ._route import Record, Steps, Submitter
-
-NO_PAYLOAD: Any = object()
-
-
-def encode_payload(payload: object) -> bytes:
-    if isinstance(payload, bytes):
-        return payload
-    return b"" if payload is NO_PAYLOAD else _json.encode(payload, "the payload")
+from ._schedules import NO_PAYLOAD, AsyncSchedule, Schedule, encode_payload, list_schedules
 
 
 class BaseClient:
@@ -53,6 +45,12 @@ class Client(BaseClient):
     def handle(self, id: str, *, raw: bool = False) -> Handle[Any]:
         return Handle(self._remote, {"id": id}, raw)
 
+    def schedule(self, name: str) -> Schedule:
+        return Schedule(self._remote, name)
+
+    def schedules(self) -> list[Record]:
+        return self._remote.run(list_schedules(self._remote))
+
     def close(self) -> None:
         self._remote.connections.close()
 
@@ -75,6 +73,12 @@ class AsyncClient(BaseClient):
 
     def handle(self, id: str, *, raw: bool = False) -> AsyncHandle[Any]:
         return AsyncHandle(self._remote, {"id": id}, raw)
+
+    def schedule(self, name: str) -> AsyncSchedule:
+        return AsyncSchedule(self._remote, name)
+
+    async def schedules(self) -> list[Record]:
+        return await self._remote.arun(list_schedules(self._remote))
 
     async def close(self) -> None:
         await self._remote.connections.aclose()

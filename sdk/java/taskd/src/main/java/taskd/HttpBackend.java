@@ -59,7 +59,7 @@ final class HttpBackend implements Backend {
         return name + ": " + value + "\r\n";
     }
 
-    private static String escaped(String text) {
+    static String escaped(String text) {
         return URLEncoder.encode(text, UTF_8).replace("+", "%20");
     }
 
@@ -81,13 +81,23 @@ final class HttpBackend implements Backend {
         return headers.toString();
     }
 
-    private JsonNode post(String path, Submission submission, byte[] body) {
+    private static String target(String path, Map<String, String> options) {
         StringBuilder target = new StringBuilder(path);
-        submission.options().forEach((name, value) -> target.append(target.indexOf("?") < 0 ? '?' : '&')
+        options.forEach((name, value) -> target.append(target.indexOf("?") < 0 ? '?' : '&')
                 .append(escaped(name)).append('=').append(escaped(value)));
+        return target.toString();
+    }
+
+    /** For any other route. */
+    JsonNode call(String method, String path, Map<String, String> options, byte[] body, boolean isRepeatable) {
+        byte[] request = request(method, target(path, options), "", body);
+        return Json.parse(exchange(request, isRepeatable ? Kind.REPEATABLE : Kind.ONCE, null));
+    }
+
+    private JsonNode post(String path, Submission submission, byte[] body) {
         String key = submission.idempotencyKey();
         String headers = contextHeaders(submission) + (key == null ? "" : header("Idempotency-Key", key));
-        byte[] request = request("POST", target.toString(), headers, body);
+        byte[] request = request("POST", target(path, submission.options()), headers, body);
         return Json.parse(exchange(request, key == null || key.isBlank() ? Kind.ONCE : Kind.KEYED, null));
     }
 

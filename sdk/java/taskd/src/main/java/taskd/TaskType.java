@@ -29,6 +29,10 @@ public final class TaskType<A, R> {
         return submission.options().get("type");
     }
 
+    Map<String, String> options() {
+        return submission.options();
+    }
+
     /** Returns once the task is stored. Inside a task, it makes a child. */
     public Handle<R> submit(A argument) {
         return submitBytes(client.codec().encode(argument, "the payload"));

@@ -1,10 +1,13 @@
 package taskd;
 
+import com.fasterxml.jackson.databind.JsonNode;
 import com.fasterxml.jackson.databind.ObjectMapper;
 import com.fasterxml.jackson.databind.ObjectReader;
 import java.lang.reflect.Method;
 import java.lang.reflect.Type;
 import java.time.Duration;
+import java.util.ArrayList;
+import java.util.List;
 import java.util.Map;
 import java.util.Objects;
 import java.util.function.Function;
@@ -83,6 +86,21 @@ public final class Taskd implements AutoCloseable {
     /** For a task that was submitted earlier. */
     public <R> Handle<R> handle(String id, Class<R> resultType) {
         return new Handle<>(id, http, decoder(resultType));
+    }
+
+    public Schedule schedule(String name) {
+        return new Schedule(this, http, name);
+    }
+
+    /** The records of all schedules that the token may see. */
+    public List<JsonNode> schedules() {
+        List<JsonNode> schedules = new ArrayList<>();
+        for (String cursor = ""; cursor != null;) {
+            JsonNode page = http.call("GET", "/schedules", Map.of("cursor", cursor), Codec.EMPTY, true);
+            page.required("schedules").forEach(schedules::add);
+            cursor = page.path("next").textValue();
+        }
+        return schedules;
     }
 
     private <A, R> TaskType<A, R> typeOf(Reference reference) {
