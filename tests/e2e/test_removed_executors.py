@@ -32,6 +32,7 @@ def test_task_whose_eviction_failed_outlives_its_replaced_executor(taskd, disk):
         daemon.reconfigure(config)
         assert evicting.result().status == 503
     until(lambda: health(daemon) == 200)
+    daemon.wait_for_state(victim, "RUNNING")  # The old executor's only thread is still held.
     daemon.cancel(victim)
     assert daemon.wait(victim)["state"] == "CANCELLED"
 
