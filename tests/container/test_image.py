@@ -16,7 +16,6 @@ from pathlib import Path
 import pytest
 from harness import PATIENCE, ROOT, until
 from manual import blocks
-from plugin_kit import descendants
 
 ENTER = Path(__file__).with_name("enter.sh")
 PATH = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -103,8 +102,13 @@ class Container:
         network = f'ip link set lo up && ip address add {OUTSIDE}/32 dev lo && exec "$@"'
         command = image.enter(*TOKEN, *image.commands["ENTRYPOINT"], *image.commands["CMD"])
         self.process = subprocess.Popen(["unshare", "--net", "sh", "-c", network, "sh", *command])
-        self.pid = until(lambda: descendants(self.process.pid))[0]
-        until(lambda: self.attempt(*image.commands["HEALTHCHECK"]).returncode == 0)
+        self.pid = None
+
+    def await_health(self):
+        find = ["pgrep", "--parent", str(self.process.pid), "--exact", "taskd"]
+        self.pid = int(until(lambda: subprocess.run(find, capture_output=True).stdout))
+        until(lambda: self.attempt(*self.image.commands["HEALTHCHECK"]).returncode == 0)
+        return self
 
     def attempt(self, *command):
         user, group = self.image.user.split(":")
@@ -119,7 +123,9 @@ class Container:
         return done.stdout.strip()
 
     def stop(self):
-        if self.process.poll() is None:
+        if not self.pid:
+            self.process.kill()
+        elif self.process.poll() is None:
             os.kill(self.pid, signal.SIGTERM)
         return self.process.wait(PATIENCE)
 
@@ -127,7 +133,7 @@ class Container:
 @pytest.fixture
 def start(images):
     containers = []
-    yield lambda name: containers.append(Container(images[name])) or containers[-1]
+    yield lambda name: containers.append(Container(images[name])) or containers[-1].await_health()
     assert {container.stop() for container in containers} == {0}
 
 
