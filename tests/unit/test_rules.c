@@ -102,12 +102,14 @@ static void a_final_state_has_its_follow_up(void **state UNUSED)
     assert_null(follow_up_of_rejection(cause, NULL));
 }
 
+/* A pause reads the same whether the task is queued or waits for room. */
 static void each_wait_has_words_of_its_own(void **state UNUSED)
 {
     g_autoptr(GHashTable) texts = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     for (enum wait_cause cause = 0; cause <= WAIT_STARTING; cause++)
-        assert_true(g_hash_table_add(
-            texts, wait_reason_text(&(struct wait_reason){cause, 1, NOW, "mail", {5, 60000}})));
+        assert_int_equal(g_hash_table_add(texts, wait_reason_text(&(struct wait_reason){
+                                                     cause, 1, NOW, "mail", {5, 60000}})),
+                         cause != WAIT_PAUSED_ROOM);
     assert_true(g_hash_table_contains(texts, "type mail is at its rate limit of 5 in 1m"));
 }
 
