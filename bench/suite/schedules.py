@@ -87,7 +87,7 @@ def many(store: str) -> Trial:
         server.each(EACH_SECOND, "PUT", "s#-burst?type=noop&cron=*+*+*+*+*+*")
         time.sleep(1)
         span = server.watch(seconds)
-        server.each(EACH_SECOND, "DELETE", "s#-burst", payload=0)
+        server.each(EACH_SECOND, "POST", "s#-burst/pause", payload=0)
         sample["burst_p99_ms"] = server.judge(span)["p99_ms"]
         stage.clear()
         return sample
@@ -101,7 +101,7 @@ def few(store: str) -> Trial:
         server.each(FEW, "PUT", f"s#?type=noop&fixed-rate={FEW * 1000 // EACH_SECOND}ms", rate=EACH_SECOND)
         time.sleep(0.5)
         span = server.watch(math.ceil(stage.seconds))
-        server.each(FEW, "DELETE", "s#", payload=0)
+        server.each(FEW, "POST", "s#/pause", payload=0)
         sample = server.judge(span)
         stage.clear()
         return sample
