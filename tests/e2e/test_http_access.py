@@ -63,6 +63,8 @@ RULES = [
     (r"POST /(tasks|batches)", {"submit", "app"}),
     (r"POST /tasks(/{id})?/(cancel|retry)", {"app"}),
     (r"DELETE /tasks/{id}", set()),
+    (r"GET /schedules(/.*)?", {"read", "submit", "app"}),
+    (r"(PUT|DELETE|POST) /schedules/.*", {"app"}),
     (r"GET /(ui/.*)?", {"read", "submit", "app", "neighbour", "proxied", "forwarded"}),
 ]
 
