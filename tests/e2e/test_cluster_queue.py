@@ -1,7 +1,7 @@
 """What counts against the shared queue, and in which order tasks leave it."""
 
 import pytest
-from clustering import FOREVER, gated, holder, outcomes, starts, threads
+from clustering import FOREVER, gated, holder, outcomes, span, starts, threads
 from gate import finish_batch, pause, resume
 from harness import until
 
@@ -98,3 +98,17 @@ def test_a_lost_attempt_uses_an_attempt_if_the_type_says_so(node, postgres, tmp_
 
     record = node(config, lease="1s").wait(task)
     assert (record["state"], outcomes(record)[0], starts(gate)) == (state, "INTERRUPTED", attempts)
+
+
+def test_a_slow_claim_does_not_bunch_the_starts_of_a_rate_limit(node, database):
+    daemon = node({"taskd.tasks.noop.rate-limit": "1/2s"})
+    database.sql(
+        """
+        CREATE SEQUENCE taskd.claims;
+        CREATE FUNCTION taskd.dawdle() RETURNS trigger LANGUAGE plpgsql AS
+            $$ BEGIN PERFORM pg_sleep(1) WHERE nextval('taskd.claims') = 1; RETURN NULL; END $$;
+        CREATE TRIGGER dawdle AFTER INSERT ON taskd.start EXECUTE FUNCTION taskd.dawdle();
+        """
+    )
+    first, second = (span(daemon.wait(task))[0] for task in [daemon.submit("noop") for _ in range(2)])
+    assert second - first > 1.5

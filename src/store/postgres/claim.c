@@ -1,6 +1,9 @@
 /* Taking tasks, and keeping track of which this node holds. */
+#include "base/clock.h"
 #include "store/blob_cache.h"
 #include "store/postgres/postgres.h"
+
+#define SLOW_CLAIM_MS 20
 
 static void pack_demands(struct pack *pack, const GArray *demands)
 {
@@ -129,6 +132,20 @@ static void hold(struct postgres *postgres, GArray *claims)
     pthread_mutex_unlock(&postgres->lock);
 }
 
+/* A rate limit counts a start from its claim, with a margin that a slow commit would use up. */
+static void postpone_starts(struct link *link, const PGresult *claims, int64_t took_ms)
+{
+    int column = PQfnumber(claims, "limited");
+    struct row row = {claims, 0};
+    while (row.number < PQntuples(claims) && !cell_number(row, column))
+        row.number++;
+    if (row.number == PQntuples(claims))
+        return;
+    AUTO_PACK arguments = {0};
+    pack_bigint(&arguments, took_ms);
+    link_do(link, "SELECT taskd.postpone_starts($1)", &arguments, NULL);
+}
+
 GArray *shared_claim(struct store *store, const GArray *demands, const GArray *parents,
                      const struct withholding *withholding, GError **error)
 {
@@ -142,6 +159,7 @@ GArray *shared_claim(struct store *store, const GArray *demands, const GArray *p
         pack_text(&arguments, withholding->types->pdata[i]);
     pack_end(&arguments);
     pack_ids(&arguments, withholding->parents);
+    int64_t began_us = clock_steady_us();
     g_autoptr(PGresult) result = link_run(
         &postgres->claimer,
         "SELECT t.* FROM jsonb_to_recordset($2::jsonb) d (pool text, room int, ahead int, only_awaited bool,"
@@ -149,6 +167,9 @@ GArray *shared_claim(struct store *store, const GArray *demands, const GArray *p
         "$3 END, $4, $5) t",
         &arguments, error);
     GArray *claims = result ? read_claims(&postgres->claimer, result, demands, error) : NULL;
+    int64_t took_ms = (clock_steady_us() - began_us) / 1000;
+    if (claims && took_ms > SLOW_CLAIM_MS)
+        postpone_starts(&postgres->claimer, result, took_ms);
     if (claims)
         hold(postgres, claims);
     return claims;

@@ -53,6 +53,13 @@ static bool check_durability(const struct admission *admission, const struct rec
                      kinds[!durable]);
 }
 
+/* Stored tasks are ahead of it in its key, though its executor has since become memory-only. */
+static bool follows_stored_key(const struct record *record)
+{
+    const struct pool *pool = record->key ? pool_find(record->executor) : NULL;
+    return pool && engine.durable_queue->may_hold_keys && engine.durable_queue->may_hold_keys(pool);
+}
+
 static bool describe_json_lines(struct admission *admission, GError **error)
 {
     const char *owner = admission->record->owner = admission->request->owner;
@@ -64,6 +71,8 @@ static bool describe_json_lines(struct admission *admission, GError **error)
             return false;
         }
     }
+    FOR_SLICES (slice, admission->batch->slices)
+        admission->durable |= follows_stored_key(&slice->record);
     return true;
 }
 
@@ -80,6 +89,7 @@ static bool describe_all(struct admission *admission, bool batch, GError **error
         return describe_json_lines(admission, error);
     if (!describe(record, admission->request->owner, &admission->durable, error))
         return false;
+    admission->durable |= follows_stored_key(record);
     if (!batch)
         return payload_check_size(g_bytes_get_size(record->payload), engine.settings->limits.payload_bytes,
                                   error);

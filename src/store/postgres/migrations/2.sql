@@ -139,7 +139,7 @@ CREATE TYPE taskd.claimed AS (
     id bigint, submitted_at bigint, batch bigint, parent bigint, priority int, depth int, type text, owner text,
     context bytea, after bigint[], payload bytea, payload_from bigint, fields bytea, due_at bigint, executor text,
     attempts_used int, attempts bytea, logs bytea, status_fields bytea, lost text, fence bigint, counted boolean,
-    rank bigint, turn bigint
+    rank bigint, turn bigint, limited boolean
 );
 
 /* Work that is done in steps. */

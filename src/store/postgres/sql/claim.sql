@@ -114,7 +114,7 @@ BEGIN
                       {CONTEXT}, after,
                       coalesce(payload, CASE WHEN shared_bytes < 65536 THEN taskd.result_of(payload_from) END),
                       payload_from, {FIELDS}, due_at, executor, attempts_used, attempts, logs, status_fields,
-                      lost, fence, counted, rank, turn;
+                      lost, fence, counted, rank, turn, permit IS NOT NULL;
             GET DIAGNOSTICS got = ROW_COUNT;
             taken := taken + got;
 
@@ -163,3 +163,11 @@ BEGIN
     RETURN QUERY SELECT unnest(rejoining)
                  EXCEPT SELECT id FROM taskd.task WHERE id = ANY (rejoining) AND node = holder AND permit = 'wanted';
 END $$;
+
+-- A claim took `late_ms`, so the starts that it counted happen only now. Moving those of others too errs safely.
+CREATE OR REPLACE FUNCTION taskd.postpone_starts(late_ms bigint) RETURNS void LANGUAGE sql AS $$
+    SELECT set_config('synchronous_commit', 'off', true);
+    UPDATE taskd.start SET at = taskd.clock()
+    WHERE ctid = ANY (ARRAY(SELECT s.ctid FROM taskd.type y JOIN taskd.start s ON s.type = y.name
+                            WHERE s.at >= taskd.now() - 2 * late_ms FOR UPDATE OF s SKIP LOCKED));
+$$;
