@@ -179,7 +179,7 @@ static int set(client *daemon, const struct invocation *invocation)
     if (!option_given(invocation, "type"))
         return command_misused(invocation->command, "say what it runs, with --type");
     g_autoptr(GBytes) payload = read_payload(invocation->operands[2], &error);
-    if (!payload)
+    if (error)
         return command_fail(EXIT_FAILED, "cannot read standard input: %s", error->message);
     g_autoptr(GString) path = path_of(invocation, "");
     client_pass_options(path, invocation, keys);
