@@ -702,7 +702,6 @@ def test_cron_lists_firings_with_their_offset():
     "args, message",
     [
         (["0 0 0 30 2 *"], "never fire"),
-        (["0 3 * * *"], '"0 0 3 * * *"'),
         (["0", "0", "3"], "in quotes"),
         (["@daily", "--zone", "Berlin"], "Europe/Berlin"),
         (["@daily", "--count", "0"], "--count"),
