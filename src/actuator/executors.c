@@ -24,19 +24,11 @@ static const struct size_field {
 
 #define SIZE_OF(sizes, field) G_STRUCT_MEMBER(int, sizes, (field)->offset)
 
-static bool queues_in_cluster(const struct pool *pool)
-{
-    return pool->settings.durable && store_is_shared(engine_store());
-}
-
 void actuator_read_pool(const struct pool *pool, struct executor_stats *stats)
 {
     executor_read_stats(pool->executor, stats);
     stats->rejected += pool->rejected_by_store;
-    if (queues_in_cluster(pool)) {
-        cluster_add_queue(pool, stats);
-        stats->queue_remaining = MAX(pool->settings.options.queue_capacity - stats->queued, 0);
-    }
+    cluster_add_queue(pool, stats);
 }
 
 static void add_sizes(cJSON *json, const struct pool_sizes *sizes)
@@ -98,8 +90,8 @@ static void add_timing(cJSON *json, const struct histogram *histogram)
 static void add_advice(cJSON *json, const struct pool *pool, const struct pool_load *load)
 {
     struct executor_settings settings = pool->settings;
-    if (queues_in_cluster(pool))
-        settings.options.growth = GROWTH_THREADS_FIRST; /* a node grows while there is work to claim */
+    if (queue_for(settings.durable)->grows_first)
+        settings.options.growth = GROWTH_THREADS_FIRST;
     struct advice advice = tuning_advise(&settings, load);
     json_add_text(json, "verdict", advice_verdict_name(advice.verdict));
     json_add_text(json, "summary", advice.summary);

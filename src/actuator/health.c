@@ -9,6 +9,7 @@
 
 #include "runner/registry.h"
 #include "task/cluster/cluster.h"
+#include "task/core/task_type.h"
 
 /* The later, the worse. */
 enum status { UP, OUT_OF_SERVICE, DOWN };
@@ -47,8 +48,11 @@ static void describe_store(cJSON *details)
     json_add_text(details, "error", store.problem ?: store.outage);
     json_add_integer(details, "sizeBytes", store.size_bytes);
     json_add_integer(details, "finishedTasks", (int64_t)store.finished);
-    if (store_is_shared(engine_store()))
-        cJSON_AddItemToObject(details, "nodes", actuator_describe_nodes());
+    cJSON *nodes = actuator_describe_nodes();
+    if (nodes->child)
+        cJSON_AddItemToObject(details, "nodes", nodes);
+    else
+        cJSON_Delete(nodes);
 }
 
 static void describe_config(cJSON *details)
@@ -78,11 +82,11 @@ static void describe_plugins(cJSON *details)
     cJSON_AddArrayToObject(details, "loaded");
     plugins_each(describe_plugin, details);
     engine_each_type(describe_gone_type, details);
-    /* In a cluster, a handler may well live on other nodes only. */
+    /* The handler of a type that a cluster knows may well live on other nodes only. */
     const GPtrArray *types = actuator_settings()->types;
-    for (guint i = 0; i < types->len && !store_is_shared(engine_store()); i++) {
+    for (guint i = 0; i < types->len; i++) {
         const struct type_settings *type = types->pdata[i];
-        if (!plugins_offer(type->handler))
+        if (!plugins_offer(type->handler) && !task_type_get(type->name)->remote_executor)
             json_add_text(json_member(details, "missingHandlers"), type->name, type->handler);
     }
 }

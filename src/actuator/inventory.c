@@ -127,8 +127,9 @@ void get_nodes(struct http_request *request)
     store_read_status(engine_store(), &store);
     cJSON *json = cJSON_CreateObject();
     json_add_text(json, "store", store.kind);
-    cJSON_AddBoolToObject(json, "clustered", store_is_shared(engine_store()));
-    cJSON_AddItemToObject(json, "nodes", actuator_describe_nodes());
+    cJSON *nodes = actuator_describe_nodes();
+    cJSON_AddBoolToObject(json, "clustered", nodes->child != NULL);
+    cJSON_AddItemToObject(json, "nodes", nodes);
     reply_json(request, 200, json);
 }
 

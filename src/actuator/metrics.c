@@ -186,7 +186,7 @@ static void read_nodes(struct scrape *scrape)
 {
     int counts[2] = {0};
     cluster_each_node(count_node, counts);
-    for (int alive = 0; alive < 2; alive++) {
+    for (int alive = 0; alive < 2 && counts[0] + counts[1] > 0; alive++) {
         const struct tag *tags = TAGS(scrape, {"state", alive ? "alive" : "silent"});
         RECORD(NODES, counts[alive]);
     }
@@ -249,8 +249,7 @@ static struct scrape *scrape_take(void)
     engine_each_type(read_type, scrape);
     schedules_each_configured(read_schedule, scrape);
     plugins_each(read_plugin, scrape);
-    if (store_is_shared(engine_store()))
-        read_nodes(scrape);
+    read_nodes(scrape);
     read_daemon(scrape);
     read_process(scrape);
     return scrape;

@@ -128,6 +128,7 @@ const struct queue_operations cluster_queue = {
     .stored_states = ALL_STATES,
     .clock_slack_ms = 60000,
     .refresh_schedules = feed_refresh,
+    .grows_first = true,
     .reserve = reserve,
     .advance = advance,
     .leave_gate = gates_leave,

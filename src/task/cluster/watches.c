@@ -200,6 +200,8 @@ void cluster_add_queue(const struct pool *pool, struct executor_stats *stats)
         if (count->executor == pool->name && (count->wait == WAIT_ROOM || count->wait == WAIT_PAUSED_ROOM))
             stats->deferred += count->tasks;
     }
+    if (counts && pool->settings.durable)
+        stats->queue_remaining = MAX(pool->settings.options.queue_capacity - stats->queued, 0);
 }
 
 bool cluster_may_hold_keys(const struct pool *pool)

@@ -19,6 +19,8 @@ struct queue_operations {
     unsigned stored_states;
     /* How far the clocks of those who use it may differ, and whether this daemon's is the only one. */
     int64_t clock_slack_ms;
+    /* A pool grows while there is work, whatever its `growth`. */
+    bool grows_first;
     bool has_one_clock;
     /* Delivers `done` once this daemon has what others have stored of schedules so far, or cannot get it. */
     void (*refresh_schedules)(struct message *done);
