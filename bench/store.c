@@ -54,7 +54,7 @@ static void commit(void)
 {
     int64_t again_ms;
     INVARIANT(backend->methods->commit(backend, writes, NULL) && writes[0].result == WRITE_DONE);
-    INVARIANT(backend->methods->tidy(backend, true, &again_ms, NULL));
+    INVARIANT(backend->methods->maintain(backend, true, &again_ms, NULL));
     gathered = 0;
     submitted.submitted_at = finished.finished_at = clock_wall_ms();
 }

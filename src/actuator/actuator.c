@@ -31,16 +31,16 @@ bool actuator_discloses(const struct http_request *request, enum disclosure disc
            http_caller_is(request, disclosure == SHOW_ALWAYS ? FOR_VISITORS : FOR_READERS);
 }
 
-static void write_report(struct errand *errand)
+static void write_report(struct async_work *async)
 {
-    struct report *report = CONTAINER_OF(errand, struct report, errand);
+    struct report *report = CONTAINER_OF(async, struct report, async);
     report->output = report->write(report);
     config_unref(report->config);
 }
 
-static void send_report(struct errand *errand)
+static void send_report(struct async_work *async)
 {
-    struct report *report = CONTAINER_OF(errand, struct report, errand);
+    struct report *report = CONTAINER_OF(async, struct report, async);
     if (report->output)
         http_reply_string(report->request, 200, report->media, report->output);
     else
@@ -53,9 +53,9 @@ void reply_report(struct http_request *request, struct report report)
     report.config = config_ref(daemon_calls->config());
     report.media = reply_media(request);
     report.request = request;
-    report.errand = (struct errand){.work = write_report, .done = send_report};
+    report.async = (struct async_work){.work = write_report, .done = send_report};
     struct report *kept = memcpy(http_allocate(request, sizeof report), &report, sizeof report);
-    work_queue_add(&queue, &kept->errand);
+    work_queue_add(&queue, &kept->async);
 }
 
 static void post_refresh(struct http_request *request)

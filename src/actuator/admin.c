@@ -101,7 +101,7 @@ static char *post_instance(const struct management_settings *management, const c
 }
 
 /* The addresses are replicas of one Admin, so the first that takes it is enough. */
-static void register_instance(UNUSED struct errand *errand)
+static void register_instance(UNUSED struct async_work *async)
 {
     g_auto(GStrv) admins = g_strsplit(sent->management.admin_url, ",", -1);
     g_autoptr(GString) body = describe_instance(sent);
@@ -131,7 +131,7 @@ static void log_if_changed(void)
 static void start_registration(struct timer *timer);
 static struct timer period = {.fire = start_registration};
 
-static void on_registered(UNUSED struct errand *errand)
+static void on_registered(UNUSED struct async_work *async)
 {
     if (!stopping) {
         log_if_changed();
@@ -143,12 +143,12 @@ static void on_registered(UNUSED struct errand *errand)
 static void start_registration(UNUSED struct timer *timer)
 {
     static struct work_queue queue = WORK_QUEUE("taskd-admin", 1);
-    static struct errand errand = {.work = register_instance, .done = on_registered};
+    static struct async_work async = {.work = register_instance, .done = on_registered};
     const struct settings *settings = actuator_settings();
     if (sent || !settings->management.admin_enabled || !settings->management.admin_url)
         return;
     sent = settings_ref(settings);
-    work_queue_add(&queue, &errand);
+    work_queue_add(&queue, &async);
 }
 
 void admin_configure(const char *url)

@@ -31,7 +31,7 @@ struct report {
     const char *media;
     struct http_request *request;
     GString *output;
-    struct errand errand;
+    struct async_work async;
 };
 
 /* Set the first three. */

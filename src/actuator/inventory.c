@@ -97,7 +97,7 @@ void post_plugin_reload(struct http_request *request)
     *asked =
         (struct reload_request){{.done = on_plugin_reloaded}, request, .name = http_path_part(request, 0)};
     g_autoptr(GError) error = NULL;
-    if (http_hold(request, abandon_reload, &asked->reload, &error))
+    if (http_begin_long_poll(request, abandon_reload, &asked->reload, &error))
         plugins_reload(asked->name, &asked->reload);
     else
         http_reply_error(request, error);

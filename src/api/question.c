@@ -50,7 +50,7 @@ struct question *question_new(struct http_request *request, question_render *ren
     question->task_request.wait_ms = wait_ms;
     question->task_request.parts = parts;
     GError *error = NULL;
-    if (wait_ms && !http_hold(request, on_hurry, &question->task_request, &error)) {
+    if (wait_ms && !http_begin_long_poll(request, on_hurry, &question->task_request, &error)) {
         api_refuse(request, error);
         return NULL;
     }

@@ -168,15 +168,15 @@ static bool intake_read(struct intake *intake, struct http_request *request,
 }
 
 struct json_batch {
-    struct errand errand;
+    struct async_work async;
     struct intake intake;
     struct batch_limits limits;
     GError *error;
 };
 
-static void read_json_lines(struct errand *errand)
+static void read_json_lines(struct async_work *async)
 {
-    struct json_batch *batch = CONTAINER_OF(errand, struct json_batch, errand);
+    struct json_batch *batch = CONTAINER_OF(async, struct json_batch, async);
     struct submission *submission = &batch->intake.wanted.submission;
     submission->json_lines = batch_body_read_json(submission, batch->limits, &batch->error);
 }
@@ -207,10 +207,10 @@ static void submit_json_batch(struct json_batch *batch)
     g_free(batch);
 }
 
-static void json_lines_were_read(struct errand *errand)
+static void json_lines_were_read(struct async_work *async)
 {
-    engine_errand_done();
-    submit_json_batch(CONTAINER_OF(errand, struct json_batch, errand));
+    engine_async_work_done();
+    submit_json_batch(CONTAINER_OF(async, struct json_batch, async));
 }
 
 /* Takes over what the intake owns. */
@@ -220,9 +220,9 @@ static void start_json_batch(const struct intake *intake)
     *batch = (struct json_batch){
         {.work = read_json_lines, .done = json_lines_were_read}, *intake, .limits = batches_limits()};
     if (g_bytes_get_size(intake->wanted.submission.record.payload) > READ_ON_LOOP_MAX_BYTES) {
-        engine_errand_start(&batch->errand, ERRAND_SLOW);
+        engine_async_work_start(&batch->async, QUEUE_SLOW);
     } else {
-        read_json_lines(&batch->errand);
+        read_json_lines(&batch->async);
         submit_json_batch(batch);
     }
 }

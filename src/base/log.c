@@ -7,8 +7,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/async_writer.h"
 #include "base/log_line.h"
-#include "base/outlet.h"
 
 #define LOGGER "taskd.daemon"
 #define ROOT "ROOT"
@@ -139,18 +139,19 @@ static void report_loss(size_t lines)
     log_warn("%zu lines of this log were dropped while nothing read it", lines);
 }
 
-static struct outlet outlet = {.thread_name = "taskd-log", .deliver = write_line, .report_loss = report_loss};
+static struct async_writer writer = {
+    .thread_name = "taskd-log", .deliver = write_line, .report_loss = report_loss};
 
 void log_detach(void)
 {
     struct stat stream;
     if (fstat(STDERR_FILENO, &stream) == 0 && !S_ISREG(stream.st_mode))
-        outlet_open(&outlet);
+        async_writer_open(&writer);
 }
 
 void log_flush(void)
 {
-    outlet_flush(&outlet);
+    async_writer_flush(&writer);
 }
 
 void log_pass_on(const char *bytes, size_t size)
@@ -158,7 +159,7 @@ void log_pass_on(const char *bytes, size_t size)
     g_autofree char *text = g_malloc0(size + 1);
     for (size_t i = 0; i < size; i++)
         text[i] = (char)(bytes[i] ?: '?');
-    outlet_send(&outlet, text);
+    async_writer_send(&writer, text);
 }
 
 void log_write(const char *logger, enum log_level level, const char *context, const char *format, ...)
@@ -175,6 +176,6 @@ void log_write(const char *logger, enum log_level level, const char *context, co
     struct log_style current_style = style;
     pthread_mutex_unlock(&lock);
     g_autofree char *line = log_line(&current_style, &(struct log_event){logger, level, context, message});
-    outlet_send(&outlet, line);
+    async_writer_send(&writer, line);
     errno = callers_errno;
 }

@@ -42,12 +42,12 @@ void timer_start_at(struct timer *timer, int64_t wall_ms);
 void timer_stop(struct timer *timer);
 
 /* Blocking work, kept off the loop: `work` runs on a helper thread, then `done` on the loop. */
-struct errand {
-    void (*work)(struct errand *);
-    void (*done)(struct errand *); /* if it is NULL, `work` may free the object */
+struct async_work {
+    void (*work)(struct async_work *);
+    void (*done)(struct async_work *); /* if it is NULL, `work` may free the object */
     struct message back;
 };
 
 /* Shared queues, each with its own threads. See also work_queue.h. */
-enum errand_pace { ERRAND_QUICK, ERRAND_SLOW, ERRAND_SPAWN };
-void errand_start(struct errand *errand, enum errand_pace pace);
+enum shared_queue { QUEUE_QUICK, QUEUE_SLOW, QUEUE_SPAWN };
+void async_work_start(struct async_work *async, enum shared_queue pace);

@@ -24,7 +24,7 @@
 
 struct watch {
     const char *const *suffixes;
-    enum watch_pace pace;
+    enum watch_mode mode;
     void (*changed)(void);
     sd_event_source *source;
     int fd;
@@ -39,7 +39,7 @@ struct watch {
 static void on_quiet(struct timer *timer)
 {
     struct watch *watch = CONTAINER_OF(timer, struct watch, quiet);
-    if (watch->pace == WATCH_EAGER || !g_hash_table_size(watch->writers))
+    if (watch->mode == WATCH_AT_ONCE || !g_hash_table_size(watch->writers))
         watch->changed();
 }
 
@@ -82,7 +82,7 @@ static void handle_event(struct watch *watch, const struct inotify_event *event)
     bool all_matters = g_hash_table_lookup(watch->folders, GINT_TO_POINTER(event->wd));
     if (g_hash_table_contains(watch->names, name) || (all_matters && has_suffix(watch, name))) {
         track_writer(watch, name, event->mask);
-        if (watch->pace == WATCH_PATIENT)
+        if (watch->mode == WATCH_WHEN_QUIET)
             timer_stop(&watch->quiet);
         report_soon(watch);
     } else if (!*name || (all_matters && !(event->mask & IN_MODIFY))) {
@@ -188,12 +188,12 @@ void watch_follow(struct watch *watch, const GPtrArray *paths)
         inotify_rm_watch(watch->fd, GPOINTER_TO_INT(descriptor));
 }
 
-struct watch *watch_new(const char *const *suffixes, enum watch_pace pace, void (*changed)(void))
+struct watch *watch_new(const char *const *suffixes, enum watch_mode mode, void (*changed)(void))
 {
     struct watch *watch = g_new(struct watch, 1);
     *watch = (struct watch){
         .suffixes = suffixes,
-        .pace = pace,
+        .mode = mode,
         .changed = changed,
         .fd = inotify_init1(IN_CLOEXEC | IN_NONBLOCK),
         .folders = g_hash_table_new(NULL, NULL),

@@ -6,13 +6,13 @@
 struct watch;
 
 /* When to report. Files of interest are those followed, and those with a suffix in a followed folder. */
-enum watch_pace {
-    WATCH_PATIENT, /* once none of interest changes or is being written: for a set of files */
-    WATCH_EAGER,   /* soon after the first change: for files that stand alone */
+enum watch_mode {
+    WATCH_WHEN_QUIET, /* once none of interest changes or is being written: for a set of files */
+    WATCH_AT_ONCE,    /* soon after the first change: for files that stand alone */
 };
 
 /* `suffixes` is a constant list that ends with NULL. Never NULL: what the system refuses is logged. */
-struct watch *watch_new(const char *const *suffixes, enum watch_pace pace, void (*changed)(void));
+struct watch *watch_new(const char *const *suffixes, enum watch_mode mode, void (*changed)(void));
 void watch_free(struct watch *watch);
 
 /* Whether a writer has yet to close a file of interest with this base name. `changed` follows the close. */

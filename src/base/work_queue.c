@@ -6,17 +6,17 @@
 
 static void call_done(struct message *message)
 {
-    struct errand *errand = CONTAINER_OF(message, struct errand, back);
-    errand->done(errand);
+    struct async_work *async = CONTAINER_OF(message, struct async_work, back);
+    async->done(async);
 }
 
-static void run(struct errand *errand)
+static void run(struct async_work *async)
 {
-    bool has_done = errand->done;
-    errand->back.deliver = call_done;
-    errand->work(errand);
+    bool has_done = async->done;
+    async->back.deliver = call_done;
+    async->work(async);
     if (has_done)
-        loop_post(&errand->back);
+        loop_post(&async->back);
 }
 
 static void *serve(void *argument)
@@ -25,11 +25,11 @@ static void *serve(void *argument)
     pthread_setname_np(pthread_self(), queue->thread_name);
     pthread_mutex_lock(&queue->lock);
     for (;;) {
-        struct errand *errand;
-        while (!(errand = g_queue_pop_head(&queue->waiting)))
+        struct async_work *async;
+        while (!(async = g_queue_pop_head(&queue->waiting)))
             pthread_cond_wait(&queue->has_work, &queue->lock);
         pthread_mutex_unlock(&queue->lock);
-        run(errand);
+        run(async);
         pthread_mutex_lock(&queue->lock);
         if (--queue->unfinished == 0)
             pthread_cond_broadcast(&queue->drained);
@@ -59,21 +59,21 @@ int work_queue_start(struct work_queue *queue)
     return failure;
 }
 
-void work_queue_add(struct work_queue *queue, struct errand *errand)
+void work_queue_add(struct work_queue *queue, struct async_work *async)
 {
     pthread_mutex_lock(&queue->lock);
     if (queue->threads <= queue->unfinished && queue->threads < queue->threads_max)
         add_thread_locked(queue);
     bool has_thread = queue->threads;
     if (has_thread) {
-        g_queue_push_tail(&queue->waiting, errand);
+        g_queue_push_tail(&queue->waiting, async);
         queue->unfinished++;
     }
     pthread_mutex_unlock(&queue->lock);
     if (has_thread)
         pthread_cond_signal(&queue->has_work);
     else
-        run(errand); /* a slow loop is better than a request that is never answered */
+        run(async); /* a slow loop is better than a request that is never answered */
 }
 
 bool work_queue_drain(struct work_queue *queue, int64_t timeout_us)
@@ -88,12 +88,12 @@ bool work_queue_drain(struct work_queue *queue, int64_t timeout_us)
     return is_drained;
 }
 
-void errand_start(struct errand *errand, enum errand_pace pace)
+void async_work_start(struct async_work *async, enum shared_queue pace)
 {
     static struct work_queue queues[] = {
-        [ERRAND_QUICK] = WORK_QUEUE("taskd-quick", 4),
-        [ERRAND_SLOW] = WORK_QUEUE("taskd-slow", 2),
-        [ERRAND_SPAWN] = WORK_QUEUE("taskd-spawn", 4),
+        [QUEUE_QUICK] = WORK_QUEUE("taskd-quick", 4),
+        [QUEUE_SLOW] = WORK_QUEUE("taskd-slow", 2),
+        [QUEUE_SPAWN] = WORK_QUEUE("taskd-spawn", 4),
     };
-    work_queue_add(&queues[pace], errand);
+    work_queue_add(&queues[pace], async);
 }

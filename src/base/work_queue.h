@@ -22,7 +22,7 @@ struct work_queue {
 /* clang-format on */
 
 /* Any thread. If the queue has no thread and the system gives none, the caller does the work. */
-void work_queue_add(struct work_queue *queue, struct errand *errand);
+void work_queue_add(struct work_queue *queue, struct async_work *async);
 /* Starts the first thread now, for work that must never fall to the caller. Gives 0 or an errno. */
 int work_queue_start(struct work_queue *queue);
 /* Blocks until all `work` has returned; a `done` may be still to come. False if the time ran out first. */

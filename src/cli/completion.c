@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "cli/client.h"
-#include "store/record.h"
+#include "model/record.h"
 
 #define DAEMON_TIMEOUT_SECONDS 2
 #define RECENT_TASKS "20"

@@ -2,7 +2,7 @@
 
 #include "base/clock.h"
 #include "base/error.h"
-#include "store/record.h"
+#include "model/record.h"
 
 #define QUIET_WAIT_MS 60000
 #define FRAME_MS 200

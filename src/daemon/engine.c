@@ -13,7 +13,7 @@
 #include "task/service/submit.h"
 #include "task/service/wiring.h"
 
-#define ERRAND_WAIT_US 2000000
+#define ASYNC_WORK_WAIT_US 2000000
 
 static void store_changed(void)
 {
@@ -34,11 +34,11 @@ static void pool_changed(struct pool *pool)
     cluster_look_for_work();
 }
 
-static bool notes_changed(GHashTable *notes, int64_t asked_us)
+static bool metadata_changed(GHashTable *metadata, int64_t asked_us)
 {
     if (pauses_changed_since(asked_us))
         return false;
-    pauses_follow_notes(notes);
+    pauses_follow_metadata(metadata);
     return true;
 }
 
@@ -55,13 +55,13 @@ static void connect_parts(bool shared)
     pools_start(&hooks);
 }
 
-static bool recover(bool shared, GHashTable *notes, GError **error)
+static bool recover(bool shared, GHashTable *metadata, GError **error)
 {
     g_autoptr(GHashTable) slots = slots_open(engine.settings->state_dir, error);
-    if (!slots || !(shared ? cluster_recover(slots, error) : local_recover(slots, notes, error)))
+    if (!slots || !(shared ? cluster_recover(slots, error) : local_recover(slots, metadata, error)))
         return false;
     slots_release_all(slots);
-    return !shared || cluster_start(notes_changed, error);
+    return !shared || cluster_start(metadata_changed, error);
 }
 
 static void follow_settings(void)
@@ -78,17 +78,18 @@ bool engine_start(const struct settings *settings, struct store *store, GError *
     /* Nothing starts until every recovered task is back in its turn. */
     engine = (struct engine){settings_ref(settings), store, &local_queue,
                              shared ? &cluster_queue : &local_queue, .recovering = 1};
-    g_autoptr(GHashTable) notes = store_get_notes(store, error);
+    g_autoptr(GHashTable) metadata = store_get_metadata(store, error);
     uint64_t revision = 0;
-    g_autoptr(GPtrArray) schedules = notes ? store_get_schedules(store, &revision, &(bool){0}, error) : NULL;
+    g_autoptr(GPtrArray) schedules =
+        metadata ? store_get_schedules(store, &revision, &(bool){0}, error) : NULL;
     if (!schedules || !schedules_load(schedules, error))
         return false;
     store_configure(store, &settings->store);
     connect_parts(shared);
     engine_update_hold();
     follow_settings();
-    pauses_follow_notes(notes);
-    if (!recover(shared, notes, error))
+    pauses_follow_metadata(metadata);
+    if (!recover(shared, metadata, error))
         return false;
     engine.recovering--;
     store_watch(store, store_changed);
@@ -146,15 +147,15 @@ void engine_skip_own_periods(void)
     stopping_skip_own_periods();
 }
 
-static bool has_errands(void)
+static bool has_async_work(void)
 {
-    return engine.errands;
+    return engine.async_pending;
 }
 
 bool engine_close(void)
 {
     tuning_stop();
-    bool quiet = loop_turn_while(has_errands, ERRAND_WAIT_US);
+    bool quiet = loop_turn_while(has_async_work, ASYNC_WORK_WAIT_US);
     schedules_close();
     failure_log_flush();
     local_close();

@@ -157,14 +157,14 @@ static void answer(struct demand *demand)
     *demand = (struct demand){0};
 }
 
-static void load(UNUSED struct errand *errand)
+static void load(UNUSED struct async_work *async)
 {
     loaded = config_load(command_line, environ, running);
 }
 
 static void start_next(void);
 
-static void on_loaded(UNUSED struct errand *errand)
+static void on_loaded(UNUSED struct async_work *async)
 {
     if (apply_settings)
         apply_or_refuse(loaded);
@@ -176,12 +176,12 @@ static void on_loaded(UNUSED struct errand *errand)
 static void start_next(void)
 {
     static struct work_queue queue = WORK_QUEUE("taskd-reload", 1);
-    static struct errand errand = {.work = load, .done = on_loaded};
+    static struct async_work async = {.work = load, .done = on_loaded};
     if (current.wanted || !next.wanted || !apply_settings)
         return;
     current = next;
     next = (struct demand){0};
-    work_queue_add(&queue, &errand);
+    work_queue_add(&queue, &async);
 }
 
 static void on_files_changed(void)
@@ -217,7 +217,7 @@ void reload_start(reload_apply *apply, reload_done *done)
     reply = done;
     apply_settings = apply;
     static const char *const suffixes[] = {".yml", ".yaml", ".properties", NULL};
-    watch = watch_new(suffixes, WATCH_PATIENT, on_files_changed);
+    watch = watch_new(suffixes, WATCH_WHEN_QUIET, on_files_changed);
     follow_files(running);
     start_next();
 }

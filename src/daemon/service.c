@@ -3,8 +3,8 @@
 #include <inttypes.h>
 #include <systemd/sd-daemon.h>
 
+#include "base/async_writer.h"
 #include "base/loop.h"
-#include "base/outlet.h"
 #include "task/core/task_type.h"
 
 /* Recovering a large store is one long step, during which nothing else can be sent. */
@@ -21,7 +21,7 @@ static void notify(const char *message)
     sd_notify(false, message);
 }
 
-static struct outlet manager = {.thread_name = "taskd-notify", .deliver = notify};
+static struct async_writer manager = {.thread_name = "taskd-notify", .deliver = notify};
 
 G_GNUC_PRINTF(1, 2) static void notify_manager(const char *format, ...)
 {
@@ -29,7 +29,7 @@ G_GNUC_PRINTF(1, 2) static void notify_manager(const char *format, ...)
     va_start(arguments, format);
     g_autofree char *message = g_strdup_vprintf(format, arguments);
     va_end(arguments);
-    outlet_send(&manager, message);
+    async_writer_send(&manager, message);
 }
 
 static void ping(struct timer *timer)
@@ -43,7 +43,7 @@ static struct timer watchdog = {.fire = ping};
 void service_starting(void)
 {
     if (g_getenv("NOTIFY_SOCKET"))
-        outlet_open(&manager);
+        async_writer_open(&manager);
     notify_manager("STATUS=Loading the plugins and the store\nEXTEND_TIMEOUT_USEC=%" PRId64,
                    START_TIMEOUT_US);
 }
@@ -100,5 +100,5 @@ bool service_is_managed(void)
 void service_close(void)
 {
     timer_stop(&watchdog);
-    outlet_flush(&manager);
+    async_writer_flush(&manager);
 }

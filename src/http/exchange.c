@@ -157,8 +157,8 @@ static void watch_recent(UNUSED struct timer *timer)
     }
 }
 
-bool http_hold(struct http_request *request, void (*on_interrupt)(void *context), void *context,
-               GError **error)
+bool http_begin_long_poll(struct http_request *request, void (*on_interrupt)(void *context), void *context,
+                          GError **error)
 {
     /* The last quarter of the connections stays free for requests that are quick. */
     unsigned limit = MIN(connections_limit() - connections_limit() / 4, LONG_POLLS_MAX);

@@ -90,7 +90,7 @@ struct account {
     void (*on_settled)(void);
     bool is_member, is_busy;
     bool found_member; /* written by the helper thread */
-    struct errand lookup;
+    struct async_work lookup;
     struct timer timeout;
 };
 
@@ -162,9 +162,9 @@ static uid_t look_up_owner(const struct peer *peer)
 }
 
 /* The name service may ask a remote directory. */
-static void read_groups(struct errand *errand)
+static void read_groups(struct async_work *async)
 {
-    struct account *account = CONTAINER_OF(errand, struct account, lookup);
+    struct account *account = CONTAINER_OF(async, struct account, lookup);
     g_autofree char *buffer = g_malloc(ENTRY_BYTES_MAX);
     g_autofree gid_t *groups = g_new(gid_t, NGROUPS_MAX);
     struct group group, *found_group;
@@ -179,9 +179,9 @@ static void read_groups(struct errand *errand)
         account->found_member |= groups[count] == group.gr_gid;
 }
 
-static void on_groups_read(struct errand *errand)
+static void on_groups_read(struct async_work *async)
 {
-    struct account *account = CONTAINER_OF(errand, struct account, lookup);
+    struct account *account = CONTAINER_OF(async, struct account, lookup);
     account->is_member = account->found_member;
     account->is_busy = false;
     timer_stop(&account->timeout);

@@ -50,7 +50,8 @@ void *http_allocate(struct http_request *request, size_t size);
  * Call it before a wait that may be long. It fails if too many requests wait already. `interrupt` is called,
  * at most once, if the client goes or the server closes before the reply, which must still follow.
  */
-bool http_hold(struct http_request *request, void (*interrupt)(void *context), void *context, GError **error);
+bool http_begin_long_poll(struct http_request *request, void (*interrupt)(void *context), void *context,
+                          GError **error);
 
 /* Says what was changed, for this request's line in the log of changes. */
 void http_note_change(struct http_request *request, const char *format, ...) G_GNUC_PRINTF(2, 3);

@@ -52,15 +52,15 @@ static char *path_of(const struct plugin *plugin)
 }
 
 struct note {
-    struct errand errand;
+    struct async_work async;
     char *path;
     char *text; /* NULL to delete it */
 };
 
 /* A failure only means that after a restart the handlers are unknown until the program has started. */
-static void write_note(struct errand *errand)
+static void write_note(struct async_work *async)
 {
-    g_autofree struct note *note = CONTAINER_OF(errand, struct note, errand);
+    g_autofree struct note *note = CONTAINER_OF(async, struct note, async);
     g_autofree char *path = note->path;
     g_autofree char *text = note->text;
     g_autofree char *folder = g_path_get_dirname(path);
@@ -78,7 +78,7 @@ static void remember(struct plugin *plugin, const cJSON *handlers)
     struct note *note = g_new(struct note, 1);
     *note = (struct note){
         {.work = write_note}, path_of(plugin), handlers ? cJSON_PrintUnformatted(handlers) : NULL};
-    work_queue_add(&queue, &note->errand);
+    work_queue_add(&queue, &note->async);
 }
 
 static void add_those_of_others(GPtrArray *all, const struct plugin *except, bool serving)

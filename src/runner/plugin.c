@@ -19,7 +19,7 @@
 #define RETRY_MAX_US 30000000
 
 struct copy_job {
-    struct errand errand;
+    struct async_work async;
     struct plugin *plugin;
     const struct runner *runner;
     const struct settings *settings; /* a reference, for the request */
@@ -164,9 +164,9 @@ static void on_version_changed(struct version *version)
     version_retire(g_steal_pointer(&plugin->candidate));
 }
 
-static void copy_file(struct errand *errand)
+static void copy_file(struct async_work *async)
 {
-    struct copy_job *job = CONTAINER_OF(errand, struct copy_job, errand);
+    struct copy_job *job = CONTAINER_OF(async, struct copy_job, async);
     job->runner->copy(&job->request, &job->file, &job->error);
 }
 
@@ -254,9 +254,9 @@ static bool runs_in_daemon(const struct plugin *plugin)
     return plugin_settings_of(plugin)->isolation == ISOLATION_NONE;
 }
 
-static void on_copied(struct errand *errand)
+static void on_copied(struct async_work *async)
 {
-    struct copy_job *job = CONTAINER_OF(errand, struct copy_job, errand);
+    struct copy_job *job = CONTAINER_OF(async, struct copy_job, async);
     struct plugin *plugin = job->plugin;
     plugin->copying = false;
     if (registry.watch) {
@@ -291,7 +291,7 @@ static void start_copy(struct plugin *plugin, bool of_old_code)
 {
     struct copy_job *job = g_new(struct copy_job, 1);
     *job = (struct copy_job){
-        .errand = {.work = copy_file, .done = on_copied},
+        .async = {.work = copy_file, .done = on_copied},
         .plugin = plugin,
         .runner = of_old_code ? plugin->serving->runner : plugin->runner,
         .request = {.path = g_strdup(of_old_code ? plugin->serving->file.copy : plugin->path),
@@ -305,7 +305,7 @@ static void start_copy(struct plugin *plugin, bool of_old_code)
     };
     plugin->copying = true;
     static struct work_queue copies = WORK_QUEUE("taskd-copy", 2);
-    work_queue_add(&copies, &job->errand);
+    work_queue_add(&copies, &job->async);
 }
 
 bool plugin_has_passed(const struct plugin *plugin)

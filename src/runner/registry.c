@@ -213,7 +213,7 @@ bool plugins_start(const struct settings *settings, const struct registry_hooks 
     folder_empty(registry.copies);
     registry.hooks = hooks;
     registry.plugins = g_tree_new_full(compare_names, NULL, NULL, plugin_free);
-    registry.watch = watch_new(plugin_suffixes, WATCH_EAGER, look);
+    registry.watch = watch_new(plugin_suffixes, WATCH_AT_ONCE, look);
     plugins_configure(settings);
     return true;
 }

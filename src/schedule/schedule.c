@@ -469,7 +469,7 @@ static void conclude(struct proposal *proposal, bool stored, const struct task_r
     g_bytes_unref(proposal->stored.definition);
     g_bytes_unref(proposal->stored.state);
     g_free(proposal);
-    engine_errand_done();
+    engine_async_work_done();
 }
 
 static void on_written(struct store_write *write, enum write_result result)
@@ -533,13 +533,13 @@ static void propose(struct schedule *schedule, struct plan *plan, struct edit *e
         edit,
         clock_steps_ms,
         plan->retried,
-        .write = {on_written, .insists = !edit},
+        .write = {on_written, .must_persist = !edit},
         .request = {on_task_written, definition ? definition->owner : NULL},
     };
     struct change *change = write_add(&proposal->write, CHANGE_SCHEDULE);
     change->schedule = &proposal->stored;
     schedule->busy = true;
-    engine.errands++;
+    engine.async_pending++;
     if (plan->scheduled_for) {
         char instant[INSTANT_TEXT_SIZE];
         g_autofree char *context =

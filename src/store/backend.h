@@ -17,7 +17,7 @@ struct backend_usage {
     uint64_t finished;
 };
 
-#define TIDY_NEVER INT64_C(-1)
+#define MAINTAIN_NEVER INT64_C(-1)
 
 struct backend_methods {
     const char *kind;
@@ -46,7 +46,7 @@ struct backend_methods {
      * `again_ms` (0: at once) has come and no write is waiting, and with `busy` after each commit: then it
      * does only what cannot be put off. Failing starts a problem.
      */
-    bool (*tidy)(struct backend *, bool busy, int64_t *again_ms, GError **error);
+    bool (*maintain)(struct backend *, bool busy, int64_t *again_ms, GError **error);
     /* Called after each of the above, so it must not query the database. */
     void (*usage)(struct backend *, struct backend_usage *usage);
 
@@ -55,7 +55,7 @@ struct backend_methods {
     struct record *(*get)(struct backend *, uint64_t id, enum record_parts parts, GError **error);
     bool (*get_batch)(struct backend *, uint64_t id, struct batch_record *batch, GError **error);
     bool (*get_idempotency)(struct backend *, struct idempotency *idempotency, GError **error);
-    GHashTable *(*get_notes)(struct backend *, GError **error);
+    GHashTable *(*get_metadata)(struct backend *, GError **error);
     GPtrArray *(*get_schedules)(struct backend *, uint64_t *revision, bool *whole, GError **error);
     GPtrArray *(*list)(struct backend *, const struct task_filter *filter, size_t limit, GError **error);
     GPtrArray *(*get_many)(struct backend *, const uint64_t *ids, size_t count, GError **error);
@@ -79,7 +79,7 @@ struct backend *postgres_backend_open(const struct settings *settings, GError **
 struct store *store_open_on(struct backend *backend, const struct store_settings *settings);
 struct backend *store_backend(const struct store *store);
 /* Any thread. A back end has noticed by itself that its database is gone: the writer probes it now. */
-void store_suspect(struct store *store);
+void store_request_probe(struct store *store);
 
 /* A whole private store, piece by piece and in this order. Arguments are borrowed; false stops the walk. */
 struct store_visitor {
@@ -87,7 +87,7 @@ struct store_visitor {
     bool (*task)(const struct record *record, void *context, GError **error); /* by id, with every part */
     bool (*idempotency)(const struct idempotency *idempotency, int64_t expires_at, void *context,
                         GError **error);
-    bool (*note)(const char *name, const char *text, void *context, GError **error);
+    bool (*metadata)(const char *name, const char *text, void *context, GError **error);
     bool (*schedule)(const struct stored_schedule *schedule, void *context, GError **error);
     void *context;
 };

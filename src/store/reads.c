@@ -23,9 +23,9 @@ bool store_get_idempotency(struct store *store, struct idempotency *idempotency,
     return CALL(store, get_idempotency, idempotency, error);
 }
 
-GHashTable *store_get_notes(struct store *store, GError **error)
+GHashTable *store_get_metadata(struct store *store, GError **error)
 {
-    return CALL(store, get_notes, error);
+    return CALL(store, get_metadata, error);
 }
 
 static void stored_schedule_free(void *item)

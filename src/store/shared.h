@@ -13,7 +13,7 @@ enum notification {
     NOTIFY_WORK = 1,         /* a task may have become ready */
     NOTIFY_DUE = 2,          /* `shared_advance` may have a new time */
     NOTIFY_ENDED = 4,        /* a task has become final */
-    NOTIFY_NOTES = 8,        /* a note has changed */
+    NOTIFY_METADATA = 8,     /* some metadata has changed */
     NOTIFY_NODES = 16,       /* a node has come, gone or published */
     NOTIFY_CANCEL = 32,      /* a claimed task has been cancelled */
     NOTIFY_RECONNECTED = 64, /* listening has begun, so anything may have been missed */

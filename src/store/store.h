@@ -3,8 +3,8 @@
  *
  * Writes are handed over on the loop's thread. One writer thread commits all that has gathered while its last
  * commit was flushing, in order, and the loop hears back once it is on disk. Only writes that are large or
- * `deferrable` may be overtaken. Reads block, so they are for errands and pool threads; they see every write
- * whose `done` has been called.
+ * `deferrable` may be overtaken. Reads block, so they are for background jobs and pool threads; they see
+ * every write whose `done` has been called.
  *
  * A private store tells only final states apart: an unfinished task comes back in the state last written, and
  * the task layer knows the true one.
@@ -58,8 +58,8 @@ enum change_kind {
     CHANGE_REOPEN,       /* record: what CHANGE_UPDATE writes except attempts, and sequence and blocked.
                             Conflicts unless the task is there, final and not succeeded */
     CHANGE_ERASE,        /* id. Conflicts unless the task is final and no blocked task needs it */
-    CHANGE_REMEMBER,     /* idempotency. Conflicts if its key is known and has not expired */
-    CHANGE_NOTE,         /* name, text (NULL removes the entry) */
+    CHANGE_ADD_IDEMPOTENCY, /* idempotency. Conflicts if its key is known and has not expired */
+    CHANGE_SET_METADATA,    /* name, text (NULL removes the entry) */
     CHANGE_SCHEDULE, /* schedule. In a shared store it conflicts unless `replaces` is the stored version */
 };
 
@@ -114,11 +114,12 @@ struct queue_bound {
  * or a CHANGE_REOPEN behind a CHANGE_SCHEDULE. */
 struct store_write {
     void (*done)(struct store_write *, enum write_result);
-    bool insists;    /* tried again, in order, until it is done or conflicts; never refused for room */
-    bool awaited;    /* it must persist, and a client or a task is waiting for it */
-    bool judged;     /* a single submission that could run at once, so a shared queue's capacity applies */
-    bool deferrable; /* one of very many, and later writes may overtake it */
-    bool evicted;    /* out: a shared queue discarded its oldest task to make room */
+    bool must_persist; /* tried again, in order, until it is done or conflicts; never refused for room */
+    bool awaited;      /* it must persist, and a client or a task is waiting for it */
+    bool
+        check_capacity; /* a single submission that could run at once, so a shared queue's capacity applies */
+    bool deferrable;    /* one of very many, and later writes may overtake it */
+    bool evicted;       /* out: a shared queue discarded its oldest task to make room */
     const GArray
         *needs; /* uint64_t, or NULL: a private store conflicts unless it has these tasks and batches */
     const struct queue_bound *bound; /* for one that is `judged`; NULL if there is none */
@@ -153,7 +154,7 @@ bool store_get_batch(struct store *store, uint64_t id, struct batch_record *batc
 /* Fills in the id and fingerprint for `idempotency->key`. */
 bool store_get_idempotency(struct store *store, struct idempotency *idempotency, GError **error);
 /* All metadata, as owned text by name. */
-GHashTable *store_get_notes(struct store *store, GError **error);
+GHashTable *store_get_metadata(struct store *store, GError **error);
 /*
  * struct stored_schedule: those that have changed since `*revision`, which moves on. For 0, or if `*whole`
  * comes back set, it gives all that there are. A private store always does.

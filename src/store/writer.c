@@ -78,7 +78,7 @@ static void list_add(struct write_list *list, struct store_write *write)
     *(list->last ? &list->last->next : &list->first) = write;
     list->last = write;
     list->length++;
-    list->urgent += !write->insists || write->awaited;
+    list->urgent += !write->must_persist || write->awaited;
 }
 
 static struct write_list list_take(struct write_list *list)
@@ -107,7 +107,7 @@ static struct write_list list_take_retries(struct write_list list, struct write_
         if (write->result == WRITE_PARTIAL)
             write->result = write->progress ? WRITE_FAILED : WRITE_DONE;
         bool stored = write->result != WRITE_FAILED && write->result != WRITE_UNSETTLED;
-        list_add(write->insists && !stored ? again : &answered, write);
+        list_add(write->must_persist && !stored ? again : &answered, write);
     }
     return answered;
 }
@@ -136,7 +136,7 @@ static size_t change_size(const struct change *change)
 {
     if (change->kind == CHANGE_SCHEDULE && change->schedule->definition)
         return g_bytes_get_size(change->schedule->definition);
-    if (change->kind == CHANGE_REMEMBER)
+    if (change->kind == CHANGE_ADD_IDEMPOTENCY)
         return 10 * strlen(change->idempotency->key); /* a long key takes a page in its table and its index */
     if (change->kind == CHANGE_INSERT_BATCH)
         return batch_size(change);
@@ -246,12 +246,12 @@ static struct write_list commit(struct store *store, struct write_list writes, G
     return over;
 }
 
-static void tidy(struct store *store, bool busy)
+static void maintain(struct store *store, bool busy)
 {
     g_autoptr(GError) error = NULL;
-    int64_t again_ms = TIDY_NEVER;
-    store->backend->methods->tidy(store->backend, busy, &again_ms, &error);
-    store->maintain_at_us = again_ms == TIDY_NEVER ? NEVER : clock_steady_us() + again_ms * 1000;
+    int64_t again_ms = MAINTAIN_NEVER;
+    store->backend->methods->maintain(store->backend, busy, &again_ms, &error);
+    store->maintain_at_us = again_ms == MAINTAIN_NEVER ? NEVER : clock_steady_us() + again_ms * 1000;
     publish_outcome(store, (struct write_list){0}, error);
 }
 
@@ -360,7 +360,7 @@ static void run_round(struct store *store, const struct round *round)
         publish_outcome(store, answered, error);
     }
     if (!store->problem && !round->last)
-        tidy(store, writes.first != NULL);
+        maintain(store, writes.first != NULL);
 }
 
 static void *run_writer(void *context)
@@ -494,7 +494,7 @@ void store_configure(struct store *store, const struct store_settings *settings)
     pthread_cond_signal(&store->wake);
 }
 
-void store_suspect(struct store *store)
+void store_request_probe(struct store *store)
 {
     pthread_mutex_lock(&store->lock);
     store->probe_wanted = true;

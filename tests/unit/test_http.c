@@ -44,7 +44,7 @@ static void on_hurry(UNUSED void *context)
 
 static void park(struct http_request *request)
 {
-    assert_true(http_hold(request, on_hurry, NULL, NULL));
+    assert_true(http_begin_long_poll(request, on_hurry, NULL, NULL));
     parked = request;
 }
 

@@ -96,7 +96,8 @@ static void a_repeated_key_conflicts_and_stores_nothing_until_it_expires(void **
     struct record first = task_in(STATE_QUEUED), second = task_in(STATE_QUEUED);
     struct idempotency key = {"order 1", first.id, {1, 2, 3}}, found = {.key = "order 1"};
     struct store_write write = {
-        .count = 2, .changes = {{CHANGE_REMEMBER, .idempotency = &key}, {CHANGE_INSERT, .record = &first}}};
+        .count = 2,
+        .changes = {{CHANGE_ADD_IDEMPOTENCY, .idempotency = &key}, {CHANGE_INSERT, .record = &first}}};
     assert_int_equal(write_now(write), WRITE_DONE);
     write.changes[1].record = &second;
     key.id = second.id;
@@ -127,11 +128,11 @@ static void notes_and_schedules_are_kept_by_name(void **state UNUSED)
     assert_int_equal(kept->version, 3);
     assert_true(g_bytes_equal(kept->definition, first) && g_bytes_equal(kept->state, second));
 
-    WRITE(CHANGE_NOTE, .name = "tick", .text = "1");
-    WRITE(CHANGE_NOTE, .name = "tick", .text = "2");
-    WRITE(CHANGE_NOTE, .name = "pause", .text = "");
-    WRITE(CHANGE_NOTE, .name = "pause");
-    g_autoptr(GHashTable) notes = store_get_notes(store, NULL);
+    WRITE(CHANGE_SET_METADATA, .name = "tick", .text = "1");
+    WRITE(CHANGE_SET_METADATA, .name = "tick", .text = "2");
+    WRITE(CHANGE_SET_METADATA, .name = "pause", .text = "");
+    WRITE(CHANGE_SET_METADATA, .name = "pause");
+    g_autoptr(GHashTable) notes = store_get_metadata(store, NULL);
     assert_int_equal(g_hash_table_size(notes), 1);
     assert_string_equal(g_hash_table_lookup(notes, "tick"), "2");
 }

@@ -117,14 +117,14 @@ static void count_change(void)
     changes_seen++;
 }
 
-static void writes_that_insist_are_stored_later_and_in_order(void **state UNUSED)
+static void writes_that_must_persist_are_stored_later_and_in_order(void **state UNUSED)
 {
     store_watch(store, count_change);
     struct record record = task_in(STATE_QUEUED), done = record, refused = task_in(STATE_QUEUED);
     done.state = STATE_SUCCEEDED;
     struct store_write insert = ONE(CHANGE_INSERT, .record = &record),
                        finish = ONE(CHANGE_UPDATE, .record = &done);
-    insert.insists = finish.insists = true;
+    insert.must_persist = finish.must_persist = true;
 
     break_disk(&disk_faults->write, ENOSPC, 1, FOR_GOOD);
     struct awaited inserting, finishing;
@@ -192,8 +192,9 @@ static void a_lone_submitter_shares_its_flush_with_the_last_outcome(void **state
     const int tasks = 20;
     disk_faults->flush.delay_us = 15000;
     for (int i = 0; i < tasks; i++) {
-        struct store_write outcome = ONE(CHANGE_NOTE, .name = "outcome", .text = i % 2 ? "odd" : "even");
-        outcome.insists = true;
+        struct store_write outcome =
+            ONE(CHANGE_SET_METADATA, .name = "outcome", .text = i % 2 ? "odd" : "even");
+        outcome.must_persist = true;
         struct awaited awaited;
         start_write(&awaited, outcome);
         loop_turn(0);
@@ -212,7 +213,7 @@ int main(void)
         STORE_TEST(a_write_refused_for_lack_of_space_never_comes_back),
         STORE_TEST(a_write_is_unsettled_if_nothing_can_be_flushed),
         STORE_TEST(a_migration_that_is_cut_short_leaves_a_store_that_opens),
-        STORE_TEST(writes_that_insist_are_stored_later_and_in_order),
+        STORE_TEST(writes_that_must_persist_are_stored_later_and_in_order),
         STORE_TEST(an_outside_lock_is_a_problem_only_while_it_lasts),
         STORE_TEST(an_outside_reader_stops_no_commit_and_the_log_shrinks_after_it),
         STORE_TEST(commits_can_be_read_without_power_safe_overwrite),

@@ -39,7 +39,7 @@ static void assert_holds_the_fixture(void)
 
     struct idempotency key = {.key = "order 1"};
     assert_true(store_get_idempotency(store, &key, NULL) && key.id == SAMPLE_ID && key.fingerprint[0] == 9);
-    g_autoptr(GHashTable) notes = store_get_notes(store, NULL);
+    g_autoptr(GHashTable) notes = store_get_metadata(store, NULL);
     assert_string_equal(g_hash_table_lookup(notes, "greeting"), "hello");
 }
 
@@ -54,14 +54,14 @@ static void a_backup_of_an_open_store_restores_whole(void **state UNUSED)
 {
     restore(VERSION_1);
     open_store();
-    WRITE(CHANGE_NOTE, .name = "only in the log", .text = "yes");
+    WRITE(CHANGE_SET_METADATA, .name = "only in the log", .text = "yes");
     g_autofree char *file = g_build_filename(settings.state_dir, "copy", NULL);
     assert_true(sqlite_backup(settings.state_dir, file, NULL));
     assert_false(sqlite_backup(settings.state_dir, file, NULL));
     restore(file);
     open_store();
     assert_holds_the_fixture();
-    g_autoptr(GHashTable) notes = store_get_notes(store, NULL);
+    g_autoptr(GHashTable) notes = store_get_metadata(store, NULL);
     assert_true(g_hash_table_contains(notes, "only in the log"));
 }
 

@@ -46,8 +46,8 @@ static void an_idle_store_with_nothing_to_expire_asks_for_no_wake_up(void **stat
     struct backend *backend = sqlite_backend_open(&settings, NULL);
     backend->methods->configure(backend, &settings.store);
     int64_t again_ms = 0;
-    assert_true(backend->methods->tidy(backend, false, &again_ms, NULL));
-    assert_int_equal(again_ms, TIDY_NEVER);
+    assert_true(backend->methods->maintain(backend, false, &again_ms, NULL));
+    assert_int_equal(again_ms, MAINTAIN_NEVER);
     backend->methods->close(backend);
 }
 
@@ -104,8 +104,8 @@ static void what_a_blocked_task_needs_stays_until_none_does(void **state UNUSED)
 
 static void expired_idempotency_keys_are_removed(void **state UNUSED)
 {
-    WRITE(CHANGE_REMEMBER, .idempotency = &(struct idempotency){.key = "old"});
-    WRITE(CHANGE_REMEMBER, .idempotency = &(struct idempotency){.key = "new"});
+    WRITE(CHANGE_ADD_IDEMPOTENCY, .idempotency = &(struct idempotency){.key = "old"});
+    WRITE(CHANGE_ADD_IDEMPOTENCY, .idempotency = &(struct idempotency){.key = "new"});
     close_store();
     run_outside("UPDATE idempotency SET expires_at = 1 WHERE key = 'old'");
     open_store();
@@ -138,7 +138,7 @@ static void finished_tasks_give_way_before_a_full_store_refuses(void **state UNU
     assert_true(size_of_file("taskd.db") + size_of_file("taskd.db-wal") <= settings.store.max_size_bytes);
 
     struct store_write follow_up = ONE(CHANGE_INSERT, .record = &record);
-    follow_up.insists = true;
+    follow_up.must_persist = true;
     assert_int_equal(write_now(follow_up), WRITE_DONE);
 }
 

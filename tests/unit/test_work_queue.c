@@ -10,31 +10,31 @@
 #define TIMEOUT_US (INT64_C(30) * G_USEC_PER_SEC)
 
 static sem_t begun, released;
-static struct errand jobs[100];
+static struct async_work jobs[100];
 static size_t worked, finished;
 static bool in_order = true;
 
-static void block(UNUSED struct errand *errand)
+static void block(UNUSED struct async_work *async)
 {
     sem_post(&begun);
     sem_wait(&released);
 }
 
-static void count_work(struct errand *errand)
+static void count_work(struct async_work *async)
 {
-    in_order &= errand == &jobs[worked++];
+    in_order &= async == &jobs[worked++];
 }
 
-static void count_done(struct errand *errand)
+static void count_done(struct async_work *async)
 {
-    assert_ptr_equal(errand, &jobs[finished++]);
+    assert_ptr_equal(async, &jobs[finished++]);
 }
 
 static void one_thread_works_in_order_and_the_loop_hears_of_each(UNUSED void **state)
 {
     static struct work_queue queue = WORK_QUEUE("test-one", 1);
     for (size_t i = 0; i < G_N_ELEMENTS(jobs); i++) {
-        jobs[i] = (struct errand){.work = count_work, .done = count_done};
+        jobs[i] = (struct async_work){.work = count_work, .done = count_done};
         work_queue_add(&queue, &jobs[i]);
     }
     assert_true(work_queue_drain(&queue, -1));
@@ -49,7 +49,7 @@ static void blocked_work_takes_threads_up_to_the_limit_and_none_of_another_queue
 {
     static struct work_queue full = WORK_QUEUE("test-full", 3), other = WORK_QUEUE("test-other", 1);
     for (size_t i = 0; i < 6; i++) {
-        jobs[i] = (struct errand){.work = block};
+        jobs[i] = (struct async_work){.work = block};
         work_queue_add(i < 5 ? &full : &other, &jobs[i]);
     }
     for (int i = 0; i < 4; i++)

@@ -128,7 +128,7 @@ static bool judge_locked(const struct sample *sample)
     return false;
 }
 
-static void keep_watch(UNUSED struct errand *errand)
+static void keep_watch(UNUSED struct async_work *async)
 {
     for (int64_t cost_us = 0;;) {
         g_usleep((gulong)CLAMP(cost_us * PAUSE_FACTOR, PAUSE_MIN_US, PAUSE_MAX_US));
@@ -170,12 +170,12 @@ enum call_result memory_limit_check(struct plugin_call *call, const struct versi
 
 void memory_watch_begin_locked(struct channel *channel)
 {
-    static struct errand errand = {.work = keep_watch};
+    static struct async_work async = {.work = keep_watch};
     watched = watched ?: g_hash_table_new(g_int64_hash, g_int64_equal);
     channel->memory = (struct memory_watch){.serial = ++last_serial};
     g_hash_table_insert(watched, &channel->memory.serial, channel);
     if (!is_watching)
-        work_queue_add(&queue, &errand);
+        work_queue_add(&queue, &async);
     is_watching = true;
 }
 

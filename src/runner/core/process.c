@@ -153,18 +153,18 @@ char *describe_end(const char *what, int status)
 }
 
 struct reaping {
-    struct errand errand;
+    struct async_work async;
     pid_t pid;
 };
 
-static void reap(struct errand *errand)
+static void reap(struct async_work *async)
 {
-    TEMP_FAILURE_RETRY(waitpid(CONTAINER_OF(errand, struct reaping, errand)->pid, NULL, 0));
+    TEMP_FAILURE_RETRY(waitpid(CONTAINER_OF(async, struct reaping, async)->pid, NULL, 0));
 }
 
-static void on_reaped(struct errand *errand)
+static void on_reaped(struct async_work *async)
 {
-    g_free(CONTAINER_OF(errand, struct reaping, errand));
+    g_free(CONTAINER_OF(async, struct reaping, async));
 }
 
 /* Off the loop: when thousands end together, a supervisor may wait long for a processor to exit on. */
@@ -172,7 +172,7 @@ static void reap_later(pid_t pid)
 {
     struct reaping *reaping = g_new(struct reaping, 1);
     *reaping = (struct reaping){{.work = reap, .done = on_reaped}, pid};
-    errand_start(&reaping->errand, ERRAND_SPAWN);
+    async_work_start(&reaping->async, QUEUE_SPAWN);
 }
 
 static void note_survivors(struct host *host)
@@ -228,22 +228,22 @@ static int on_supervisor(sd_event_source *source, int fd, UNUSED uint32_t events
 }
 
 struct spawning {
-    struct errand errand;
+    struct async_work async;
     struct host *host;
     struct host_process process;
     int failure;
 };
 
 /* Off the loop, since posix_spawn returns only when the child has had a processor and reached its exec. */
-static void spawn(struct errand *errand)
+static void spawn(struct async_work *async)
 {
-    struct spawning *job = CONTAINER_OF(errand, struct spawning, errand);
+    struct spawning *job = CONTAINER_OF(async, struct spawning, async);
     job->failure = job->host->launcher->spawn(job->host, &job->process);
 }
 
-static void on_spawned(struct errand *errand)
+static void on_spawned(struct async_work *async)
 {
-    g_autofree struct spawning *job = CONTAINER_OF(errand, struct spawning, errand);
+    g_autofree struct spawning *job = CONTAINER_OF(async, struct spawning, async);
     struct host *host = job->host;
     if (host->state == HOST_ENDED)
         return; /* taskd is stopping, which closes the supervisor's socket */
@@ -278,7 +278,7 @@ void host_process_start(struct host *host, const struct launcher *launcher)
     struct spawning *job = g_new(struct spawning, 1);
     *job = (struct spawning){{.work = spawn, .done = on_spawned}, host, .process = host->process};
     host->launcher = launcher;
-    errand_start(&job->errand, ERRAND_SPAWN);
+    async_work_start(&job->async, QUEUE_SPAWN);
 }
 
 void host_process_kill_locked(const struct host *host)

@@ -71,16 +71,16 @@ void worker_kill(const struct family *family, pid_t pid, int pidfd)
 }
 
 struct dismissal {
-    struct errand errand;
+    struct async_work async;
     struct family family;
     pid_t pid;
     int pidfd;
     int64_t deadline_us;
 };
 
-static void await_and_kill(struct errand *errand)
+static void await_and_kill(struct async_work *async)
 {
-    g_autofree struct dismissal *job = CONTAINER_OF(errand, struct dismissal, errand);
+    g_autofree struct dismissal *job = CONTAINER_OF(async, struct dismissal, async);
     has_exited(job->pidfd, (int)(MAX(job->deadline_us - clock_steady_us(), 0) / 1000));
     worker_kill(&job->family, job->pid, job->pidfd);
     close(job->pidfd);
@@ -95,5 +95,5 @@ void worker_dismiss(const struct family *family, pid_t pid, int pidfd)
                               pid,
                               pidfd,
                               clock_steady_us() + (int64_t)STOP_TIMEOUT_SECONDS * G_USEC_PER_SEC};
-    work_queue_add(&queue, &job->errand);
+    work_queue_add(&queue, &job->async);
 }

@@ -46,9 +46,10 @@ static void configure(struct backend *backend, const struct store_settings *sett
 }
 
 /* Retention here means counting a large table, which must not hold up the writer: see shared_prune. */
-static bool tidy(struct backend *backend UNUSED, bool busy UNUSED, int64_t *again_ms, GError **error UNUSED)
+static bool maintain(struct backend *backend UNUSED, bool busy UNUSED, int64_t *again_ms,
+                     GError **error UNUSED)
 {
-    *again_ms = TIDY_NEVER;
+    *again_ms = MAINTAIN_NEVER;
     return true;
 }
 
@@ -89,12 +90,12 @@ static const struct backend_methods methods = {
     .configure = configure,
     .commit = postgres_commit,
     .probe = postgres_probe,
-    .tidy = tidy,
+    .maintain = maintain,
     .usage = read_usage,
     .get = postgres_get,
     .get_batch = postgres_get_batch,
     .get_idempotency = postgres_get_idempotency,
-    .get_notes = postgres_get_notes,
+    .get_metadata = postgres_get_metadata,
     .get_schedules = postgres_get_schedules,
     .list = postgres_list,
     .get_many = postgres_get_many,

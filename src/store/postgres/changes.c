@@ -58,14 +58,15 @@ static void add_step(struct group *group, struct step step)
 
 static void add_insert(struct group *group, const struct store_write *write, const struct record *record)
 {
-    const struct queue_bound *bound = write->judged ? write->bound : NULL;
+    const struct queue_bound *bound = write->check_capacity ? write->bound : NULL;
     if (bound)
         add_step(group, (struct step){bound->evicts ? "evict" : "admit",
                                       record->id,
                                       bound->capacity,
                                       {record->executor, record->type, bound->heir, bound->heir_executor},
                                       .key = record->key});
-    struct record_extras extras = {current_write(group), .counted = write->judged && (bound || !record->key)};
+    struct record_extras extras = {current_write(group),
+                                   .counted = write->check_capacity && (bound || !record->key)};
     const struct record *cause = write->changes[0].kind == CHANGE_UPDATE ? write->changes[0].record : NULL;
     if (cause && cause->result == record->payload && g_bytes_get_size(record->payload) > MAX_COPIED)
         extras.payload_from = cause->id;
@@ -119,12 +120,12 @@ static void add_change(struct group *group, const struct store_write *write, con
     case CHANGE_ERASE:
         add_step(group, (struct step){"erase", .id = change->id});
         break;
-    case CHANGE_REMEMBER:
+    case CHANGE_ADD_IDEMPOTENCY:
         add_step(group, (struct step){"remember", change->idempotency->id, clock_wall_ms() + IDEMPOTENCY_MS,
                                       .key = change->idempotency->key,
                                       .fingerprint = change->idempotency->fingerprint});
         break;
-    case CHANGE_NOTE:
+    case CHANGE_SET_METADATA:
         add_step(group, (struct step){"note", .texts = {change->name, change->text}});
         break;
     case CHANGE_SCHEDULE:

@@ -2,7 +2,7 @@
  * Each commit has a serial number, and leaves a receipt in the same transaction. When a connection breaks
  * with a commit in flight, a new one first ends the old one on the server, so that its fate is fixed, and
  * then reads the receipt. If the database stays away the writes are WRITE_UNSETTLED, and the receipt is read
- * later for the sake of those that insist.
+ * later for the sake of those that must persist.
  */
 #include "base/clock.h"
 #include "store/postgres/changes.h"
@@ -59,7 +59,7 @@ static void begin_doubt(struct postgres *postgres, const GPtrArray *writes)
     for (guint i = 0; i < writes->len; i++) {
         struct store_write *write = writes->pdata[i];
         write->result = write->result == WRITE_PARTIAL ? WRITE_PARTIAL : WRITE_UNSETTLED;
-        g_ptr_array_add(postgres->doubted, write->insists ? write : NULL);
+        g_ptr_array_add(postgres->doubted, write->must_persist ? write : NULL);
     }
 }
 
@@ -176,7 +176,7 @@ static bool decide_early(const struct group *group, struct store_write *write)
         return false;
     struct backlog growth = growth_with(group->growth, write);
     write->result = WRITE_FAILED;
-    if (write->insists || growth.tasks <= group->growth.tasks)
+    if (write->must_persist || growth.tasks <= group->growth.tasks)
         return false;
     if (postgres->backlog.tasks + growth.tasks > postgres->unfinished_limit)
         write->result = WRITE_TOO_MANY;

@@ -23,7 +23,7 @@ static const struct {
     enum notification notified;
 } words[] = {
     {"work", NOTIFY_WORK},           {"due", NOTIFY_DUE},     {"ended", NOTIFY_ENDED},
-    {"notes", NOTIFY_NOTES},         {"nodes", NOTIFY_NODES}, {"cancel", NOTIFY_CANCEL},
+    {"metadata", NOTIFY_METADATA},   {"nodes", NOTIFY_NODES}, {"cancel", NOTIFY_CANCEL},
     {"schedules", NOTIFY_SCHEDULES},
 };
 
@@ -55,7 +55,7 @@ static void *listen_until_interrupted(void *argument)
          poll(&(struct pollfd){.fd = link->interrupt, .events = POLLIN}, 1, pause_ms) <= 0;) {
         if (pause_ms > 0 && !link->connection) {
             backend->outage = "PostgreSQL cannot be reached: it does not answer";
-            store_suspect(listener->store);
+            store_request_probe(listener->store);
         }
         pause_ms = RECONNECT_MS;
         if (!link_do(link, "LISTEN taskd", NULL, NULL))

@@ -81,7 +81,7 @@ bool shared_renew(struct store *store, int64_t lease_ms, bool after_break, struc
     g_autoptr(PGresult) result =
         link_run(&postgres->renewer, "SELECT taskd.renew_lease($1, $2, $3)", &arguments, error);
     if (!result) {
-        store_suspect(store);
+        store_request_probe(store);
         return false;
     }
     struct row row = {result, 0};

@@ -37,8 +37,9 @@ struct postgres {
     /* The writer thread's. */
     struct link writer;
     int64_t serial;
-    GPtrArray *doubted;  /* the writes of commit `serial` while its fate is unknown; NULL unless it insists */
-    GHashTable *settled; /* results found out later, by write */
+    GPtrArray
+        *doubted; /* the writes of commit `serial` while its fate is unknown; NULL unless it must persist */
+    GHashTable *settled;                  /* results found out later, by write */
     struct backlog backlog;               /* as last counted, and with this node's commits since */
     struct backlog growths[GROWTHS_KEPT]; /* of the latest commits, by serial */
 
@@ -84,7 +85,7 @@ bool postgres_probe(struct backend *backend, GError **error);
 struct record *postgres_get(struct backend *backend, uint64_t id, enum record_parts parts, GError **error);
 bool postgres_get_batch(struct backend *backend, uint64_t id, struct batch_record *batch, GError **error);
 bool postgres_get_idempotency(struct backend *backend, struct idempotency *idempotency, GError **error);
-GHashTable *postgres_get_notes(struct backend *backend, GError **error);
+GHashTable *postgres_get_metadata(struct backend *backend, GError **error);
 GPtrArray *postgres_get_schedules(struct backend *backend, uint64_t *revision, bool *whole, GError **error);
 GPtrArray *postgres_list(struct backend *backend, const struct task_filter *filter, size_t limit,
                          GError **error);

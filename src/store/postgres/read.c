@@ -147,7 +147,7 @@ bool postgres_get_idempotency(struct backend *backend, struct idempotency *idemp
     return true;
 }
 
-GHashTable *postgres_get_notes(struct backend *backend, GError **error)
+GHashTable *postgres_get_metadata(struct backend *backend, GError **error)
 {
     g_autoptr(PGresult) result =
         postgres_read(postgres_of(backend), "SELECT name, text FROM taskd.note", NULL, error);

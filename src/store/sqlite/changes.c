@@ -15,7 +15,7 @@ bool change_conflicts(struct task_index *index, const struct change *change)
         return stored_state(index->db, change->record->id) <= STATE_SUCCEEDED;
     case CHANGE_ERASE:
         return stored_state(index->db, change->id) < STATE_SUCCEEDED || task_index_is_held(index, change->id);
-    case CHANGE_REMEMBER:
+    case CHANGE_ADD_IDEMPOTENCY:
         return db_number(index->db, "SELECT expires_at FROM idempotency WHERE key = ?",
                          TEXT(change->idempotency->key)) > clock_wall_ms();
     default:
@@ -41,7 +41,7 @@ static void insert(struct task_index *index, struct row_writer *rows, const stru
 bool change_insert_members(struct row_writer *rows, const struct change *batch, struct store_write *write)
 {
     size_t start = write->progress, end = start;
-    size_t bytes = 0, bytes_max = write->insists ? SIZE_MAX : COMMIT_BYTES / 2;
+    size_t bytes = 0, bytes_max = write->must_persist ? SIZE_MAX : COMMIT_BYTES / 2;
     FOR_SLICES (slice, batch->slices) {
         size_t from = end, stop = slice->first + slice->count;
         if (from >= stop || bytes >= bytes_max)
@@ -210,13 +210,13 @@ void change_apply(struct task_index *index, struct row_writer *rows, const struc
     case CHANGE_ERASE:
         erase(index, change->id);
         break;
-    case CHANGE_REMEMBER:
+    case CHANGE_ADD_IDEMPOTENCY:
         add_idempotency(index, change->idempotency);
         break;
     case CHANGE_SCHEDULE:
         put_schedule(index, change->schedule);
         break;
-    case CHANGE_NOTE:
+    case CHANGE_SET_METADATA:
         set_metadata(index->db, change->name, change->text);
         break;
     }

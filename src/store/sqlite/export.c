@@ -43,11 +43,11 @@ static bool export_idempotency(struct db *db, const struct store_visitor *visito
     return true;
 }
 
-static bool export_notes(struct db *db, const struct store_visitor *visitor, GError **error)
+static bool export_metadata(struct db *db, const struct store_visitor *visitor, GError **error)
 {
     g_autoptr(sqlite3_stmt) rows = db_query(db, "SELECT name, text FROM notes");
     while (db_next(db, rows))
-        if (!visitor->note(column_text(rows, 0), column_text(rows, 1), visitor->context, error))
+        if (!visitor->metadata(column_text(rows, 0), column_text(rows, 1), visitor->context, error))
             return false;
     return true;
 }
@@ -68,7 +68,7 @@ bool sqlite_export(const char *state_dir, const struct store_visitor *visitor, G
         return false;
     db_run(db, "BEGIN");
     return export_batches(db, visitor, error) && export_tasks(db, visitor, error) &&
-           export_idempotency(db, visitor, error) && export_notes(db, visitor, error) &&
+           export_idempotency(db, visitor, error) && export_metadata(db, visitor, error) &&
            export_schedules(db, visitor, error) && db_check(db, error);
 }
 

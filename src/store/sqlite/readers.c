@@ -90,15 +90,15 @@ bool sqlite_get_idempotency(struct backend *backend, struct idempotency *idempot
            (found || error_set(error, ERROR_NOT_FOUND, "that idempotency key is not known"));
 }
 
-GHashTable *sqlite_get_notes(struct backend *backend, GError **error)
+GHashTable *sqlite_get_metadata(struct backend *backend, GError **error)
 {
-    g_autoptr(GHashTable) notes = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+    g_autoptr(GHashTable) metadata = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
     struct db *db = readers_borrow(backend);
     sqlite3_stmt *rows = db_query(db, "SELECT name, text FROM notes");
     while (db_next(db, rows))
-        g_hash_table_insert(notes, g_strdup(column_text(rows, 0)), g_strdup(column_text(rows, 1)));
+        g_hash_table_insert(metadata, g_strdup(column_text(rows, 0)), g_strdup(column_text(rows, 1)));
     sqlite3_reset(rows);
-    return readers_return(backend, db, error) ? g_steal_pointer(&notes) : NULL;
+    return readers_return(backend, db, error) ? g_steal_pointer(&metadata) : NULL;
 }
 
 GPtrArray *sqlite_get_schedules(struct backend *backend, UNUSED uint64_t *revision, bool *whole,

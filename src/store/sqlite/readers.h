@@ -22,7 +22,7 @@ void readers_clear(struct readers *readers);
 struct record *sqlite_get(struct backend *backend, uint64_t id, enum record_parts parts, GError **error);
 bool sqlite_get_batch(struct backend *backend, uint64_t id, struct batch_record *batch, GError **error);
 bool sqlite_get_idempotency(struct backend *backend, struct idempotency *idempotency, GError **error);
-GHashTable *sqlite_get_notes(struct backend *backend, GError **error);
+GHashTable *sqlite_get_metadata(struct backend *backend, GError **error);
 GPtrArray *sqlite_get_schedules(struct backend *backend, uint64_t *revision, bool *whole, GError **error);
 GPtrArray *sqlite_get_many(struct backend *backend, const uint64_t *ids, size_t count, GError **error);
 GPtrArray *sqlite_get_ahead(struct backend *backend, const uint64_t *ids, size_t count, size_t bytes,

@@ -327,7 +327,7 @@ enum write_result retention_make_room(struct retention *retention, const struct 
     /* Keys cannot be pruned, so past half of the room they would leave none for the results they lead to. */
     bool many_keys =
         db_number(retention->index->db, "SELECT key_bytes FROM totals") > retention->room_bytes / 2;
-    if (many_keys && write->changes[0].kind == CHANGE_REMEMBER)
+    if (many_keys && write->changes[0].kind == CHANGE_ADD_IDEMPOTENCY)
         return WRITE_FULL_OF_KEYS;
     return prune_for(retention, write->needs, bytes) ? WRITE_DONE
            : many_keys                               ? WRITE_FULL_OF_KEYS

@@ -304,7 +304,7 @@ static enum write_result apply(struct sqlite_store *store, struct store_write *w
         return WRITE_CONFLICT;
     }
     int64_t bytes = write->progress ? 0 : write_size(write);
-    enum write_result room = inserts && bytes && !write->insists
+    enum write_result room = inserts && bytes && !write->must_persist
                                  ? retention_make_room(&store->retention, write, bytes)
                                  : WRITE_DONE;
     if (room != WRITE_DONE)
@@ -351,7 +351,7 @@ static bool prune(struct sqlite_store *store, GError **error)
     return end(store, error) == WRITE_DONE;
 }
 
-static bool sqlite_tidy(struct backend *backend, bool busy, int64_t *again_ms, GError **error)
+static bool sqlite_maintain(struct backend *backend, bool busy, int64_t *again_ms, GError **error)
 {
     struct sqlite_store *store = store_of(backend);
     struct retention *retention = &store->retention;
@@ -366,7 +366,7 @@ static bool sqlite_tidy(struct backend *backend, bool busy, int64_t *again_ms, G
     if (busy || (store->wal.holds_erased && due_at > clock_wall_ms()))
         *again_ms = IDLE_MS;
     else
-        *again_ms = due_at == INT64_MAX ? TIDY_NEVER : MAX(due_at - clock_wall_ms(), 0);
+        *again_ms = due_at == INT64_MAX ? MAINTAIN_NEVER : MAX(due_at - clock_wall_ms(), 0);
     return check(store, error);
 }
 
@@ -435,12 +435,12 @@ static const struct backend_methods methods = {
     .configure = sqlite_configure,
     .commit = sqlite_commit,
     .probe = sqlite_probe,
-    .tidy = sqlite_tidy,
+    .maintain = sqlite_maintain,
     .usage = sqlite_usage,
     .get = sqlite_get,
     .get_batch = sqlite_get_batch,
     .get_idempotency = sqlite_get_idempotency,
-    .get_notes = sqlite_get_notes,
+    .get_metadata = sqlite_get_metadata,
     .get_schedules = sqlite_get_schedules,
     .list = sqlite_list,
     .get_many = sqlite_get_many,

@@ -48,8 +48,9 @@ void outcome_write(struct run *run)
 {
     struct task *task = run->task;
     task_transition(task, STAGE_STORING);
-    run->write = (struct store_write){
-        .done = run_stored, .insists = true, .awaited = task->keyed || task->awaited || task->has_waiters};
+    run->write = (struct store_write){.done = run_stored,
+                                      .must_persist = true,
+                                      .awaited = task->keyed || task->awaited || task->has_waiters};
     run->record->executor = task->class->executor;
     if (task->durable)
         write_add(&run->write, CHANGE_UPDATE)->record = run->record;

@@ -280,8 +280,8 @@ void run_free(struct run *run)
     plugin_call_clear(&run->call);
     record_free(run->record);
     follow_up_drop(&run->follow_up);
-    g_free(run->note_texts[0]);
-    g_free(run->note_texts[1]);
+    g_free(run->metadata_texts[0]);
+    g_free(run->metadata_texts[1]);
     if (run->settings)
         settings_unref(run->settings);
     g_slice_free(struct run, run);

@@ -45,7 +45,7 @@ struct run {
     int64_t delay_ms; /* before the next attempt */
     struct store_write write;
     struct follow_up follow_up;
-    char *note_texts[2]; /* what the queue's part of `write` points to */
+    char *metadata_texts[2]; /* what the queue's part of `write` points to */
 };
 
 /* How a handler's children are submitted and awaited, which is the service's work. */

@@ -171,7 +171,7 @@ static void given_back(struct store_write *write UNUSED, enum write_result resul
 static void await_giving_back(void)
 {
     static struct store_write marker;
-    marker = (struct store_write){.done = given_back, .insists = true};
+    marker = (struct store_write){.done = given_back, .must_persist = true};
     giving_back = true;
     store_write(cluster_store(), &marker);
 }
@@ -328,7 +328,7 @@ void claims_notify(enum notification notified)
         db_job_request(&cancelling);
     if (notified & NOTIFY_RECONNECTED)
         db_job_request(&reconciling);
-    if (notified & (NOTIFY_WORK | NOTIFY_NOTES))
+    if (notified & (NOTIFY_WORK | NOTIFY_METADATA))
         for (guint i = 0; i < pools_all()->len; i++)
             pace_of(((const struct pool *)pools_all()->pdata[i])->name)->drained = false;
     db_job_request(&claiming);

@@ -18,10 +18,10 @@ bool cluster_check_pool(const struct pool *pool, const struct executor_options *
 /* Makes this daemon a node. `slots` are those that its folder's last daemon left. */
 bool cluster_recover(GHashTable *slots, GError **error);
 /*
- * `notes_changed` borrows all notes, as they were some time after `asked_us`, whenever one has changed. If it
- * returns false they are read again.
+ * `metadata_changed` borrows all metadata, as it was some time after `asked_us`, whenever it has changed. If
+ * it returns false it is read again.
  */
-bool cluster_start(bool (*notes_changed)(GHashTable *notes, int64_t asked_us), GError **error);
+bool cluster_start(bool (*metadata_changed)(GHashTable *metadata, int64_t asked_us), GError **error);
 
 /* `changed` borrows what store_get_schedules gave, some time after `asked_us`, for all since `revision`. */
 void cluster_follow_schedules(uint64_t revision,

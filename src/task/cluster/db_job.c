@@ -20,9 +20,9 @@ static struct work_queue queues[DB_THREAD_COUNT] = {
 static bool running;
 static struct db_job *known;
 
-static void work(struct errand *errand)
+static void work(struct async_work *async)
 {
-    struct db_job *job = CONTAINER_OF(errand, struct db_job, errand);
+    struct db_job *job = CONTAINER_OF(async, struct db_job, async);
     int64_t began = clock_steady_us();
     job->work(&job->error);
     job->took_us = clock_steady_us() - began;
@@ -45,7 +45,7 @@ static void start(struct message *message)
         return;
     }
     job->busy = job->under_way = true;
-    work_queue_add(&queues[job->thread], &job->errand);
+    work_queue_add(&queues[job->thread], &job->async);
 }
 
 static void end_rest(struct timer *timer)
@@ -55,9 +55,9 @@ static void end_rest(struct timer *timer)
     start(&job->start);
 }
 
-static void finish(struct errand *errand)
+static void finish(struct async_work *async)
 {
-    struct db_job *job = CONTAINER_OF(errand, struct db_job, errand);
+    struct db_job *job = CONTAINER_OF(async, struct db_job, async);
     if (!job->under_way)
         return;
     g_autoptr(GError) error = g_steal_pointer(&job->error);
@@ -87,7 +87,7 @@ static void register_job(struct db_job *job)
     if (job->start.deliver)
         return;
     job->start.deliver = start;
-    job->errand = (struct errand){.work = work, .done = finish};
+    job->async = (struct async_work){.work = work, .done = finish};
     job->rested.fire = end_rest;
     job->alarm.fire = on_alarm;
     job->next_known = known;

@@ -27,7 +27,7 @@ struct db_job {
     int64_t rests_until_us;
     GError *error;
     struct message start;
-    struct errand errand;
+    struct async_work async;
     struct timer rested;
     struct timer alarm;
     struct db_job *next_known;

@@ -44,7 +44,7 @@ static void deliver(bool worked)
         on_changed(schedules, feed.whole, feed.asked_us);
     while (served.length) {
         loop_later(g_queue_pop_head(&served));
-        engine_errand_done();
+        engine_async_work_done();
     }
 }
 
@@ -60,7 +60,7 @@ void feed_refresh(struct message *done)
         loop_later(done);
         return;
     }
-    engine.errands++;
+    engine.async_pending++;
     g_queue_push_tail(&waiting, done);
     db_job_request(&reading);
 }

@@ -48,7 +48,7 @@ bool permits_any_awaiting(void);
 /* Tasks have been claimed. */
 void progress_report_soon(void);
 /* Blocks. */
-bool watches_load(bool (*notes_changed)(GHashTable *, int64_t), GError **error);
+bool watches_load(bool (*metadata_changed)(GHashTable *, int64_t), GError **error);
 
 /* After `db_jobs_stop`. */
 void claims_close(void);

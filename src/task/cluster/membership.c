@@ -14,7 +14,7 @@
 #define LOGGER "taskd.cluster"
 #define RENEWALS_PER_LEASE 4
 #define NOTIFY_ALL \
-    (NOTIFY_WORK | NOTIFY_DUE | NOTIFY_ENDED | NOTIFY_NOTES | NOTIFY_NODES | NOTIFY_RECONNECTED)
+    (NOTIFY_WORK | NOTIFY_DUE | NOTIFY_ENDED | NOTIFY_METADATA | NOTIFY_NODES | NOTIFY_RECONNECTED)
 
 static struct store *store;
 
@@ -194,11 +194,11 @@ bool cluster_check_pool(const struct pool *pool, const struct executor_options *
            error_set(error, ERROR_INVALID, "in a cluster a durable executor needs a queueCapacity above 0");
 }
 
-bool cluster_start(bool (*notes_changed)(GHashTable *notes, int64_t asked_us), GError **error)
+bool cluster_start(bool (*metadata_changed)(GHashTable *metadata, int64_t asked_us), GError **error)
 {
     store = engine_store();
     gather_offers();
-    if (!publish(error) || !watches_load(notes_changed, error) || !db_jobs_start(error)) {
+    if (!publish(error) || !watches_load(metadata_changed, error) || !db_jobs_start(error)) {
         store = NULL;
         return false;
     }

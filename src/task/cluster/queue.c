@@ -45,7 +45,7 @@ static bool reserve(struct admission *admission, GError **error)
         return true;
     note_key(record);
     const struct pool *pool = pool_find(record->executor);
-    admission->write.judged = admission->judged;
+    admission->write.check_capacity = admission->judged;
     if (pool && pool_can_reject(pool)) {
         const char *heir = pool->settings.on_rejected;
         admission->bound = (struct queue_bound){pool->settings.options.queue_capacity,

@@ -1,4 +1,4 @@
-/* What this node knows of the rest of the cluster: types, notes, counts, and the ends of watched tasks. */
+/* What this node knows of the rest of the cluster: types, metadata, counts, and the ends of watched tasks. */
 #include <string.h>
 
 #include "base/clock.h"
@@ -12,7 +12,7 @@
 #define COUNT_REST_FACTOR 50
 #define PRUNE_REST_US 1000000
 
-static bool (*on_notes_changed)(GHashTable *notes, int64_t asked_us);
+static bool (*on_metadata_changed)(GHashTable *metadata, int64_t asked_us);
 static GArray *counts, *nodes; /* as last seen */
 static int64_t counted_us;
 static GHashTable *watched; /* how often, by id */
@@ -20,8 +20,8 @@ static GHashTable *watched; /* how often, by id */
 /* Shared with the jobs' threads. */
 static struct {
     GHashTable *types;
-    GHashTable *notes;
-    int64_t notes_asked_us;
+    GHashTable *metadata;
+    int64_t metadata_asked_us;
     GArray *counts, *nodes;
     int64_t counts_asked_us;
     GArray *watched;
@@ -53,25 +53,25 @@ static void take_types(bool worked)
 static struct db_job reading_types = {
     .name = "read the cluster's types", .thread = DB_THREAD_WATCH, .work = fetch_types, .done = take_types};
 
-static bool fetch_notes(GError **error)
+static bool fetch_metadata(GError **error)
 {
-    fetched.notes_asked_us = clock_steady_us();
-    fetched.notes = store_get_notes(cluster_store(), error);
-    return fetched.notes != NULL;
+    fetched.metadata_asked_us = clock_steady_us();
+    fetched.metadata = store_get_metadata(cluster_store(), error);
+    return fetched.metadata != NULL;
 }
 
-static struct db_job reading_notes;
+static struct db_job reading_metadata;
 
-static void take_notes(bool worked)
+static void take_metadata(bool worked)
 {
-    g_autoptr(GHashTable) notes = g_steal_pointer(&fetched.notes);
+    g_autoptr(GHashTable) metadata = g_steal_pointer(&fetched.metadata);
     const int64_t ask_again_ms = 10;
-    if (worked && !on_notes_changed(notes, fetched.notes_asked_us))
-        db_job_request_after(&reading_notes, ask_again_ms);
+    if (worked && !on_metadata_changed(metadata, fetched.metadata_asked_us))
+        db_job_request_after(&reading_metadata, ask_again_ms);
 }
 
-static struct db_job reading_notes = {
-    .name = "read the pauses", .thread = DB_THREAD_WATCH, .work = fetch_notes, .done = take_notes};
+static struct db_job reading_metadata = {
+    .name = "read the pauses", .thread = DB_THREAD_WATCH, .work = fetch_metadata, .done = take_metadata};
 
 static bool gather_watched(void)
 {
@@ -248,8 +248,8 @@ void watches_notify(enum notification notified)
 {
     if (notified & NOTIFY_NODES)
         db_job_request(&reading_types);
-    if (notified & NOTIFY_NOTES)
-        db_job_request(&reading_notes);
+    if (notified & NOTIFY_METADATA)
+        db_job_request(&reading_metadata);
     if (notified & NOTIFY_ENDED)
         db_job_request(&watching);
     if (notified & (NOTIFY_ENDED | NOTIFY_NODES))
@@ -257,9 +257,9 @@ void watches_notify(enum notification notified)
     db_job_request(&counting);
 }
 
-bool watches_load(bool (*notes_changed)(GHashTable *, int64_t), GError **error)
+bool watches_load(bool (*metadata_changed)(GHashTable *, int64_t), GError **error)
 {
-    on_notes_changed = notes_changed;
+    on_metadata_changed = metadata_changed;
     if (!fetch_types(error) || !fetch_counts(error))
         return false;
     take_types(true);

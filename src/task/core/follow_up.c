@@ -49,13 +49,13 @@ static void stored(struct store_write *write, enum write_result result)
     }
     warned = result != WRITE_DONE;
     (warned ? follow_up_drop : follow_up_start)(&lone->follow_up);
-    engine_errand_done();
+    engine_async_work_done();
 }
 
 void follow_up_submit(struct record *record)
 {
     struct lone_follow_up *lone = g_new0(struct lone_follow_up, 1);
     lone->follow_up = follow_up_prepare(record, &lone->write);
-    engine.errands++;
+    engine.async_pending++;
     write_or_skip(&lone->write, stored);
 }

@@ -24,15 +24,15 @@ bool engine_is_stopping(void)
     return engine.stopping;
 }
 
-void engine_errand_start(struct errand *errand, enum errand_pace pace)
+void engine_async_work_start(struct async_work *async, enum shared_queue pace)
 {
-    engine.errands++;
-    errand_start(errand, pace);
+    engine.async_pending++;
+    async_work_start(async, pace);
 }
 
-void engine_errand_done(void)
+void engine_async_work_done(void)
 {
-    engine.errands--;
+    engine.async_pending--;
 }
 
 static void take_steps(struct message *message)
@@ -104,9 +104,9 @@ struct change *write_add(struct store_write *write, enum change_kind kind)
     return change;
 }
 
-void write_add_note(struct store_write *write, const char *name, const char *text)
+void write_add_metadata(struct store_write *write, const char *name, const char *text)
 {
-    *write_add(write, CHANGE_NOTE) = (struct change){CHANGE_NOTE, .name = name, .text = text};
+    *write_add(write, CHANGE_SET_METADATA) = (struct change){CHANGE_SET_METADATA, .name = name, .text = text};
 }
 
 void write_or_skip(struct store_write *write, void (*done)(struct store_write *, enum write_result))
@@ -118,28 +118,28 @@ void write_or_skip(struct store_write *write, void (*done)(struct store_write *,
         done(write, WRITE_DONE);
 }
 
-struct note {
+struct entry {
     struct store_write write;
     char *name;
     char *text;
 };
 
-static void note_stored(struct store_write *write, UNUSED enum write_result result)
+static void entry_stored(struct store_write *write, UNUSED enum write_result result)
 {
-    struct note *note = CONTAINER_OF(write, struct note, write);
-    g_free(note->name);
-    g_free(note->text);
-    g_free(note);
-    engine_errand_done();
+    struct entry *entry = CONTAINER_OF(write, struct entry, write);
+    g_free(entry->name);
+    g_free(entry->text);
+    g_free(entry);
+    engine_async_work_done();
 }
 
-void note_write(const char *name, const char *text)
+void metadata_write(const char *name, const char *text)
 {
-    struct note *note = g_new(struct note, 1);
-    *note = (struct note){{.done = note_stored, .insists = true}, g_strdup(name), g_strdup(text)};
-    write_add_note(&note->write, note->name, note->text);
-    engine.errands++;
-    store_write(engine.store, &note->write);
+    struct entry *entry = g_new(struct entry, 1);
+    *entry = (struct entry){{.done = entry_stored, .must_persist = true}, g_strdup(name), g_strdup(text)};
+    write_add_metadata(&entry->write, entry->name, entry->text);
+    engine.async_pending++;
+    store_write(engine.store, &entry->write);
 }
 
 void task_request_reply(struct task_request *request, const struct task_reply *reply)

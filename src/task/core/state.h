@@ -16,9 +16,9 @@ struct engine {
     bool winding_down; /* asked to stop: types with their own period start no more tasks */
     bool stopping;     /* the last drain */
     bool stopped;
-    unsigned recovering; /* interrupted attempts that are not stored yet */
-    unsigned errands;    /* that may be using the store */
-    unsigned stepping;   /* steppers that have work left */
+    unsigned recovering;    /* interrupted attempts that are not stored yet */
+    unsigned async_pending; /* that may be using the store */
+    unsigned stepping;      /* steppers that have work left */
 };
 
 extern struct engine engine;
@@ -38,9 +38,9 @@ const struct settings *engine_settings(void);
 struct store *engine_store(void);
 bool engine_is_stopping(void);
 
-/* errand_start, counted. `done` calls engine_errand_done. */
-void engine_errand_start(struct errand *errand, enum errand_pace pace);
-void engine_errand_done(void);
+/* async_work_start, counted. `done` calls engine_async_work_done. */
+void engine_async_work_start(struct async_work *async, enum shared_queue pace);
+void engine_async_work_done(void);
 
 /* Work that grows with a user's input, done a slice in each turn of the loop. Zero it and set `step`. */
 struct stepper {
@@ -58,8 +58,8 @@ bool engine_can_write(GError **error);
 /* The error for a write that was not done. */
 GError *write_error(enum write_result result);
 struct change *write_add(struct store_write *write, enum change_kind kind);
-void write_add_note(struct store_write *write, const char *name, const char *text);
+void write_add_metadata(struct store_write *write, const char *name, const char *text);
 /* Hands it to the store or, if it has no changes, calls `done` at once. */
 void write_or_skip(struct store_write *write, void (*done)(struct store_write *, enum write_result));
-/* Stored sooner or later; nobody waits for it. NULL as the text removes the note. */
-void note_write(const char *name, const char *text);
+/* Stored sooner or later; nobody waits for it. NULL as the text removes the entry. */
+void metadata_write(const char *name, const char *text);

@@ -159,7 +159,7 @@ void gates_adopt(const struct record *record, bool durable)
 {
     struct task *task = local_task_new(record, durable);
     task_transition(task, STAGE_MOVING);
-    parents_note(task, record);
+    parents_register(task, record);
     /* Other records may have been read without their heavy parts. */
     if (task->pristine && record->payload && task_would_keep_record(task))
         task_keep_record(task, record_copy(record));
@@ -228,8 +228,9 @@ static void end_stored(struct store_write *write, UNUSED enum write_result resul
 void local_end(struct task *task, enum task_state state, const char *error, struct record *follow_up)
 {
     struct ending *ending = g_new(struct ending, 1);
-    *ending = (struct ending){
-        {.insists = true, .deferrable = task->blocked}, end_of(task, state, g_strdup(error)), .task = task};
+    *ending = (struct ending){{.must_persist = true, .deferrable = task->blocked},
+                              end_of(task, state, g_strdup(error)),
+                              .task = task};
     if (task->stage != STAGE_STORING)
         task_transition(task, STAGE_STORING);
     if (task->durable)

@@ -42,7 +42,7 @@ struct task *keys_previous(const struct task *task);
  */
 void limits_configure(struct task_type *type);
 /* Recalls the starts that the last daemon stored. */
-void limits_restore(GHashTable *notes);
+void limits_restore(GHashTable *metadata);
 void limits_close(struct task_type *type);
 
 bool limits_admit(const struct task *task);
@@ -57,15 +57,15 @@ void limits_release(struct task *task);
 void limits_regain(struct task *task, struct message *granted);
 void limits_cancel_regain(struct task *task, struct message *granted);
 
-/* Adds a note of the start to `write`, so that a restart keeps to the rate. Returns what to free after. */
-char *limits_note_start(struct task_type *type, int64_t wall_ms, struct store_write *write);
+/* Adds a marker of the start to `write`, so that a restart keeps to the rate. Returns what to free after. */
+char *limits_store_start(struct task_type *type, int64_t wall_ms, struct store_write *write);
 /* Counts and stores the start of an attempt that the last daemon did not see to its end. */
 void limits_recover_start(struct task_type *type, int64_t wall_ms);
 
 /* `after`: a blocked task waits for each of its parents as a client would. */
 
 /* Remembers what a blocked task runs after. Call it before the task first advances. */
-void parents_note(struct task *task, const struct record *record);
+void parents_register(struct task *task, const struct record *record);
 void parents_await(struct task *task);
 /* Ends the waits, for good. */
 void parents_forget(struct task *task);
@@ -73,10 +73,10 @@ uint64_t parents_first_open(const struct task *task);
 
 /*
  * Under `on-interrupt: fail` an attempt must be known after a power cut, which its slot (slots.h) does not
- * promise. So a note of its start is flushed first, and removed with its outcome.
+ * promise. So a marker of its start is flushed first, and removed with its outcome.
  */
 
-/* A pool thread. Blocks until the note is stored. */
-void start_note_store(uint64_t task, uint32_t attempt);
-char *start_note_name(uint64_t task);
-void start_note_remove(uint64_t task);
+/* A pool thread. Blocks until the marker is stored. */
+void start_marker_store(uint64_t task, uint32_t attempt);
+char *start_marker_name(uint64_t task);
+void start_marker_remove(uint64_t task);

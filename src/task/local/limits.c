@@ -5,8 +5,9 @@
 #include "task/attempt/run.h"
 #include "task/local/internal.h"
 
-/* Notes named rate/N/TYPE hold the type's latest starts, with N going round from 0 to its count. */
-#define NOTE_PREFIX "rate/"
+/* Metadata entries named rate/N/TYPE hold the type's latest starts, with N going round from 0 to its count.
+ */
+#define METADATA_PREFIX "rate/"
 
 struct limits {
     int concurrency;
@@ -15,7 +16,7 @@ struct limits {
     int unstarted;  /* those of them whose start is not in `starts` yet */
     GArray *starts; /* int64_t steady µs, rising; those before `first_start` have left the window */
     unsigned first_start;
-    unsigned next_note;
+    unsigned next_entry;
     struct job_queue held;
     GQueue returning; /* struct permit_request: parents that want their permit back */
     struct timer timer;
@@ -212,28 +213,28 @@ void limits_cancel_regain(struct task *task, struct message *granted)
     }
 }
 
-/* The note's text, and after its NUL the name. NULL if the start need not be stored. */
-static char *start_note(struct task_type *type, int64_t wall_ms, const char **name)
+/* The entry's text, and after its NUL the name. NULL if the start need not be stored. */
+static char *start_entry(struct task_type *type, int64_t wall_ms, const char **name)
 {
     struct limits *limits = limits_of(type);
     /* One that has left the window would only push out one that has not. */
     if (!limits->rate.count || clock_wall_ms() - wall_ms > limits->rate.window_ms)
         return NULL;
-    limits->next_note %= (unsigned)limits->rate.count;
-    char *both = g_strdup_printf("%" G_GINT64_FORMAT " " NOTE_PREFIX "%u/%s", wall_ms, limits->next_note++,
-                                 type->name);
+    limits->next_entry %= (unsigned)limits->rate.count;
+    char *both = g_strdup_printf("%" G_GINT64_FORMAT " " METADATA_PREFIX "%u/%s", wall_ms,
+                                 limits->next_entry++, type->name);
     char *gap = strchr(both, ' ');
     *gap = '\0';
     *name = gap + 1;
     return both;
 }
 
-char *limits_note_start(struct task_type *type, int64_t wall_ms, struct store_write *write)
+char *limits_store_start(struct task_type *type, int64_t wall_ms, struct store_write *write)
 {
     const char *name;
-    char *text = start_note(type, wall_ms, &name);
+    char *text = start_entry(type, wall_ms, &name);
     if (text)
-        write_add_note(write, name, text);
+        write_add_metadata(write, name, text);
     return text;
 }
 
@@ -245,9 +246,9 @@ static void recall_start(struct task_type *type, int64_t wall_ms)
 void limits_recover_start(struct task_type *type, int64_t wall_ms)
 {
     const char *name;
-    g_autofree char *text = start_note(type, wall_ms, &name);
+    g_autofree char *text = start_entry(type, wall_ms, &name);
     if (text)
-        note_write(name, text);
+        metadata_write(name, text);
     recall_start(type, wall_ms);
 }
 
@@ -265,17 +266,17 @@ static int compare_starts(const void *a, const void *b)
     return (first > second) - (first < second);
 }
 
-void limits_restore(GHashTable *notes)
+void limits_restore(GHashTable *metadata)
 {
     g_autoptr(GArray) starts = g_array_new(false, false, sizeof(struct stored_start));
     GHashTableIter each;
     char *name, *text, *slash;
-    for (g_hash_table_iter_init(&each, notes);
+    for (g_hash_table_iter_init(&each, metadata);
          g_hash_table_iter_next(&each, (void **)&name, (void **)&text);) {
-        if (!g_str_has_prefix(name, NOTE_PREFIX))
+        if (!g_str_has_prefix(name, METADATA_PREFIX))
             continue;
         struct stored_start start = {.wall_ms = g_ascii_strtoll(text, NULL, 10), .name = name};
-        start.number = g_ascii_strtoull(name + strlen(NOTE_PREFIX), &slash, 10);
+        start.number = g_ascii_strtoull(name + strlen(METADATA_PREFIX), &slash, 10);
         start.type = slash + (*slash == '/');
         g_array_append_val(starts, start);
     }
@@ -285,11 +286,11 @@ void limits_restore(GHashTable *notes)
         struct task_type *type = task_type_get(start->type);
         if (clock_wall_ms() - start->wall_ms > limits_of(type)->rate.window_ms ||
             !limits_of(type)->rate.count) {
-            note_write(start->name, NULL);
+            metadata_write(start->name, NULL);
             continue;
         }
         recall_start(type, start->wall_ms);
-        limits_of(type)->next_note = start->number + 1;
+        limits_of(type)->next_entry = start->number + 1;
     }
 }
 

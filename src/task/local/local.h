@@ -9,7 +9,7 @@ task_observer local_observe;
 /* Applies the types' limits and the handlers on offer, and moves on the tasks that this frees. */
 void local_follow_types(void);
 /* Resumes the store's unfinished tasks in their order. It takes from `slots` those that it will release. */
-bool local_recover(GHashTable *slots, GHashTable *notes, GError **error);
+bool local_recover(GHashTable *slots, GHashTable *metadata, GError **error);
 /* For a final memory-only task. Takes over its record, made ready to run again. */
 void local_reopen(struct task *task, struct record *record);
 void local_close(void);

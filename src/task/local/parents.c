@@ -43,7 +43,7 @@ struct unblocking {
 
 static GHashTable *dependency_of; /* by task */
 static struct dependency *newest; /* NULL once it is freed */
-/* Decided ones. Their tasks go on in steps, so that neither a long chain recurses nor a crowd stalls the
+/* Decided ones. Their tasks go on in steps, so that neither a long chain recurses nor a great many stall the
  * loop. */
 static GQueue decided;
 
@@ -90,7 +90,7 @@ static void unblock(struct task *task, GBytes *payload)
     if (task->durable) {
         struct unblocking *unblocking = g_new(struct unblocking, 1);
         *unblocking =
-            (struct unblocking){{.done = unblocked, .insists = true, .deferrable = true}, task, payload};
+            (struct unblocking){{.done = unblocked, .must_persist = true, .deferrable = true}, task, payload};
         struct change *change = write_add(&unblocking->write, CHANGE_UNBLOCK);
         change->id = task->id;
         change->payload = payload;
@@ -212,7 +212,7 @@ static struct dependency *dependency_new(const struct record *record, bool durab
     return dependency;
 }
 
-void parents_note(struct task *task, const struct record *record)
+void parents_register(struct task *task, const struct record *record)
 {
     if (!task->blocked)
         return;

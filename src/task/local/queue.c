@@ -4,7 +4,7 @@
 
 static void forget_metadata(const char *name)
 {
-    note_write(name, NULL);
+    metadata_write(name, NULL);
 }
 
 static void expedite(struct task *task)
@@ -19,30 +19,30 @@ static void expedite(struct task *task)
         gates_advance(task);
 }
 
-static bool needs_start_note(const struct run *run)
+static bool needs_start_marker(const struct run *run)
 {
     return run->record && run->task->durable && run->call.type_settings->on_interrupt == INTERRUPT_FAIL;
 }
 
 static void before_run(struct run *run)
 {
-    if (needs_start_note(run))
-        start_note_store(run->task->id, run->call.attempt);
+    if (needs_start_marker(run))
+        start_marker_store(run->task->id, run->call.attempt);
 }
 
 static void add_to_outcome(struct run *run)
 {
     if (!run->task->durable || !run->started)
         return;
-    run->note_texts[0] = limits_note_start(run->task->class->type, run->started_at, &run->write);
-    if (needs_start_note(run))
-        write_add_note(&run->write, run->note_texts[1] = start_note_name(run->task->id), NULL);
+    run->metadata_texts[0] = limits_store_start(run->task->class->type, run->started_at, &run->write);
+    if (needs_start_marker(run))
+        write_add_metadata(&run->write, run->metadata_texts[1] = start_marker_name(run->task->id), NULL);
 }
 
 static void put_back(struct run *run)
 {
-    if (needs_start_note(run))
-        start_note_remove(run->task->id);
+    if (needs_start_marker(run))
+        start_marker_remove(run->task->id);
     outcome_settle(run);
 }
 
@@ -93,7 +93,7 @@ void local_reopen(struct task *task, struct record *record)
     task->blocked = record->blocked;
     if (record->key)
         keys_join(task, record->key);
-    parents_note(task, record);
+    parents_register(task, record);
     task_keep_record(task, record);
     gates_advance(task);
 }

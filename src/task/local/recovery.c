@@ -1,4 +1,4 @@
-/* Notes of the starts that must outlast a power cut, and taking up the tasks that the last daemon left. */
+/* Markers of the starts that must outlast a power cut, and taking up the tasks that the last daemon left. */
 #include <inttypes.h>
 #include <semaphore.h>
 #include <string.h>
@@ -16,7 +16,7 @@
 /* The task's id follows. The text is the attempt's number and its start. */
 #define PREFIX "started/"
 
-struct start_note {
+struct start_marker {
     uint64_t task;
     uint32_t attempt;
     int64_t started_at;
@@ -28,7 +28,7 @@ struct start_write {
     sem_t stored;
 };
 
-char *start_note_name(uint64_t task)
+char *start_marker_name(uint64_t task)
 {
     return g_strdup_printf(PREFIX "%" PRIu64, task);
 }
@@ -43,13 +43,13 @@ static void write_on_loop(struct message *message)
     store_write(engine.store, &CONTAINER_OF(message, struct start_write, message)->write);
 }
 
-void start_note_store(uint64_t task, uint32_t attempt)
+void start_marker_store(uint64_t task, uint32_t attempt)
 {
-    g_autofree char *name = start_note_name(task);
+    g_autofree char *name = start_marker_name(task);
     g_autofree char *text = g_strdup_printf("%" PRIu32 " %" PRId64, attempt, clock_wall_ms());
     struct start_write start = {.message.deliver = write_on_loop,
-                                .write = {.done = on_stored, .insists = true, .awaited = true}};
-    write_add_note(&start.write, name, text);
+                                .write = {.done = on_stored, .must_persist = true, .awaited = true}};
+    write_add_metadata(&start.write, name, text);
     sem_init(&start.stored, 0, 0);
     loop_post(&start.message);
     while (sem_wait(&start.stored) != 0)
@@ -57,23 +57,23 @@ void start_note_store(uint64_t task, uint32_t attempt)
     sem_destroy(&start.stored);
 }
 
-void start_note_remove(uint64_t task)
+void start_marker_remove(uint64_t task)
 {
-    g_autofree char *name = start_note_name(task);
-    note_write(name, NULL);
+    g_autofree char *name = start_marker_name(task);
+    metadata_write(name, NULL);
 }
 
-/* Those among `notes`, by task id. */
-static GHashTable *start_notes_read(GHashTable *notes)
+/* Those among `metadata`, by task id. */
+static GHashTable *start_markers_read(GHashTable *metadata)
 {
     GHashTable *starts = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
     GHashTableIter each;
     char *name, *text;
-    for (g_hash_table_iter_init(&each, notes);
+    for (g_hash_table_iter_init(&each, metadata);
          g_hash_table_iter_next(&each, (void **)&name, (void **)&text);) {
         if (!g_str_has_prefix(name, PREFIX))
             continue;
-        struct start_note *start = g_new(struct start_note, 1);
+        struct start_marker *start = g_new(struct start_marker, 1);
         start->task = g_ascii_strtoull(name + strlen(PREFIX), NULL, 10);
         start->attempt = g_ascii_strtoull(text, &text, 10);
         start->started_at = g_ascii_strtoll(text, NULL, 10);
@@ -89,7 +89,7 @@ struct interruption {
 };
 
 static GHashTable *left_running; /* struct run_slot by task id */
-static GHashTable *start_notes;
+static GHashTable *start_markers;
 static GArray *orphans;
 static struct store_recovery recovery;
 
@@ -106,7 +106,7 @@ static void interruption_stored(struct store_write *write, UNUSED enum write_res
 static void requeue(struct record *record, struct run_slot *slot)
 {
     struct interruption *interruption = g_new(struct interruption, 1);
-    *interruption = (struct interruption){{.done = interruption_stored, .insists = true}, record, slot};
+    *interruption = (struct interruption){{.done = interruption_stored, .must_persist = true}, record, slot};
     write_add(&interruption->write, CHANGE_UPDATE)->record = record;
     engine.recovering++;
     store_write(engine.store, &interruption->write);
@@ -123,16 +123,16 @@ static void settle(struct record *record, struct run_slot *slot)
 static void recover_task(const struct record *summary)
 {
     struct run_slot *slot = g_hash_table_lookup(left_running, &summary->id);
-    const struct start_note *note = g_hash_table_lookup(start_notes, &summary->id);
+    const struct start_marker *marker = g_hash_table_lookup(start_markers, &summary->id);
     struct record *record =
-        slot || note ? store_get(engine.store, summary->id, PART_PAYLOAD | PART_LOGS, NULL) : NULL;
+        slot || marker ? store_get(engine.store, summary->id, PART_PAYLOAD | PART_LOGS, NULL) : NULL;
     /* Its parent's attempt did not succeed, or the parent would be final. */
     if (summary->parent && summary->sequence == summary->id && table_find(summary->parent))
         g_array_append_val(orphans, summary->id);
     uint32_t number = record ? record_next_attempt(record) : 0;
     if (slot && slot->attempt != number)
         slot = NULL;
-    if (!record || (!slot && !(note && note->attempt == number))) {
+    if (!record || (!slot && !(marker && marker->attempt == number))) {
         record_free(record);
         gates_adopt(summary, true);
         return;
@@ -143,35 +143,35 @@ static void recover_task(const struct record *summary)
     id_start(recovery.node, recovery.last_id);
     struct task_type *type = task_type_get(record->type);
     struct attempt attempt =
-        slot_read_attempt(slot ?: &(struct run_slot){.attempt = number, .started_at = note->started_at});
+        slot_read_attempt(slot ?: &(struct run_slot){.attempt = number, .started_at = marker->started_at});
     struct type_settings rules = *type->settings;
-    if (note && note->attempt == number)
+    if (marker && marker->attempt == number)
         rules.on_interrupt = INTERRUPT_FAIL;
     limits_recover_start(type, attempt.started_at);
     retry_judge(record, &attempt, COSTS_USUAL, 0, &rules);
     (record->state == STATE_QUEUED ? requeue : settle)(record, slot);
 }
 
-static void remove_start_note(void *note, UNUSED void *value, UNUSED void *context)
+static void remove_start_marker(void *marker, UNUSED void *value, UNUSED void *context)
 {
-    start_note_remove(((const struct start_note *)note)->task);
+    start_marker_remove(((const struct start_marker *)marker)->task);
 }
 
-bool local_recover(GHashTable *slots, GHashTable *notes, GError **error)
+bool local_recover(GHashTable *slots, GHashTable *metadata, GError **error)
 {
-    limits_restore(notes);
+    limits_restore(metadata);
     recovery.task = recover_task;
     left_running = slots;
     orphans = g_array_new(false, false, sizeof(uint64_t));
-    start_notes = start_notes_read(notes);
+    start_markers = start_markers_read(metadata);
     bool recovered = store_recover(engine.store, &recovery, error);
     id_start(recovery.node, recovery.last_id);
     for (unsigned i = 0; i < orphans->len; i++)
         task_cancel_quietly(g_array_index(orphans, uint64_t, i));
     if (recovered)
-        g_hash_table_foreach(start_notes, remove_start_note, NULL);
+        g_hash_table_foreach(start_markers, remove_start_marker, NULL);
     g_clear_pointer(&orphans, g_array_unref);
-    g_clear_pointer(&start_notes, g_hash_table_unref);
+    g_clear_pointer(&start_markers, g_hash_table_unref);
     if (recovered && table_pending())
         log_info("resuming %zu unfinished tasks", table_pending());
     return recovered;

@@ -20,23 +20,23 @@ static void evict(struct admission *admission, struct task *victim)
 }
 
 struct late_eviction {
-    struct errand errand;
+    struct async_work async;
     struct task *victim;
     const char *on_rejected;
     struct record *record;
 };
 
-static void read_victim(struct errand *errand)
+static void read_victim(struct async_work *async)
 {
-    struct late_eviction *eviction = CONTAINER_OF(errand, struct late_eviction, errand);
+    struct late_eviction *eviction = CONTAINER_OF(async, struct late_eviction, async);
     eviction->record = store_get(engine.store, eviction->victim->id, PART_PAYLOAD, NULL);
 }
 
 /* A victim that cannot be read is spared, since its payload would be lost. */
-static void victim_was_read(struct errand *errand)
+static void victim_was_read(struct async_work *async)
 {
-    g_autofree struct late_eviction *eviction = CONTAINER_OF(errand, struct late_eviction, errand);
-    engine_errand_done();
+    g_autofree struct late_eviction *eviction = CONTAINER_OF(async, struct late_eviction, async);
+    engine_async_work_done();
     if (eviction->record)
         local_end(eviction->victim, STATE_DISCARDED, DISCARDED_OLDEST,
                   follow_up_of_rejection(eviction->record, eviction->on_rejected));
@@ -57,7 +57,7 @@ static void finish_eviction(const struct admission *admission)
         *eviction = (struct late_eviction){{.work = read_victim, .done = victim_was_read},
                                            victim,
                                            .on_rejected = admission->reserved->settings.on_rejected};
-        engine_errand_start(&eviction->errand, ERRAND_QUICK);
+        engine_async_work_start(&eviction->async, QUEUE_QUICK);
     }
 }
 
@@ -124,7 +124,7 @@ static void enter(struct task *task, const struct record *record)
     task->came_late = engine.stopping && !record->parent;
     if (record->delay_ms)
         task_set_delay(task, record->delay_ms);
-    parents_note(task, record);
+    parents_register(task, record);
 }
 
 static void start_member(struct task *task, const struct record *pattern, struct span payload)

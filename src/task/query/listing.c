@@ -23,7 +23,7 @@ struct listing {
 
     GError *error;
     struct message proceed;
-    struct errand errand;
+    struct async_work async;
 };
 
 static struct record *copy_view(struct task *task, const struct record *record)
@@ -65,9 +65,9 @@ static bool visit(void *item, void *context)
     return listing->found < listing->wanted && --listing->visits_left;
 }
 
-static void read_store(struct errand *errand)
+static void read_store(struct async_work *async)
 {
-    struct listing *listing = CONTAINER_OF(errand, struct listing, errand);
+    struct listing *listing = CONTAINER_OF(async, struct listing, async);
     GPtrArray *more = store_get_many(engine.store, (const uint64_t *)(void *)listing->durable_ids->data,
                                      listing->durable_ids->len, &listing->error);
     if (more)
@@ -116,10 +116,10 @@ static void answer_page(struct listing *listing)
     task_request_reply(listing->request, &reply);
 }
 
-static void store_was_read(struct errand *errand)
+static void store_was_read(struct async_work *async)
 {
-    g_autofree struct listing *listing = CONTAINER_OF(errand, struct listing, errand);
-    engine_errand_done();
+    g_autofree struct listing *listing = CONTAINER_OF(async, struct listing, async);
+    engine_async_work_done();
     if (listing->error)
         task_request_fail(listing->request, listing->error);
     else
@@ -206,7 +206,7 @@ static void search(struct message *message)
         begin_part(listing, true);
         loop_later(message);
     } else {
-        errand_start(&listing->errand, ERRAND_SLOW);
+        async_work_start(&listing->async, QUEUE_SLOW);
     }
 }
 
@@ -220,12 +220,12 @@ void tasks_list(const struct task_filter *filter, size_t limit, struct task_requ
         .records = record_array_new(),
         .durable_ids = g_array_new(false, false, sizeof(uint64_t)),
         .proceed.deliver = search,
-        .errand = {.work = read_store, .done = store_was_read},
+        .async = {.work = read_store, .done = store_was_read},
     };
     listing->filter.states = filter->states ?: ALL_STATES;
     if (request->own_only)
         listing->filter.owner = request->owner;
-    engine.errands++;
+    engine.async_pending++;
     begin_part(listing, false);
     listing->visits_left = VISITS_PER_TURN;
     if (search_backlog_directly(listing))

@@ -38,7 +38,7 @@ struct waiter {
 };
 
 struct reading {
-    struct errand errand;
+    struct async_work async;
     struct waiter *waiter;
     enum subject subject;
     enum record_parts parts;
@@ -125,9 +125,9 @@ static bool keeps_waiting(const struct waiter *waiter)
     return (waiter->patient || waiter->holds_caller) && !engine.stopped;
 }
 
-static void read_store(struct errand *errand)
+static void read_store(struct async_work *async)
 {
-    struct reading *reading = CONTAINER_OF(errand, struct reading, errand);
+    struct reading *reading = CONTAINER_OF(async, struct reading, async);
     if (reading->subject & SUBJECT_TASK)
         reading->record = store_get(engine.store, reading->waiter->id, reading->parts, &reading->error);
     if (reading->subject & SUBJECT_BATCH && !reading->record &&
@@ -177,11 +177,11 @@ static void use_reading(struct waiter *waiter, struct reading *reading)
     }
 }
 
-static void store_was_read(struct errand *errand)
+static void store_was_read(struct async_work *async)
 {
-    g_autofree struct reading *reading = CONTAINER_OF(errand, struct reading, errand);
+    g_autofree struct reading *reading = CONTAINER_OF(async, struct reading, async);
     struct waiter *waiter = reading->waiter;
-    engine_errand_done();
+    engine_async_work_done();
     waiter->reading = false;
     if (waiter->request)
         use_reading(waiter, reading);
@@ -198,7 +198,7 @@ static void start_reading(struct waiter *waiter)
         {read_store, store_was_read, {0}}, waiter, waiter->subject, .parts = waiter->request->parts};
     waiter->reading = true;
     waiter->reads++;
-    engine_errand_start(&reading->errand, ERRAND_QUICK);
+    engine_async_work_start(&reading->async, QUEUE_QUICK);
 }
 
 static void look(struct waiter *waiter)

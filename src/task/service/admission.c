@@ -113,7 +113,7 @@ static void follow_verdict(struct admission *admission)
     if (admission->verdict == VERDICT_DISCARDED) {
         undo(admission);
         record_end(record, STATE_DISCARDED, DISCARDED_NEW, record->submitted_at);
-        admission->write.judged = false;
+        admission->write.check_capacity = false;
         admission->follow_up =
             follow_up_prepare(follow_up_of_rejection(record, pool->settings.on_rejected), &admission->write);
     }
@@ -123,7 +123,7 @@ static void follow_verdict(struct admission *admission)
 static void written(struct store_write *write, enum write_result result)
 {
     struct admission *admission = CONTAINER_OF(write, struct admission, write);
-    struct pool *pool = write->judged ? pool_find(admission->record->executor) : NULL;
+    struct pool *pool = write->check_capacity ? pool_find(admission->record->executor) : NULL;
     if (pool && (write->evicted || result == WRITE_QUEUE_FULL))
         pool->rejected_by_store++;
     if (result == WRITE_DONE) {

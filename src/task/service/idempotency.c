@@ -20,7 +20,7 @@ struct idempotency_guard {
     char *quoted_key; /* as it was sent, if that was in quotes: 0.1 stored it so */
     GString *options;
     GError *error;
-    struct errand errand;
+    struct async_work async;
 };
 
 struct remembered {
@@ -58,9 +58,9 @@ static void forget_expired(struct timer *timer)
 
 static struct timer expiry = {.fire = forget_expired};
 
-static void ask_store(struct errand *errand)
+static void ask_store(struct async_work *async)
 {
-    struct idempotency_guard *guard = CONTAINER_OF(errand, struct idempotency_guard, errand);
+    struct idempotency_guard *guard = CONTAINER_OF(async, struct idempotency_guard, async);
     submission_fingerprint(guard->options, guard->admission->record->payload, guard->own.fingerprint);
     if (!guard->earlier.id)
         store_get_idempotency(engine.store, &guard->earlier, &guard->error);
@@ -79,12 +79,12 @@ static void answer_with_first(struct admission *admission, uint64_t id)
     lookup_repeated(id, subject, request);
 }
 
-static void store_answered(struct errand *errand)
+static void store_answered(struct async_work *async)
 {
-    struct idempotency_guard *guard = CONTAINER_OF(errand, struct idempotency_guard, errand);
+    struct idempotency_guard *guard = CONTAINER_OF(async, struct idempotency_guard, async);
     struct admission *admission = guard->admission;
     g_autoptr(GError) error = g_steal_pointer(&guard->error);
-    engine_errand_done();
+    engine_async_work_done();
     if (error && error->code != ERROR_NOT_FOUND && admission->durable)
         admission_refuse(admission, g_steal_pointer(&error));
     else if (error)
@@ -101,8 +101,8 @@ static void take_turn(struct idempotency_guard *guard)
 {
     const struct remembered *entry = g_tree_lookup(remembered, guard->own.key);
     guard->earlier = entry ? entry->idempotency : (struct idempotency){.key = guard->own.key};
-    guard->errand = (struct errand){.work = ask_store, .done = store_answered};
-    engine_errand_start(&guard->errand, ERRAND_QUICK);
+    guard->async = (struct async_work){.work = ask_store, .done = store_answered};
+    engine_async_work_start(&guard->async, QUEUE_QUICK);
 }
 
 /* The text of a structured field's string (RFC 9651), as which the header is specified; otherwise NULL. */
@@ -153,7 +153,7 @@ void idempotency_prepare(struct admission *admission, uint64_t id)
 {
     admission->guard->own.id = id;
     if (admission->durable)
-        write_add(&admission->write, CHANGE_REMEMBER)->idempotency = &admission->guard->own;
+        write_add(&admission->write, CHANGE_ADD_IDEMPOTENCY)->idempotency = &admission->guard->own;
 }
 
 void idempotency_accepted(struct admission *admission)

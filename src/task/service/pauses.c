@@ -6,7 +6,7 @@
 
 struct pause_write {
     struct store_write write;
-    char *note;
+    char *entry;
     void (*stored)(const GError *, void *context);
     void *context;
 };
@@ -14,7 +14,7 @@ struct pause_write {
 static unsigned unstored;
 static int64_t last_stored_us;
 
-static char *note_name(const struct pool *pool)
+static char *metadata_name(const struct pool *pool)
 {
     return g_strconcat("paused/", pool->name, NULL);
 }
@@ -24,7 +24,7 @@ static void pause_stored(struct store_write *write, UNUSED enum write_result res
     g_autofree struct pause_write *pause = CONTAINER_OF(write, struct pause_write, write);
     unstored--;
     last_stored_us = clock_steady_us();
-    g_free(pause->note);
+    g_free(pause->entry);
     pause->stored(NULL, pause->context);
 }
 
@@ -37,8 +37,9 @@ void tasks_pause(struct pool *pool, bool paused, void (*stored)(const GError *, 
     }
     pool_set_paused(pool, paused);
     struct pause_write *pause = g_new(struct pause_write, 1);
-    *pause = (struct pause_write){{.done = pause_stored, .insists = true}, note_name(pool), stored, context};
-    write_add_note(&pause->write, pause->note, paused ? "yes" : NULL);
+    *pause = (struct pause_write){
+        {.done = pause_stored, .must_persist = true}, metadata_name(pool), stored, context};
+    write_add_metadata(&pause->write, pause->entry, paused ? "yes" : NULL);
     unstored++;
     store_write(engine.store, &pause->write);
 }
@@ -48,17 +49,17 @@ bool pauses_changed_since(int64_t steady_us)
     return unstored || last_stored_us >= steady_us;
 }
 
-void pauses_follow_notes(GHashTable *notes)
+void pauses_follow_metadata(GHashTable *metadata)
 {
     for (unsigned i = 0; i < pools_all()->len; i++) {
         struct pool *pool = pools_all()->pdata[i];
-        g_autofree char *name = note_name(pool);
-        pool_set_paused(pool, g_hash_table_contains(notes, name));
+        g_autofree char *name = metadata_name(pool);
+        pool_set_paused(pool, g_hash_table_contains(metadata, name));
     }
 }
 
 void pauses_forget(const struct pool *pool)
 {
-    g_autofree char *name = note_name(pool);
+    g_autofree char *name = metadata_name(pool);
     QUEUE_CALL(engine.durable_queue, forget_metadata, name);
 }

@@ -18,9 +18,9 @@ task_observer stopping_observe;
 extern const struct child_operations child_operations;
 
 /* An operator's pauses of executors, which the store remembers. */
-/* Pauses the pools that the notes say are paused, and resumes the others. */
-void pauses_follow_notes(GHashTable *notes);
-/* Whether notes read from then on may lack a pause or resume that this daemon has made. */
+/* Pauses the pools that the metadata says are paused, and resumes the others. */
+void pauses_follow_metadata(GHashTable *metadata);
+/* Whether metadata read from then on may lack a pause or resume that this daemon has made. */
 bool pauses_changed_since(int64_t steady_us);
 /* For a pool that has left the configuration. */
 void pauses_forget(const struct pool *pool);

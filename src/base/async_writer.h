@@ -4,7 +4,7 @@
 #include "base/work_queue.h"
 
 /* Set the first three. Until it is opened, senders write for themselves. */
-struct outlet {
+struct async_writer {
     const char *thread_name;
     void (*deliver)(const char *text);
     void (*report_loss)(size_t texts); /* once the reader has caught up; may send, or be NULL */
@@ -15,8 +15,8 @@ struct outlet {
 };
 
 /* Before other threads use it. */
-void outlet_open(struct outlet *outlet);
+void async_writer_open(struct async_writer *writer);
 /* Any thread. Past a megabyte of backlog the text is dropped and counted. */
-void outlet_send(struct outlet *outlet, const char *text);
+void async_writer_send(struct async_writer *writer, const char *text);
 /* For the end of the process: gives the reader a second to catch up. */
-void outlet_flush(struct outlet *outlet);
+void async_writer_flush(struct async_writer *writer);
