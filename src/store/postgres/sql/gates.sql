@@ -189,5 +189,5 @@ CREATE OR REPLACE FUNCTION taskd.order_copied(ids bigint[], sequences bigint[]) 
     FROM (SELECT *, row_number() OVER (PARTITION BY type, key_digest ORDER BY sequence) AS nth
           FROM unnest(ids, sequences) c (id, sequence) JOIN taskd.task USING (id)) c
     WHERE t.id = c.id;
-    SELECT taskd.notify('due'), taskd.notify('notes');
+    SELECT taskd.notify('due'), taskd.notify('metadata');
 $$;

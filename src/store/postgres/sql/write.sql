@@ -221,7 +221,7 @@ BEGIN
     WHEN 'note' THEN
         DELETE FROM taskd.note WHERE name = s.texts[1];
         INSERT INTO taskd.note SELECT s.texts[1], s.texts[2] WHERE s.texts[2] IS NOT NULL;
-        PERFORM taskd.notify('notes');
+        PERFORM taskd.notify('metadata');
     END CASE;
     RETURN true;
 END $$;
