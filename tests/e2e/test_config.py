@@ -99,14 +99,14 @@ def test_all_errors_are_reported_together_with_file_line_key_and_fix(folder):
               queue-capcity: 10
               keep-alive: 60
           tasks:
-            a: {executor: oi2, cron: "*/5 * * * *"}
+            a: {executor: oi2, cron: "*/5 * * *"}
     """
     errors = folder.errors(yaml)
     assert "conf/pools.yml:4:7: taskd.executors.io.queue-capcity: " in errors
     assert "did you mean taskd.executors.io.queue-capacity?" in errors
     assert re.search(r"pools.yml:5:7: taskd.executors.io.keep-alive: .*did you mean 60s\?", errors)
     assert re.search(r"pools.yml:7:9: taskd.tasks.a.executor: there is no executor", errors)
-    assert 'write "0 */5 * * * *"' in errors
+    assert re.search(r"pools.yml:7:\d+: taskd.tasks.a.cron: .*fields", errors)
 
 
 @pytest.mark.parametrize(

@@ -109,6 +109,10 @@ def test_tasks_are_paged_filtered_cancelled_and_retried(taskd, browser):
     browser.press("Retry")
     until(lambda: daemon.task(batch["tasks"][-1])["state"] != "CANCELLED")
     browser.press("Retry matching")
+    browser.shows("every failed or timed-out task that matches")
+    browser.press("Close")
+    browser.visit(daemon, f"tasks?batch={batch['id']}&state=CANCELLED")
+    browser.press("Retry matching")
     browser.press("Retry tasks")
     browser.shows("Retried 59 tasks.")
 
@@ -166,7 +170,7 @@ def test_a_token_is_asked_for_and_its_role_decides_what_is_offered(taskd, browse
         browser.shows(expected)
 
     sign_in("wrong", "matches no token")
-    sign_in("submit", "may only submit")
+    sign_in("submit", "is for submitting tasks")
     sign_in("read", "need an admin token")
     assert browser.texts("main button") == []
     browser.press("Sign out")

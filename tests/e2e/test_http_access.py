@@ -375,6 +375,7 @@ def test_tls_records_wait_for_no_timer_while_another_request_waits(taskd, tmp_pa
         client.sock.sendall(bytes([byte]))
     daemon.process.send_signal(signal.SIGCONT)
     assert receive(client.sock).status == 200
+    daemon.kill()  # A graceful stop needs a clock.
 
 
 def test_a_reload_takes_a_renewed_certificate_and_keeps_the_old_over_a_broken_one(taskd, tmp_path):

@@ -14,7 +14,7 @@
 /* A count that begins this long after a submission sees it. */
 #define COMMIT_US 5000000
 
-static void note_key(const struct record *record)
+static void remember_key(const struct record *record)
 {
     struct pool *pool = record->key ? pool_find(record->executor) : NULL;
     if (pool)
@@ -29,7 +29,7 @@ static bool reserve(struct admission *admission, GError **error)
     if (admission->batch) {
         FOR_SLICES (slice, admission->batch->slices) {
             pairs += slice->record.after ? slice->count * slice->record.after->len : 0;
-            note_key(&slice->record);
+            remember_key(&slice->record);
         }
     }
     if (parents && admission->stored_parents->len < parents->len)
@@ -43,7 +43,7 @@ static bool reserve(struct admission *admission, GError **error)
             pairs, DEPENDENCIES_MAX);
     if (admission->batch)
         return true;
-    note_key(record);
+    remember_key(record);
     const struct pool *pool = pool_find(record->executor);
     admission->write.check_capacity = admission->judged;
     if (pool && pool_can_reject(pool)) {

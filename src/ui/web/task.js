@@ -16,7 +16,7 @@ export const ACTIONS = {
     verb: "Cancel", done: "Cancelled", scope: "unfinished", states: ["SCHEDULED", "WAITING", "QUEUED", "RUNNING"],
   },
   retry: {
-    verb: "Retry", done: "Retried", scope: "failed, timed-out, cancelled or discarded",
+    verb: "Retry", done: "Retried", scope: "failed or timed-out",
     states: ["FAILED", "TIMED_OUT", "CANCELLED", "DISCARDED"],
   },
 };

@@ -117,10 +117,13 @@ function bulkButton(name, filter) {
   const { verb, done, states, scope } = ACTIONS[name];
   const filtered = Object.keys(filter).length > 0;
   const applies = filtered && (filter.state?.toUpperCase().split(",") ?? states).some((one) => states.includes(one));
-  const explanation = [h("p", {}, `This takes every ${scope} task that matches, on all pages.`),
+  const taken = filter.state?.toUpperCase().split(",").filter((one) => states.includes(one)).join(" or ") ?? scope;
+  const explanation = [h("p", {}, `This takes every ${taken} task that matches, on all pages.`),
     facts(Object.entries(filter).map(([key, value]) => [words(key), value]))];
-  const confirm = () => ask(`${verb} all matching tasks?`, explanation, `${verb} tasks`, async () =>
-    `${done} ${plural((await post(`/tasks/${name}?${new URLSearchParams(filter)}`)).count, "task")}.`);
+  const confirm = () => ask(`${verb} all matching tasks?`, explanation, `${verb} tasks`, async () => {
+    const { count, stopped } = await post(`/tasks/${name}?${new URLSearchParams(filter)}`);
+    return `${done} ${plural(count, "task")}${stopped ? `, and then stopped: ${stopped}` : "."}`;
+  });
   return button(`${verb} matching`, confirm, { disabled: !applies, title: !filtered && "Choose a filter first" });
 }
 
