@@ -20,6 +20,7 @@
 
 #define KILL_MARGIN_MS 1000
 #define SMALL_HOST_KB 8192
+#define RESET_PEAK "5" /* for clear_refs; see proc(5) */
 #define START_PAUSE_MAX_MS 1000
 /* For a task without a timeout: bounds the wait to start, for background processes, and after an overflow. */
 #define WAIT_MAX_MS 3600000
@@ -260,12 +261,25 @@ static int report(const struct run *run)
     return report_exit(run);
 }
 
+/* The kernel starts a command's peak from this host's, which one large payload would raise for good. */
+static void reset_host_peak(void)
+{
+    struct rusage own;
+    if (getrusage(RUSAGE_THREAD, &own) != 0 || own.ru_maxrss <= SMALL_HOST_KB)
+        return;
+    int fd = open("/proc/self/clear_refs", O_WRONLY | O_CLOEXEC);
+    if (fd < 0)
+        return;
+    dprintf(fd, RESET_PEAK);
+    close(fd);
+}
+
 static void report_usage(const struct run *run)
 {
     const struct rusage *usage = &run->reaper.usage;
     int64_t cpu_us = (usage->ru_utime.tv_sec + usage->ru_stime.tv_sec) * INT64_C(1000000) +
                      usage->ru_utime.tv_usec + usage->ru_stime.tv_usec;
-    /* The kernel starts a command's peak from this host's, so a large host hides that of a small command. */
+    /* A host that is large at the moment hides the peak of a small command. */
     struct rusage own = {0};
     if (usage->ru_maxrss > SMALL_HOST_KB)
         getrusage(RUSAGE_SELF, &own);
@@ -303,6 +317,7 @@ static int run_command(struct run *run)
     for (int64_t pause_ms = 10, waited_ms = 0;; pause_ms = MIN(2 * pause_ms, START_PAUSE_MAX_MS)) {
         if (taskd_cancelled(task))
             return taskd_fail(task, "the command was stopped before it had started");
+        reset_host_peak();
         try_to_run(run);
         if (!lacks_resources(&run->reaper) || (waited_ms >= WAIT_MAX_MS && taskd_timeout_ms(task) <= 0))
             break;

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 from harness import TASKD, until
-from plugin_kit import descendants, start
+from plugin_kit import descendants, is_sanitized, start
 
 MB = 1 << 20
 LIMIT = {"max-memory": "100MB"}
@@ -132,3 +132,11 @@ def test_an_attempt_in_a_worker_is_not_charged_for_the_one_before(taskd):
     assert light["cpuMs"] < 100 and light["peakMemoryBytes"] < 60 * MB
     [spinning], [sleeping] = (daemon.run(type, "300")["attempts"] for type in ("spin", "sleep"))
     assert spinning["cpuMs"] > sleeping["cpuMs"] and sleeping["peakMemoryBytes"] > 0
+
+
+def test_a_brief_command_says_what_it_used_even_after_one_with_a_large_payload(taskd):
+    daemon = taskd({"taskd.tasks.brief": {"handler": "exec", "settings.command": ["true"]}})
+    daemon.run("brief", bytes(15 * MB))
+    [attempt] = daemon.run("brief")["attempts"]
+    assert attempt["cpuMs"] < 100
+    assert is_sanitized(daemon) or 0 < attempt["peakMemoryBytes"] < 10 * MB
