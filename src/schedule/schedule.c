@@ -612,12 +612,22 @@ static void take_edit(struct schedule *schedule, struct plan *plan, int64_t now)
         finish_edit(schedule, &(struct task_reply){.error = error});
 }
 
+/* In the last drain a run only waits for the next start, which is of use if that start would skip its time.
+ */
+static bool follows_clock(const struct definition *definition)
+{
+    if (phase == RUNNING)
+        return true;
+    struct record run = describe_run(definition);
+    return definition->missed == MISSED_SKIP && !engine.stopped && !is_memory_only(&run);
+}
+
 /* Whether the clock has changed the plan. `next_us` gets when it may next. */
 static bool take_time(struct schedule *schedule, struct plan *plan, int64_t now, int64_t *next_us)
 {
     struct schedule_state *state = &plan->state;
     const struct definition *definition = schedule_definition(schedule, state);
-    if (!definition || phase != RUNNING || !definition_is_allowed(definition, NULL) ||
+    if (!definition || !follows_clock(definition) || !definition_is_allowed(definition, NULL) ||
         (definition->expression && !definition->cron))
         return false;
     if (!state->next_at || state->next_at > now) {

@@ -10,6 +10,7 @@ import pytest
 from gate import LONG, batch, finish_batch, hold
 from harness import BUILD, PATIENCE, until
 from plugin_kit import start
+from scheduling import put, shown
 
 pytestmark = pytest.mark.both_stores
 
@@ -179,3 +180,32 @@ def test_a_daemon_keeps_its_own_host_program_and_sdk_through_an_upgrade(taskd, t
     held = [hold(daemon) for _ in range(3)]
     assert daemon.run("echo", "hi")["result"] == "hi"
     assert [daemon.task(task)["state"] for task in held] == ["RUNNING"] * 3
+
+
+def test_a_retry_by_hand_during_the_last_drain_is_stored_if_the_task_is_durable(taskd):
+    daemon = taskd({"taskd.executors.memory.durable": False})
+    stored, in_memory = daemon.run("fail"), daemon.run("fail", executor="memory")
+    held = hold(daemon)
+    daemon.process.send_signal(signal.SIGTERM)
+    until(lambda: readiness(daemon) == 503)
+    assert daemon.post(f"/tasks/{stored['id']}/retry").status == 200
+    assert daemon.post(f"/tasks/{in_memory['id']}/retry").status == 503
+    assert outcomes(daemon.task(stored)) == ["FAILED"]
+    daemon.post(f"/tasks/{held['id']}/cancel")
+    assert daemon.process.wait(PATIENCE) == 0
+    assert outcomes(daemon.start().wait(stored)) == ["FAILED"] * 2
+
+
+def test_a_time_that_comes_during_the_last_drain_is_not_missed(taskd):
+    daemon = taskd()
+    held = hold(daemon)
+    daemon.process.send_signal(signal.SIGTERM)
+    until(lambda: readiness(daemon) == 503)
+    put(daemon, "nightly", type="noop", fixed_rate="1d", initial_delay="50ms", missed="skip")
+    run = until(lambda: shown(daemon, "nightly")["last"])
+    assert has_not_started(daemon, run)
+    daemon.post(f"/tasks/{held['id']}/cancel")
+    assert daemon.process.wait(PATIENCE) == 0
+    assert outcomes(daemon.start().wait(run)) == ["SUCCEEDED"]
+    after = shown(daemon, "nightly")
+    assert (len(after["runs"]), after["skipped"]) == (1, 0)

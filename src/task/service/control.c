@@ -153,7 +153,7 @@ static bool can_retry(const struct operation *operation, struct task *task, GErr
         return error_set(error, ERROR_CONFLICT,
                          "the task is %s; only one that has ended without success can be retried",
                          state_name(state));
-    if (engine.stopping)
+    if (engine.stopping && task && !task->durable)
         return error_set(error, ERROR_UNAVAILABLE, "taskd is stopping; try again once it is back");
     return table_has_room(reopening + 1, error) && (task || engine_can_write(error));
 }
