@@ -12,6 +12,7 @@ from harness import ROOT, until
 from plugin_kit import is_alive, outcomes, status, threads
 from program_kit import reload_plugin
 from python_kit import await_plugin, log_of, serve, value_of, write_tasks
+from scheduling import NEVER, act, put
 
 BOTH = pytest.mark.parametrize("isolation", ["worker", "plugin"])
 MEETING = """
@@ -395,3 +396,17 @@ def test_a_reload_sees_an_edit_of_the_same_size_and_second(taskd):
     deploy("(")
     detail = reload_plugin(daemon, "shop").json["detail"]
     assert "SyntaxError" in detail and "importlib" not in detail
+
+
+def test_a_run_and_its_children_read_the_time_that_it_stands_for(taskd):
+    source = """
+    @taskd.task
+    def part(): return taskd.current().context["scheduled-for"]
+
+    @taskd.task
+    def report(): return [taskd.current().context["scheduled-for"], part.submit().result()]
+    """
+    daemon = serve(taskd, source)
+    put(daemon, "daily", type="report", cron=NEVER)
+    run = daemon.wait(act(daemon, "daily", "run", **{"for": "2026-03-01T02:00:00+01:00"}))
+    assert json.loads(run["result"]) == ["2026-03-01T01:00:00.000Z"] * 2

@@ -242,7 +242,6 @@ def test_the_configuration_hides_a_schedule_of_its_name_for_as_long_as_it_has_it
     assert daemon.wait(act(daemon, "job", "run"))["result"] == "made"
 
 
-@pytest.mark.sqlite_only
 def test_a_schedule_whose_type_has_gone_says_so_and_holds_up_no_other(taskd):
     config = {"taskd.tasks.job.handler": "noop"}
     daemon = taskd(config)
