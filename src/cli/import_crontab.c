@@ -31,7 +31,7 @@ static const char *const mail_script[] = {
 
 struct import {
     const char *file;        /* as messages name it */
-    const char *prefix;      /* of the types' names */
+    const char *prefix;      /* of the types' names; empty if the crontab has no name */
     const char *daemon_user; /* whom the commands will run as */
     const char *owner;       /* of the lines that name no user */
     bool system;             /* every job names a user */
@@ -119,10 +119,16 @@ static char *guess_program(const char *command)
     return g_strdup("");
 }
 
-static const char *choose_name(struct import *import, const char *command)
+/* Without a prefix, a digest keeps the job from replacing one of an earlier import that runs the same
+ * program. */
+static const char *choose_name(struct import *import, const char *times, const char *command)
 {
     g_autofree char *program = guess_program(command);
-    g_autofree char *base = g_strdup_printf("%s-%s", import->prefix, *program ? program : "job");
+    g_autofree char *job = g_strconcat(times, " ", command, NULL);
+    g_autofree char *digest = g_compute_checksum_for_string(G_CHECKSUM_SHA256, job, -1);
+    const char *subject = *program ? program : "job";
+    g_autofree char *base = *import->prefix ? g_strdup_printf("%s-%s", import->prefix, subject)
+                                            : g_strdup_printf("cron-%s-%.6s", subject, digest);
     /* Keys match whatever their dashes, so names must differ in more than those. */
     for (int n = 1;; n++) {
         g_autofree char *name = n == 1 ? g_strdup(base) : g_strdup_printf("%s-%d", base, n);
@@ -188,7 +194,7 @@ static void append_type(struct import *import, const char *times, const char *us
     GString *out = import->out;
     g_autofree char *input = NULL;
     g_autofree char *command = crontab_split_command(text, &input);
-    g_string_append_printf(out, "    %s:\n      handler: exec\n", choose_name(import, command));
+    g_string_append_printf(out, "    %s:\n      handler: exec\n", choose_name(import, times, command));
     append_value(out, "      cron: ", times, "\n");
     if (*variable(import, "CRON_TZ", ""))
         append_value(out, "      zone: ", variable(import, "CRON_TZ", NULL), "\n");
@@ -322,14 +328,14 @@ static int run_import(const struct invocation *invocation)
     if (!text)
         return command_fail(EXIT_USAGE, "%s: %s", file, error->message);
 
-    g_autofree char *absolute = g_canonicalize_filename(path ?: "cron", NULL);
+    g_autofree char *absolute = g_canonicalize_filename(path ?: "/", NULL);
     g_autofree char *prefix = name_part(option_value(invocation, "prefix") ?: absolute);
     g_autoptr(GTree) variables = g_tree_new_full((GCompareDataFunc)(void *)g_strcmp0, NULL, g_free, g_free);
     g_autoptr(GHashTable) names = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
     g_autoptr(GString) out = g_string_new(NULL);
     struct import import = {
         .file = file,
-        .prefix = *prefix ? prefix : "cron",
+        .prefix = prefix,
         .daemon_user = option_value(invocation, "user")
                            ?: getpwnam("taskd") ? "taskd"
                                                 : g_get_user_name(),

@@ -96,7 +96,8 @@ def test_mailto_mails_whatever_is_printed_and_keeps_the_exit_status(run_jobs, tm
 def test_times_zones_and_comments_are_carried_over(taskd):
     status, config, _ = import_crontab(
         b"\xef\xbb\xbf# caf\xe9\r\n30 4\t1,15 * 5 cd /srv && nice -n5 ./backup.sh\r\n"
-        b"CRON_TZ=Asia/Tokyo\n  # twice\n@weekly /bin/backup.sh"
+        b"CRON_TZ=Asia/Tokyo\n  # twice\n@weekly /bin/backup.sh",
+        "--prefix=cron",
     )
     assert status == 0 and "# twice\n" in config
     assert [(name, type["cron"], type.get("zone")) for name, type in types_of(config).items()] == [
@@ -120,9 +121,15 @@ def test_times_zones_and_comments_are_carried_over(taskd):
     ],
 )
 def test_a_line_that_cannot_be_carried_is_named_and_the_rest_is_imported(line, cause):
-    status, config, errors = import_crontab(f"@daily true\n{line}\n@hourly false\n")
+    status, config, errors = import_crontab(f"@daily true\n{line}\n@hourly false\n", "--prefix=cron")
     assert status == 1 and "standard input:2:" in errors and cause in errors
     assert list(types_of(config)) == ["cron-true", "cron-false"] and f"# Not imported: {line}" in config
+
+
+def test_a_later_import_does_not_replace_a_job_that_runs_the_same_program(taskd):
+    lines = [f"{RARELY} echo one", f"{RARELY} echo two", "0 1 29 2 * echo one"]
+    daemon = taskd("".join(import_crontab(line)[1] for line in lines))
+    assert len(daemon.get("/schedules").json["schedules"]) == 3
 
 
 def test_files_in_cron_d_name_a_user(tmp_path):
