@@ -28,7 +28,8 @@ export async function schedulesPage({ session }) {
       Type: ({ type }) => filterLink(type, { type }),
       Schedule: ({ rule }) => rule,
       Next: ({ nextExecution, paused }) => paused ? badge("PAUSED") : when(nextExecution?.time),
-      "Last run": ({ lastExecution: last }) => last && [badge(last.status), " ", when(last.time), " ", last.reason ?? ""],
+      "Last run": ({ lastExecution: last }) =>
+        last && [badge(last.status), " ", when(last.time), " ", last.reason ?? ""],
       Task: ({ lastExecution: last }) => last?.task && taskLink(last.task),
       "Last success": ({ lastSuccess }) => when(lastSuccess),
       Skipped: ({ skipped }) => count(skipped),

@@ -62,7 +62,8 @@ async function load() {
     return { place: "sign-in", view: () => signInForm(problem) };
   }
   if (!session.reads) {
-    const problem = session.token ? `The token ${session.token} is for submitting tasks, and cannot open the dashboard.` : "";
+    const { token } = session;
+    const problem = token ? `The token ${token} is for submitting tasks, and cannot open the dashboard.` : "";
     return { place: "sign-in", view: () => signInForm(problem) };
   }
   const [health, pools] = await Promise.all(

@@ -121,8 +121,8 @@ function bulkButton(name, filter) {
   const explanation = [h("p", {}, `This takes every ${taken} task that matches, on all pages.`),
     facts(Object.entries(filter).map(([key, value]) => [words(key), value]))];
   const confirm = () => ask(`${verb} all matching tasks?`, explanation, `${verb} tasks`, async () => {
-    const { count, stopped } = await post(`/tasks/${name}?${new URLSearchParams(filter)}`);
-    return `${done} ${plural(count, "task")}${stopped ? `, and then stopped: ${stopped}` : "."}`;
+    const { count: changed, stopped } = await post(`/tasks/${name}?${new URLSearchParams(filter)}`);
+    return `${done} ${plural(changed, "task")}${stopped ? `, and then stopped: ${stopped}` : "."}`;
   });
   return button(`${verb} matching`, confirm, { disabled: !applies, title: !filtered && "Choose a filter first" });
 }
