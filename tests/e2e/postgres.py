@@ -130,7 +130,7 @@ class Proxy:
         self.lock = threading.Lock()
         self.sockets = set()
         self.is_cut = False
-        self.trap = self.reply_trap = None
+        self.trap = self.reply_trap = self.held = None
         threading.Thread(target=self._accept, daemon=True).start()
 
     def cut(self):
@@ -154,6 +154,16 @@ class Proxy:
 
     def drop_reply_with(self, marker):
         self.reply_trap = marker
+
+    @contextlib.contextmanager
+    def holding_reply_to(self, marker):
+        """The server gets what has `marker` in it, and its reply is passed on afterwards."""
+        released = threading.Event()
+        self.held = (marker, released)
+        try:
+            yield
+        finally:
+            released.set()
 
     def _accept(self):
         with contextlib.suppress(OSError):
@@ -184,6 +194,8 @@ class Proxy:
         trap = self.trap
         if source is server or not trap or trap[0] not in data:
             (client if source is server else server).sendall(data)
+            if source is client and self.held and self.held[0] in data:
+                self.held[1].wait()
             return bool(data)
         self.trap = None
         _, delivered, stay_cut = trap

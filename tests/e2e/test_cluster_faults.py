@@ -1,5 +1,6 @@
 """Nodes that die, freeze or lose their database."""
 
+import hashlib
 import struct
 import threading
 import time
@@ -271,6 +272,15 @@ def test_an_outcome_in_doubt_is_stored_once_with_its_follow_up(node, proxy, comm
     assert outcomes(daemon.wait(task)) == ["SUCCEEDED"]
     assert [daemon.wait(task)["result"] for task in every_task(daemon, type="echo")] == [digest_of_nothing]
     assert task["id"] not in daemon.log
+
+
+def test_a_task_has_its_result_once_its_batch_has_ended(node, proxy):
+    daemon = node(through=proxy)
+    digest = hashlib.sha256(b"late").hexdigest()
+    with proxy.holding_reply_to(digest.encode()):
+        batch = daemon.post("/batches", "late", type="sha256").json
+        until(lambda: daemon.get(f"/batches/{batch['id']}").json["done"])
+        assert daemon.task(batch["tasks"][0])["result"] == digest
 
 
 def test_a_claim_whose_reply_is_lost_is_made_again(node, proxy):

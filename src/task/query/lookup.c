@@ -146,6 +146,12 @@ static void show_accepted(struct waiter *waiter)
     record_free(record);
 }
 
+/* A shared store shows an outcome to others, and in its batch, before this node hears that it is stored. */
+static bool store_may_be_ahead(const struct task *task)
+{
+    return task && task->stage == STAGE_STORING && !task_is_current(task);
+}
+
 static void use_reading(struct waiter *waiter, struct reading *reading)
 {
     struct task_reply reply = {.record = reading->record, .batch = reading->record ? NULL : &reading->batch};
@@ -154,9 +160,16 @@ static void use_reading(struct waiter *waiter, struct reading *reading)
     bool live = task || (reply.batch && batch_find(waiter->id));
     bool store_is_current = queue->stored_states & UNFINISHED_STATES;
     bool unreadable = reading->error && reading->error->code != ERROR_NOT_FOUND;
+    struct task *held = table_find(waiter->id);
+    /* Then this node knows more of the attempt than the store has told. */
+    bool still_storing = store_may_be_ahead(held) && task_view_record_of(held) &&
+                         (unreadable || (reply.record && reply.record->state == STATE_RUNNING));
 
     if (unreadable && queue->watch && keeps_waiting(waiter)) {
         park(waiter, queue);
+    } else if (still_storing && !keeps_waiting(waiter) &&
+               task_request_may_see(waiter->request, held->class->owner)) {
+        show_task(waiter, held, task_view_record_of(held));
     } else if (reading->error && (waiter->accepted || waiter->accepted_batch)) {
         show_accepted(waiter);
     } else if (unreadable) {
@@ -211,7 +224,7 @@ static void look(struct waiter *waiter)
         refuse(waiter);
     } else if (keeps_waiting(waiter) && (task ? task->stage != STAGE_FINAL : batch->unfinished > 0)) {
         park(waiter, queue_for(task ? task->durable : batch->durable));
-    } else if (task && task_view_record_of(task)) {
+    } else if (task && task_view_record_of(task) && !store_may_be_ahead(task)) {
         show_task(waiter, task, task_view_record_of(task));
     } else if (batch && !batch->durable) {
         struct batch_record record = batch->record;
