@@ -27,8 +27,8 @@ struct route_option option_of_field(const struct field *field)
     static const enum option_kind kinds[FIELD_BYTES] = {[FIELD_INTEGER] = OPTION_INTEGER,
                                                         [FIELD_DURATION] = OPTION_DURATION,
                                                         [FIELD_INSTANT] = OPTION_INSTANT};
-    return (struct route_option){field->option, kinds[field->type], field->summary,
-                                 .required = g_str_equal(field->option, "type")};
+    return (struct route_option){field->option, field->takes_duration ? 0 : kinds[field->type],
+                                 field->summary, .required = g_str_equal(field->option, "type")};
 }
 
 __attribute__((constructor)) static void list_submit_options(void)

@@ -44,6 +44,7 @@ struct rate_limit {
 };
 
 enum on_interrupt { INTERRUPT_REPEAT, INTERRUPT_FAIL };
+enum key_on_failure { KEY_RELEASE, KEY_HOLD };
 enum missed_runs { MISSED_ONCE, MISSED_SKIP };
 
 /* At most one of `cron`, `fixed_rate_ms` and `fixed_delay_ms` is set. */
@@ -73,6 +74,9 @@ struct type_settings {
     enum on_interrupt on_interrupt;
     int concurrency; /* 0: no limit */
     struct rate_limit rate_limit;
+    int group_concurrency; /* 0: no limit */
+    struct rate_limit group_rate_limit;
+    enum key_on_failure key_on_failure;
     const char *then;
     const char *on_failure; /* read it with type_on_failure */
     GHashTable *exempt;     /* in `default_type`: the names that `on_failure` does not apply to */

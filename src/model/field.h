@@ -35,6 +35,7 @@ struct field {
     unsigned tag;        /* if the codec stores it. A tag that has been released is never used for another */
     bool changes;        /* after submission, so it is stored again with each outcome */
     bool required;       /* in the JSON, even as zero */
+    bool takes_duration; /* an instant's option may be a duration from now, which is read as its negative */
     size_t presence;     /* if zero is a value like any other: the offset of a bool that says it is set */
     const char *const *choices; /* ends with NULL */
 };

@@ -5,6 +5,8 @@
 #define AS_NAME(name) #name,
 static const char *const state_names[] = {TASK_STATES(AS_NAME) NULL};
 static const char *const outcome_names[] = {OUTCOMES(AS_NAME) NULL};
+static const char *const on_conflict_names[] = {"keep", "replace", NULL};
+static const char *const run_if_names[] = {"succeeded", "ended", "failed", NULL};
 
 #define MEMBER(of, name, type) offsetof(struct of, name), sizeof(((struct of *)0)->name), FIELD_##type
 #define TASK(name, type, ...)                   \
@@ -16,7 +18,7 @@ static const char *const outcome_names[] = {OUTCOMES(AS_NAME) NULL};
         MEMBER(attempt, name, type), __VA_ARGS__ \
     }
 
-/* In the order of the JSON. The last tag in use is 13. A stored field without a tag has a column. */
+/* In the order of the JSON. The last tag in use is 19. A stored field without a tag has a column. */
 /* clang-format off */
 const struct field task_fields[] = {
     TASK(id, ID, .json = "id", .required = true),
@@ -28,17 +30,27 @@ const struct field task_fields[] = {
     TASK(submitted_at, INSTANT, "submittedAt", .required = true),
     TASK(delay_ms, DURATION, NULL, "Start no sooner than this from now", "delay", .value = "DURATION"),
     TASK(due_at, INSTANT, "dueAt", "Start no sooner than this time", "at", .value = "INSTANT"),
+    TASK(expires_at, INSTANT, "expiresAt", "Discard it if it has not started by then", "expires",
+         "DURATION|INSTANT", .tag = 16, .takes_duration = true),
     TASK(finished_at, INSTANT, .json = "finishedAt"),
     TASK(timeout_ms, DURATION, "timeoutMs", "The limit for one attempt (default: its type's)", "timeout",
          "DURATION", .tag = 1),
     TASK(owner, NAME, "owner", .summary = "The token that submitted it"),
     TASK(key, TEXT, "key", "Tasks of one type and key run one at a time", "key", "KEY", .tag = 7),
+    TASK(group, TEXT, "group", "Its tenant: a type's groups take turns", "group", "GROUP", .tag = 17),
+    TASK(unique, TEXT, "unique", "Only one unfinished task of its type has this value", "unique", "VALUE",
+         .tag = 14),
+    TASK(on_conflict, CHOICE, "onConflict", "Keep the task that has that value (default), or replace it",
+         "on-conflict", "keep|replace", .tag = 15, .choices = on_conflict_names),
     TASK(then, NAME, "then", "Submit this type with the result", "then", "TYPE", .tag = 5),
     TASK(on_failure, NAME, "onFailure", "Submit this type with the record if it fails", "on-failure", "TYPE",
          .tag = 6),
     TASK(batch, ID, .json = "batch"),
     TASK(parent, ID, "parent", "The task that submitted it, or that it follows", .tag = 2),
     TASK(after, IDS, "after", "Run once these tasks or batches have succeeded", "after", "ID,...", .tag = 9),
+    TASK(run_if, CHOICE, "runIf", "How those must have ended (default: succeeded)", "run-if",
+         "succeeded|ended|failed", .tag = 18, .choices = run_if_names),
+    TASK(gather, FLAG, "gather", "Its payload is a JSON line for each of those", "gather", .tag = 19),
     TASK(schedule, TEXT, "schedule", "The schedule that it is a run of", .tag = 12),
     TASK(scheduled_for, INSTANT, "scheduledFor", "The time that this run stands for", .tag = 13),
     TASK(context, PAIRS, "context", .tag = 8),

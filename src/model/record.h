@@ -13,6 +13,10 @@ enum task_state { TASK_STATES(AS_TASK_STATE) STATE_COUNT };
 #define AS_OUTCOME(name) OUTCOME_##name,
 enum outcome { OUTCOMES(AS_OUTCOME) OUTCOME_COUNT };
 
+/* Stored as numbers, so new choices go at the end. */
+enum on_conflict { CONFLICT_KEEP, CONFLICT_REPLACE };
+enum run_if { RUN_IF_SUCCEEDED, RUN_IF_ENDED, RUN_IF_FAILED };
+
 /* Sets of states have a bit, 1 << state, for each. */
 #define ALL_STATES ((1U << STATE_COUNT) - 1)
 #define UNFINISHED_STATES ((1U << STATE_SUCCEEDED) - 1)
@@ -22,6 +26,8 @@ enum outcome { OUTCOMES(AS_OUTCOME) OUTCOME_COUNT };
 #define CANCELLED_BY_REQUEST "cancelled by request"
 #define DISCARDED_NEW "discarded, because its executor was full"
 #define DISCARDED_OLDEST "discarded to make room for a newer task, because its executor was full"
+#define DISCARDED_EXPIRED "expired before it started"
+#define REPLACED_BY "replaced by task %s, which has the same unique value"
 #define PARENT_LOST "the attempt that submitted it did not succeed"
 #define AFTER_TASK "it was to run after task %s, which is %s"
 #define AFTER_BATCH "it was to run after batch %s, in which %s tasks did not succeed"
@@ -75,12 +81,18 @@ struct record {
     const char *then;
     const char *on_failure;
     char *key;
-    char *context; /* lines of "name=value" */
+    char *unique;
+    char *group;
+    enum on_conflict on_conflict;
+    enum run_if run_if;
+    int64_t expires_at; /* until it is admitted, a negative one is a duration from then */
+    char *context;      /* lines of "name=value" */
     uint64_t batch;
     uint64_t parent; /* the task whose handler submitted it */
     GArray *after;   /* uint64_t: the tasks and batches that it runs after */
     bool blocked;    /* not all of `after` have succeeded yet */
     bool inherits;   /* its payload is the result of its one `after` */
+    bool gather;     /* its payload is the outcomes of all its `after` */
     bool alone;      /* a neighbour brought its host down, so it gets a host of its own */
     uint8_t depth;   /* how many ancestors it has */
     char *schedule;  /* the one that it is a run of */

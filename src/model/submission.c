@@ -26,6 +26,24 @@ static bool parse_ids(const char *option, const char *text, GArray **ids, GError
     return true;
 }
 
+/* No duration starts like 2030-01-31 or 20300131T. */
+static bool looks_like_instant(const char *text)
+{
+    size_t digits = strspn(text, G_CSET_DIGITS);
+    return (digits == 4 && text[4] == '-') || (digits == 8 && text[8] == 'T');
+}
+
+static bool parse_duration_from_now(const char *given, int64_t *negative_ms, GError **error)
+{
+    int64_t ms;
+    if (!duration_parse(given, BARE_ONLY_ZERO, &ms, NULL) || ms <= 0)
+        return error_set(
+            error, ERROR_INVALID,
+            "give a duration above zero, such as 10m, or an instant, such as 2030-01-31T18:00:00Z");
+    *negative_ms = -ms;
+    return true;
+}
+
 /* In a query, a plus sign that was not escaped arrives as a blank. */
 static bool parse_number(const struct field *field, const char *given, int64_t *number, GError **error)
 {
@@ -34,12 +52,17 @@ static bool parse_number(const struct field *field, const char *given, int64_t *
     if (field->type == FIELD_INTEGER)
         return g_ascii_string_to_signed(given + (*given == ' '), 10, INT32_MIN, INT32_MAX, number, NULL) ||
                error_set(error, ERROR_INVALID, "give a whole number from %d to %d", INT32_MIN, INT32_MAX);
+    if (field->takes_duration && !looks_like_instant(given))
+        return parse_duration_from_now(given, number, error);
     if (field->type == FIELD_INSTANT) {
         g_autofree char *text = g_strdup(given);
         char *blank = strrchr(text, ' ');
         if (blank && memchr(text, ':', (size_t)(blank - text)))
             *blank = '+';
-        return instant_parse(text, number, error);
+        if (!instant_parse(text, number, error))
+            return false;
+        *number = field->takes_duration ? MAX(*number, 1) : *number;
+        return true;
     }
     INVARIANT(field->type == FIELD_CHOICE || field->type == FIELD_FLAG);
     const char *const *choices = field->choices ?: (const char *const[]){"false", "true", NULL};

@@ -21,6 +21,32 @@ char *wait_reason_text(const struct wait_reason *reason)
     case WAIT_KEY:
         return g_strdup_printf("waiting for task %s, which is ahead of it in its key",
                                id_format(reason->id, text));
+    case WAIT_PARENT_END:
+        return g_strdup_printf("waiting for %s to end", id_format(reason->id, text));
+    case WAIT_KEY_HELD:
+        return g_strdup_printf("its key is held by task %s, which failed; retry, cancel or erase that task",
+                               id_format(reason->id, text));
+    case WAIT_TWIN:
+        return g_strdup_printf("waiting for task %s, which has the same unique value and has started",
+                               id_format(reason->id, text));
+    case WAIT_SLEEP:
+        return g_strdup_printf("sleeping in step %s until %s", name, instant_format(reason->at, text));
+    case WAIT_SIGNAL:
+        return g_strdup_printf("waiting for signal %s%s%s", name, reason->at ? " until " : "",
+                               reason->at ? instant_format(reason->at, text) : "");
+    case WAIT_CHILDREN:
+        return g_strdup_printf("waiting for the children of step %s, in batch %s", name,
+                               id_format(reason->id, text));
+    case WAIT_GROUP_CONCURRENCY:
+        return g_strdup_printf("its group is at the per-group concurrency limit of %d for type %s",
+                               reason->limit.count, name);
+    case WAIT_GROUP_RATE: {
+        g_autofree char *window = duration_format(reason->limit.window_ms);
+        return g_strdup_printf("its group is at the per-group rate limit of %d in %s for type %s",
+                               reason->limit.count, window, name);
+    }
+    case WAIT_TURN:
+        return g_strdup_printf("waiting for its group's turn in executor %s", name);
     case WAIT_TYPE:
         return g_strdup_printf("waiting for type %s, which is gone: " TYPE_IS_GONE, name);
     case WAIT_HANDLER:

@@ -15,7 +15,14 @@
     X(CONCURRENCY) X(RATE)                    /* name of the type, limit */ \
     X(PAUSED) X(ROOM) X(THREAD)               /* name of the executor */ \
     X(PAUSED_ROOM) X(EXECUTOR) X(NODE)        /* the same, only in a cluster */ \
-    X(STOPPING) X(UNWRITABLE) X(STARTING)
+    X(STOPPING) X(UNWRITABLE) X(STARTING) \
+    X(KEY_HELD) X(TWIN)                       /* id */ \
+    X(GROUP_CONCURRENCY) X(GROUP_RATE)        /* name of the type, limit */ \
+    X(TURN)                                   /* name of the executor */ \
+    X(SLEEP)                                  /* name of the step, at */ \
+    X(SIGNAL)                                 /* name of the signal, at or 0 */ \
+    X(CHILDREN)                               /* name of the step, id of the batch */ \
+    X(PARENT_END)                             /* id */
 /* clang-format on */
 #define AS_WAIT_CAUSE(name) WAIT_##name,
 enum wait_cause { WAIT_CAUSES(AS_WAIT_CAUSE) };

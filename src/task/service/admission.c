@@ -194,6 +194,8 @@ static void stamp_record(struct record *record, uint64_t id, uint64_t batch, int
     record->submitted_at = now;
     if (record->delay_ms)
         record->due_at = now + record->delay_ms;
+    if (record->expires_at < 0)
+        record->expires_at = now - record->expires_at;
     record->state = record->blocked ? STATE_WAITING : record->due_at > now ? STATE_SCHEDULED : STATE_QUEUED;
 }
 
