@@ -1,6 +1,6 @@
 // What the daemon answers, as far as the dashboard reads it, and what the dashboard's modules share.
 
-interface Session { reads: boolean; admin: boolean; token?: string; basePath?: string; version?: string }
+interface Session { reads: boolean; admin: boolean; time: string; token?: string; basePath?: string; version?: string }
 interface Timing { count: number; totalMs: number; recentCount: number; p50Ms: number; p95Ms: number; p99Ms: number }
 interface Sizes { coreSize: number; maxSize: number; queueCapacity: number }
 
@@ -58,6 +58,9 @@ interface Health {
 
 interface Tag { name: string; props: Record<string, any>; children: (Tag | string)[] }
 type Child = Tag | string | number | false | null | undefined | Child[];
+
+/** What to tell the user after an action. Plain text is good news. */
+type Outcome = string | { tone: string; text: string };
 
 /** What every refresh fetches. An Error stands for an endpoint that refused. */
 interface Context {

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/embed.h"
 #include "http/request.h"
 #include "task/service/service.h"
@@ -74,6 +75,8 @@ static void get_session(struct http_request *request)
     if (http_caller(request)->token)
         cJSON_AddStringToObject(json, "token", http_caller(request)->token);
     if (reads) {
+        char now[INSTANT_TEXT_SIZE];
+        cJSON_AddStringToObject(json, "time", instant_format(clock_wall_ms(), now));
         cJSON_AddStringToObject(json, "basePath", engine_settings()->management.base_path);
         cJSON_AddStringToObject(json, "version", TASKD_VERSION);
     }

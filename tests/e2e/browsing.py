@@ -7,10 +7,13 @@ from harness import until
 from selenium import webdriver
 from selenium.common.exceptions import StaleElementReferenceException
 from selenium.webdriver.chrome.service import Service
+from selenium.webdriver.common.action_chains import ActionChains
 from selenium.webdriver.common.by import By
 
 FLAGS = """--headless=new --disable-background-networking --disable-component-update --disable-sync
     --no-first-run --disable-quic --disable-gpu --disable-dev-shm-usage --no-proxy-server --hide-scrollbars"""
+
+READY = "not(@disabled or @aria-busy)"
 
 
 class Browser(webdriver.Chrome):
@@ -19,6 +22,7 @@ class Browser(webdriver.Chrome):
         options.binary_location = shutil.which("chromium")
         for flag in FLAGS.split() + (["--no-sandbox"] if os.geteuid() == 0 else []):
             options.add_argument(flag)
+        options.accept_insecure_certs = True
         options.set_capability("goog:loggingPrefs", {"browser": "SEVERE"})
         super().__init__(service=Service(shutil.which("chromedriver")), options=options)
 
@@ -29,7 +33,12 @@ class Browser(webdriver.Chrome):
         self.execute_cdp_cmd("Emulation.setEmulatedMedia", {"features": features})
 
     def visit(self, daemon, place=""):
-        self.get(f"{daemon.url}/#/{place}")
+        self.get(f"{getattr(daemon, 'public_url', daemon.url)}/#/{place}")
+
+    def download_to(self, folder):
+        self.execute_cdp_cmd(
+            "Browser.setDownloadBehavior", {"behavior": "allow", "downloadPath": str(folder)}
+        )
 
     def texts(self, selector):
         script = "return [...document.querySelectorAll(arguments[0])].map(element => element.innerText)"
@@ -46,7 +55,7 @@ class Browser(webdriver.Chrome):
 
         def click():
             try:
-                for button in self.find_elements(By.XPATH, f"{within}//button[.='{label}'][not(@disabled)]"):
+                for button in self.find_elements(By.XPATH, f"{within}//button[.='{label}'][{READY}]"):
                     button.click()
                     return True
             except StaleElementReferenceException:
@@ -54,6 +63,13 @@ class Browser(webdriver.Chrome):
             return False
 
         until(click)
+
+    def type(self, *keys):
+        """Into whatever has the focus."""
+        ActionChains(self, duration=0).send_keys(*keys).perform()
+
+    def point_at(self, selector):
+        ActionChains(self, duration=0).move_to_element(self.find(selector)).perform()
 
     def faults(self):
         """Script errors and breaches of the content security policy since the last call."""

@@ -100,3 +100,19 @@ def node(database, taskd):
         return taskd(config, args=[f"--taskd.store.lease={lease}", *args], store_url=url, **options)
 
     return make
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    from browsing import Browser  # Only the dashboard's tests need Selenium.
+
+    with Browser() as browser:
+        yield browser
+
+
+@pytest.fixture
+def browser(chromium):
+    chromium.emulate()
+    yield chromium
+    chromium.get("about:blank")
+    assert chromium.faults() == []

@@ -1,7 +1,5 @@
 from urllib.parse import urlsplit
 
-import pytest
-from browsing import Browser
 from harness import until
 from selenium.webdriver.common.keys import Keys
 
@@ -13,20 +11,6 @@ TOKENS = {
     f"taskd.security.tokens.{role}": {"role": role, "secret": f"{role}-secret-0123456789"}
     for role in ("read", "submit", "admin")
 }
-
-
-@pytest.fixture(scope="session")
-def chromium():
-    with Browser() as browser:
-        yield browser
-
-
-@pytest.fixture
-def browser(chromium):
-    chromium.emulate()
-    yield chromium
-    chromium.get("about:blank")
-    assert chromium.faults() == []
 
 
 def test_the_page_comes_under_a_strict_policy_and_tells_strangers_nothing(taskd):
@@ -46,8 +30,9 @@ def test_an_executor_is_paused_by_keyboard_charted_and_resized(taskd, browser):
     browser.shows("Paused", "[aria-label=io] .badge")
     tasks = [daemon.submit("noop", executor="io") for _ in range(3)]
     browser.shows("3 queued", "[aria-label=io] .legend")
+    browser.type(Keys.TAB)
     assert browser.switch_to.active_element.text == "Resume"
-    browser.switch_to.active_element.send_keys(Keys.ENTER)
+    browser.type(Keys.ENTER)
     assert daemon.wait(tasks[-1])["state"] == "SUCCEEDED"
 
     browser.press("Resize", IO_CARD)
@@ -137,10 +122,10 @@ def test_an_id_opens_its_batch_or_task_which_can_be_erased(taskd, browser):
 def test_a_double_click_does_not_undo_itself(taskd, browser):
     daemon = taskd(IO)
     browser.visit(daemon)
-    button = browser.find("[aria-label=io] button")
-    button.click()
+    browser.press("Pause", IO_CARD)
     browser.shows("Resume", "[aria-label=io] button")
-    browser.execute_script("arguments[0].dispatchEvent(new MouseEvent('click', {detail: 2}))", button)
+    resume = browser.find("[aria-label=io] button")
+    browser.execute_script("arguments[0].dispatchEvent(new MouseEvent('click', {detail: 2}))", resume)
     browser.press("Pause")
     browser.shows("Paused applicationTaskExecutor.")
     assert daemon.get("/actuator/executors/io").json["paused"]

@@ -1,9 +1,9 @@
 // Addresses are relative, so the dashboard also works under a proxy's path.
 
 const TOKEN_KEY = "taskd-token";
-const READ_PATIENCE_MS = 10000;
+const READ_TIMEOUT_MS = 10000;
 
-/** The daemon answered with an error. Any other failure of a request means that it is away. */
+/** The daemon answered with an error. */
 export class Refusal extends Error {
   /** @param {number} status @param {string} message */
   constructor(status, message) {
@@ -11,6 +11,19 @@ export class Refusal extends Error {
     this.status = status;
   }
 }
+
+/** The daemon is away, frozen or cut off. */
+export class NoAnswer extends Error {}
+
+/** @returns {never} */
+function noAnswer() {
+  throw new NoAnswer();
+}
+
+let away = false;
+/** Whether the latest refresh got no answer. */
+export const isAway = () => away;
+export const setAway = (/** @type {boolean} */ value) => void (away = value);
 
 export const hasToken = () => sessionStorage.getItem(TOKEN_KEY) !== null;
 export const forgetToken = () => sessionStorage.removeItem(TOKEN_KEY);
@@ -24,22 +37,25 @@ export function keepToken(secret) {
 export async function request(path, options = {}) {
   const headers = new Headers({ "X-Requested-With": "fetch" });
   if (hasToken()) headers.set("Authorization", `Bearer ${sessionStorage.getItem(TOKEN_KEY)}`);
-  const response = await fetch(`.${path}`, { ...options, headers });
+  const response = await fetch(`.${path}`, { ...options, headers }).catch(noAnswer);
   // Health tells its bad news with a 503.
   if (response.ok || response.headers.get("Content-Type")?.includes("actuator")) return response;
   const problem = await response.json().catch(() => ({}));
-  if (!problem.detail && response.status >= 500) throw new Error(`A proxy answered ${response.status}.`);
+  if (!problem.detail && response.status >= 500) noAnswer(); // That was a proxy.
   throw new Refusal(response.status, problem.detail ?? `The answer was ${response.status}.`);
 }
 
-/** @param {string} path @returns {Promise<any>} */
-export async function get(path) {
-  return (await request(path, { signal: AbortSignal.timeout(READ_PATIENCE_MS) })).json();
+/** @param {string} path */
+export async function getText(path) {
+  return (await request(path, { signal: AbortSignal.timeout(READ_TIMEOUT_MS) })).text().catch(noAnswer);
 }
+
+/** @param {string} path @returns {Promise<any>} */
+export const get = (path) => getText(path).then(JSON.parse);
 
 /** @param {string} path @param {object} [body] @returns {Promise<any>} */
 export async function post(path, body) {
-  return (await request(path, { method: "POST", body: JSON.stringify(body) })).json();
+  return (await request(path, { method: "POST", body: JSON.stringify(body) })).json().catch(noAnswer);
 }
 
 /** @param {Session} session @param {string} endpoint @returns {Promise<any>} */

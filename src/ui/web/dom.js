@@ -15,7 +15,8 @@ function flatten(child) {
 
 /**
  * @param {string} selector A tag's name and its classes, as in "p.note.bad".
- * @param {Record<string, any>} props Attributes, `on...` handlers, `value`, and a `key` that tells siblings apart.
+ * @param {Record<string, any>} props Attributes, `on...` handlers, `value`, a `style` of custom properties, and a
+ *   `key` that tells siblings apart.
  * @param {Child[]} children
  * @returns {Tag}
  */
@@ -36,6 +37,21 @@ function create(tag) {
   return document.createElement(tag.name);
 }
 
+/** The page's policy forbids the attribute. @param {HTMLElement} element @param {Record<string, any>} [style] */
+function setStyle(element, style = {}) {
+  for (const [name, value] of Object.entries(style)) element.style.setProperty(name, value);
+}
+
+/** Tab goes on from where a focused element was, and Enter does nothing. @param {ChildNode} node */
+function remove(node) {
+  const parent = /** @type {HTMLElement} */ (node.parentElement);
+  if (node.contains(document.activeElement)) {
+    parent.tabIndex = -1;
+    parent.focus({ preventScroll: true });
+  }
+  node.remove();
+}
+
 /** @param {Element} element @param {Tag} tag */
 function update(element, tag) {
   const before = drawn.get(element)?.props ?? {};
@@ -44,7 +60,8 @@ function update(element, tag) {
   for (const name of Object.keys({ ...before, ...tag.props })) {
     const value = tag.props[name];
     if (name === "key" || value === before[name]) continue;
-    if (name === "value" || name.startsWith("on")) Reflect.set(element, name, value ?? "");
+    if (name === "style") setStyle(/** @type {HTMLElement} */ (element), value);
+    else if (name === "value" || name.startsWith("on")) Reflect.set(element, name, value ?? "");
     else if (value === undefined || value === false) element.removeAttribute(name);
     else element.setAttribute(name, value === true ? "" : value);
   }
@@ -61,7 +78,7 @@ export function patch(parent, content) {
   }
   const nodes = tags.map((tag) => spare.get(identity(tag))?.shift() ?? create(tag));
   // Removing first means that the others need not move, which would cost them their focus.
-  for (const node of [...spare.values()].flat()) node.remove();
+  for (const node of [...spare.values()].flat()) remove(node);
   nodes.forEach((node, index) => {
     if (parent.childNodes[index] !== node) parent.insertBefore(node, parent.childNodes[index] ?? null);
     const tag = tags[index];
@@ -76,5 +93,8 @@ export const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(
 /** Asks for the page to be drawn again from the data that it has. */
 export const redraw = () => dispatchEvent(new Event("redraw"));
 
-/** Asks for fresh data now. */
-export const refresh = () => dispatchEvent(new Event("refresh"));
+/** Asks for fresh data now, and resolves once it has been drawn. */
+export function refresh() {
+  dispatchEvent(new Event("refresh"));
+  return new Promise((resolve) => addEventListener("refreshed", resolve, { once: true }));
+}

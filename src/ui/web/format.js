@@ -9,7 +9,7 @@ export function setClock(instant) {
   clockSkewMs = Date.parse(instant) - Date.now();
 }
 
-const now = () => Date.now() + clockSkewMs;
+export const now = () => Date.now() + clockSkewMs;
 
 /** @param {number} value */
 export const count = (value) => whole.format(value);
@@ -23,6 +23,9 @@ export const limit = (value) => (value === UNLIMITED ? "unlimited" : count(value
 /** @param {number} number @param {string} noun */
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 
+/** Rounded down, so 100% means all, but not by the error in 1 - 0.9. @param {number} share From 0 to 1. */
+export const percent = (share) => `${share < 1 ? Math.min(Math.floor(share * 100 + 1e-5), 99) : 100}%`;
+
 /** "TIMED_OUT" becomes "Timed out". @param {string} name */
 export const words = (name) => name[0].toUpperCase() + name.slice(1).toLowerCase().replaceAll("_", " ");
 
@@ -33,16 +36,43 @@ function inUnits(value, units) {
   return `${Number(scaled.toFixed(scaled < 1 ? 2 : scaled < 10 ? 1 : 0))} ${unit}`;
 }
 
-/** @param {number} ms */
-export const duration = (ms) => inUnits(ms, [[864e5, "d"], [36e5, "h"], [6e4, "min"], [1e3, "s"], [1, "ms"]]);
+/** @type {[number, string][]} */
+const TIME_UNITS = [[864e5, "d"], [36e5, "h"], [6e4, "min"], [1e3, "s"], [1, "ms"]];
+
+/** For what someone has set, as in "1 d 1 h 30 s". @param {number} ms */
+export function exactDuration(ms) {
+  const parts = TIME_UNITS.map(([size, unit], index) =>
+    `${Math.floor((ms % (TIME_UNITS[index - 1]?.[0] ?? Infinity)) / size)} ${unit}`);
+  return parts.filter((part) => !part.startsWith("0")).join(" ") || "0 s";
+}
+
+/** For what was measured: from a minute up, its two largest units. @param {number} ms */
+export function duration(ms) {
+  const largest = TIME_UNITS.findIndex(([size]) => ms >= size);
+  if (ms < 6e4) return inUnits(ms, TIME_UNITS);
+  return exactDuration(ms - (ms % TIME_UNITS[largest + 1][0]));
+}
 
 /** @param {number} size */
 export const bytes = (size) => inUnits(size, [[2 ** 30, "GB"], [2 ** 20, "MB"], [2 ** 10, "KB"], [1, "B"]]);
 
 /** @param {string} instant */
 export function relative(instant) {
-  const ms = Math.trunc((Date.parse(instant) - now()) / 1000) * 1000;
-  return ms === 0 ? "now" : ms > 0 ? `in ${duration(ms)}` : `${duration(-ms)} ago`;
+  const ahead = Date.parse(instant) - now();
+  const ms = Math.abs(ahead);
+  const span = duration(ms - (ms % (ms < 6e4 ? 1e3 : 6e4)));
+  return ms < 1e3 ? "now" : ahead > 0 ? `in ${span}` : `${span} ago`;
+}
+
+const timeOfDay = new Intl.DateTimeFormat("en", { timeStyle: "medium", hourCycle: "h23" });
+const dayOfYear = new Intl.DateTimeFormat("en", { month: "short", day: "numeric" });
+
+/** In the browser's zone, with as much of the date as differs from today's. @param {string} instant */
+export function clockTime(instant) {
+  const [date, today] = [new Date(instant), new Date(now())];
+  if (date.toDateString() === today.toDateString()) return timeOfDay.format(date);
+  const year = date.getFullYear() === today.getFullYear() ? "" : ` ${date.getFullYear()}`;
+  return `${dayOfYear.format(date)}${year}, ${timeOfDay.format(date)}`;
 }
 
 /** Unknown if its daemon died under it. @param {Attempt} attempt */

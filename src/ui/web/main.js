@@ -1,17 +1,21 @@
 // The frame around the pages, and the loop that refreshes them. Each refresh first asks what the caller may do
 // and where the Actuator is, so a reload of the daemon's configuration needs no reload of the page.
 
-import { Refusal, forgetToken, get, getEndpoint, hasToken, keepRefusal, keepToken } from "./api.js";
+import {
+  NoAnswer, Refusal, forgetToken, get, getEndpoint, hasToken, isAway, keepRefusal, keepToken, setAway,
+} from "./api.js";
 import { remember } from "./chart.js";
-import { byId, h, patch } from "./dom.js";
+import { byId, h, patch, redraw } from "./dom.js";
 import { executorsPage } from "./executors.js";
-import { setClock, words } from "./format.js";
+import { clockTime, setClock, words } from "./format.js";
 import { healthNotices, pluginsPage, schedulesPage, systemPage } from "./inventory.js";
 import { taskPage } from "./task.js";
 import { tasksPage } from "./tasks.js";
-import { badge, button, notice } from "./widgets.js";
+import { badge, button, empty, heading, notice } from "./widgets.js";
 
 const REFRESH_MS = 1000;
+/** The session costs the daemon no work, so this long without it means that the daemon is frozen or cut off. */
+const SILENCE_MS = 3000;
 const THEME_KEY = "taskd-theme";
 const THEMES = ["auto", "light", "dark"];
 
@@ -24,57 +28,65 @@ const PAGES = new Map([
   ["system", systemPage],
 ]);
 
-/** @typedef {{ place: string, view: () => Child, session?: Session, health?: Health | Error }} Scene */
-/** @type {Scene} */
-let scene = { place: "", view: () => null };
-let away = false;
+/**
+ * What was last loaded. The form that asks for a token has no `place`, since it stands for every page.
+ * @typedef {{ view?: () => Child, place?: string, cursor?: string, session?: Session, health?: Health | Error }} Scene
+ * @type {Scene}
+ */
+let scene = {};
 let turn = 0;
 let timer = 0;
 
 function readAddress() {
-  const [path, search] = location.hash.split("?");
-  const [, wanted, subject = ""] = path.split("/");
+  const [, path, search] = /** @type {string[]} */ (location.hash.match(/([^?]*)(.*)/));
+  const [, wanted, encoded = ""] = path.split("/");
   const name = PAGES.has(wanted) ? wanted : "executors";
+  const subject = new URLSearchParams(`subject=${encoded}`).get("subject") ?? "";
   return { name, subject, place: `${name}/${subject}`, query: new URLSearchParams(search) };
 }
 
-/** @param {string} problem */
-function signInForm(problem) {
+/** @param {string} problem @returns {Scene} */
+function signInScene(problem) {
   /** @param {SubmitEvent} event */
   function onsubmit(event) {
     event.preventDefault();
     keepToken(String(new FormData(/** @type {HTMLFormElement} */ (event.target)).get("token")));
     poll();
   }
-  return h("form.card.sign-in", { onsubmit }, h("h1", {}, "This needs a token"),
-    h("p.muted", {}, "Enter the secret of a read or admin token from taskd.security.tokens. Only this tab keeps it."),
-    h("label", {}, "Token", h("input", { id: "token", name: "token", type: "password", required: true })),
-    problem && notice("bad", problem), h("button.primary", {}, "Sign in"));
+  return {
+    view: () => h("form.card.sign-in", { onsubmit }, h("h1", {}, "This needs a token"),
+      h("p.muted", {}, "Enter the secret of a read or admin token from taskd.security.tokens. Only this tab keeps it."),
+      h("label", {}, "Token", h("input", { id: "token", name: "token", type: "password", required: true })),
+      problem && notice("bad", problem), h("button.primary", {}, "Sign in")),
+  };
 }
 
-/** @returns {Promise<Scene>} */
-async function load() {
+/** @param {number} mine The turn that asks. @returns {Promise<Session | Refusal>} */
+async function readSession(mine) {
+  const silence = setTimeout(() => mine === turn && show(scene, true), SILENCE_MS);
+  return get("/ui/session").catch(keepRefusal).finally(() => clearTimeout(silence));
+}
+
+/** @param {number} mine @returns {Promise<Scene>} */
+async function load(mine) {
   const { name, subject, place, query } = readAddress();
-  /** @type {Session | Refusal} */
-  const session = await get("/ui/session").catch(keepRefusal);
-  if (session instanceof Refusal) {
-    const problem = session.status === 401 && hasToken() ? "That secret matches no token." : session.message;
-    return { place: "sign-in", view: () => signInForm(problem) };
-  }
+  const session = await readSession(mine);
+  if (session instanceof Refusal)
+    return signInScene(session.status === 401 && hasToken() ? "That secret matches no token." : session.message);
   if (!session.reads) {
     const { token } = session;
-    const problem = token ? `The token ${token} is for submitting tasks, and cannot open the dashboard.` : "";
-    return { place: "sign-in", view: () => signInForm(problem) };
+    return signInScene(token ? `The token ${token} is for submitting tasks, and cannot open the dashboard.` : "");
   }
+  setClock(session.time);
   const [health, pools] = await Promise.all(
     ["health", "executors"].map((endpoint) => getEndpoint(session, endpoint).catch(keepRefusal)));
-  if (!(pools instanceof Error)) {
-    setClock(pools.time);
-    remember(pools);
-  }
+  if (!(pools instanceof Error)) remember(pools);
   const page = /** @type {Page} */ (PAGES.get(name));
   const view = await page({ session, health, pools, subject, query }).catch(keepRefusal);
-  return { place, session, health, view: view instanceof Error ? () => notice("warn", view.message) : view };
+  return {
+    place, session, health, cursor: query.get("cursor") ?? "",
+    view: view instanceof Error ? () => [heading(words(name)), notice("warn", view.message)] : view,
+  };
 }
 
 const theme = () => localStorage.getItem(THEME_KEY) ?? THEMES[0];
@@ -86,14 +98,18 @@ function nextTheme() {
 
 function signOut() {
   forgetToken();
+  show(signInScene(""), isAway());
   poll();
 }
 
 function draw() {
-  const { name } = readAddress();
+  const { name, place } = readAddress();
+  const away = isAway();
   const health = scene.health instanceof Error ? undefined : scene.health;
   const status = away ? "UNREACHABLE" : health?.status;
-  document.title = `${words(name)} · taskd`;
+  const view = (scene.place ?? place) === place && scene.view;
+  const heard = view && scene.session && `What you see is from ${clockTime(scene.session.time)}. `;
+  document.title = `${away ? "No answer · " : ""}${words(name)} · taskd`;
   document.documentElement.dataset.theme = theme();
   patch(byId("app"), [
     h("header.bar", {},
@@ -104,32 +120,44 @@ function draw() {
         status && h("a", { href: "#/system", title: "Health" }, badge(status)),
         button(`Theme: ${theme()}`, nextTheme, { key: "theme" }),
         hasToken() && button("Sign out", signOut, { key: "out" }))),
-    h("main", { id: "main", tabindex: -1 },
-      away ? notice("bad", "taskd does not answer", "This is the last that it said. The page keeps trying.")
-        : health && healthNotices(health),
-      h(away ? "div.page.stale" : "div.page", { key: scene.place }, scene.view())),
+    away && h("p.away.bad", { role: "alert" }, h("strong", {}, "taskd does not answer. "), heard, "Trying again…"),
+    h("main", { id: "main", tabindex: -1 }, !away && health && healthNotices(health),
+      view ? h(away && scene.place ? "div.page.stale" : "div.page", { key: scene.place ?? "sign-in" }, view())
+        : h("div.page.pending", {}, away
+          ? [heading(words(name)), h("div.card", {}, empty("This page will load as soon as taskd answers."))]
+          : empty("Loading…"))),
   ]);
+}
+
+/** @param {Scene} next @param {boolean} away */
+function show(next, away) {
+  const before = scene;
+  scene = next;
+  setAway(away);
+  // The modules drop what they have kept, and dialogs close.
+  if (before.session && !next.session) dispatchEvent(new Event("signout"));
+  redraw();
+  if (before.view ? before.place !== next.place || before.cursor !== next.cursor : next.view && !next.session) {
+    (byId("token") ?? byId("main")).focus({ preventScroll: true });
+    scrollTo(0, 0);
+  }
 }
 
 async function poll() {
   clearTimeout(timer);
   const mine = ++turn;
   if (document.hidden) return;
-  const fresh = await load().catch(() => undefined);
+  const fresh = await load(mine).catch((error) => void (error instanceof NoAnswer || reportError(error)));
   if (mine !== turn) return;
   timer = setTimeout(poll, REFRESH_MS);
-  const before = scene.place;
-  const { place } = readAddress();
-  away = !fresh;
-  scene = fresh ?? (before === place ? scene : { place, view: () => null });
-  draw();
-  if (before !== scene.place && (before || !scene.session)) {
-    (byId("token") ?? byId("main")).focus({ preventScroll: true });
-    scrollTo(0, 0);
-  }
+  show(fresh ?? scene, !fresh);
+  dispatchEvent(new Event("refreshed"));
 }
 
-addEventListener("hashchange", poll);
+addEventListener("hashchange", () => {
+  draw();
+  poll();
+});
 addEventListener("refresh", poll);
 addEventListener("redraw", draw);
 document.addEventListener("visibilitychange", poll);

@@ -1,5 +1,5 @@
 import { h } from "./dom.js";
-import { relative, words } from "./format.js";
+import { clockTime, percent, relative, words } from "./format.js";
 
 /** @type {Record<string, string[]>} */
 const TONES = {
@@ -15,8 +15,9 @@ export const tone = (state) => Object.keys(TONES).find((name) => TONES[name].inc
 /** @param {string} state */
 export const badge = (state) => h(`span.badge.${tone(state)}`, {}, words(state));
 
-/** @param {string | undefined} instant */
-export const when = (instant) => instant && h("time", { datetime: instant, title: instant }, relative(instant));
+/** @param {string | null | undefined} instant */
+export const when = (instant) => instant &&
+  h("time", { datetime: instant, title: instant }, relative(instant), " ", h("small", {}, clockTime(instant)));
 
 /** @param {string} id */
 export const taskAddress = (id) => `#/tasks/${encodeURIComponent(id)}`;
@@ -53,7 +54,11 @@ export function card(title, content, ...tools) {
 
 /** @param {number} share From 0 to 1. */
 export const progressBar = (share) =>
-  h("span.progress", {}, h("progress", { value: share, "aria-label": "Progress" }), `${Math.floor(share * 100)}%`);
+  h("span.progress", {}, h("progress", { value: share, "aria-label": "Progress" }), percent(share));
+
+/** A bar in parts. @param {{ tone: string, share: number, title?: string }[]} parts Shares of the whole bar. */
+export const meter = (parts) => h("span.meter", { "aria-hidden": "true" }, parts.map((part) =>
+  part.share > 0 && h(`span.${part.tone}`, { title: part.title, style: { "--share": part.share } })));
 
 /** @param {Task} task */
 export const progress = (task) =>
