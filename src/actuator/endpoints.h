@@ -10,8 +10,11 @@ const struct settings *actuator_settings(void);
 const struct actuator_daemon *actuator_daemon(void);
 /* Whether this caller sees what a `show-details` or `show-values` key governs. */
 bool actuator_discloses(const struct http_request *request, enum disclosure disclosure);
-/* The executor's counts, with the tasks that wait for it in a cluster's table as queued. */
-void actuator_read_pool(const struct pool *pool, struct executor_stats *stats);
+/* The executor's counts, with the tasks that wait for it in a cluster's table as queued. Gives the longest
+ * wait in µs. */
+int64_t actuator_read_pool(struct pool *pool, struct executor_stats *stats);
+/* The unfinished tasks that no pool has, by executor, type and cause. */
+cJSON *actuator_describe_held(void);
 /* In place. */
 char *make_camel_case(char *word);
 /* Empty unless the store is shared. */
@@ -56,8 +59,10 @@ void get_scheduledtasks(struct http_request *request);
 void get_executors(struct http_request *request);
 void get_executor(struct http_request *request);
 void post_executor(struct http_request *request);
+void post_reset(struct http_request *request);
 void post_pause(struct http_request *request);
 void post_resume(struct http_request *request);
+void get_types(struct http_request *request);
 void get_plugins(struct http_request *request);
 void post_plugin_reload(struct http_request *request);
 void get_nodes(struct http_request *request);

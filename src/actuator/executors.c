@@ -1,4 +1,4 @@
-/* The endpoint executors: all that a live chart needs in one answer, and resize, pause and resume. */
+/* The endpoint executors: all that a live chart needs in one answer, and resize, reset, pause and resume. */
 #include "actuator/endpoints.h"
 
 #include <string.h>
@@ -24,11 +24,27 @@ static const struct size_field {
 
 #define SIZE_OF(sizes, field) G_STRUCT_MEMBER(int, sizes, (field)->offset)
 
-void actuator_read_pool(const struct pool *pool, struct executor_stats *stats)
+int64_t actuator_read_pool(struct pool *pool, struct executor_stats *stats)
 {
+    int64_t head_wait_us = pool_head_wait_us(pool);
     executor_read_stats(pool->executor, stats);
     stats->rejected += pool->rejected_by_store;
-    cluster_add_queue(pool, stats);
+    cluster_add_queue(pool, stats, &head_wait_us);
+    return head_wait_us;
+}
+
+struct membership {
+    const char *own_name; /* NULL outside a cluster */
+    int others;
+};
+
+static void count_node(const struct node_status *node, void *context)
+{
+    struct membership *membership = context;
+    if (node->self)
+        membership->own_name = node->name;
+    else
+        membership->others += node->alive;
 }
 
 static void add_sizes(cJSON *json, const struct pool_sizes *sizes)
@@ -65,6 +81,8 @@ static void add_counts(cJSON *json, const struct pool *pool, const struct execut
     json_add_integer(json, "deferred", stats->deferred);
     json_add_integer(json, "submitted", (int64_t)pool->arrivals);
     json_add_integer(json, "completed", (int64_t)stats->completed);
+    json_add_integer(json, "succeeded", (int64_t)pool->succeeded);
+    json_add_integer(json, "failed", (int64_t)pool->failed);
     json_add_integer(json, "rejected", (int64_t)stats->rejected);
 }
 
@@ -109,15 +127,21 @@ static void add_advice(cJSON *json, const struct pool *pool, const struct pool_l
 static cJSON *describe_pool(struct pool *pool)
 {
     struct pool_load load = tuning_measure(pool);
-    actuator_read_pool(pool, &load.stats);
+    load.head_wait_us = actuator_read_pool(pool, &load.stats);
+    struct membership membership = {0};
+    cluster_each_node(count_node, &membership);
+    load.other_nodes = pool->settings.durable ? membership.others : 0;
 
     cJSON *json = cJSON_CreateObject();
     json_add_text(json, "name", pool->name);
+    json_add_text(json, "node", membership.own_name);
     json_add_text(json, "state", executor_state_name(load.stats.state));
     cJSON_AddBoolToObject(json, "paused", pool->paused);
     cJSON_AddBoolToObject(json, "retired", pool->retired);
+    cJSON_AddBoolToObject(json, "awaitsStore", load.held);
     add_settings(json, pool);
     add_counts(json, pool, &load.stats);
+    json_add_integer(json, "recentRejected", (int64_t)load.rejections);
     add_milliseconds(json, "headWaitMs", load.head_wait_us);
     json_add_measure(json, "arrivalRate", load_arrival_rate(&load));
     json_add_measure(json, "cpuShare", load.cpu_share);
@@ -177,6 +201,7 @@ void get_executors(struct http_request *request)
     json_add_instant(json, "time", clock_wall_ms());
     json_add_instant(json, "startedAt", process_started_at());
     add_task_totals(json);
+    cJSON_AddItemToObject(json, "held", actuator_describe_held());
     cJSON_AddArrayToObject(json, "executors");
     struct pool_listing *listing = http_allocate(request, sizeof *listing);
     *listing =
@@ -235,6 +260,14 @@ static bool read_sizes(const cJSON *body, struct pool_sizes *sizes, GError **err
                                     "Give coreSize, maxSize or queueCapacity, as in {\"coreSize\": 4}.");
 }
 
+static void reply_resized(struct http_request *request, struct pool *pool)
+{
+    const struct executor_options *options = &pool->settings.options;
+    http_note_change(request, "core-size %d, max-size %d, queue-capacity %d", options->core_size,
+                     options->max_size, options->queue_capacity);
+    reply_json(request, 200, describe_pool(pool));
+}
+
 void post_executor(struct http_request *request)
 {
     struct pool *pool = requested_pool(request);
@@ -243,14 +276,20 @@ void post_executor(struct http_request *request)
     g_autoptr(GError) error = NULL;
     struct pool_sizes sizes;
     const cJSON *body = http_json_body(request, &error);
-    if (!body || !read_sizes(body, &sizes, &error) || !pool_resize(pool, &sizes, &error)) {
+    if (!body || !read_sizes(body, &sizes, &error) || !pool_resize(pool, &sizes, &error))
         http_reply_error(request, error);
-        return;
-    }
-    const struct executor_options *options = &pool->settings.options;
-    http_note_change(request, "core-size %d, max-size %d, queue-capacity %d", options->core_size,
-                     options->max_size, options->queue_capacity);
-    reply_json(request, 200, describe_pool(pool));
+    else
+        reply_resized(request, pool);
+}
+
+void post_reset(struct http_request *request)
+{
+    struct pool *pool = requested_pool(request);
+    g_autoptr(GError) error = NULL;
+    if (pool && pool_reset_sizes(pool, &error))
+        reply_resized(request, pool);
+    else if (pool)
+        http_reply_error(request, error);
 }
 
 /* A reload may have removed the pool meanwhile, so it is looked up again. */

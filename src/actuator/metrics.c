@@ -134,7 +134,7 @@ static void read_pool(struct scrape *scrape, struct pool *pool)
 {
     const struct tag *tags = TAGS(scrape, {EXECUTOR_TAG, pool->name});
     struct executor_stats stats;
-    actuator_read_pool(pool, &stats);
+    int64_t head_wait_us = actuator_read_pool(pool, &stats);
     RECORD(ACTIVE, stats.active);
     RECORD(LARGEST_ACTIVE, stats.largest_active);
     RECORD(COMPLETED, stats.completed);
@@ -145,7 +145,7 @@ static void read_pool(struct scrape *scrape, struct pool *pool)
     RECORD(MAX_SIZE, pool->settings.options.max_size);
     RECORD(POOL_SIZE, stats.pool_size);
     RECORD(QUEUE_REMAINING, stats.queue_remaining);
-    RECORD(HEAD_WAIT, (double)pool_head_wait_us(pool) / 1e6);
+    RECORD(HEAD_WAIT, (double)head_wait_us / 1e6);
     RECORD(QUEUED, stats.queued);
     RECORD(REJECTED, stats.rejected);
     RECORD(SUBMITTED, pool->arrivals);

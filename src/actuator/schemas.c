@@ -45,6 +45,8 @@ const char actuator_schemas[] = "{"
         AND(overrides, MAP(INTEGER)) AND(configured, MAP(INTEGER))
         AND(poolSize, INTEGER) AND(active, INTEGER) AND(queued, INTEGER) AND(deferred, INTEGER)
         AND(submitted, INTEGER) AND(completed, INTEGER) AND(rejected, INTEGER)
+        AND(succeeded, INTEGER) AND(failed, INTEGER) AND(recentRejected, INTEGER)
+        AND(node, TEXT) AND(awaitsStore, BOOLEAN)
         AND(arrivalRate, NUMBER) AND(cpuShare, NUMBER) AND(headWaitMs, NUMBER)
         AND(waitTime, REFERENCE(Timing)) AND(runTime, REFERENCE(Timing))
         AND(advice, OBJECT(REQUIRED("verdict", "summary", "reasons", "set"),
@@ -52,7 +54,13 @@ const char actuator_schemas[] = "{"
             AND(set, MAP(INTEGER))))))
     AND(Executors, OBJECT(REQUIRED("time", "executors", "unfinished"),
         FIRST(time, INSTANT) AND(startedAt, INSTANT) AND(executors, LIST(REFERENCE(Executor)))
-        AND(unfinished, MAP(INTEGER)) AND(finished, MAP(INTEGER)) AND(oldestAgeMs, INTEGER)))
+        AND(unfinished, MAP(INTEGER)) AND(finished, MAP(INTEGER)) AND(oldestAgeMs, INTEGER)
+        AND(held, LIST(OBJECT(REQUIRED("executor", "type", "cause", "tasks"),
+            FIRST(executor, TEXT) AND(type, TEXT) AND(cause, TEXT) AND(tasks, INTEGER))))))
+    AND(Types, OBJECT(REQUIRED("types"),
+        FIRST(types, LIST(OBJECT(REQUIRED("name", "executor", "known", "limits", "unfinished", "finished"),
+            FIRST(name, TEXT) AND(handler, TEXT) AND(executor, TEXT) AND(known, BOOLEAN) AND(limits, MAP(TEXT))
+            AND(unfinished, MAP(INTEGER)) AND(finished, MAP(INTEGER)))))))
     AND(Plugin, OBJECT(REQUIRED("name", "state", "handlers"),
         FIRST(name, TEXT) AND(state, ONE_OF("STARTING", "LOADED", "FAILED")) AND(error, TEXT)
         AND(hash, TEXT) AND(handlers, LIST(TEXT)) AND(path, TEXT) AND(isolation, TEXT) AND(loadedAt, INSTANT)

@@ -20,6 +20,12 @@ void id_start(unsigned node, uint64_t floor);
 /* Loop thread only. The first of `count` ids that are ID_STEP apart. */
 uint64_t id_take(size_t count);
 
+/* When it was taken, in milliseconds on the wall clock. */
+static inline int64_t id_instant(uint64_t id)
+{
+    return ID_EPOCH_MS + (int64_t)(id >> (ID_NODE_BITS + ID_COUNTER_BITS));
+}
+
 /* Returns `text`. */
 char *id_format(uint64_t id, char text[ID_TEXT_SIZE]);
 /* 0 if the text is no id. */

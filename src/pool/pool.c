@@ -220,6 +220,14 @@ bool pool_resize(struct pool *pool, const struct pool_sizes *sizes, GError **err
     return true;
 }
 
+bool pool_reset_sizes(struct pool *pool, GError **error)
+{
+    if (!pool_resize(pool, &pool->configured, error))
+        return false;
+    pool->overrides = (struct pool_sizes){-1, -1, -1};
+    return true;
+}
+
 struct head_wait {
     int64_t longest_us;
     int heads_left; /* of the executor's three queues */

@@ -24,6 +24,8 @@ struct pool {
     bool superseded; /* retired, and its name has been given to a new pool */
 
     uint64_t arrivals;          /* tasks offered to it, refused ones too */
+    uint64_t returns;           /* those of them that had been in a pool before a restart or a reload */
+    uint64_t succeeded, failed; /* attempts */
     uint64_t rejected_by_store; /* uses of its policy on a shared queue, beyond the executor's own count */
     int64_t key_stored_by_us;   /* when its latest task with a key will have reached a shared store */
     struct histogram wait_time;
@@ -67,6 +69,8 @@ struct pool *pool_find(const char *name);
 
 /* In one step. The sizes stay until that key changes in the configuration. */
 bool pool_resize(struct pool *pool, const struct pool_sizes *sizes, GError **error);
+/* Back to the configuration's sizes. */
+bool pool_reset_sizes(struct pool *pool, GError **error);
 void pool_set_paused(struct pool *pool, bool paused);
 bool pool_is_held(const struct pool *pool);
 /* Whether its policy can refuse or drop a submission. */

@@ -6,6 +6,7 @@
 #include "pool/tuning.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "base/clock.h"
 #include "metrics/machine.h"
@@ -21,14 +22,23 @@ struct snapshot {
     int64_t taken_us;
     uint64_t arrivals;
     uint64_t rejected;
+    uint64_t runs;
+    uint64_t run_us;
     uint64_t sampled_run_us;
     uint64_t sampled_cpu_us;
     struct machine_sample machine;
 };
 
+/* What was measured under other conditions says nothing about these. */
+struct conditions {
+    int core_size, max_size, queue_capacity, growth, policy, paused;
+};
+
 struct tuning {
-    uint64_t noticed; /* arrivals before the latest, which belongs after the snapshot that it causes */
-    int64_t waiting;  /* at the last tick */
+    struct conditions conditions;
+    struct snapshot first; /* under those */
+    uint64_t noticed;      /* arrivals before the latest, which belongs after the snapshot that it causes */
+    int64_t waiting;       /* at the last tick */
     unsigned newest;
     struct snapshot snapshots[SNAPSHOTS];
 };
@@ -39,11 +49,26 @@ static struct timer ticker = {.fire = tick};
 static bool stopped;
 static struct machine_sample last_tick;
 
+static uint64_t new_arrivals(const struct pool *pool)
+{
+    return pool->arrivals - pool->returns;
+}
+
+static struct conditions conditions_of(const struct pool *pool)
+{
+    const struct executor_options *options = &pool->settings.options;
+    return (struct conditions){options->core_size,   options->max_size,    options->queue_capacity,
+                               (int)options->growth, (int)options->policy, pool->paused};
+}
+
 static void take_snapshot_if_due(struct pool *pool, int64_t now_us)
 {
     if (!pool->tuning)
         pool->tuning = g_new0(struct tuning, 1);
     struct tuning *tuning = pool->tuning;
+    struct conditions conditions = conditions_of(pool);
+    if (memcmp(&conditions, &tuning->conditions, sizeof conditions) != 0)
+        *tuning = (struct tuning){conditions, .noticed = tuning->noticed, .waiting = tuning->waiting};
     int64_t last_us = tuning->snapshots[tuning->newest].taken_us;
     if (last_us && now_us - last_us < SNAPSHOT_EVERY_US)
         return;
@@ -55,10 +80,14 @@ static void take_snapshot_if_due(struct pool *pool, int64_t now_us)
         .taken_us = now_us,
         .arrivals = tuning->noticed,
         .rejected = stats.rejected + pool->rejected_by_store,
+        .runs = pool->run_time.count,
+        .run_us = pool->run_time.total_us,
         .sampled_run_us = pool->sampled_run_us,
         .sampled_cpu_us = pool->sampled_cpu_us,
         .machine = machine_read(MACHINE_FRESH_US),
     };
+    if (!last_us)
+        tuning->first = tuning->snapshots[tuning->newest];
 }
 
 static const struct snapshot *oldest_in_window(const struct tuning *tuning, int64_t now_us)
@@ -74,14 +103,24 @@ static const struct snapshot *oldest_in_window(const struct tuning *tuning, int6
 static double cpu_share_since(const struct pool *pool, const struct snapshot *start)
 {
     /* Only some attempts are sampled, so a slow pool may have none in the window. */
-    const struct snapshot beginning = {0};
     if (pool->sampled_run_us == start->sampled_run_us)
-        start = &beginning;
-    if (!pool->sampled_run_us)
+        start = &pool->tuning->first;
+    if (pool->sampled_run_us == start->sampled_run_us)
         return NAN;
     double share = (double)(pool->sampled_cpu_us - start->sampled_cpu_us) /
                    (double)(pool->sampled_run_us - start->sampled_run_us);
     return MIN(share, 1);
+}
+
+static struct histogram_recent recent_runs(const struct pool *pool, int64_t now_us)
+{
+    struct histogram_recent recent = histogram_read_recent(&pool->run_time, now_us);
+    const struct snapshot *first = &pool->tuning->first;
+    uint64_t count = pool->run_time.count - first->runs;
+    if (count >= recent.count)
+        return recent;
+    return (struct histogram_recent){
+        count, .mean_us = (int64_t)((pool->run_time.total_us - first->run_us) / MAX(count, 1))};
 }
 
 struct pool_load tuning_measure(struct pool *pool)
@@ -89,12 +128,12 @@ struct pool_load tuning_measure(struct pool *pool)
     int64_t now_us = clock_steady_us();
     take_snapshot_if_due(pool, now_us);
     const struct snapshot *start = oldest_in_window(pool->tuning, now_us);
-    struct histogram_recent runs = histogram_read_recent(&pool->run_time, now_us);
+    struct histogram_recent runs = recent_runs(pool, now_us);
     struct machine_sample machine = machine_read(MACHINE_FRESH_US);
     struct pool_load load = {
         .head_wait_us = pool_head_wait_us(pool),
         .span_s = (double)(now_us - start->taken_us) / 1e6,
-        .arrivals = pool->arrivals - start->arrivals,
+        .arrivals = new_arrivals(pool) - start->arrivals,
         .runs = runs.count,
         .run_s = runs.count ? (double)runs.mean_us / 1e6 : NAN,
         .cpu_share = cpu_share_since(pool, start),
@@ -149,7 +188,7 @@ static void tick(struct timer *timer)
 void tuning_notice_arrival(struct pool *pool)
 {
     take_snapshot_if_due(pool, clock_steady_us());
-    pool->tuning->noticed = pool->arrivals;
+    pool->tuning->noticed = new_arrivals(pool);
     if (pool->settings.target_wait_ms && !ticker.source && !stopped)
         timer_start(&ticker, TICK_US);
 }

@@ -11,5 +11,5 @@
 void tuning_notice_arrival(struct pool *pool);
 void tuning_stop(void);
 
-/* The pool's load over about the last minute. */
+/* The pool's load over about the last minute, but only since it was last resized, paused or resumed. */
 struct pool_load tuning_measure(struct pool *pool);

@@ -11,6 +11,7 @@
 #define HEADROOM 1.25
 #define FEWEST_RUNS 5
 #define SHORTEST_SPAN_S 1.0
+#define SHRINK_SPAN_S 30.0 /* a shorter lull says little about the load */
 #define BACKLOG_WAIT_US 1000000
 #define BACKLOG_CLEARS_S 60.0
 #define PATIENT_LOOKS 10
@@ -123,9 +124,15 @@ static int threads_needed(struct advice *advice, const struct pool_load *load)
 {
     double rate = load_arrival_rate(load);
     double busy = rate * load->run_s;
-    add_reason(advice, "%.*f tasks arrive a second and each runs for %.*f %s, which keeps %.1f threads busy.",
-               rate < 10 ? 2 : 0, rate, load->run_s < 0.01 ? 3 : 1,
-               load->run_s < 1 ? load->run_s * 1000 : load->run_s, load->run_s < 1 ? "ms" : "s", busy);
+    g_autofree char *run =
+        g_strdup_printf("%.*f %s", load->run_s < 0.01 ? 3 : 1,
+                        load->run_s < 1 ? load->run_s * 1000 : load->run_s, load->run_s < 1 ? "ms" : "s");
+    if (load->arrivals)
+        add_reason(advice, "%.*f tasks arrive a second and each runs for %s, which keeps %.1f threads busy.",
+                   rate < 10 ? 2 : 0, rate, run, busy);
+    else
+        add_reason(advice, "No task has arrived in the last %.0f s, and each runs for %s.",
+                   ceil(load->span_s), run);
     double needed = busy * HEADROOM;
     if (has_backlog(load)) {
         double clearing = MIN((double)waiting(load) * load->run_s / BACKLOG_CLEARS_S, (double)waiting(load));
@@ -133,7 +140,9 @@ static int threads_needed(struct advice *advice, const struct pool_load *load)
             advice,
             "%.0f more wait, the next for %.0f s so far; clearing them in a minute takes %.1f threads.",
             (double)waiting(load), (double)load->head_wait_us / 1e6, clearing);
-        needed += clearing;
+        if (load->other_nodes)
+            add_reason(advice, "That is shared among %d nodes.", load->other_nodes + 1);
+        needed += clearing / (load->other_nodes + 1);
     }
     if (needed > load->thread_limit)
         add_reason(advice, "taskd.limits.threads allows %d threads in all.", load->thread_limit);
@@ -183,6 +192,14 @@ static void advise_on_bursts(struct advice *advice, const struct executor_settin
     add_change(advice, settings, "queue-capacity", (int)MIN(capacity, INT32_MAX - 1));
 }
 
+static bool keeps_spare_threads(const struct executor_options *options, const struct pool_load *load,
+                                int needed)
+{
+    bool is_measured = load->span_s >= SHRINK_SPAN_S && load->arrivals >= FEWEST_RUNS;
+    return is_measured && !waiting(load) && !options->core_timeout && options->core_size > 4 * needed &&
+           load->stats.pool_size > MAX(4 * needed, load->cores + 1);
+}
+
 static void advise_on_size(struct advice *advice, const struct executor_settings *settings,
                            const struct pool_load *load)
 {
@@ -213,8 +230,7 @@ static void advise_on_size(struct advice *advice, const struct executor_settings
                  "The processors are the limit, so more threads would not help. Add cores or nodes.");
     } else if (load->rejections && options->policy != POLICY_DEFER) {
         advise_on_bursts(advice, settings, load);
-    } else if (!options->core_timeout && load->stats.pool_size > MAX(4 * needed, load->cores + 1) &&
-               options->core_size > 4 * needed) {
+    } else if (keeps_spare_threads(options, load, needed)) {
         conclude(advice, ADVICE_SHRINK, "It keeps %d threads, and this load needs about %d.",
                  load->stats.pool_size, needed);
         add_change(advice, settings, "core-size", needed);
@@ -238,9 +254,13 @@ struct advice tuning_advise(const struct executor_settings *settings, const stru
                  load->held ? "It is held until the store can be written."
                             : "It is paused. Resume it to run its tasks.");
     } else if (load->runs < FEWEST_RUNS) {
-        add_reason(&advice, "Advice rests on at least %d attempts, and %d ended in the last few minutes.",
+        add_reason(&advice, "Advice rests on at least %d attempts, and %d ended lately at the present size.",
                    FEWEST_RUNS, (int)load->runs);
-        conclude(&advice, ADVICE_UNMEASURED, "Too few tasks have run lately to give advice.");
+        conclude(&advice, ADVICE_UNMEASURED, "Too few tasks have run at this size lately to give advice.");
+    } else if (!load->arrivals && !load->rejections && !has_backlog(load) &&
+               !threads_without_crowding(load)) {
+        add_reason(&advice, "No task has arrived in the last %.0f s.", ceil(load->span_s));
+        conclude(&advice, ADVICE_UNMEASURED, "There is no load to size it for.");
     } else {
         advise_on_size(&advice, settings, load);
     }

@@ -9,6 +9,7 @@ struct pool_load {
     struct executor_stats stats;
     bool held; /* paused by taskd itself, for want of a store */
     int64_t head_wait_us;
+    int other_nodes; /* that take from the same queue */
     int64_t drained; /* by how many the waiting tasks fell since target-wait last looked */
 
     double span_s; /* what the next two cover */

@@ -68,6 +68,7 @@ struct claim {
     struct attempt lost;   /* the latest attempt that a dead node never reported; number 0 if there is none */
     uint64_t overtaken;    /* the fence under which this node still runs the same task, or 0 */
     bool counted;          /* against the queue's capacity */
+    int64_t waited_ms;     /* since it became ready */
 };
 
 /* Of these types, only children of these parents are claimed. Both are NULL unless the node is stopping. */
@@ -126,6 +127,7 @@ struct task_count {
     enum wait_cause wait;
     int64_t tasks;
     int64_t oldest_submitted_at;
+    int64_t ready_since; /* the earliest; it means nothing for tasks at a gate */
 };
 
 /* Reads every unfinished task. Appends struct task_count and struct node_status. */

@@ -17,6 +17,7 @@ MASK = "******"
 SHOW_VALUES = {f"management.endpoint.{id}.show-values": "always" for id in ("env", "configprops")}
 READABLE = (
     "health info metrics prometheus env configprops loggers threaddump scheduledtasks executors plugins nodes"
+    " types"
 )
 
 

@@ -54,7 +54,8 @@ RULES = [
     (r"GET /actuator/health(/.*)?", set(CALLERS) - {"other origin"}),
     (r"GET /actuator(/|/info|/metrics.*|/prometheus)?", {"read", "neighbour"}),
     (
-        r"GET /actuator/(env|configprops|loggers|threaddump|scheduledtasks|executors|plugins|nodes)(/.*)?",
+        r"GET /actuator/(env|configprops|loggers|threaddump|scheduledtasks"
+        r"|executors|types|plugins|nodes)(/.*)?",
         {"read"},
     ),
     (r"POST /actuator/(refresh|shutdown|loggers/.*|executors/.*|plugins/.*)", set()),

@@ -86,6 +86,7 @@ static GArray *read_claims(struct link *link, const PGresult *result, const GArr
 {
     struct record_columns columns;
     record_columns_find(&columns, result);
+    int waited = PQfnumber(result, "waited_ms");
     guint count = (guint)PQntuples(result);
     g_autoptr(GArray) order = g_array_sized_new(FALSE, FALSE, sizeof(struct ranked_row), count);
     for (struct row row = {result, 0}; row.number < (int)count; row.number++) {
@@ -103,7 +104,8 @@ static GArray *read_claims(struct link *link, const PGresult *result, const GArr
     GArray *claims = g_array_sized_new(FALSE, FALSE, sizeof(struct claim), count);
     for (guint i = 0; i < count; i++) {
         struct row row = {result, g_array_index(order, struct ranked_row, i).number};
-        struct claim claim = {.counted = cell_number(row, columns.counted)};
+        struct claim claim = {.counted = cell_number(row, columns.counted),
+                              .waited_ms = cell_number(row, waited)};
         claim.record = record_from_row(row, &columns, &claim.lost);
         claim.record->state = STATE_QUEUED;
         struct result_fetch fetch = {link, (uint64_t)cell_number(row, columns.payload_from), error};

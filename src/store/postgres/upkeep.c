@@ -9,6 +9,7 @@ enum {
     COUNT_NODE,
     COUNT_TASKS,
     COUNT_OLDEST,
+    COUNT_READY_SINCE,
     COUNT_BYTES,
     COUNT_SERIAL
 };
@@ -23,7 +24,8 @@ static void add_counts(struct postgres *postgres, GArray *counts, const PGresult
                                    (enum task_state)cell_number(row, COUNT_STATE),
                                    (enum wait_cause)cell_number(row, COUNT_WAIT),
                                    cell_number(row, COUNT_TASKS),
-                                   cell_number(row, COUNT_OLDEST)};
+                                   cell_number(row, COUNT_OLDEST),
+                                   cell_number(row, COUNT_READY_SINCE)};
         g_array_append_val(counts, count);
         total.tasks += count.tasks;
         total.bytes += cell_number(row, COUNT_BYTES);

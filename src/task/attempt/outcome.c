@@ -141,6 +141,8 @@ void outcome_of_run(struct run *run)
     };
     enum attempt_cost cost = COSTS_USUAL;
     read_attempt(run, &attempt, &cost);
+    run->pool->succeeded += attempt.outcome == OUTCOME_SUCCEEDED;
+    run->pool->failed += attempt.outcome == OUTCOME_FAILED || attempt.outcome == OUTCOME_TIMED_OUT;
     if (attempt.outcome != OUTCOME_SUCCEEDED) {
         char id[ID_TEXT_SIZE];
         log_write(LOGGER, LEVEL_DEBUG, run->record->context, "attempt %u of task %s of type %s: %s: %s",

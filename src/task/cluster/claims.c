@@ -255,7 +255,8 @@ static void run_claims(void)
                 continue;
             if (claim->overtaken)
                 claims_lose(claim->record->id, claim->overtaken);
-            claims_run(g_steal_pointer(&claim->record), claim->lost.number ? &claim->lost : NULL);
+            claims_run(g_steal_pointer(&claim->record), claim->lost.number ? &claim->lost : NULL,
+                       claim->waited_ms);
             pace->counted_last = claim->counted;
             count++;
         }

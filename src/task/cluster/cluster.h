@@ -33,8 +33,9 @@ void cluster_publish(void);
 void cluster_look_for_work(void);
 void cluster_close(void);
 
-/* Adds the tasks that are ready and unclaimed for this executor in the whole cluster, as last seen. */
-void cluster_add_queue(const struct pool *pool, struct executor_stats *stats);
+/* Adds the tasks that are ready and unclaimed for this executor in the whole cluster, as last seen, and their
+ * wait. */
+void cluster_add_queue(const struct pool *pool, struct executor_stats *stats, int64_t *head_wait_us);
 
 /* What this node has been failing to do for some seconds, or NULL. Valid until the loop's next turn. */
 const char *cluster_problem(void);

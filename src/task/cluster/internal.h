@@ -22,7 +22,7 @@ void feed_notify(enum notification notified);
  * Runs a claimed task, taking over its record, which has its payload, logs and fence. `lost`, if not NULL, is
  * the attempt of a node whose lease ran out; what it owns is taken over too.
  */
-void claims_run(struct record *record, struct attempt *lost);
+void claims_run(struct record *record, struct attempt *lost, int64_t waited_ms);
 /* Returns a claimed task that is in no pool's queue to the store. */
 void claims_give_back(struct task *task);
 /* Another node has claimed it: stop the work, and store nothing. */
@@ -39,6 +39,7 @@ void feed_refresh(struct message *done);
 void cluster_watch(uint64_t id);
 void cluster_unwatch(uint64_t id);
 bool cluster_may_hold_keys(const struct pool *pool);
+void cluster_add_backlog(GArray *backlog);
 void cluster_add_stats(struct engine_stats *stats);
 
 bool permits_is_awaiting(uint64_t id);

@@ -145,6 +145,7 @@ const struct queue_operations cluster_queue = {
     .end_await = permits_end_await,
     .may_hold_keys = cluster_may_hold_keys,
     .add_stats = cluster_add_stats,
+    .add_backlog = cluster_add_backlog,
 };
 
 void cluster_observe(UNUSED struct task *task, enum stage from)
@@ -156,21 +157,22 @@ void cluster_observe(UNUSED struct task *task, enum stage from)
 struct pending_claim {
     struct timer timer;
     struct record *record;
+    int64_t waited_ms;
 };
 
-static void start_claimed(struct record *record);
+static void start_claimed(struct record *record, int64_t waited_ms);
 
 static void start_again(struct timer *timer)
 {
     g_autofree struct pending_claim *claim = CONTAINER_OF(timer, struct pending_claim, timer);
-    start_claimed(claim->record);
+    start_claimed(claim->record, claim->waited_ms);
 }
 
-static void start_claimed(struct record *record)
+static void start_claimed(struct record *record, int64_t waited_ms)
 {
     if (table_find(record->id)) {
         struct pending_claim *claim =
-            g_memdup2(&(struct pending_claim){{.fire = start_again}, record}, sizeof *claim);
+            g_memdup2(&(struct pending_claim){{.fire = start_again}, record, waited_ms}, sizeof *claim);
         timer_start(&claim->timer, LOOK_AGAIN_US);
         return;
     }
@@ -184,16 +186,17 @@ static void start_claimed(struct record *record)
         keys_join(task, record->key);
     record->blocked = false;
     task->awaited = record->parent && permits_is_awaiting(record->parent);
+    task_set_waited(task, waited_ms);
     task_keep_record(task, record);
     advance(task);
 }
 
-void claims_run(struct record *record, struct attempt *lost)
+void claims_run(struct record *record, struct attempt *lost, int64_t waited_ms)
 {
     record->state = STATE_QUEUED;
     if (lost)
         retry_judge(record, lost, COSTS_USUAL, 0, task_type_get(record->type)->settings);
-    start_claimed(record);
+    start_claimed(record, waited_ms);
 }
 
 void claims_lose(uint64_t id, uint64_t fence)

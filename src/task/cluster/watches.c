@@ -191,14 +191,58 @@ void cluster_add_stats(struct engine_stats *stats)
     }
 }
 
-void cluster_add_queue(const struct pool *pool, struct executor_stats *stats)
+static bool waits_for_room(const struct task_count *count)
+{
+    return count->wait == WAIT_ROOM || count->wait == WAIT_PAUSED_ROOM;
+}
+
+static enum hold hold_of(const struct task_count *count)
+{
+    if (count->state == STATE_QUEUED || count->state == STATE_RUNNING || waits_for_room(count))
+        return HOLD_NONE;
+    switch (count->wait) {
+    case WAIT_TIME:
+    case WAIT_SLEEP:
+        return HOLD_TIME;
+    case WAIT_PARENT:
+    case WAIT_PARENT_END:
+    case WAIT_CHILDREN:
+        return HOLD_PARENTS;
+    case WAIT_KEY:
+    case WAIT_KEY_HELD:
+    case WAIT_TWIN:
+        return HOLD_KEY;
+    case WAIT_TYPE:
+    case WAIT_HANDLER:
+    case WAIT_NODE:
+        return HOLD_HANDLER;
+    case WAIT_CONCURRENCY:
+    case WAIT_RATE:
+    case WAIT_GROUP_CONCURRENCY:
+    case WAIT_GROUP_RATE:
+        return HOLD_LIMIT;
+    default:
+        return HOLD_OTHER;
+    }
+}
+
+void cluster_add_backlog(GArray *backlog)
 {
     FOR_COUNTS(count)
     {
-        if (count->executor == pool->name && count->state == STATE_QUEUED)
-            stats->queued += count->tasks;
-        if (count->executor == pool->name && (count->wait == WAIT_ROOM || count->wait == WAIT_PAUSED_ROOM))
-            stats->deferred += count->tasks;
+        struct backlog_part part = {count->type, count->executor, hold_of(count), (uint64_t)count->tasks};
+        g_array_append_val(backlog, part);
+    }
+}
+
+void cluster_add_queue(const struct pool *pool, struct executor_stats *stats, int64_t *head_wait_us)
+{
+    FOR_COUNTS(count)
+    {
+        if (count->executor != pool->name || (count->state != STATE_QUEUED && !waits_for_room(count)))
+            continue;
+        *(waits_for_room(count) ? &stats->deferred : &stats->queued) += count->tasks;
+        *head_wait_us = MAX(*head_wait_us, (clock_wall_ms() - count->ready_since) * 1000);
     }
     if (counts && pool->settings.durable)
         stats->queue_remaining = MAX(pool->settings.options.queue_capacity - stats->queued, 0);

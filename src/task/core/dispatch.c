@@ -16,8 +16,10 @@ struct pool *task_find_pool(struct task *task)
         log_warn("executor %s is gone, so its tasks of type %s moved to %s", class->executor,
                  class->type->name, pool->name);
     class->tasks--;
+    class->in_stage[task->durable][task->stage]--;
     task->class = task_class_get(class->type, pool->name, class->owner);
     task->class->tasks++;
+    task->class->in_stage[task->durable][task->stage]++;
     return pool;
 }
 
@@ -44,7 +46,11 @@ void task_enter_pool(struct task *task)
     task_transition(task, STAGE_POOL);
     task->due = DUE_NOW;
     task->stalled = false;
-    task->time = clock_steady_us();
+    if (!task->has_waited)
+        task->time = clock_steady_us();
+    else if (task_is_current(task))
+        pool->returns++;
+    task->has_waited = false;
     task->job.evictable = false;
     pool_notice_arrival(pool);
     INVARIANT(executor_enqueue(pool->executor, &task->job));
@@ -93,6 +99,7 @@ void dispatch_reconsider(struct pool *pool, bool (*wanted)(struct job *))
 {
     g_autoptr(GPtrArray) jobs = executor_remove_if(pool->executor, wanted);
     for (unsigned i = 0; i < jobs->len; i++) {
+        job_task(jobs->pdata[i])->has_waited = true;
         leave_pool(job_task(jobs->pdata[i]));
         task_advance_soon(job_task(jobs->pdata[i]));
     }

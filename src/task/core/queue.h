@@ -70,6 +70,8 @@ struct queue_operations {
     /* Whether tasks of a pool that is memory-only now may still be stored, and so be ahead in their keys. */
     bool (*may_hold_keys)(const struct pool *);
     void (*add_stats)(struct engine_stats *);
+    /* Appends struct backlog_part. */
+    void (*add_backlog)(GArray *);
 };
 
 #define QUEUE_CALL(queue, operation, ...) ((queue)->operation ? (queue)->operation(__VA_ARGS__) : (void)0)

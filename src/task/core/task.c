@@ -79,6 +79,7 @@ struct task *task_new(const struct record *record, bool durable)
         .blocked = record->blocked,
     };
     counts[durable][STAGE_ADMITTING]++;
+    task->class->in_stage[durable][STAGE_ADMITTING]++;
     task->class->tasks++;
     return task;
 }
@@ -110,6 +111,8 @@ void task_transition(struct task *task, enum stage to)
         sorted_set_add(entered, task);
     counts[task->durable][from]--;
     counts[task->durable][to]++;
+    task->class->in_stage[task->durable][from]--;
+    task->class->in_stage[task->durable][to]++;
     task->stage = to;
     for (task_observer **observer = observers; *observer; observer++)
         (*observer)(task, from);
@@ -145,6 +148,13 @@ void task_set_delay(struct task *task, int64_t delay_ms)
 {
     task->due = delay_ms ? DUE_STEADY_US : DUE_NOW;
     task->time = clock_steady_us() + delay_ms * 1000;
+}
+
+void task_set_waited(struct task *task, int64_t waited_ms)
+{
+    task->due = DUE_NOW;
+    task->time = clock_steady_us() - MAX(waited_ms, 0) * 1000;
+    task->has_waited = true;
 }
 
 bool task_is_current(const struct task *task)

@@ -55,6 +55,7 @@ struct task {
     bool stalled : 1;      /* due later because it could not be started */
     bool caller_waits : 1; /* for a caller-runs attempt that has just ended */
     bool has_waiters : 1;  /* as it entered STAGE_STORING */
+    bool has_waited : 1;   /* `time` already says since when it has been ready */
     bool spared : 1;       /* final, and kept past retention for a dependent */
 };
 
@@ -71,6 +72,8 @@ void task_transition(struct task *task, enum stage to);
 void task_finish(struct task *task, enum task_state state, struct record *record);
 void task_free(struct task *task);
 void task_set_delay(struct task *task, int64_t delay_ms);
+/* For a task that was ready before this daemon had it, so that its measured wait starts there. */
+void task_set_waited(struct task *task, int64_t waited_ms);
 
 /* Takes over a record that has its payload and logs, and frees it if the store's copy will do. */
 void task_keep_record(struct task *task, struct record *record);

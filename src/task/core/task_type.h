@@ -10,6 +10,7 @@ struct task_class {
     const char *executor;
     const char *owner;
     size_t tasks;
+    size_t in_stage[2][STAGE_COUNT]; /* by whether they are durable */
     struct task_class *next;
 };
 

@@ -1,4 +1,5 @@
 #include "base/clock.h"
+#include "base/id.h"
 #include "base/sorted_set.h"
 #include "task/core/task_type.h"
 #include "task/local/internal.h"
@@ -84,6 +85,9 @@ void gates_advance(struct task *task)
         return;
     }
     task_transition(task, stage);
+    /* Right after a start, tasks wait for their plugin to load. Time at any other gate is no wait for a
+     * thread. */
+    task->has_waited &= stage == STAGE_HANDLER;
     limits_release(task);
     if (stage == STAGE_PARENTS) {
         parents_await(task);
@@ -155,9 +159,19 @@ struct task *local_task_new(const struct record *record, bool durable)
     return task;
 }
 
+/* The store does not keep when a key, a limit or a parent let a task go, so this may be too early. */
+static int64_t ready_at(const struct record *record)
+{
+    const struct attempt *last = record->attempt_count ? &record->attempts[record->attempt_count - 1] : NULL;
+    int64_t queued_at = record->sequence > record->id ? id_instant(record->sequence) : record->submitted_at;
+    return MAX(MAX(queued_at, record->due_at), last ? last->finished_at ?: last->started_at : 0);
+}
+
 void gates_adopt(const struct record *record, bool durable)
 {
     struct task *task = local_task_new(record, durable);
+    if (engine.recovering && !task->blocked && is_due(task))
+        task_set_waited(task, clock_wall_ms() - ready_at(record));
     task_transition(task, STAGE_MOVING);
     parents_register(task, record);
     /* Other records may have been read without their heavy parts. */

@@ -34,13 +34,41 @@ void engine_read_stats(struct engine_stats *stats)
     *stats = (struct engine_stats){.memory_bytes = memory_in_use()};
     const struct task *oldest = table_oldest_unfinished();
     if (oldest)
-        stats->oldest_age_ms =
-            MAX(clock_wall_ms() - ID_EPOCH_MS - (int64_t)(oldest->id >> (ID_NODE_BITS + ID_COUNTER_BITS)), 0);
+        stats->oldest_age_ms = MAX(clock_wall_ms() - id_instant(oldest->id), 0);
     add_counts(stats, false);
     if (engine.durable_queue->add_stats)
         engine.durable_queue->add_stats(stats);
     else
         add_counts(stats, true);
+}
+
+static void add_class(GArray *backlog, const struct task_class *class, bool durable)
+{
+    static const enum hold holds[STAGE_COUNT] = {
+        [STAGE_PARENTS] = HOLD_PARENTS, [STAGE_TIME] = HOLD_TIME,   [STAGE_KEY] = HOLD_KEY,
+        [STAGE_HANDLER] = HOLD_HANDLER, [STAGE_LIMIT] = HOLD_LIMIT, [STAGE_POOL] = HOLD_NONE,
+        [STAGE_STORING] = HOLD_NONE};
+    for (enum stage stage = STAGE_MOVING; stage < STAGE_FINAL; stage++) {
+        struct backlog_part part = {class->type->name, class->executor, holds[stage],
+                                    class->in_stage[durable][stage]};
+        if (part.tasks)
+            g_array_append_val(backlog, part);
+    }
+}
+
+GArray *engine_read_backlog(void)
+{
+    GArray *backlog = g_array_new(false, false, sizeof(struct backlog_part));
+    QUEUE_CALL(engine.durable_queue, add_backlog, backlog);
+    for (unsigned i = 0; i < task_types_all()->len; i++) {
+        const struct task_type *type = task_types_all()->pdata[i];
+        for (const struct task_class *class = type->classes; class; class = class->next) {
+            add_class(backlog, class, false);
+            if (!engine.durable_queue->add_backlog)
+                add_class(backlog, class, true);
+        }
+    }
+    return backlog;
 }
 
 void engine_each_type(void (*visit)(const struct type_stats *, void *context), void *context)

@@ -11,6 +11,19 @@ struct engine_stats {
 
 void engine_read_stats(struct engine_stats *stats);
 
+/* What keeps an unfinished task from its pool. With HOLD_NONE it waits for a thread or for room, or runs. */
+enum hold { HOLD_OTHER, HOLD_NONE, HOLD_TIME, HOLD_PARENTS, HOLD_KEY, HOLD_HANDLER, HOLD_LIMIT, HOLD_COUNT };
+
+struct backlog_part {
+    const char *type;
+    const char *executor;
+    enum hold hold;
+    uint64_t tasks;
+};
+
+/* Every unfinished task, in a struct backlog_part. Several parts may be alike. */
+GArray *engine_read_backlog(void);
+
 struct type_stats {
     const char *name;
     const char *executor;

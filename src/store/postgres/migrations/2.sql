@@ -92,6 +92,8 @@ ALTER TABLE taskd.finished DROP evictable;
 ALTER TABLE taskd.task RENAME place TO permit;
 -- Whether it counts against `queue-capacity`: a rejection policy admitted it, and it has had no attempt.
 ALTER TABLE taskd.task ADD counted boolean NOT NULL DEFAULT false;
+-- When its key, its parents or an attempt last let go of it. Only the measuring of waits reads it.
+ALTER TABLE taskd.task ADD released_at bigint;
 UPDATE taskd.task SET counted = true WHERE evictable;
 ALTER TABLE taskd.task DROP evictable, DROP state, DROP finished_at, DROP result;
 
@@ -139,7 +141,8 @@ CREATE TYPE taskd.claimed AS (
     id bigint, submitted_at bigint, batch bigint, parent bigint, priority int, depth int, type text, owner text,
     context bytea, after bigint[], payload bytea, payload_from bigint, fields bytea, due_at bigint, executor text,
     attempts_used int, attempts bytea, logs bytea, status_fields bytea, lost text, fence bigint, counted boolean,
-    rank bigint, turn bigint, limited boolean
+    rank bigint, turn bigint, limited boolean,
+    waited_ms bigint
 );
 
 /* Work that is done in steps. */

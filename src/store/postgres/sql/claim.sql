@@ -114,7 +114,8 @@ BEGIN
                       {CONTEXT}, after,
                       coalesce(payload, CASE WHEN shared_bytes < 65536 THEN taskd.result_of(payload_from) END),
                       payload_from, {FIELDS}, due_at, executor, attempts_used, attempts, logs, status_fields,
-                      lost, fence, counted, rank, turn, permit IS NOT NULL;
+                      lost, fence, counted, rank, turn, permit IS NOT NULL,
+                      claimed_at - greatest(submitted_at, due_at, released_at);
             GET DIAGNOSTICS got = ROW_COUNT;
             taken := taken + got;
 

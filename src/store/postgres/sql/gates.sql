@@ -7,7 +7,7 @@
 -- Lets the first task of each of these keys through, unless one is through already.
 CREATE OR REPLACE FUNCTION taskd.take_turns(types text[], keys bytea[]) RETURNS void LANGUAGE plpgsql STRICT AS $$
 BEGIN
-    UPDATE taskd.task t SET behind = false, turn = first.turn
+    UPDATE taskd.task t SET behind = false, turn = first.turn, released_at = taskd.now()
     FROM (SELECT head.id, nextval('taskd.turn') AS turn
           FROM (SELECT DISTINCT * FROM unnest(types, keys)) k (type, key),
                LATERAL (SELECT h.id, h.behind, h.turn FROM taskd.task h WHERE h.type = k.type AND h.key_digest = k.key
@@ -117,7 +117,7 @@ BEGIN
     ), counted AS (
         UPDATE taskd.task t
         SET open_parents = t.open_parents - told.count, blocked = t.open_parents > told.count,
-            turn = CASE WHEN t.behind THEN t.turn ELSE told.turn END,
+            turn = CASE WHEN t.behind THEN t.turn ELSE told.turn END, released_at = taskd.now(),
             (payload, payload_from, shared_bytes) = (
                 SELECT CASE WHEN size > {MAX_COPIED} THEN NULL ELSE coalesce(f.result, t.payload) END,
                        CASE WHEN size > {MAX_COPIED} THEN f.id END,

@@ -70,7 +70,7 @@ BEGIN
     UPDATE taskd.node SET alive = false WHERE id = gone;
     WITH freed AS (
         UPDATE taskd.task t
-        SET node = 0, permit = NULL, blame = NULL, counted = false, due_at = NULL,
+        SET node = 0, permit = NULL, blame = NULL, counted = false, due_at = NULL, released_at = taskd.now(),
             lost = concat(t.lost, t.claimed_at, ' ', taskd.now(), ' ', n.name, E'\t' || t.blame, E'\n')
         FROM taskd.node n WHERE n.id = gone AND t.id = ANY (released) AND t.node = gone
         RETURNING t.id, t.cancelling

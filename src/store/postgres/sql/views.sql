@@ -68,9 +68,11 @@ SELECT false, taskd.state_of(wait), NULL, NULL, node, claimed_at, fence, wait,
 FROM taskd.unfinished t;
 
 CREATE OR REPLACE FUNCTION taskd.count_unfinished()
-RETURNS TABLE (executor text, type text, state int, wait int, node int, tasks bigint, oldest bigint, bytes bigint)
+RETURNS TABLE (executor text, type text, state int, wait int, node int, tasks bigint, oldest bigint,
+               ready_since bigint, bytes bigint)
 LANGUAGE sql STABLE SET enable_seqscan = on AS $$
     SELECT executor, type, taskd.state_of(wait), wait, node, count(*), min(submitted_at),
+           min(greatest(submitted_at, due_at, released_at)),
            sum({TASK_BYTES} + coalesce(octet_length(payload), 0))
     FROM taskd.unfinished GROUP BY executor, type, wait, node
 $$;

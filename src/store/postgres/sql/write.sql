@@ -86,6 +86,7 @@ BEGIN
                 ({STATUS}) = (SELECT {STATUS} FROM (SELECT o.*) o),
                 wake_at = CASE WHEN o.due_at > taskd.now() THEN o.due_at END,
                 counted = t.counted AND o.attempts IS NULL,
+                released_at = CASE WHEN o.attempts IS NULL THEN t.released_at ELSE taskd.now() END,
                 turn = CASE WHEN o.attempts_used > coalesce(t.attempts_used, 0) THEN nextval('taskd.turn') ELSE t.turn END
             FROM unnest(outcomes) o WHERE t.id = o.task_id AND t.fence = o.fence AND o.state < 4
             RETURNING o.write, t.id, t.cancelling
@@ -111,8 +112,9 @@ BEGIN
     END IF;
     PERFORM taskd.count_in_batches(ARRAY[o.task_id], -1);
     WITH gone AS (DELETE FROM taskd.finished WHERE id = o.task_id RETURNING *)
-    INSERT INTO taskd.task ({SUBMITTED}, executor, attempts, logs, status_fields, rank, behind)
-    SELECT {SUBMITTED}, o.executor, o.attempts, logs, o.status_fields, -priority::bigint, key_digest IS NOT NULL
+    INSERT INTO taskd.task ({SUBMITTED}, executor, attempts, logs, status_fields, rank, behind, released_at)
+    SELECT {SUBMITTED}, o.executor, o.attempts, logs, o.status_fields, -priority::bigint, key_digest IS NOT NULL,
+           taskd.now()
     FROM gone RETURNING id, batch, type, key_digest, blocked INTO t;
     DELETE FROM taskd.ended_parent WHERE id IN (t.id, t.batch);
     PERFORM taskd.take_turns(ARRAY[t.type], ARRAY[t.key_digest]), taskd.notify('work'), taskd.notify('due'),
