@@ -33,6 +33,9 @@ static const struct route routes[] = {
      .schema = "SubmittedBatch", .headers = submit_headers, .unlogged = true},
     {"GET", "/batches/{id}", FOR_FOLLOWERS, api_get_batch, "How far a batch is", wait_options,
      .statuses = "200 429", .schema = "Batch"},
+    {"GET", "/batches/{id}/results", FOR_SUBMITTERS, api_get_batch_results,
+     "A line of JSON for each task of a batch, in order, with its result or error", wait_options,
+     .statuses = "200 429", .media = MEDIA_LINES},
     {"GET", "/types", FOR_FOLLOWERS, api_list_types, "The types that can be submitted", .statuses = "200",
      .schema = "Types"},
 };

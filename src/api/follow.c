@@ -108,6 +108,11 @@ void api_get_batch(struct http_request *request)
     ask(request, batches_get, render_batch, 0);
 }
 
+void api_get_batch_results(struct http_request *request)
+{
+    ask(request, batches_get, render_batch_results, 0);
+}
+
 void api_erase_task(struct http_request *request)
 {
     ask(request, tasks_erase, render_nothing, 0);

@@ -17,6 +17,7 @@ void api_get_result(struct http_request *request);
 void api_get_payload(struct http_request *request);
 void api_get_log(struct http_request *request);
 void api_get_batch(struct http_request *request);
+void api_get_batch_results(struct http_request *request);
 void api_erase_task(struct http_request *request);
 void api_cancel_task(struct http_request *request);
 void api_retry_task(struct http_request *request);

@@ -24,6 +24,8 @@ enum record_parts visible_result(const struct http_request *request);
 void reply_with_record(const struct question *question, unsigned status, const struct record *record);
 void reply_with_batch(const struct question *question, unsigned status, const struct batch_record *batch,
                       bool with_tasks);
+/* In results.c. */
+question_render render_batch_results;
 /* Whether the caller may, just now, submit the task's type and those that follow from it. */
 bool api_check_types(const struct http_request *request, const struct record *record, GError **error);
 /* Frees the error. */

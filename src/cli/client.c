@@ -146,9 +146,34 @@ void client_free(client *self)
     g_free(self);
 }
 
-static size_t collect(const char *data, size_t size, size_t count, void *body)
+struct transfer {
+    CURL *curl;
+    const struct client_request *request;
+    GString *body;
+    GError *error; /* of `take_line` */
+};
+
+static bool is_lines(CURL *curl)
 {
-    g_string_append_len(body, data, (gssize)(size * count));
+    const char *media = NULL;
+    curl_easy_getinfo(curl, CURLINFO_CONTENT_TYPE, &media);
+    return g_strcmp0(media, "application/x-ndjson") == 0;
+}
+
+static size_t collect(const char *data, size_t size, size_t count, void *context)
+{
+    struct transfer *transfer = context;
+    const struct client_request *request = transfer->request;
+    const char *end = data + size * count;
+    bool by_line = request->take_line && is_lines(transfer->curl);
+    for (const char *line_end; by_line && (line_end = memchr(data, '\n', (size_t)(end - data)));
+         data = line_end + 1) {
+        g_string_append_len(transfer->body, data, line_end - data);
+        if (!request->take_line(transfer->body->str, request->context, &transfer->error))
+            return 0;
+        g_string_truncate(transfer->body, 0);
+    }
+    g_string_append_len(transfer->body, data, end - data);
     return size * count;
 }
 
@@ -194,7 +219,8 @@ static client_reply *exchange(client *self, const struct client_request *request
     curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS,
                      request->no_timeout ? 0L : (long)request->wait_ms + ANSWER_TIMEOUT_MS);
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, collect);
-    curl_easy_setopt(curl, CURLOPT_WRITEDATA, reply->body);
+    struct transfer transfer = {curl, request, .body = reply->body};
+    curl_easy_setopt(curl, CURLOPT_WRITEDATA, &transfer);
     if (g_str_equal(request->method, "POST") || request->body) {
         size_t size = 0;
         const void *data = request->body ? g_bytes_get_data(request->body, &size) : NULL;
@@ -205,6 +231,10 @@ static client_reply *exchange(client *self, const struct client_request *request
     }
     CURLcode code = curl_easy_perform(curl);
     curl_slist_free_all(headers);
+    if (transfer.error) {
+        g_propagate_error(error, transfer.error);
+        return NULL;
+    }
     if (code != CURLE_OK) {
         long sent = 0;
         curl_easy_getinfo(curl, CURLINFO_REQUEST_SIZE, &sent);
@@ -222,7 +252,7 @@ static client_reply *exchange(client *self, const struct client_request *request
     curl_off_t retry_after_s = 0;
     curl_easy_getinfo(curl, CURLINFO_RETRY_AFTER, &retry_after_s);
     reply->retry_after_ms = CLAMP(retry_after_s, 0, INT32_MAX) * 1000;
-    reply->is_bytes = g_strcmp0(media, "application/octet-stream") == 0;
+    reply->is_bytes = g_strcmp0(media, "application/octet-stream") == 0 || is_lines(curl);
     if (media && strstr(media, "json"))
         reply->json = cJSON_ParseWithLength(reply->body->str, reply->body->len);
     return g_steal_pointer(&reply);

@@ -26,6 +26,9 @@ struct client_request {
     const char *const *headers; /* "Name: value", ending with NULL; may be NULL */
     int64_t wait_ms;            /* how long the daemon was asked to hold the request */
     bool no_timeout;            /* the answer may take any time */
+    /* If set, it gets each line of a successful answer as it comes, and the reply has no body. */
+    bool (*take_line)(const char *line, void *context, GError **error);
+    void *context;
 };
 
 typedef struct {

@@ -375,6 +375,26 @@ void exchange_answer(struct http_request *request, unsigned status, struct MHD_R
     answered_count++;
 }
 
+bool exchange_suspend_reply(struct http_request *request)
+{
+    if (finishing.begun)
+        return false;
+    pending_count++;
+    connection_enter(request->connection, PHASE_HANDLED);
+    MHD_suspend_connection(request->handle);
+    return true;
+}
+
+void exchange_resume_reply(struct http_request *request)
+{
+    pending_count--;
+    connection_enter(request->connection, PHASE_TRANSFERRING);
+    MHD_resume_connection(request->handle);
+    mhd_loop_soon();
+    if (finishing.begun)
+        loop_later(&finishing.check);
+}
+
 void exchange_refuse_body(struct http_request *request, GError *error)
 {
     body_clear(&request->body);

@@ -9,6 +9,7 @@
 #include "base/loop.h"
 #include "http/access.h"
 #include "http/connection.h"
+#include "http/request.h"
 #include "http/router.h"
 #include "http/server.h"
 
@@ -23,6 +24,7 @@ enum stage {
 };
 
 #define PARKED_US 5000
+#define LARGE_REPLY_BYTES 262144
 
 struct body {
     char *data;
@@ -94,6 +96,11 @@ void exchange_end(struct connection *connection);
 void exchange_refuse_body(struct http_request *request, GError *error);
 /* Takes the response. */
 void exchange_answer(struct http_request *request, unsigned status, struct MHD_Response *response);
+/* While a streamed reply waits for its next piece. False if the server is closing. */
+bool exchange_suspend_reply(struct http_request *request);
+void exchange_resume_reply(struct http_request *request);
+struct MHD_Response *stream_response_new(struct http_request *request, GBytes *first,
+                                         struct http_source source);
 
 /* Each reply from now on closes its connection. */
 void exchanges_end_keep_alive(void);

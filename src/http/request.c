@@ -139,8 +139,6 @@ void http_note_change(struct http_request *request, const char *format, ...)
     va_end(arguments);
 }
 
-#define LARGE_REPLY_BYTES 262144
-
 void http_add_header(struct http_request *request, const char *name, const char *value)
 {
     size_t name_size = strlen(name) + 1, value_size = strlen(value) + 1;
@@ -223,6 +221,15 @@ void http_reply_string(struct http_request *request, unsigned status, const char
 {
     g_autoptr(GBytes) bytes = g_string_free_to_bytes(text);
     http_reply_bytes(request, status, media, bytes);
+}
+
+void http_reply_stream(struct http_request *request, const char *media, GBytes *first,
+                       struct http_source source)
+{
+    if (has_room(request, g_bytes_get_size(first)))
+        answer(request, 200, media, stream_response_new(request, first, source));
+    else
+        source.closed(source.context);
 }
 
 static struct MHD_Response *json_to_response(cJSON *json)

@@ -75,3 +75,20 @@ void http_reply_empty(struct http_request *request, unsigned status);
 void http_reply_error(struct http_request *request, const GError *error);
 void http_reply_problem(struct http_request *request, unsigned status, const char *format, ...)
     G_GNUC_PRINTF(3, 4);
+
+struct http_stream;
+
+/* Where the rest of a streamed reply comes from. */
+struct http_source {
+    /* Asks for one call of http_stream_give, which must come after this has returned. */
+    void (*more)(struct http_stream *, void *context);
+    /* The reply is over, whole or not. Never called while a piece is owed. */
+    void (*closed)(void *context);
+    void *context;
+};
+
+/* A 200 whose body starts with `first`. */
+void http_reply_stream(struct http_request *request, const char *media, GBytes *first,
+                       struct http_source source);
+/* Gains a reference. NULL breaks the reply off, so that the client can tell that it is not whole. */
+void http_stream_give(struct http_stream *stream, GBytes *piece, bool last);

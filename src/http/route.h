@@ -42,6 +42,7 @@ enum body_kind {
 
 #define MEDIA_JSON "application/json"
 #define MEDIA_BYTES "application/octet-stream"
+#define MEDIA_LINES "application/x-ndjson"
 #define MEDIA_PROBLEM "application/problem+json"
 
 struct route {

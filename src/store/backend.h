@@ -59,6 +59,7 @@ struct backend_methods {
     GPtrArray *(*get_schedules)(struct backend *, uint64_t *revision, bool *whole, GError **error);
     GPtrArray *(*list)(struct backend *, const struct task_filter *filter, size_t limit, GError **error);
     GPtrArray *(*get_many)(struct backend *, const uint64_t *ids, size_t count, GError **error);
+    GPtrArray *(*get_results)(struct backend *, const GArray *ids, size_t bytes, GError **error);
     /* NULL if it is shared. */
     GPtrArray *(*get_ahead)(struct backend *, const uint64_t *ids, size_t count, size_t bytes,
                             GError **error);

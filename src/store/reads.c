@@ -56,6 +56,11 @@ GPtrArray *store_get_many(struct store *store, const uint64_t *ids, size_t count
     return CALL(store, get_many, ids, count, error);
 }
 
+GPtrArray *store_get_results(struct store *store, const GArray *ids, size_t bytes, GError **error)
+{
+    return CALL(store, get_results, ids, bytes, error);
+}
+
 GPtrArray *store_get_ahead(struct store *store, const uint64_t *ids, size_t count, size_t bytes,
                            GError **error)
 {

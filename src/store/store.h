@@ -164,6 +164,11 @@ GPtrArray *store_get_schedules(struct store *store, uint64_t *revision, bool *wh
 GPtrArray *store_list(struct store *store, const struct task_filter *filter, size_t limit, GError **error);
 /* Those of `ids` that it has, in that order, without heavy parts. */
 GPtrArray *store_get_many(struct store *store, const uint64_t *ids, size_t count, GError **error);
+/*
+ * An entry for each of `ids` (uint64_t), from the first on, until their results make up about `bytes`. It has
+ * at least the id, state, result and error, or is NULL if there is no such task.
+ */
+GPtrArray *store_get_results(struct store *store, const GArray *ids, size_t bytes, GError **error);
 
 /* A private store's whole records for as many of `ids`, from the first on, as make up about `bytes`. */
 GPtrArray *store_get_ahead(struct store *store, const uint64_t *ids, size_t count, size_t bytes,

@@ -99,6 +99,7 @@ static const struct backend_methods methods = {
     .get_schedules = postgres_get_schedules,
     .list = postgres_list,
     .get_many = postgres_get_many,
+    .get_results = postgres_get_results,
     .recover = postgres_join,
 };
 

@@ -89,6 +89,7 @@ GHashTable *postgres_get_metadata(struct backend *backend, GError **error);
 GPtrArray *postgres_get_schedules(struct backend *backend, uint64_t *revision, bool *whole, GError **error);
 GPtrArray *postgres_list(struct backend *backend, const struct task_filter *filter, size_t limit,
                          GError **error);
+GPtrArray *postgres_get_results(struct backend *backend, const GArray *ids, size_t bytes, GError **error);
 GPtrArray *postgres_get_many(struct backend *backend, const uint64_t *ids, size_t count, GError **error);
 
 bool postgres_join(struct backend *backend, struct store_recovery *recovery, GError **error);

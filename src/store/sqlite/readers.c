@@ -112,7 +112,7 @@ GPtrArray *sqlite_get_schedules(struct backend *backend, UNUSED uint64_t *revisi
 
 /* In one transaction, so that the locks are taken and the upper pages read only once. */
 static GPtrArray *get_each(struct backend *backend, const uint64_t *ids, size_t count,
-                           enum record_parts parts, size_t bytes, GError **error)
+                           enum record_parts parts, size_t bytes, bool with_gaps, GError **error)
 {
     g_autoptr(GPtrArray) records = record_array_new();
     struct db *db = readers_borrow(backend);
@@ -121,10 +121,9 @@ static GPtrArray *get_each(struct backend *backend, const uint64_t *ids, size_t 
     db_next(db, snapshot);
     for (size_t i = 0, weight = 0; i < count && weight < bytes; i++) {
         struct record *record = rows_get(db, ids[i], parts);
-        if (record) {
-            weight += record_weight(record);
+        weight += record ? record_weight(record) : 0;
+        if (record || with_gaps)
             g_ptr_array_add(records, record);
-        }
     }
     sqlite3_reset(snapshot);
     return readers_return(backend, db, error) ? g_steal_pointer(&records) : NULL;
@@ -132,13 +131,18 @@ static GPtrArray *get_each(struct backend *backend, const uint64_t *ids, size_t 
 
 GPtrArray *sqlite_get_many(struct backend *backend, const uint64_t *ids, size_t count, GError **error)
 {
-    return get_each(backend, ids, count, 0, SIZE_MAX, error);
+    return get_each(backend, ids, count, 0, SIZE_MAX, false, error);
+}
+
+GPtrArray *sqlite_get_results(struct backend *backend, const GArray *ids, size_t bytes, GError **error)
+{
+    return get_each(backend, &g_array_index(ids, uint64_t, 0), ids->len, PART_RESULT, bytes, true, error);
 }
 
 GPtrArray *sqlite_get_ahead(struct backend *backend, const uint64_t *ids, size_t count, size_t bytes,
                             GError **error)
 {
-    return get_each(backend, ids, count, PART_PAYLOAD | PART_LOGS, bytes, error);
+    return get_each(backend, ids, count, PART_PAYLOAD | PART_LOGS, bytes, false, error);
 }
 
 /*

@@ -25,6 +25,7 @@ bool sqlite_get_idempotency(struct backend *backend, struct idempotency *idempot
 GHashTable *sqlite_get_metadata(struct backend *backend, GError **error);
 GPtrArray *sqlite_get_schedules(struct backend *backend, uint64_t *revision, bool *whole, GError **error);
 GPtrArray *sqlite_get_many(struct backend *backend, const uint64_t *ids, size_t count, GError **error);
+GPtrArray *sqlite_get_results(struct backend *backend, const GArray *ids, size_t bytes, GError **error);
 GPtrArray *sqlite_get_ahead(struct backend *backend, const uint64_t *ids, size_t count, size_t bytes,
                             GError **error);
 GPtrArray *sqlite_list(struct backend *backend, const struct task_filter *filter, size_t limit,

@@ -444,6 +444,7 @@ static const struct backend_methods methods = {
     .get_schedules = sqlite_get_schedules,
     .list = sqlite_list,
     .get_many = sqlite_get_many,
+    .get_results = sqlite_get_results,
     .get_ahead = sqlite_get_ahead,
     .recover = sqlite_recover,
 };
