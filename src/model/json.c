@@ -177,6 +177,8 @@ void object_write_json(GString *out, const struct field *table, const void *obje
 void record_write_json(GString *out, const struct record *record, bool with_result)
 {
     put_fields(out, task_fields, record, with_result && record->state == STATE_SUCCEEDED);
+    if (record->steps)
+        steps_write_json(out, record->steps);
     put(out, ",\"attempts\":[");
     for (uint32_t i = 0; i < record->attempt_count; i++) {
         put_fields(out, attempt_fields, &record->attempts[i], false);

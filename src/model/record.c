@@ -18,7 +18,7 @@ static const char *const run_if_names[] = {"succeeded", "ended", "failed", NULL}
         MEMBER(attempt, name, type), __VA_ARGS__ \
     }
 
-/* In the order of the JSON. The last tag in use is 19. A stored field without a tag has a column. */
+/* In the order of the JSON. The last tag in use is 23. A stored field without a tag has a column. */
 /* clang-format off */
 const struct field task_fields[] = {
     TASK(id, ID, .json = "id", .required = true),
@@ -55,6 +55,7 @@ const struct field task_fields[] = {
     TASK(scheduled_for, INSTANT, "scheduledFor", "The time that this run stands for", .tag = 13),
     TASK(context, PAIRS, "context", .tag = 8),
     TASK(reason, TEXT, "reason", .summary = "What it is waiting for"),
+    TASK(awaits_signal, TEXT, "awaitsSignal", .summary = "The signal that it is waiting for"),
     TASK(progress, FRACTION, "progress", "From 0 to 1", .presence = offsetof(struct record, has_progress)),
     TASK(error, TEXT, "error", .summary = "Why it did not succeed"),
     TASK(result, BYTES, "result", .summary = "If it is UTF-8 text of at most 64 KiB without a NUL"),
@@ -63,6 +64,10 @@ const struct field task_fields[] = {
     TASK(inherits, FLAG, .tag = 4),
     TASK(alone, FLAG, .tag = 10, .changes = true),
     TASK(interruptions, INTEGER, .tag = 11, .changes = true),
+    TASK(retries, INTEGER, .tag = 20, .changes = true),
+    TASK(suspended_in, TEXT, .tag = 21, .changes = true),
+    TASK(suspended_kind, INTEGER, .tag = 22, .changes = true),
+    TASK(suspended_batch, ID, .tag = 23, .changes = true),
     TASK(unknown_fields, BYTES, .json = NULL),
     {0},
 };
@@ -144,6 +149,8 @@ struct record *record_copy(const struct record *record)
 {
     struct record *copy = g_memdup2(record, sizeof *record);
     FOR_OWNED(task_fields, copy, duplicate);
+    steps_ref(copy->steps);
+    steps_ref(copy->signals);
     copy->attempts = g_memdup2(record->attempts, record->attempt_count * sizeof(struct attempt));
     for (uint32_t i = 0; i < copy->attempt_count; i++)
         FOR_OWNED(attempt_fields, &copy->attempts[i], duplicate);
@@ -157,6 +164,8 @@ void record_free(struct record *record)
     for (uint32_t i = 0; i < record->attempt_count; i++)
         FOR_OWNED(attempt_fields, &record->attempts[i], release);
     FOR_OWNED(task_fields, record, release);
+    steps_unref(record->steps);
+    steps_unref(record->signals);
     g_free(record->attempts);
     g_free(record);
 }
@@ -167,7 +176,7 @@ size_t record_weight(const struct record *record)
     FOR_OWNED(task_fields, record, weight += weigh);
     for (uint32_t i = 0; i < record->attempt_count; i++)
         FOR_OWNED(attempt_fields, &record->attempts[i], weight += weigh);
-    return weight;
+    return weight + steps_weight(record->steps) + steps_weight(record->signals);
 }
 
 GPtrArray *record_array_new(void)
@@ -175,8 +184,25 @@ GPtrArray *record_array_new(void)
     return g_ptr_array_new_with_free_func((GDestroyNotify)record_free);
 }
 
+/* The log of a resumed attempt already begins with what it wrote before. */
+static void continue_attempt(struct attempt *earlier, struct attempt later)
+{
+    later.started_at = earlier->started_at;
+    later.has_cpu |= earlier->has_cpu;
+    later.cpu_ms += earlier->cpu_ms;
+    later.peak_memory_bytes = MAX(later.peak_memory_bytes, earlier->peak_memory_bytes);
+    later.log = later.log ?: g_steal_pointer(&earlier->log);
+    FOR_OWNED(attempt_fields, earlier, release);
+    *earlier = later;
+}
+
 void record_add_attempt(struct record *record, const struct attempt *attempt)
 {
+    struct attempt *last = record->attempt_count ? &record->attempts[record->attempt_count - 1] : NULL;
+    if (last && last->outcome == OUTCOME_SUSPENDED && last->number == attempt->number) {
+        continue_attempt(last, *attempt);
+        return;
+    }
     if (record->attempt_count < ATTEMPTS_KEPT) {
         record->attempts = g_renew(struct attempt, record->attempts, ++record->attempt_count);
     } else {
@@ -194,7 +220,15 @@ void record_end(struct record *record, enum task_state state, const char *error,
     record->error = g_strdup(error);
 }
 
+void record_clear_suspension(struct record *record)
+{
+    g_clear_pointer(&record->suspended_in, g_free);
+    record->suspended_kind = STEP_PLAIN;
+    record->suspended_batch = 0;
+}
+
 uint32_t record_next_attempt(const struct record *record)
 {
-    return record->attempt_count ? record->attempts[record->attempt_count - 1].number + 1 : 1;
+    const struct attempt *last = record->attempt_count ? &record->attempts[record->attempt_count - 1] : NULL;
+    return !last ? 1 : last->number + !(record->suspended_in && last->outcome == OUTCOME_SUSPENDED);
 }

@@ -1,7 +1,7 @@
 /* All that is known of a task. A member that owns memory, or is stored or shown, has a row in record.c. */
 #pragma once
 
-#include "base/base.h"
+#include "model/steps.h"
 
 /* The order and the numbers are part of the stored format. */
 #define TASK_STATES(X) \
@@ -9,7 +9,7 @@
 #define AS_TASK_STATE(name) STATE_##name,
 enum task_state { TASK_STATES(AS_TASK_STATE) STATE_COUNT };
 
-#define OUTCOMES(X) X(RUNNING) X(SUCCEEDED) X(FAILED) X(TIMED_OUT) X(CANCELLED) X(INTERRUPTED)
+#define OUTCOMES(X) X(RUNNING) X(SUCCEEDED) X(FAILED) X(TIMED_OUT) X(CANCELLED) X(INTERRUPTED) X(SUSPENDED)
 #define AS_OUTCOME(name) OUTCOME_##name,
 enum outcome { OUTCOMES(AS_OUTCOME) OUTCOME_COUNT };
 
@@ -100,6 +100,14 @@ struct record {
 
     uint32_t attempts_used; /* of retry.max-attempts */
     uint32_t interruptions;
+    uint32_t retries; /* by hand */
+    /*
+     * From a suspension until the next outcome: the step that it waits in, until `due_at` at the latest. Its
+     * next run goes on with the same attempt, and is no start for `expires` or a rate limit.
+     */
+    char *suspended_in;
+    enum step_kind suspended_kind;
+    uint64_t suspended_batch;
     uint32_t attempt_count;
     struct attempt *attempts;
     GBytes *payload;
@@ -107,7 +115,12 @@ struct record {
     char *error;
     GBytes *unknown_fields; /* see codec.h */
 
+    /* The stores keep these apart, a row for each. */
+    struct steps *steps;
+    struct steps *signals; /* only of a task that is memory-only, or is being copied */
+
     /* Not stored. */
+    char *awaits_signal;
     int64_t delay_ms; /* as submitted; it becomes `due_at` */
     char *reason;
     bool has_progress;
@@ -121,6 +134,8 @@ enum record_parts {
     PART_RESULT = 2,
     PART_SHORT_RESULT = 4, /* the result if it has at most SHORT_RESULT_BYTES */
     PART_LOGS = 8,
+    PART_STEPS = 16, /* without their values */
+    PART_STEP_VALUES = 32,
 };
 #define SHORT_RESULT_BYTES 65536
 
@@ -131,10 +146,11 @@ typedef struct record stored_record;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(stored_record, record_free)
 /* An empty array that owns the records put in it. */
 GPtrArray *record_array_new(void);
-/* Takes over what `attempt` owns. */
+/* Takes over what `attempt` owns. One that has the number of the last goes on from it. */
 void record_add_attempt(struct record *record, const struct attempt *attempt);
 /* Makes it final, with a copy of `error`. */
 void record_end(struct record *record, enum task_state state, const char *error, int64_t at);
+void record_clear_suspension(struct record *record);
 uint32_t record_next_attempt(const struct record *record);
 /* Roughly the memory that it holds. */
 size_t record_weight(const struct record *record);

@@ -26,6 +26,7 @@ int64_t retry_judge(struct record *record, const struct attempt *attempt, enum a
     g_autofree char *error = NULL;
     record_add_attempt(record, attempt);
     g_clear_pointer(&record->error, g_free);
+    record_clear_suspension(record);
     record->state = STATE_QUEUED;
     record->due_at = 0;
 
@@ -47,4 +48,16 @@ int64_t retry_judge(struct record *record, const struct attempt *attempt, enum a
     }
     record_end(record, final_states[attempt->outcome], error ?: attempt->error, attempt->finished_at);
     return 0;
+}
+
+void retry_suspend(struct record *record, const struct attempt *attempt, const struct step *step)
+{
+    record_add_attempt(record, attempt);
+    g_clear_pointer(&record->error, g_free);
+    g_free(record->suspended_in);
+    record->suspended_in = g_strdup(step->name);
+    record->suspended_kind = step->kind;
+    record->suspended_batch = step->batch;
+    record->state = STATE_WAITING;
+    record->due_at = step->deadline;
 }

@@ -20,3 +20,5 @@ enum attempt_cost {
  */
 int64_t retry_judge(struct record *record, const struct attempt *attempt, enum attempt_cost cost,
                     int64_t least_delay_ms, const struct type_settings *type);
+/* The same for an attempt that waits in `step`, which costs nothing. The state is WAITING. */
+void retry_suspend(struct record *record, const struct attempt *attempt, const struct step *step);

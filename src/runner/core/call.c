@@ -202,6 +202,8 @@ void plugin_call_clear(struct plugin_call *call)
     g_clear_pointer(&call->result, g_bytes_unref);
     g_clear_pointer(&call->error, g_free);
     g_clear_pointer(&call->log, g_bytes_unref);
+    if (call->steps.claimed || call->steps.misuse)
+        call_steps_clear(&call->steps);
 }
 
 /* Returns the call's channel, if it has begun. */

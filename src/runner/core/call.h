@@ -7,6 +7,7 @@
 #include "config/settings.h"
 #include "executor/executor.h"
 #include "model/record.h"
+#include "runner/core/steps.h"
 #include "runner/core/task_log.h"
 
 enum call_result {
@@ -18,6 +19,7 @@ enum call_result {
     CALL_INTERRUPTED, /* its host died for another reason than this task */
     CALL_NO_HANDLER,  /* nothing ran: no plugin offers the handler now */
     CALL_NO_HOST,     /* nothing ran: its host cannot be started now; `error` says why */
+    CALL_SUSPENDED,   /* only from plugin_call_settle_steps: it waits in `steps.suspension` */
 };
 
 #define AWAIT_FOREVER INT64_MAX
@@ -60,6 +62,7 @@ struct plugin_call {
     void (*host_died)(struct plugin_call *);
     /* If set, is given the log as it is written. Otherwise that goes to the daemon's log, at DEBUG. */
     void (*follow_log)(const char *bytes, size_t size);
+    struct call_steps steps;
 
     /* Set by plugin_call_run; the caller may steal the pointers. */
     char plugin[80]; /* "demo@3fa9c2" */
@@ -95,6 +98,8 @@ enum { WANTS_STOP = 1, WANTS_KILL = 2 };
 
 /* Runs the handler for this pool thread, and returns only when its code has really stopped. */
 enum call_result plugin_call_run(struct plugin_call *call, const struct worker *worker);
+/* Turns what that returned into CALL_GAVE_UP if a step was misused, or CALL_SUSPENDED if one waits. */
+enum call_result plugin_call_settle_steps(struct plugin_call *call, enum call_result result);
 void plugin_call_clear(struct plugin_call *call);
 /* A pool thread calls this last, so that its channels and its own hosts end with it. */
 void plugin_thread_ends(void);

@@ -5,7 +5,7 @@
 
 /* As taskd.step, whose `data` gets the digest of `key`, then the fingerprint, a schedule's state and
  * definition, or the batch's fields and context. */
-struct step {
+struct write_step {
     const char *kind;
     uint64_t id;
     int64_t number;
@@ -22,7 +22,7 @@ static int current_write(const struct group *group)
     return (int)group->writes->len - 1;
 }
 
-static void add_step(struct group *group, struct step step)
+static void add_step(struct group *group, struct write_step step)
 {
     const struct database *database = &group->postgres->database;
     struct pack *pack = &group->steps;
@@ -60,11 +60,12 @@ static void add_insert(struct group *group, const struct store_write *write, con
 {
     const struct queue_bound *bound = write->check_capacity ? write->bound : NULL;
     if (bound)
-        add_step(group, (struct step){bound->evicts ? "evict" : "admit",
-                                      record->id,
-                                      bound->capacity,
-                                      {record->executor, record->type, bound->heir, bound->heir_executor},
-                                      .key = record->key});
+        add_step(group,
+                 (struct write_step){bound->evicts ? "evict" : "admit",
+                                     record->id,
+                                     bound->capacity,
+                                     {record->executor, record->type, bound->heir, bound->heir_executor},
+                                     .key = record->key});
     struct record_extras extras = {current_write(group),
                                    .counted = write->check_capacity && (bound || !record->key)};
     const struct record *cause = write->changes[0].kind == CHANGE_UPDATE ? write->changes[0].record : NULL;
@@ -83,7 +84,8 @@ static void add_batch(struct group *group, const struct change *change)
                                                                     .submitted_at = pattern->submitted_at,
                                                                     .context = pattern->context,
                                                                     .batch = pattern->batch};
-    add_step(group, (struct step){"batch", part.batch, (int64_t)change->count, {part.owner}, .batch = &part});
+    add_step(group,
+             (struct write_step){"batch", part.batch, (int64_t)change->count, {part.owner}, .batch = &part});
     const struct batch_slice *slice = &g_array_index(change->slices, struct batch_slice, 0);
     for (size_t first = 0; first < change->count; first += STEP) {
         while (slice->first + slice->count <= first)
@@ -109,31 +111,31 @@ static void add_change(struct group *group, const struct store_write *write, con
         pack_outcome(&group->outcomes, &group->postgres->database, current_write(group), change->record);
         break;
     case CHANGE_END:
-        add_step(group, (struct step){write->count == 1 ? "end or conflict" : "end", change->id,
-                                      change->state, .texts = {change->text}});
+        add_step(group, (struct write_step){write->count == 1 ? "end or conflict" : "end", change->id,
+                                            change->state, .texts = {change->text}});
         break;
     case CHANGE_UNBLOCK: /* the database does that by itself */
         break;
     case CHANGE_REOPEN:
-        add_step(group, (struct step){"reopen", .outcome = change->record});
+        add_step(group, (struct write_step){"reopen", .outcome = change->record});
         break;
     case CHANGE_ERASE:
-        add_step(group, (struct step){"erase", .id = change->id});
+        add_step(group, (struct write_step){"erase", .id = change->id});
         break;
     case CHANGE_ADD_IDEMPOTENCY:
-        add_step(group, (struct step){"remember", change->idempotency->id, clock_wall_ms() + IDEMPOTENCY_MS,
-                                      .key = change->idempotency->key,
-                                      .fingerprint = change->idempotency->fingerprint});
+        add_step(group, (struct write_step){"remember", change->idempotency->id,
+                                            clock_wall_ms() + IDEMPOTENCY_MS, .key = change->idempotency->key,
+                                            .fingerprint = change->idempotency->fingerprint});
         break;
     case CHANGE_SET_METADATA:
-        add_step(group, (struct step){"note", .texts = {change->name, change->text}});
+        add_step(group, (struct write_step){"note", .texts = {change->name, change->text}});
         break;
     case CHANGE_SCHEDULE:
-        add_step(group, (struct step){"schedule",
-                                      change->schedule->version,
-                                      (int64_t)change->schedule->replaces,
-                                      {change->schedule->name},
-                                      .schedule = change->schedule});
+        add_step(group, (struct write_step){"schedule",
+                                            change->schedule->version,
+                                            (int64_t)change->schedule->replaces,
+                                            {change->schedule->name},
+                                            .schedule = change->schedule});
         break;
     }
 }
@@ -159,7 +161,7 @@ void group_add(struct group *group, struct store_write *write)
     group->rows += batch ? MIN(batch->count, STEP) : 1;
     group->growth = growth_with(group->growth, write);
     if (batch && write->result == WRITE_PARTIAL)
-        add_step(group, (struct step){"expand", batch->record->batch, .number = (int64_t)batch->count});
+        add_step(group, (struct write_step){"expand", batch->record->batch, .number = (int64_t)batch->count});
     else
         for (unsigned i = 0; i < write->count; i++)
             add_change(group, write, &write->changes[i]);

@@ -1,0 +1,278 @@
+#include "runner/core/steps.h"
+
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "runner/core/call.h"
+
+#define WAIT_MS_MAX (INT64_C(100) * 366 * 24 * 60 * 60 * 1000)
+#define NO_CHILDREN UINT64_MAX
+
+static enum step_kind kind_of(enum step_operation operation)
+{
+    return operation == STEP_AWAIT_TIME     ? STEP_SLEEP
+           : operation == STEP_AWAIT_SIGNAL ? STEP_SIGNAL
+           : operation == STEP_AWAIT_MAP    ? STEP_MAP
+                                            : STEP_PLAIN;
+}
+
+static size_t size_of(const struct step *step)
+{
+    return step && step->value ? g_bytes_get_size(step->value) : 0;
+}
+
+/* Makes it the newest, if the task has room for it. */
+static bool place(const struct plugin_call *call, struct step *step, GError **error)
+{
+    const struct steps *stored = *call->steps.stored;
+    const struct step *replaced = steps_find(stored, step->name);
+    step->position = (stored ? stored->last_position : 0) + 1;
+    if (step->kind == STEP_PLAIN && size_of(step) > (size_t)call->limits->result_bytes)
+        return error_set(error, ERROR_TOO_LARGE,
+                         "its value has %zu bytes, and the limit is %zu; store less, or raise "
+                         "taskd.limits.result-size",
+                         size_of(step), (size_t)call->limits->result_bytes);
+    if ((stored ? stored->bytes : 0) - size_of(replaced) + size_of(step) > STEPS_BYTES_MAX)
+        return error_set(error, ERROR_TOO_LARGE,
+                         "the values of a task's steps may have %d MiB together; keep large ones elsewhere",
+                         STEPS_BYTES_MAX >> 20);
+    return true;
+}
+
+static bool store(struct plugin_call *call, struct step step, uint64_t children_after, GError **error)
+{
+    return place(call, &step, error) && call->steps.keeper->store(call, &step, children_after, error);
+}
+
+static bool finish(struct plugin_call *call, struct step step, GError **error)
+{
+    step.finished_at = clock_wall_ms();
+    return store(call, step, NO_CHILDREN, error);
+}
+
+static enum step_answer suspend(struct plugin_call *call, const char *name)
+{
+    call->steps.suspension = step_copy(steps_find(*call->steps.stored, name));
+    g_clear_pointer(&call->steps.suspension->value, g_bytes_unref);
+    return STEP_SUSPENDED;
+}
+
+static enum step_answer give_value(const struct step *step, struct step_request *request)
+{
+    request->found = step->value ? g_bytes_ref(step->value) : bytes_new_empty();
+    return STEP_VALUE;
+}
+
+static enum step_answer checkpoint(struct plugin_call *call, struct step step,
+                                   const struct step_request *request, GError **error)
+{
+    const uint64_t *claim = call->steps.claimed ? g_tree_lookup(call->steps.claimed, step.name) : NULL;
+    uint64_t children_after = claim && !step.finished_at ? *claim : NO_CHILDREN;
+    step.value = request->value;
+    step.finished_at = clock_wall_ms();
+    return store(call, step, children_after, error) ? STEP_DONE : STEP_REFUSED;
+}
+
+static bool revive(struct plugin_call *call, struct step step, GError **error)
+{
+    step.retries = call->steps.retries;
+    return call->steps.keeper->revive(call, &step, error) &&
+           call->steps.keeper->store(call, &step, NO_CHILDREN, error);
+}
+
+static enum step_answer recall(struct plugin_call *call, struct step step, struct step_request *request,
+                               GError **error)
+{
+    if (!step.finished_at)
+        return STEP_NONE;
+    if (step.children && step.retries != call->steps.retries && !revive(call, step, error))
+        return STEP_REFUSED;
+    return give_value(steps_find(*call->steps.stored, request->name), request);
+}
+
+static bool is_overdue(const struct call_steps *steps, const struct step *step)
+{
+    int64_t slack_ms = g_strcmp0(steps->woken_in, step->name) == 0 ? steps->clock_slack_ms : 0;
+    return step->deadline && step->deadline <= clock_wall_ms() + slack_ms;
+}
+
+/* A sleep is the wait for a signal that nobody can send. */
+static enum step_answer await(struct plugin_call *call, struct step step, struct step_request *request,
+                              GError **error)
+{
+    bool sleeps = step.kind == STEP_SLEEP, is_new = !step.position;
+    if (is_new && (sleeps || request->ms != AWAIT_FOREVER))
+        step.deadline = clock_wall_ms() + CLAMP(request->ms, 0, WAIT_MS_MAX);
+    if (!step.finished_at) {
+        /* The clock first, so that a signal that was stored before the deadline is found. */
+        bool overdue = is_overdue(&call->steps, &step);
+        g_autoptr(GBytes) value = sleeps ? NULL : call->steps.keeper->find_signal(call, step.name, error);
+        if (*error)
+            return STEP_REFUSED;
+        if (!value && !overdue)
+            return !is_new || store(call, step, NO_CHILDREN, error) ? suspend(call, request->name)
+                                                                    : STEP_REFUSED;
+        step.value = value;
+        step.timed_out = !value && !sleeps;
+        if (!finish(call, step, error))
+            return STEP_REFUSED;
+    }
+    const struct step *finished = steps_find(*call->steps.stored, request->name);
+    return sleeps ? STEP_DONE : finished->timed_out ? STEP_TIMED_OUT : give_value(finished, request);
+}
+
+static bool all_succeeded(const GPtrArray *outcomes)
+{
+    for (unsigned i = 0; i < outcomes->len; i++)
+        if (((const struct record *)outcomes->pdata[i])->state != STATE_SUCCEEDED)
+            return false;
+    return true;
+}
+
+static enum step_answer start_map(struct plugin_call *call, struct step step, struct step_request *request,
+                                  GError **error)
+{
+    step.count = request->payloads->len;
+    if (step.count > STEP_CHILDREN_MAX) {
+        error_set(error, ERROR_TOO_LARGE, "it has %u items, and the limit is %d; give each child several",
+                  step.count, STEP_CHILDREN_MAX);
+        return STEP_REFUSED;
+    }
+    if (step.count)
+        return place(call, &step, error) && call->steps.keeper->store_map(call, &step, request, error)
+                   ? suspend(call, request->name)
+                   : STEP_REFUSED;
+    if (!finish(call, step, error))
+        return STEP_REFUSED;
+    request->outcomes = record_array_new();
+    return STEP_DONE;
+}
+
+/* Children are revived only once all have ended, since the task's last end may still be cancelling some. */
+static enum step_answer map(struct plugin_call *call, struct step step, struct step_request *request,
+                            GError **error)
+{
+    if (!step.position)
+        return start_map(call, step, request, error);
+    if (step.count != request->payloads->len) {
+        error_set(
+            error, ERROR_INVALID,
+            "it had %u items and now has %u; the code or its input has changed, so submit the task anew",
+            step.count, request->payloads->len);
+        return STEP_REFUSED;
+    }
+    bool retried = step.retries != call->steps.retries;
+    g_autoptr(GPtrArray) outcomes = !step.finished_at ? NULL
+                                    : step.value      ? outcomes_decode(step.value)
+                                                      : record_array_new();
+    if (!outcomes || (retried && !all_succeeded(outcomes))) {
+        g_clear_pointer(&outcomes, g_ptr_array_unref);
+        if (!(outcomes = call->steps.keeper->collect(call, &step, error)))
+            return *error ? STEP_REFUSED : suspend(call, request->name);
+        step.finished_at = 0;
+        step.value = NULL;
+        if (retried && !all_succeeded(outcomes))
+            return revive(call, step, error) ? suspend(call, request->name) : STEP_REFUSED;
+        g_autoptr(GBytes) value = step.value = outcomes_encode(outcomes);
+        if (!finish(call, step, error))
+            return STEP_REFUSED;
+        g_ptr_array_unref(outcomes);
+        outcomes = outcomes_decode(value);
+    }
+    request->outcomes = g_steal_pointer(&outcomes);
+    return STEP_DONE;
+}
+
+static bool claims(const struct step_request *request)
+{
+    return request->operation >= STEP_CLAIM;
+}
+
+static bool check_use(const struct call_steps *steps, const struct step_request *request,
+                      const struct step *stored, GError **error)
+{
+    enum step_kind kind = kind_of(request->operation);
+    if (claims(request) && steps->claimed && g_tree_lookup(steps->claimed, request->name))
+        return error_set(
+            error, ERROR_INVALID,
+            "the name is used twice in one run; give each step its own, in a loop with its number");
+    if (stored && stored->kind != kind)
+        return error_set(error, ERROR_INVALID,
+                         "it is stored as a %s and is now a %s; if the code has changed, give it a new name",
+                         step_kind_name(stored->kind), step_kind_name(kind));
+    if (!stored && request->operation != STEP_RECALL && steps_count(*steps->stored) >= STEPS_MAX)
+        return error_set(error, ERROR_TOO_LARGE,
+                         "a task may have %d steps; go on in a new task, or replace one checkpoint",
+                         STEPS_MAX);
+    return true;
+}
+
+static int compare_names(const void *a, const void *b, UNUSED void *context)
+{
+    return strcmp(a, b);
+}
+
+static enum step_answer perform(struct plugin_call *call, struct step_request *request, GError **error)
+{
+    struct call_steps *steps = &call->steps;
+    const struct step *stored = steps_find(*steps->stored, request->name);
+    if (!check_use(steps, request, stored, error))
+        return STEP_REFUSED;
+    /* It borrows what it points to, and only until it has been stored. */
+    struct step step =
+        stored ? *stored
+               : (struct step){(char *)request->name, kind_of(request->operation), .retries = steps->retries};
+    enum step_answer answer = request->operation == STEP_CHECKPOINT ? checkpoint(call, step, request, error)
+                              : step.kind == STEP_PLAIN             ? recall(call, step, request, error)
+                              : step.kind == STEP_MAP               ? map(call, step, request, error)
+                                                                    : await(call, step, request, error);
+    if (claims(request) && answer != STEP_REFUSED) {
+        steps->claimed = steps->claimed ?: g_tree_new_full(compare_names, NULL, g_free, g_free);
+        g_tree_insert(steps->claimed, g_strdup(request->name),
+                      g_memdup2(&steps->last_child, sizeof(uint64_t)));
+    }
+    return answer;
+}
+
+enum step_answer plugin_call_step(struct plugin_call *call, struct step_request *request, GError **error)
+{
+    struct call_steps *steps = &call->steps;
+    GError *cause = NULL;
+    if (!steps->keeper) {
+        error_set(error, ERROR_UNSUPPORTED, "steps cannot be stored here");
+        return STEP_REFUSED;
+    }
+    if (request->operation != STEP_CHECKPOINT && (steps->misuse || steps->suspension)) {
+        if (steps->misuse)
+            error_set(error, ERROR_INVALID, "%s", steps->misuse);
+        return steps->misuse ? STEP_MISUSED : STEP_SUSPENDED;
+    }
+    if (step_check_name(request->name, &cause)) {
+        enum step_answer answer = perform(call, request, &cause);
+        if (!cause)
+            return answer;
+        g_prefix_error(&cause, "%s \"%s\": ", step_kind_name(kind_of(request->operation)), request->name);
+    }
+    bool misused = cause->code == ERROR_INVALID || cause->code == ERROR_TOO_LARGE;
+    if (misused && !steps->misuse)
+        steps->misuse = g_strdup(cause->message);
+    g_propagate_error(error, cause);
+    return misused ? STEP_MISUSED : STEP_REFUSED;
+}
+
+enum call_result plugin_call_settle_steps(struct plugin_call *call, enum call_result result)
+{
+    if (!call->steps.misuse)
+        return call->steps.suspension ? CALL_SUSPENDED : result;
+    g_free(call->error);
+    call->error = g_strdup(call->steps.misuse);
+    return CALL_GAVE_UP;
+}
+
+void call_steps_clear(struct call_steps *steps)
+{
+    g_clear_pointer(&steps->claimed, g_tree_unref);
+    g_clear_pointer(&steps->suspension, step_free);
+    g_clear_pointer(&steps->misuse, g_free);
+}
