@@ -3,6 +3,7 @@
 #include <string.h>
 
 #define WORD sizeof(uint32_t)
+#define DIGEST_SIZE 32
 #define NULL_LENGTH UINT32_MAX
 /* Dimensions, whether there are NULLs, the items' type, their count, and the first index. */
 #define ARRAY_HEADING_WORDS 5
@@ -112,17 +113,30 @@ void pack_string_as_data(struct pack *pack, const char *text)
         pack_null(pack, OID_BYTEA);
 }
 
+static void sha256(const char *text, uint8_t digest[DIGEST_SIZE])
+{
+    g_autoptr(GChecksum) hash = g_checksum_new(G_CHECKSUM_SHA256);
+    g_checksum_update(hash, (const uint8_t *)text, -1);
+    g_checksum_get_digest(hash, digest, &(size_t){DIGEST_SIZE});
+}
+
 void pack_digest(struct pack *pack, const char *text)
 {
     if (!text) {
         pack_null(pack, OID_BYTEA);
         return;
     }
-    g_autoptr(GChecksum) hash = g_checksum_new(G_CHECKSUM_SHA256);
-    uint8_t digest[32];
-    g_checksum_update(hash, (const uint8_t *)text, -1);
-    g_checksum_get_digest(hash, digest, &(size_t){sizeof digest});
+    uint8_t digest[DIGEST_SIZE];
+    sha256(text, digest);
     pack_data(pack, digest, sizeof digest);
+}
+
+void pack_group(struct pack *pack, const char *name)
+{
+    uint8_t digest[DIGEST_SIZE] = {0};
+    if (name)
+        sha256(name, digest);
+    pack_bigint(pack, read_number(digest, sizeof(int64_t)) & INT64_MAX);
 }
 
 void pack_bytes(struct pack *pack, GBytes *bytes)

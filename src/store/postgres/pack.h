@@ -42,6 +42,8 @@ void pack_text(struct pack *pack, const char *text);
 void pack_string_as_data(struct pack *pack, const char *text);
 /* Its SHA-256. */
 void pack_digest(struct pack *pack, const char *text);
+/* As the column group_id: 0 for NULL. */
+void pack_group(struct pack *pack, const char *name);
 void pack_bytes(struct pack *pack, GBytes *bytes);
 void pack_ids(struct pack *pack, const GArray *ids);
 /* As text. */

@@ -50,6 +50,20 @@ static void pack_status(struct pack *pack, const struct record *record)
     pack_blob(pack, blob);
 }
 
+/* The columns from `group_id` to `gather`. */
+static void pack_flow(struct pack *pack, const struct record *record)
+{
+    pack_group(pack, record->group);
+    pack_digest(pack, record->unique);
+    pack_bool(pack, record->on_conflict == CONFLICT_REPLACE);
+    pack_optional_bigint(pack, record->attempt_count ? 0 : record->expires_at);
+    if (record->run_if)
+        pack_int(pack, (int32_t)record->run_if);
+    else
+        pack_null(pack, OID_INT);
+    pack_bool(pack, record->gather);
+}
+
 /* A batch of one slice has that slice's fields in its own row. */
 static void pack_slice(struct pack *pack, const struct database *database, struct record_extras part)
 {
@@ -66,6 +80,7 @@ static void pack_slice(struct pack *pack, const struct database *database, struc
     pack_digest(pack, record->key);
     pack_ids(pack, record->after);
     pack_fields(pack, part.batch->slices->len > 1 ? record : &(struct record){0});
+    pack_flow(pack, record);
     pack_end(pack);
 }
 
@@ -114,6 +129,7 @@ void pack_record(struct pack *pack, const struct database *database, const struc
     else
         pack_null(pack, OID_INT);
     pack_bool(pack, extras.counted);
+    pack_flow(pack, record);
     pack_members(pack, database, extras);
     pack_status(pack, record);
     pack_end(pack);

@@ -50,7 +50,8 @@ static const char *const routines[] = {basics_sql, gates_sql, write_sql, claim_s
 /* clang-format off */
 static const char *const macros[][2] = {
     {"{SUBMITTED}", "id, submitted_at, batch, parent, priority, depth, blocked, inherits, type, owner, key_digest,"
-                    "context, after, payload, payload_from, shared_bytes, fields"},
+                    "context, after, payload, payload_from, shared_bytes, fields,"
+                    "group_id, unique_digest, replaces, expires_at, run_if, gather"},
     {"{STATUS}", "due_at, executor, attempts_used, attempts, logs, status_fields"},
     {"{CONTEXT}", OWN_OR_BATCHS(context)},
     {"{FIELDS}", OWN_OR_BATCHS(fields)},

@@ -59,7 +59,7 @@ CREATE FUNCTION taskd.string_field(tag int, value bytea) RETURNS bytea LANGUAGE 
 RETURN CASE WHEN value IS NULL THEN '' ELSE taskd.varint(tag * 4 + 1) || taskd.varint(length(value) + 1) || value END;
 
 DROP TYPE taskd.step, taskd.outcome, taskd.record;
-DROP INDEX taskd.task_ready, taskd.task_keyed, taskd.task_unlinked;
+DROP INDEX taskd.task_ready, taskd.task_keyed, taskd.task_unlinked, taskd.task_placed;
 
 DO $$
 DECLARE
@@ -72,7 +72,13 @@ BEGIN
                 ADD status_fields bytea,   -- as the last outcome left them
                 ADD key_digest bytea,
                 ADD payload_from bigint,   -- the task whose result stands in for `payload`
-                ADD shared_bytes int;      -- the size of what it takes from that task or from its batch
+                ADD shared_bytes int,      -- the size of what it takes from that task or from its batch
+                ADD group_id bigint NOT NULL DEFAULT 0,  -- 63 bits of its group's SHA-256, or 0 if it has none
+                ADD unique_digest bytea,
+                ADD replaces boolean,      -- `on-conflict=replace`
+                ADD expires_at bigint,     -- NULL once it has started
+                ADD run_if int,            -- enum run_if
+                ADD gather boolean;
             UPDATE taskd.%1$I
             SET fields = '\x02' || taskd.number_field(1, timeout_ms)
                          || taskd.string_field(5, convert_to(on_success, 'UTF8'))
@@ -97,10 +103,20 @@ ALTER TABLE taskd.task ADD released_at bigint;
 UPDATE taskd.task SET counted = true WHERE evictable;
 ALTER TABLE taskd.task DROP evictable, DROP state, DROP finished_at, DROP result;
 
-CREATE INDEX task_ready ON taskd.task (executor, type, counted, rank, turn)
-    WHERE wake_at IS NULL AND NOT behind AND NOT blocked;
+ALTER TABLE taskd.task
+    ADD throttled boolean NOT NULL DEFAULT false,  -- gate: its group was at its `rate-limit`
+    ADD twin text;                                 -- gate, with `unique`: 'unchecked' or 'awaited'
+
+CREATE INDEX task_ready ON taskd.task (executor, type, counted, rank, group_id, turn)
+    WHERE wake_at IS NULL AND NOT behind AND NOT blocked AND NOT throttled AND twin IS NULL;
 CREATE INDEX task_keyed ON taskd.task (type, key_digest, behind, turn) WHERE key_digest IS NOT NULL;
 CREATE INDEX task_unlinked ON taskd.task (id) WHERE blocked AND open_parents = 0;
+CREATE INDEX task_placed ON taskd.task (type, group_id) WHERE permit IS NOT NULL;
+CREATE INDEX task_grouped ON taskd.task (type) WHERE group_id <> 0;
+CREATE INDEX task_throttled ON taskd.task (type, group_id, rank, turn) WHERE throttled;
+CREATE INDEX task_unique ON taskd.task (unique_digest, type) WHERE unique_digest IS NOT NULL;
+CREATE INDEX task_unchecked ON taskd.task (turn) WHERE twin = 'unchecked';
+CREATE INDEX task_expiring ON taskd.task (expires_at) WHERE expires_at IS NOT NULL;
 CREATE INDEX task_children ON taskd.task (parent, id) WHERE parent IS NOT NULL;
 
 ALTER TABLE taskd.batch ADD fields bytea, ADD context bytea;
@@ -114,13 +130,15 @@ ALTER TABLE taskd.kept_result ALTER result SET STORAGE EXTERNAL;
 -- The lines of a record, from `first_line` to `last_line`, that have these options.
 CREATE TYPE taskd.slice AS (
     first_line int, last_line int, priority int, due_at bigint, inherits boolean, type text, executor text,
-    key_digest bytea, after bigint[], fields bytea
+    key_digest bytea, after bigint[], fields bytea,
+    group_id bigint, unique_digest bytea, replaces boolean, expires_at bigint, run_if int, gather boolean
 );
 
 CREATE TYPE taskd.record AS (
     write int, id bigint, submitted_at bigint, batch bigint, parent bigint, priority int, depth int,
     blocked boolean, inherits boolean, type text, owner text, key_digest bytea, context bytea, after bigint[],
     payload bytea, payload_from bigint, fields bytea, shared_bytes int, counted boolean,
+    group_id bigint, unique_digest bytea, replaces boolean, expires_at bigint, run_if int, gather boolean,
     lines bytea[],  -- if not NULL, it stands for a batch's tasks from `id` on, which have these payloads
     slices taskd.slice[],
     due_at bigint, executor text, state int, finished_at bigint, attempts_used int, error text,
@@ -186,6 +204,46 @@ ALTER TABLE taskd.type
     ADD rate_windows bigint[],
     ADD fails_on_interrupt boolean,
     ADD handler text;
+
+/* Groups and held keys. */
+
+ALTER TABLE taskd.offer
+    ADD group_concurrency int, ADD group_rate_count int, ADD group_rate_window_ms bigint, ADD holds_keys boolean;
+ALTER TABLE taskd.type
+    ADD group_concurrency int,
+    ADD group_rates jsonb,           -- the living nodes' `per-group.rate-limit`: [{count, window_ms, span}]
+    ADD holds_keys boolean;          -- `key-on-failure: hold`
+
+-- The group that a node served last, in a range of task_ready.
+CREATE UNLOGGED TABLE taskd.rotation (
+    node int REFERENCES taskd.node ON DELETE CASCADE,
+    executor text COLLATE "C",
+    type text COLLATE "C",
+    counted boolean,
+    rank bigint,
+    last_group bigint NOT NULL,
+    PRIMARY KEY (node, executor, type, counted, rank)
+) WITH (fillfactor = 50);
+
+-- The starts that still count against a `per-group.rate-limit`.
+CREATE TABLE taskd.group_start (
+    type text COLLATE "C" NOT NULL, group_id bigint NOT NULL, at bigint NOT NULL, count int NOT NULL
+);
+ALTER TABLE taskd.group_start REPLICA IDENTITY FULL;
+CREATE INDEX group_start_by_group ON taskd.group_start (type, group_id, at);
+CREATE INDEX group_start_age ON taskd.group_start (type, at);
+
+-- When to look at a group's throttled tasks again. It has no key, so that a claim never waits to add a row.
+CREATE TABLE taskd.throttled_group (
+    type text COLLATE "C" NOT NULL,
+    group_id bigint NOT NULL,
+    rates jsonb NOT NULL,            -- the limits that `until` follows from
+    is_full boolean NOT NULL,        -- no task may start before then
+    until bigint NOT NULL
+);
+ALTER TABLE taskd.throttled_group REPLICA IDENTITY FULL;
+CREATE INDEX throttled_group_by_group ON taskd.throttled_group (type, group_id);
+CREATE INDEX throttled_group_due ON taskd.throttled_group (type, rates, until);
 
 /* Schedules. */
 

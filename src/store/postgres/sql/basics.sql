@@ -53,7 +53,8 @@ SELECT p.* FROM taskd.pool p JOIN taskd.node n ON n.id = p.node WHERE n.alive;
 
 -- The tasks that have passed every gate of their own, claimed or not: those in the index task_ready.
 CREATE OR REPLACE VIEW taskd.ready AS
-SELECT ctid AS address, * FROM taskd.task WHERE wake_at IS NULL AND NOT behind AND NOT blocked;
+SELECT ctid AS address, * FROM taskd.task
+WHERE wake_at IS NULL AND NOT behind AND NOT blocked AND NOT throttled AND twin IS NULL;
 
 -- Each executor and type that has a ready task, found by skipping through the index.
 CREATE OR REPLACE RECURSIVE VIEW taskd.backlog (executor, type) AS
@@ -70,7 +71,7 @@ BEGIN
     RETURN (SELECT ARRAY[t.rank, t.turn] FROM unnest(types) name, unnest('{f,t}'::boolean[]) class,
                    LATERAL (SELECT rank, turn FROM taskd.ready
                             WHERE executor = pool AND type = name AND counted = class AND node = 0
-                            ORDER BY rank, turn LIMIT skipped + 1) t
+                            ORDER BY rank, group_id, turn LIMIT skipped + 1) t
             ORDER BY t.rank, t.turn OFFSET skipped LIMIT 1);
 END $$;
 

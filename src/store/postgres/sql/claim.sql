@@ -16,7 +16,7 @@ BEGIN
     FROM (SELECT * FROM taskd.type, unnest('{f,t}'::boolean[]) class WHERE claimer = ANY (nodes) ORDER BY name) y,
          LATERAL (SELECT FROM taskd.ready t
                   WHERE t.executor = pool AND t.type = y.name AND t.counted = class AND t.node = 0
-                  ORDER BY t.rank, t.turn LIMIT 1) head;
+                  ORDER BY t.rank, t.group_id, t.turn LIMIT 1) head;
     FOR i IN 1..CASE WHEN limited IS NULL THEN 0 ELSE cardinality(types) END LOOP
         CONTINUE WHEN types[i] <> ALL (limited);
         PERFORM taskd.lock_type(types[i]);
@@ -45,7 +45,7 @@ BEGIN
                           WHERE t.executor = pool AND t.type = l.type AND t.counted = l.class AND t.node = 0
                             AND t.rank <= taskd.last_rank(parents) AND (parents IS NULL OR t.parent = ANY (parents))
                             AND (l.type <> ALL (withheld) OR t.parent = ANY (running))
-                          ORDER BY t.rank, t.turn LIMIT l.share) t)
+                          ORDER BY t.rank, t.group_id, t.turn LIMIT l.share) t)
         SELECT i FROM (SELECT *, row_number() OVER (PARTITION BY type ORDER BY rank, round, turn) AS nth
                        FROM candidate) numbered
         WHERE nth <= share ORDER BY rank, round, turn LIMIT wanted);
@@ -101,7 +101,7 @@ BEGIN
                   WHERE r.executor = pool AND r.type = types[i] AND r.counted = classes[i] AND r.node = 0
                     AND r.rank <= taskd.last_rank(parents) AND (parents IS NULL OR r.parent = ANY (parents))
                     AND (r.type <> ALL (withheld) OR r.parent = ANY (running))
-                  ORDER BY r.rank, r.turn LIMIT counts[i] FOR UPDATE SKIP LOCKED) locked;
+                  ORDER BY r.rank, r.group_id, r.turn LIMIT counts[i] FOR UPDATE SKIP LOCKED) locked;
             IF bytes > max_bytes THEN
                 addresses := addresses[:greatest(room - taken, cardinality(addresses) * max_bytes / bytes, 1)];
             END IF;

@@ -199,7 +199,7 @@ SELECT t.id, y.executor FROM taskd.backlog b JOIN taskd.type y ON y.name = b.typ
                 AND NOT EXISTS (SELECT FROM taskd.living_pool WHERE name = b.executor)
                 AND NOT EXISTS (SELECT FROM taskd.pool WHERE name = b.executor AND taskd.is_paused(name))
                 AND EXISTS (SELECT FROM taskd.living_pool WHERE name = y.executor)
-                ORDER BY counted, rank, turn LIMIT {STEP}) t;
+                ORDER BY counted, rank, group_id, turn LIMIT {STEP}) t;
 
 -- Takes one step of all that is due or left over. Returns the milliseconds until there is more, or NULL.
 CREATE OR REPLACE FUNCTION taskd.advance(caller int) RETURNS bigint LANGUAGE plpgsql AS $$

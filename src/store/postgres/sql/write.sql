@@ -32,11 +32,12 @@ DECLARE
 BEGIN
     WITH added AS (
         INSERT INTO taskd.task (id, payload, submitted_at, due_at, batch, priority, rank, blocked, inherits, type,
-                                executor, owner, key_digest, after, fields, shared_bytes, wake_at, behind)
+                                executor, owner, key_digest, after, fields, shared_bytes, wake_at, behind,
+                                group_id, unique_digest, replaces, expires_at, run_if, gather)
         SELECT part.id + 256 * (s.first_line + n - 2), line, part.submitted_at, s.due_at, part.batch, s.priority,
                -s.priority::bigint, s.after IS NOT NULL, s.inherits, s.type, s.executor, part.owner, s.key_digest,
                s.after, s.fields, part.shared_bytes, CASE WHEN s.due_at > taskd.now() THEN s.due_at END,
-               s.key_digest IS NOT NULL
+               s.key_digest IS NOT NULL, s.group_id, s.unique_digest, s.replaces, s.expires_at, s.run_if, s.gather
         FROM unnest(part.slices) s, unnest(part.lines[s.first_line:s.last_line]) WITH ORDINALITY l (line, n)
         RETURNING id, blocked, wake_at
     )
@@ -86,6 +87,7 @@ BEGIN
                 ({STATUS}) = (SELECT {STATUS} FROM (SELECT o.*) o),
                 wake_at = CASE WHEN o.due_at > taskd.now() THEN o.due_at END,
                 counted = t.counted AND o.attempts IS NULL,
+                expires_at = CASE WHEN o.attempts IS NULL THEN t.expires_at END,
                 released_at = CASE WHEN o.attempts IS NULL THEN t.released_at ELSE taskd.now() END,
                 turn = CASE WHEN o.attempts_used > coalesce(t.attempts_used, 0) THEN nextval('taskd.turn') ELSE t.turn END
             FROM unnest(outcomes) o WHERE t.id = o.task_id AND t.fence = o.fence AND o.state < 4
