@@ -18,7 +18,7 @@ static const char *const run_if_names[] = {"succeeded", "ended", "failed", NULL}
         MEMBER(attempt, name, type), __VA_ARGS__ \
     }
 
-/* In the order of the JSON. The last tag in use is 23. A stored field without a tag has a column. */
+/* In the order of the JSON. The last tag in use is 24. A stored field without a tag has a column. */
 /* clang-format off */
 const struct field task_fields[] = {
     TASK(id, ID, .json = "id", .required = true),
@@ -37,6 +37,8 @@ const struct field task_fields[] = {
          "DURATION", .tag = 1),
     TASK(owner, NAME, "owner", .summary = "The token that submitted it"),
     TASK(key, TEXT, "key", "Tasks of one type and key run one at a time", "key", "KEY", .tag = 7),
+    TASK(holds_key, FLAG, "holdsKey", "It has failed, and its owner's later tasks of that key wait for it",
+         .tag = 24, .changes = true),
     TASK(group, TEXT, "group", "Its tenant: a type's groups take turns", "group", "GROUP", .tag = 17),
     TASK(unique, TEXT, "unique", "Only one unfinished task of its type has this value", "unique", "VALUE",
          .tag = 14),

@@ -28,6 +28,7 @@ enum run_if { RUN_IF_SUCCEEDED, RUN_IF_ENDED, RUN_IF_FAILED };
 #define DISCARDED_OLDEST "discarded to make room for a newer task, because its executor was full"
 #define DISCARDED_EXPIRED "expired before it started"
 #define REPLACED_BY "replaced by task %s, which has the same unique value"
+#define DUPLICATE_OF "a duplicate of task %s, which has the same unique value"
 #define PARENT_LOST "the attempt that submitted it did not succeed"
 #define AFTER_TASK "it was to run after task %s, which is %s"
 #define AFTER_BATCH "it was to run after batch %s, in which %s tasks did not succeed"
@@ -93,6 +94,7 @@ struct record {
     bool blocked;    /* not all of `after` have succeeded yet */
     bool inherits;   /* its payload is the result of its one `after` */
     bool gather;     /* its payload is the outcomes of all its `after` */
+    bool holds_key;  /* it has failed under `key-on-failure: hold` */
     bool alone;      /* a neighbour brought its host down, so it gets a host of its own */
     uint8_t depth;   /* how many ancestors it has */
     char *schedule;  /* the one that it is a run of */
@@ -152,6 +154,25 @@ void record_add_attempt(struct record *record, const struct attempt *attempt);
 void record_end(struct record *record, enum task_state state, const char *error, int64_t at);
 void record_clear_suspension(struct record *record);
 uint32_t record_next_attempt(const struct record *record);
+
+static inline bool record_has_started(const struct record *record)
+{
+    return record->attempt_count > 0;
+}
+
+/* When it is discarded unless it has started by then, or 0. A retry by hand lifts that. */
+static inline int64_t record_expiry(const struct record *record)
+{
+    return record->expires_at && !record_has_started(record) && record->sequence <= record->id
+               ? record->expires_at
+               : 0;
+}
+
+static inline bool record_is_expired(const struct record *record, int64_t now)
+{
+    return record_expiry(record) && record_expiry(record) <= now;
+}
+
 /* Roughly the memory that it holds. */
 size_t record_weight(const struct record *record);
 

@@ -47,6 +47,8 @@ int64_t retry_judge(struct record *record, const struct attempt *attempt, enum a
         error = g_strconcat("interrupted, and not repeated (on-interrupt: fail): ", attempt->error, NULL);
     }
     record_end(record, final_states[attempt->outcome], error ?: attempt->error, attempt->finished_at);
+    record->holds_key = record->key && type->key_on_failure == KEY_HOLD &&
+                        (record->state == STATE_FAILED || record->state == STATE_TIMED_OUT);
     return 0;
 }
 

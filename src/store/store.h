@@ -58,6 +58,7 @@ enum change_kind {
     CHANGE_REOPEN,       /* record: what CHANGE_UPDATE writes except attempts, and sequence and blocked.
                             Conflicts unless the task is there, final and not succeeded */
     CHANGE_ERASE,        /* id. Conflicts unless the task is final and no blocked task needs it */
+    CHANGE_RELEASE_KEY,  /* id: clears `holds_key`. Conflicts unless that is set */
     CHANGE_ADD_IDEMPOTENCY, /* idempotency. Conflicts if its key is known and has not expired */
     CHANGE_SET_METADATA,    /* name, text (NULL removes the entry) */
     CHANGE_SCHEDULE, /* schedule. In a shared store it conflicts unless `replaces` is the stored version */
@@ -92,6 +93,7 @@ enum write_result {
     WRITE_FULL_OF_KEYS, /* it inserts, and idempotency keys take most of a store that is at its size limit */
 
     WRITE_CONFLICT,
+    WRITE_DUPLICATE,  /* a shared store has an unfinished task with the same unique value: `twin` */
     WRITE_FULL,       /* it inserts, and the store is at its size limit */
     WRITE_TOO_MANY,   /* it inserts, and a shared store is at `limits.pending` */
     WRITE_QUEUE_FULL, /* the shared queue is at its capacity */
@@ -123,6 +125,7 @@ struct store_write {
     const GArray
         *needs; /* uint64_t, or NULL: a private store conflicts unless it has these tasks and batches */
     const struct queue_bound *bound; /* for one that is `judged`; NULL if there is none */
+    uint64_t twin;                   /* out, with WRITE_DUPLICATE */
     unsigned count;
     struct change changes[WRITE_CHANGES];
     struct store_write *next; /* from here on, the store's */
@@ -173,6 +176,14 @@ GPtrArray *store_get_results(struct store *store, const GArray *ids, size_t byte
 /* A private store's whole records for as many of `ids`, from the first on, as make up about `bytes`. */
 GPtrArray *store_get_ahead(struct store *store, const uint64_t *ids, size_t count, size_t bytes,
                            GError **error);
+
+/* A type's unfinished tasks of one group. */
+struct group_count {
+    const char *type;
+    int64_t waiting;
+    int64_t running;
+    char name[];
+};
 
 /* What a start needs. `task` borrows its argument, and a shared store never calls it. */
 struct store_recovery {

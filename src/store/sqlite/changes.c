@@ -210,6 +210,8 @@ void change_apply(struct task_index *index, struct row_writer *rows, const struc
     case CHANGE_ERASE:
         erase(index, change->id);
         break;
+    case CHANGE_RELEASE_KEY:
+        break;
     case CHANGE_ADD_IDEMPOTENCY:
         add_idempotency(index, change->idempotency);
         break;
