@@ -120,7 +120,7 @@ static bool add_object(struct reader *reader, struct span line, GError **error)
         !add_payload(reader, payload, error))
         return false;
     struct record *record = &slice.record;
-    record->inherits = record->after && record->after->len == 1 && !payload.size;
+    record->inherits = record->after && record->after->len == 1 && !payload.size && !record->gather;
 
     struct batch_slice *last =
         body->slices->len ? &g_array_index(body->slices, struct batch_slice, body->slices->len - 1) : NULL;

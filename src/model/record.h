@@ -33,6 +33,7 @@ enum run_if { RUN_IF_SUCCEEDED, RUN_IF_ENDED, RUN_IF_FAILED };
 #define AFTER_TASK "it was to run after task %s, which is %s"
 #define AFTER_BATCH "it was to run after batch %s, in which %s tasks did not succeed"
 #define AFTER_UNKNOWN "it was to run after %s, which is no longer known"
+#define AFTER_NONE_FAILED "it was to run only after a failure (run-if=failed), and there was none"
 
 static inline bool state_is_final(enum task_state state)
 {

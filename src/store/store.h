@@ -54,7 +54,8 @@ enum change_kind {
     CHANGE_UPDATE,       /* record after an attempt: executor, state, due_at, finished_at, attempts_used,
                             attempts, result, error and FIELDS_STATUS */
     CHANGE_END,          /* id, state, text as the error, at: ends an unfinished task that is not running */
-    CHANGE_UNBLOCK,      /* id; payload, if it inherits the result of a task that is not stored */
+    CHANGE_UNBLOCK,      /* id; payload, if it gathers or inherits the result of a task that is not stored;
+                            source, a fresh id that all with the same gathered payload share */
     CHANGE_REOPEN,       /* record: what CHANGE_UPDATE writes except attempts, and sequence and blocked.
                             Conflicts unless the task is there, final and not succeeded */
     CHANGE_ERASE,        /* id. Conflicts unless the task is final and no blocked task needs it */
@@ -83,6 +84,7 @@ struct change {
     union {
         size_t count;
         int64_t at;
+        uint64_t source;
     };
     const GArray *slices;
 };

@@ -29,12 +29,19 @@ static bool holds_parents(const struct record *record)
     return record->blocked && !state_is_final(record->state);
 }
 
+static void hold_parents(struct task_index *index, const struct record *record, int64_t count)
+{
+    task_index_hold(index, record->after, count);
+    if (record->gather)
+        task_index_hold_members(index, record->after, count);
+}
+
 static void insert(struct task_index *index, struct row_writer *rows, const struct record *record)
 {
     rows_insert_task(rows, record);
     task_index_add(index, record->id, record);
     if (holds_parents(record))
-        task_index_hold(index, record->after, 1);
+        hold_parents(index, record, 1);
 }
 
 /* Until the last part, a row in `drafts` hides the tasks, and has them deleted if that part never comes. */
@@ -80,8 +87,9 @@ static void insert_batch(struct task_index *index, const struct change *change)
         for (size_t i = 1; i <= slice->count; i++)
             task_index_add(index, pattern->batch + (slice->first + i) * ID_STEP, &slice->record);
         holders += holds_parents(&slice->record) ? (int64_t)slice->count : 0;
-        if (holders && (slice + 1 == slice_end || slice[1].record.after != slice->record.after)) {
-            task_index_hold(index, slice->record.after, holders);
+        if (holders && (slice + 1 == slice_end || slice[1].record.after != slice->record.after ||
+                        slice[1].record.gather != slice->record.gather)) {
+            hold_parents(index, &slice->record, holders);
             holders = 0;
         }
     }
@@ -100,7 +108,7 @@ static void update(struct task_index *index, struct row_writer *rows, const stru
     task_index_finish(index, record);
     if (record->after &&
         db_number(index->db, "SELECT blocked FROM statuses WHERE id = ?", NUMBER(record->id)))
-        task_index_hold(index, record->after, -1);
+        hold_parents(index, record, -1);
 }
 
 static void end(struct task_index *index, const struct change *change)
@@ -114,7 +122,7 @@ static void end(struct task_index *index, const struct change *change)
            " ON CONFLICT (id) DO UPDATE SET state = ?2, finished_at = ?3, error = ?4",
            NUMBER(change->id), NUMBER(change->state), NUMBER(change->at), TEXT(change->text));
     if (holds_parents(record))
-        task_index_hold(index, record->after, -1);
+        hold_parents(index, record, -1);
     record->state = change->state;
     record->finished_at = change->at;
     task_index_finish(index, record);
@@ -127,8 +135,12 @@ static void unblock(struct task_index *index, const struct change *change)
         return;
     if (record->inherits)
         rows_inherit(index->db, record->id, g_array_index(record->after, uint64_t, 0), change->payload);
+    if (record->gather) {
+        rows_inherit(index->db, record->id, change->source, change->payload);
+        index->totals.last_id = MAX(index->totals.last_id, change->source);
+    }
     db_run(index->db, "UPDATE statuses SET blocked = 0 WHERE id = ?", NUMBER(change->id));
-    task_index_hold(index, record->after, -1);
+    hold_parents(index, record, -1);
 }
 
 static void reopen(struct task_index *index, struct row_writer *rows, const struct record *record)
@@ -140,7 +152,7 @@ static void reopen(struct task_index *index, struct row_writer *rows, const stru
     rows_write_status(rows, record->id, record, CHANGE_REOPEN);
     index->totals.last_id = MAX(index->totals.last_id, record->sequence);
     if (holds_parents(record))
-        task_index_hold(index, stored->after, 1);
+        hold_parents(index, stored, 1);
     if (state_is_final(record->state))
         task_index_finish(index, record);
 }

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/clock.h"
 #include "store/sqlite/rows.h"
 #include "store/sqlite/span.h"
 
@@ -214,6 +215,24 @@ void task_index_erase(struct task_index *index, const struct record *record)
     rows_delete(index->db, record->id, record->id, true);
 }
 
+#define SET_COLUMNS "type, executor, owner, state, span, second, bits"
+
+static struct finished_set read_set(struct db *db, sqlite3_stmt *row)
+{
+    struct finished_set set = {
+        .type = column_name(db, row, 0),
+        .executor = column_name(db, row, 1),
+        .owner = column_name(db, row, 2),
+        .state = (enum task_state)sqlite3_column_int(row, 3),
+        .span = column_id(row, 4),
+        .second = sqlite3_column_int64(row, 5),
+        .bits = column_id(row, 6),
+    };
+    if (!set.bits || !set.type || !set.executor)
+        db_record(db, SQLITE_CORRUPT);
+    return set;
+}
+
 bool task_index_next(struct task_index *index, enum category category, struct finished_set *set,
                      bool (*wanted)(const char *type, const void *context), const void *context)
 {
@@ -221,21 +240,11 @@ bool task_index_next(struct task_index *index, enum category category, struct fi
     struct db *db = index->db;
     g_autoptr(sqlite3_stmt) row = db_query(
         db,
-        "SELECT type, executor, owner, state, span, second, bits FROM finished"
+        "SELECT " SET_COLUMNS " FROM finished"
         " WHERE (state > 4) = ?1 AND second >= ?2 AND (second > ?2 OR span >= ?3) ORDER BY second, span",
         NUMBER(category == CATEGORY_FAILED), NUMBER(MAX(set->second, HELD_SECOND + 1)), NUMBER(set->span));
     for (int passed = 0; db_next(db, row); passed++) {
-        *set = (struct finished_set){
-            .type = column_name(db, row, 0),
-            .executor = column_name(db, row, 1),
-            .owner = column_name(db, row, 2),
-            .state = (enum task_state)sqlite3_column_int(row, 3),
-            .span = column_id(row, 4),
-            .second = sqlite3_column_int64(row, 5),
-            .bits = column_id(row, 6),
-        };
-        if (!set->bits || !set->type || !set->executor)
-            db_record(db, SQLITE_CORRUPT);
+        *set = read_set(db, row);
         if (!wanted || wanted(set->type, context))
             return !db->failure;
         if (passed == passed_max)
@@ -255,14 +264,33 @@ bool task_index_oldest(struct task_index *index, enum category category, struct 
     return found;
 }
 
-/* Holds. */
+/* Holds. One on a batch's id plus HOLD_MEMBERS is for all the batch's tasks. */
+
+#define HOLD_MEMBERS 1
+
+static uint64_t held_members(struct db *db, uint64_t span, uint64_t bits)
+{
+    g_autoptr(sqlite3_stmt) rows =
+        db_query(db,
+                 "SELECT b.id, total FROM batches b CROSS JOIN holds h ON h.id = b.id + ?3"
+                 " WHERE b.id BETWEEN coalesce((SELECT max(id) FROM batches WHERE id < ?1), ?1) AND ?2",
+                 NUMBER(span_first_id(span, bits)), NUMBER(span_last_id(span, bits)), NUMBER(HOLD_MEMBERS));
+    uint64_t held = 0;
+    while (db_next(db, rows)) {
+        uint64_t batch = column_id(rows, 0), last = batch + column_id(rows, 1) * ID_STEP;
+        for (uint64_t id = MAX(batch, span_first_id(span, bits)); id <= last && span_of(id) == span;
+             id += ID_STEP)
+            held |= span_bit(id);
+    }
+    return held;
+}
 
 static uint64_t held_among(struct task_index *index, uint64_t span, uint64_t bits)
 {
     g_autoptr(sqlite3_stmt) rows =
         db_query(index->db, "SELECT id FROM holds WHERE id BETWEEN ? AND ?",
                  NUMBER(span_first_id(span, bits)), NUMBER(span_last_id(span, bits)));
-    uint64_t held = 0;
+    uint64_t held = held_members(index->db, span, bits);
     while (db_next(index->db, rows))
         held |= span_bit(column_id(rows, 0));
     return held & bits;
@@ -302,18 +330,57 @@ static void release(struct task_index *index, uint64_t id)
     }
 }
 
+/* A set at a time, as if all had finished with the batch. Retention holds again those that others need. */
+static void release_members(struct task_index *index, uint64_t batch, uint64_t total)
+{
+    if (index->totals.finished[CATEGORY_HELD] == 0)
+        return;
+    struct db *db = index->db;
+    int64_t end =
+        db_number(db, "SELECT finished_at FROM batches WHERE id = ?", NUMBER(batch)) ?: clock_wall_ms();
+    g_autoptr(GArray) sets = g_array_new(false, false, sizeof(struct finished_set));
+    flush_sets(index);
+    sqlite3_stmt *rows =
+        db_query(db,
+                 "SELECT " SET_COLUMNS " FROM finished"
+                 " WHERE (state > 4) IN (0, 1) AND second = ? AND span BETWEEN ? AND ?",
+                 NUMBER(HELD_SECOND), NUMBER(span_of(batch)), NUMBER(span_of(batch + total * ID_STEP)));
+    while (db_next(db, rows))
+        g_array_append_vals(sets, (struct finished_set[]){read_set(db, rows)}, 1);
+    sqlite3_reset(rows);
+    for (guint i = 0; i < sets->len; i++) {
+        struct finished_set *set = &g_array_index(sets, struct finished_set, i);
+        remove_finished(index, set, set->bits);
+        set->second = end / 1000 + 1;
+        add_finished(index, set);
+    }
+}
+
+/* Whether any hold on it remains. */
+static bool add_holds(struct db *db, uint64_t id, int64_t count)
+{
+    int64_t holders = count + db_number(db, "SELECT count FROM holds WHERE id = ?", NUMBER(id));
+    if (holders > 0)
+        db_run(db, "REPLACE INTO holds VALUES (?, ?)", NUMBER(id), NUMBER(holders));
+    else
+        db_run(db, "DELETE FROM holds WHERE id = ?", NUMBER(id));
+    return holders > 0;
+}
+
 void task_index_hold(struct task_index *index, const GArray *ids, int64_t count)
 {
-    struct db *db = index->db;
+    for (guint i = 0; ids && i < ids->len; i++)
+        if (!add_holds(index->db, g_array_index(ids, uint64_t, i), count))
+            release(index, g_array_index(ids, uint64_t, i));
+}
+
+void task_index_hold_members(struct task_index *index, const GArray *ids, int64_t count)
+{
     for (guint i = 0; ids && i < ids->len; i++) {
         uint64_t id = g_array_index(ids, uint64_t, i);
-        int64_t holders = count + db_number(db, "SELECT count FROM holds WHERE id = ?", NUMBER(id));
-        if (holders > 0) {
-            db_run(db, "REPLACE INTO holds VALUES (?, ?)", NUMBER(id), NUMBER(holders));
-        } else {
-            db_run(db, "DELETE FROM holds WHERE id = ?", NUMBER(id));
-            release(index, id);
-        }
+        int64_t total = db_number(index->db, "SELECT total FROM batches WHERE id = ?", NUMBER(id));
+        if (total && !add_holds(index->db, id + HOLD_MEMBERS, count))
+            release_members(index, id, (uint64_t)total);
     }
 }
 

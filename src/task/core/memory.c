@@ -2,6 +2,8 @@
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "base/id.h"
+#include "base/sorted_set.h"
 #include "task/core/state.h"
 #include "task/core/task_type.h"
 
@@ -15,7 +17,14 @@ static void prune_by_message(struct message *message);
 struct pin {
     uint64_t id;
     unsigned count;
+    uint64_t last_member; /* of a batch whose members are pinned */
 };
+
+static int compare_pins(const void *a, const void *b)
+{
+    uint64_t first = ((const struct pin *)a)->id, second = ((const struct pin *)b)->id;
+    return (first > second) - (first < second);
+}
 
 static size_t in_use;
 static size_t retained; /* the part of it that finished records hold */
@@ -23,6 +32,8 @@ static size_t retained; /* the part of it that finished records hold */
 static size_t counts[2];
 static GSList *queues[2];
 static GHashTable *pins; /* struct pin */
+static struct sorted_set batch_pins = {.compare = compare_pins};
+static GQueue unpinned_batches; /* struct pin, whose members are being given back to retention */
 static struct timer expiry = {.fire = prune_by_timer};
 static struct message prune_soon = {.deliver = prune_by_message};
 
@@ -161,17 +172,33 @@ void memory_unretain(struct task *task)
     task->job = (struct job){.priority = task->record->priority};
 }
 
+static bool take_first(void *pin, void *context)
+{
+    *(struct pin **)context = pin;
+    return false;
+}
+
 bool memory_is_pinned(uint64_t id)
 {
-    return pins && g_hash_table_contains(pins, &id);
+    struct pin *batch = NULL;
+    if (batch_pins.length)
+        sorted_set_descend(&batch_pins, &(struct pin){.id = id}, take_first, &batch);
+    return (batch && id <= batch->last_member) || (pins && g_hash_table_contains(pins, &id));
 }
 
 void memory_pin(uint64_t id)
 {
     pins = pins ?: g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
-    if (!memory_is_pinned(id))
-        g_hash_table_add(pins, g_memdup2(&(struct pin){id, 0}, sizeof(struct pin)));
+    if (!g_hash_table_contains(pins, &id))
+        g_hash_table_add(pins, g_memdup2(&(struct pin){.id = id}, sizeof(struct pin)));
     ((struct pin *)g_hash_table_lookup(pins, &id))->count++;
+}
+
+static void stop_sparing(uint64_t id)
+{
+    struct task *task = table_find(id);
+    if (task && task->spared)
+        retain(task, job_queue_push_front);
 }
 
 void memory_unpin(uint64_t id)
@@ -180,9 +207,38 @@ void memory_unpin(uint64_t id)
     if (--pin->count)
         return;
     g_hash_table_remove(pins, pin);
-    struct task *task = table_find(id);
-    if (task && task->spared)
-        retain(task, job_queue_push_front);
+    stop_sparing(id);
+}
+
+void memory_pin_members(uint64_t batch, uint32_t total)
+{
+    struct pin wanted = {batch, .last_member = batch + total * ID_STEP};
+    struct pin *pin = sorted_set_find(&batch_pins, &wanted);
+    if (!pin)
+        sorted_set_add(&batch_pins, pin = g_memdup2(&wanted, sizeof wanted));
+    pin->count++;
+}
+
+static bool unpin_next_member(UNUSED struct stepper *stepper)
+{
+    struct pin *pin = g_queue_peek_head(&unpinned_batches);
+    if (!pin)
+        return false;
+    stop_sparing(pin->last_member);
+    if ((pin->last_member -= ID_STEP) <= pin->id)
+        g_free(g_queue_pop_head(&unpinned_batches));
+    return true;
+}
+
+void memory_unpin_members(uint64_t batch)
+{
+    static struct stepper stepper = {.step = unpin_next_member};
+    struct pin *pin = sorted_set_find(&batch_pins, &(struct pin){.id = batch});
+    if (--pin->count)
+        return;
+    sorted_set_remove(&batch_pins, pin);
+    g_queue_push_tail(&unpinned_batches, pin);
+    stepper_start(&stepper);
 }
 
 void memory_charge(size_t bytes)

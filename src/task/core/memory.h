@@ -19,6 +19,9 @@ void memory_unretain(struct task *task);
 /* While its id is pinned, retention spares a task. Each pin is undone by one unpin. */
 void memory_pin(uint64_t id);
 void memory_unpin(uint64_t id);
+/* The same for all the tasks of a batch. */
+void memory_pin_members(uint64_t batch, uint32_t total);
+void memory_unpin_members(uint64_t batch);
 bool memory_is_pinned(uint64_t id);
 /* Applies the retention settings now. */
 void memory_prune(void);

@@ -23,3 +23,5 @@ uint64_t keys_ahead_of(const struct task *task);
 /* The queue's `leave_gate` and `explain_gate`. */
 void gates_leave(struct task *task);
 void gates_explain(struct task *task, struct wait_reason *reason);
+/* Delivers `done` once the tasks that a parent's end has doomed so far are cancelled. */
+void local_await_cancellations(struct message *done);

@@ -21,6 +21,24 @@ static bool find_follow_up(const char *name, const char *option, const char **in
     return !name || type;
 }
 
+static bool check_workflow(const struct record *record, bool has_payload, GError **error)
+{
+    if (!record->after && (record->run_if || record->gather))
+        return error_set(error, ERROR_INVALID, "%s needs after; name the tasks or batches with after=ID,ID",
+                         record->gather ? "gather" : "run-if");
+    return !record->gather || !has_payload ||
+           error_set(error, ERROR_INVALID,
+                     "gather makes the payload, so the task cannot have its own; leave out one of the two");
+}
+
+static bool has_payloads(const struct batch_body *batch, const struct batch_slice *slice)
+{
+    for (size_t i = slice->first; i < slice->first + slice->count; i++)
+        if (g_array_index(batch->payloads, struct span, i).size)
+            return true;
+    return false;
+}
+
 static bool describe(struct record *record, const char *owner, bool *durable, GError **error)
 {
     struct task_type *type = task_type_find(record->type, error);
@@ -65,7 +83,8 @@ static bool describe_json_lines(struct admission *admission, GError **error)
     const char *owner = admission->record->owner = admission->request->owner;
     FOR_SLICES (slice, admission->batch->slices) {
         bool durable = false;
-        if (!describe(&slice->record, owner, slice->first ? &durable : &admission->durable, error) ||
+        if (!check_workflow(&slice->record, has_payloads(admission->batch, slice), error) ||
+            !describe(&slice->record, owner, slice->first ? &durable : &admission->durable, error) ||
             (slice->first && !check_durability(admission, &slice->record, durable, error))) {
             g_prefix_error(error, "line %zu: ", slice->line_number);
             return false;
@@ -87,7 +106,8 @@ static bool describe_all(struct admission *admission, bool batch, GError **error
     record->payload = record->payload ?: bytes_new_empty();
     if (admission->batch)
         return describe_json_lines(admission, error);
-    if (!describe(record, admission->request->owner, &admission->durable, error))
+    if (!check_workflow(record, g_bytes_get_size(record->payload), error) ||
+        !describe(record, admission->request->owner, &admission->durable, error))
         return false;
     admission->durable |= follows_stored_key(record);
     if (!batch)
@@ -143,8 +163,8 @@ static void parent_found(struct task_request *request, const struct task_reply *
     }
     if (!is_memory_only(id))
         g_array_append_val(admission->stored_parents, id);
-    record->inherits =
-        !admission->batch && reply->record && record->after->len == 1 && !g_bytes_get_size(record->payload);
+    record->inherits = !admission->batch && !record->gather && reply->record && record->after->len == 1 &&
+                       !g_bytes_get_size(record->payload);
     (check->next % PARENTS_PER_TURN ? loop_later : loop_post)(&check->proceed);
 }
 
