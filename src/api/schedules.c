@@ -23,6 +23,7 @@ struct answer {
     uint32_t count;
     char *last_name;
     bool has_more;
+    bool with_runs;
     int64_t from, to;
 };
 
@@ -68,6 +69,8 @@ static void write_run(GString *out, const struct run_summary *run, const char *r
         write_instant(out, "finishedAt", run->finished_at);
     else if (reason)
         write_cjson(out, "reason", reason);
+    if (state_is_final(run->state) && run->duration_ms)
+        g_string_append_printf(out, ",\"durationMs\":%" G_GINT64_FORMAT, run->duration_ms);
     if (run->error)
         write_cjson(out, "error", run->error);
     g_string_append_c(out, '}');
@@ -151,7 +154,7 @@ static bool show_listed(struct schedule_request *asked, const struct schedule_st
     if (answer->has_more)
         return false;
     g_string_append(answer->text, answer->count++ ? "," : "");
-    write_schedule(answer, status, false);
+    write_schedule(answer, status, answer->with_runs);
     g_free(answer->last_name);
     answer->last_name = g_strdup(status->name);
     return true;
@@ -168,22 +171,6 @@ static void reply_with_page(struct schedule_request *asked, const struct schedul
     reply(asked, given);
 }
 
-static void list_schedules(struct http_request *request)
-{
-    GError *error = NULL;
-    const char *given = http_option(request, "limit");
-    uint32_t limit = LISTING_MAX;
-    if (!options_read_positive("limit", given && *given ? given : NULL, &limit, &error)) {
-        api_refuse(request, error);
-        return;
-    }
-    struct answer *answer = answer_new(request, show_listed);
-    answer->asked.replied = reply_with_page;
-    answer->limit = MIN(limit, LISTING_MAX);
-    g_string_append(answer->text, "{\"schedules\":[");
-    schedules_list(http_option(request, "cursor"), answer->limit + 1, &answer->asked);
-}
-
 static bool read_option(const struct http_request *request, const struct field *field, void *object,
                         GError **error)
 {
@@ -191,6 +178,26 @@ static bool read_option(const struct http_request *request, const struct field *
     if (value && !*value)
         return error_set(error, ERROR_INVALID, "the option \"%s\" is empty; give it a value", field->option);
     return !value || field_parse(field, value, object, error);
+}
+
+static void list_schedules(struct http_request *request)
+{
+    GError *error = NULL;
+    const char *given = http_option(request, "limit");
+    uint32_t limit = LISTING_MAX;
+    bool with_runs = false;
+    if (!options_read_positive("limit", given && *given ? given : NULL, &limit, &error) ||
+        !read_option(request, &(struct field){0, sizeof with_runs, FIELD_FLAG, .option = "runs"}, &with_runs,
+                     &error)) {
+        api_refuse(request, error);
+        return;
+    }
+    struct answer *answer = answer_new(request, show_listed);
+    answer->asked.replied = reply_with_page;
+    answer->with_runs = with_runs;
+    answer->limit = MIN(limit, LISTING_MAX);
+    g_string_append(answer->text, "{\"schedules\":[");
+    schedules_list(http_option(request, "cursor"), answer->limit + 1, &answer->asked);
 }
 
 static bool read_instant(const struct http_request *request, const char *option, int64_t *instant,
@@ -285,6 +292,7 @@ static struct route_option put_options[ROUTE_OPTIONS_MAX + 1];
 static const struct route_option page_options[] = {
     {"limit", OPTION_INTEGER, .summary = "The most schedules on this page, up to 1000"},
     {"cursor", .summary = "The `next` of the page before"},
+    {"runs", .summary = "`true` adds each schedule's latest runs"},
     {0},
 };
 static const struct route_option run_options[] = {

@@ -53,6 +53,7 @@ static const char run_schema[] = JSON_TEXT({"type": "object", "required": ["id",
     "state": {"type": "string"},
     "scheduledFor": {"type": "string", "format": "date-time"},
     "finishedAt": {"type": "string", "format": "date-time"},
+    "durationMs": {"type": "integer", "description": "How long its last attempt took"},
     "reason": {"type": "string"},
     "error": {"type": "string", "description": "Its first 200 bytes"}}});
 static const char schedule_schema[] = JSON_TEXT({"type": "object",

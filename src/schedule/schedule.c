@@ -234,7 +234,11 @@ static bool apply_end(const struct run_end *end, struct schedule_state *state, i
     struct run_summary *run = state_unfinished_run(state);
     if (!end || !run || run->id != end->run.id || run->finished_at == end->run.finished_at)
         return false;
-    *run = (struct run_summary){run->id, end->run.state, run->scheduled_for, end->run.finished_at,
+    *run = (struct run_summary){run->id,
+                                end->run.state,
+                                run->scheduled_for,
+                                end->run.finished_at,
+                                end->run.duration_ms,
                                 .error = end->run.error};
     state->ended_at = MIN(run->finished_at, now);
     if (run->state == STATE_SUCCEEDED)
@@ -321,13 +325,13 @@ bool schedule_describe(struct schedule *schedule, struct schedule_status *status
 /* The unfinished run. */
 
 static void note_end(struct schedule *schedule, uint64_t id, enum task_state state, int64_t at,
-                     const char *error)
+                     int64_t duration_ms, const char *error)
 {
     const char *cut = error;
     if (error)
         g_utf8_validate_len(error, strnlen(error, RUN_ERROR_BYTES), &cut);
     struct run_end *end = g_malloc0(sizeof *end + (size_t)(cut - error) + 1);
-    end->run = (struct run_summary){id, state, .finished_at = at};
+    end->run = (struct run_summary){id, state, .finished_at = at, .duration_ms = duration_ms};
     if (error)
         end->run.error = memcpy(end->error, error, (size_t)(cut - error));
     g_free(schedule->end);
@@ -335,12 +339,19 @@ static void note_end(struct schedule *schedule, uint64_t id, enum task_state sta
     step_soon(schedule);
 }
 
+static void note_record(struct schedule *schedule, const struct record *record)
+{
+    const struct attempt *last = record->attempt_count ? &record->attempts[record->attempt_count - 1] : NULL;
+    bool timed = last && last->started_at && last->finished_at;
+    note_end(schedule, record->id, record->state, record->finished_at,
+             timed ? MAX(last->finished_at - last->started_at, 1) : 0, record->error);
+}
+
 void schedules_observe(struct task *task, UNUSED enum stage from)
 {
     const struct record *record = task->stage == STAGE_FINAL ? task->record : NULL;
     if (record && record->schedule)
-        note_end(schedule_get(record->schedule), record->id, record->state, record->finished_at,
-                 record->error);
+        note_record(schedule_get(record->schedule), record);
 }
 
 static void follow_run(struct schedule *schedule, uint64_t id)
@@ -371,9 +382,9 @@ void schedule_see_run(struct schedule *schedule, uint64_t id, const struct task_
     if (!run || run->id != id || (!record && reply->error->code != ERROR_NOT_FOUND))
         return;
     if (record && state_is_final(record->state)) {
-        note_end(schedule, id, record->state, record->finished_at, record->error);
+        note_record(schedule, record);
     } else if (!record && !is_elsewhere(run, now)) {
-        note_end(schedule, id, STATE_FAILED, now,
+        note_end(schedule, id, STATE_FAILED, now, 0,
                  run->seen_at ? "it was kept in memory only, and taskd stopped before its end was stored"
                               : "its record has been erased or pruned, so how it ended is not known");
     } else {

@@ -160,6 +160,7 @@ GBytes *state_encode(const struct schedule_state *state)
         wire_put_number(out, run->state);
         wire_put_signed(out, run->scheduled_for);
         wire_put_signed(out, run->finished_at);
+        wire_put_signed(out, run->duration_ms);
         wire_put_signed(out, run->seen_at);
         wire_put_bytes(out, run->error, run->error ? strlen(run->error) + 1 : 0);
     }
@@ -205,6 +206,7 @@ bool state_decode(GBytes *bytes, struct schedule_state *state)
         run->state = (enum task_state)wire_get_below(&in, STATE_COUNT);
         run->scheduled_for = wire_get_signed(&in);
         run->finished_at = wire_get_signed(&in);
+        run->duration_ms = wire_get_signed(&in);
         run->seen_at = wire_get_signed(&in);
         struct wire error = wire_get_string(&in);
         run->error = error.at != error.end && !error.end[-1] ? (const char *)error.at : NULL;

@@ -44,6 +44,7 @@ struct run_summary {
     enum task_state state; /* STATE_QUEUED until it is final */
     int64_t scheduled_for;
     int64_t finished_at; /* during a retry by hand, the end before it */
+    int64_t duration_ms; /* of its last attempt; 0 if that is not known */
     int64_t seen_at;     /* for an unfinished memory-only run: when its node last said that it has it */
     const char *error;
 };

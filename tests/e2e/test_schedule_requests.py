@@ -148,6 +148,17 @@ def test_the_latest_runs_outlast_retention_and_a_restart(taskd):
     assert (before["lastFailureAt"], before["last"]["error"]) == (before["last"]["finishedAt"], "broken")
 
 
+def test_a_listing_gives_runs_on_request_with_how_long_they_took(taskd):
+    daemon = taskd()
+    put(daemon, "nap", "20", type="sleep", cron=NEVER)
+    [attempt] = daemon.wait(act(daemon, "nap", "run"))["attempts"]
+    runs = after_runs(daemon, "nap", 1)["runs"]
+    assert runs[0]["durationMs"] == ms(attempt["finishedAt"]) - ms(attempt["startedAt"])
+    assert daemon.get("/schedules", runs="true").json["schedules"][0]["runs"] == runs
+    assert "runs" not in daemon.get("/schedules").json["schedules"][0]
+    assert daemon.get("/schedules", runs="perhaps").status == 400
+
+
 def test_a_retry_by_hand_is_not_overlapped_and_its_success_shows(taskd, tmp_path):
     gate = tmp_path / "gate"
     daemon = taskd({"taskd.tasks.job": {**failing_until(gate), "cron": NEVER}})
