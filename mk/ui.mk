@@ -4,7 +4,7 @@ $(BUILD)/src/ui/ui.o: override CFLAGS += -fno-lto
 
 UI_TOOLS := $(TOOLS)/ui
 
-.PHONY: lint-ui screenshot
+.PHONY: lint-ui screenshot test-firefox
 lint-all: lint-ui
 lint-ui: $(UI_TOOLS)/installed
 	@cp src/ui/eslint.config.js $(UI_TOOLS)
@@ -17,6 +17,11 @@ $(UI_TOOLS)/installed: src/ui/package.json
 	@cp $< $(@D)
 	@cd $(@D) && npm install --loglevel=error --no-audit --no-fund --ignore-scripts >/dev/null
 	@touch $@
+
+# The main browser tests, which `make test` runs in Chromium.
+test-firefox: all
+	@$(PACKAGES) install test firefox
+	@TASKD_BROWSER=firefox $(PYTEST) -m site tests/e2e/test_dashboard*.py $(PYTEST_ARGS)
 
 # Remakes docs/dashboard.png, and leaves a picture of each page in $(BUILD)/screenshots.
 screenshot: all

@@ -6,14 +6,23 @@ interface Sizes { coreSize: number; maxSize: number; queueCapacity: number }
 
 interface Executor extends Sizes {
   name: string; state: string; paused: boolean; retired: boolean; durable: boolean;
-  growth: string; rejectionPolicy: string; overrides: Partial<Sizes>;
-  poolSize: number; active: number; queued: number; deferred: number; headWaitMs: number;
-  submitted: number; completed: number; rejected: number; waitTime: Timing; runTime: Timing;
+  growth: string; rejectionPolicy: string; configured: Sizes; node?: string; awaitsStore: boolean;
+  poolSize: number; active: number; queued: number; queueRemaining: number; deferred: number; headWaitMs: number;
+  submitted: number; succeeded: number; failed: number; rejected: number; recentRejected: number;
+  waitTime: Timing; runTime: Timing;
   advice: { verdict: string; summary: string; reasons: string[]; set: Record<string, number> };
 }
 
+interface Held { executor: string; type: string; cause: string; tasks: number }
+interface Group { type: string; group?: string; waiting: number; running: number }
+
+interface TaskType {
+  name: string; handler: string; executor: string; known: boolean; limits: Record<string, string>;
+  unfinished: Record<string, number>; finished: Record<string, number>;
+}
+
 interface Executors {
-  time: string; startedAt: string; oldestAgeMs: number; executors: Executor[];
+  time: string; startedAt: string; oldestAgeMs: number; executors: Executor[]; held: Held[];
   unfinished: Record<string, number>; finished: Record<string, number>;
 }
 
@@ -48,7 +57,14 @@ interface Health {
   status: string;
   components?: {
     config?: { status: string; details?: { refusedReload?: string; pendingRestart?: string[] } };
-    plugins?: { status: string; details?: Partial<Record<"failed" | "missingHandlers", Record<string, string>>> };
+    upkeep?: { status: string; details?: { error?: string } };
+    plugins?: {
+      status: string;
+      details?: {
+        loaded: string[]; failed?: Record<string, string>; missingHandlers?: Record<string, string>;
+        goneTypes?: Record<string, number>;
+      };
+    };
     store?: {
       status: string;
       details?: { kind: string; error?: string; sizeBytes: number; finishedTasks: number; nodes?: ClusterNode[] };

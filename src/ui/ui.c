@@ -31,8 +31,12 @@
     X(format, js, MEDIA_SCRIPT) \
     X(inventory, js, MEDIA_SCRIPT) \
     X(main, js, MEDIA_SCRIPT) \
+    X(plugins, js, MEDIA_SCRIPT) \
+    X(sizing, js, MEDIA_SCRIPT) \
+    X(system, js, MEDIA_SCRIPT) \
     X(task, js, MEDIA_SCRIPT) \
     X(tasks, js, MEDIA_SCRIPT) \
+    X(types, js, MEDIA_SCRIPT) \
     X(widgets, js, MEDIA_SCRIPT)
 /* clang-format on */
 

@@ -1,4 +1,4 @@
-"""Drives the dashboard in Chromium."""
+"""Drives the dashboard: what tests do in any browser, and Chromium."""
 
 import os
 import shutil
@@ -16,29 +16,11 @@ FLAGS = """--headless=new --disable-background-networking --disable-component-up
 READY = "not(@disabled or @aria-busy)"
 
 
-class Browser(webdriver.Chrome):
-    def __init__(self):
-        options = webdriver.ChromeOptions()
-        options.binary_location = shutil.which("chromium")
-        for flag in FLAGS.split() + (["--no-sandbox"] if os.geteuid() == 0 else []):
-            options.add_argument(flag)
-        options.accept_insecure_certs = True
-        options.set_capability("goog:loggingPrefs", {"browser": "SEVERE"})
-        super().__init__(service=Service(shutil.which("chromedriver")), options=options)
-
-    def emulate(self, width=1280, height=900, scheme="light"):
-        metrics = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": width < 700}
-        self.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", metrics)
-        features = [{"name": "prefers-color-scheme", "value": scheme}]
-        self.execute_cdp_cmd("Emulation.setEmulatedMedia", {"features": features})
+class Browsing:
+    """Mixed into a WebDriver, which adds `emulate`, `download_to` and `faults`."""
 
     def visit(self, daemon, place=""):
         self.get(f"{getattr(daemon, 'public_url', daemon.url)}/#/{place}")
-
-    def download_to(self, folder):
-        self.execute_cdp_cmd(
-            "Browser.setDownloadBehavior", {"behavior": "allow", "downloadPath": str(folder)}
-        )
 
     def texts(self, selector):
         script = "return [...document.querySelectorAll(arguments[0])].map(element => element.innerText)"
@@ -70,6 +52,28 @@ class Browser(webdriver.Chrome):
 
     def point_at(self, selector):
         ActionChains(self, duration=0).move_to_element(self.find(selector)).perform()
+
+
+class Browser(Browsing, webdriver.Chrome):
+    def __init__(self):
+        options = webdriver.ChromeOptions()
+        options.binary_location = shutil.which("chromium")
+        for flag in FLAGS.split() + (["--no-sandbox"] if os.geteuid() == 0 else []):
+            options.add_argument(flag)
+        options.accept_insecure_certs = True
+        options.set_capability("goog:loggingPrefs", {"browser": "SEVERE"})
+        super().__init__(service=Service(shutil.which("chromedriver")), options=options)
+
+    def emulate(self, width=1280, height=900, scheme="light"):
+        metrics = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": width < 700}
+        self.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", metrics)
+        features = [{"name": "prefers-color-scheme", "value": scheme}]
+        self.execute_cdp_cmd("Emulation.setEmulatedMedia", {"features": features})
+
+    def download_to(self, folder):
+        self.execute_cdp_cmd(
+            "Browser.setDownloadBehavior", {"behavior": "allow", "downloadPath": str(folder)}
+        )
 
     def faults(self):
         """Script errors and breaches of the content security policy since the last call."""

@@ -1,15 +1,18 @@
 import contextlib
+import os
 
 import pytest
 from differences import differs
 from harness import Daemon
 from postgres import Proxy, Server
+from tls_proxy import put_behind_proxy
 
 STORES = ["memory", "sqlite", "postgresql"]
 MARKERS = [
     "every_store: runs in memory, on SQLite and on PostgreSQL",
     "both_stores: runs on SQLite and on PostgreSQL; for tests of what outlasts a restart",
     "sqlite_only: runs on SQLite; for tests of its files",
+    "site: set by the fixture of that name on the main browser tests, which also run in Firefox",
     "differs(name): left out on the stores that this row of the table in docs/cluster.md names",
 ]
 
@@ -103,16 +106,38 @@ def node(database, taskd):
 
 
 @pytest.fixture(scope="session")
-def chromium():
-    from browsing import Browser  # Only the dashboard's tests need Selenium.
+def shared_browser():
+    """Imported late, since only the dashboard's tests need Selenium."""
+
+    if os.environ.get("TASKD_BROWSER") == "firefox":
+        from firefox import Firefox as Browser
+    else:
+        from browsing import Browser
 
     with Browser() as browser:
         yield browser
 
 
 @pytest.fixture
-def browser(chromium):
-    chromium.emulate()
-    yield chromium
-    chromium.get("about:blank")
-    assert chromium.faults() == []
+def browser(shared_browser):
+    shared_browser.emulate()
+    yield shared_browser
+    shared_browser.get("about:blank")
+    assert shared_browser.faults() == []
+
+
+@pytest.fixture(params=[pytest.param(name, marks=pytest.mark.site) for name in ("alone", "cluster", "proxy")])
+def site(request, closing, taskd, browser):
+    """site(config) is taskd(config): alone, as one of two nodes, and behind a proxy with TLS, signed in."""
+
+    def in_cluster(config=None, **options):
+        url = request.getfixturevalue("database").url
+        taskd(config or {}, store_url=url, **options)
+        return taskd(config or {}, store_url=url, **options)
+
+    def behind_proxy(config=None, **options):
+        daemon = taskd(config or {}, start=False, **options)
+        closing(put_behind_proxy(daemon, browser))
+        return daemon
+
+    return {"alone": taskd, "cluster": in_cluster, "proxy": behind_proxy}[request.param]

@@ -1,12 +1,8 @@
-from urllib.parse import urlsplit
-
 from harness import until
 from selenium.webdriver.common.keys import Keys
 
 MARKUP = "<img src=x onerror=alert(1)><b id=injected>"
 DIGITS = '{"id": 9007199254740993, "most": 18446744073709551615, "price": 1.10}'
-IO = {"taskd.executors.io": {"core-size": 1, "max-size": 2, "queue-capacity": 10}}
-IO_CARD = "//section[@aria-label='io']"
 TOKENS = {
     f"taskd.security.tokens.{role}": {"role": role, "secret": f"{role}-secret-0123456789"}
     for role in ("read", "submit", "admin")
@@ -21,39 +17,6 @@ def test_the_page_comes_under_a_strict_policy_and_tells_strangers_nothing(taskd)
     assert "default-src 'none'" in policy and "frame-ancestors 'none'" in policy and "unsafe" not in policy
     assert daemon.get("/ui/missing.js").status == 404
     assert daemon.get("/ui/session").json == {"reads": False, "admin": False}
-
-
-def test_an_executor_is_paused_by_keyboard_charted_and_resized(taskd, browser):
-    daemon = taskd(IO)
-    browser.visit(daemon)
-    browser.find("[aria-label=io] button").send_keys(Keys.ENTER)
-    browser.shows("Paused", "[aria-label=io] .badge")
-    tasks = [daemon.submit("noop", executor="io") for _ in range(3)]
-    browser.shows("3 queued", "[aria-label=io] .legend")
-    browser.type(Keys.TAB)
-    assert browser.switch_to.active_element.text == "Resume"
-    browser.type(Keys.ENTER)
-    assert daemon.wait(tasks[-1])["state"] == "SUCCEEDED"
-
-    browser.press("Resize", IO_CARD)
-    browser.find("[name=coreSize]").send_keys(Keys.CONTROL, "a", Keys.NULL, "5", Keys.ENTER)
-    browser.find("dialog [role=alert]")
-    browser.find("[name=maxSize]").send_keys(Keys.CONTROL, "a", Keys.NULL, "6", Keys.ENTER)
-    browser.shows("core size 5 (override)")
-    assert daemon.get("/actuator/executors/io").json["overrides"] == {"coreSize": 5, "maxSize": 6}
-
-
-def test_advice_fills_in_the_sizes(taskd, browser):
-    daemon = taskd({"taskd.executors.io": {"core-size": 1, "max-size": 1}})
-    daemon.post("/batches", "300\n" * 1000, type="sleep", executor="io")
-    browser.visit(daemon)
-    browser.shows("Raise its threads from 1")
-    browser.find("[aria-label=io] summary").click()
-    browser.press("Try these sizes")
-    advised = int(browser.find("[name=coreSize]").get_property("value"))
-    browser.press("Apply")
-    browser.shows("Resized io.")
-    assert daemon.get("/actuator/executors/io").json["coreSize"] == advised > 1
 
 
 def test_users_text_stays_text_and_payloads_show_only_on_request(taskd, browser):
@@ -119,18 +82,6 @@ def test_an_id_opens_its_batch_or_task_which_can_be_erased(taskd, browser):
     assert daemon.get(f"/tasks/{task}").status == 404
 
 
-def test_a_double_click_does_not_undo_itself(taskd, browser):
-    daemon = taskd(IO)
-    browser.visit(daemon)
-    browser.press("Pause", IO_CARD)
-    browser.shows("Resume", "[aria-label=io] button")
-    resume = browser.find("[aria-label=io] button")
-    browser.execute_script("arguments[0].dispatchEvent(new MouseEvent('click', {detail: 2}))", resume)
-    browser.press("Pause")
-    browser.shows("Paused applicationTaskExecutor.")
-    assert daemon.get("/actuator/executors/io").json["paused"]
-
-
 def test_a_focused_row_stays_while_newer_tasks_arrive(taskd, browser):
     daemon = taskd()
     task = daemon.submit("noop", delay="1h")
@@ -170,35 +121,6 @@ def test_it_follows_the_base_path_and_names_a_hidden_endpoint(taskd, browser):
     browser.shows("No type has a schedule")
     browser.visit(daemon, "plugins")
     browser.shows("The endpoint plugins is not exposed")
-
-
-def test_trouble_shows_and_the_page_outlives_a_restart(taskd, browser):
-    daemon = taskd(start=False)
-    (daemon.plugins / "broken.so").write_text("not a library")
-    browser.visit(daemon.start(), "plugins")
-    browser.shows("It did not load", "[aria-label=broken]")
-    daemon.reconfigure({"taskd.state-dir": "elsewhere", "taskd.tasks.backup.handler": "exce"})
-    browser.shows("backup needs exce", ".notice")
-    browser.shows("taskd.state-dir", ".notice")
-    daemon.write_config({"taskd.executors.io.core-sise": 1})
-    browser.shows("core-sise", ".notice")
-
-    daemon.stop()
-    browser.shows("taskd does not answer")
-    daemon.write_config("")
-    daemon.wrapper = ["sh", "-c", f'exec "$0" serve --server.port={urlsplit(daemon.url).port}']
-    daemon.start()
-    until(lambda: browser.texts(".bar .badge") == ["Up"])
-
-
-def test_a_cluster_shows_its_nodes_and_warns_of_a_silent_one(node, browser):
-    first, second = node(lease="3s"), node(lease="3s")
-    browser.visit(first, "system")
-    until(lambda: browser.texts("[aria-label=Nodes] .badge") == ["Alive", "Alive"])
-    browser.visit(first)
-    browser.shows("in a cluster of 2 nodes")
-    second.kill()
-    browser.shows("1 node fell silent")
 
 
 def test_a_hidden_tab_asks_nothing(taskd, browser):

@@ -9,7 +9,7 @@ const GAP_MS = 5000;
 const STEP_MS = 500;
 
 /** @typedef {{ time: number, pool: Executor, before: Executor, seconds: number }} Sample */
-/** @typedef {{ name: string, tone: string, value: (sample: Sample) => number }} Series */
+/** @typedef {{ name: string, tone: string, value: (sample: Sample) => number }} Series NaN: not measured. */
 /** @typedef {{ title: string, format: (value: number) => string, series: Series[] }} Chart */
 
 /** @type {Map<string, Sample[]>} */
@@ -27,7 +27,7 @@ export function remember(answer) {
     const samples = (histories.get(pool.name) ?? []).filter((old) => old.time <= time && old.time > time - LONGEST_MS);
     const last = samples.at(-1);
     if (!last || time - last.time >= STEP_MS)
-      samples.push({ time, pool, before: last?.pool ?? pool, seconds: last ? (time - last.time) / 1000 : 1 });
+      samples.push({ time, pool, before: last?.pool ?? pool, seconds: last ? (time - last.time) / 1000 : 0 });
     return [pool.name, samples];
   }));
 }
@@ -38,15 +38,19 @@ function ceiling(value) {
   return power * ([1, 2, 4, 6, 8].find((step) => step * power >= value) ?? 10);
 }
 
-/** Splits the samples where the tab was hidden or the daemon away. @param {Sample[]} samples */
-function unbrokenRuns(samples) {
+/**
+ * Splits the samples where nothing was measured, the tab was hidden or the daemon away.
+ * @param {Sample[]} samples @param {Series["value"]} value
+ */
+function unbrokenRuns(samples, value) {
   /** @type {Sample[][]} */
-  const runs = [];
+  const runs = [[]];
   for (const sample of samples) {
-    if (!runs.length || sample.seconds * 1000 > GAP_MS) runs.push([]);
-    runs[runs.length - 1].push(sample);
+    const measured = !Number.isNaN(value(sample));
+    if (!measured || sample.seconds * 1000 > GAP_MS) runs.push([]);
+    if (measured) runs[runs.length - 1].push(sample);
   }
-  return runs;
+  return runs.filter((run) => run.length);
 }
 
 /** @param {string} name An executor's. @param {Chart} definition */
@@ -55,12 +59,14 @@ export function chart(name, { title, format, series }) {
   if (!samples) return null;
   const latest = samples[samples.length - 1];
   const span = Math.max(latest.time - samples[0].time, SHORTEST_MS);
-  const top = ceiling(Math.max(...series.flatMap(({ value }) => samples.map(value))));
+  const top = ceiling(Math.max(...series.flatMap(({ value }) => samples.map((sample) => value(sample) || 0))));
   const x = (/** @type {Sample} */ sample) => Number((100 - (100 * (latest.time - sample.time)) / span).toFixed(2));
   const pointed = pointer?.name === name ? pointer.share * 100 : undefined;
   const shown = pointed === undefined ? latest : (samples.find((sample) => x(sample) >= pointed) ?? latest);
 
-  const paths = series.flatMap(({ tone, value }, index) => unbrokenRuns(samples).map((run) => {
+  const figure = (/** @type {number} */ value) => (Number.isNaN(value) ? "–" : format(value));
+
+  const paths = series.flatMap(({ tone, value }, index) => unbrokenRuns(samples, value).map((run) => {
     const line = `M${run.map((sample) => `${x(sample)} ${(100 - (100 * value(sample)) / top).toFixed(1)}`).join("L")}`;
     return [index === 0 && h(`path.area.${tone}`, { d: `${line}V100H${x(run[0])}Z` }),
       h(`path.line.${tone}`, { d: `${line}h0` })];
@@ -75,7 +81,7 @@ export function chart(name, { title, format, series }) {
 
   return h("figure.chart", { key: title },
     h("figcaption", {}, h("h3", {}, title), h("div.legend", {}, series.map((one) =>
-      h(`span.${one.tone}`, {}, h("b", {}, format(one.value(shown))), ` ${one.name}`)))),
+      h(`span.${one.tone}`, {}, h("b", {}, figure(one.value(shown))), ` ${one.name}`)))),
     h("div.plot", { onpointermove: follow, onpointerleave: follow, "aria-hidden": "true" },
       h("span.top", {}, format(top)),
       h("svg", { viewBox: "0 0 100 100", preserveAspectRatio: "none" },

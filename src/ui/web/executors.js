@@ -1,132 +1,153 @@
-import { postEndpoint } from "./api.js";
 import { chart } from "./chart.js";
-import { actionButton, ask } from "./dialogs.js";
 import { h } from "./dom.js";
-import { UNLIMITED, compact, count, duration, limit, plural, words } from "./format.js";
+import { compact, count, duration, limit, plural, words } from "./format.js";
+import { SIZES, askForSizes, controls, isOverridden } from "./sizing.js";
+import { WAITS } from "./types.js";
 import { badge, button, filterLink, heading, tasksAddress, tone } from "./widgets.js";
 
 /** @typedef {import("./chart.js").Sample} Sample */
 
-/** @param {"submitted" | "completed" | "rejected"} counter @returns {(sample: Sample) => number} */
-const rate = (counter) => ({ pool, before, seconds }) => Math.max(pool[counter] - before[counter], 0) / seconds;
+/** What becomes of a task that finds the queue full, by `rejection-policy`. @type {Record<string, string>} */
+const OVERFLOWS = {
+  "abort": "rejected", "discard": "discarded", "discard-oldest": "discarded",
+  "caller-runs": "run by the caller", "defer": "deferred",
+};
+const HELD_LINES = 5;
 
-/** Of the tasks that started since the sample before. @param {Sample} sample */
-function meanWait({ pool, before }) {
-  const started = pool.waitTime.count - before.waitTime.count;
-  return started > 0 ? (pool.waitTime.totalMs - before.waitTime.totalMs) / started : 0;
-}
+/** @param {Executor} pool */
+const losesOverflow = (pool) => !["defer", "caller-runs"].includes(pool.rejectionPolicy);
 
-/** @type {import("./chart.js").Chart[]} */
-const CHARTS = [
+/** @param {"submitted" | "succeeded" | "failed" | "rejected"} counter @returns {(sample: Sample) => number} */
+const rate = (counter) => ({ pool, before, seconds }) => (pool[counter] - before[counter]) / seconds;
+
+/** Of the attempts that ended since the sample before; NaN if none did. @param {Sample} sample */
+const meanWait = ({ pool, before }) =>
+  (pool.waitTime.totalMs - before.waitTime.totalMs) / (pool.waitTime.count - before.waitTime.count);
+
+/** @param {Executor} executor @returns {import("./chart.js").Chart[]} */
+const chartsOf = (executor) => [
   { title: "Threads", format: compact, series: [
     { name: "active", tone: "busy", value: ({ pool }) => pool.active },
     { name: "in pool", tone: "plain", value: ({ pool }) => pool.poolSize }] },
-  { title: "Queue", format: compact, series: [
+  { title: executor.node && executor.durable ? "Cluster's queue" : "Queue", format: compact, series: [
     { name: "queued", tone: "violet", value: ({ pool }) => pool.queued },
-    { name: "deferred", tone: "plain", value: ({ pool }) => pool.deferred }] },
-  { title: "Tasks a second", format: compact, series: [
-    { name: "done", tone: "good", value: rate("completed") },
-    { name: "arrived", tone: "plain", value: rate("submitted") }] },
+    { name: "await room", tone: "plain", value: ({ pool }) => pool.deferred }] },
+  { title: "Attempts a second", format: compact, series: [
+    { name: "succeeded", tone: "good", value: rate("succeeded") },
+    { name: "failed", tone: "bad", value: rate("failed") }] },
   { title: "Wait", format: duration, series: [
     { name: "mean", tone: "warn", value: meanWait },
-    { name: "next", tone: "plain", value: ({ pool }) => pool.headWaitMs }] },
-  { title: "Rejections a second", format: compact, series: [
-    { name: "rejected", tone: "bad", value: rate("rejected") }] },
+    { name: "next", tone: "plain", value: ({ pool }) => (pool.queued + pool.deferred ? pool.headWaitMs : NaN) }] },
+  { title: "Tasks a second", format: compact, series: [
+    { name: "taken in", tone: "plain", value: rate("submitted") },
+    { name: OVERFLOWS[executor.rejectionPolicy], tone: losesOverflow(executor) ? "bad" : "warn",
+      value: rate("rejected") }] },
 ];
 
-/** @type {{ name: keyof Sizes, key: string, label: string, min: number }[]} */
-const SIZES = [
-  { name: "coreSize", key: "core-size", label: "Core size", min: 0 },
-  { name: "maxSize", key: "max-size", label: "Max size", min: 1 },
-  { name: "queueCapacity", key: "queue-capacity", label: "Queue capacity", min: 0 },
-];
-
-/** @param {Session} session @param {Executor} pool @param {string} rest @param {object} [body] */
-const change = (session, pool, rest, body) =>
-  postEndpoint(session, "executors", `/${encodeURIComponent(pool.name)}${rest}`, body);
-
-/** @param {Session} session @param {Executor} pool @param {Record<string, number>} advised By whole key. */
-function askForSizes(session, pool, advised = {}) {
-  const inputs = SIZES.map(({ name, key, label, min }) => {
-    const size = Object.entries(advised).find(([whole]) => whole.endsWith(`.${key}`))?.[1] ?? pool[name];
-    return h("label", {}, label, h("input", {
-      name, min, type: "number", max: UNLIMITED, required: name === "coreSize",
-      placeholder: name !== "coreSize" && "unlimited", value: size === UNLIMITED ? "" : size,
-    }));
-  });
-  const note = h("p.muted", {}, "This lasts until the key changes in the configuration or taskd restarts.");
-  ask(`Resize ${pool.name}`, [h("div.fields", {}, inputs), note], "Apply", async (fields) => {
-    // Only what was changed becomes an override.
-    const changes = SIZES.map(({ name }) => /** @type {const} */ ([name, Number(fields.get(name) || UNLIMITED)]))
-      .filter(([name, size]) => size !== pool[name]);
-    if (!changes.length) return "Nothing was changed.";
-    await change(session, pool, "", Object.fromEntries(changes));
-    return `Resized ${pool.name}.`;
-  });
-}
-
-/** @param {Session} session @param {Executor} pool */
-function controls(session, pool) {
-  const pause = actionButton(pool.paused ? "Resume" : "Pause", async () => {
-    await change(session, pool, pool.paused ? "/resume" : "/pause");
-    return `${pool.paused ? "Resumed" : "Paused"} ${pool.name}.`;
-  });
-  return [pause, button("Resize", () => askForSizes(session, pool))];
+/** @param {Executor} pool */
+function stateOf(pool) {
+  if (pool.retired || pool.state !== "RUNNING") return "DRAINING";
+  if (pool.paused) return "PAUSED";
+  if (pool.awaitsStore) return "HELD";
+  // taskd.limits.threads can stop a pool short of its max size.
+  const cannotGrow = pool.active >= pool.maxSize || (pool.queued > 0 && pool.recentRejected > 0);
+  if (pool.queueRemaining > 0 || !cannotGrow) return pool.active ? "RUNNING" : "IDLE";
+  return pool.recentRejected && losesOverflow(pool) ? "REJECTING" : "FULL";
 }
 
 /** @param {Executor} pool */
 function describeSettings(pool) {
-  const sizes = SIZES.map(({ name, label }) =>
-    `${label.toLowerCase()} ${limit(pool[name])}${name in pool.overrides ? " (override)" : ""}`);
-  return [...sizes, pool.growth, pool.rejectionPolicy, pool.durable ? "durable" : "in memory"].join(" · ");
+  const sizes = SIZES.map(({ name, label }) => {
+    const size = `${label.toLowerCase()} ${limit(pool[name])}`;
+    const configured = limit(pool.configured[name]);
+    return [isOverridden(pool, name) ? h("b", {}, `${size} (configured: ${configured})`) : size, " · "];
+  });
+  return [sizes, [pool.growth, pool.rejectionPolicy, pool.durable ? "durable" : "in memory"].join(" · ")];
+}
+
+/** The tasks that wait outside the pool's queue, the most first. @param {Executor} pool @param {Held[]} held */
+function heldTasks(pool, held) {
+  /** @type {Map<string, Held>} */
+  const sums = new Map();
+  for (const part of held) {
+    if (part.executor !== pool.name || ["time", "other"].includes(part.cause)) continue;
+    const key = `${part.cause} ${part.type}`;
+    sums.set(key, { ...part, tasks: part.tasks + (sums.get(key)?.tasks ?? 0) });
+  }
+  return [...sums.values()].sort((a, b) => b.tasks - a.tasks);
+}
+
+/** What the charts do not tell. @param {Executor} pool @param {Held[]} held */
+function remarks(pool, held) {
+  const waiting = heldTasks(pool, held);
+  const lines = [
+    pool.paused &&
+      h("li.warn", {}, `Paused${pool.node ? " on every node" : ""} until someone resumes it, even across restarts.`),
+    pool.awaitsStore && h("li.bad", {}, "It starts nothing until the store can be written."),
+    pool.retired && h("li.warn", {}, "It has left the configuration, and goes once its tasks have ended."),
+    SIZES.some(({ name }) => isOverridden(pool, name)) &&
+      h("li.plain", {}, `Resized by hand${pool.node ? ` on ${pool.node} only` : ""}, until a reset or a restart.`),
+    pool.recentRejected > 0 && h(losesOverflow(pool) ? "li.bad" : "li.warn", {},
+      plural(pool.recentRejected, "task"), ` ${OVERFLOWS[pool.rejectionPolicy]} in the last minute, at a full queue.`),
+    ...waiting.slice(0, HELD_LINES).map(({ type, cause, tasks }) => h("li.warn", { key: `${cause} ${type}` },
+      filterLink(`${plural(tasks, "task")} of ${type}`, { state: "WAITING", type, executor: pool.name }),
+      ` waiting for ${WAITS[cause]}.`)),
+    waiting.length > HELD_LINES && h("li.plain", {}, h("a", { href: "#/types" }, "More types have waiting tasks.")),
+  ];
+  return lines.some(Boolean) && h("ul.remarks", {}, lines);
 }
 
 /** @param {string} name @param {Timing} timing */
 function percentiles(name, timing) {
-  return timing.recentCount > 0 &&
-    h("span", {}, `${name} p50 `, h("b", {}, duration(timing.p50Ms)), " p99 ", h("b", {}, duration(timing.p99Ms)));
+  const title = `Of ${plural(timing.recentCount, "attempt")} in the last few minutes`;
+  return timing.recentCount > 0 && h("span", { title },
+    `${name} p50 `, h("b", {}, duration(timing.p50Ms)), " p99 ", h("b", {}, duration(timing.p99Ms)));
 }
+
+/** @param {number} number @param {string} name @param {boolean} [isBad] */
+const total = (number, name, isBad) =>
+  h("span", { title: "Since taskd started" }, h(isBad && number ? "b.bad" : "b", {}, count(number)), ` ${name}`);
 
 /** @param {Session} session @param {Executor} pool */
 function footer(session, pool) {
-  const { advice, waitTime, runTime, completed, rejected } = pool;
+  const { advice, waitTime, runTime } = pool;
   const keys = Object.entries(advice.set).map(([key, value]) => `${key}: ${value}`).join("\n");
   return h("footer", {},
     h("details.advice", {}, h("summary", {}, h(keys ? "b.warn" : "b", {}, "Advice "), advice.summary),
       h("ul", {}, advice.reasons.map((reason) => h("li", {}, reason))), keys && h("pre", {}, keys),
       keys && session.admin && button("Try these sizes", () => askForSizes(session, pool, advice.set))),
     h("div.totals", {}, percentiles("wait", waitTime), percentiles("run", runTime),
-      h("span", {}, h("b", {}, count(completed)), " done"), h("span", {}, h("b", {}, count(rejected)), " rejected")));
+      total(pool.succeeded, "succeeded"), total(pool.failed, "failed", true),
+      total(pool.rejected, OVERFLOWS[pool.rejectionPolicy], losesOverflow(pool))));
 }
 
-/** @param {Session} session @param {Executor} pool */
-function executorCard(session, pool) {
-  const state = pool.retired || pool.state !== "RUNNING" ? "DRAINING" : pool.paused ? "PAUSED" : "ACTIVE";
-  return h("section.card", { key: pool.name, "aria-label": pool.name },
-    h("header", {}, h("h2", {}, filterLink(pool.name, { executor: pool.name })), badge(state),
+/** @param {Session} session @param {Executor} pool @param {Held[]} held */
+function executorCard(session, pool, held) {
+  return h("section.card.executor", { key: pool.name, "aria-label": pool.name },
+    h("header", {}, h("h2", {}, filterLink(pool.name, { executor: pool.name })), badge(stateOf(pool)),
       h("span.settings", {}, describeSettings(pool)),
       h("div.tools", {}, session.admin && !pool.retired && controls(session, pool))),
-    h("div.charts", {}, CHARTS.map((definition) => chart(pool.name, definition))), footer(session, pool));
+    h("div.charts", {}, chartsOf(pool).map((definition) => chart(pool.name, definition))),
+    remarks(pool, held), footer(session, pool));
 }
 
 /** @param {string} title @param {Record<string, number>} counts */
 function tiles(title, counts) {
   return h("section.counts", {}, h("h2", {}, title), h("div.card", {}, Object.entries(counts).map(([state, number]) =>
     h(`a.${number ? tone(state) : "zero"}`, { key: state, href: tasksAddress({ state }) },
-      h("span", {}, words(state)), h("b", {}, number < 1e6 ? count(number) : compact(number))))));
+      h("span", {}, words(state)), h("b", {}, number < 1e5 ? count(number) : compact(number))))));
 }
 
 /** @type {Page} */
-export async function executorsPage({ session, health, pools }) {
+export async function executorsPage({ session, pools }) {
   if (pools instanceof Error) throw pools;
-  const nodes = health instanceof Error ? undefined : health.components?.store?.details?.nodes;
-  const cluster = nodes && h("a", { href: "#/system" },
-    `On ${nodes.find((node) => node.self)?.name ?? "this node"}, in a cluster of ${plural(nodes.length, "node")}`);
+  const { node } = pools.executors[0];
   const oldest = pools.oldestAgeMs ? ` · oldest ${duration(pools.oldestAgeMs)}` : "";
   return () => [
-    heading("Executors", cluster),
-    h("div.overview", {}, tiles(`Unfinished${oldest}`, pools.unfinished),
-      tiles(`Finished${nodes ? " on this node" : ""} since the start`, pools.finished)),
-    pools.executors.toSorted((a, b) => a.name.localeCompare(b.name)).map((pool) => executorCard(session, pool)),
+    heading("Executors", node && h("a", { href: "#/system" }, `Threads and rates are those of the node ${node}`)),
+    h("div.overview", {}, tiles(`Unfinished${node ? " in the cluster" : ""}${oldest}`, pools.unfinished),
+      tiles(`Finished${node ? " on this node" : ""} since the start`, pools.finished)),
+    pools.executors.toSorted((a, b) => a.name.localeCompare(b.name))
+      .map((pool) => executorCard(session, pool, pools.held)),
   ];
 }

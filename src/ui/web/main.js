@@ -8,9 +8,12 @@ import { remember } from "./chart.js";
 import { byId, h, patch, redraw } from "./dom.js";
 import { executorsPage } from "./executors.js";
 import { clockTime, setClock, words } from "./format.js";
-import { healthNotices, pluginsPage, schedulesPage, systemPage } from "./inventory.js";
+import { schedulesPage } from "./inventory.js";
+import { pluginsPage } from "./plugins.js";
+import { healthNotices, systemPage } from "./system.js";
 import { taskPage } from "./task.js";
 import { tasksPage } from "./tasks.js";
+import { typesPage } from "./types.js";
 import { badge, button, empty, heading, notice } from "./widgets.js";
 
 const REFRESH_MS = 1000;
@@ -24,6 +27,7 @@ const PAGES = new Map([
   ["executors", executorsPage],
   ["tasks", (context) => (context.subject ? taskPage(context) : tasksPage(context))],
   ["schedules", schedulesPage],
+  ["types", typesPage],
   ["plugins", pluginsPage],
   ["system", systemPage],
 ]);
@@ -121,7 +125,7 @@ function draw() {
         button(`Theme: ${theme()}`, nextTheme, { key: "theme" }),
         hasToken() && button("Sign out", signOut, { key: "out" }))),
     away && h("p.away.bad", { role: "alert" }, h("strong", {}, "taskd does not answer. "), heard, "Trying again…"),
-    h("main", { id: "main", tabindex: -1 }, !away && health && healthNotices(health),
+    h("main", { id: "main", tabindex: -1 }, !away && scene.health && healthNotices(scene.health),
       view ? h(away && scene.place ? "div.page.stale" : "div.page", { key: scene.place ?? "sign-in" }, view())
         : h("div.page.pending", {}, away
           ? [heading(words(name)), h("div.card", {}, empty("This page will load as soon as taskd answers."))]

@@ -3,9 +3,9 @@ import { clockTime, percent, relative, words } from "./format.js";
 
 /** @type {Record<string, string[]>} */
 const TONES = {
-  good: ["SUCCEEDED", "SUCCESS", "LOADED", "UP", "ALIVE", "ACTIVE"],
-  bad: ["FAILED", "TIMED_OUT", "ERROR", "DOWN", "SILENT", "UNREACHABLE"],
-  warn: ["WAITING", "PAUSED", "DRAINING", "INTERRUPTED", "DISCARDED", "OUT_OF_SERVICE"],
+  good: ["SUCCEEDED", "SUCCESS", "LOADED", "UP", "ALIVE"],
+  bad: ["FAILED", "TIMED_OUT", "ERROR", "DOWN", "SILENT", "UNREACHABLE", "REJECTING", "HELD"],
+  warn: ["WAITING", "PAUSED", "DRAINING", "INTERRUPTED", "DISCARDED", "OUT_OF_SERVICE", "FULL", "OUTDATED"],
   busy: ["RUNNING", "STARTED", "STARTING"],
 };
 
@@ -70,6 +70,9 @@ export function facts(pairs) {
   return h("dl.facts", {},
     known.map(([name, value]) => h("div", { key: name }, h("dt", {}, name), h("dd", {}, value))));
 }
+
+/** For a dialog: what an action does, how long it lasts and where. @param {[string, Child][]} pairs */
+export const terms = (pairs) => h("div.terms", {}, facts(pairs));
 
 /**
  * On a phone each row becomes a block, whose cells show their `data-label`.
