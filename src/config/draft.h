@@ -9,7 +9,9 @@ struct draft {
     struct reading *reading;
     struct settings *settings;
     struct binding *root;
-    bool clustered;
+    /* Of the queue that durable executors take their tasks from. */
+    bool grows_first; /* their pools grow while there is work, whatever their `growth` */
+    bool hands_off;   /* a submission can go straight to a thread */
 };
 
 /* The group's sections: of struct binding, each with its struct as `target`. */

@@ -75,7 +75,7 @@ static void apply_defaults(const struct draft *draft, struct binding *section, i
             settings_own(draft->settings, g_strconcat(section->name, "-", NULL), g_free);
 }
 
-static void check_sizes(const struct draft *draft, const struct binding *section, bool shared)
+static void check_sizes(const struct draft *draft, const struct binding *section)
 {
     const struct executor_settings *executor = section->target;
     const struct executor_options *options = &executor->options;
@@ -92,7 +92,7 @@ static void check_sizes(const struct draft *draft, const struct binding *section
 
     int reached = MAX(options->core_size, 1);
     bool grows = options->queue_capacity < INT32_MAX || options->growth == GROWTH_THREADS_FIRST ||
-                 executor->target_wait_ms || shared;
+                 executor->target_wait_ms || (executor->durable && draft->grows_first);
     if (!grows && is_set(section, "max-size") && options->max_size > reached && options->max_size < INT32_MAX)
         draft_warn(
             draft, setter(section, "max-size", NULL),
@@ -114,9 +114,12 @@ static void check_thread_limit(const struct draft *draft, const struct binding *
                    section->name, size, draft->settings->limits.threads);
 }
 
-static void check_shared(const struct draft *draft, const struct binding *section)
+static void check_hand_off(const struct draft *draft, const struct binding *section)
 {
-    const struct executor_options *options = &((struct executor_settings *)section->target)->options;
+    const struct executor_settings *executor = section->target;
+    const struct executor_options *options = &executor->options;
+    if (!executor->durable || draft->hands_off)
+        return;
     if (!options->queue_capacity)
         draft_refuse(draft, setter(section, "queue-capacity", "preset", NULL),
                      "in a cluster a durable executor cannot have queue-capacity 0; raise it, or set durable "
@@ -168,14 +171,12 @@ void draft_complete_executors(struct draft *draft)
     int schedules = count_schedules(draft);
     for (unsigned i = 0; i < names->len; i++) {
         struct binding *section = names->pdata[i];
-        bool shared = draft->clustered && ((struct executor_settings *)section->target)->durable;
         apply_defaults(draft, section, schedules);
         if (!section->broken) {
-            check_sizes(draft, section, shared);
+            check_sizes(draft, section);
             check_thread_limit(draft, section);
+            check_hand_off(draft, section);
         }
-        if (!section->broken && shared)
-            check_shared(draft, section);
         if (!schedules && g_str_equal(section->name, SCHEDULER_EXECUTOR))
             g_ptr_array_remove(settings->executors, g_steal_pointer(&section->target));
     }

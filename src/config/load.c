@@ -152,7 +152,8 @@ static void complete_draft(struct draft *draft, const struct config *running)
     draft_fill(draft);
     draft_complete_daemon(draft);
     /* A cluster's rules hold for the one that is running and for the one that a restart would join. */
-    draft->clustered = draft->settings->store.url || (running && running->settings->store.url);
+    draft->grows_first = draft->settings->store.url || (running && running->settings->store.url);
+    draft->hands_off = !draft->grows_first;
     draft_complete_types(draft);
     draft_check_handlers(draft);
     draft_complete_executors(draft);
