@@ -56,7 +56,7 @@ static void pack_flow(struct pack *pack, const struct record *record)
     pack_group(pack, record->group);
     pack_digest(pack, record->unique);
     pack_bool(pack, record->on_conflict == CONFLICT_REPLACE);
-    pack_optional_bigint(pack, record->attempt_count ? 0 : record->expires_at);
+    pack_optional_bigint(pack, record_expiry(record));
     if (record->run_if)
         pack_int(pack, (int32_t)record->run_if);
     else
@@ -187,7 +187,8 @@ static char *describe_wait(const struct record *record, struct row row, const st
                                  record->due_at,
                                  record->executor,
                                  {(int)numbers[0], numbers[1]}};
-    if (reason.cause >= WAIT_TYPE && reason.cause <= WAIT_RATE)
+    if ((reason.cause >= WAIT_TYPE && reason.cause <= WAIT_RATE) || reason.cause == WAIT_GROUP_CONCURRENCY ||
+        reason.cause == WAIT_GROUP_RATE)
         reason.name = (reason.cause == WAIT_HANDLER ? cell_data(row, at->handler) : NULL) ?: record->type;
     return wait_reason_text(&reason);
 }

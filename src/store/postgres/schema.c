@@ -23,6 +23,7 @@
 EMBED_FILE(tables_1_sql, "src/store/postgres/migrations/1.sql");
 EMBED_FILE(tables_2_sql, "src/store/postgres/migrations/2.sql");
 EMBED(basics);
+EMBED(groups);
 EMBED(gates);
 EMBED(write);
 EMBED(claim);
@@ -32,8 +33,8 @@ EMBED(prune);
 EMBED(submit);
 
 static const char *const migrations[] = {tables_1_sql, tables_2_sql};
-static const char *const routines[] = {basics_sql, gates_sql, write_sql, claim_sql,
-                                       nodes_sql,  views_sql, prune_sql, submit_sql};
+static const char *const routines[] = {basics_sql, groups_sql, gates_sql, write_sql, claim_sql,
+                                       nodes_sql,  views_sql,  prune_sql, submit_sql};
 
 #define TABLES_VERSION ((int)G_N_ELEMENTS(migrations))
 #define OLDEST_TABLES 2
@@ -53,6 +54,9 @@ static const char *const macros[][2] = {
                     "context, after, payload, payload_from, shared_bytes, fields,"
                     "group_id, unique_digest, replaces, expires_at, run_if, gather"},
     {"{STATUS}", "due_at, executor, attempts_used, attempts, logs, status_fields"},
+    {"{MAY_CLAIM}", "t.rank <= taskd.last_rank(parents) AND (parents IS NULL OR t.parent = ANY (parents)) "
+                    "AND (t.type <> ALL (withheld) OR t.parent = ANY (running))"},
+    {"{PAYLOAD_BYTES}", "coalesce(octet_length(t.payload), 0) + coalesce(t.shared_bytes, 0)"},
     {"{CONTEXT}", OWN_OR_BATCHS(context)},
     {"{FIELDS}", OWN_OR_BATCHS(fields)},
     {"{STATE_NAMES}", &TASK_STATES(AS_SQL_STRING)[1]},

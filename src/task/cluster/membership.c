@@ -50,6 +50,12 @@ static void offer_type(cJSON *rows, const char *name, const struct type_settings
         cJSON_AddNumberToObject(row, "rate_count", type->rate_limit.count);
         cJSON_AddNumberToObject(row, "rate_window_ms", (double)type->rate_limit.window_ms);
     }
+    if (type->group_concurrency)
+        cJSON_AddNumberToObject(row, "group_concurrency", type->group_concurrency);
+    if (type->group_rate_limit.count) {
+        cJSON_AddNumberToObject(row, "group_rate_count", type->group_rate_limit.count);
+        cJSON_AddNumberToObject(row, "group_rate_window_ms", (double)type->group_rate_limit.window_ms);
+    }
 }
 
 static bool gather_offers(void)

@@ -104,6 +104,7 @@ UPDATE taskd.task SET counted = true WHERE evictable;
 ALTER TABLE taskd.task DROP evictable, DROP state, DROP finished_at, DROP result;
 
 ALTER TABLE taskd.task
+    ADD resumes boolean NOT NULL DEFAULT false,    -- it has been suspended, so its next claim is no start
     ADD throttled boolean NOT NULL DEFAULT false,  -- gate: its group was at its `rate-limit`
     ADD twin text;                                 -- gate, with `unique`: 'unchecked' or 'awaited'
 
@@ -113,6 +114,7 @@ CREATE INDEX task_keyed ON taskd.task (type, key_digest, behind, turn) WHERE key
 CREATE INDEX task_unlinked ON taskd.task (id) WHERE blocked AND open_parents = 0;
 CREATE INDEX task_placed ON taskd.task (type, group_id) WHERE permit IS NOT NULL;
 CREATE INDEX task_grouped ON taskd.task (type) WHERE group_id <> 0;
+CREATE INDEX task_resuming ON taskd.task (executor, type, rank, turn) WHERE resumes AND wake_at IS NULL;
 CREATE INDEX task_throttled ON taskd.task (type, group_id, rank, turn) WHERE throttled;
 CREATE INDEX task_unique ON taskd.task (unique_digest, type) WHERE unique_digest IS NOT NULL;
 CREATE INDEX task_unchecked ON taskd.task (turn) WHERE twin = 'unchecked';
@@ -159,7 +161,7 @@ CREATE TYPE taskd.claimed AS (
     id bigint, submitted_at bigint, batch bigint, parent bigint, priority int, depth int, type text, owner text,
     context bytea, after bigint[], payload bytea, payload_from bigint, fields bytea, due_at bigint, executor text,
     attempts_used int, attempts bytea, logs bytea, status_fields bytea, lost text, fence bigint, counted boolean,
-    rank bigint, turn bigint, limited boolean,
+    rank bigint, turn bigint, limited boolean, expires_at bigint,
     waited_ms bigint
 );
 
@@ -205,14 +207,16 @@ ALTER TABLE taskd.type
     ADD fails_on_interrupt boolean,
     ADD handler text;
 
-/* Groups and held keys. */
+/* Groups. */
 
 ALTER TABLE taskd.offer
-    ADD group_concurrency int, ADD group_rate_count int, ADD group_rate_window_ms bigint, ADD holds_keys boolean;
+    ADD group_concurrency int, ADD group_rate_count int, ADD group_rate_window_ms bigint;
 ALTER TABLE taskd.type
     ADD group_concurrency int,
-    ADD group_rates jsonb,           -- the living nodes' `per-group.rate-limit`: [{count, window_ms, span}]
-    ADD holds_keys boolean;          -- `key-on-failure: hold`
+    ADD group_rates jsonb;           -- the living nodes' `per-group.rate-limit`: [{count, window_ms, span}]
+ALTER TABLE taskd.type
+    ADD is_limited boolean
+        GENERATED ALWAYS AS (num_nonnulls(concurrency, rate_counts, group_concurrency, group_rates) > 0) STORED;
 
 -- The group that a node served last, in a range of task_ready.
 CREATE UNLOGGED TABLE taskd.rotation (

@@ -64,20 +64,35 @@ SELECT next.* FROM backlog b,
        LATERAL (SELECT executor, type FROM taskd.ready WHERE (executor, type) > (b.executor, b.type)
                 ORDER BY executor, type LIMIT 1) next;
 
--- The rank and turn of the unclaimed task that has `skipped` others of these types ahead of it, or NULL.
+-- The rank, group and turn of the unclaimed task that has `skipped` others of these types ahead of it, or NULL.
 CREATE OR REPLACE FUNCTION taskd.queue_position(pool text, types text[], skipped bigint) RETURNS bigint[]
 LANGUAGE plpgsql STABLE STRICT AS $$
 BEGIN
-    RETURN (SELECT ARRAY[t.rank, t.turn] FROM unnest(types) name, unnest('{f,t}'::boolean[]) class,
-                   LATERAL (SELECT rank, turn FROM taskd.ready
+    RETURN (SELECT ARRAY[t.rank, t.group_id, t.turn] FROM unnest(types) name, unnest('{f,t}'::boolean[]) class,
+                   LATERAL (SELECT rank, group_id, turn FROM taskd.ready
                             WHERE executor = pool AND type = name AND counted = class AND node = 0
                             ORDER BY rank, group_id, turn LIMIT skipped + 1) t
-            ORDER BY t.rank, t.turn OFFSET skipped LIMIT 1);
+            ORDER BY t.rank, t.group_id, t.turn OFFSET skipped LIMIT 1);
 END $$;
 
--- A task starts a little after its claim, and not all equally so: `span` has a margin for that.
+-- Awaited children rank before every priority.
+CREATE OR REPLACE FUNCTION taskd.last_rank(parents bigint[]) RETURNS bigint LANGUAGE sql IMMUTABLE
+RETURN CASE WHEN parents IS NULL THEN 4294967296 ELSE -4294967296 END;
+
+-- The tasks of a range that taskd.claim may take with these arguments.
+CREATE OR REPLACE FUNCTION taskd.claimable(pool text, task_type text, class boolean, parents bigint[], withheld text[],
+                                           running bigint[])
+RETURNS TABLE (address tid, rank bigint, group_id bigint, turn bigint) LANGUAGE sql STABLE AS $$
+    SELECT t.address, t.rank, t.group_id, t.turn FROM taskd.ready t
+    WHERE t.executor = pool AND t.type = task_type AND t.counted = class AND t.node = 0 AND {MAY_CLAIM}
+$$;
+
+-- A task starts a little after its claim, and not all equally so. This adds a margin for that.
+CREATE OR REPLACE FUNCTION taskd.rate_span(window_ms bigint) RETURNS bigint LANGUAGE sql IMMUTABLE
+RETURN window_ms + least(window_ms / 20, 100);
+
 CREATE OR REPLACE VIEW taskd.rate_limit AS
-SELECT y.name AS type, r.*, r.window_ms + least(r.window_ms / 20, 100) AS span
+SELECT y.name AS type, r.*, taskd.rate_span(r.window_ms) AS span
 FROM taskd.type y, unnest(y.rate_counts, y.rate_windows) r (count, window_ms);
 
 -- How many more tasks of each type may start now (NULL: any number), and the rate limit that allows the fewest.

@@ -39,6 +39,10 @@ BEGIN
     )
     SELECT array_agg(id) INTO ended FROM gone;
     PERFORM taskd.notify('ended', ended IS NOT NULL);
+    -- One of them may have been let through for a start, which another task of its group can now have.
+    PERFORM taskd.recheck_throttled(type, group_id)
+    FROM (SELECT DISTINCT type, group_id FROM taskd.finished f
+          WHERE id = ANY (ended) AND (SELECT group_rates IS NOT NULL FROM taskd.type WHERE name = f.type)) g;
     RETURN ended;
 END $$;
 

@@ -30,14 +30,18 @@ $$;
 CREATE OR REPLACE FUNCTION taskd.sum_up_offers() RETURNS void LANGUAGE sql AS $$
     DELETE FROM taskd.type;
     INSERT INTO taskd.type (name, executor, handler, nodes, concurrency, rate_counts, rate_windows, payload_limit,
-                            fails_on_interrupt)
+                            fails_on_interrupt, group_concurrency, group_rates)
     SELECT o.type, (array_agg(o.executor ORDER BY n.alive DESC, o.runnable DESC, n.id DESC))[1],
            (array_agg(o.handler ORDER BY n.id DESC))[1],
            coalesce(array_agg(n.id) FILTER (WHERE n.alive AND o.runnable), '{}'),
            min(o.concurrency) FILTER (WHERE n.alive),
            array_agg(o.rate_count) FILTER (WHERE n.alive AND o.rate_count IS NOT NULL),
            array_agg(o.rate_window_ms) FILTER (WHERE n.alive AND o.rate_count IS NOT NULL),
-           max(o.payload_limit), bool_or(o.fails_on_interrupt AND n.alive)
+           max(o.payload_limit), bool_or(o.fails_on_interrupt AND n.alive),
+           min(o.group_concurrency) FILTER (WHERE n.alive),
+           jsonb_agg(DISTINCT jsonb_build_object('count', o.group_rate_count, 'window_ms', o.group_rate_window_ms,
+                                                 'span', taskd.rate_span(o.group_rate_window_ms)))
+               FILTER (WHERE n.alive AND o.group_rate_count IS NOT NULL)
     FROM taskd.offer o JOIN taskd.node n ON n.id = o.node GROUP BY o.type;
     SELECT taskd.notify('nodes'), taskd.notify('work');
 $$;
@@ -70,7 +74,8 @@ BEGIN
     UPDATE taskd.node SET alive = false WHERE id = gone;
     WITH freed AS (
         UPDATE taskd.task t
-        SET node = 0, permit = NULL, blame = NULL, counted = false, due_at = NULL, released_at = taskd.now(),
+        SET node = 0, permit = NULL, blame = NULL, counted = false, due_at = NULL, expires_at = NULL,
+            released_at = taskd.now(),
             lost = concat(t.lost, t.claimed_at, ' ', taskd.now(), ' ', n.name, E'\t' || t.blame, E'\n')
         FROM taskd.node n WHERE n.id = gone AND t.id = ANY (released) AND t.node = gone
         RETURNING t.id, t.cancelling
@@ -139,10 +144,10 @@ DECLARE
     node_column jsonb := jsonb_build_object('node', publisher);
     -- Running tasks count against a new limit.
     running bigint[] := ARRAY(
-        SELECT t.id FROM jsonb_to_recordset(offers -> 'types') o (type text, concurrency int)
+        SELECT t.id FROM jsonb_to_recordset(offers -> 'types') o (type text, concurrency int, group_concurrency int)
                          JOIN taskd.backlog b USING (type) JOIN taskd.ready t USING (executor, type)
                          JOIN taskd.type y ON y.name = type
-        WHERE o.concurrency IS NOT NULL AND y.concurrency IS NULL AND t.node <> 0);
+        WHERE coalesce(o.concurrency, o.group_concurrency) IS NOT NULL AND NOT y.is_limited AND t.node <> 0);
 BEGIN
     PERFORM taskd.lock_exclusive();
     DELETE FROM taskd.pool WHERE node = publisher;
@@ -175,7 +180,7 @@ BEGIN
     PERFORM taskd.propagate(taskd.cancel_tasks(cancelled));
     UPDATE taskd.task t
     SET node = holder, lost = nullif(regexp_replace(t.lost, '[^\n]*\n$', ''), ''),
-        permit = (SELECT 'held' FROM taskd.type WHERE name = t.type AND concurrency IS NOT NULL)
+        permit = (SELECT 'held' FROM taskd.type WHERE name = t.type AND is_limited)
     FROM unnest(ids, fences) h (id, fence) WHERE t.id = h.id AND t.fence = h.fence AND t.node = 0;
     PERFORM taskd.notify('work');
 
@@ -212,7 +217,8 @@ BEGIN
     IF gone IS NOT NULL OR EXISTS (SELECT FROM taskd.task WHERE wake_at <= moment)
        OR EXISTS (SELECT FROM taskd.task WHERE blocked AND open_parents = 0) OR EXISTS (SELECT FROM taskd.ended_parent)
        OR EXISTS (SELECT FROM taskd.batch_part) OR EXISTS (SELECT FROM taskd.lost_parent)
-       OR EXISTS (SELECT FROM taskd.stranded) THEN
+       OR EXISTS (SELECT FROM taskd.stranded) OR EXISTS (SELECT FROM taskd.next_throttled WHERE until <= moment)
+    THEN
         -- One node at a time, so that a writer never waits behind more than one step.
         IF NOT pg_try_advisory_xact_lock(1952543595, 2) THEN
             RETURN 20;
@@ -233,7 +239,7 @@ BEGIN
         PERFORM taskd.take_turns(types, keys), taskd.expand_batch(0, 9223372036854775807), taskd.notify('work');
         PERFORM taskd.link_dependents(ARRAY(SELECT id FROM taskd.task WHERE blocked AND open_parents = 0
                                             ORDER BY id LIMIT {STEP}));
-        PERFORM taskd.propagate(NULL, true), taskd.cancel_orphans();
+        PERFORM taskd.propagate(NULL, true), taskd.cancel_orphans(), taskd.unthrottle();
         UPDATE taskd.task t SET executor = s.executor FROM (SELECT * FROM taskd.stranded LIMIT {STEP}) s
         WHERE t.id = s.id AND t.node = 0;
         RETURN 0;
@@ -243,7 +249,8 @@ BEGIN
     WHERE ctid = ANY (ARRAY(SELECT s.ctid FROM (SELECT type, max(span) AS span FROM taskd.rate_limit GROUP BY type) l
                                                JOIN taskd.start s USING (type)
                             WHERE s.at <= moment - l.span FOR UPDATE OF s SKIP LOCKED));
-    RETURN least((SELECT min(wake_at) FROM taskd.task),
+    PERFORM taskd.forget_group_starts(name, group_rates, 10 * {STEP}) FROM taskd.type WHERE group_rates IS NOT NULL;
+    RETURN least((SELECT min(wake_at) FROM taskd.task), (SELECT min(until) FROM taskd.next_throttled),
                  (SELECT min(at) FROM taskd.deadlines(caller)),
                  (SELECT min(span + (SELECT min(at) FROM taskd.start WHERE type = l.type AND at > moment - span))
                   FROM taskd.rate_limit l)) - taskd.clock();

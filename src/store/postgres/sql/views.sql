@@ -12,6 +12,11 @@ BEGIN
                          WHEN p.nodes IS NULL THEN {WAIT_EXECUTOR} WHEN NOT y.nodes && p.nodes THEN {WAIT_NODE} END,
             'limit', CASE WHEN a.permits <= a.free THEN {WAIT_CONCURRENCY} ELSE {WAIT_RATE} END,
             'limited from', taskd.queue_position(b.executor, ARRAY[b.type], a.free),
+            'full groups', CASE WHEN y.group_concurrency IS NOT NULL THEN (
+                SELECT jsonb_object_agg(group_id, true)
+                FROM (SELECT group_id FROM taskd.task WHERE type = b.type AND permit <> 'aside'
+                      GROUP BY group_id HAVING count(*) >= y.group_concurrency) g) END,
+            'group rates', y.group_rates,
             'paused', taskd.is_paused(b.executor),
             'bounded', p.capacity IS NOT NULL AND NOT p.defers,
             'deferred from', CASE WHEN p.defers THEN taskd.queue_position(
@@ -22,13 +27,23 @@ BEGIN
                       FROM taskd.living_pool WHERE name = b.executor) p);
 END $$;
 
-CREATE OR REPLACE FUNCTION taskd.ready_wait(obstacle jsonb, counted boolean, rank bigint, turn bigint) RETURNS int
-LANGUAGE plpgsql IMMUTABLE AS $$
+CREATE OR REPLACE FUNCTION taskd.ready_wait(obstacle jsonb, task_type text, counted boolean, rank bigint,
+                                            its_group bigint, turn bigint) RETURNS int
+LANGUAGE plpgsql STABLE AS $$
 BEGIN
+    IF obstacle ?| '{full groups,group rates}' AND NOT obstacle ? 'wait' THEN
+        IF obstacle #> ARRAY['full groups', its_group::text] IS NOT NULL THEN
+            RETURN {WAIT_GROUP_CONCURRENCY};
+        ELSIF obstacle ? 'group rates' THEN
+            IF EXISTS (SELECT FROM taskd.throttled_group WHERE type = task_type AND group_id = its_group AND is_full) THEN
+                RETURN {WAIT_GROUP_RATE};
+            END IF;
+        END IF;
+    END IF;
     RETURN CASE WHEN obstacle ? 'wait' THEN (obstacle -> 'wait')::int
-                WHEN obstacle ? 'limited from' AND jsonb_build_array(rank, turn) >= obstacle -> 'limited from'
+                WHEN obstacle ? 'limited from' AND jsonb_build_array(rank, its_group, turn) >= obstacle -> 'limited from'
                 THEN (obstacle -> 'limit')::int
-                WHEN obstacle ? 'deferred from' AND jsonb_build_array(rank, turn) >= obstacle -> 'deferred from'
+                WHEN obstacle ? 'deferred from' AND jsonb_build_array(rank, its_group, turn) >= obstacle -> 'deferred from'
                      OR NOT counted AND (obstacle -> 'bounded')::boolean
                 THEN CASE WHEN (obstacle -> 'paused')::boolean THEN {WAIT_PAUSED_ROOM} ELSE {WAIT_ROOM} END
                 WHEN (obstacle -> 'paused')::boolean THEN {WAIT_PAUSED} ELSE {WAIT_THREAD} END;
@@ -45,7 +60,9 @@ SELECT CASE WHEN node <> 0 THEN 0
             WHEN blocked THEN {WAIT_PARENT}
             WHEN wake_at IS NOT NULL AND due_at IS NOT NULL THEN {WAIT_TIME}
             WHEN behind THEN {WAIT_KEY}
-            ELSE taskd.ready_wait((SELECT taskd.obstacles()) -> (executor || ' ' || type), counted, rank, turn)
+            WHEN throttled THEN {WAIT_GROUP_RATE}
+            ELSE taskd.ready_wait((SELECT taskd.obstacles()) -> (executor || ' ' || type), type, counted, rank,
+                                  group_id, turn)
        END AS wait, *
 FROM taskd.task;
 
@@ -63,6 +80,11 @@ SELECT false, taskd.state_of(wait), NULL, NULL, node, claimed_at, fence, wait,
        WHEN {WAIT_KEY} THEN ARRAY(SELECT id FROM taskd.task WHERE type = t.type AND key_digest = t.key_digest
                                   ORDER BY behind, turn LIMIT 1)
        WHEN {WAIT_CONCURRENCY} THEN ARRAY(SELECT concurrency::bigint FROM taskd.type WHERE name = t.type)
+       WHEN {WAIT_GROUP_CONCURRENCY} THEN ARRAY(SELECT group_concurrency::bigint FROM taskd.type WHERE name = t.type)
+       WHEN {WAIT_GROUP_RATE} THEN (
+           SELECT ARRAY[count, window_ms] FROM taskd.type y, jsonb_array_elements(y.group_rates) rate,
+                                               jsonb_to_record(rate) r (count int, window_ms bigint)
+           WHERE y.name = t.type ORDER BY taskd.group_starts(t.type, t.group_id, jsonb_build_array(rate)) LIMIT 1)
        WHEN {WAIT_RATE} THEN (SELECT rate FROM taskd.allowance WHERE name = t.type) END,
        error, lost, {STATUS}, {SUBMITTED}
 FROM taskd.unfinished t;

@@ -131,7 +131,7 @@ BEGIN
     SELECT count(*), count(*) FILTER (WHERE node <> 0) INTO tasks, claimed
     FROM (SELECT t.node FROM taskd.type y, taskd.ready t
           WHERE t.executor = pool AND t.type = y.name AND t.counted = class AND y.nodes <> '{}'
-            AND (class OR t.node <> 0 OR y.concurrency IS NULL AND y.rate_counts IS NULL) LIMIT max) t;
+            AND (class OR t.node <> 0 OR NOT y.is_limited) LIMIT max) t;
 END $$;
 
 -- How many more submissions the executor can take. Tasks that wait for room fill its threads, but not its queue.
