@@ -22,6 +22,7 @@ struct snapshot {
     int64_t taken_us;
     uint64_t arrivals;
     uint64_t rejected;
+    uint64_t rejected_by_store;
     uint64_t runs;
     uint64_t run_us;
     uint64_t sampled_run_us;
@@ -79,7 +80,8 @@ static void take_snapshot_if_due(struct pool *pool, int64_t now_us)
     tuning->snapshots[tuning->newest] = (struct snapshot){
         .taken_us = now_us,
         .arrivals = tuning->noticed,
-        .rejected = stats.rejected + pool->rejected_by_store,
+        .rejected = stats.rejected,
+        .rejected_by_store = pool->rejected_by_store,
         .runs = pool->run_time.count,
         .run_us = pool->run_time.total_us,
         .sampled_run_us = pool->sampled_run_us,
@@ -134,6 +136,7 @@ struct pool_load tuning_measure(struct pool *pool)
         .head_wait_us = pool_head_wait_us(pool),
         .span_s = (double)(now_us - start->taken_us) / 1e6,
         .arrivals = new_arrivals(pool) - start->arrivals,
+        .unclaimed = pool->rejected_by_store - start->rejected_by_store,
         .runs = runs.count,
         .run_s = runs.count ? (double)runs.mean_us / 1e6 : NAN,
         .cpu_share = cpu_share_since(pool, start),
@@ -144,7 +147,7 @@ struct pool_load tuning_measure(struct pool *pool)
     };
     executor_read_stats(pool->executor, &load.stats);
     load.held = load.stats.paused && !pool->paused;
-    load.rejections = load.stats.rejected + pool->rejected_by_store - start->rejected;
+    load.rejections = load.stats.rejected - start->rejected + load.unclaimed;
     return load;
 }
 

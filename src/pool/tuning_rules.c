@@ -21,7 +21,8 @@
 
 double load_arrival_rate(const struct pool_load *load)
 {
-    return (double)load->arrivals / MAX(load->span_s, SHORTEST_SPAN_S);
+    double arrivals = (double)load->arrivals + (double)load->unclaimed / (load->other_nodes + 1);
+    return arrivals / MAX(load->span_s, SHORTEST_SPAN_S);
 }
 
 static int64_t waiting(const struct pool_load *load)
@@ -127,7 +128,7 @@ static int threads_needed(struct advice *advice, const struct pool_load *load)
     g_autofree char *run =
         g_strdup_printf("%.*f %s", load->run_s < 0.01 ? 3 : 1,
                         load->run_s < 1 ? load->run_s * 1000 : load->run_s, load->run_s < 1 ? "ms" : "s");
-    if (load->arrivals)
+    if (rate > 0)
         add_reason(advice, "%.*f tasks arrive a second and each runs for %s, which keeps %.1f threads busy.",
                    rate < 10 ? 2 : 0, rate, run, busy);
     else

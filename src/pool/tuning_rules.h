@@ -12,8 +12,9 @@ struct pool_load {
     int other_nodes; /* that take from the same queue */
     int64_t drained; /* by how many the waiting tasks fell since target-wait last looked */
 
-    double span_s; /* what the next two cover */
+    double span_s; /* what the next three cover */
     uint64_t arrivals;
+    uint64_t unclaimed; /* turned away by a queue that all nodes take from, and so not among `arrivals` */
     uint64_t rejections;
     uint64_t runs; /* how many attempts the next two are taken from */
     double run_s;  /* the mean */

@@ -48,7 +48,7 @@ def test_a_pause_and_a_resize_say_how_long_and_where_and_can_be_undone(site, bro
     assert io_of(daemon)["overrides"] == {"coreSize": 5, "maxSize": 6}
     browser.press("Reset", IO_CARD)
     browser.shows("Max size goes from 6 to 2", "dialog")
-    browser.press("Use configured sizes")
+    browser.press("Reset sizes")
     browser.shows("io has its configured sizes")
     assert io_of(daemon).items() >= {"overrides": {}, "coreSize": 1, "paused": False}.items()
 

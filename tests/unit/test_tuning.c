@@ -137,13 +137,15 @@ static void fewer_threads_are_advised_only_after_a_measured_load(void **state UN
     assert_advice(settings, brief, "FITS", "");
 }
 
-static void nodes_share_a_backlog(void **state UNUSED)
+static void nodes_share_a_backlog_and_what_was_rejected(void **state UNUSED)
 {
     struct pool_load load = load_of(0, 1, 0.001, 2);
     load.stats.queued = 1200;
     load.head_wait_us = 90000000;
     load.other_nodes = 3;
     assert_advice(pool_of(2), load, "GROW", "taskd.executors.io.core-size=5 ");
+    load.unclaimed = load.rejections = 16 * 60;
+    assert_advice(pool_of(2), load, "GROW", "taskd.executors.io.core-size=10 ");
 }
 
 struct step_outcome {
@@ -215,7 +217,7 @@ int main(void)
         cmocka_unit_test(a_backlog_counts_even_when_nothing_arrives),
         cmocka_unit_test(cpu_bound_work_needs_cores_plus_one),
         cmocka_unit_test(fewer_threads_are_advised_only_after_a_measured_load),
-        cmocka_unit_test(nodes_share_a_backlog),
+        cmocka_unit_test(nodes_share_a_backlog_and_what_was_rejected),
         cmocka_unit_test(crowded_spinning_threads_are_not_taken_for_sleeping_ones),
         cmocka_unit_test(on_a_machine_kept_busy_by_others_only_light_work_gains_by_threads),
         cmocka_unit_test(bursts_spare_threads_pauses_and_silence_are_named),

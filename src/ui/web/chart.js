@@ -66,7 +66,9 @@ export function chart(name, { title, format, series }) {
 
   const figure = (/** @type {number} */ value) => (Number.isNaN(value) ? "–" : format(value));
 
-  const paths = series.flatMap(({ tone, value }, index) => unbrokenRuns(samples, value).map((run) => {
+  // A red line along zero would look like trouble.
+  const drawn = series.filter(({ tone, value }) => tone !== "bad" || samples.some(value));
+  const paths = drawn.flatMap(({ tone, value }, index) => unbrokenRuns(samples, value).map((run) => {
     const line = `M${run.map((sample) => `${x(sample)} ${(100 - (100 * value(sample)) / top).toFixed(1)}`).join("L")}`;
     return [index === 0 && h(`path.area.${tone}`, { d: `${line}V100H${x(run[0])}Z` }),
       h(`path.line.${tone}`, { d: `${line}h0` })];

@@ -20,6 +20,9 @@ const losesOverflow = (pool) => !["defer", "caller-runs"].includes(pool.rejectio
 /** @param {"submitted" | "succeeded" | "failed" | "rejected"} counter @returns {(sample: Sample) => number} */
 const rate = (counter) => ({ pool, before, seconds }) => (pool[counter] - before[counter]) / seconds;
 
+/** @param {number} value */
+const tenths = (value) => compact(Math.round(value * 10) / 10);
+
 /** Of the attempts that ended since the sample before; NaN if none did. @param {Sample} sample */
 const meanWait = ({ pool, before }) =>
   (pool.waitTime.totalMs - before.waitTime.totalMs) / (pool.waitTime.count - before.waitTime.count);
@@ -32,13 +35,13 @@ const chartsOf = (executor) => [
   { title: executor.node && executor.durable ? "Cluster's queue" : "Queue", format: compact, series: [
     { name: "queued", tone: "violet", value: ({ pool }) => pool.queued },
     { name: "await room", tone: "plain", value: ({ pool }) => pool.deferred }] },
-  { title: "Attempts a second", format: compact, series: [
+  { title: "Attempts a second", format: tenths, series: [
     { name: "succeeded", tone: "good", value: rate("succeeded") },
     { name: "failed", tone: "bad", value: rate("failed") }] },
   { title: "Wait", format: duration, series: [
     { name: "mean", tone: "warn", value: meanWait },
     { name: "next", tone: "plain", value: ({ pool }) => (pool.queued + pool.deferred ? pool.headWaitMs : NaN) }] },
-  { title: "Tasks a second", format: compact, series: [
+  { title: "Tasks a second", format: tenths, series: [
     { name: "taken in", tone: "plain", value: rate("submitted") },
     { name: OVERFLOWS[executor.rejectionPolicy], tone: losesOverflow(executor) ? "bad" : "warn",
       value: rate("rejected") }] },

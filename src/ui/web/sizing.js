@@ -24,7 +24,9 @@ const onNode = ({ node }) => (node ? ` on ${node} only` : "");
 const onEveryNode = ({ node }) => (node ? " on every node" : "");
 
 /** @param {Executor} pool */
-const reachOfSizes = ({ node }) => node && `Only the node ${node}. The others keep their sizes.`;
+const reachOfSizes = ({ node, durable, rejectionPolicy }) => node && [`Only the node ${node}. `,
+  durable && (rejectionPolicy === "defer" ? "Of all nodes' queue capacities, the smallest applies."
+    : "Its queue capacity applies to the submissions that it receives.")];
 
 /** @param {Executor} pool @param {keyof Sizes} name */
 export const isOverridden = (pool, name) => pool[name] !== pool.configured[name];
@@ -57,15 +59,16 @@ function askToReset(session, pool) {
   const changes = SIZES.filter(({ name }) => isOverridden(pool, name))
     .map(({ name, label }) => `${label} goes from ${limit(pool[name])} to ${limit(pool.configured[name])}. `);
   const scope = terms([["Effect", changes], ["Reaches", reachOfSizes(pool)]]);
-  ask(`Reset ${pool.name}`, scope, "Use configured sizes",
+  ask(`Reset ${pool.name}`, scope, "Reset sizes",
     async () => `${pool.name} has its configured sizes${onNode(await change(session, pool, "/reset"))}.`);
 }
 
 /** @param {Session} session @param {Executor} pool */
 function askToPause(session, pool) {
-  const waiting = plural(pool.queued + pool.deferred, "task");
+  const waiting = pool.queued + pool.deferred;
   const scope = terms([
-    ["Effect", `Running tasks finish. No other starts: ${waiting} in its queue now, and all that arrive.`],
+    ["Effect", ["Running tasks finish, and no others start.",
+      waiting > 0 && ` Its queue now has ${plural(waiting, "task")}.`]],
     ["Lasts", "Until someone resumes it, even across restarts."],
     ["Reaches", pool.node && "Every node of the cluster."],
   ]);
