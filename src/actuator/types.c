@@ -5,8 +5,9 @@
 #include "task/core/task_type.h"
 
 static const char *const hold_names[HOLD_COUNT] = {
-    [HOLD_OTHER] = "other", [HOLD_NONE] = "ready",      [HOLD_TIME] = "time",  [HOLD_PARENTS] = "parents",
-    [HOLD_KEY] = "key",     [HOLD_HANDLER] = "handler", [HOLD_LIMIT] = "limit"};
+    [HOLD_OTHER] = "other",     [HOLD_SUSPENDED] = "suspended", [HOLD_NONE] = "ready",
+    [HOLD_TIME] = "time",       [HOLD_PARENTS] = "parents",     [HOLD_KEY] = "key",
+    [HOLD_HANDLER] = "handler", [HOLD_LIMIT] = "limit"};
 
 cJSON *actuator_describe_held(void)
 {

@@ -6,6 +6,15 @@
 
 typedef void put_by_id(uint64_t id, struct task_request *task_request);
 
+uint64_t api_read_id(struct http_request *request)
+{
+    uint64_t id = id_parse(http_path_part(request, 0));
+    if (!id)
+        http_reply_problem(request, 404, "nothing has the id %s; use the one that its submission gave",
+                           http_path_part(request, 0));
+    return id;
+}
+
 static void ask(struct http_request *request, put_by_id *put, question_render *render,
                 enum record_parts parts)
 {
@@ -18,12 +27,9 @@ static void ask(struct http_request *request, put_by_id *put, question_render *r
         api_refuse(request, error);
         return;
     }
-    uint64_t id = id_parse(http_path_part(request, 0));
-    if (!id) {
-        http_reply_problem(request, 404, "nothing has the id %s; use the one that its submission gave",
-                           http_path_part(request, 0));
+    uint64_t id = api_read_id(request);
+    if (!id)
         return;
-    }
     struct question *question = question_new(request, render, parts, wait_ms);
     if (question) {
         question->attempt = attempt;

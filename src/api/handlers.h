@@ -12,6 +12,8 @@ void api_submit_task(struct http_request *request);
 void api_submit_batch(struct http_request *request);
 
 /* follow.c */
+/* The first part of the path. 0, with the request refused, if that is no id. */
+uint64_t api_read_id(struct http_request *request);
 void api_get_task(struct http_request *request);
 void api_get_result(struct http_request *request);
 void api_get_payload(struct http_request *request);
@@ -21,6 +23,10 @@ void api_get_batch_results(struct http_request *request);
 void api_erase_task(struct http_request *request);
 void api_cancel_task(struct http_request *request);
 void api_retry_task(struct http_request *request);
+
+/* steps.c */
+void api_get_step(struct http_request *request);
+void api_signal_task(struct http_request *request);
 
 /* search.c */
 void api_list_tasks(struct http_request *request);

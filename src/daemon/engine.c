@@ -44,9 +44,9 @@ static bool metadata_changed(GHashTable *metadata, int64_t asked_us)
 
 static void connect_parts(bool shared)
 {
-    task_observer *const observers[] = {local_observe,    batches_observe,  failure_log_observe,
-                                        waiters_observe,  stopping_observe, cluster_observe,
-                                        schedules_observe};
+    task_observer *const observers[] = {local_observe,     batches_observe,      failure_log_observe,
+                                        waiters_observe,   stopping_observe,     cluster_observe,
+                                        schedules_observe, step_children_observe};
     for (size_t i = 0; i < G_N_ELEMENTS(observers); i++)
         task_observe(observers[i]);
     struct pool_hooks hooks = run_pool_hooks(&child_operations);

@@ -95,6 +95,26 @@ struct batch_body *batch_body_read_lines(const struct submission *submission, st
     return body;
 }
 
+struct batch_body *batch_body_of_payloads(const struct record *options, const GPtrArray *payloads)
+{
+    struct reader reader = reader_new(&(struct submission){.record = *options}, (struct batch_limits){0});
+    struct batch_body *body = reader.body;
+    GString *all = g_string_new(NULL);
+    for (unsigned i = 0; i < payloads->len; i++)
+        g_string_append_len(all, g_bytes_get_data(payloads->pdata[i], NULL),
+                            (gssize)g_bytes_get_size(payloads->pdata[i]));
+    struct span span = {all->str, 0};
+    for (unsigned i = 0; i < payloads->len; i++) {
+        span = (struct span){span.data + span.size, g_bytes_get_size(payloads->pdata[i])};
+        g_array_append_val(body->payloads, span);
+    }
+    g_bytes_unref(body->defaults->payload);
+    body->defaults->payload = g_string_free_to_bytes(all);
+    reader.defaults.count = payloads->len;
+    g_array_append_val(body->slices, reader.defaults);
+    return body;
+}
+
 /* Each id here costs the daemon a wait of its own, so there may be as many as there may be tasks. */
 static bool add_parents(struct reader *reader, const GArray *ids, GError **error)
 {

@@ -44,6 +44,8 @@ struct batch_body *batch_body_read_lines(const struct submission *submission, st
                                          GError **error);
 struct batch_body *batch_body_read_json(const struct submission *submission, struct batch_limits limits,
                                         GError **error);
+/* A task with these options for each of `payloads` (GBytes), of which there is at least one. */
+struct batch_body *batch_body_of_payloads(const struct record *options, const GPtrArray *payloads);
 /* Takes NULL. */
 void batch_body_free(struct batch_body *body);
 

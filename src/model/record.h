@@ -139,8 +139,16 @@ enum record_parts {
     PART_LOGS = 8,
     PART_STEPS = 16, /* without their values */
     PART_STEP_VALUES = 32,
+    PART_SIGNALS = 64, /* only from a private store */
 };
+#define PARTS_TO_RUN (PART_PAYLOAD | PART_LOGS | PART_STEP_VALUES)
 #define SHORT_RESULT_BYTES 65536
+
+/* As it is stored: it waits in a step. Once it has been woken, `suspended_in` alone remains. */
+static inline bool record_is_suspended(const struct record *record)
+{
+    return record->suspended_in && record->state == STATE_WAITING;
+}
 
 struct record *record_copy(const struct record *record);
 /* Takes NULL. */

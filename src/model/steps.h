@@ -11,6 +11,10 @@
 /* For the values of a task's steps together, and again for those of its signals. */
 #define STEPS_BYTES_MAX (64 << 20)
 
+#define TOO_MANY_SIGNALS "a task takes 1000 signals, of 64 MiB together; send fewer or smaller ones"
+/* The end of the year 9999, as the time at which a task without a deadline is due. */
+#define END_OF_TIME_MS INT64_C(253402300799999)
+
 /* Stored as numbers, so new kinds go at the end. */
 enum step_kind { STEP_PLAIN, STEP_SLEEP, STEP_SIGNAL, STEP_MAP };
 
@@ -92,12 +96,3 @@ void steps_write_json(GString *out, const struct steps *steps);
 /* A map's value is its children's records, each with only its id, state, result and error. */
 GBytes *outcomes_encode(const GPtrArray *records);
 GPtrArray *outcomes_decode(GBytes *value);
-
-enum signal_verdict {
-    SIGNAL_NEW,
-    SIGNAL_REPEATED, /* with the same value */
-    SIGNAL_DIFFERS,
-    SIGNAL_TOO_LATE, /* the task is final, or gone */
-    SIGNAL_TOO_MANY,
-    SIGNAL_LOCKED, /* a transaction that is still open has sent one of that name */
-};

@@ -3,6 +3,15 @@
 #include "base/clock.h"
 #include "base/id.h"
 #include "base/units.h"
+#include "model/record.h"
+
+struct wait_reason wait_reason_of_suspension(const struct record *record)
+{
+    enum wait_cause cause = record->suspended_kind == STEP_MAP      ? WAIT_CHILDREN
+                            : record->suspended_kind == STEP_SIGNAL ? WAIT_SIGNAL
+                                                                    : WAIT_SLEEP;
+    return (struct wait_reason){cause, record->suspended_batch, record->due_at, .name = record->suspended_in};
+}
 
 char *wait_reason_text(const struct wait_reason *reason)
 {

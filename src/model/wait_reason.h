@@ -35,4 +35,7 @@ struct wait_reason {
     struct rate_limit limit;
 };
 
+struct record;
+/* For a record whose `suspended_in` is set, which it borrows. */
+struct wait_reason wait_reason_of_suspension(const struct record *record);
 char *wait_reason_text(const struct wait_reason *reason);

@@ -54,6 +54,7 @@ struct backend_methods {
 
     struct record *(*get)(struct backend *, uint64_t id, enum record_parts parts, GError **error);
     bool (*get_batch)(struct backend *, uint64_t id, struct batch_record *batch, GError **error);
+    GBytes *(*get_signal)(struct backend *, uint64_t id, const char *name, GError **error);
     bool (*get_idempotency)(struct backend *, struct idempotency *idempotency, GError **error);
     GHashTable *(*get_metadata)(struct backend *, GError **error);
     GPtrArray *(*get_schedules)(struct backend *, uint64_t *revision, bool *whole, GError **error);

@@ -18,6 +18,11 @@ bool store_get_batch(struct store *store, uint64_t id, struct batch_record *batc
     return CALL(store, get_batch, id, batch, error);
 }
 
+GBytes *store_get_signal(struct store *store, uint64_t id, const char *name, GError **error)
+{
+    return CALL(store, get_signal, id, name, error);
+}
+
 bool store_get_idempotency(struct store *store, struct idempotency *idempotency, GError **error)
 {
     return CALL(store, get_idempotency, idempotency, error);

@@ -62,6 +62,9 @@ enum change_kind {
     CHANGE_RELEASE_KEY,  /* id: clears `holds_key`. Conflicts unless that is set */
     CHANGE_ADD_IDEMPOTENCY, /* idempotency. Conflicts if its key is known and has not expired */
     CHANGE_SET_METADATA,    /* name, text (NULL removes the entry) */
+    CHANGE_STEP,     /* record (id and fence), step. In a shared store it conflicts unless the claim stands */
+    CHANGE_SIGNAL,   /* id, step. Conflicts if the task is final, has that signal or has no room for it. A
+                        shared   store gives WRITE_QUEUE_FULL while an open transaction has sent the same */
     CHANGE_SCHEDULE, /* schedule. In a shared store it conflicts unless `replaces` is the stored version */
 };
 
@@ -79,6 +82,7 @@ struct change {
     };
     union {
         const struct span *lines;
+        const struct step *step;
         const char *text;
     };
     union {
@@ -118,12 +122,14 @@ struct queue_bound {
  * or a CHANGE_REOPEN behind a CHANGE_SCHEDULE. */
 struct store_write {
     void (*done)(struct store_write *, enum write_result);
-    bool must_persist; /* tried again, in order, until it is done or conflicts; never refused for room */
+    bool must_persist; /* tried again, in order, until it is done or conflicts; only a batch is refused for
+                          room */
     bool awaited;      /* it must persist, and a client or a task is waiting for it */
     bool
         check_capacity; /* a single submission that could run at once, so a shared queue's capacity applies */
     bool deferrable;    /* one of very many, and later writes may overtake it */
-    bool evicted;       /* out: a shared queue discarded its oldest task to make room */
+    bool wakes;   /* out, in a private store: it has a signal or a suspension, and the other is stored */
+    bool evicted; /* out: a shared queue discarded its oldest task to make room */
     const GArray
         *needs; /* uint64_t, or NULL: a private store conflicts unless it has these tasks and batches */
     const struct queue_bound *bound; /* for one that is `judged`; NULL if there is none */
@@ -156,6 +162,8 @@ void store_watch(struct store *store, void (*changed)(void));
 struct record *store_get(struct store *store, uint64_t id, enum record_parts parts, GError **error);
 /* A private store counts only final states. */
 bool store_get_batch(struct store *store, uint64_t id, struct batch_record *batch, GError **error);
+/* NULL without an error if the task has no such signal. */
+GBytes *store_get_signal(struct store *store, uint64_t id, const char *name, GError **error);
 /* Fills in the id and fingerprint for `idempotency->key`. */
 bool store_get_idempotency(struct store *store, struct idempotency *idempotency, GError **error);
 /* All metadata, as owned text by name. */

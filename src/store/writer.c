@@ -140,10 +140,12 @@ static size_t change_size(const struct change *change)
         return 10 * strlen(change->idempotency->key); /* a long key takes a page in its table and its index */
     if (change->kind == CHANGE_INSERT_BATCH)
         return batch_size(change);
+    if (change->kind == CHANGE_STEP || change->kind == CHANGE_SIGNAL)
+        return change->step->value ? g_bytes_get_size(change->step->value) : 0;
     if (change->kind != CHANGE_INSERT && change->kind != CHANGE_UPDATE)
         return 0;
     const struct record *record = change->record;
-    size_t size = record_weight(record) - sizeof *record;
+    size_t size = record_weight(record) - sizeof *record - steps_weight(record->steps);
     if (change->kind == CHANGE_UPDATE && record->payload)
         size -= g_bytes_get_size(record->payload);
     return size;

@@ -49,8 +49,9 @@ struct plugin_call {
     uint32_t attempt;
     int64_t timeout_ms; /* for the handler to know; the caller enforces it */
     GBytes *payload;
-    bool alone;        /* give it a host of its own */
-    bool measures_cpu; /* costs system calls, so the caller samples */
+    GBytes *earlier_log; /* what a resumed attempt has logged so far, or NULL */
+    bool alone;          /* give it a host of its own */
+    bool measures_cpu;   /* costs system calls, so the caller samples */
 
     /* These block the pool thread. `await_child` ends early, with an error, when the call is asked to stop.
      */

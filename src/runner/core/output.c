@@ -12,6 +12,12 @@ enum { DEBUG_LINE_MAX = 4096 };
 void call_output_open(struct plugin_call *call)
 {
     call->output.log.limit = call->limits->log_bytes;
+    if (call->earlier_log) {
+        pthread_mutex_lock(&call->output.lock);
+        task_log_append(&call->output.log, g_bytes_get_data(call->earlier_log, NULL),
+                        g_bytes_get_size(call->earlier_log));
+        pthread_mutex_unlock(&call->output.lock);
+    }
     if (!call->follow_log && log_enabled(TASK_LOGGER, LEVEL_DEBUG))
         call->output.debug_line = g_string_new("");
 }

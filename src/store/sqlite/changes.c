@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/id.h"
+#include "store/sqlite/steps.h"
 
 static int64_t stored_state(struct db *db, uint64_t id)
 {
@@ -18,6 +19,8 @@ bool change_conflicts(struct task_index *index, const struct change *change)
     case CHANGE_ADD_IDEMPOTENCY:
         return db_number(index->db, "SELECT expires_at FROM idempotency WHERE key = ?",
                          TEXT(change->idempotency->key)) > clock_wall_ms();
+    case CHANGE_SIGNAL:
+        return signal_rows_refuse(index, change->id, change->step);
     default:
         return false;
     }
@@ -106,6 +109,8 @@ static void update(struct task_index *index, struct row_writer *rows, const stru
     if (!state_is_final(record->state))
         return;
     task_index_finish(index, record);
+    if (record->state == STATE_SUCCEEDED && record->steps && record->steps->has_children)
+        step_rows_release_children(index, record->id, record->id);
     if (record->after &&
         db_number(index->db, "SELECT blocked FROM statuses WHERE id = ?", NUMBER(record->id)))
         hold_parents(index, record, -1);
@@ -226,6 +231,12 @@ void change_apply(struct task_index *index, struct row_writer *rows, const struc
         break;
     case CHANGE_ADD_IDEMPOTENCY:
         add_idempotency(index, change->idempotency);
+        break;
+    case CHANGE_STEP:
+        step_rows_put(index, change->record->id, change->step);
+        break;
+    case CHANGE_SIGNAL:
+        signal_rows_put(index->db, change->id, change->step);
         break;
     case CHANGE_SCHEDULE:
         put_schedule(index, change->schedule);

@@ -25,7 +25,7 @@ static bool export_batches(struct db *db, const struct store_visitor *visitor, G
 
 static bool export_tasks(struct db *db, const struct store_visitor *visitor, GError **error)
 {
-    g_autoptr(sqlite3_stmt) rows = rows_select(db, 0, INT64_MAX, PART_PAYLOAD | PART_RESULT | PART_LOGS);
+    g_autoptr(sqlite3_stmt) rows = rows_select(db, 0, INT64_MAX, PARTS_TO_RUN | PART_RESULT | PART_SIGNALS);
     bool going = true;
     for (struct record *record; going && (record = rows_next(db, rows)); record_free(record))
         going = visitor->task(record, visitor->context, error);

@@ -78,6 +78,13 @@ bool sqlite_get_batch(struct backend *backend, uint64_t id, struct batch_record 
     return readers_return(backend, db, error) && (found || not_found("batch", id, error));
 }
 
+GBytes *sqlite_get_signal(struct backend *backend, uint64_t id, const char *name, GError **error)
+{
+    struct db *db = readers_borrow(backend);
+    g_autoptr(GBytes) value = rows_get_signal(db, id, name);
+    return readers_return(backend, db, error) ? g_steal_pointer(&value) : NULL;
+}
+
 bool sqlite_get_idempotency(struct backend *backend, struct idempotency *idempotency, GError **error)
 {
     struct db *db = readers_borrow(backend);
@@ -142,7 +149,7 @@ GPtrArray *sqlite_get_results(struct backend *backend, const GArray *ids, size_t
 GPtrArray *sqlite_get_ahead(struct backend *backend, const uint64_t *ids, size_t count, size_t bytes,
                             GError **error)
 {
-    return get_each(backend, ids, count, PART_PAYLOAD | PART_LOGS, bytes, false, error);
+    return get_each(backend, ids, count, PARTS_TO_RUN, bytes, false, error);
 }
 
 /*

@@ -21,6 +21,7 @@ void readers_clear(struct readers *readers);
 /* The backend's methods that read. */
 struct record *sqlite_get(struct backend *backend, uint64_t id, enum record_parts parts, GError **error);
 bool sqlite_get_batch(struct backend *backend, uint64_t id, struct batch_record *batch, GError **error);
+GBytes *sqlite_get_signal(struct backend *backend, uint64_t id, const char *name, GError **error);
 bool sqlite_get_idempotency(struct backend *backend, struct idempotency *idempotency, GError **error);
 GHashTable *sqlite_get_metadata(struct backend *backend, GError **error);
 GPtrArray *sqlite_get_schedules(struct backend *backend, uint64_t *revision, bool *whole, GError **error);

@@ -203,13 +203,17 @@ static int64_t prune_aged(struct retention *retention, int64_t now)
         int64_t added_at = index->oldest_finish[sweep->category];
         if (added_at != INT64_MAX && added_at / 1000 <= sweep->at.second)
             sweep->at = (struct finished_set){.second = added_at / 1000};
+    }
+    /* Before pruning, which may release the children of a task's steps. */
+    index->oldest_finish[CATEGORY_SUCCEEDED] = index->oldest_finish[CATEGORY_FAILED] = INT64_MAX;
+    FOR_SWEEPS(sweep, retention)
+    {
         if (sweep_due_at(sweep) > now)
             continue;
         bool found = task_index_next(index, sweep->category, &sweep->at, is_swept_by, sweep);
         if (sweep_due_at(sweep) <= now)
             count += found ? prune_set(retention, &sweep->at, CHUNK_ROWS) : 1;
     }
-    index->oldest_finish[CATEGORY_SUCCEEDED] = index->oldest_finish[CATEGORY_FAILED] = INT64_MAX;
     return count;
 }
 

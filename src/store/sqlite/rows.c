@@ -114,6 +114,7 @@ void rows_delete(struct db *db, uint64_t first, uint64_t last, bool overwrite_bl
 {
     blobs_release(db, first, last, overwrite_blobs);
     db_run(db, "DELETE FROM tasks WHERE id BETWEEN ? AND ?", NUMBER(first), NUMBER(last));
+    db_run(db, "DELETE FROM steps WHERE task BETWEEN ? AND ?", NUMBER(first), NUMBER(last));
     db_run(db, "DELETE FROM statuses WHERE id BETWEEN ? AND ?", NUMBER(first), NUMBER(last));
 }
 
@@ -141,6 +142,7 @@ void rows_delete(struct db *db, uint64_t first, uint64_t last, bool overwrite_bl
     X(STATUS_FIELDS, "s.fields")                                                                           \
     X(ERROR, "error")                                                                                      \
     X(ATTEMPTS, "attempts")                                                                                \
+    X(STEP_PARTS, "CASE WHEN ?7 THEN (SELECT ?7 FROM steps WHERE task = t.id) END")                        \
     X(LOGS, "CASE WHEN ?4 THEN logs END")                                                                  \
     X(RESULT, "CASE WHEN ?5 OR (?6 AND typeof(result) = 'blob' AND length(result) <= ?6) THEN result END")
 #define AS_COLUMN(name, sql) COLUMN_##name,
@@ -155,7 +157,8 @@ sqlite3_stmt *rows_select(struct db *db, uint64_t first, uint64_t last, enum rec
             AS_SQL) " FROM tasks t LEFT JOIN statuses s ON s.id = t.id WHERE t.id BETWEEN ?1 AND ?2"
                     " AND (batch = 0 OR NOT EXISTS (SELECT 1 FROM drafts WHERE id = batch)) ORDER BY t.id",
         NUMBER(first), NUMBER(last), NUMBER(parts & PART_PAYLOAD), NUMBER(parts & PART_LOGS),
-        NUMBER(parts & PART_RESULT), NUMBER(parts & PART_SHORT_RESULT ? SHORT_RESULT_BYTES : 0));
+        NUMBER(parts & PART_RESULT), NUMBER(parts & PART_SHORT_RESULT ? SHORT_RESULT_BYTES : 0),
+        NUMBER(parts & (PART_STEPS | PART_STEP_VALUES | PART_SIGNALS)));
 }
 
 static bool decode(sqlite3_stmt *row, enum column column, bool (*get)(const void *, size_t, struct record *),
@@ -178,6 +181,38 @@ static bool read_status(struct db *db, sqlite3_stmt *row, struct record *record)
     return decode(row, COLUMN_STATUS_FIELDS, codec_get_fields, record) &&
            decode(row, COLUMN_ATTEMPTS, codec_get_attempts, record) &&
            decode(row, COLUMN_LOGS, codec_get_logs, record);
+}
+
+struct step *rows_next_step(struct db *db, sqlite3_stmt *rows)
+{
+    if (!db_next(db, rows))
+        return NULL;
+    const void *head = sqlite3_column_blob(rows, 1);
+    struct step *step = step_decode(column_text(rows, 0), head, (size_t)sqlite3_column_bytes(rows, 1));
+    if (!step)
+        db_record(db, SQLITE_CORRUPT);
+    else if (sqlite3_column_count(rows) > 2)
+        step->value = column_bytes(db, rows, 2);
+    return step;
+}
+
+GBytes *rows_get_signal(struct db *db, uint64_t id, const char *name)
+{
+    g_autoptr(sqlite3_stmt) row = db_query(
+        db, "SELECT value FROM steps WHERE task = ? AND signal = 1 AND name = ?", NUMBER(id), TEXT(name));
+    return db_next(db, row) ? column_bytes(db, row, 0) ?: bytes_new_empty() : NULL;
+}
+
+static bool read_steps(struct db *db, struct record *record, enum record_parts parts)
+{
+    for (int signal = 0; parts && signal <= ((parts & PART_SIGNALS) != 0); signal++) {
+        g_autoptr(sqlite3_stmt) rows = db_query(
+            db, "SELECT name, head, CASE WHEN ? THEN value END FROM steps WHERE task = ? AND signal = ?",
+            NUMBER(parts & PART_STEP_VALUES), NUMBER(record->id), NUMBER(signal));
+        for (struct step *step; (step = rows_next_step(db, rows));)
+            steps_put(signal ? &record->signals : &record->steps, step);
+    }
+    return !db->failure;
 }
 
 struct record *rows_next(struct db *db, sqlite3_stmt *rows)
@@ -203,6 +238,7 @@ struct record *rows_next(struct db *db, sqlite3_stmt *rows)
         decode(rows, COLUMN_FIELDS, codec_get_fields, record) &&
         decode(rows, COLUMN_EXTRAS, format_1_get_extras, record) &&
         decode(rows, COLUMN_AFTER, format_1_get_after, record) &&
+        read_steps(db, record, sqlite3_column_int(rows, COLUMN_STEP_PARTS)) &&
         (!column_id(rows, COLUMN_STATUS_ID) || read_status(db, rows, record)))
         return g_steal_pointer(&record);
     db_record(db, SQLITE_CORRUPT);

@@ -34,6 +34,11 @@ sqlite3_stmt *rows_select(struct db *db, uint64_t first, uint64_t last, enum rec
 struct record *rows_next(struct db *db, sqlite3_stmt *rows);
 struct record *rows_get(struct db *db, uint64_t id, enum record_parts parts);
 
+/* From a query of name, head and perhaps value. */
+struct step *rows_next_step(struct db *db, sqlite3_stmt *rows);
+/* NULL if there is none. */
+GBytes *rows_get_signal(struct db *db, uint64_t id, const char *name);
+
 #define BATCH_COLUMNS "id, owner, total, succeeded, failed, timed_out, cancelled, discarded"
 /* From a query of BATCH_COLUMNS. */
 bool rows_next_batch(struct db *db, sqlite3_stmt *rows, struct batch_record *batch);

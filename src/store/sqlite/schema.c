@@ -44,6 +44,8 @@ const char *const schema_steps[] = {
     "CREATE TABLE blobs (id INTEGER PRIMARY KEY, padding BLOB, data BLOB);"
     "CREATE TABLE blob_users (id INTEGER PRIMARY KEY, count INT);"
     "CREATE TABLE drafts (id INTEGER PRIMARY KEY, last_id INT);"
+    "CREATE TABLE steps (task INT, signal INT, name TEXT, holds INT, head BLOB, value BLOB);"
+    "CREATE UNIQUE INDEX steps_by_name ON steps (task, signal, name);"
     /* By version, so that schedules which fire together share their pages however many there are. */
     "CREATE TABLE schedule_states (version INTEGER PRIMARY KEY, name TEXT, state BLOB);"
     "CREATE TABLE schedules (name TEXT PRIMARY KEY, definition BLOB);"

@@ -13,6 +13,7 @@
 #include "store/sqlite/readers.h"
 #include "store/sqlite/retention.h"
 #include "store/sqlite/schema.h"
+#include "store/sqlite/steps.h"
 
 /* The write-ahead log. */
 
@@ -294,7 +295,7 @@ static enum write_result apply(struct sqlite_store *store, struct store_write *w
     bool inserts = false, conflicts = false;
     for (const struct change *change = write->changes; change < write->changes + write->count; change++) {
         batch = change->kind == CHANGE_INSERT_BATCH ? change : batch;
-        inserts |= batch || change->kind == CHANGE_INSERT ||
+        inserts |= batch || change->kind == CHANGE_INSERT || change->kind == CHANGE_SIGNAL ||
                    (change->kind == CHANGE_SCHEDULE && change->schedule->definition);
         conflicts |= change_conflicts(&store->index, change);
     }
@@ -304,7 +305,7 @@ static enum write_result apply(struct sqlite_store *store, struct store_write *w
         return WRITE_CONFLICT;
     }
     int64_t bytes = write->progress ? 0 : write_size(write);
-    enum write_result room = inserts && bytes && !write->must_persist
+    enum write_result room = inserts && bytes && (batch || !write->must_persist)
                                  ? retention_make_room(&store->retention, write, bytes)
                                  : WRITE_DONE;
     if (room != WRITE_DONE)
@@ -316,6 +317,7 @@ static enum write_result apply(struct sqlite_store *store, struct store_write *w
         change_apply(&store->index, &store->rows, &write->changes[i]);
         store->wal.holds_erased |= write->changes[i].kind == CHANGE_ERASE;
     }
+    write->wakes = write->count && signal_rows_wake(store->db, write->changes);
     retention_add(&store->retention, bytes ?: COMMIT_BYTES);
     if (store->rows.scratch->len > SCRATCH_KEPT_BYTES) {
         g_byte_array_unref(store->rows.scratch);
@@ -439,6 +441,7 @@ static const struct backend_methods methods = {
     .usage = sqlite_usage,
     .get = sqlite_get,
     .get_batch = sqlite_get_batch,
+    .get_signal = sqlite_get_signal,
     .get_idempotency = sqlite_get_idempotency,
     .get_metadata = sqlite_get_metadata,
     .get_schedules = sqlite_get_schedules,

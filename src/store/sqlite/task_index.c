@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "store/sqlite/rows.h"
 #include "store/sqlite/span.h"
+#include "store/sqlite/steps.h"
 
 void task_index_load(struct task_index *index, struct db *db)
 {
@@ -209,10 +210,16 @@ void task_index_reopen(struct task_index *index, const struct record *record)
     count_in_batch(index, record, -1);
 }
 
+static void delete_tasks(struct task_index *index, uint64_t first, uint64_t last, bool overwrite_blobs)
+{
+    step_rows_release_children(index, first, last);
+    rows_delete(index->db, first, last, overwrite_blobs);
+}
+
 void task_index_erase(struct task_index *index, const struct record *record)
 {
     remove_finished_task(index, record);
-    rows_delete(index->db, record->id, record->id, true);
+    delete_tasks(index, record->id, record->id, true);
 }
 
 #define SET_COLUMNS "type, executor, owner, state, span, second, bits"
@@ -311,7 +318,7 @@ void task_index_prune(struct task_index *index, const struct finished_set *set, 
         add_finished(index, &held);
     for (bits &= ~held.bits; bits;) {
         uint64_t run = span_take_run(&bits);
-        rows_delete(index->db, span_first_id(set->span, run), span_last_id(set->span, run), false);
+        delete_tasks(index, span_first_id(set->span, run), span_last_id(set->span, run), false);
     }
 }
 

@@ -35,6 +35,8 @@ static void run_stored(struct store_write *write, enum write_result result)
                  id_format(run->task->id, id));
         g_clear_pointer(&run->record, record_free);
         follow_up_drop(&run->follow_up);
+    } else if (write->wakes) {
+        run->record->state = STATE_QUEUED;
     }
     outcome_settle(run);
 }
@@ -87,6 +89,8 @@ static void read_attempt(struct run *run, struct attempt *attempt, enum attempt_
         attempt->outcome = OUTCOME_TIMED_OUT;
         attempt->error = g_strconcat("timed out after ", limit,
                                      run->result == CALL_KILLED ? ", and was killed" : NULL, NULL);
+    } else if (run->result == CALL_SUSPENDED && run->cause != STOP_CLAIM_LOST) {
+        attempt->outcome = OUTCOME_SUSPENDED;
     } else if (run->cause == STOP_CLAIM_LOST || (run->cause == STOP_SHUTDOWN && !call->complete)) {
         /* Even if it returned success: the signal may have cut a read or a wait short. */
         attempt->outcome = OUTCOME_INTERRUPTED;
@@ -123,6 +127,8 @@ void outcome_of_run(struct run *run)
         stall(run);
     /* If nothing ran, no attempt is spent or shown. */
     if (run->result == CALL_NO_HANDLER || run->result == CALL_NO_HOST || (run->cause && !run->started)) {
+        if (run->record && run->record->suspended_in)
+            run->record->state = STATE_QUEUED;
         task_queue(run->task)->put_back(run);
         return;
     }
@@ -143,6 +149,11 @@ void outcome_of_run(struct run *run)
     read_attempt(run, &attempt, &cost);
     run->pool->succeeded += attempt.outcome == OUTCOME_SUCCEEDED;
     run->pool->failed += attempt.outcome == OUTCOME_FAILED || attempt.outcome == OUTCOME_TIMED_OUT;
+    if (attempt.outcome == OUTCOME_SUSPENDED) {
+        retry_suspend(run->record, &attempt, run->call.steps.suspension);
+        outcome_write(run);
+        return;
+    }
     if (attempt.outcome != OUTCOME_SUCCEEDED) {
         char id[ID_TEXT_SIZE];
         log_write(LOGGER, LEVEL_DEBUG, run->record->context, "attempt %u of task %s of type %s: %s: %s",

@@ -85,5 +85,5 @@ struct record *read_ahead_get(struct pool *pool, const struct task *task, GError
         }
         pthread_mutex_unlock(&ahead->lock);
     }
-    return record ?: store_get(engine.store, task->id, PART_PAYLOAD | PART_LOGS, error);
+    return record ?: store_get(engine.store, task->id, PARTS_TO_RUN, error);
 }

@@ -70,8 +70,17 @@ static enum call_result call_handler(struct run *run)
     call->await_child = children->await;
     call->host_died = on_host_died;
     call->starting = on_starting;
+    call->steps.keeper = children->steps;
+    call->steps.stored = &run->record->steps;
+    call->steps.retries = record->retries;
+    if (record->suspended_in && record->attempt_count) {
+        const struct queue_operations *queue = task_queue(run->task);
+        call->earlier_log = record->attempts[record->attempt_count - 1].log;
+        call->steps.woken_in = record->suspended_in;
+        call->steps.clock_slack_ms = queue->has_one_clock ? 0 : queue->clock_slack_ms;
+    }
     QUEUE_CALL(task_queue(run->task), before_run, run);
-    return plugin_call_run(call, run->worker);
+    return plugin_call_settle_steps(call, plugin_call_run(call, run->worker));
 }
 
 static void run_perform(void *pool, struct worker *worker, struct job *job)

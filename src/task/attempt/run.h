@@ -55,6 +55,7 @@ struct child_operations {
     GBytes *(*await)(struct plugin_call *, struct child_await *, GError **);
     /* Makes a pending await fail now. */
     void (*stop_awaiting)(struct run *);
+    const struct step_keeper *steps;
 };
 
 /* The hooks with which a pool runs tasks. */

@@ -202,11 +202,13 @@ static enum hold hold_of(const struct task_count *count)
         return HOLD_NONE;
     switch (count->wait) {
     case WAIT_TIME:
-    case WAIT_SLEEP:
         return HOLD_TIME;
+    case WAIT_SLEEP:
+    case WAIT_SIGNAL:
+    case WAIT_CHILDREN:
+        return HOLD_SUSPENDED;
     case WAIT_PARENT:
     case WAIT_PARENT_END:
-    case WAIT_CHILDREN:
         return HOLD_PARENTS;
     case WAIT_KEY:
     case WAIT_KEY_HELD:

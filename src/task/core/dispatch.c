@@ -95,6 +95,15 @@ void task_advance_soon(struct task *task)
     stepper_start(&stepper);
 }
 
+void task_wake(uint64_t id)
+{
+    struct task *task = table_find(id);
+    if (task && task->stage == STAGE_SUSPENDED && task_withdraw(task)) {
+        task->due = DUE_NOW;
+        task_advance_soon(task);
+    }
+}
+
 void dispatch_reconsider(struct pool *pool, bool (*wanted)(struct job *))
 {
     g_autoptr(GPtrArray) jobs = executor_remove_if(pool->executor, wanted);

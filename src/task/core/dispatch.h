@@ -29,6 +29,8 @@ void task_enter_pool(struct task *task);
 bool task_withdraw(struct task *task);
 /* Advances a task in STAGE_MOVING from the end of this turn on, in order with others; for many at once. */
 void task_advance_soon(struct task *task);
+/* Ends the wait of a task in STAGE_SUSPENDED. Harmless for any other id. */
+void task_wake(uint64_t id);
 /* Withdraws the pool's tasks that have not started and for which `wanted` holds (NULL: all), and advances
  * them soon. */
 void dispatch_reconsider(struct pool *pool, bool (*wanted)(struct job *));

@@ -10,7 +10,7 @@
 #include "task/core/task_type.h"
 
 #define TO(stage) (1U << STAGE_##stage)
-#define TO_GATES (TO(PARENTS) | TO(TIME) | TO(KEY) | TO(HANDLER) | TO(LIMIT) | TO(PARKED))
+#define TO_GATES (TO(PARENTS) | TO(SUSPENDED) | TO(TIME) | TO(KEY) | TO(HANDLER) | TO(LIMIT) | TO(PARKED))
 
 static const unsigned legal_moves[STAGE_COUNT] = {
     [STAGE_ADMITTING] = TO(MOVING) | TO(GONE),
@@ -22,7 +22,7 @@ static const unsigned legal_moves[STAGE_COUNT] = {
     [STAGE_FINAL] = TO(MOVING) | TO(GONE),
 };
 
-#define OBSERVERS_MAX 8
+#define OBSERVERS_MAX 12
 #define SLAB_TASKS 1024
 /* The reserve is for tasks with few others ahead of them, so that one backlog does not slow all types. */
 #define CACHE_BYTES ((size_t)8 << 20)
@@ -77,6 +77,7 @@ struct task *task_new(const struct record *record, bool durable)
         .pristine = !record->attempt_count && !record->after && record->sequence <= record->id,
         .due = record->due_at ? DUE_WALL_MS : DUE_NOW,
         .blocked = record->blocked,
+        .resumes = record->suspended_in != NULL,
     };
     counts[durable][STAGE_ADMITTING]++;
     task->class->in_stage[durable][STAGE_ADMITTING]++;
@@ -192,6 +193,18 @@ struct record *task_take_record(struct task *task)
     else if (task->record)
         memory_release(sizeof *task + record_weight(task->record));
     return g_steal_pointer(&task->record);
+}
+
+void task_put_step(struct task *task, const struct record *record, struct steps **steps, struct step *step)
+{
+    size_t before = steps_weight(*steps);
+    steps_put(steps, step);
+    if (task->record == record && task->durable) {
+        cached_bytes += steps_weight(*steps) - before;
+    } else if (task->record == record) {
+        memory_charge(steps_weight(*steps));
+        memory_release(before);
+    }
 }
 
 struct task *table_find(uint64_t id)

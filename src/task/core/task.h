@@ -16,7 +16,8 @@
 enum stage {
     STAGE_ADMITTING, /* on its way to disk; not in the table yet */
     STAGE_MOVING,    /* between two other stages; its queue's `advance` takes it on */
-    STAGE_PARENTS,   /* this and the next four are the gates */
+    STAGE_PARENTS,   /* this and the next five are the gates */
+    STAGE_SUSPENDED,
     STAGE_TIME,
     STAGE_KEY,
     STAGE_HANDLER,
@@ -56,6 +57,7 @@ struct task {
     bool caller_waits : 1; /* for a caller-runs attempt that has just ended */
     bool has_waiters : 1;  /* as it entered STAGE_STORING */
     bool has_waited : 1;   /* `time` already says since when it has been ready */
+    bool resumes : 1;      /* its next run goes on with a suspended attempt */
     bool spared : 1;       /* final, and kept past retention for a dependent */
 };
 
@@ -78,6 +80,8 @@ void task_set_waited(struct task *task, int64_t waited_ms);
 /* Takes over a record that has its payload and logs, and frees it if the store's copy will do. */
 void task_keep_record(struct task *task, struct record *record);
 bool task_would_keep_record(const struct task *task);
+/* steps_put for a set in `record`, which is the task's own or that of its run. */
+void task_put_step(struct task *task, const struct record *record, struct steps **steps, struct step *step);
 /* NULL if it has none in memory. */
 struct record *task_take_record(struct task *task);
 

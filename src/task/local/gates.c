@@ -62,7 +62,7 @@ enum stage gates_next_stage(struct task *task)
     if (task->blocked)
         return STAGE_PARENTS;
     if (!is_due(task))
-        return STAGE_TIME;
+        return task->resumes && !task->stalled ? STAGE_SUSPENDED : STAGE_TIME;
     if (keys_ahead_of(task))
         return STAGE_KEY;
     if (!task->class->type->offered)
@@ -91,7 +91,7 @@ void gates_advance(struct task *task)
     limits_release(task);
     if (stage == STAGE_PARENTS) {
         parents_await(task);
-    } else if (stage == STAGE_TIME) {
+    } else if (stage == STAGE_TIME || stage == STAGE_SUSPENDED) {
         sorted_set_add(&alarms[task->due].tasks, task);
         if (sorted_set_first(&alarms[task->due].tasks) == task)
             set_alarm(&alarms[task->due]);
@@ -114,7 +114,7 @@ void gates_leave(struct task *task)
 {
     if (task->stage == STAGE_PARENTS)
         parents_forget(task);
-    else if (task->stage == STAGE_TIME)
+    else if (task->stage == STAGE_TIME || task->stage == STAGE_SUSPENDED)
         sorted_set_remove(&alarms[task->due].tasks, task);
     else if (task->stage == STAGE_HANDLER)
         job_queue_remove(&task->class->type->without_handler, &task->job);
@@ -174,6 +174,7 @@ void gates_adopt(const struct record *record, bool durable)
         task_set_waited(task, clock_wall_ms() - ready_at(record));
     task_transition(task, STAGE_MOVING);
     parents_register(task, record);
+    suspension_recover(task, record);
     /* Other records may have been read without their heavy parts. */
     if (task->pristine && record->payload && task_would_keep_record(task))
         task_keep_record(task, record_copy(record));

@@ -71,6 +71,16 @@ void parents_await(struct task *task);
 void parents_forget(struct task *task);
 uint64_t parents_first_open(const struct task *task);
 
+/* For a record whose outcome has just been stored: if it is suspended, makes the task wait. */
+void suspension_begin(struct task *task, const struct record *record);
+/* The same at the start, when a task's children are known only once all tasks have been recovered. */
+void suspension_recover(struct task *task, const struct record *record);
+void suspension_end_recovery(void);
+
+/* For each recovered task, and then once for all. */
+void orphans_consider(const struct record *record);
+void orphans_cancel(void);
+
 /*
  * Under `on-interrupt: fail` an attempt must be known after a power cut, which its slot (slots.h) does not
  * promise. So a marker of its start is flushed first, and removed with its outcome.

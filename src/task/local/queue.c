@@ -49,8 +49,10 @@ static void put_back(struct run *run)
 static void requeue(struct task *task, struct record *record, int64_t delay_ms)
 {
     task_set_delay(task, delay_ms);
-    if (record)
+    if (record) {
+        suspension_begin(task, record);
         task_keep_record(task, record);
+    }
     gates_resume(task);
 }
 
@@ -91,6 +93,7 @@ void local_reopen(struct task *task, struct record *record)
     task_transition(task, STAGE_MOVING);
     task->due = DUE_NOW;
     task->blocked = record->blocked;
+    task->resumes = false;
     if (record->key)
         keys_join(task, record->key);
     parents_register(task, record);

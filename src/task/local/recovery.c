@@ -90,7 +90,6 @@ struct interruption {
 
 static GHashTable *left_running; /* struct run_slot by task id */
 static GHashTable *start_markers;
-static GArray *orphans;
 static struct store_recovery recovery;
 
 static void interruption_stored(struct store_write *write, UNUSED enum write_result result)
@@ -120,17 +119,21 @@ static void settle(struct record *record, struct run_slot *slot)
     outcome_store(task, record, slot);
 }
 
+/* The daemon may have ended after storing a suspension and before releasing the slot. */
+static bool has_suspended_since(const struct record *record, const struct run_slot *slot)
+{
+    return record && record->suspended_in && record->attempt_count &&
+           record->attempts[record->attempt_count - 1].finished_at >= slot->started_at;
+}
+
 static void recover_task(const struct record *summary)
 {
     struct run_slot *slot = g_hash_table_lookup(left_running, &summary->id);
     const struct start_marker *marker = g_hash_table_lookup(start_markers, &summary->id);
-    struct record *record =
-        slot || marker ? store_get(engine.store, summary->id, PART_PAYLOAD | PART_LOGS, NULL) : NULL;
-    /* Its parent's attempt did not succeed, or the parent would be final. */
-    if (summary->parent && summary->sequence == summary->id && table_find(summary->parent))
-        g_array_append_val(orphans, summary->id);
+    struct record *record = slot || marker ? store_get(engine.store, summary->id, PARTS_TO_RUN, NULL) : NULL;
+    orphans_consider(summary);
     uint32_t number = record ? record_next_attempt(record) : 0;
-    if (slot && slot->attempt != number)
+    if (slot && (slot->attempt != number || has_suspended_since(record, slot)))
         slot = NULL;
     if (!record || (!slot && !(marker && marker->attempt == number))) {
         record_free(record);
@@ -162,15 +165,13 @@ bool local_recover(GHashTable *slots, GHashTable *metadata, GError **error)
     limits_restore(metadata);
     recovery.task = recover_task;
     left_running = slots;
-    orphans = g_array_new(false, false, sizeof(uint64_t));
     start_markers = start_markers_read(metadata);
     bool recovered = store_recover(engine.store, &recovery, error);
     id_start(recovery.node, recovery.last_id);
-    for (unsigned i = 0; i < orphans->len; i++)
-        task_cancel_quietly(g_array_index(orphans, uint64_t, i));
+    suspension_end_recovery();
+    orphans_cancel();
     if (recovered)
         g_hash_table_foreach(start_markers, remove_start_marker, NULL);
-    g_clear_pointer(&orphans, g_array_unref);
     g_clear_pointer(&start_markers, g_hash_table_unref);
     if (recovered && table_pending())
         log_info("resuming %zu unfinished tasks", table_pending());

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/sorted_set.h"
+#include "task/core/dispatch.h"
 #include "task/query/lookup.h"
 
 /* How many memory-only batches keep their counts after the last of their records has gone. */
@@ -55,7 +56,9 @@ void batch_join(struct task *task, const struct record *record)
     struct batch *batch = batch_find(record->batch);
     if (!batch) {
         batch = g_new(struct batch, 1);
-        *batch = (struct batch){{.id = record->batch, .owner = record->owner}, .durable = task->durable};
+        *batch = (struct batch){{.id = record->batch, .owner = record->owner},
+                                .durable = task->durable,
+                                .parent = record->parent};
         sorted_set_add(&batches, batch);
     }
     batch->record.total++;
@@ -90,8 +93,10 @@ void batches_observe(struct task *task, enum stage from)
         batch->unfinished++;
     } else {
         batch->record.states[task->final_state]++;
-        if (--batch->unfinished == 0)
+        if (--batch->unfinished == 0) {
+            task_wake(batch->parent);
             waiters_wake(batch->record.id, NULL);
+        }
     }
 }
 

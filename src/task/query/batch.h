@@ -6,6 +6,7 @@
 struct batch {
     struct batch_record record; /* the total and the final states are kept only if it is not durable */
     bool durable;
+    uint64_t parent; /* the task whose map it is */
     uint32_t unfinished;
     uint32_t members;                      /* tasks in the table */
     uint64_t last_id;                      /* the highest that any of them has had */

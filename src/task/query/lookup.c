@@ -129,7 +129,8 @@ static void read_store(struct async_work *async)
 {
     struct reading *reading = CONTAINER_OF(async, struct reading, async);
     if (reading->subject & SUBJECT_TASK)
-        reading->record = store_get(engine.store, reading->waiter->id, reading->parts, &reading->error);
+        reading->record =
+            store_get(engine.store, reading->waiter->id, reading->parts | PART_STEPS, &reading->error);
     if (reading->subject & SUBJECT_BATCH && !reading->record &&
         (!reading->error || reading->error->code == ERROR_NOT_FOUND)) {
         g_clear_error(&reading->error);

@@ -62,7 +62,7 @@ static struct record *outcome_in_table(uint64_t id)
     return record;
 }
 
-static void write_line(GString *out, const struct record *record)
+void results_write_line(GString *out, const struct record *record)
 {
     char id[ID_TEXT_SIZE];
     g_string_append(g_string_append(out, "{\"id\":\""), id_format(record->id, id));
@@ -123,7 +123,7 @@ static void complete_piece(struct async_work *async)
         if (!*record && !is_gone(results, id))
             break;
         *record = *record ?: outcome_new(id, STATE_PRUNED);
-        write_line(results->lines, *record);
+        results_write_line(results->lines, *record);
     }
     g_ptr_array_set_size(results->records, (int)count);
 }

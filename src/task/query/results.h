@@ -19,6 +19,8 @@ struct results_piece {
 
 #define STATE_PRUNED STATE_COUNT
 
+void results_write_line(GString *out, const struct record *record);
+
 /* `ids` (uint64_t) are tasks and batches. It gains a reference. */
 struct results *results_new(GArray *ids);
 /* Not while it is reading; from inside `done` is fine. */

@@ -45,9 +45,9 @@ void engine_read_stats(struct engine_stats *stats)
 static void add_class(GArray *backlog, const struct task_class *class, bool durable)
 {
     static const enum hold holds[STAGE_COUNT] = {
-        [STAGE_PARENTS] = HOLD_PARENTS, [STAGE_TIME] = HOLD_TIME,   [STAGE_KEY] = HOLD_KEY,
-        [STAGE_HANDLER] = HOLD_HANDLER, [STAGE_LIMIT] = HOLD_LIMIT, [STAGE_POOL] = HOLD_NONE,
-        [STAGE_STORING] = HOLD_NONE};
+        [STAGE_PARENTS] = HOLD_PARENTS, [STAGE_SUSPENDED] = HOLD_SUSPENDED, [STAGE_TIME] = HOLD_TIME,
+        [STAGE_KEY] = HOLD_KEY,         [STAGE_HANDLER] = HOLD_HANDLER,     [STAGE_LIMIT] = HOLD_LIMIT,
+        [STAGE_POOL] = HOLD_NONE,       [STAGE_STORING] = HOLD_NONE};
     for (enum stage stage = STAGE_MOVING; stage < STAGE_FINAL; stage++) {
         struct backlog_part part = {class->type->name, class->executor, holds[stage],
                                     class->in_stage[durable][stage]};

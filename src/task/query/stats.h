@@ -12,7 +12,17 @@ struct engine_stats {
 void engine_read_stats(struct engine_stats *stats);
 
 /* What keeps an unfinished task from its pool. With HOLD_NONE it waits for a thread or for room, or runs. */
-enum hold { HOLD_OTHER, HOLD_NONE, HOLD_TIME, HOLD_PARENTS, HOLD_KEY, HOLD_HANDLER, HOLD_LIMIT, HOLD_COUNT };
+enum hold {
+    HOLD_OTHER,
+    HOLD_NONE,
+    HOLD_TIME,
+    HOLD_PARENTS,
+    HOLD_KEY,
+    HOLD_HANDLER,
+    HOLD_LIMIT,
+    HOLD_SUSPENDED,
+    HOLD_COUNT
+};
 
 struct backlog_part {
     const char *type;

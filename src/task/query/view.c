@@ -41,6 +41,8 @@ static char *describe_wait(struct task *task, const struct record *record, enum 
     struct wait_reason reason = {WAIT_STORING, .at = record->due_at, .name = task->class->executor};
     if (task->stage == STAGE_POOL)
         reason.cause = cause_in_pool(task_pool(task), place);
+    else if (task->stage == STAGE_SUSPENDED && record->suspended_in)
+        reason = wait_reason_of_suspension(record);
     else if (task->stage >= STAGE_PARENTS && task->stage <= STAGE_PARKED)
         task_queue(task)->explain_gate(task, &reason);
     return wait_reason_text(&reason);
@@ -59,7 +61,7 @@ static void show_run(struct task_view *view, struct run *run, enum record_parts 
     uint32_t count = 0;
     for (; count < record->attempt_count && record->attempts[count].number < run->call.attempt; count++)
         view->attempts[count] = record->attempts[count];
-    if (count < record->attempt_count && record->attempts[count].log)
+    if (count < record->attempt_count && record->attempts[count].log && run->task->stage == STAGE_STORING)
         view->live_log = g_bytes_ref(record->attempts[count].log);
     else if (parts & PART_LOGS)
         view->live_log = plugin_call_read_log(&run->call);
@@ -71,6 +73,8 @@ static void show_run(struct task_view *view, struct run *run, enum record_parts 
         .plugin = run->call.plugin,
         .log = view->live_log,
     };
+    if (count < record->attempt_count && record->attempts[count].number == run->call.attempt)
+        view->attempts[count].started_at = record->attempts[count].started_at;
     record->attempts = view->attempts;
     record->attempt_count = count + 1;
     record->has_progress = plugin_call_progress(&run->call, &record->progress);
@@ -96,6 +100,8 @@ void task_view_open(struct task_view *view, struct task *task, const struct reco
         view->record.reason = run_describe(run);
     } else {
         view->record.reason = describe_wait(task, record, place);
+        if (task->stage == STAGE_SUSPENDED && record->suspended_kind == STEP_SIGNAL)
+            view->record.awaits_signal = record->suspended_in;
     }
 }
 

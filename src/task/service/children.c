@@ -73,6 +73,22 @@ static bool runs_after_ancestor(const struct record *ancestor, const struct reco
     return false;
 }
 
+bool children_check(const struct run *run, const struct record *request, GError **error)
+{
+    const struct record *parent = run->record;
+    if (run->cause > STOP_SHUTDOWN)
+        return error_set(error, ERROR_CONFLICT, "the task has been asked to stop");
+    if (parent->depth >= DEEPEST_CHILD)
+        return error_set(error, ERROR_INVALID, "a child may be at most %d levels deep", DEEPEST_CHILD);
+    if (shares_key_with_ancestor(parent, request))
+        return error_set(error, ERROR_INVALID,
+                         "an ancestor has the same type and key, so the child could never run");
+    if (runs_after_ancestor(parent, request))
+        return error_set(error, ERROR_INVALID,
+                         "a child cannot run after its own ancestor, which may wait for it; use `then`");
+    return true;
+}
+
 static void child_accepted(struct task_request *request, const struct task_reply *reply)
 {
     struct child_wait *wait = CONTAINER_OF(request, struct child_wait, request);
@@ -84,6 +100,7 @@ static void child_accepted(struct task_request *request, const struct task_reply
         if (!run->children)
             run->children = g_array_new(false, false, sizeof(uint64_t));
         g_array_append_val(run->children, wait->child);
+        run->call.steps.last_child = wait->child;
     }
     resume(wait);
 }
@@ -95,17 +112,7 @@ static void submit_on_loop(struct message *message)
     const struct record *parent = wait->run->record;
     const struct submission submission = {.record = *request};
     wait->request = (struct task_request){child_accepted, .owner = parent->owner};
-    if (wait->run->cause > STOP_SHUTDOWN)
-        error_set(&wait->error, ERROR_CONFLICT, "the task has been asked to stop");
-    else if (parent->depth >= DEEPEST_CHILD)
-        error_set(&wait->error, ERROR_INVALID, "a child may be at most %d levels deep", DEEPEST_CHILD);
-    else if (shares_key_with_ancestor(parent, request))
-        error_set(&wait->error, ERROR_INVALID,
-                  "an ancestor has the same type and key, so the child could never run");
-    else if (runs_after_ancestor(parent, request))
-        error_set(&wait->error, ERROR_INVALID,
-                  "a child cannot run after its own ancestor, which may wait for it; use `then`");
-    if (wait->error)
+    if (!children_check(wait->run, request, &wait->error))
         resume(wait);
     else
         submit_child(&submission, parent, &wait->request);
@@ -198,4 +205,5 @@ static GBytes *children_await(struct plugin_call *call, struct child_await *awai
     return wait.result;
 }
 
-const struct child_operations child_operations = {children_submit, children_await, children_stop_awaiting};
+const struct child_operations child_operations = {children_submit, children_await, children_stop_awaiting,
+                                                  &step_keeper};

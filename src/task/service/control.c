@@ -112,6 +112,8 @@ static void refresh(struct record *record)
     record->sequence = id_take(1);
     record->due_at = record->finished_at = 0;
     record->attempts_used = record->interruptions = 0;
+    record->retries++;
+    record_clear_suspension(record);
     g_clear_pointer(&record->error, g_free);
 }
 

@@ -16,6 +16,7 @@ void tasks_cancel(uint64_t id, struct task_request *request);
 void tasks_retry(uint64_t id, struct task_request *request);
 /* nothing */
 void tasks_erase(uint64_t id, struct task_request *request);
+void tasks_signal(uint64_t id, const char *name, GBytes *value, struct task_request *request);
 /* records, next */
 void tasks_list(const struct task_filter *filter, size_t limit, struct task_request *request);
 /* count, stopped */

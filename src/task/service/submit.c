@@ -233,6 +233,32 @@ void submit_child(const struct submission *submission, const struct record *pare
     submit_check_parents(admission);
 }
 
+void submit_map(struct batch_body *body, const struct change *step, bool durable,
+                struct task_request *request)
+{
+    struct admission *admission = g_slice_new(struct admission);
+    *admission = (struct admission){request, record_copy(body->defaults), body, .durable = durable,
+                                    .write = {.must_persist = true, .awaited = true}};
+    struct record *pattern = &g_array_index(body->slices, struct batch_slice, 0).record;
+    GError *error = NULL;
+    if (describe(pattern, request->owner, &(bool){0}, &error) && !durable &&
+        !task_type_get(pattern->type)->known)
+        error_set(&error, ERROR_INVALID,
+                  "only another node has the type %s, and the children of a memory-only task stay with it",
+                  pattern->type);
+    if (error) {
+        admission_refuse(admission, error);
+        return;
+    }
+    admission->record->id = step->step->batch;
+    admission->record->owner = request->owner;
+    pattern->parent = step->record->id;
+    pattern->depth = step->record->depth + 1;
+    if (durable)
+        *write_add(&admission->write, CHANGE_STEP) = *step;
+    admission_judge(admission);
+}
+
 void submit_claimed(const struct submission *submission, uint64_t id, const struct change *claim,
                     struct task_request *request)
 {

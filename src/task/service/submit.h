@@ -6,6 +6,12 @@
 
 void submit_child(const struct submission *submission, const struct record *parent,
                   struct task_request *request);
+/*
+ * The children of the step in a CHANGE_STEP, which is stored with them. They are durable if their parent is.
+ * It takes over the body.
+ */
+void submit_map(struct batch_body *body, const struct change *step, bool durable,
+                struct task_request *request);
 /* The task gets `id`, and exists only if `claim` succeeds; otherwise the error is ERROR_CONFLICT. */
 void submit_claimed(const struct submission *submission, uint64_t id, const struct change *claim,
                     struct task_request *request);

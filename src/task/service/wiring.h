@@ -16,6 +16,13 @@ task_observer stopping_observe;
 
 /* Tasks that a handler submits and awaits. */
 extern const struct child_operations child_operations;
+/* Whether a running task may submit such a child. */
+bool children_check(const struct run *run, const struct record *request, GError **error);
+
+extern const struct step_keeper step_keeper;
+/* For a step that a memory-only task has just gained. */
+void step_children_pin(const struct step *step);
+task_observer step_children_observe;
 
 /* An operator's pauses of executors, which the store remembers. */
 /* Pauses the pools that the metadata says are paused, and resumes the others. */
