@@ -30,6 +30,8 @@ void api_signal_task(struct http_request *request);
 
 /* search.c */
 void api_list_tasks(struct http_request *request);
+void api_count_tasks(struct http_request *request);
+void api_list_failures(struct http_request *request);
 void api_cancel_tasks(struct http_request *request);
 void api_retry_tasks(struct http_request *request);
 void api_list_types(struct http_request *request);

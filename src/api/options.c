@@ -8,7 +8,6 @@
 #include "http/router.h"
 
 #define WAIT_MAX_MS (INT64_C(5) * 60 * 1000)
-#define UNKNOWN_NAMES_MAX 1000
 
 #define WAIT_OPTION                                                                                   \
     {                                                                                                 \
@@ -62,20 +61,6 @@ const struct route_option wait_options[] = {WAIT_OPTION, {0}};
 const struct route_option log_options[] = {
     {"attempt", OPTION_INTEGER, .summary = "Only this attempt's log, counting from 1"},
     {0},
-};
-
-enum { BY_TYPE, BY_STATE, BY_EXECUTOR, BY_BATCH, FILTER_COUNT, LIMIT = FILTER_COUNT, CURSOR, LIST_COUNT };
-#define FILTER_OPTIONS                                                                    \
-    [BY_TYPE] = {"type", .summary = "Only tasks of this type"},                           \
-    [BY_STATE] = {"state", .summary = "Only tasks in these states, separated by commas"}, \
-    [BY_EXECUTOR] = {"executor", .summary = "Only tasks of this executor"},               \
-    [BY_BATCH] = {"batch", .summary = "Only tasks of this batch"}
-
-const struct route_option filter_options[FILTER_COUNT + 1] = {FILTER_OPTIONS};
-const struct route_option list_options[LIST_COUNT + 1] = {
-    FILTER_OPTIONS,
-    [LIMIT] = {"limit", OPTION_INTEGER, .summary = "The most tasks on this page, up to 1000"},
-    [CURSOR] = {"cursor", .summary = "The `next` of the page before"},
 };
 
 bool options_read_positive(const char *name, const char *value, uint32_t *number, GError **error)
@@ -153,77 +138,4 @@ bool options_read_log(const char *const *values, uint32_t *attempt, GError **err
 {
     *attempt = 0;
     return options_read_positive("attempt", values[0], attempt, error);
-}
-
-/* A filter's names are interned, which is for ever, so callers may add only so many that taskd has not met.
- */
-static bool read_name(const char *option, const char *value, const char **name, GError **error)
-{
-    static unsigned unknown_count;
-    if (!value)
-        return true;
-    if (!field_parse(&(struct field){.type = FIELD_NAME, .option = option}, value, name, error))
-        return false;
-    if (!g_quark_try_string(value)) {
-        if (unknown_count == UNKNOWN_NAMES_MAX)
-            return error_set(error, ERROR_NOT_FOUND, "there is no %s named %s; check the name", option,
-                             value);
-        unknown_count++;
-    }
-    *name = g_intern_string(value);
-    return true;
-}
-
-static bool read_states(const char *value, unsigned *states, GError **error)
-{
-#define AS_LISTED(name) " " #name
-    if (!value)
-        return true;
-    g_auto(GStrv) items = g_strsplit(value, ",", -1);
-    for (char **item = items; *item; item++) {
-        enum task_state state;
-        if (!state_parse(g_strstrip(*item), &state))
-            return error_set(error, ERROR_INVALID, "state=%s: choose among" TASK_STATES(AS_LISTED), value);
-        *states |= 1U << state;
-    }
-    return true;
-}
-
-static bool read_id(const char *name, const char *value, uint64_t *id, GError **error)
-{
-    if (value)
-        *id = id_parse(value);
-    return !value || *id ||
-           error_set(error, ERROR_INVALID, "%s=%s: give it exactly as taskd gave it", name, value);
-}
-
-static bool read_filter(const char *const *values, struct task_filter *filter, GError **error)
-{
-    *filter = (struct task_filter){0};
-    return read_name("type", values[BY_TYPE], &filter->type, error) &&
-           read_name("executor", values[BY_EXECUTOR], &filter->executor, error) &&
-           read_states(values[BY_STATE], &filter->states, error) &&
-           read_id("batch", values[BY_BATCH], &filter->batch, error);
-}
-
-bool options_read_list(const char *const *values, struct task_filter *filter, size_t *limit, GError **error)
-{
-    const char *given[LIST_COUNT];
-    for (size_t i = 0; i < LIST_COUNT; i++)
-        given[i] = values[i] && *values[i] ? values[i] : NULL;
-    uint32_t wanted = LISTING_MAX;
-    if (!read_filter(given, filter, error) || !read_id("cursor", given[CURSOR], &filter->before, error) ||
-        !options_read_positive("limit", given[LIMIT], &wanted, error))
-        return false;
-    *limit = (size_t)MIN(wanted, LISTING_MAX);
-    return true;
-}
-
-bool options_read_filter(const char *const *values, struct task_filter *filter, GError **error)
-{
-    if (!check_given(filter_options, values, error) || !read_filter(values, filter, error))
-        return false;
-    return filter->type || filter->executor || filter->states || filter->batch ||
-           error_set(error, ERROR_INVALID,
-                     "say which tasks, with at least one of type, state, executor and batch");
 }

@@ -1,14 +1,11 @@
 /* The query options of the task routes, and their strict reading. */
 #pragma once
 
-#include "http/route.h"
+#include "api/filter.h"
 #include "task/core/request.h"
 
-#define LISTING_MAX 1000
-
 extern struct route_option submit_options[], batch_options[];
-extern const struct route_option submit_headers[], wait_options[], log_options[], list_options[],
-    filter_options[];
+extern const struct route_option submit_headers[], wait_options[], log_options[];
 
 struct route_option option_of_field(const struct field *field);
 /* Leaves `number` as it is for NULL. */
@@ -29,6 +26,3 @@ void submit_request_clear(struct submit_request *request);
 bool options_read_wait(const char *const *values, int64_t *wait_ms, GError **error);
 /* 0 for all attempts. */
 bool options_read_log(const char *const *values, uint32_t *attempt, GError **error);
-bool options_read_list(const char *const *values, struct task_filter *filter, size_t *limit, GError **error);
-/* For changes, where a filter that is missing or empty would reach more tasks than were meant. */
-bool options_read_filter(const char *const *values, struct task_filter *filter, GError **error);

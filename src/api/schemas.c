@@ -22,9 +22,22 @@ static const char fixed_schemas[] = JSON_TEXT({
                                  {"$ref": "#/components/schemas/Pruned"}]},
     "Page": {"type": "object", "required": ["tasks", "next"], "properties": {
         "tasks": {"type": "array", "items": {"$ref": "#/components/schemas/Task"}},
+        "partial": {"type": "boolean", "description": "The search ran out of time, so more may match"},
         "next": {"type": "string", "nullable": true}}},
     "Count": {"type": "object", "required": ["count"], "properties": {"count": {"type": "integer"},
+        "partial": {"type": "boolean", "description": "The search ran out of time, so more may match"},
         "stopped": {"type": "string", "description": "Why the rest of the matching tasks were left as they are"}}},
+    "Failures": {"type": "object", "required": ["failures", "total"], "properties": {
+        "total": {"type": "integer", "description": "All the tasks, also those of causes past the limit"},
+        "partial": {"type": "boolean", "description": "The search ran out of time, so more may match"},
+        "failures": {"type": "array", "items": {
+            "type": "object", "required": ["type", "error", "count", "lastAt", "example", "cause"], "properties": {
+                "type": {"type": "string"},
+                "error": {"type": "string", "description": "The example's"},
+                "count": {"type": "integer"},
+                "lastAt": {"type": "string", "format": "date-time"},
+                "example": {"type": "string", "description": "The id of the latest such task"},
+                "cause": {"type": "string", "description": "For the filter of that name"}}}}}},
     "Schedules": {"type": "object", "required": ["schedules", "next"], "properties": {
         "schedules": {"type": "array", "items": {"$ref": "#/components/schemas/Schedule"}},
         "next": {"type": "string", "nullable": true}}},
@@ -73,6 +86,8 @@ static const char schedule_schema[] = JSON_TEXT({"type": "object",
                  "description": "The latest 20, newest first. Not in a listing"}}});
 static const char attempt_schema[] = JSON_TEXT({"type": "object", "required": [], "properties": {}});
 static const char task_schema[] = JSON_TEXT({"type": "object", "required": ["attempts"], "properties": {
+    "preview": {"type": "string", "description": "The start of its payload, in a listing that asks for it"},
+    "previewTruncated": {"type": "boolean"},
     "attempts": {"type": "array", "items": {"$ref": "#/components/schemas/Attempt"}}}});
 /* clang-format on */
 

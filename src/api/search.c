@@ -2,41 +2,119 @@
 #include "api/handlers.h"
 #include "api/options.h"
 #include "api/question.h"
+#include "base/clock.h"
 #include "base/id.h"
 #include "model/json.h"
 #include "task/service/service.h"
+
+/* The filter lasts as long as the request. NULL if the request has been refused. */
+static struct search_request *read_search(struct http_request *request,
+                                          bool (*read)(const struct target *, struct search_request *,
+                                                       GError **))
+{
+    struct search_request *search = http_allocate(request, sizeof *search);
+    GError *error = NULL;
+    if (read(http_target(request), search, &error))
+        return search;
+    api_refuse(request, error);
+    return NULL;
+}
+
+/* Closes the object. */
+static void reply_with_findings(const struct question *question, const struct task_reply *reply,
+                                GString *text)
+{
+    g_string_append(text, reply->partial ? ",\"partial\":true}" : "}");
+    http_reply_string(question->request, 200, MEDIA_JSON, text);
+}
+
+/* Opens the record that `text` ends with again. */
+static void add_preview(GString *text, GBytes *payload)
+{
+    size_t size = 0;
+    const char *data = payload ? g_bytes_get_data(payload, &size) : NULL;
+    size_t shown = MIN(size, PREVIEW_BYTES);
+    while (shown < size && shown > PREVIEW_BYTES - 3 && (data[shown] & 0xc0) == 0x80)
+        shown--; /* to the start of a character */
+    g_string_append(g_string_truncate(text, text->len - 1), ",\"preview\":");
+    json_write_string(text, data ?: "", shown);
+    g_string_append(text, shown < size ? ",\"previewTruncated\":true}" : "}");
+}
 
 static void render_page(const struct question *question, const struct task_reply *reply)
 {
     GString *text = g_string_new("{\"tasks\":[");
     for (guint i = 0; i < reply->records->len; i++) {
+        const struct record *record = reply->records->pdata[i];
         if (i)
             g_string_append_c(text, ',');
-        record_write_json(text, reply->records->pdata[i], false);
+        record_write_json(text, record, false);
+        if (question->task_request.previews)
+            add_preview(text, record->payload);
     }
     char cursor[ID_TEXT_SIZE];
     if (reply->next)
-        g_string_append_printf(text, "],\"next\":\"%s\"}", id_format(reply->next, cursor));
+        g_string_append_printf(text, "],\"next\":\"%s\"", id_format(reply->next, cursor));
     else
-        g_string_append(text, "],\"next\":null}");
-    http_reply_string(question->request, 200, MEDIA_JSON, text);
+        g_string_append(text, "],\"next\":null");
+    reply_with_findings(question, reply, text);
 }
 
 void api_list_tasks(struct http_request *request)
 {
-    struct task_filter filter;
-    size_t limit;
-    GError *error = NULL;
-    if (!options_read_list(http_options(request), &filter, &limit, &error)) {
-        api_refuse(request, error);
+    const struct search_request *search = read_search(request, search_request_read);
+    if (!search)
         return;
+    struct question *question = question_new(request, render_page, 0, 0);
+    question->task_request.previews = search->preview && http_caller_is(request, FOR_SUBMITTERS);
+    tasks_list(&search->filter, search->limit ?: LISTING_MAX, &question->task_request);
+}
+
+static void render_matching(const struct question *question, const struct task_reply *reply)
+{
+    GString *text = g_string_new(NULL);
+    json_write_number(text, "{\"count\":", (int64_t)reply->count);
+    reply_with_findings(question, reply, text);
+}
+
+void api_count_tasks(struct http_request *request)
+{
+    const struct search_request *search = read_search(request, search_request_read);
+    if (search)
+        tasks_count(&search->filter, &question_new(request, render_matching, 0, 0)->task_request);
+}
+
+static void render_failures(const struct question *question, const struct task_reply *reply)
+{
+    GString *text = g_string_new("{\"failures\":[");
+    for (guint i = 0; i < reply->failures->len; i++) {
+        const struct failure *failure = reply->failures->pdata[i];
+        char last_at[INSTANT_TEXT_SIZE], example[ID_TEXT_SIZE], cause[ID_TEXT_SIZE];
+        g_string_append(text, i ? ",{\"type\":" : "{\"type\":");
+        json_write_string(text, failure->type, strlen(failure->type));
+        g_string_append(text, ",\"error\":");
+        json_write_string(text, failure->error ?: "", strlen(failure->error ?: ""));
+        json_write_number(text, ",\"count\":", (int64_t)failure->count);
+        g_string_append_printf(text, ",\"lastAt\":\"%s\",\"example\":\"%s\",\"cause\":\"%s\"}",
+                               instant_format(failure->last_at, last_at),
+                               id_format(failure->example, example), id_format(failure->cause, cause));
     }
-    tasks_list(&filter, limit, &question_new(request, render_page, 0, 0)->task_request);
+    json_write_number(text, "],\"total\":", (int64_t)reply->count);
+    reply_with_findings(question, reply, text);
+}
+
+void api_list_failures(struct http_request *request)
+{
+    const struct search_request *search = read_search(request, search_request_read);
+    if (search)
+        tasks_count_failures(&search->filter, search->limit ?: FAILURES_DEFAULT,
+                             &question_new(request, render_failures, 0, 0)->task_request);
 }
 
 static void render_count(const struct question *question, const struct task_reply *reply)
 {
-    http_note_change(question->request, "%" G_GUINT64_FORMAT " tasks", reply->count);
+    http_note_change(question->request, "%" G_GUINT64_FORMAT " task%s", reply->count,
+                     reply->count == 1 ? "" : "s");
     cJSON *json = cJSON_CreateObject();
     cJSON_AddNumberToObject(json, "count", (double)reply->count);
     if (reply->stopped)
@@ -47,12 +125,9 @@ static void render_count(const struct question *question, const struct task_repl
 static void change_all(struct http_request *request,
                        void (*change)(const struct task_filter *, struct task_request *))
 {
-    struct task_filter filter;
-    GError *error = NULL;
-    if (options_read_filter(http_options(request), &filter, &error))
-        change(&filter, &question_new(request, render_count, 0, 0)->task_request);
-    else
-        api_refuse(request, error);
+    const struct search_request *search = read_search(request, search_request_read_strictly);
+    if (search)
+        change(&search->filter, &question_new(request, render_count, 0, 0)->task_request);
 }
 
 void api_cancel_tasks(struct http_request *request)

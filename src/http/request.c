@@ -52,6 +52,11 @@ const char *const *http_options(const struct http_request *request)
     return request->options;
 }
 
+const struct target *http_target(const struct http_request *request)
+{
+    return &request->target;
+}
+
 const char *http_option(const struct http_request *request, const char *name)
 {
     return http_option_nth(request, name, 0);

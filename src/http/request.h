@@ -32,6 +32,8 @@ const char *http_path_part(const struct http_request *request, size_t index /* a
 const char *http_option(const struct http_request *request, const char *name);
 /* The first value, or NULL, of each of the route's options, in their order. */
 const char *const *http_options(const struct http_request *request);
+/* All of the query, as it was given. */
+const struct target *http_target(const struct http_request *request);
 const char *http_option_nth(const struct http_request *request, const char *name, size_t index);
 /* NULL if it is absent or the client has gone. Not checked for UTF-8, and valid only in this turn. */
 const char *http_header(const struct http_request *request, const char *name);

@@ -86,6 +86,20 @@ static bool refuse_unknown(const char *name, const struct route_option *options,
                      known->len ? known->str : "none");
 }
 
+/* An option such as "context.NAME" stands for every name that starts with "context.". */
+static bool is_of_family(const struct route_option *option, const char *name)
+{
+    return g_str_has_suffix(option->name, ".NAME") &&
+           strncmp(option->name, name, strlen(option->name) - strlen("NAME")) == 0;
+}
+
+static bool has_family(const struct route_option *options, const char *name)
+{
+    while (options->name && !is_of_family(options, name))
+        options++;
+    return options->name != NULL;
+}
+
 bool target_match_options(const struct target *target, const struct route_option *options,
                           bool ignore_unknown, const char *values[ROUTE_OPTIONS_MAX], GError **error)
 {
@@ -98,7 +112,7 @@ bool target_match_options(const struct target *target, const struct route_option
         while (options[i].name && strcmp(options[i].name, pair->name) != 0)
             i++;
         if (!options[i].name) {
-            if (!ignore_unknown)
+            if (!ignore_unknown && !has_family(options, pair->name))
                 return refuse_unknown(pair->name, options, error);
         } else if (!values[i]) {
             values[i] = pair->value;

@@ -192,13 +192,3 @@ struct batch_record {
     uint32_t total;
     uint32_t states[STATE_COUNT];
 };
-
-/* Fields that are zero match everything. Names are interned. */
-struct task_filter {
-    const char *type;
-    const char *executor;
-    const char *owner;
-    uint64_t batch;
-    unsigned states;
-    uint64_t before; /* only smaller ids */
-};

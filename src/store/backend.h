@@ -58,7 +58,9 @@ struct backend_methods {
     bool (*get_idempotency)(struct backend *, struct idempotency *idempotency, GError **error);
     GHashTable *(*get_metadata)(struct backend *, GError **error);
     GPtrArray *(*get_schedules)(struct backend *, uint64_t *revision, bool *whole, GError **error);
-    GPtrArray *(*list)(struct backend *, const struct task_filter *filter, size_t limit, GError **error);
+    bool (*scan)(struct backend *, struct scan *scan, GError **error);
+    bool (*count)(struct backend *, const struct count_request *request, struct tally *tally, GError **error);
+    bool (*read_previews)(struct backend *, GPtrArray *records, GError **error);
     GPtrArray *(*get_many)(struct backend *, const uint64_t *ids, size_t count, GError **error);
     GPtrArray *(*get_results)(struct backend *, const GArray *ids, size_t bytes, GError **error);
     /* NULL if it is shared. */

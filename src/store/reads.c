@@ -51,9 +51,20 @@ GPtrArray *store_get_schedules(struct store *store, uint64_t *revision, bool *wh
     return CALL(store, get_schedules, revision, whole, error);
 }
 
-GPtrArray *store_list(struct store *store, const struct task_filter *filter, size_t limit, GError **error)
+bool store_scan(struct store *store, struct scan *scan, GError **error)
 {
-    return CALL(store, list, filter, limit, error);
+    return CALL(store, scan, scan, error);
+}
+
+bool store_count(struct store *store, const struct count_request *request, struct tally *tally,
+                 GError **error)
+{
+    return CALL(store, count, request, tally, error);
+}
+
+bool store_read_previews(struct store *store, GPtrArray *records, GError **error)
+{
+    return CALL(store, read_previews, records, error);
 }
 
 GPtrArray *store_get_many(struct store *store, const uint64_t *ids, size_t count, GError **error)

@@ -14,6 +14,7 @@
 #include "base/loop.h"
 #include "config/settings.h"
 #include "model/submission.h"
+#include "store/scan.h"
 
 struct store;
 
@@ -173,8 +174,6 @@ GHashTable *store_get_metadata(struct store *store, GError **error);
  * comes back set, it gives all that there are. A private store always does.
  */
 GPtrArray *store_get_schedules(struct store *store, uint64_t *revision, bool *whole, GError **error);
-/* Records without heavy parts, newest first; the array owns them. A private store lists only final tasks. */
-GPtrArray *store_list(struct store *store, const struct task_filter *filter, size_t limit, GError **error);
 /* Those of `ids` that it has, in that order, without heavy parts. */
 GPtrArray *store_get_many(struct store *store, const uint64_t *ids, size_t count, GError **error);
 /*

@@ -27,23 +27,6 @@ static bool read_batch(const char *const *values, GError **error)
     return read;
 }
 
-static bool read_list(const char *const *values, GError **error)
-{
-    struct task_filter filter;
-    size_t limit;
-    bool read = options_read_list(values, &filter, &limit, error);
-    INVARIANT(!read || (limit >= 1 && limit <= LISTING_MAX && filter.states < 1U << STATE_COUNT));
-    return read;
-}
-
-static bool read_filter(const char *const *values, GError **error)
-{
-    struct task_filter filter;
-    bool read = options_read_filter(values, &filter, error);
-    INVARIANT(!read || filter.type || filter.executor || filter.states || filter.batch);
-    return read;
-}
-
 static bool read_log(const char *const *values, GError **error)
 {
     uint32_t attempt;
@@ -63,8 +46,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         const struct route_option *options;
         bool (*read)(const char *const *values, GError **error);
     } readers[] = {
-        {submit_options, read_submit}, {batch_options, read_batch}, {list_options, read_list},
-        {filter_options, read_filter}, {log_options, read_log},
+        {submit_options, read_submit},
+        {batch_options, read_batch},
+        {log_options, read_log},
     };
     g_autofree char *text = g_strndup(size ? (const char *)data : "", size);
     struct target target;

@@ -216,3 +216,18 @@ static inline int64_t count_rows(const char *sql)
     assert_true(db_check(db, NULL));
     return count;
 }
+
+/* The newest `limit` records that a scan finds, in steps of that size. */
+static inline GPtrArray *list_records(struct task_filter filter, size_t limit)
+{
+    g_autoptr(GArray) hits = g_array_new(false, false, sizeof(struct hit));
+    filter_narrow(&filter);
+    struct scan scan = {filter, limit, .hits = hits};
+    while (!scan.ended && hits->len < limit)
+        assert_true(store_scan(store, &scan, NULL));
+    GPtrArray *records = record_array_new();
+    for (unsigned i = 0; i < MIN(hits->len, limit); i++)
+        g_ptr_array_extend_and_steal(records,
+                                     store_get_many(store, &g_array_index(hits, struct hit, i).id, 1, NULL));
+    return records;
+}

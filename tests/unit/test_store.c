@@ -278,7 +278,7 @@ static void check_a_listing(void)
         .before = roll(2) ? 0 : model[roll(model_count)].record.id,
     };
     size_t limit = 1 + roll(100), listed = 0;
-    g_autoptr(GPtrArray) records = store_list(store, &filter, limit, NULL);
+    g_autoptr(GPtrArray) records = list_records(filter, limit);
     for (size_t i = model_count; i-- > 0 && listed < limit;) {
         if (should_list(&model[i], &filter)) {
             assert_true(listed < records->len);

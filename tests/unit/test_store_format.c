@@ -32,7 +32,7 @@ static void assert_holds_the_fixture(void)
     struct batch_record batch;
     assert_true(store_get_batch(store, FIXTURE_BATCH, &batch, NULL));
     assert_true(batch.total == 3 && batch.states[STATE_SUCCEEDED] == 1 && batch.states[STATE_FAILED] == 1);
-    g_autoptr(GPtrArray) listed = store_list(store, &(struct task_filter){.batch = FIXTURE_BATCH}, 10, NULL);
+    g_autoptr(GPtrArray) listed = list_records((struct task_filter){.batch = FIXTURE_BATCH}, 10);
     assert_int_equal(listed->len, 2);
     assert_string_equal(((struct record *)listed->pdata[0])->error, "no");
     assert_int_equal(TRY(CHANGE_ERASE, .id = g_array_index(sample->after, uint64_t, 0)), WRITE_CONFLICT);

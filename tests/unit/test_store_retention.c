@@ -190,7 +190,7 @@ static _Atomic bool reading;
 static void *list_all_the_time(void *context UNUSED)
 {
     while (reading)
-        g_ptr_array_unref(store_list(store, &(struct task_filter){0}, 200, NULL));
+        g_ptr_array_unref(list_records((struct task_filter){0}, 200));
     return NULL;
 }
 

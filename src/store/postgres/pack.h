@@ -57,7 +57,7 @@ void pack_end(struct pack *pack);
 /* Moves the one value that `from` holds. */
 void pack_append(struct pack *pack, struct pack *from);
 
-#define PACK_ARGUMENTS 12
+#define PACK_ARGUMENTS 20
 
 struct arguments {
     int count;

@@ -87,8 +87,10 @@ bool postgres_get_batch(struct backend *backend, uint64_t id, struct batch_recor
 bool postgres_get_idempotency(struct backend *backend, struct idempotency *idempotency, GError **error);
 GHashTable *postgres_get_metadata(struct backend *backend, GError **error);
 GPtrArray *postgres_get_schedules(struct backend *backend, uint64_t *revision, bool *whole, GError **error);
-GPtrArray *postgres_list(struct backend *backend, const struct task_filter *filter, size_t limit,
-                         GError **error);
+bool postgres_scan(struct backend *backend, struct scan *scan, GError **error);
+bool postgres_count(struct backend *backend, const struct count_request *request, struct tally *tally,
+                    GError **error);
+bool postgres_read_previews(struct backend *backend, GPtrArray *records, GError **error);
 GPtrArray *postgres_get_results(struct backend *backend, const GArray *ids, size_t bytes, GError **error);
 GPtrArray *postgres_get_many(struct backend *backend, const uint64_t *ids, size_t count, GError **error);
 

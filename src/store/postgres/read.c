@@ -68,35 +68,6 @@ GPtrArray *postgres_get_many(struct backend *backend, const uint64_t *ids, size_
                         &arguments, error);
 }
 
-/* A batch's ids follow its own. */
-#define LISTING(condition)                                                                              \
-    "SELECT " LIGHT_COLUMNS " FROM taskd.every_task t WHERE " condition " "                             \
-    "AND ($1 IS NULL OR type = $1) AND ($2 IS NULL OR executor = $2) AND ($3 IS NULL OR owner = $3) "   \
-    "AND ($4 IS NULL OR batch = $4) AND ($5 >> state) & 1 = 1 AND CASE WHEN final THEN $6 ELSE $7 END " \
-    "AND id > coalesce($4, 0) "                                                                         \
-    "AND id < least($8, (SELECT b.id + 256::bigint * total + 1 FROM taskd.batch b WHERE b.id = $4)) "   \
-    "ORDER BY id DESC LIMIT $9"
-
-GPtrArray *postgres_list(struct backend *backend, const struct task_filter *filter, size_t limit,
-                         GError **error)
-{
-    unsigned unfinished = (1U << STATE_SUCCEEDED) - 1;
-    unsigned states = filter->states ? filter->states : (1U << STATE_COUNT) - 1;
-    AUTO_PACK arguments = {0};
-    pack_text(&arguments, filter->type);
-    pack_text(&arguments, filter->executor);
-    pack_text(&arguments, filter->owner);
-    pack_optional_bigint(&arguments, (int64_t)filter->batch);
-    pack_int(&arguments, (int32_t)states);
-    pack_bool(&arguments, states & ~unfinished);
-    pack_bool(&arguments, states & unfinished);
-    pack_bigint(&arguments, filter->before ? (int64_t)filter->before : INT64_MAX);
-    pack_bigint(&arguments, (int64_t)MIN(limit, INT64_MAX));
-    /* Only a literal lets the plan use the index finished_unsuccessful. */
-    const char *sql = states & 1U << STATE_SUCCEEDED ? LISTING("true") : LISTING("state <> 4");
-    return read_records(backend, sql, &arguments, error);
-}
-
 bool postgres_get_batch(struct backend *backend, uint64_t id, struct batch_record *batch, GError **error)
 {
     enum { OWNER, TOTAL, UNFINISHED, FIRST_FINAL };

@@ -30,11 +30,12 @@ EMBED(claim);
 EMBED(nodes);
 EMBED(views);
 EMBED(prune);
+EMBED(search);
 EMBED(submit);
 
 static const char *const migrations[] = {tables_1_sql, tables_2_sql};
-static const char *const routines[] = {basics_sql, groups_sql, gates_sql, write_sql, claim_sql,
-                                       nodes_sql,  views_sql,  prune_sql, submit_sql};
+static const char *const routines[] = {basics_sql, groups_sql, gates_sql, write_sql,  claim_sql,
+                                       nodes_sql,  views_sql,  prune_sql, search_sql, submit_sql};
 
 #define TABLES_VERSION ((int)G_N_ELEMENTS(migrations))
 #define OLDEST_TABLES 2

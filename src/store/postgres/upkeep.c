@@ -84,6 +84,8 @@ static bool measure(struct postgres *postgres, const struct store_settings *sett
     postgres->finished = cell_number(row, KEPT);
     postgres->size_bytes = cell_number(row, BYTES);
     postgres->surplus = cell_number(row, PRUNES) ? cell_numbers(row, SURPLUS) : NULL;
+    if (postgres->surplus && !link_do(&postgres->pruner, "SELECT taskd.merge_counts()", NULL, error))
+        return false;
     /* Claims step over dead index entries, and autovacuum looks only once a minute. */
     return !postgres->surplus || !cell_number(row, NEEDS_VACUUM) ||
            link_do(&postgres->pruner,

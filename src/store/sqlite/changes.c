@@ -43,6 +43,8 @@ static void insert(struct task_index *index, struct row_writer *rows, const stru
 {
     rows_insert_task(rows, record);
     task_index_add(index, record->id, record);
+    terms_add(&index->terms, record, record->id, 1);
+    terms_add_context(&index->terms, record->context, record->id, 1);
     if (holds_parents(record))
         hold_parents(index, record, 1);
 }
@@ -85,10 +87,12 @@ static void insert_batch(struct task_index *index, const struct change *change)
     const struct record *pattern = change->record;
     db_run(index->db, "INSERT INTO batches VALUES (?, ?, ?, 0, 0, 0, 0, 0, ?)", NUMBER(pattern->batch),
            TEXT(pattern->owner), NUMBER(change->count), NUMBER_IF(change->count == 0, pattern->submitted_at));
+    terms_add_context(&index->terms, pattern->context, pattern->batch + ID_STEP, change->count);
     int64_t holders = 0; /* among neighbouring slices with the same `after` */
     FOR_SLICES (slice, change->slices) {
         for (size_t i = 1; i <= slice->count; i++)
             task_index_add(index, pattern->batch + (slice->first + i) * ID_STEP, &slice->record);
+        terms_add(&index->terms, &slice->record, pattern->batch + (slice->first + 1) * ID_STEP, slice->count);
         holders += holds_parents(&slice->record) ? (int64_t)slice->count : 0;
         if (holders && (slice + 1 == slice_end || slice[1].record.after != slice->record.after ||
                         slice[1].record.gather != slice->record.gather)) {
@@ -128,8 +132,7 @@ static void end(struct task_index *index, const struct change *change)
            NUMBER(change->id), NUMBER(change->state), NUMBER(change->at), TEXT(change->text));
     if (holds_parents(record))
         hold_parents(index, record, -1);
-    record->state = change->state;
-    record->finished_at = change->at;
+    record_end(record, change->state, change->text, change->at);
     task_index_finish(index, record);
 }
 

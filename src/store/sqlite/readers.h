@@ -17,6 +17,9 @@ struct readers {
 /* Opens the first connection, so that reads work even when descriptors run out later. */
 bool readers_init(struct readers *readers, const char *path, GError **error);
 void readers_clear(struct readers *readers);
+struct db *readers_borrow(struct backend *backend);
+/* False if anything failed on it. */
+bool readers_return(struct backend *backend, struct db *db, GError **error);
 
 /* The backend's methods that read. */
 struct record *sqlite_get(struct backend *backend, uint64_t id, enum record_parts parts, GError **error);
@@ -29,6 +32,4 @@ GPtrArray *sqlite_get_many(struct backend *backend, const uint64_t *ids, size_t 
 GPtrArray *sqlite_get_results(struct backend *backend, const GArray *ids, size_t bytes, GError **error);
 GPtrArray *sqlite_get_ahead(struct backend *backend, const uint64_t *ids, size_t count, size_t bytes,
                             GError **error);
-GPtrArray *sqlite_list(struct backend *backend, const struct task_filter *filter, size_t limit,
-                       GError **error);
 bool sqlite_recover(struct backend *backend, struct store_recovery *recovery, GError **error);

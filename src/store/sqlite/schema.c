@@ -16,6 +16,31 @@
 #define KEY_BYTES(key) \
     "iif(length(CAST(" key " AS BLOB)) > 950, 9400, 3 * length(CAST(" key " AS BLOB)) + 80)"
 
+/* clang-format off */
+#define FAILURE_CLASS(row) row ".cause, " row ".executor, " row ".owner, " row ".state"
+#define SEARCH_TABLES \
+    "CREATE TABLE recent_terms (total INTEGER PRIMARY KEY, entries BLOB);" \
+    "CREATE TABLE term_segments (id INTEGER PRIMARY KEY, first_id INT, last_id INT);" \
+    "CREATE TABLE terms (id INTEGER PRIMARY KEY, entries BLOB);" \
+    "CREATE TABLE finished_counts (type TEXT, executor TEXT, owner TEXT, state INT, count INT," \
+    " PRIMARY KEY (type, executor, owner, state)) WITHOUT ROWID;" \
+    "INSERT INTO finished_counts SELECT type, executor, owner, state, sum(bit_count(bits)) FROM finished" \
+    " GROUP BY 1, 2, 3, 4;" \
+    "CREATE TABLE failures (id INTEGER PRIMARY KEY, cause INT, executor TEXT, owner TEXT, state INT, type TEXT," \
+    " finished_at INT);" \
+    "CREATE INDEX failures_by_cause ON failures (cause, executor, owner, state, finished_at);" \
+    "CREATE TABLE failure_counts (cause INT, executor TEXT, owner TEXT, state INT, type TEXT, count INT," \
+    " PRIMARY KEY (cause, executor, owner, state)) WITHOUT ROWID;" \
+    "CREATE TRIGGER failure_added AFTER INSERT ON failures BEGIN INSERT INTO failure_counts" \
+    " VALUES (" FAILURE_CLASS("new") ", new.type, 1) ON CONFLICT DO UPDATE SET count = count + 1; END;" \
+    "CREATE TRIGGER failure_removed AFTER DELETE ON failures BEGIN" \
+    " DELETE FROM failure_counts WHERE (cause, executor, owner, state, count) = (" FAILURE_CLASS("old") ", 1);" \
+    " UPDATE failure_counts SET count = count - 1" \
+    " WHERE (cause, executor, owner, state) = (" FAILURE_CLASS("old") "); END;" \
+    "ALTER TABLE totals ADD unindexed_from INT;" \
+    "UPDATE totals SET unindexed_from = (SELECT min(id) FROM tasks);"
+/* clang-format on */
+
 /* A step that has been released never changes. */
 const char *const schema_steps[] = {
     "CREATE TABLE tasks (id INTEGER PRIMARY KEY, type TEXT, executor TEXT, owner TEXT, state INT, priority "
@@ -52,7 +77,7 @@ const char *const schema_steps[] = {
     "INSERT INTO schedule_states (name, state) SELECT substr(name, 10), CAST(text || ' ' || coalesce("
     " (SELECT text FROM notes WHERE name = 'success/' || substr(n.name, 10)), 0) AS BLOB)"
     " FROM notes n WHERE name GLOB 'schedule/*';"
-    "DELETE FROM notes WHERE name GLOB 'schedule/*' OR name GLOB 'success/*';"
+    "DELETE FROM notes WHERE name GLOB 'schedule/*' OR name GLOB 'success/*';" SEARCH_TABLES
     "ALTER TABLE totals ADD key_bytes INT;"
     "UPDATE totals SET key_bytes = (SELECT coalesce(sum(" KEY_BYTES(
         "key") "), 0) FROM idempotency);"
@@ -75,11 +100,19 @@ static int64_t latest_version(const char *const *steps)
     return g_strv_length((char **)steps);
 }
 
+static void bit_count(sqlite3_context *context, UNUSED int count, sqlite3_value **values)
+{
+    sqlite3_result_int(context, __builtin_popcountll((uint64_t)sqlite3_value_int64(values[0])));
+}
+
 /* All steps or none. */
 static void migrate(struct db *db, const char *const *steps, int64_t version)
 {
     if (!steps[version])
         return;
+    if (!db->failure)
+        db_record(db, sqlite3_create_function(db->handle, "bit_count", 1, SQLITE_UTF8, NULL, bit_count, NULL,
+                                              NULL));
     db_script(db, "BEGIN IMMEDIATE");
     for (; steps[version]; version++)
         db_script(db, steps[version]);

@@ -8,11 +8,13 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "store/sqlite/backfill.h"
 #include "store/sqlite/changes.h"
 #include "store/sqlite/db.h"
 #include "store/sqlite/readers.h"
 #include "store/sqlite/retention.h"
 #include "store/sqlite/schema.h"
+#include "store/sqlite/search.h"
 #include "store/sqlite/steps.h"
 
 /* The write-ahead log. */
@@ -445,7 +447,9 @@ static const struct backend_methods methods = {
     .get_idempotency = sqlite_get_idempotency,
     .get_metadata = sqlite_get_metadata,
     .get_schedules = sqlite_get_schedules,
-    .list = sqlite_list,
+    .scan = sqlite_scan,
+    .count = sqlite_count,
+    .read_previews = sqlite_read_previews,
     .get_many = sqlite_get_many,
     .get_results = sqlite_get_results,
     .get_ahead = sqlite_get_ahead,
@@ -461,6 +465,7 @@ static bool start(struct sqlite_store *store, const char *state_dir, GError **er
     store->rows.db = store->db;
     store->retention.index = &store->index;
     task_index_load(&store->index, store->db);
+    backfill_indexes(&store->index);
     retention_measure(&store->retention);
     wal_start(&store->wal, store->db);
     reserve_file_take(&store->reserve);

@@ -16,7 +16,7 @@ void task_index_load(struct task_index *index, struct db *db)
     struct totals totals = {.last_id = column_id(row, 0), .batches = sqlite3_column_int64(row, 4)};
     for (int category = 0; category < CATEGORY_COUNT; category++)
         totals.finished[category] = sqlite3_column_int64(row, 1 + category);
-    *index = (struct task_index){.db = db, .totals = totals, .stored_totals = totals};
+    *index = (struct task_index){.db = db, .totals = totals, .stored_totals = totals, .terms.db = db};
 }
 
 /* Unfinished tasks. */
@@ -117,6 +117,37 @@ static struct finished_set set_of(uint64_t id, const struct record *record)
     };
 }
 
+static bool have_same_prefix(const struct finished_set *a, const struct finished_set *b)
+{
+    return a->state == b->state && a->type == b->type && a->executor == b->executor && a->owner == b->owner;
+}
+
+static void flush_classes(struct task_index *index)
+{
+    for (const struct class_delta *delta = index->classes; delta < index->classes + index->class_count;
+         delta++)
+        if (delta->change)
+            db_run(index->db,
+                   "INSERT OR FAIL INTO finished_counts VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET "
+                   "count = count + ?5",
+                   PREFIX_OF(&delta->prefix), NUMBER(delta->change));
+    index->class_count = 0;
+}
+
+static void count_finished(struct task_index *index, const struct finished_set *set, int change)
+{
+    index->totals.finished[category_of(set)] += change;
+    for (unsigned i = 0; i < index->class_count; i++) {
+        if (have_same_prefix(&index->classes[i].prefix, set)) {
+            index->classes[i].change += change;
+            return;
+        }
+    }
+    if (index->class_count == PENDING_MAX)
+        flush_classes(index);
+    index->classes[index->class_count++] = (struct class_delta){*set, change};
+}
+
 static void flush_sets(struct task_index *index)
 {
     for (unsigned i = 0; i < index->set_count; i++) {
@@ -132,14 +163,13 @@ static void flush_sets(struct task_index *index)
 static void add_finished(struct task_index *index, const struct finished_set *set)
 {
     enum category category = category_of(set);
-    index->totals.finished[category] += __builtin_popcountll(set->bits);
+    count_finished(index, set, __builtin_popcountll(set->bits));
     if (category != CATEGORY_HELD)
         index->oldest_finish[category] = MIN(index->oldest_finish[category], set->second * 1000);
 
     for (unsigned i = index->set_count; i-- > 0;) {
         struct finished_set *other = &index->sets[i];
-        if (other->span == set->span && other->second == set->second && other->state == set->state &&
-            other->type == set->type && other->executor == set->executor && other->owner == set->owner) {
+        if (other->span == set->span && other->second == set->second && have_same_prefix(other, set)) {
             other->bits |= set->bits;
             return;
         }
@@ -152,7 +182,7 @@ static void add_finished(struct task_index *index, const struct finished_set *se
 /* `set` is a row as it is stored. */
 static void remove_finished(struct task_index *index, const struct finished_set *set, uint64_t bits)
 {
-    index->totals.finished[category_of(set)] -= __builtin_popcountll(bits);
+    count_finished(index, set, -__builtin_popcountll(bits));
     if (bits == set->bits)
         db_run(index->db, "DELETE FROM finished WHERE " SET_PREFIX " AND span = ?5 AND second = ?6",
                PREFIX_OF(set), NUMBER(set->span), NUMBER(set->second));
@@ -184,11 +214,25 @@ static void add_finished_task(struct task_index *index, uint64_t id, const struc
     add_finished(index, &set);
 }
 
+void task_index_add_failure(struct task_index *index, uint64_t id, const struct record *record)
+{
+    if (FAILED_STATES & 1U << record->state)
+        db_run(index->db, "INSERT INTO failures VALUES (?5, ?6, ?2, ?3, ?4, ?1, ?7)", PREFIX_OF(record),
+               NUMBER(id), NUMBER(record_cause(record)), NUMBER(record->finished_at));
+}
+
+static void remove_failures(struct task_index *index, enum task_state state, uint64_t first, uint64_t last)
+{
+    if (FAILED_STATES & 1U << state)
+        db_run(index->db, "DELETE FROM failures WHERE id BETWEEN ? AND ?", NUMBER(first), NUMBER(last));
+}
+
 void task_index_add(struct task_index *index, uint64_t id, const struct record *record)
 {
     INVARIANT(id % ID_STEP == 0);
     if (state_is_final(record->state)) {
         add_finished_task(index, id, record);
+        task_index_add_failure(index, id, record);
         count_in_batch(index, record, 1);
     } else {
         set_unfinished(index, id, true);
@@ -200,26 +244,31 @@ void task_index_finish(struct task_index *index, const struct record *record)
 {
     set_unfinished(index, record->id, false);
     add_finished_task(index, record->id, record);
+    task_index_add_failure(index, record->id, record);
     count_in_batch(index, record, 1);
 }
 
 void task_index_reopen(struct task_index *index, const struct record *record)
 {
     remove_finished_task(index, record);
+    remove_failures(index, record->state, record->id, record->id);
     set_unfinished(index, record->id, true);
     count_in_batch(index, record, -1);
 }
 
-static void delete_tasks(struct task_index *index, uint64_t first, uint64_t last, bool overwrite_blobs)
+static void delete_tasks(struct task_index *index, enum task_state state, uint64_t first, uint64_t last,
+                         bool overwrite_blobs)
 {
+    remove_failures(index, state, first, last);
     step_rows_release_children(index, first, last);
     rows_delete(index->db, first, last, overwrite_blobs);
+    terms_note_deleted(&index->terms, (int)((last - first) / ID_STEP) + 1);
 }
 
 void task_index_erase(struct task_index *index, const struct record *record)
 {
     remove_finished_task(index, record);
-    delete_tasks(index, record->id, record->id, true);
+    delete_tasks(index, record->state, record->id, record->id, true);
 }
 
 #define SET_COLUMNS "type, executor, owner, state, span, second, bits"
@@ -318,7 +367,7 @@ void task_index_prune(struct task_index *index, const struct finished_set *set, 
         add_finished(index, &held);
     for (bits &= ~held.bits; bits;) {
         uint64_t run = span_take_run(&bits);
-        delete_tasks(index, span_first_id(set->span, run), span_last_id(set->span, run), false);
+        delete_tasks(index, set->state, span_first_id(set->span, run), span_last_id(set->span, run), false);
     }
 }
 
@@ -397,6 +446,8 @@ void task_index_flush(struct task_index *index)
         flush_span(index, &index->spans[i]);
     flush_sets(index);
     flush_deltas(index);
+    flush_classes(index);
+    terms_flush(&index->terms);
 
     const struct totals *totals = &index->totals;
     if (memcmp(totals, &index->stored_totals, sizeof *totals) == 0)

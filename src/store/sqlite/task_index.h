@@ -6,7 +6,7 @@
 #pragma once
 
 #include "model/record.h"
-#include "store/sqlite/db.h"
+#include "store/sqlite/terms.h"
 
 /* Every finished task is in one category. */
 enum category {
@@ -53,6 +53,12 @@ struct batch_delta {
     int32_t states[STATE_COUNT];
 };
 
+/* A change to a row of `finished_counts`. */
+struct class_delta {
+    struct finished_set prefix;
+    int64_t change;
+};
+
 #define OPEN_SPANS 64
 #define PENDING_MAX 16
 
@@ -70,6 +76,9 @@ struct task_index {
     unsigned set_count;
     struct batch_delta deltas[PENDING_MAX];
     unsigned delta_count;
+    struct class_delta classes[PENDING_MAX];
+    unsigned class_count;
+    struct terms terms;
 };
 
 /* At the start, and after a transaction that was rolled back. */
@@ -80,6 +89,8 @@ bool task_index_is_unfinished(struct task_index *index, uint64_t id);
 /* A new task with the id `id`, and otherwise like `record`. */
 void task_index_add(struct task_index *index, uint64_t id, const struct record *record);
 void task_index_finish(struct task_index *index, const struct record *record);
+/* Does nothing unless the task has failed or timed out. The two above call it. */
+void task_index_add_failure(struct task_index *index, uint64_t id, const struct record *record);
 /* These two take the final record as it is stored. */
 void task_index_reopen(struct task_index *index, const struct record *record);
 void task_index_erase(struct task_index *index, const struct record *record);

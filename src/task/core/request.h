@@ -1,6 +1,7 @@
 /* A caller's request to the task layer, and its reply. */
 #pragma once
 
+#include "model/filter.h"
 #include "model/submission.h"
 
 /* Borrowed for the length of the callback. Either `error` is set or the fields that the call names. */
@@ -11,7 +12,9 @@ struct task_reply {
     const GPtrArray *records;
     uint64_t next; /* the cursor, as a filter's `before`; 0 at the end */
     uint64_t count;
-    const char *stopped; /* why a change by filter ended after `count` tasks, with some left */
+    const GPtrArray *failures; /* struct failure, the largest first */
+    bool partial;              /* the search ran out of time, so more may match */
+    const char *stopped;       /* why a change by filter ended after `count` tasks, with some left */
     uint64_t pruned; /* in place of `record` or `batch`: a repeated submission's id, whose record is gone */
 };
 
@@ -22,6 +25,7 @@ struct task_request {
     bool own_only;           /* other owners' tasks and batches do not exist for it */
     int64_t wait_ms;         /* answer when the task or batch is final, or after this long */
     enum record_parts parts; /* the reply has at least these */
+    bool previews;           /* a listing's records have at least the start of their payloads */
     /* NULL, or the caller's own rules for a task that it retries. */
     bool (*may_retry)(struct task_request *, const struct record *, GError **);
 

@@ -3,8 +3,6 @@
 #include "task/service/service.h"
 
 #define PAGE 1000
-/* Tasks that were cancelled or discarded run again only if the filter names their state. */
-#define FAILED_STATES (1U << STATE_FAILED | 1U << STATE_TIMED_OUT)
 #define RETRYABLE_STATES (FINAL_STATES - (1U << STATE_SUCCEEDED))
 
 struct item {
@@ -121,6 +119,7 @@ void tasks_cancel_all(const struct task_filter *filter, struct task_request *req
 void tasks_retry_all(const struct task_filter *filter, struct task_request *request)
 {
     struct task_filter failed = *filter;
+    /* Tasks that were cancelled or discarded run again only if the filter names their state. */
     failed.states = filter->states ?: FAILED_STATES;
     start(&failed, RETRYABLE_STATES, tasks_retry, request);
 }

@@ -17,8 +17,12 @@ void tasks_retry(uint64_t id, struct task_request *request);
 /* nothing */
 void tasks_erase(uint64_t id, struct task_request *request);
 void tasks_signal(uint64_t id, const char *name, GBytes *value, struct task_request *request);
-/* records, next */
+/* records, next, partial. What a filter points to must last until the reply. */
 void tasks_list(const struct task_filter *filter, size_t limit, struct task_request *request);
+/* count, partial */
+void tasks_count(const struct task_filter *filter, struct task_request *request);
+/* failures, count, partial */
+void tasks_count_failures(const struct task_filter *filter, size_t limit, struct task_request *request);
 /* count, stopped */
 void tasks_cancel_all(const struct task_filter *filter, struct task_request *request);
 void tasks_retry_all(const struct task_filter *filter, struct task_request *request);

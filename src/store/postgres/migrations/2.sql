@@ -268,3 +268,57 @@ SELECT substr(n.name, 10), 1, convert_to(n.text || ' ' || coalesce(s.text, '0'),
 FROM taskd.note n LEFT JOIN taskd.note s ON s.name = 'success/' || substr(n.name, 10)
 WHERE n.name LIKE 'schedule/%';
 DELETE FROM taskd.note WHERE name LIKE 'schedule/%' OR name LIKE 'success/%';
+
+/* Finding tasks. sql/search.sql keeps the two tables up to date. */
+
+-- As cause_of in model/cause.c: first the words that are ids, then the numbers.
+CREATE FUNCTION taskd.cause(type text, error text) RETURNS bigint LANGUAGE plpgsql IMMUTABLE AS $$
+DECLARE
+    pattern text COLLATE "C" := translate(coalesce(error, ''), '_', ' ');
+BEGIN
+    pattern := regexp_replace(pattern, '\m(?:0x[0-9A-Fa-f]+|[A-Fa-f]*[0-9][0-9A-Fa-f]*|[A-Fa-f]{4}|[A-Fa-f]{8,}'
+                                       '|\w*[0-9][A-Za-z]+[0-9]\w*|[0-9][0-9A-Z]{7,}|[0-9]\w{11,})\M', '#', 'g');
+    pattern := regexp_replace(pattern, '-?(?:[0-9]+|#)(?:[.,:-](?:[0-9]+|#))*', '#', 'g');
+    RETURN ('x1' || encode(sha256(convert_to(type || E'\n' || pattern, 'UTF8')), 'hex'))::bit(64)::bigint;
+END $$;
+
+ALTER TABLE taskd.finished
+    ADD cause bigint GENERATED ALWAYS AS (CASE WHEN state IN (5, 6) THEN taskd.cause(type, error) END) STORED;
+
+CREATE INDEX finished_by_cause ON taskd.finished (cause, id) WHERE cause IS NOT NULL;
+CREATE INDEX finished_latest ON taskd.finished (cause, executor, coalesce(owner, ''), state, finished_at, id)
+    WHERE cause IS NOT NULL;
+CREATE INDEX finished_by_parent ON taskd.finished (parent, id) WHERE parent IS NOT NULL;
+CREATE INDEX finished_by_key ON taskd.finished (key_digest, id) WHERE key_digest IS NOT NULL;
+CREATE INDEX finished_by_group ON taskd.finished (group_id, id) WHERE group_id > 0;
+CREATE INDEX task_by_key ON taskd.task (key_digest, id) WHERE key_digest IS NOT NULL;
+CREATE INDEX task_by_group ON taskd.task (group_id, id) WHERE group_id > 0;
+
+-- The sum over all sessions is how many such tasks taskd.finished has.
+CREATE TABLE taskd.finished_count (
+    session int,
+    cause bigint,                    -- 0 unless they failed or timed out
+    type text COLLATE "C",
+    executor text COLLATE "C",
+    owner text,                      -- '' for none
+    state int,
+    count bigint NOT NULL,
+    PRIMARY KEY (session, cause, type, executor, owner, state)
+) WITH (fillfactor = 50);
+INSERT INTO taskd.finished_count
+SELECT 0, coalesce(cause, 0), type, executor, coalesce(owner, ''), state, count(*) FROM taskd.finished
+GROUP BY 2, 3, 4, 5, 6;
+
+-- 64 bits of the SHA-256 of each line that is an X-Context header.
+CREATE FUNCTION taskd.context_terms(context bytea) RETURNS SETOF bigint LANGUAGE sql IMMUTABLE AS $$
+    SELECT ('x' || encode(sha256(decode(line, 'escape')), 'hex'))::bit(64)::bigint
+    FROM string_to_table(encode(context, 'escape'), E'\n') line WHERE starts_with(line, 'x-context-')
+$$;
+
+-- A task, or a batch with all its tasks, that has such a line.
+CREATE TABLE taskd.context_index (term bigint, last_id bigint, first_id bigint, PRIMARY KEY (term, last_id, first_id));
+INSERT INTO taskd.context_index
+SELECT DISTINCT term, id, id
+FROM (SELECT id, context FROM taskd.task UNION ALL SELECT id, context FROM taskd.finished) t,
+     taskd.context_terms(context) term
+WHERE context IS NOT NULL;

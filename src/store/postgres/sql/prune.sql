@@ -34,7 +34,8 @@ DECLARE
     finished_bytes bigint;
 BEGIN
     prunes := caller = (SELECT min(id) FROM taskd.node WHERE alive);
-    SELECT count(*), count(*) FILTER (WHERE state <> 4) INTO kept, failures FROM taskd.finished;
+    SELECT coalesce(sum(count), 0), coalesce(sum(count) FILTER (WHERE state <> 4), 0) INTO kept, failures
+    FROM taskd.finished_count;
     surplus := ARRAY[failures - at_most / 2, kept - failures - (at_most - least(failures, at_most / 2)), 0];
     needs_vacuum := pg_stat_get_dead_tuples('taskd.task'::regclass)
                     > 20000 + pg_stat_get_live_tuples('taskd.task'::regclass) / 8;
@@ -64,7 +65,7 @@ $$;
 
 /*
  * `keeps` has how long the types that differ keep their tasks of this class; `keep` holds for the others. If any
- * differs, these two may read the whole table, as taskd.measure does.
+ * differs, these two may read the whole table.
  */
 CREATE OR REPLACE FUNCTION taskd.expired(succeeded boolean, keep bigint, keeps jsonb, moment bigint)
 RETURNS bigint[] LANGUAGE plpgsql STABLE AS $$

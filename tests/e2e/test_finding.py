@@ -1,0 +1,221 @@
+"""Filters, counts, previews and failures by cause."""
+
+import random
+from datetime import datetime, timedelta
+
+import pytest
+from harness import until
+
+pytestmark = pytest.mark.every_store
+
+HOSTILE = 'a\'; DROP TABLE tasks; -- %_\\ "é" \x1b[31m'
+SECRETS = {name: name * 32 for name in "abr"}
+TOKENS = {
+    "taskd.security.trust-local": True,
+    "taskd.security.tokens": {
+        name: {"role": role, "secret": SECRETS[name]} for name, role in zip("abr", ("app", "app", "read"))
+    },
+}
+
+
+def bearer(name):
+    return {"Authorization": f"Bearer {SECRETS[name]}"}
+
+
+def found(daemon, headers=None, **query):
+    """The ids that match, oldest first, from pages of three. The count must agree."""
+    ids, cursor = [], ""
+    while cursor is not None:
+        page = daemon.get("/tasks", headers=headers, limit=3, cursor=cursor, **query).json
+        ids += [task["id"] for task in page["tasks"]]
+        cursor = page["next"]
+    assert daemon.get("/tasks/count", headers=headers, **query).json == {"count": len(ids)}
+    return ids[::-1]
+
+
+def failures(daemon, headers=None, **query):
+    return daemon.get("/failures", headers=headers, **query).json["failures"]
+
+
+def shifted(instant, **delta):
+    return (datetime.fromisoformat(instant) + timedelta(**delta)).isoformat()
+
+
+def test_any_filters_together_find_what_a_model_does(taskd):
+    daemon, roll, model = taskd(), random.Random(17), {}
+    names = ["one", "on", HOSTILE]
+    for _ in range(40):
+        facts = {name: roll.choice(names) for name in ("group", "context.order") if roll.random() < 0.7}
+        waits = roll.random() < 0.4
+        if roll.random() < 0.6:
+            facts["key"] = roll.choice(names) + "w" * waits
+        facts["type"] = roll.choice(["echo", "fail"])
+        options = {name: value for name, value in facts.items() if name != "context.order"}
+        if "context.order" in facts:
+            facts["context.order"] = facts["context.order"].replace("\x1b", "")
+            options["headers"] = {
+                "X-Context-Order": facts["context.order"].encode(),
+                "X-Context-Other": "one",
+            }
+        options |= {"delay": "1h"} if waits else {}
+        if roll.random() < 0.3:
+            ids = daemon.post("/batches", "x\n" * 4, **options).json["tasks"]
+        else:
+            ids = [daemon.post("/tasks", "x", **options).json["id"]]
+        for task in ids:
+            model[task] = facts | {"state": "SCHEDULED" if waits else daemon.wait(task)["state"]}
+
+    for _ in range(40):
+        facts = roll.choice(list(model.values()))
+        query = dict(roll.sample(sorted(facts.items()), roll.randint(1, 2)))
+        assert found(daemon, **query) == sorted(
+            task for task in model if query.items() <= model[task].items()
+        )
+    assert found(daemon, key="o") == found(daemon, **{"context.other": "on"}) == []
+    both = {"context.ORDER": "on", "context.Other": "one"}
+    assert found(daemon, **both) == found(daemon, **{"context.order": "on"}) != []
+
+
+def test_running_tasks_are_found_by_their_records(taskd):
+    daemon = taskd()
+    first, second, other = (daemon.submit("sleep", "600000", key=key)["id"] for key in "aab")
+    until(lambda: daemon.get("/tasks/count", state="RUNNING").json["count"] == 2)
+    assert found(daemon, key="a", state="RUNNING") == [first]
+    assert found(daemon, key="a", state="WAITING") == [second]
+    assert daemon.post("/tasks/cancel", key="a").json == {"count": 2}
+    assert daemon.task(other)["state"] == "RUNNING"
+
+
+def test_a_schedules_runs(taskd):
+    daemon = taskd(
+        {f"taskd.tasks.{name}": {"handler": "echo", "cron": "0 0 0 1 1 *"} for name in ("a", "ab")}
+    )
+    runs = [daemon.wait(daemon.post(f"/schedules/{name}/run").json)["id"] for name in ("a", "ab", "a")]
+    assert found(daemon, schedule="a") == [runs[0], runs[2]]
+
+
+def test_since_and_until_are_inclusive_to_the_millisecond(taskd):
+    daemon = taskd()
+    tasks = [daemon.run("fail", "x"), daemon.submit("echo", delay="1h"), daemon.run("echo")]
+    for task in tasks:
+        for at in (shifted(task["submittedAt"], milliseconds=n) for n in (-1500, -1, 0, 1, 1500)):
+            offsets = {
+                it["id"]: datetime.fromisoformat(it["submittedAt"]) - datetime.fromisoformat(at)
+                for it in tasks
+            }
+            assert found(daemon, since=at) == [it for it in offsets if offsets[it] >= timedelta()]
+            assert found(daemon, until=at) == [it for it in offsets if offsets[it] <= timedelta()]
+    assert len(found(daemon, since="1h", until="2100-01-01T00:00:00Z")) == 3
+    assert found(daemon, until="1h") == found(daemon, until="1970-01-01T00:00:00Z") == []
+    assert [it["count"] for it in failures(daemon, since="1h", until="2100-01-01T00:00:00Z")] == [1]
+
+
+def test_a_count_takes_each_task_once_while_they_end(taskd):
+    daemon = taskd()
+    batch = daemon.post("/batches", "x\n" * 3000, type="noop").json["id"]
+    until(lambda: daemon.get("/tasks/count").json["count"] >= 3000)
+    while not daemon.get(f"/batches/{batch}").json["done"]:
+        assert daemon.get("/tasks/count", type="noop").json["count"] == 3000
+        assert daemon.get("/tasks/count", batch=batch).json["count"] == 3000
+
+
+def test_failures_are_grouped_and_follow_retries_and_erasures(taskd):
+    daemon = taskd()
+    orders = [daemon.run("fail", f"order {n} is gone", key="k") for n in (7, 1234, 56)]
+    hostile = daemon.run("fail", HOSTILE)
+    daemon.run("echo", "order 1 is gone")
+    daemon.cancel(daemon.submit("fail", "order 2 is gone", delay="1h"))
+
+    large, small = failures(daemon)
+    assert large | {"cause": None} == {
+        "type": "fail",
+        "error": orders[2]["error"],
+        "count": 3,
+        "lastAt": orders[2]["finishedAt"],
+        "example": orders[2]["id"],
+        "cause": None,
+    }
+    assert (small["count"], small["error"]) == (1, hostile["error"])
+    assert daemon.get("/failures", limit=1).json == {"failures": [large], "total": 4}
+    assert failures(daemon, key="k") == failures(daemon, cause=large["cause"]) == [large]
+    assert failures(daemon, type="echo") == failures(daemon, state="TIMED_OUT") == []
+    assert found(daemon, cause=large["cause"]) == [task["id"] for task in orders]
+    assert found(daemon, error="1234 is") == [orders[1]["id"]]
+    assert found(daemon, error="%_\\") == found(daemon, error=HOSTILE) == [hostile["id"]]
+    assert found(daemon, error="order%gone") == []
+
+    assert daemon.request("DELETE", f"/tasks/{orders[2]['id']}").status == 204
+    assert [failures(daemon)[0][name] for name in ("count", "example")] == [2, orders[1]["id"]]
+    daemon.post("/actuator/executors/applicationTaskExecutor/pause")
+    assert daemon.post("/tasks/retry", cause=large["cause"]).json == {"count": 2}
+    assert failures(daemon) == [small]
+    assert found(daemon, key="k") == [task["id"] for task in orders[:2]]
+
+
+def test_counts_follow_pruning(taskd):
+    daemon = taskd({"taskd.store.keep-at-most": 10})
+    batch = daemon.post("/batches", "row 1\n" * 30, type="fail", headers={"X-Context-Job": "j"}).json
+    daemon.get(f"/batches/{batch['id']}", wait="1m")
+    until(lambda: daemon.get("/tasks/count").json["count"] == 5)
+    assert [it["count"] for it in failures(daemon)] == [len(found(daemon, **{"context.job": "j"}))] == [5]
+
+
+def test_previews(taskd):
+    daemon = taskd()
+    payloads = [b"", b"short", b"x" + "é".encode() * 200, b"\xff\x00a", b"big" * 100_000]
+    for payload in payloads:
+        daemon.run("noop", payload)
+    daemon.submit("echo", "later", delay="1h")
+    tasks = daemon.get("/tasks", preview="true").json["tasks"][::-1]
+    assert [(task["preview"], task.get("previewTruncated", False)) for task in tasks] == [
+        ("", False),
+        ("short", False),
+        ("x" + "é" * 99, True),
+        ("\ufffd\ufffda", False),
+        (("big" * 67)[:200], True),
+        ("later", False),
+    ]
+    assert "preview" not in daemon.get("/tasks").text
+
+
+def test_tokens_find_only_what_they_may_see(taskd):
+    daemon = taskd(TOKENS)
+    own = {}
+    for name in "ab":
+        headers = bearer(name) | {"X-Context-Shop": "s"}
+        own[name] = daemon.wait(
+            daemon.post("/tasks", f"card {ord(name)}", type="fail", key="k", headers=headers).json
+        )
+    cause = failures(daemon)[0]["cause"]
+    for query in (
+        {},
+        {"key": "k"},
+        {"error": "card"},
+        {"cause": cause},
+        {"context.shop": "s"},
+        {"since": "1h"},
+    ):
+        assert found(daemon, bearer("a"), **query) == [own["a"]["id"]]
+        assert [(it["count"], it["error"]) for it in failures(daemon, bearer("a"), **query)] == [
+            (1, own["a"]["error"])
+        ]
+        assert len(found(daemon, bearer("r"), **query)) == 2
+    assert found(daemon, bearer("a"), error="98") == []
+    assert daemon.post("/tasks/retry", headers=bearer("a"), error="98").json == {"count": 0}
+    assert daemon.get("/tasks", headers=bearer("a"), preview="true").json["tasks"][0]["preview"] == "card 97"
+    assert "preview" not in daemon.get("/tasks", headers=bearer("r"), preview="true").text
+
+
+def test_no_faulty_filter_widens_a_change(taskd):
+    daemon = taskd()
+    waiting = daemon.submit("echo", delay="1h")
+    empty = [
+        f"{name}=" for name in ("key", "group", "parent", "schedule", "since", "until", "error", "cause")
+    ]
+    faulty = ["context.a=", "context.=x", "context=x", "context.a=x%0Ay", "kee=x", "parent=x", "since=then"]
+    for query in [*empty, *faulty, "limit=1", "preview=true", "key=a&key=b"]:
+        for action in ("cancel", "retry"):
+            assert daemon.post(f"/tasks/{action}?type=echo&{query}").status == 400, query
+    for query in ("until=1970-01-01T00:00:00Z", "until=36000d", "error=x", "key=+", "context.a=b"):
+        assert daemon.post(f"/tasks/cancel?{query}").json == {"count": 0}, query
+    assert daemon.task(waiting)["state"] == "SCHEDULED"
