@@ -25,8 +25,11 @@ extern "C" {
 /* taskd loads plugins built for its own version or an earlier one. */
 #define TASKD_INTERFACE_VERSION 2
 
-/* What a handler returns. Any other value counts as TASKD_FAILED. */
-enum { TASKD_OK = 0, TASKD_FAILED = 1, TASKD_GAVE_UP = 2 };
+/* What a handler returns. Any other value counts as TASKD_FAILED, as does a suspension that no step gave. */
+enum { TASKD_OK = 0, TASKD_FAILED = 1, TASKD_GAVE_UP = 2, TASKD_SUSPENDED = 3 };
+
+/* For taskd_step_signal. */
+#define TASKD_FOREVER INT64_MAX
 
 /* For taskd_set_isolation: a process for each pool thread, or one that all tasks share. */
 enum { TASKD_ISOLATION_WORKER = 1, TASKD_ISOLATION_PLUGIN = 2 };
@@ -58,6 +61,20 @@ typedef struct taskd_options {
 /* clang-format off */
 #define TASKD_OPTIONS_INIT {sizeof(taskd_options), 0, NULL, NULL, 0, 0}
 /* clang-format on */
+
+typedef struct taskd_bytes {
+    const void *bytes;
+    size_t size;
+} taskd_bytes;
+
+/* How a child of taskd_step_map has ended. */
+typedef struct taskd_outcome {
+    const char *id;
+    const char *state;  /* "SUCCEEDED", "FAILED" and so on */
+    const char *result; /* or else its error; followed by a NUL */
+    size_t size;
+    int succeeded;
+} taskd_outcome;
 
 /* The functions below say what each of these does. */
 struct taskd_api {
@@ -115,6 +132,13 @@ struct taskd_api {
     int (*complete)(taskd_task *);
     void (*set_process)(taskd_task *, int pid);
     void (*set_usage)(taskd_task *, int64_t cpu_ms, int64_t peak_bytes);
+    int (*checkpoint)(taskd_task *, const char *name, const void *value, size_t size);
+    int (*recall)(taskd_task *, const char *name, const char **value, size_t *size);
+    int (*step)(taskd_task *, const char *name, const char **value, size_t *size);
+    int (*step_sleep)(taskd_task *, const char *name, int64_t ms);
+    int (*step_signal)(taskd_task *, const char *name, int64_t timeout_ms, const char **value, size_t *size);
+    int (*step_map)(taskd_task *, const char *name, const char *type, const taskd_bytes *payloads,
+                    size_t count, const taskd_options *, const taskd_outcome **outcomes);
 };
 
 #define TASKD_EXPORT __attribute__((visibility("default")))
@@ -474,6 +498,67 @@ static inline const char *taskd_child_id(taskd_task *task, taskd_child *child)
 static inline const char *taskd_child_error(taskd_task *task)
 {
     return task->api->child_error(task);
+}
+
+/*
+ * Durable steps
+ *
+ * If one of these gives anything but TASKD_OK, clean up and return that; the attempt's error is already set.
+ *
+ *   TASKD_SUSPENDED  The task has to wait. It holds no thread meanwhile, and then runs again from the top.
+ *   TASKD_GAVE_UP    A bad or repeated name, or a limit. The task fails for good.
+ *   TASKD_FAILED     Nothing was stored, for a cause that may pass.
+ *
+ * The first two hold whatever the handler returns. A name is 1 to 200 bytes of UTF-8. A value that they hand
+ * out is followed by a NUL, and `value` and `size` may be NULL.
+ */
+
+/* Stores the value for later attempts, in place of any earlier one of that name. It returns once flushed. */
+static inline int taskd_checkpoint(taskd_task *task, const char *name, const void *value, size_t size)
+{
+    return task->api->checkpoint(task, name, value, size);
+}
+
+/* What this attempt or an earlier one has stored under that name. `value` becomes NULL if there is none. */
+static inline int taskd_recall(taskd_task *task, const char *name, const char **value, size_t *size)
+{
+    return task->api->recall(task, name, value, size);
+}
+
+/*
+ * Begins a step: taskd_recall, but a run may use the name only once, here or in the next three. If there is
+ * no value, do the work and end the step with taskd_checkpoint.
+ */
+static inline int taskd_step(taskd_task *task, const char *name, const char **value, size_t *size)
+{
+    return task->api->step(task, name, value, size);
+}
+
+/* Suspends the task until `ms` have passed since it first asked. */
+static inline int taskd_step_sleep(taskd_task *task, const char *name, int64_t ms)
+{
+    return task->api->step_sleep(task, name, ms);
+}
+
+/*
+ * Suspends the task until it is sent the signal of that name. `value` becomes NULL if that has not come
+ * `timeout_ms` after it first asked, which may be TASKD_FOREVER.
+ */
+static inline int taskd_step_signal(taskd_task *task, const char *name, int64_t timeout_ms,
+                                    const char **value, size_t *size)
+{
+    return task->api->step_signal(task, name, timeout_ms, value, size);
+}
+
+/*
+ * Makes a child for each payload, once, and suspends the task until all have ended. TASKD_OK then gives
+ * `count` outcomes in the same order, however they ended. `options` and `outcomes` may be NULL.
+ */
+static inline int taskd_step_map(taskd_task *task, const char *name, const char *type,
+                                 const taskd_bytes *payloads, size_t count, const taskd_options *options,
+                                 const taskd_outcome **outcomes)
+{
+    return task->api->step_map(task, name, type, payloads, count, options, outcomes);
 }
 
 #ifdef __cplusplus

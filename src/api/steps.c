@@ -28,7 +28,7 @@ static void render_step(const struct question *question, const struct task_reply
         g_autoptr(GPtrArray) outcomes = outcomes_decode(step->value);
         GString *lines = g_string_new(NULL);
         for (unsigned i = 0; i < outcomes->len; i++)
-            results_write_line(lines, outcomes->pdata[i]);
+            outcome_write_json(lines, outcomes->pdata[i]);
         http_reply_string(request, 200, MEDIA_LINES, lines);
     } else {
         http_reply_bytes(request, 200, MEDIA_BYTES, step->value);

@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "base/units.h"
 #include "cli/command.h"
+#include "cli/try_steps.h"
 #include "runner/registry.h"
 #include "runner/so/so.h"
 #include "runner/standalone.h"
@@ -27,6 +28,7 @@ struct trial {
     enum call_result result;
     GPtrArray *children; /* struct trial */
     struct slot_server server;
+    struct trial_steps steps;
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards these two */
@@ -65,6 +67,7 @@ static void trial_free(void *data)
 {
     struct trial *trial = data;
     plugin_call_clear(&trial->call);
+    trial_steps_clear(&trial->steps);
     g_ptr_array_unref(trial->children);
     g_free(trial);
 }
@@ -123,15 +126,20 @@ static struct trial *run_trial(struct trial *parent, const struct record *reques
                  .payload = request->payload,
                  .submit_child = submit_child,
                  .await_child = await_child,
-                 .follow_log = print_log},
+                 .follow_log = print_log,
+                 .steps = {&trial_step_keeper, &trial->steps.stored}},
         .parent = parent,
         .depth = parent ? parent->depth + 1 : 0,
         .children = g_ptr_array_new_with_free_func(trial_free),
     };
-    if (program)
-        run_in_program(trial);
-    else
-        run_here(trial);
+    do {
+        plugin_call_clear(&trial->call);
+        if (program)
+            run_in_program(trial);
+        else
+            run_here(trial);
+        trial->result = plugin_call_settle_steps(&trial->call, trial->result);
+    } while (trial->result == CALL_SUSPENDED && trial_skip_wait(&trial->call));
     return trial;
 }
 
@@ -200,6 +208,7 @@ static int report_failure(const struct trial *trial)
     const struct plugin_call *call = &trial->call;
     g_autoptr(GString) verdict = g_string_new(trial->result == CALL_GAVE_UP     ? "gave up"
                                               : trial->result == CALL_TIMED_OUT ? "timed out"
+                                              : trial->result == CALL_SUSPENDED ? "suspended"
                                                                                 : "failed");
     if (call->has_exit_code)
         g_string_append_printf(verdict, ", exit code %d", call->exit_code);
@@ -287,6 +296,10 @@ static int run_try(const struct invocation *invocation)
         return command_misused(invocation->command, "--timeout: %s", error->message);
     if (request.context && !strchr(request.context, '='))
         return command_misused(invocation->command, "--context takes NAME=VALUE");
+    const char *signals = option_value(invocation, "signal");
+    if (signals && !strchr(signals, '='))
+        return command_misused(invocation->command, "--signal takes NAME=VALUE");
+    trial_signals_set(signals);
 
     g_autoptr(GArray) settings = g_array_new(false, false, sizeof(struct setting));
     g_autoptr(GStringChunk) names = g_string_chunk_new(256);
@@ -327,12 +340,14 @@ COMMAND(try, .summary = "Run one handler of a plugin, without a daemon",
                        "so gdb and valgrind see it as it is. A program runs as it would in the daemon,\n"
                        "with its configured environment and settings.\n\n"
                        "Each NAME=VALUE is a setting, of the task and of the plugin. A child task runs\n"
-                       "at once, and must be one of this plugin's handlers.",
+                       "at once, and must be one of this plugin's handlers. A task that suspends runs\n"
+                       "again at once: a sleep is skipped, and a signal that is not given times out.",
         .examples = "echo hello | taskd try plugins/shout.so shout\n"
                     "echo 17 | taskd try plugins/shop_tasks.py send_receipt\n"
                     "valgrind taskd try plugins/resize.so resize width=640 < photo.jpg > small.jpg",
         .min_operands = 2, .max_operands = ANY_NUMBER,
         .options = OPTIONS({"timeout", "DURATION", "Ask the handler to stop after this long"},
                            {"key", "KEY", "The key for taskd_key"},
-                           {"context", "NAME=VALUE", "A field for taskd_context; may be repeated"}),
+                           {"context", "NAME=VALUE", "A field for taskd_context; may be repeated"},
+                           {"signal", "NAME=VALUE", "A signal that the task has been sent; may be repeated"}),
         .takes_settings = true, .run = run_try)

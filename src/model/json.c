@@ -227,3 +227,27 @@ void json_write_pairs(GString *out, const char *lines)
 {
     put_pairs(out, lines);
 }
+
+void outcome_write_json(GString *out, const struct record *record)
+{
+    char id[ID_TEXT_SIZE];
+    g_string_append(g_string_append(out, "{\"id\":\""), id_format(record->id, id));
+    if (record->state == STATE_PRUNED) {
+        g_string_append(out, "\",\"pruned\":true}\n");
+        return;
+    }
+    g_string_append_c(g_string_append(g_string_append(out, "\",\"state\":\""), state_name(record->state)),
+                      '"');
+    if (record->state == STATE_SUCCEEDED) {
+        size_t size = 0;
+        const char *data = (record->result ? g_bytes_get_data(record->result, &size) : NULL) ?: "";
+        g_autofree char *base64 =
+            g_utf8_validate_len(data, size, NULL) ? NULL : g_base64_encode((const guchar *)data, size);
+        g_string_append(out, base64 ? ",\"resultBase64\":" : ",\"result\":");
+        json_write_string(out, base64 ?: data, base64 ? strlen(base64) : size);
+    } else if (state_is_final(record->state)) {
+        const char *error = record->error ?: state_name(record->state);
+        json_write_string(g_string_append(out, ",\"error\":"), error, strlen(error));
+    }
+    g_string_append(out, "}\n");
+}

@@ -11,6 +11,10 @@ void object_write_json(GString *out, const struct field *table, const void *obje
 /* `with_tasks` lists the ids of its tasks. */
 void batch_write_json(GString *out, const struct batch_record *batch, bool with_tasks);
 
+#define STATE_PRUNED STATE_COUNT
+/* A line with its id and either its state and its whole result or error, or that it was pruned. */
+void outcome_write_json(GString *out, const struct record *record);
+
 /* The parts, for other JSON that is written for each task. `lines` are "name=value", and give an object. */
 void json_write_string(GString *out, const char *text, size_t size);
 void json_write_number(GString *out, const char *before, int64_t number);

@@ -7,18 +7,18 @@ import shutil
 import subprocess
 
 import pytest
-from harness import ROOT
+from harness import ROOT, until
 from shipped import assert_failed, part
 
 
 @pytest.fixture
 def serve(taskd):
-    def start(compiler):
+    def start(compiler, source="", config=""):
         if not shutil.which(compiler):
             pytest.skip(f"{compiler} is not installed")
         readme = (ROOT / "examples/README.md").read_text()
-        command = re.search(rf"^(\S+=\S+ )?{re.escape(compiler)} .*", readme, re.M)[0]
-        daemon = taskd(start=False)
+        command = re.search(rf"^(\S+=\S+ )?{re.escape(compiler)} .*{source}.*", readme, re.M)[0]
+        daemon = taskd(config, start=False)
         for folder in ["examples", "include"]:
             shutil.copytree(ROOT / folder, daemon.folder / folder)
         subprocess.run(["sh", "-c", command], cwd=daemon.folder, check=True)
@@ -31,6 +31,25 @@ def test_c_gzip(serve):
     daemon = serve("cc")
     for payload in [b"", " ".join(map(str, range(100_000))).encode()]:
         assert gzip.decompress(part(daemon, daemon.run("gzip", payload), "result")) == payload
+
+
+def test_c_import_resumes_from_its_checkpoint(serve, tmp_path):
+    source, ledger = tmp_path / "amounts", tmp_path / "ledger"
+    lines = [f"{number}\n" for number in range(200_000)]
+    source.write_text("".join(lines[:150_500]) + "oops\n")
+    ledger.write_text("earlier\n")
+    daemon = serve("cc", "import.c", {"taskd.tasks.import.settings.ledger": str(ledger)})
+    task = daemon.submit("import", str(source))
+    until(lambda: ledger.stat().st_size > 20_000)
+    daemon.kill()
+    assert_failed(daemon.start().wait(task), "line 150501")
+
+    # A run that began again would stumble over the first line.
+    source.write_text("x\n" + "".join(lines[1:]))
+    assert daemon.post(f"/tasks/{task['id']}/retry").status == 200
+    assert daemon.wait(task)["result"] == "200000"
+    assert part(daemon, task, "log").endswith(b"resuming after line 150000\n")
+    assert ledger.read_text().splitlines(keepends=True) == ["earlier\n", *lines]
 
 
 def test_cpp_word_count(serve):

@@ -88,7 +88,7 @@ def test_the_first_minute(taskd):
 
 def test_the_plugin_guide(taskd):
     reader = Reader(taskd(SHIPPED))
-    plugin, parent = blocks("docs/plugins.md", "c")
+    plugin, parent, steps = blocks("docs/plugins.md", "c")
     reader.write("shout.c", plugin)
     (compiling, _), (trying, shown), (shouting, _) = runnable("docs/plugins.md")
     reader.run(compiling)
@@ -102,6 +102,12 @@ def test_the_plugin_guide(taskd):
     reader.run(compiling.replace("shout", "parent"))
     reader.await_type("parent")
     assert reader.daemon.run("parent")["result"] == "hi!"
+
+    reader.write(
+        "steps.c", plugin.replace("    size_t size;", f"{steps} size_t size;").replace("shout", "steps")
+    )
+    reader.run(compiling.replace("shout", "steps"))
+    assert reader.run(trying.replace("shout", "steps") + " --signal approved=1") == shown.strip()
 
 
 def test_the_misspelt_key(taskd):

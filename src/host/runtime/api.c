@@ -250,4 +250,10 @@ const struct taskd_api runtime_api = {
     .complete = api_complete,
     .set_process = api_set_process,
     .set_usage = api_set_usage,
+    .checkpoint = api_checkpoint,
+    .recall = api_recall,
+    .step = api_step,
+    .step_sleep = api_step_sleep,
+    .step_signal = api_step_signal,
+    .step_map = api_step_map,
 };

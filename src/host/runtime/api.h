@@ -39,6 +39,13 @@ taskd_child *api_submit(taskd_task *task, const char *type, const void *payload,
 int api_await(taskd_task *task, taskd_child *child, const char **result, size_t *size);
 const char *api_child_id(taskd_task *task, taskd_child *child);
 const char *api_child_error(taskd_task *task);
+int api_checkpoint(taskd_task *task, const char *name, const void *value, size_t size);
+int api_recall(taskd_task *task, const char *name, const char **value, size_t *size);
+int api_step(taskd_task *task, const char *name, const char **value, size_t *size);
+int api_step_sleep(taskd_task *task, const char *name, int64_t ms);
+int api_step_signal(taskd_task *task, const char *name, int64_t timeout_ms, const char **value, size_t *size);
+int api_step_map(taskd_task *task, const char *name, const char *type, const taskd_bytes *payloads,
+                 size_t count, const taskd_options *options, const taskd_outcome **outcomes);
 
 /* `arguments` may be NULL. Any thread of the handler. */
 uint64_t run_call_daemon(struct run *run, enum slot_op op, const struct op_arguments *arguments);

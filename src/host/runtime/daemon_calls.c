@@ -1,4 +1,4 @@
-/* What a handler has to ask the daemon for: large inputs, settings, a change of context, child tasks. */
+/* What a handler has to ask the daemon for: large inputs, settings, a change of context, children, steps. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -220,18 +220,29 @@ static const char *call_about_child(struct run *run, enum slot_op op, const stru
     return NULL;
 }
 
+static void upload_text(struct run *run, struct op_arguments *arguments, const char *text)
+{
+    upload(run, arguments, text ? text : "", text ? strlen(text) + 1 : 1);
+}
+
+static void upload_options(struct run *run, struct op_arguments *arguments, const char *type,
+                           const taskd_options *options)
+{
+    taskd_options chosen = options ? *options : (taskd_options)TASKD_OPTIONS_INIT;
+    arguments->priority = chosen.priority;
+    arguments->delay_ms = chosen.delay_ms;
+    arguments->timeout_ms = chosen.timeout_ms;
+    upload_text(run, arguments, type);
+    upload_text(run, arguments, chosen.executor);
+    upload_text(run, arguments, chosen.key);
+}
+
 taskd_child *api_submit(taskd_task *task, const char *type, const void *payload, size_t size,
                         const taskd_options *options)
 {
     struct run *run = run_of(task);
-    taskd_options chosen = options ? *options : (taskd_options)TASKD_OPTIONS_INIT;
-    struct op_arguments arguments = {
-        .priority = chosen.priority, .delay_ms = chosen.delay_ms, .timeout_ms = chosen.timeout_ms};
-    const char *texts[] = {type, chosen.executor, chosen.key};
-    for (size_t i = 0; i < sizeof texts / sizeof *texts; i++) {
-        const char *text = texts[i] ? texts[i] : "";
-        upload(run, &arguments, text, strlen(text) + 1);
-    }
+    struct op_arguments arguments = {0};
+    upload_options(run, &arguments, type, options);
     upload(run, &arguments, payload, payload ? size : 0);
 
     const char *id = call_about_child(run, OP_SUBMIT, &arguments, NULL);
@@ -264,4 +275,91 @@ const char *api_child_id(taskd_task *task, taskd_child *child)
 const char *api_child_error(taskd_task *task)
 {
     return run_of(task)->now.child_error;
+}
+
+static struct op_arguments begin_step(taskd_task *task, const char *name, int64_t ms)
+{
+    struct op_arguments arguments = {.delay_ms = ms};
+    upload_text(run_of(task), &arguments, name);
+    return arguments;
+}
+
+/* Keeps no memory unless there is a value or an error, so that a handler may checkpoint without end. */
+static int call_about_step(taskd_task *task, enum slot_op op, struct op_arguments arguments,
+                           const char **value, size_t *size)
+{
+    struct run *run = run_of(task);
+    size_t reply_size = 0;
+    int answer = (int)run_call_daemon(run, op, &arguments);
+    const char *reply = answer == TASKD_OK ? NULL : run_fetch(run, PIECE_REPLY, &reply_size);
+    bool has_value = answer == STEP_HAS_VALUE && reply;
+    if (value)
+        *value = has_value ? reply : NULL;
+    if (size)
+        *size = has_value ? reply_size : 0;
+    if (has_value || answer == TASKD_OK)
+        return TASKD_OK;
+    return reply ? taskd_fail_with(task, answer, reply) : TASKD_FAILED;
+}
+
+int api_checkpoint(taskd_task *task, const char *name, const void *value, size_t size)
+{
+    struct op_arguments arguments = begin_step(task, name, 0);
+    upload(run_of(task), &arguments, value, value ? size : 0);
+    return call_about_step(task, OP_CHECKPOINT, arguments, NULL, NULL);
+}
+
+int api_recall(taskd_task *task, const char *name, const char **value, size_t *size)
+{
+    return call_about_step(task, OP_RECALL, begin_step(task, name, 0), value, size);
+}
+
+int api_step(taskd_task *task, const char *name, const char **value, size_t *size)
+{
+    return call_about_step(task, OP_STEP, begin_step(task, name, 0), value, size);
+}
+
+int api_step_sleep(taskd_task *task, const char *name, int64_t ms)
+{
+    return call_about_step(task, OP_STEP_SLEEP, begin_step(task, name, ms), NULL, NULL);
+}
+
+int api_step_signal(taskd_task *task, const char *name, int64_t timeout_ms, const char **value, size_t *size)
+{
+    return call_about_step(task, OP_STEP_SIGNAL, begin_step(task, name, timeout_ms), value, size);
+}
+
+static void read_outcomes(const char *reply, taskd_outcome *outcomes, size_t count)
+{
+    for (taskd_outcome *outcome = outcomes; outcome < outcomes + count; outcome++) {
+        outcome->id = reply;
+        outcome->state = strchr(outcome->id, '\0') + 1;
+        const char *digits = strchr(outcome->state, '\0') + 1;
+        outcome->result = strchr(digits, '\0') + 1;
+        outcome->size = strtoull(digits, NULL, 10);
+        outcome->succeeded = strcmp(outcome->state, "SUCCEEDED") == 0;
+        reply = outcome->result + outcome->size + 1;
+    }
+}
+
+int api_step_map(taskd_task *task, const char *name, const char *type, const taskd_bytes *payloads,
+                 size_t count, const taskd_options *options, const taskd_outcome **outcomes)
+{
+    struct run *run = run_of(task);
+    struct op_arguments arguments = begin_step(task, name, 0);
+    upload_options(run, &arguments, type, options);
+    for (size_t i = 0; i < count; i++) {
+        char line[24];
+        size_t size = payloads[i].bytes ? payloads[i].size : 0;
+        upload(run, &arguments, line, snprintf(line, sizeof line, "%zu\n", size));
+        upload(run, &arguments, payloads[i].bytes, size);
+    }
+    const char *reply;
+    int status = call_about_step(task, OP_STEP_MAP, arguments, &reply, NULL);
+    taskd_outcome *read = reply ? allocate(run, count * sizeof *read) : NULL;
+    if (read)
+        read_outcomes(reply, read, count);
+    if (outcomes)
+        *outcomes = read;
+    return reply && !read ? TASKD_FAILED : status;
 }

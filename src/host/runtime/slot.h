@@ -54,16 +54,30 @@ enum slot_op {
     OP_NONE,
     OP_DONE = 0x41534b00,
     OP_FETCH,        /* `piece` from offset `number` into `window`; `op_result` is its whole size */
-    OP_UPLOAD,       /* `number` bytes of `window`, for the next OP_SUBMIT */
+    OP_UPLOAD,       /* `number` bytes of `window`, for the next OP_SUBMIT or step */
     OP_FLUSH_RESULT, /* empty `result` */
     OP_FLUSH_LOG,    /* empty `log` */
     OP_REASON,       /* `number` bytes of `window` are the new reason */
     OP_CONTEXT,      /* `number` bytes of `window` are the new context */
     OP_SUBMIT,       /* ends the upload: type, executor and key, each with a NUL, then the payload */
     OP_AWAIT,        /* child `number`, counted from 0 */
+
+    /* Each ends an upload that begins with the step's name and a NUL. */
+    OP_RECALL,
+    OP_CHECKPOINT, /* then the value */
+    OP_STEP,
+    OP_STEP_SLEEP,  /* for `delay_ms` */
+    OP_STEP_SIGNAL, /* likewise */
+    OP_STEP_MAP,    /* then as for OP_SUBMIT, but each payload follows a line with its size */
 };
 
-/* For the last three, `op_result` is 1 or 0, and PIECE_REPLY holds the id, the result or the error. */
+/*
+ * A step's `op_result` is a status for the handler, with the error in PIECE_REPLY, or this, with the value
+ * there. A map's value has each child's id, state, size and result, each with a NUL.
+ */
+enum { STEP_HAS_VALUE = 0x100 };
+
+/* For OP_CONTEXT to OP_AWAIT, `op_result` is 1 or 0. PIECE_REPLY holds the id, the result or the error. */
 struct op_arguments {
     uint64_t number;
     uint32_t piece;

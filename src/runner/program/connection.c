@@ -18,6 +18,7 @@
 #include "base/id.h"
 #include "base/log.h"
 #include "model/json.h"
+#include "runner/core/step_input.h"
 #include "runner/program/program.h"
 
 enum {
@@ -442,7 +443,7 @@ static bool receive_more(struct connection *connection, bool *left_unread)
 static enum call_result converse(struct connection *connection, int64_t memory_limit)
 {
     struct plugin_call *call = connection->channel.call;
-    size_t body_max = MAX(MAX(call->limits->result_bytes, call->limits->payload_bytes), MESSAGE_LINE_MAX);
+    size_t body_max = MAX(call_body_max(call), MESSAGE_LINE_MAX);
     int64_t cpu_before_us =
         call->measures_cpu && has_own_process(connection) ? process_cpu_us(connection->pid) : -1;
     if (has_own_process(connection))

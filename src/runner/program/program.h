@@ -86,7 +86,7 @@ void connection_close_locked(struct channel *channel);
 bool connection_send(struct connection *connection, const void *body, size_t size);
 enum call_result connection_run(struct channel *channel, const struct destination *destination);
 
-/* requests.c: `submit`, `await` and `context`. */
+/* requests.c: the messages that get an answer. */
 bool is_request(const struct program_message *message);
 /* False if the connection is lost. */
 bool request_serve(struct connection *connection, const struct program_message *message);

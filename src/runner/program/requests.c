@@ -1,20 +1,40 @@
-/* What a handler asks of the daemon: a child, a child's result, a change of its context. */
+/* What a handler asks of the daemon: a child, a child's result, a change of its context, a step. */
 #include "base/error.h"
 #include "base/id.h"
+#include "base/units.h"
+#include "model/json.h"
 #include "model/submission.h"
+#include "runner/core/step_input.h"
 #include "runner/program/program.h"
 
 enum { CONTEXT_TEXT_MAX = 32 * 1024 };
 
+static const char *const step_verbs[] = {
+    [STEP_RECALL] = "recall",    [STEP_CHECKPOINT] = "checkpoint", [STEP_CLAIM] = "step",
+    [STEP_AWAIT_TIME] = "sleep", [STEP_AWAIT_SIGNAL] = "signal",   [STEP_AWAIT_MAP] = "map",
+};
+
+/* -1 if it is not about a step. */
+static int step_operation_of(const struct program_message *message)
+{
+    for (int operation = 0; operation < (int)G_N_ELEMENTS(step_verbs); operation++)
+        if (message_is(message, step_verbs[operation]))
+            return operation;
+    return -1;
+}
+
 bool is_request(const struct program_message *message)
 {
-    return message_is(message, "submit") || message_is(message, "await") || message_is(message, "context");
+    return step_operation_of(message) >= 0 || message_is(message, "submit") || message_is(message, "await") ||
+           message_is(message, "context");
 }
 
 static bool reply(struct connection *connection, const char *verb, const char *fields, const void *body,
                   size_t size)
 {
-    g_string_printf(connection->line, "%s %zu {%s}\n", verb, size, fields);
+    GString *line = g_string_assign(connection->line, verb);
+    json_write_number(line, " ", (int64_t)size);
+    g_string_append(g_string_append(g_string_append(line, " {"), fields), "}\n");
     return connection_send(connection, body, size);
 }
 
@@ -67,6 +87,8 @@ static bool read_options(const struct program_message *message, struct record *c
     for (const cJSON *option = message->fields->child; option; option = option->next) {
         if (option != message_field(message, option->string))
             continue; /* null, or a repetition */
+        if (message_is(message, "map") && g_str_equal(option->string, "name"))
+            continue;
         const struct field *field = find_option(option->string);
         if (!field)
             return error_set(error, ERROR_INVALID, "a child has no option \"%.100s\"", option->string);
@@ -83,6 +105,13 @@ static bool read_options(const struct program_message *message, struct record *c
                      "timeout=0 cannot lift the type's timeout; leave it out, or give a long one");
 }
 
+static void clear_options(struct record *child)
+{
+    FOR_FIELDS (field, task_fields)
+        if (field->type == FIELD_IDS)
+            g_clear_pointer(&FIELD_AT(GArray *, child, field), g_array_unref);
+}
+
 static uint64_t submit(struct plugin_call *call, const struct program_message *message, GError **error)
 {
     g_autoptr(GPtrArray) texts = g_ptr_array_new_with_free_func(g_free);
@@ -92,9 +121,7 @@ static uint64_t submit(struct plugin_call *call, const struct program_message *m
         call_check_child_payload(call, message->size, error) && read_options(message, &child, texts, error)
             ? call->submit_child(call, &child, error)
             : 0;
-    FOR_FIELDS (field, task_fields)
-        if (field->type == FIELD_IDS)
-            g_clear_pointer(&FIELD_AT(GArray *, &child, field), g_array_unref);
+    clear_options(&child);
     return id;
 }
 
@@ -182,8 +209,66 @@ static bool change_context(struct plugin_call *call, const struct program_messag
     return true;
 }
 
+static void read_duration(const struct program_message *message, const char *name, int64_t *ms,
+                          GError **error)
+{
+    const char *text = cJSON_GetStringValue(message_field(message, name));
+    if (!text)
+        error_set(error, ERROR_INVALID, "\"%s\" must be text with a unit, such as 2s", name);
+    else if (!duration_parse(text, BARE_ONLY_ZERO, ms, error))
+        g_prefix_error(error, "its %s: ", name);
+}
+
+static enum step_answer perform_step(struct plugin_call *call, const struct program_message *message,
+                                     struct step_request *request, GError **error)
+{
+    g_autoptr(GBytes) body = g_bytes_new(message->body, message->kept);
+    if (request->operation == STEP_AWAIT_TIME)
+        read_duration(message, "duration", &request->ms, error);
+    if (request->operation == STEP_AWAIT_SIGNAL && message_field(message, "timeout"))
+        read_duration(message, "timeout", &request->ms, error);
+    if (request->operation != STEP_AWAIT_MAP)
+        return call_perform_step(call, request, body, message->size, error);
+
+    g_autoptr(GPtrArray) texts = g_ptr_array_new_with_free_func(g_free);
+    struct record options = {.context = (char *)call_context(call)};
+    request->options = read_options(message, &options, texts, error) ? &options : NULL;
+    enum step_answer answer = call_perform_step(call, request, body, message->size, error);
+    request->options = NULL;
+    clear_options(&options);
+    return answer;
+}
+
+static bool serve_step(struct connection *connection, const struct program_message *message)
+{
+    g_autoptr(GError) error = NULL;
+    /* The rules refuse an empty name, and so one that was cut short at a NUL. */
+    const char *name = message->has_nul ? NULL : cJSON_GetStringValue(message_field(message, "name"));
+    struct step_request request = {step_operation_of(message), name ?: "", .ms = AWAIT_FOREVER};
+    enum step_answer answer = perform_step(connection->channel.call, message, &request, &error);
+    g_autoptr(GBytes) found = request.found;
+    g_autoptr(GPtrArray) outcomes = request.outcomes;
+    if (error)
+        return refuse(connection, error);
+    if (answer == STEP_SUSPENDED)
+        return reply_error(connection, "\"code\":\"suspended\"", "the task is suspended");
+    if (answer == STEP_TIMED_OUT)
+        return reply_error(connection, "\"code\":\"timeout\"", "the signal did not come in time");
+    if (found)
+        return reply(connection, "ok", "\"found\":true", g_bytes_get_data(found, NULL) ?: "",
+                     g_bytes_get_size(found));
+    if (!outcomes)
+        return reply(connection, "ok", "", "", 0);
+    g_autoptr(GString) lines = g_string_new("");
+    for (unsigned i = 0; i < outcomes->len; i++)
+        outcome_write_json(lines, outcomes->pdata[i]);
+    return reply(connection, "ok", "", lines->str, lines->len);
+}
+
 bool request_serve(struct connection *connection, const struct program_message *message)
 {
+    if (step_operation_of(message) >= 0)
+        return serve_step(connection, message);
     g_autoptr(GError) error = NULL;
     if (message->has_nul)
         error_set(&error, ERROR_INVALID, "no option or field may hold the character U+0000");

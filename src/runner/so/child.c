@@ -1,9 +1,10 @@
-/* A handler's operations on child tasks. */
+/* A handler's operations on child tasks and steps. */
 #include "base/error.h"
 #include "base/id.h"
+#include "runner/core/step_input.h"
 #include "runner/so/slot_server.h"
 
-enum { UPLOAD_TEXTS_MAX = 16 * 1024 };
+enum { UPLOAD_TEXT_MAX = 16 * 1024, UPLOAD_TEXTS_MAX = 4 * UPLOAD_TEXT_MAX };
 
 bool slot_server_take_upload(struct slot_server *server, uint64_t size)
 {
@@ -11,7 +12,7 @@ bool slot_server_take_upload(struct slot_server *server, uint64_t size)
         return false;
     GString *upload = server->now.upload ?: (server->now.upload = g_string_new(""));
     /* Past this it is refused as too large, whatever follows. */
-    if (upload->len <= (size_t)server->now.call->limits->payload_bytes + UPLOAD_TEXTS_MAX)
+    if (upload->len <= call_body_max(server->now.call) + UPLOAD_TEXTS_MAX)
         g_string_append_len(upload, server->slot->window, size);
     server->now.bytes_moved += size;
     return true;
@@ -25,30 +26,44 @@ static void set_reply(struct slot_server *server, GBytes *reply, const GError *e
     server->now.reply = reply ?: g_bytes_new(error->message, strlen(error->message));
 }
 
-static bool read_child_request(struct slot_server *server, GBytes *upload, struct record *request,
-                               GError **error)
-{
+/* What is left of an upload. */
+struct unread {
+    const char *bytes;
     size_t size;
-    const char *bytes = g_bytes_get_data(upload, &size);
+};
+
+/* NULL unless a short text with its NUL comes next. */
+static const char *take_text(struct unread *upload)
+{
+    const char *text = upload->bytes, *end = memchr(text, '\0', MIN(upload->size, UPLOAD_TEXT_MAX));
+    if (!end || !g_utf8_validate(text, -1, NULL))
+        return NULL;
+    upload->size -= (size_t)(end + 1 - text);
+    upload->bytes = end + 1;
+    return text;
+}
+
+static bool read_options(const struct plugin_call *call, const struct op_arguments *arguments,
+                         struct unread *upload, struct record *request, GError **error)
+{
+    *request = (struct record){.context = (char *)call_context(call),
+                               .priority = arguments->priority,
+                               .delay_ms = arguments->delay_ms,
+                               .timeout_ms = arguments->timeout_ms};
     const char **texts[] = {&request->type, &request->executor, (const char **)&request->key};
-    size_t used = 0;
     for (size_t i = 0; i < G_N_ELEMENTS(texts); i++) {
-        const char *end = memchr(bytes + used, '\0', MIN(size, UPLOAD_TEXTS_MAX) - used);
-        if (!end || !g_utf8_validate(bytes + used, -1, NULL))
+        const char *text = take_text(upload);
+        if (!text)
             return error_set(error, ERROR_INVALID,
                              "a child's type, executor and key must be short UTF-8 text");
-        *texts[i] = bytes[used] ? bytes + used : NULL;
-        used = end + 1 - bytes;
+        *texts[i] = *text ? text : NULL;
     }
-    if (!call_check_child_payload(server->now.call, size - used, error))
-        return false;
     if (!request->type)
         return error_set(error, ERROR_INVALID, "a child needs a type");
     const int64_t century_ms = INT64_C(36525) * 24 * 3600 * 1000;
     if (MIN(request->delay_ms, request->timeout_ms) < 0 ||
         MAX(request->delay_ms, request->timeout_ms) > century_ms)
         return error_set(error, ERROR_INVALID, "a child's delay and timeout must be from 0 to 100 years");
-    request->payload = g_bytes_new(bytes + used, size - used);
     return true;
 }
 
@@ -57,15 +72,17 @@ bool slot_server_submit_child(struct slot_server *server, const struct op_argume
     if (!slot_server_take_upload(server, arguments->number))
         return false;
     struct plugin_call *call = server->now.call;
-    g_autoptr(GBytes) upload = g_string_free_to_bytes(g_steal_pointer(&server->now.upload));
+    g_autoptr(GString) upload = g_steal_pointer(&server->now.upload);
+    struct unread rest = {upload->str, upload->len};
     g_autoptr(GError) error = NULL;
-    struct record request = {.context = (char *)call_context(call),
-                             .priority = arguments->priority,
-                             .delay_ms = arguments->delay_ms,
-                             .timeout_ms = arguments->timeout_ms};
-    uint64_t id =
-        read_child_request(server, upload, &request, &error) ? call->submit_child(call, &request, &error) : 0;
-    g_bytes_unref(request.payload);
+    struct record request;
+    uint64_t id = 0;
+    if (read_options(call, arguments, &rest, &request, &error) &&
+        call_check_child_payload(call, rest.size, &error)) {
+        request.payload = g_bytes_new(rest.bytes, rest.size);
+        id = call->submit_child(call, &request, &error);
+        g_bytes_unref(request.payload);
+    }
 
     if (id && !server->now.children)
         server->now.children = g_array_new(false, false, sizeof id);
@@ -86,5 +103,50 @@ bool slot_server_await_child(struct slot_server *server, uint64_t number)
     struct child_await await = {.id = g_array_index(children, uint64_t, number), .wait_ms = AWAIT_FOREVER};
     GBytes *result = call->await_child(call, &await, &error);
     set_reply(server, result, error);
+    return true;
+}
+
+static GBytes *pack_outcomes(const GPtrArray *outcomes)
+{
+    GString *packed = g_string_new("");
+    for (unsigned i = 0; i < outcomes->len; i++) {
+        const struct record *child = outcomes->pdata[i];
+        const char *bytes = child->error ?: "";
+        size_t size = strlen(bytes);
+        if (child->result)
+            bytes = g_bytes_get_data(child->result, &size) ?: "";
+        char id[ID_TEXT_SIZE];
+        g_string_append_printf(packed, "%s%c%s%c%zu%c", id_format(child->id, id), 0, state_name(child->state),
+                               0, size, 0);
+        g_string_append_c(g_string_append_len(packed, bytes, (gssize)size), '\0');
+    }
+    return g_string_free_to_bytes(packed);
+}
+
+_Static_assert(OP_STEP_MAP - OP_RECALL == STEP_AWAIT_MAP, "an operation is passed on by its offset");
+
+bool slot_server_step(struct slot_server *server, enum slot_op op, const struct op_arguments *arguments)
+{
+    if (!slot_server_take_upload(server, arguments->number))
+        return false;
+    struct plugin_call *call = server->now.call;
+    g_autoptr(GString) upload = g_steal_pointer(&server->now.upload);
+    struct unread rest = {upload->str, upload->len};
+    g_autoptr(GError) error = NULL;
+    struct record options;
+    struct step_request request = {op - OP_RECALL, take_text(&rest) ?: "", .ms = arguments->delay_ms};
+    if (op == OP_STEP_MAP && read_options(call, arguments, &rest, &options, &error))
+        request.options = &options;
+    g_autoptr(GBytes) body = g_bytes_new(rest.bytes, rest.size);
+    enum step_answer answer = call_perform_step(call, &request, body, rest.size, &error);
+
+    g_autoptr(GPtrArray) outcomes = request.outcomes;
+    GBytes *value = outcomes ? pack_outcomes(outcomes) : request.found;
+    set_reply(server, value || error ? value : bytes_new_empty(), error);
+    server->slot->op_result = value                      ? STEP_HAS_VALUE
+                              : answer == STEP_SUSPENDED ? TASKD_SUSPENDED
+                              : answer == STEP_MISUSED   ? TASKD_GAVE_UP
+                              : answer == STEP_REFUSED   ? TASKD_FAILED
+                                                         : TASKD_OK;
     return true;
 }

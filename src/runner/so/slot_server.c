@@ -187,6 +187,8 @@ bool slot_server_serve(struct slot_server *server, uint32_t op)
         return slot_server_submit_child(server, &arguments);
     case OP_AWAIT:
         return slot_server_await_child(server, arguments.number);
+    case OP_RECALL ... OP_STEP_MAP:
+        return slot_server_step(server, op, &arguments);
     default:
         return false;
     }

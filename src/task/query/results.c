@@ -3,7 +3,6 @@
 
 #include "base/error.h"
 #include "base/id.h"
-#include "model/json.h"
 #include "task/core/state.h"
 #include "task/query/batch.h"
 #include "task/query/lookup.h"
@@ -62,30 +61,6 @@ static struct record *outcome_in_table(uint64_t id)
     return record;
 }
 
-void results_write_line(GString *out, const struct record *record)
-{
-    char id[ID_TEXT_SIZE];
-    g_string_append(g_string_append(out, "{\"id\":\""), id_format(record->id, id));
-    if (record->state == STATE_PRUNED) {
-        g_string_append(out, "\",\"pruned\":true}\n");
-        return;
-    }
-    g_string_append_c(g_string_append(g_string_append(out, "\",\"state\":\""), state_name(record->state)),
-                      '"');
-    if (record->state == STATE_SUCCEEDED) {
-        size_t size = 0;
-        const char *data = (record->result ? g_bytes_get_data(record->result, &size) : NULL) ?: "";
-        g_autofree char *base64 =
-            g_utf8_validate_len(data, size, NULL) ? NULL : g_base64_encode((const guchar *)data, size);
-        g_string_append(out, base64 ? ",\"resultBase64\":" : ",\"result\":");
-        json_write_string(out, base64 ?: data, base64 ? strlen(base64) : size);
-    } else if (state_is_final(record->state)) {
-        const char *error = record->error ?: state_name(record->state);
-        json_write_string(g_string_append(out, ",\"error\":"), error, strlen(error));
-    }
-    g_string_append(out, "}\n");
-}
-
 static GPtrArray *read_missing(struct results *results)
 {
     g_autoptr(GArray) ids = g_array_new(false, false, sizeof(uint64_t));
@@ -123,7 +98,7 @@ static void complete_piece(struct async_work *async)
         if (!*record && !is_gone(results, id))
             break;
         *record = *record ?: outcome_new(id, STATE_PRUNED);
-        results_write_line(results->lines, *record);
+        outcome_write_json(results->lines, *record);
     }
     g_ptr_array_set_size(results->records, (int)count);
 }

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "model/record.h"
+#include "model/json.h"
 
 struct results;
 
@@ -16,10 +16,6 @@ struct results_piece {
     GBytes *lines; /* the same, as a line of JSON for each */
     bool last;
 };
-
-#define STATE_PRUNED STATE_COUNT
-
-void results_write_line(GString *out, const struct record *record);
 
 /* `ids` (uint64_t) are tasks and batches. It gains a reference. */
 struct results *results_new(GArray *ids);
