@@ -1,7 +1,7 @@
 // taskd's HTTP routes, and the rule for when a request may be sent again.
 import { validateHeaderName, validateHeaderValue } from "node:http";
 import { setTimeout as sleep } from "node:timers/promises";
-import { FINAL } from "./codec.mjs";
+import { FINAL, outcomeLines } from "./codec.mjs";
 import { OutcomeUnknown, Refused, TaskFailed, Unreachable, WaitTimeout } from "./errors.mjs";
 import { Pool, header } from "./http.mjs";
 
@@ -9,6 +9,7 @@ import { Pool, header } from "./http.mjs";
  * @typedef {import("./submit.mjs").Submission} Submission
  * @typedef {import("./submit.mjs").Payload} Payload
  * @typedef {import("./http.mjs").Reply} Reply
+ * @typedef {(rest: string) => Promise<Buffer>} Get
  */
 
 const WAIT_SLICE_MS = 30_000;
@@ -126,7 +127,7 @@ export class Api {
   /**
    * @param {Submission} submission
    * @param {Payload} payload
-   * @returns {Promise<{id: string}>}
+   * @returns {Promise<{id: string, duplicate?: boolean}>}
    */
   submit(submission, payload) {
     return this.#post("/tasks?", submission, payload);
@@ -156,23 +157,41 @@ export class Api {
     return answer.length ? JSON.parse(answer.toString()) : undefined;
   }
 
-  /** @param {string} id */
-  async record(id) {
-    return JSON.parse(String(await this.#request("GET", `/tasks/${encodeURIComponent(id)}`, {})));
-  }
-
-  /** @param {string} id */
-  async cancel(id) {
-    return JSON.parse(String(await this.#request("POST", `/tasks/${encodeURIComponent(id)}/cancel`, {})));
-  }
-
   /**
    * @param {string} id
    * @param {number} deadline on the clock of performance.now()
    * @param {AbortSignal} [signal]
    */
-  async result(id, deadline, signal) {
-    const path = `/tasks/${encodeURIComponent(id)}`;
+  result(id, deadline, signal) {
+    return this.#await(`/tasks/${encodeURIComponent(id)}`, `task ${id}`, deadline, signal, (record, get) => {
+      const { state, result, error = "" } = record;
+      if (state === "SUCCEEDED") return result === undefined ? get("/result") : Buffer.from(result);
+      if (FINAL.includes(state)) throw new TaskFailed(id, state, error);
+      return undefined;
+    });
+  }
+
+  /**
+   * Waits for all of a batch's tasks, and gives a line for each.
+   * @param {string} id
+   * @param {number} deadline
+   * @param {AbortSignal} [signal]
+   */
+  async outcomes(id, deadline, signal) {
+    const path = `/batches/${encodeURIComponent(id)}`;
+    const take = (/** @type {any} */ { done }, /** @type {Get} */ get) => (done ? get("/results") : undefined);
+    return outcomeLines(await this.#await(path, `batch ${id}`, deadline, signal, take));
+  }
+
+  /**
+   * Asks for a record until `take` gives something.
+   * @param {string} path
+   * @param {string} subject
+   * @param {number} deadline
+   * @param {AbortSignal | undefined} signal
+   * @param {(record: any, get: Get) => Promise<Buffer> | Buffer | undefined} take
+   */
+  async #await(path, subject, deadline, signal, take) {
     const leftMs = () => Math.max(0, Math.ceil(deadline - performance.now()));
     // taskd answers at the deadline. The timer is for when it is down, or all connections are taken.
     const overdue = new AbortController();
@@ -184,12 +203,12 @@ export class Api {
       const options = { pool: this.#waits, signal: timer || signal ? overdue.signal : undefined };
       do {
         const target = `${path}?wait=${Math.min(leftMs(), WAIT_SLICE_MS)}ms`;
-        const { state, result, error = "" } = JSON.parse(String(await this.#request("GET", target, options)));
-        if (state === "SUCCEEDED") {
+        const record = JSON.parse(String(await this.#request("GET", target, options)));
+        const taken = take(record, (rest) => this.#request("GET", path + rest, options));
+        if (taken) {
           clearTimeout(timer);
-          return result === undefined ? await this.#request("GET", `${path}/result`, options) : Buffer.from(result);
+          return await taken;
         }
-        if (FINAL.includes(state)) throw new TaskFailed(id, state, error);
       } while (leftMs() > 0);
     } catch (error) {
       signal?.throwIfAborted();
@@ -198,6 +217,6 @@ export class Api {
       clearTimeout(timer);
       signal?.removeEventListener("abort", giveUp);
     }
-    throw new WaitTimeout(`task ${id} has not ended yet`);
+    throw new WaitTimeout(`${subject} has not ended yet`);
   }
 }

@@ -1,7 +1,8 @@
 // One attempt, from its `run` message to `done` or `fail`.
 import { format, inspect } from "node:util";
 import { Children } from "./children.mjs";
-import { GiveUp, RetryIn } from "./errors.mjs";
+import { codecFor } from "./codec.mjs";
+import { GiveUp, RetryIn, Suspended } from "./errors.mjs";
 import { runs } from "./registry.mjs";
 
 const STRAY_GRACE_MS = 1000;
@@ -74,12 +75,24 @@ class Attempt {
     this.context = { ...this.context, [name.toLowerCase()]: String(value) };
   };
 
+  checkpoint = async (/** @type {string} */ name, /** @type {string | Uint8Array} */ value) => {
+    const bytes = codecFor({ raw: true }).encode(value, "a checkpoint");
+    await this.#run.children.request("checkpoint", () => ({ name }), bytes);
+  };
+
+  recall = async (/** @type {string} */ name) => {
+    const { fields, body } = await this.#run.children.request("recall", () => ({ name }));
+    return fields.found ? body : undefined;
+  };
+
   markComplete = () => {
     this.#run.complete = true;
   };
 }
 
 export class Run {
+  // The handler's promise has settled. It counts as returned once its steps have too.
+  hasSettled = false;
   returned = false;
   ended = false;
   complete = false;
@@ -92,6 +105,8 @@ export class Run {
   /** @type {{error: unknown} | undefined} */
   #failure;
   #isAbandoned = false;
+  /** @type {Set<Promise<unknown>> | undefined} */
+  #steps;
 
   /**
    * @param {import("./channel.mjs").Channel} channel
@@ -156,14 +171,26 @@ export class Run {
       // Neither a bad payload nor a bad result gets better, and a retry would repeat the handler's work.
       this.#fail(isInHandler ? error : new GiveUp(error instanceof Error ? error.message : describe(error)));
     }
+    this.hasSettled = true;
+    if (this.#steps?.size) await Promise.allSettled(this.#steps);
     this.#return();
+  }
+
+  /**
+   * Keeps the attempt open for a step, as when a sibling has suspended it: the next run would repeat that step.
+   * @template T
+   * @param {Promise<T>} step
+   */
+  outlast(step) {
+    const steps = (this.#steps ??= new Set()).add(step);
+    return step.finally(() => steps.delete(step));
   }
 
   /** @param {unknown} error */
   #fail(error) {
     if (this.#failure) return;
     this.#failure = { error };
-    const isDeliberate = error instanceof GiveUp || error instanceof RetryIn;
+    const isDeliberate = error instanceof GiveUp || error instanceof RetryIn || error instanceof Suspended;
     if (!isDeliberate || error.cause) this.tell("log", undefined, `${inspect(error)}\n`);
   }
 

@@ -1,4 +1,4 @@
-import { Refused, TaskFailed, TaskdError, WaitTimeout } from "./errors.mjs";
+import { Refused, Suspended, TaskFailed, TaskdError, WaitTimeout } from "./errors.mjs";
 
 /**
  * @typedef {import("./channel.mjs").Message} Message
@@ -43,19 +43,26 @@ export class Children {
     const answer = await answered;
     const { code, status } = answer.fields;
     if (answer.verb === "ok" || code === "failed" || code === "timeout") return answer;
+    if (code === "suspended") throw new Suspended(answer.body.toString());
     if (code !== "stopped") throw new Refused(status, answer.body.toString());
     this.#run.stop();
     throw this.#run.signal.reason;
   }
 
+  /** @param {Submission} submission */
+  fieldsOf({ fields, idempotencyKey, context }) {
+    if (idempotencyKey !== undefined) throw new TypeError("a child takes no idempotencyKey: submit it with a Client");
+    if (context) throw new TypeError("a child takes its parent's context: use attempt.setContext()");
+    return fields;
+  }
+
   /**
    * @param {Submission} submission
    * @param {Payload} payload
-   * @returns {Promise<{id: string}>}
+   * @returns {Promise<{id: string, duplicate?: boolean}>}
    */
-  async submit({ fields, idempotencyKey, context }, payload) {
-    if (idempotencyKey !== undefined) throw new TypeError("a child takes no idempotencyKey: submit it with a Client");
-    if (context) throw new TypeError("a child takes its parent's context: use attempt.setContext()");
+  async submit(submission, payload) {
+    const fields = this.fieldsOf(submission);
     return (await this.request("submit", () => fields, payload)).fields;
   }
 
@@ -89,11 +96,11 @@ export class Children {
     throw new WaitTimeout(`task ${id} has not ended yet`);
   }
 
-  async record() {
-    throw new TaskdError("a child's record is read over HTTP: use client.handle(id)");
+  async call() {
+    throw new TaskdError("a child is read, cancelled, retried and signalled over HTTP: use client.handle(id)");
   }
 
-  async cancel() {
-    throw new TaskdError("a child is cancelled over HTTP, or when its parent fails: use client.handle(id)");
+  async outcomes() {
+    return [];
   }
 }

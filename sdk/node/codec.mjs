@@ -1,6 +1,7 @@
 // Payloads and results. The built-in JSON rounds large integers, and turns NaN into null and a Map into {};
 // here such a value is either carried whole or refused. An error says where, but never quotes a value.
 import { isUtf8 } from "node:buffer";
+import { TaskFailed } from "./errors.mjs";
 
 /** @typedef {{encode: (value: unknown, what: string) => string | Uint8Array, decode: typeof decodeJson}} Codec */
 
@@ -144,11 +145,29 @@ const raw = {
     if (typeof value === "string") return value;
     // A copy, since the caller may reuse the buffer while the request waits for its turn.
     if (value instanceof Uint8Array) return Buffer.from(value);
-    throw new TypeError(`${what} of a raw task must be a Buffer, a Uint8Array or a string`);
+    throw new TypeError(`${what} is raw, so it must be a Buffer, a Uint8Array or a string`);
   },
 };
 
 /** @param {{raw?: boolean}} [options] */
 export function codecFor(options) {
   return options?.raw ? raw : json;
+}
+
+/**
+ * The lines that say how the tasks of a batch have ended. Together they may be too long for one string.
+ * @param {Buffer} body
+ */
+export function outcomeLines(body) {
+  const lines = [];
+  for (let start = 0, end; (end = body.indexOf("\n", start)) >= 0; start = end + 1) {
+    lines.push(JSON.parse(body.toString("utf8", start, end)));
+  }
+  return lines;
+}
+
+/** @param {{id: string, state?: string, result?: string, resultBase64?: string, error?: string}} line */
+export function resultIn({ id, state = "gone", result = "", resultBase64, error = "" }) {
+  if (state !== "SUCCEEDED") throw new TaskFailed(id, state, error);
+  return resultBase64 ? Buffer.from(resultBase64, "base64") : Buffer.from(result);
 }

@@ -53,3 +53,13 @@ export class Unreachable extends TaskdError {}
 export class OutcomeUnknown extends TaskdError {}
 
 export class WaitTimeout extends TaskdError {}
+
+export class Incomplete extends TaskdError {
+  /** @param {unknown} found */
+  constructor(found) {
+    super("the search was too long to finish: narrow it, as with since");
+    this.found = found;
+  }
+}
+
+export class Suspended extends NamedError {}

@@ -4,10 +4,12 @@ import { Api } from "./api.mjs";
 import { codecFor } from "./codec.mjs";
 import { definitions, runs } from "./registry.mjs";
 import { Schedule, listSchedules } from "./schedule.mjs";
+import { actOnAll, listTasks, summarise } from "./search.mjs";
 import { declaredKeys } from "./spelling.mjs";
-import { Handle, makeTaskType, rebinders } from "./submit.mjs";
+import { Handle, makeTaskType, taskTypes } from "./submit.mjs";
 
 export * from "./errors.mjs";
+export * from "./steps.mjs";
 
 /** @type {Api | undefined} */
 let defaultApi;
@@ -40,6 +42,8 @@ function standInAttempt(type) {
     reason() {},
     markComplete() {},
     async setContext() {},
+    async checkpoint() {},
+    recall: async () => undefined,
   };
 }
 
@@ -82,7 +86,7 @@ export class Client {
    */
   task(type, options) {
     if (typeof type === "string") return makeTaskType(type, codecFor(options), () => this.#api);
-    const rebind = rebinders.get(type?.submit);
+    const rebind = taskTypes.get(type?.submit)?.rebind;
     if (!rebind) throw new TypeError("client.task() takes a type's name, or what task() returned");
     return rebind(() => this.#api);
   }
@@ -105,5 +109,25 @@ export class Client {
 
   schedules() {
     return listSchedules(this.#api);
+  }
+
+  tasks(filter = {}) {
+    return listTasks(this.#api, filter);
+  }
+
+  count(filter = {}) {
+    return summarise(this.#api, "/tasks/count", "count", filter);
+  }
+
+  failures(filter = {}) {
+    return summarise(this.#api, "/failures", "failures", filter);
+  }
+
+  cancelAll(filter = {}) {
+    return actOnAll(this.#api, "cancel", filter);
+  }
+
+  retryAll(filter = {}) {
+    return actOnAll(this.#api, "retry", filter);
   }
 }

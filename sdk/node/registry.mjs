@@ -13,3 +13,5 @@ export const definitions = [];
 
 /** @type {AsyncLocalStorage<import("./attempt.mjs").Run>} */
 export const runs = new AsyncLocalStorage();
+
+export const plugin = { isServing: false };

@@ -1,14 +1,13 @@
 // Schedules that are made at run time, or operated, over HTTP.
 import { codecFor } from "./codec.mjs";
-import { queryOptions } from "./spelling.mjs";
+import { queryOptions, queryText } from "./spelling.mjs";
 import { Handle } from "./submit.mjs";
 
 /** @typedef {import("./api.mjs").Api} Api */
 
 /** @param {Record<string, unknown>} options */
 function queryOf(options) {
-  const pairs = Object.entries(queryOptions(options));
-  return pairs.map(([name, value]) => `${encodeURIComponent(name)}=${encodeURIComponent(value)}`).join("&");
+  return queryText(Object.entries(queryOptions(options)));
 }
 
 /** @param {Api} api */

@@ -10,7 +10,8 @@ import { pathToFileURL } from "node:url";
 import { inspect } from "node:util";
 import { Run, describe, markSpent } from "./attempt.mjs";
 import { Channel } from "./channel.mjs";
-import { definitions, runs } from "./registry.mjs";
+import { Suspended } from "./errors.mjs";
+import { definitions, plugin, runs } from "./registry.mjs";
 
 /** @type {Map<string, import("./registry.mjs").Definition>} */
 const handlers = new Map();
@@ -37,6 +38,8 @@ function catchStrays(control) {
   /** @param {unknown} error */
   const blame = (error) => {
     const run = runs.getStore();
+    // Once a task is suspended, each of its calls that nothing awaits yet is rejected too.
+    if (error instanceof Suspended) return;
     if (run && !run.ended) return run.failByStray(error);
     const origin = run ? `after task ${run.fields.id} had ended` : "outside any task";
     control.send("log", undefined, `Uncaught ${origin}; the process will be replaced: ${inspect(error)}`);
@@ -103,6 +106,7 @@ async function introduce(control, { settings, source }) {
     return control.send("fail", undefined, /** @type {Error} */ (error).message);
   }
   catchStrays(control);
+  plugin.isServing = true;
   const declared = Object.fromEntries([...handlers].map(([name, { keys }]) => [name, keys]));
   control.send("hello", { protocol: 1, mode: "shared", isolation: "plugin", handlers: declared });
 }

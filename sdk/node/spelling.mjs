@@ -67,3 +67,8 @@ export function declaredKeys(declaration) {
   const keyOf = (/** @type {string} */ name) => (name === "maxAttempts" ? "retry.max-attempts" : dashed(name));
   return Object.fromEntries(Object.entries(declaration).flatMap(([name, value]) => flatten(keyOf(name), value)));
 }
+
+/** @param {[string, string][]} pairs */
+export function queryText(pairs) {
+  return pairs.map((pair) => pair.map(encodeURIComponent).join("=")).join("&");
+}

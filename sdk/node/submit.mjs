@@ -1,12 +1,13 @@
 // Submitting tasks and waiting for them, the same way over HTTP and from inside a task.
-import { queryOptions } from "./spelling.mjs";
+import { FINAL, codecFor, resultIn } from "./codec.mjs";
+import { queryOptions, queryText } from "./spelling.mjs";
 
 /**
  * @typedef {string | Uint8Array} Payload
  * @typedef {import("./codec.mjs").Codec} Codec
  * @typedef {import("./types.js").SubmitOptions} SubmitOptions
  * @typedef {import("./types.js").WaitOptions} WaitOptions
- * @typedef {Pick<import("./api.mjs").Api, "submit" | "submitAll" | "result" | "record" | "cancel">} Backend
+ * @typedef {Pick<import("./api.mjs").Api, "submit" | "submitAll" | "result" | "outcomes" | "call">} Backend
  */
 
 /**
@@ -31,9 +32,11 @@ export class Handle {
    * @param {string} id
    * @param {Backend} backend
    * @param {Codec} codec
+   * @param {boolean} [duplicate]
    */
-  constructor(id, backend, codec) {
+  constructor(id, backend, codec, duplicate = false) {
     this.id = id;
+    this.duplicate = duplicate;
     this.#backend = backend;
     this.#codec = codec;
   }
@@ -44,38 +47,67 @@ export class Handle {
     return this.#codec.decode(bytes, `the result of task ${this.id}`);
   }
 
+  get #path() {
+    return `/tasks/${encodeURIComponent(this.id)}`;
+  }
+
   record() {
-    return this.#backend.record(this.id);
+    return this.#backend.call("GET", this.#path);
   }
 
   cancel() {
-    return this.#backend.cancel(this.id);
+    return this.#backend.call("POST", `${this.#path}/cancel`);
+  }
+
+  retry({ cascade = false } = {}) {
+    return this.#backend.call("POST", `${this.#path}/retry${cascade ? "?cascade=true" : ""}`, { repeatable: false });
+  }
+
+  /**
+   * @param {string} name
+   * @param {unknown} [value]
+   */
+  async signal(name, value) {
+    const body = codecFor({ raw: value instanceof Uint8Array }).encode(value, "the signal's value");
+    await this.#backend.call("POST", `${this.#path}/signals/${encodeURIComponent(name)}`, { body });
   }
 }
 
 class Batch {
+  #backend;
+  #codec;
+
   /**
-   * @param {string | undefined} id
-   * @param {Handle[]} handles
+   * @param {{id?: string, tasks: string[]}} accepted
+   * @param {Backend} backend
+   * @param {Codec} codec
    */
-  constructor(id, handles) {
+  constructor({ id, tasks }, backend, codec) {
     this.id = id;
-    this.handles = handles;
+    this.handles = tasks.map((task) => new Handle(task, backend, codec));
+    this.#backend = backend;
+    this.#codec = codec;
   }
 
   /** @param {WaitOptions} [options] */
   async results({ timeout, signal } = {}) {
     const deadline = deadlineOf(timeout);
+    const lines = this.id ? await this.#backend.outcomes(this.id, deadline, signal) : [];
+    const ended = new Map(lines.filter((it) => FINAL.includes(it.state) && !it.pruned).map((it) => [it.id, it]));
     const results = [];
-    for (const handle of this.handles) {
-      results.push(await handle.result({ timeout: Math.max(0, deadline - performance.now()), signal }));
+    for (const { id } of this.handles) {
+      const bytes = ended.has(id) ? resultIn(ended.get(id)) : await this.#backend.result(id, deadline, signal);
+      results.push(this.#codec.decode(bytes, `the result of task ${id}`));
     }
     return results;
   }
 }
 
-/** How to make each type again for another backend. */
-export const rebinders = /** @type {WeakMap<Function, (backend: () => Backend) => any>} */ (new WeakMap());
+/**
+ * What lies behind each type, by its `submit`. `rebind` makes it again for another backend.
+ * @type {WeakMap<Function, {codec: Codec, submission: Submission, rebind: (backend: () => Backend) => any}>}
+ */
+export const taskTypes = new WeakMap();
 
 /**
  * @param {string} type
@@ -87,17 +119,16 @@ export const rebinders = /** @type {WeakMap<Function, (backend: () => Backend) =
 export function makeTaskType(type, codec, findBackend, given = {}) {
   const { idempotencyKey, context, ...options } = given;
   const fields = { ...queryOptions(options), type };
-  const query = Object.entries(fields).map((pair) => pair.map(encodeURIComponent).join("=")).join("&");
-  const submission = { fields, query, idempotencyKey, context };
+  const submission = { fields, query: queryText(Object.entries(fields)), idempotencyKey, context };
 
   /** @param {unknown[]} values */
   async function submit(...values) {
     if (values.length > 1) throw new TypeError(`${type} takes one argument: put several in an object`);
     const backend = findBackend();
-    const { id } = await backend.submit(submission, codec.encode(values[0], "the payload"));
-    return new Handle(id, backend, codec);
+    const { id, duplicate } = await backend.submit(submission, codec.encode(values[0], "the payload"));
+    return new Handle(id, backend, codec, duplicate);
   }
-  rebinders.set(submit, (other) => makeTaskType(type, codec, other, given));
+  taskTypes.set(submit, { codec, submission, rebind: (other) => makeTaskType(type, codec, other, given) });
 
   return {
     type,
@@ -106,7 +137,7 @@ export function makeTaskType(type, codec, findBackend, given = {}) {
       const payloads = [...items].map((item, index) => codec.encode(item, `item ${index}`));
       const backend = findBackend();
       const batch = payloads.length ? await backend.submitAll(submission, payloads) : { tasks: [] };
-      return new Batch(batch.id, batch.tasks.map((id) => new Handle(id, backend, codec)));
+      return new Batch(batch, backend, codec);
     },
     options: (more) => makeTaskType(type, codec, findBackend, { ...given, ...more }),
   };

@@ -15,6 +15,8 @@ export interface Declaration {
   retry?: { maxAttempts?: number; delay?: Duration; multiplier?: number; maxDelay?: Duration };
   concurrency?: number;
   rateLimit?: string;
+  perGroup?: { concurrency?: number; rateLimit?: string };
+  keyOnFailure?: "release" | "hold";
   then?: TypeName;
   onFailure?: TypeName;
   cron?: string;
@@ -22,7 +24,7 @@ export interface Declaration {
   [key: string]: unknown;
 }
 
-/** The options of `POST /tasks`. Any other is passed on too: `onConflict` becomes `on-conflict`. */
+/** The options of `POST /tasks`. Any other is passed on too: `someOption` becomes `some-option`. */
 export interface SubmitOptions {
   executor?: string;
   priority?: number;
@@ -30,7 +32,13 @@ export interface SubmitOptions {
   delay?: Duration;
   at?: Date | string;
   key?: string;
+  unique?: string;
+  onConflict?: "keep" | "replace";
+  expires?: Duration | Date;
+  group?: string;
   after?: Id | Id[];
+  runIf?: "succeeded" | "ended" | "failed";
+  gather?: boolean;
   then?: TypeName;
   onFailure?: TypeName;
   /** Makes it safe for the client to send the submission again. Not for children. */
@@ -59,12 +67,17 @@ export interface TaskRecord {
 
 export interface Handle<Result = unknown> {
   readonly id: string;
+  /** The submission found an unfinished task with its `unique`, which this stands for. */
+  readonly duplicate: boolean;
   /** Rejects with TaskFailed, or with WaitTimeout. */
   result(options?: WaitOptions): Promise<Result>;
-  /** Not for children. */
+  /** This and the rest are not for children. */
   record(): Promise<TaskRecord>;
-  /** Not for children, which are cancelled when their parent's attempt fails. */
   cancel(): Promise<TaskRecord>;
+  /** With `cascade`, it also revives the tasks that its failure cancelled. */
+  retry(options?: { cascade?: boolean }): Promise<TaskRecord>;
+  /** Resolves once the signal is stored. The value is JSON, unless it is bytes. */
+  signal(name: string, value?: unknown): Promise<void>;
 }
 
 export interface Batch<Result = unknown> {
@@ -110,6 +123,9 @@ export interface Attempt {
   reason: (text?: string) => void;
   /** For this attempt and its later children. */
   setContext: (name: string, value: string) => Promise<void>;
+  /** Stores the value for later attempts, in place of any earlier one of that name. */
+  checkpoint: (name: string, value: string | Uint8Array) => Promise<void>;
+  recall: (name: string) => Promise<Buffer | undefined>;
   /** Says that the work is whole, so that a return counts as success even after a shutdown's abort. */
   markComplete: () => void;
 }
@@ -129,6 +145,53 @@ export function taskType<A = unknown, R = unknown>(type: string, options?: { raw
 
 /** The attempt that the caller is part of. */
 export function currentAttempt(): Attempt | undefined;
+
+/** Calls the function, unless its value is stored. Either way it gives what the stored JSON says. */
+export function step<A extends unknown[], R>(name: string, work: (...values: A) => R, ...values: A): Promise<Stored<R>>;
+
+/** What a value is after its way through JSON. */
+export type Stored<T> =
+  T extends PromiseLike<infer Value> ? Stored<Value>
+  : T extends { toJSON(): infer Json } ? Json
+  : T extends object ? { [Key in keyof T]: Stored<T[Key]> }
+  : T;
+
+/** Makes a child for each item, once, and suspends the task until all have ended. Rejects with TaskFailed. */
+export function map<A, R>(name: string, type: TaskType<A, R>, items: Iterable<A>): Promise<R[]>;
+
+/** Suspends the task for that long, or until then. In a plain call it resolves at once. */
+export function sleep(name: string, length: Duration | Date): Promise<void>;
+
+/** Suspends the task until it is sent this signal, and gives its value. Rejects with WaitTimeout. */
+export function signal<T = unknown>(name: string, options?: { timeout?: Duration | Date; raw?: boolean }): Promise<T>;
+
+/** The filters of `GET /tasks`. A time is an instant, or a duration ago such as "2h". */
+export interface Filter {
+  type?: TypeName;
+  state?: string | string[];
+  executor?: string;
+  batch?: Id;
+  parent?: Id;
+  key?: string;
+  group?: string;
+  schedule?: string;
+  context?: Record<string, string>;
+  since?: Date | string;
+  until?: Date | string;
+  error?: string;
+  cause?: string;
+}
+
+export interface Failure {
+  type: string;
+  error: string;
+  count: number;
+  lastAt: string;
+  /** The id of the latest. */
+  example: string;
+  /** For the filter of that name. */
+  cause: string;
+}
 
 export interface ClientOptions {
   /** By default TASKD_URL, or http://localhost:8080. */
@@ -154,6 +217,13 @@ export class Client {
   /** By its name. It need not exist yet. */
   schedule(name: string, options?: { raw?: boolean }): Schedule;
   schedules(): Promise<ScheduleRecord[]>;
+  /** The newest `limit`: 1,000 by default. With `preview`, each has the start of its payload. */
+  tasks(filter?: Filter & { limit?: number; preview?: boolean }): Promise<TaskRecord[]>;
+  count(filter?: Filter): Promise<number>;
+  /** Failed tasks by their cause, the commonest first. */
+  failures(filter?: Filter): Promise<Failure[]>;
+  cancelAll(filter: Filter): Promise<{ count: number; stopped?: string }>;
+  retryAll(filter: Filter & { cascade?: boolean }): Promise<{ count: number; stopped?: string }>;
 }
 
 /** The options of `PUT /schedules/{name}`. Give one of `cron`, `fixedRate` and `fixedDelay`. */
@@ -168,6 +238,7 @@ export interface ScheduleKeys {
   priority?: number;
   timeout?: Duration;
   key?: string;
+  group?: string;
   [key: string]: unknown;
 }
 
@@ -225,5 +296,15 @@ export class Unreachable extends TaskdError {}
 /** The request was sent, and no answer came: it may or may not have been carried out. */
 export class OutcomeUnknown extends TaskdError {}
 
-/** The task is not final yet. */
+/** The task is not final yet, or a signal did not come in time. */
 export class WaitTimeout extends TaskdError {}
+
+/** taskd gave up a long search. */
+export class Incomplete extends TaskdError {
+  constructor(found: unknown);
+  /** The answer for the tasks that it did look at. */
+  readonly found: unknown;
+}
+
+/** Unwinds a handler whose task has to wait. It will run again from the top, so let this pass. */
+export class Suspended extends Error {}

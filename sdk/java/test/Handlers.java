@@ -1,5 +1,8 @@
 package conformance;
 
+import static java.nio.charset.StandardCharsets.UTF_8;
+
+import com.fasterxml.jackson.core.type.TypeReference;
 import com.fasterxml.jackson.databind.JsonNode;
 import java.io.IOException;
 import java.nio.file.Files;
@@ -10,14 +13,17 @@ import java.util.Arrays;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.Optional;
 import taskd.Attempt;
 import taskd.GiveUp;
 import taskd.Handle;
 import taskd.Program;
 import taskd.RetryIn;
+import taskd.Suspended;
 import taskd.Task;
 import taskd.TaskType;
 import taskd.Taskd;
+import taskd.TaskdException;
 
 /** The handlers that tests/e2e/test_programs.py expects of every SDK. */
 public final class Handlers {
@@ -40,6 +46,10 @@ public final class Handlers {
     record Delegation(String type, JsonNode payload, Map<String, Object> options) { }
 
     record Bulk(int bytes) { }
+
+    record Order(List<Integer> items, long timeout) { }
+
+    record Misstep(String how) { }
 
     private static final long PID = ProcessHandle.current().pid();
 
@@ -179,5 +189,62 @@ public final class Handlers {
     @Task
     String bulk(Bulk size) {
         return "x".repeat(size.bytes());
+    }
+
+    @Task(name = "double")
+    int twice(int n) {
+        if (n < 0) {
+            throw new GiveUp("it is negative");
+        }
+        return 2 * n;
+    }
+
+    @Task
+    List<Object> workflow(Order order) throws IOException {
+        Attempt attempt = Attempt.current();
+        Map<String, Object> receipt = taskd.step("charge", new TypeReference<Map<String, Object>>() { }, () -> {
+            attempt.log("charging");
+            return Map.of("cents", new Long[] {17L, null}, "text", "\u00e9\n");
+        });
+        attempt.log("receipt " + receipt.get("cents"));
+        taskd.step("nothing", () -> attempt.log("doing nothing"));
+        List<Integer> doubles = taskd.map("doubles", taskd.task(this::twice), order.items());
+        taskd.sleep("pause", Duration.ofMillis(20));
+        Object answer;
+        try {
+            answer = taskd.signal("approved", JsonNode.class, Duration.ofMillis(order.timeout()));
+        } catch (TaskdException.Timeout error) {
+            answer = "late";
+        }
+        if (order.timeout() > 0 && attempt.number() == 1) {
+            throw new IOException("the first attempt fails at its end");
+        }
+        return Arrays.asList(receipt, doubles, answer);
+    }
+
+    @Task
+    String resume() throws IOException {
+        Attempt attempt = Attempt.current();
+        Optional<byte[]> saved = attempt.recall("place");
+        if (saved.isPresent()) {
+            return new String(saved.get(), UTF_8);
+        }
+        attempt.checkpoint("place", "first".getBytes(UTF_8));
+        attempt.checkpoint("place", "second".getBytes(UTF_8));
+        throw new IOException("cut short");
+    }
+
+    @Task
+    Object misstep(Misstep misstep) {
+        try {
+            return switch (misstep.how()) {
+                case "twice" -> taskd.step("same", int.class, () -> 1) + taskd.step("same", int.class, () -> 2);
+                case "unencodable" -> taskd.step("odd", Double.class, () -> Double.NaN);
+                case "missing-type" -> taskd.map("children", taskd.task("missing", Void.class), List.of(1));
+                default -> taskd.signal("approved", int.class);
+            };
+        } catch (Suspended suspension) {
+            return "swallowed";
+        }
     }
 }

@@ -1,7 +1,8 @@
 // The handlers that tests/e2e/test_programs.py expects of every SDK.
 import { existsSync, writeFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
-import { GiveUp, RetryIn, task, taskType } from "taskd";
+import * as taskd from "taskd";
+import { GiveUp, RetryIn, WaitTimeout, task, taskType } from "taskd";
 
 const hoard = [];
 
@@ -80,3 +81,50 @@ task("delegate", async ({ type, payload, options = {} }, { setContext }) => {
 });
 
 task("bulk", ({ bytes }) => "x".repeat(bytes));
+
+const double = task("double", (n) => {
+  if (n < 0) throw new GiveUp("it is negative");
+  return 2 * n;
+});
+
+async function charge(cents) {
+  console.log("charging");
+  return { cents: [cents, null], text: { toJSON: () => "é\n" } };
+}
+
+task("workflow", async ({ items, timeout }, { log, number }) => {
+  const receipt = await taskd.step("charge", charge, 17);
+  log("receipt", receipt);
+  await taskd.step("nothing", log, "doing nothing");
+  const doubles = await taskd.map("doubles", double, items);
+  await taskd.sleep("pause", "20ms");
+  const answer = await taskd.signal("approved", { timeout }).catch((error) => {
+    if (error instanceof WaitTimeout) return "late";
+    throw error;
+  });
+  if (timeout && number === 1) throw new Error("the first attempt fails at its end");
+  return [receipt, doubles, answer ?? null];
+});
+
+task("side-by-side", (_, { log }) => {
+  const work = () => {
+    log("charging");
+    return sleep(100, 1);
+  };
+  return Promise.all([taskd.step("charge", work), taskd.signal("approved")]);
+});
+
+task("resume", async (_, { checkpoint, recall }) => {
+  const saved = await recall("place");
+  if (saved) return saved.toString();
+  await checkpoint("place", "first");
+  await checkpoint("place", Buffer.from("second"));
+  throw new Error("cut short");
+});
+
+task("misstep", async ({ how }) => {
+  if (how === "twice") return [await taskd.step("same", Number), await taskd.step("same", Number)];
+  if (how === "unencodable") return taskd.step("odd", () => NaN);
+  if (how === "missing-type") return taskd.map("children", taskType("missing"), [1]);
+  return taskd.signal("approved").catch(() => "swallowed");
+});

@@ -21,3 +21,5 @@ await tick.submit();
 await double.submit({ n: "1" });
 // @ts-expect-error: the argument is missing
 await double.submit();
+(await declared.step("when", async (days: number) => ({ at: new Date(days) }), 1)) satisfies { at: string };
+(await declared.map("doubles", double, [{ n: 1 }])) satisfies number[];

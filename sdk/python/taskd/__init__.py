@@ -2,9 +2,21 @@
 
 from ._attempt import Attempt, current
 from ._client import AsyncClient, Client
-from ._errors import Error, GiveUp, Refused, RetryIn, Stopped, TaskFailed, Unavailable, Unconfirmed
+from ._errors import (
+    Error,
+    GiveUp,
+    Incomplete,
+    Refused,
+    RetryIn,
+    Stopped,
+    Suspended,
+    TaskFailed,
+    Unavailable,
+    Unconfirmed,
+)
 from ._handles import AsyncBatch, AsyncHandle, Batch, Handle
 from ._schedules import AsyncSchedule, Schedule
+from ._steps import amap, asignal, asleep, astep, map, signal, sleep, step
 from ._task import Task, task
 
 __all__ = [
@@ -18,14 +30,24 @@ __all__ = [
     "Error",
     "GiveUp",
     "Handle",
+    "Incomplete",
     "Refused",
     "RetryIn",
     "Schedule",
     "Stopped",
+    "Suspended",
     "Task",
     "TaskFailed",
     "Unavailable",
     "Unconfirmed",
+    "amap",
+    "asignal",
+    "asleep",
+    "astep",
     "current",
+    "map",
+    "signal",
+    "sleep",
+    "step",
     "task",
 ]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import threading
 from collections.abc import Callable, Iterator, Mapping
@@ -10,14 +11,16 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from ._children import Children
-from ._errors import Stopped
+from ._errors import Refused, Stopped, Suspended
 from ._handles import AsyncHandle, Handle
+from ._json import NO_PAYLOAD, encode_payload
 from ._options import submit_options
 from ._protocol import Fields, Message, pack, text_body
 from ._remote import context_header
-from ._schedules import NO_PAYLOAD, encode_payload
 
 if TYPE_CHECKING:
+    import asyncio
+
     from ._worker import Worker
 
 STOP_MESSAGE = "the task was asked to stop"
@@ -25,6 +28,7 @@ STOP_MESSAGE = "the task was asked to stop"
 # In a shared process the attempt follows the context. In a worker's own, it holds for every thread.
 in_context: ContextVar[Attempt | None] = ContextVar("taskd_attempt", default=None)
 sole_worker: Worker | None = None
+is_shared_process = False
 
 
 def current_or_none() -> Attempt | None:
@@ -39,6 +43,14 @@ def current() -> Attempt:
     if attempt := current_or_none():
         return attempt
     raise RuntimeError("taskd.current() needs a running task, and this is a plain call")
+
+
+def attempt_for_steps() -> Attempt | None:
+    """None in a plain call. A coroutine that has outlived its attempt gets that one, which refuses it."""
+    attempt = in_context.get() or current_or_none()
+    if not attempt and is_shared_process:
+        raise RuntimeError("this thread belongs to no task: start it with asyncio.to_thread or copy_context")
+    return attempt
 
 
 def _leave_to_parent() -> None:
@@ -62,6 +74,7 @@ class Attempt:
     _interrupted = False
     _cancel: Callable[[], object] | None = None  # Stops an async handler, from any thread.
     _unfinished_line = b""
+    _suspended = False
 
     def __init__(self, worker: Worker, run: Fields) -> None:
         self._worker, self._run = worker, run
@@ -119,6 +132,15 @@ class Attempt:
         children.run(children.set_context(name, value))
         self._run["context"] = {**self.context, name: value}
 
+    def checkpoint(self, name: str, value: bytes) -> None:
+        """Stores the value for later attempts, in place of any earlier one of that name."""
+        self._accept(self._request(pack(b"checkpoint", {"name": name}, value)))
+
+    def recall(self, name: str) -> bytes | None:
+        """What was stored under that name, by this attempt or an earlier one."""
+        answer, value = self._accept(self._request(pack(b"recall", {"name": name})))
+        return value if answer.get("found") else None
+
     def submit(self, type: str, payload: object = NO_PAYLOAD, **options: Any) -> Handle[Any]:
         """Makes a child of any type, as Client.submit makes a task."""
         children = self._children()
@@ -129,6 +151,10 @@ class Attempt:
         children = self._children()
         steps = children.submitter(type, submit_options(options)).submit(encode_payload(payload))
         return AsyncHandle(children, await children.arun(steps), isinstance(payload, bytes))
+
+    @functools.cached_property
+    def _steps_under_way(self) -> set[asyncio.Task[bytes]]:
+        return set()
 
     def _children(self) -> Children:
         return Children(self)
@@ -169,12 +195,34 @@ class Attempt:
         with self._uninterrupted(), self._worker.request_lock:
             if self._ended:
                 raise RuntimeError(
-                    f"the attempt of task {self.id} has ended: follow its children with a Client"
+                    f"the attempt of task {self.id} has ended: it takes no more steps, "
+                    "and its children are followed with a Client"
                 )
-            self._send(message)
+            with self._worker.write_lock:
+                self._worker.connection.send(message)
             if answer := self._worker.connection.receive():
                 return answer
         raise Stopped("taskd has gone")
+
+    def _arequest(self, message: bytes) -> asyncio.Future[Message]:
+        """Requests are sent in the order of these calls."""
+        import asyncio
+
+        return asyncio.wrap_future(self._worker.request_thread.submit(self._request, message))
+
+    def _accept(self, answer: Message) -> tuple[Fields, bytes]:
+        """Leaves a time-out, or a child's failure, for the caller to find in the fields."""
+        verdict, fields, body = answer
+        if verdict == b"ok" or (code := fields.get("code")) in ("timeout", "failed"):
+            return fields, body
+        message = body.decode(errors="replace")
+        if code == "stopped":
+            self._knows_of_stop = self._interrupted = True
+            raise Stopped(message)
+        if code == "suspended":
+            self._suspended = True
+            raise Suspended(message)
+        raise Refused(message, fields.get("status", 400))
 
     def _log(self, data: bytes) -> None:
         """In whole lines, since print writes each of its arguments by itself."""

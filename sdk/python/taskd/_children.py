@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from ._errors import Refused, Stopped, TaskFailed
+from ._errors import TaskFailed
 from ._options import milliseconds
 from ._protocol import Fields, Message, pack
 from ._route import Record, Steps, T, adrive, drive
@@ -39,38 +39,27 @@ class Children:
         return self._attempt._request(pack(*step))
 
     def _aperform(self, step: Message) -> Any:
-        import asyncio
-
         verb, fields, body = step
         if verb == b"await":
             fields = fields | {"timeoutMs": min(fields.get("timeoutMs", _ASYNC_WAIT_MS), _ASYNC_WAIT_MS)}
-        requests = self._attempt._worker.request_thread
-        return asyncio.wrap_future(requests.submit(self._attempt._request, pack(verb, fields, body)))
+        return self._attempt._arequest(pack(verb, fields, body))
 
     def ask(self, verb: bytes, fields: Fields, body: bytes = b"") -> Steps[tuple[Fields, bytes]]:
-        """Leaves a time-out for the caller to find in the fields."""
-        verdict, answer, body = yield verb, fields, body
-        code = answer.get("code") if verdict == b"error" else None
-        if verdict == b"ok" or code == "timeout":
-            return answer, body
-        message = body.decode(errors="replace")
-        if code == "stopped":
-            self._attempt._knows_of_stop = self._attempt._interrupted = True
-            raise Stopped(message)
-        if code == "failed":
-            raise TaskFailed(fields["id"], answer.get("state", "FAILED"), message)
-        raise Refused(message, answer.get("status", 400))
+        return self._attempt._accept((yield verb, fields, body))
 
     def set_context(self, name: str, value: str) -> Steps[object]:
         return self.ask(b"context", {"name": name, "value": value})
 
-    def submitter(self, type: str, options: dict[str, str]) -> _Submitter:
+    def fields_of(self, type: str, options: dict[str, str]) -> Fields:
         if any(name == "idempotency-key" or name.startswith("context.") for name in options):
             raise TypeError(
                 "a child task takes neither idempotency_key nor context: use taskd.current().set_context, "
                 "or submit a task of its own with options(client=...)"
             )
-        return _Submitter(self, {name: it for name, it in options.items() if name != "wait"} | {"type": type})
+        return {name: it for name, it in options.items() if name != "wait"} | {"type": type}
+
+    def submitter(self, type: str, options: dict[str, str]) -> _Submitter:
+        return _Submitter(self, self.fields_of(type, options))
 
     def result(self, known: Record, deadline: float | None) -> Steps[bytes]:
         while True:
@@ -78,6 +67,8 @@ class Children:
             if deadline is not None:
                 fields["timeoutMs"] = max(milliseconds(deadline - time.monotonic()), 0)
             answer, result = yield from self.ask(b"await", fields)
+            if answer.get("code") == "failed":
+                raise TaskFailed(known["id"], answer.get("state", "FAILED"), result.decode(errors="replace"))
             if answer.get("code") != "timeout":
                 return result
             if deadline is not None and time.monotonic() >= deadline:

@@ -4,10 +4,12 @@ from collections.abc import Iterable
 from typing import Any
 
 from ._handles import AsyncBatch, AsyncHandle, Batch, Handle
+from ._json import NO_PAYLOAD, encode_payload
 from ._options import Duration, milliseconds, submit_options
 from ._remote import DEFAULT_PATIENCE_S, Remote, address
 from ._route import Record, Steps, Submitter
-from ._schedules import NO_PAYLOAD, AsyncSchedule, Schedule, encode_payload, list_schedules
+from ._schedules import AsyncSchedule, Schedule, list_schedules
+from ._search import act_on_all, list_tasks, summarise
 
 
 class BaseClient:
@@ -45,6 +47,23 @@ class Client(BaseClient):
     def handle(self, id: str, *, raw: bool = False) -> Handle[Any]:
         return Handle(self._remote, {"id": id}, raw)
 
+    def tasks(self, *, limit: int | None = 1000, **filter: Any) -> list[Record]:
+        """The records, newest first. With `preview=True`, each has the start of its payload."""
+        return self._remote.run(list_tasks(self._remote, filter, limit))
+
+    def count(self, **filter: Any) -> int:
+        return int(self._remote.run(summarise(self._remote, "/tasks/count", "count", filter)))
+
+    def failures(self, **filter: Any) -> list[Record]:
+        """Failed tasks by their cause, the commonest first."""
+        return list(self._remote.run(summarise(self._remote, "/failures", "failures", filter)))
+
+    def cancel_all(self, **filter: Any) -> Record:
+        return self._remote.run(act_on_all(self._remote, "cancel", filter))
+
+    def retry_all(self, **filter: Any) -> Record:
+        return self._remote.run(act_on_all(self._remote, "retry", filter))
+
     def schedule(self, name: str) -> Schedule:
         return Schedule(self._remote, name)
 
@@ -73,6 +92,21 @@ class AsyncClient(BaseClient):
 
     def handle(self, id: str, *, raw: bool = False) -> AsyncHandle[Any]:
         return AsyncHandle(self._remote, {"id": id}, raw)
+
+    async def tasks(self, *, limit: int | None = 1000, **filter: Any) -> list[Record]:
+        return await self._remote.arun(list_tasks(self._remote, filter, limit))
+
+    async def count(self, **filter: Any) -> int:
+        return int(await self._remote.arun(summarise(self._remote, "/tasks/count", "count", filter)))
+
+    async def failures(self, **filter: Any) -> list[Record]:
+        return list(await self._remote.arun(summarise(self._remote, "/failures", "failures", filter)))
+
+    async def cancel_all(self, **filter: Any) -> Record:
+        return await self._remote.arun(act_on_all(self._remote, "cancel", filter))
+
+    async def retry_all(self, **filter: Any) -> Record:
+        return await self._remote.arun(act_on_all(self._remote, "retry", filter))
 
     def schedule(self, name: str) -> AsyncSchedule:
         return AsyncSchedule(self._remote, name)

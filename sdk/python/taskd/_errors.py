@@ -1,5 +1,7 @@
 """The exceptions. Each passes all its arguments to its base, so that it can be copied between processes."""
 
+from typing import Any
+
 from ._options import Duration, milliseconds
 
 
@@ -45,6 +47,16 @@ class Unconfirmed(Error):
     __module__ = "taskd"
 
 
+class Incomplete(Error):
+    """taskd gave up a long search. `found` is the answer for the tasks that it did look at."""
+
+    __module__ = "taskd"
+
+    def __init__(self, message: str, found: Any) -> None:
+        super().__init__(message, found)
+        self.found = found
+
+
 class GiveUp(Exception):
     """Raise it to fail the task for good, whatever attempts are left."""
 
@@ -67,5 +79,11 @@ class RetryIn(Exception):
 
 class Stopped(BaseException):
     """Raised in a handler at a cancel, a time-out or a shutdown. `except Exception` lets it pass."""
+
+    __module__ = "taskd"
+
+
+class Suspended(BaseException):
+    """Unwinds a handler whose task has to wait. It will run again from the top, so let this pass."""
 
     __module__ = "taskd"

@@ -1,13 +1,17 @@
 """What a submission gives back."""
 
+import base64
 import time
 from collections.abc import Iterator, Sequence
 from typing import Any, Generic, TypeVar
+from urllib.parse import quote
 
 from . import _json
+from ._errors import TaskFailed
+from ._json import NO_PAYLOAD, encode_payload
 from ._options import Duration, Named, milliseconds
 from ._remote import Remote, default_remote, task_path
-from ._route import Record, Route, Steps
+from ._route import FINAL, Record, Route, Steps
 
 R = TypeVar("R", covariant=True)
 
@@ -16,12 +20,32 @@ def _deadline(timeout: Duration | None) -> float | None:
     return None if timeout is None else time.monotonic() + milliseconds(timeout) / 1000
 
 
+def outcome_lines(body: bytes) -> Iterator[Record]:
+    return (_json.decode(line, "an outcome from taskd") for line in body.splitlines())
+
+
+def result_in(line: Record) -> bytes:
+    if line.get("state") != "SUCCEEDED":
+        raise TaskFailed(line["id"], line.get("state", "gone"), line.get("error", ""))
+    if "resultBase64" in line:
+        return base64.b64decode(line["resultBase64"])
+    return str(line.get("result", "")).encode()
+
+
+def decode_result(result: bytes, id: str, raw: bool) -> Any:
+    if raw:
+        return result
+    return _json.decode(result, f"the result of task {id}") if result else None
+
+
 class _Handle(Named):
-    __slots__ = ("_known", "_raw", "_route", "id")
+    __slots__ = ("_known", "_raw", "_route", "duplicate", "id")
 
     def __init__(self, route: Route, known: Record, raw: bool) -> None:
         self._route, self._known, self._raw = route, known, raw
         self.id: str = known["id"]
+        # Whether the submission found an unfinished task with its `unique`, which this then stands for.
+        self.duplicate: bool = known.get("duplicate", False)
 
     def __repr__(self) -> str:
         return f"<taskd task {self.id}>"
@@ -36,10 +60,7 @@ class _Handle(Named):
     def _result(self, deadline: float | None) -> Steps[Any]:
         # What the submission's answer showed holds only once: the task may be retried by hand.
         known, self._known = self._known, {"id": self.id}
-        result = yield from self._route.result(known, deadline)
-        if self._raw:
-            return result
-        return _json.decode(result, f"the result of task {self.id}") if result else None
+        return decode_result((yield from self._route.result(known, deadline)), self.id, self._raw)
 
     def _record(self) -> Steps[Record]:
         return self._remote.get_json(task_path(self.id))
@@ -50,9 +71,13 @@ class _Handle(Named):
     def _cancel(self) -> Steps[Record]:
         return self._remote.post(f"{task_path(self.id)}/cancel", repeatable=True)
 
-    def _retry(self) -> Steps[Record]:
+    def _retry(self, cascade: bool) -> Steps[Record]:
         self._known = {"id": self.id}
-        return self._remote.post(f"{task_path(self.id)}/retry", repeatable=False)
+        return self._remote.post(f"{task_path(self.id)}/retry{'?cascade=true' * cascade}", repeatable=False)
+
+    def _signal(self, name: str, value: object) -> Steps[bytes]:
+        head = self._remote.head("POST", f"{task_path(self.id)}/signals/{quote(name, safe='')}")
+        return self._remote.send(head, encode_payload(value, "the signal's value"), repeatable=True)
 
 
 class Handle(_Handle, Generic[R]):
@@ -74,8 +99,13 @@ class Handle(_Handle, Generic[R]):
     def cancel(self) -> Record:
         return self._remote.run(self._cancel())
 
-    def retry(self) -> Record:
-        return self._remote.run(self._retry())
+    def retry(self, *, cascade: bool = False) -> Record:
+        """With `cascade`, it also revives the tasks that its failure cancelled."""
+        return self._remote.run(self._retry(cascade))
+
+    def signal(self, name: str, value: object = NO_PAYLOAD) -> None:
+        """Returns once the signal is stored. The value is JSON, unless it is bytes."""
+        self._remote.run(self._signal(name, value))
 
 
 class AsyncHandle(_Handle, Generic[R]):
@@ -96,8 +126,11 @@ class AsyncHandle(_Handle, Generic[R]):
     async def cancel(self) -> Record:
         return await self._remote.arun(self._cancel())
 
-    async def retry(self) -> Record:
-        return await self._remote.arun(self._retry())
+    async def retry(self, *, cascade: bool = False) -> Record:
+        return await self._remote.arun(self._retry(cascade))
+
+    async def signal(self, name: str, value: object = NO_PAYLOAD) -> None:
+        await self._remote.arun(self._signal(name, value))
 
 
 class _Batch(Named):
@@ -113,9 +146,13 @@ class _Batch(Named):
         return self.id or ",".join(self.task_ids)
 
     def _results(self, deadline: float | None) -> Steps[list[Any]]:
-        results = []
+        route, results, ended = self._route, [], {}
+        if self.id and isinstance(route, Remote):
+            lines = outcome_lines((yield from route.outcomes(self.id, deadline)))
+            ended = {it["id"]: it for it in lines if it.get("state") in FINAL and "pruned" not in it}
         for id in self.task_ids:
-            results.append((yield from _Handle(self._route, {"id": id}, self._raw)._result(deadline)))
+            result = result_in(ended[id]) if id in ended else (yield from route.result({"id": id}, deadline))
+            results.append(decode_result(result, id, self._raw))
         return results
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 # How the encoder spells a key that was not a string. Only a match makes it worth walking the value.
 _CONVERTED_KEY = re.compile(r'"(?:-?\d[\d.e+-]*|true|false|null)":')
+NO_PAYLOAD: Any = object()
 
 
 def _finite(text: str) -> float:
@@ -47,6 +48,12 @@ def encode(value: object, what: str) -> bytes:
         raise TypeError(f"{what} cannot be encoded as JSON: {error}") from None
     # A lone surrogate becomes its JSON escape.
     return text.encode("utf-8", "backslashreplace")
+
+
+def encode_payload(payload: object, what: str = "the payload") -> bytes:
+    if isinstance(payload, bytes):
+        return payload
+    return b"" if payload is NO_PAYLOAD else encode(payload, what)
 
 
 def decode(data: bytes, what: str) -> Any:

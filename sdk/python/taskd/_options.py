@@ -37,7 +37,7 @@ class Named:
         raise NotImplementedError
 
 
-def _text(name: str, value: Any) -> str:
+def option_text(name: str, value: Any) -> str:
     if isinstance(value, bool):
         return "true" if value else "false"
     if isinstance(value, timedelta) or (isinstance(value, int | float) and _DURATION_NAME.fullmatch(name)):
@@ -47,7 +47,7 @@ def _text(name: str, value: Any) -> str:
     if isinstance(value, Named):
         return value._reference()
     if isinstance(value, list | tuple):
-        return ",".join(_text(name, item) for item in value)
+        return ",".join(option_text(name, item) for item in value)
     return str(value)
 
 
@@ -59,11 +59,11 @@ def submit_options(options: Mapping[str, Any]) -> dict[str, str]:
             spelt.update({f"context.{field.lower()}": str(text) for field, text in value.items()})
         elif name == "after" and not isinstance(value, str | None):
             # An empty list or batch leaves nothing to wait for.
-            if ids := ",".join(filter(None, _text(name, value).split(","))):
+            if ids := ",".join(filter(None, option_text(name, value).split(","))):
                 spelt[name] = ids
         elif value is not None:
             name = name.replace("_", "-")
-            spelt[name] = _text(name, value)
+            spelt[name] = option_text(name, value)
     return spelt
 
 
@@ -75,7 +75,7 @@ def _settings(name: str, value: object) -> Iterator[tuple[str, str]]:
         for index, item in enumerate(value):
             yield from _settings(f"{name}[{index}]", item)
     elif value is not None:
-        yield name, _text("", value)
+        yield name, option_text("", value)
 
 
 def type_keys(keys: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
@@ -90,5 +90,5 @@ def type_keys(keys: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
         elif isinstance(value, Mapping):
             flat.update(type_keys(value, f"{name}."))
         elif value is not None:
-            flat[name] = _text(name, value)
+            flat[name] = option_text(name, value)
     return flat

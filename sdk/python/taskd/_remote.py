@@ -129,14 +129,25 @@ class Remote:
     def submitter(self, type: str, options: dict[str, str]) -> "_Submitter":
         return _Submitter(self, type, options)
 
+    def outcomes(self, batch: str, deadline: float | None) -> Steps[bytes]:
+        """Waits for all of a batch's tasks, and gives a line for each."""
+        path = f"/batches/{quote(batch, safe='')}"
+        while not (yield from self._await(path, deadline))["done"]:
+            if deadline is not None and time.monotonic() >= deadline:
+                raise TimeoutError(f"some tasks of batch {batch} are not final yet")
+        return (yield from self.get(f"{path}/results"))
+
+    def _await(self, path: str, deadline: float | None) -> Steps[Record]:
+        wait_s = _WAIT_MAX_S if deadline is None else min(deadline - time.monotonic(), _WAIT_MAX_S)
+        query = f"?wait={milliseconds(wait_s)}ms" if wait_s > 0 else ""
+        return _record((yield from self.get(path + query, _WAIT_MAX_S, deadline)))
+
     def result(self, known: Record, deadline: float | None) -> Steps[bytes]:
         record, path = known, task_path(known["id"])
         while record.get("state") not in FINAL:
-            wait_s = _WAIT_MAX_S if deadline is None else min(deadline - time.monotonic(), _WAIT_MAX_S)
-            if wait_s <= 0 and record is not known:
+            if deadline is not None and time.monotonic() >= deadline and record is not known:
                 raise TimeoutError(f"task {record['id']} is still {record['state']}")
-            query = f"?wait={milliseconds(wait_s)}ms" if wait_s > 0 else ""
-            record = _record((yield from self.get(path + query, _WAIT_MAX_S, deadline)))
+            record = yield from self._await(path, deadline)
         if record["state"] != "SUCCEEDED":
             raise TaskFailed(record["id"], record["state"], record.get("error", ""))
         if "result" in record:

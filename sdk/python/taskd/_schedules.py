@@ -6,17 +6,10 @@ from urllib.parse import quote, urlencode
 
 from . import _json
 from ._handles import AsyncHandle, Handle
+from ._json import NO_PAYLOAD, encode_payload
 from ._options import Named, submit_options
 from ._remote import Remote
 from ._route import Record, Steps
-
-NO_PAYLOAD: Any = object()
-
-
-def encode_payload(payload: object) -> bytes:
-    if isinstance(payload, bytes):
-        return payload
-    return b"" if payload is NO_PAYLOAD else _json.encode(payload, "the payload")
 
 
 def list_schedules(remote: Remote) -> Steps[list[Record]]:

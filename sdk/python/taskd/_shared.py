@@ -9,6 +9,7 @@ from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
+from . import _attempt
 from ._attempt import Attempt, current_or_none, in_context
 from ._protocol import Connection, pack
 from ._worker import Outcome, Plugin, Worker, print_traceback, run_number_cell
@@ -57,6 +58,7 @@ class _TrackingExecutor(ThreadPoolExecutor):
 
 
 def serve_shared(plugin: Plugin, listener: socket.socket, control: Connection) -> None:
+    _attempt.is_shared_process = True
     loop = asyncio.new_event_loop()
     asyncio.set_event_loop(loop)
     loop.set_default_executor(_TrackingExecutor())

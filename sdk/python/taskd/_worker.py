@@ -15,7 +15,7 @@ from types import CoroutineType
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from . import _json
-from ._attempt import STOP_MESSAGE, Attempt
+from ._attempt import STOP_MESSAGE, Attempt, in_context
 from ._errors import GiveUp, RetryIn, Stopped
 from ._handlers import Handler
 from ._protocol import Connection, Fields, pack, text_body
@@ -85,7 +85,7 @@ class Worker:
             except BaseException as error:
                 if self.is_fork:
                     _end_fork(error)
-                verb, (fields, body) = b"fail", _failure(error)
+                verb, (fields, body) = b"fail", ({}, b"suspended") if attempt._suspended else _failure(error)
             if self.is_fork:
                 _end_fork(SystemExit())
             if self.finish(attempt):
@@ -131,15 +131,33 @@ async def _supervised(coroutine: Coroutine[Any, Any, Any], attempt: Attempt) -> 
     task = asyncio.current_task()
     assert task
     attempt._cancel = functools.partial(asyncio.get_running_loop().call_soon_threadsafe, task.cancel)
+    in_context.set(attempt)
     try:
         attempt._interrupt()
-        return await coroutine, None
+        try:
+            return await coroutine, None
+        finally:
+            await _end_steps(attempt)
     except BaseException as error:
         if isinstance(error, asyncio.CancelledError) and attempt._interrupted:
             return None, Stopped(STOP_MESSAGE).with_traceback(error.__traceback__)
         return None, error
     finally:
         attempt._cancel = None
+
+
+async def _end_steps(attempt: Attempt) -> None:
+    """A step that is under way when its handler ends is stored, or the next run would repeat it."""
+    import asyncio
+
+    while under_way := [step for step in attempt._steps_under_way if not step.done()]:
+        try:
+            if not attempt._interrupted:
+                await asyncio.wait(under_way)
+        finally:
+            for step in under_way:
+                step.cancel()
+            await asyncio.wait(under_way)
 
 
 def describe(error: BaseException) -> str:

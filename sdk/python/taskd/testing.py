@@ -11,7 +11,6 @@ import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Protocol
-from urllib.parse import urlencode
 
 import pytest
 
@@ -86,16 +85,9 @@ class Daemon:
             time.sleep(0.01)
         raise RuntimeError(f"taskd did not start:\n{self.log}")
 
-    def tasks(self, **filters: str) -> list[Record]:
+    def tasks(self, **filters: Any) -> list[Record]:
         """The records, oldest first. The filters are those of GET /tasks."""
-        records: list[Record] = []
-        query = dict(filters)
-        while True:
-            page = self._get(f"/tasks?{urlencode(query)}")
-            records += page["tasks"]
-            if not page["next"]:
-                return records[::-1]
-            query["cursor"] = page["next"]
+        return self.client.tasks(limit=None, **filters)[::-1]
 
     def drain(self, timeout: float = _PATIENCE_S) -> list[Record]:
         """Waits until every task is final, also those that they submit, and gives all the records."""

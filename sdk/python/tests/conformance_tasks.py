@@ -1,5 +1,6 @@
 """What the conformance suite asks of every SDK."""
 
+import asyncio
 import logging
 import os
 import time
@@ -128,3 +129,87 @@ def delegate(type: str, payload: Any = None, options: dict[str, Any] | None = No
 @taskd.task
 def bulk(bytes: int) -> str:
     return "x" * bytes
+
+
+@taskd.task
+def double(n: int) -> int:
+    if n < 0:
+        raise taskd.GiveUp("it is negative")
+    return 2 * n
+
+
+def charge(cents: int) -> dict[str, Any]:
+    print("charging")
+    return {"cents": (cents, None), "text": "é\n"}
+
+
+def fail_once(timeout: int) -> None:
+    if timeout and taskd.current().number == 1:
+        raise RuntimeError("the first attempt fails at its end")
+
+
+@taskd.task
+def workflow(items: list[int], timeout: int) -> list[Any]:
+    print("receipt", receipt := taskd.step("charge", charge, 17))
+    taskd.step("nothing", print, "doing nothing")
+    doubles = taskd.map("doubles", double, items)
+    taskd.sleep("pause", "20ms")
+    try:
+        answer = taskd.signal("approved", timeout=timeout / 1000)
+    except TimeoutError:
+        answer = "late"
+    fail_once(timeout)
+    return [receipt, doubles, answer]
+
+
+async def charge_slowly(cents: int) -> dict[str, Any]:
+    await asyncio.sleep(0.01)
+    return charge(cents)
+
+
+@taskd.task(name="workflow-async")
+async def workflow_async(items: list[int], timeout: int) -> list[Any]:
+    print("receipt", receipt := await taskd.step("charge", charge_slowly, 17))
+    await taskd.astep("nothing", print, "doing nothing")
+    doubles = await taskd.amap("doubles", double, items)
+    await taskd.asleep("pause", "20ms")
+    try:
+        answer = await taskd.asignal("approved", timeout=timeout / 1000)
+    except TimeoutError:
+        answer = "late"
+    fail_once(timeout)
+    return [receipt, doubles, answer]
+
+
+@taskd.task(name="side-by-side")
+async def side_by_side() -> list[Any]:
+    async def work() -> int:
+        print("charging")
+        await asyncio.sleep(0.1)
+        return 1
+
+    return list(await asyncio.gather(taskd.astep("charge", work), taskd.asignal("approved")))
+
+
+@taskd.task
+def resume() -> str:
+    attempt = taskd.current()
+    if (saved := attempt.recall("place")) is not None:
+        return saved.decode()
+    attempt.checkpoint("place", b"first")
+    attempt.checkpoint("place", b"second")
+    raise RuntimeError("cut short")
+
+
+@taskd.task
+def misstep(how: str) -> Any:
+    if how == "twice":
+        return [taskd.step("same", int) for _ in range(2)]
+    if how == "unencodable":
+        return taskd.step("odd", object)
+    if how == "missing-type":
+        return taskd.map("children", "missing", [1])
+    try:
+        return taskd.signal("approved")
+    except BaseException:
+        return "swallowed"

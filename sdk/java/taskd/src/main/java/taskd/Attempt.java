@@ -9,6 +9,7 @@ import java.util.Collections;
 import java.util.HashMap;
 import java.util.Locale;
 import java.util.Map;
+import java.util.Optional;
 import java.util.concurrent.Executor;
 import java.util.function.Supplier;
 import org.slf4j.MDC;
@@ -112,6 +113,19 @@ public final class Attempt {
             context = Collections.unmodifiableMap(copy);
         }
         MDC.put(field, value);
+    }
+
+    /** Stores the value for later attempts, in place of any earlier one of that name. */
+    public void checkpoint(String name, byte[] value) {
+        if (children != null) {
+            children.request("checkpoint", Map.of("name", name), value);
+        }
+    }
+
+    /** What was stored under that name, by this attempt or an earlier one. */
+    public Optional<byte[]> recall(String name) {
+        return Optional.ofNullable(children).map(it -> it.request("recall", Map.of("name", name), Codec.EMPTY))
+                .filter(answer -> answer.fields().path("found").asBoolean()).map(Channel.Message::body);
     }
 
     /** Runs work on that executor as part of this attempt, with its log, MDC and children. */

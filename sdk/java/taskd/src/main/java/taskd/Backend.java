@@ -13,13 +13,13 @@ interface Backend {
     record Accepted(String batchId, List<String> ids) {
     }
 
-    String submit(Submission submission, byte[] payload);
+    /** Gives an object with the task's id, and perhaps `duplicate`. */
+    JsonNode submit(Submission submission, byte[] payload);
 
     Accepted submitAll(Submission submission, List<byte[]> payloads);
 
     byte[] result(String id, Deadline deadline);
 
-    JsonNode record(String id);
-
-    JsonNode cancel(String id);
+    /** For what only HTTP offers. */
+    HttpBackend http();
 }

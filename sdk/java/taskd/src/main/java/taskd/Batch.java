@@ -1,7 +1,9 @@
 package taskd;
 
+import com.fasterxml.jackson.databind.JsonNode;
 import java.time.Duration;
 import java.util.List;
+import java.util.Map;
 
 /** Tasks that were submitted together. The id is null for children, and when there were no items. */
 public record Batch<R>(String id, List<Handle<R>> handles) {
@@ -13,6 +15,8 @@ public record Batch<R>(String id, List<Handle<R>> handles) {
     /** The timeout is for all of them together. */
     public List<R> results(Duration timeout) {
         Deadline deadline = Deadline.after(timeout);
-        return handles.stream().map(handle -> handle.result(deadline)).toList();
+        Map<String, JsonNode> ended = id == null ? Map.of() : handles.get(0).backend().http().outcomes(id, deadline);
+        return handles.stream()
+                .map(it -> ended.containsKey(it.id()) ? it.resultIn(ended.get(it.id())) : it.result(deadline)).toList();
     }
 }

@@ -43,25 +43,30 @@ final class Children implements Backend {
         }
         return switch (answer.verb().equals("ok") ? "ok" : answer.fields().path("code").asText()) {
             case "ok", "failed", "timeout" -> answer;
+            case "suspended" -> throw new Suspended(answer.text());
             case "stopped" -> throw new TaskdException.Interrupted();
             default -> throw new TaskdException.Refused(answer.fields().path("status").asInt(), answer.text());
         };
     }
 
-    @Override
-    public String submit(Submission submission, byte[] payload) {
+    static Map<String, String> fieldsOf(Submission submission) {
         if (submission.idempotencyKey() != null) {
             throw new IllegalArgumentException("a child takes no idempotencyKey: submit it with taskd.detached()");
         }
         if (!submission.context().isEmpty()) {
             throw new IllegalArgumentException("a child takes its parent's context: use Attempt.setContext");
         }
-        return request("submit", submission.options(), payload).fields().required("id").asText();
+        return submission.options();
+    }
+
+    @Override
+    public JsonNode submit(Submission submission, byte[] payload) {
+        return request("submit", fieldsOf(submission), payload).fields();
     }
 
     @Override
     public Accepted submitAll(Submission submission, List<byte[]> payloads) {
-        return new Accepted(null, payloads.stream().map(payload -> submit(submission, payload)).toList());
+        return new Accepted(null, payloads.stream().map(it -> submit(submission, it).get("id").asText()).toList());
     }
 
     @Override
@@ -79,16 +84,12 @@ final class Children implements Backend {
                 throw new TaskdException.Failed(id, answer.fields().path("state").asText(), answer.text());
             }
         } while (deadline.leftMs() > 0);
-        throw new TaskdException.Timeout(id, null);
+        throw new TaskdException.Timeout("task " + id, null);
     }
 
     @Override
-    public JsonNode record(String id) {
-        throw new UnsupportedOperationException("a child's record is read over HTTP: use taskd.handle(id, type)");
-    }
-
-    @Override
-    public JsonNode cancel(String id) {
-        throw new UnsupportedOperationException("a child is cancelled over HTTP: use taskd.handle(id, type)");
+    public HttpBackend http() {
+        throw new UnsupportedOperationException(
+                "a child is read, cancelled, retried and signalled over HTTP: use taskd.handle(id, type)");
     }
 }

@@ -70,6 +70,13 @@ final class Codec {
         return payloadReader(type).without(DeserializationFeature.FAIL_ON_UNKNOWN_PROPERTIES);
     }
 
+    /** An empty one is null. */
+    @SuppressWarnings("unchecked")
+    <R> R decodeResult(byte[] bytes, Type type, String what) {
+        boolean isNull = type == Void.class || bytes.length == 0 && type != byte[].class;
+        return isNull ? null : (R) decode(bytes, resultReader(type), what);
+    }
+
     byte[] encode(Object value, String what) {
         if (value instanceof byte[] bytes) {
             return bytes;

@@ -18,7 +18,9 @@ import java.util.Set;
 import java.util.TreeMap;
 import java.util.concurrent.ConcurrentLinkedDeque;
 import java.util.concurrent.ThreadLocalRandom;
+import java.util.function.Predicate;
 import java.util.regex.Pattern;
+import java.util.stream.Collectors;
 import org.slf4j.MDC;
 import taskd.HttpConnection.Reply;
 
@@ -102,8 +104,8 @@ final class HttpBackend implements Backend {
     }
 
     @Override
-    public String submit(Submission submission, byte[] payload) {
-        return post("/tasks", submission, payload).required("id").asText();
+    public JsonNode submit(Submission submission, byte[] payload) {
+        return post("/tasks", submission, payload);
     }
 
     private static boolean isLine(byte[] payload) {
@@ -130,40 +132,48 @@ final class HttpBackend implements Backend {
         return new Accepted(batch.required("id").asText(), ids);
     }
 
-    private byte[] ask(String method, String id, String rest, Deadline deadline) {
-        return exchange(request(method, "/tasks/" + escaped(id) + rest, "", Codec.EMPTY), Kind.REPEATABLE, deadline);
+    @Override
+    public HttpBackend http() {
+        return this;
     }
 
-    @Override
-    public JsonNode record(String id) {
-        return Json.parse(ask("GET", id, "", null));
+    private byte[] get(String target, Deadline deadline) {
+        return exchange(request("GET", target, "", Codec.EMPTY), Kind.REPEATABLE, deadline);
     }
 
-    @Override
-    public JsonNode cancel(String id) {
-        return Json.parse(ask("POST", id, "/cancel", null));
+    private JsonNode await(String path, String subject, Deadline deadline, Predicate<JsonNode> hasEnded) {
+        do {
+            JsonNode record;
+            try {
+                record = Json.parse(get(path + "?wait=" + Math.min(deadline.leftMs(), WAIT_SLICE_MS) + "ms", deadline));
+            } catch (TaskdException.Unreachable | TaskdException.OutcomeUnknown error) {
+                throw deadline.leftMs() == 0 ? new TaskdException.Timeout(subject, error) : error;
+            }
+            if (hasEnded.test(record)) {
+                return record;
+            }
+        } while (deadline.leftMs() > 0);
+        throw new TaskdException.Timeout(subject, null);
+    }
+
+    private static boolean isFinal(JsonNode task) {
+        return !UNFINISHED.contains(task.required("state").asText());
     }
 
     @Override
     public byte[] result(String id, Deadline deadline) {
-        do {
-            String query = "?wait=" + Math.min(deadline.leftMs(), WAIT_SLICE_MS) + "ms";
-            JsonNode task;
-            try {
-                task = Json.parse(ask("GET", id, query, deadline));
-            } catch (TaskdException.Unreachable | TaskdException.OutcomeUnknown error) {
-                throw deadline.leftMs() == 0 ? new TaskdException.Timeout(id, error) : error;
-            }
-            String state = task.required("state").asText();
-            if (state.equals("SUCCEEDED")) {
-                JsonNode result = task.get("result");
-                return result == null ? ask("GET", id, "/result", null) : result.asText().getBytes(UTF_8);
-            }
-            if (!UNFINISHED.contains(state)) {
-                throw new TaskdException.Failed(id, state, task.path("error").asText());
-            }
-        } while (deadline.leftMs() > 0);
-        throw new TaskdException.Timeout(id, null);
+        String path = "/tasks/" + escaped(id);
+        JsonNode task = await(path, "task " + id, deadline, HttpBackend::isFinal);
+        boolean isLeftOut = task.get("state").asText().equals("SUCCEEDED") && !task.has("result");
+        return isLeftOut ? get(path + "/result", null) : Outcomes.resultIn(task);
+    }
+
+    /** Waits for all of a batch's tasks, and gives their lines by id. */
+    Map<String, JsonNode> outcomes(String id, Deadline deadline) {
+        String path = "/batches/" + escaped(id);
+        await(path, "batch " + id, deadline, batch -> batch.required("done").asBoolean());
+        return Outcomes.parse(get(path + "/results", null)).stream().filter(it -> !it.has("pruned") && isFinal(it))
+                .collect(Collectors.toMap(it -> it.get("id").asText(), it -> it));
     }
 
     private byte[] request(String method, String target, String headers, byte[] body) {

@@ -66,6 +66,10 @@ public final class Program {
         }
     }
 
+    static synchronized boolean isServing() {
+        return instance != null && instance.isPresent();
+    }
+
     /** The {@link Task} methods that a class has or inherits. */
     public static List<Method> tasksOf(Class<?> type) {
         return TaskMethods.of(type);

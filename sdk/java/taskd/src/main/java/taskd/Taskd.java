@@ -1,12 +1,14 @@
 package taskd;
 
+import com.fasterxml.jackson.core.type.TypeReference;
 import com.fasterxml.jackson.databind.JsonNode;
 import com.fasterxml.jackson.databind.ObjectMapper;
-import com.fasterxml.jackson.databind.ObjectReader;
 import java.lang.reflect.Method;
 import java.lang.reflect.Type;
 import java.time.Duration;
+import java.time.Instant;
 import java.util.ArrayList;
+import java.util.Collection;
 import java.util.List;
 import java.util.Map;
 import java.util.Objects;
@@ -85,7 +87,54 @@ public final class Taskd implements AutoCloseable {
 
     /** For a task that was submitted earlier. */
     public <R> Handle<R> handle(String id, Class<R> resultType) {
-        return new Handle<>(id, http, decoder(resultType));
+        return new Handle<>(id, false, http, codec, decoder(resultType));
+    }
+
+    /** All the tasks that the token may see, to narrow down with {@link Search#where}. */
+    public Search tasks() {
+        return new Search(http, Map.of());
+    }
+
+    /** Does the work, unless its value is stored. Either way it gives what the stored JSON says. */
+    public <T, E extends Exception> T step(String name, Class<T> type, Work<T, E> work) throws E {
+        return new Steps(codec).step(name, type, work);
+    }
+
+    /** For a value of a generic type. */
+    public <T, E extends Exception> T step(String name, TypeReference<T> type, Work<T, E> work) throws E {
+        return new Steps(codec).step(name, type.getType(), work);
+    }
+
+    /** For work that has no value. */
+    public <E extends Exception> void step(String name, Effect<E> effect) throws E {
+        step(name, Void.class, () -> {
+            effect.run();
+            return null;
+        });
+    }
+
+    /** Makes a child for each item, once, and suspends the task until all have ended. Gives their results. */
+    public <A, R> List<R> map(String name, TaskType<A, R> type, Collection<? extends A> items) {
+        return new Steps(codec).map(name, type, items);
+    }
+
+    /** Suspends the task for that long. In a plain call it returns at once. */
+    public void sleep(String name, Duration length) {
+        new Steps(codec).sleep(name, length);
+    }
+
+    public void sleep(String name, Instant until) {
+        sleep(name, Duration.between(Instant.now(), until));
+    }
+
+    /** Suspends the task until it is sent this signal, and gives its value. */
+    public <T> T signal(String name, Class<T> type) {
+        return signal(name, type, null);
+    }
+
+    /** Throws {@link TaskdException.Timeout} if it does not come in time. */
+    public <T> T signal(String name, Class<T> type, Duration timeout) {
+        return new Steps(codec).signal(name, type, timeout);
     }
 
     public Schedule schedule(String name) {
@@ -113,15 +162,8 @@ public final class Taskd implements AutoCloseable {
         return new TaskType<>(this, new Backend.Submission(Map.of("type", type), null, Map.of()), decoder(resultType));
     }
 
-    @SuppressWarnings("unchecked")
     private <R> Function<byte[], R> decoder(Type type) {
-        return bytes -> {
-            if (type == Void.class || bytes.length == 0 && type != byte[].class) {
-                return null;
-            }
-            ObjectReader reader = codec.resultReader(type);
-            return (R) codec.decode(bytes, reader, "the result");
-        };
+        return bytes -> codec.decodeResult(bytes, type, "the result");
     }
 
     Codec codec() {
@@ -137,6 +179,18 @@ public final class Taskd implements AutoCloseable {
     @Override
     public void close() {
         http.close();
+    }
+
+    /** What a step does. */
+    @FunctionalInterface
+    public interface Work<T, E extends Exception> {
+        T call() throws E;
+    }
+
+    /** What a step without a value does. */
+    @FunctionalInterface
+    public interface Effect<E extends Exception> {
+        void run() throws E;
     }
 
     /** Starts from TASKD_URL and TASKD_TOKEN. */

@@ -1,5 +1,7 @@
 package taskd;
 
+import com.fasterxml.jackson.databind.JsonNode;
+
 /** What can go wrong in submitting a task, or in waiting for one. */
 public class TaskdException extends RuntimeException {
     private static final long serialVersionUID = 1;
@@ -47,12 +49,33 @@ public class TaskdException extends RuntimeException {
         }
     }
 
-    /** The task is not final yet. It goes on. */
+    /** The task is not final yet, and goes on; or a signal did not come in time. */
     public static final class Timeout extends TaskdException {
         private static final long serialVersionUID = 1;
 
-        Timeout(String id, Throwable cause) {
-            super("task " + id + " has not ended yet", cause);
+        Timeout(String subject, Throwable cause) {
+            super(subject + " has not ended yet", cause);
+        }
+
+        Timeout(String message) {
+            super(message, null);
+        }
+    }
+
+    /** taskd gave up a long search. */
+    public static final class Incomplete extends TaskdException {
+        private static final long serialVersionUID = 1;
+
+        private final transient JsonNode found;
+
+        Incomplete(JsonNode found) {
+            super("the search was too long to finish: narrow it, as with since", null);
+            this.found = found;
+        }
+
+        /** The answer for the tasks that it did look at. */
+        public JsonNode found() {
+            return found;
         }
     }
 

@@ -71,7 +71,7 @@ final class Worker {
     }
 
     private static Ending failure(Attempt attempt, Throwable error) {
-        boolean isDeliberate = error instanceof GiveUp || error instanceof RetryIn;
+        boolean isDeliberate = error instanceof GiveUp || error instanceof RetryIn || error instanceof Suspended;
         if (!isDeliberate || error.getCause() != null) {
             StringWriter trace = new StringWriter();
             error.printStackTrace(new PrintWriter(trace));
