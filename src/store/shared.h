@@ -18,6 +18,7 @@ enum notification {
     NOTIFY_CANCEL = 32,      /* a claimed task has been cancelled */
     NOTIFY_RECONNECTED = 64, /* listening has begun, so anything may have been missed */
     NOTIFY_SCHEDULES = 128,  /* a schedule has changed */
+    NOTIFY_GATHER = 256,     /* `shared_claim_gatherers` may have tasks */
 };
 
 /* Does not block. `notify` is called on a thread of the store's. */
@@ -107,6 +108,8 @@ bool shared_advance(struct store *store, int64_t *again_ms, GError **error);
 
 /* Those of `ids` (uint64_t) that are final tasks, finished batches, or unknown. */
 GArray *shared_ended(struct store *store, const GArray *ids, GError **error);
+/* Any thread. Some tasks whose payload this node should gather, as records with only `id` and `after`. */
+GPtrArray *shared_claim_gatherers(struct store *store, GError **error);
 /* The executor for each published type; both are interned. */
 GHashTable *shared_types(struct store *store, GError **error);
 

@@ -91,7 +91,10 @@ struct change {
         int64_t at;
         uint64_t source;
     };
-    const GArray *slices;
+    union {
+        const GArray *slices;
+        const GArray *ids; /* uint64_t: in a shared store, all the tasks that a CHANGE_UNBLOCK is for */
+    };
 };
 
 enum write_result {

@@ -15,6 +15,7 @@ struct write_step {
     const struct record *batch;
     const struct stored_schedule *schedule;
     const struct record *outcome;
+    GBytes *gathered;
 };
 
 static int current_write(const struct group *group)
@@ -40,6 +41,8 @@ static void add_step(struct group *group, struct write_step step)
     pack_digest(pack, step.key);
     if (step.fingerprint)
         pack_data(pack, step.fingerprint, FINGERPRINT_SIZE);
+    if (step.gathered)
+        pack_bytes(pack, step.gathered);
     if (step.schedule) {
         pack_bytes(pack, step.schedule->state);
         pack_bytes(pack, step.schedule->definition);
@@ -97,6 +100,17 @@ static void add_batch(struct group *group, const struct change *change)
     }
 }
 
+static void add_gathered(struct group *group, const struct change *change)
+{
+    g_autoptr(GString) ids = g_string_new("{");
+    for (unsigned i = 0; i < change->ids->len; i++)
+        g_string_append_printf(ids, "%s%" G_GUINT64_FORMAT, i ? "," : "",
+                               g_array_index(change->ids, uint64_t, i));
+    g_string_append_c(ids, '}');
+    add_step(group, (struct write_step){"gathered", change->source, .texts = {ids->str},
+                                        .gathered = change->payload});
+}
+
 static void add_change(struct group *group, const struct store_write *write, const struct change *change)
 {
     switch (change->kind) {
@@ -111,10 +125,13 @@ static void add_change(struct group *group, const struct store_write *write, con
         pack_outcome(&group->outcomes, &group->postgres->database, current_write(group), change->record);
         break;
     case CHANGE_END:
-        add_step(group, (struct write_step){write->count == 1 ? "end or conflict" : "end", change->id,
-                                            change->state, .texts = {change->text}});
+        add_step(group, (struct write_step){
+                            write->count == 1 || change->state == STATE_FAILED ? "end or conflict" : "end",
+                            change->id, change->state, .texts = {change->text}});
         break;
-    case CHANGE_UNBLOCK: /* the database does that by itself */
+    case CHANGE_UNBLOCK: /* the database does that by itself, unless the tasks gather */
+        if (change->ids)
+            add_gathered(group, change);
         break;
     case CHANGE_REOPEN:
         add_step(group, (struct write_step){"reopen", .outcome = change->record});

@@ -22,9 +22,9 @@ static const struct {
     const char *word;
     enum notification notified;
 } words[] = {
-    {"work", NOTIFY_WORK},           {"due", NOTIFY_DUE},     {"ended", NOTIFY_ENDED},
-    {"metadata", NOTIFY_METADATA},   {"nodes", NOTIFY_NODES}, {"cancel", NOTIFY_CANCEL},
-    {"schedules", NOTIFY_SCHEDULES},
+    {"work", NOTIFY_WORK},           {"due", NOTIFY_DUE},       {"ended", NOTIFY_ENDED},
+    {"metadata", NOTIFY_METADATA},   {"nodes", NOTIFY_NODES},   {"cancel", NOTIFY_CANCEL},
+    {"schedules", NOTIFY_SCHEDULES}, {"gather", NOTIFY_GATHER},
 };
 
 static void pass_on(const struct listener *listener)

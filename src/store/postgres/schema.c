@@ -25,6 +25,7 @@ EMBED_FILE(tables_2_sql, "src/store/postgres/migrations/2.sql");
 EMBED(basics);
 EMBED(groups);
 EMBED(gates);
+EMBED(parents);
 EMBED(write);
 EMBED(claim);
 EMBED(nodes);
@@ -34,8 +35,8 @@ EMBED(search);
 EMBED(submit);
 
 static const char *const migrations[] = {tables_1_sql, tables_2_sql};
-static const char *const routines[] = {basics_sql, groups_sql, gates_sql, write_sql,  claim_sql,
-                                       nodes_sql,  views_sql,  prune_sql, search_sql, submit_sql};
+static const char *const routines[] = {basics_sql, groups_sql, gates_sql, parents_sql, write_sql, claim_sql,
+                                       nodes_sql,  views_sql,  prune_sql, search_sql,  submit_sql};
 
 #define TABLES_VERSION ((int)G_N_ELEMENTS(migrations))
 #define OLDEST_TABLES 2
@@ -58,12 +59,14 @@ static const char *const macros[][2] = {
     {"{MAY_CLAIM}", "t.rank <= taskd.last_rank(parents) AND (parents IS NULL OR t.parent = ANY (parents)) "
                     "AND (t.type <> ALL (withheld) OR t.parent = ANY (running))"},
     {"{PAYLOAD_BYTES}", "coalesce(octet_length(t.payload), 0) + coalesce(t.shared_bytes, 0)"},
+    {"{HAS_NO_DEPENDENT}", "NOT EXISTS (SELECT FROM taskd.edge WHERE parent = f.id) "
+                           "AND NOT EXISTS (SELECT FROM taskd.edge WHERE parent = f.batch AND gathers)"},
     {"{CONTEXT}", OWN_OR_BATCHS(context)},
     {"{FIELDS}", OWN_OR_BATCHS(fields)},
     {"{STATE_NAMES}", &TASK_STATES(AS_SQL_STRING)[1]},
     AS_NUMBER_MACRO(STEP) AS_NUMBER_MACRO(MAX_COPIED) AS_NUMBER_MACRO(TASK_BYTES) AS_NUMBER_MACRO(DELETIONS_KEPT)
     AS_MACRO(CANCELLED_BY_REQUEST) AS_MACRO(DISCARDED_OLDEST) AS_MACRO(PARENT_LOST)
-    AS_MACRO(AFTER_TASK) AS_MACRO(AFTER_BATCH) AS_MACRO(AFTER_UNKNOWN)
+    AS_MACRO(AFTER_TASK) AS_MACRO(AFTER_BATCH) AS_MACRO(AFTER_UNKNOWN) AS_MACRO(AFTER_NONE_FAILED)
 };
 /* clang-format on */
 static const char *const wait_macros[] = {WAIT_CAUSES(AS_WAIT_MACRO)};

@@ -37,12 +37,8 @@ static char *describe(const struct record *record)
                            state_name(record->state), line);
 }
 
-void failure_log_observe(struct task *task, UNUSED enum stage from)
+void failure_log_add(const struct record *record)
 {
-    const struct record *record = task->record;
-    if (task->stage != STAGE_FINAL ||
-        (task->final_state != STATE_FAILED && task->final_state != STATE_TIMED_OUT))
-        return;
     if (!by_type) {
         by_type = g_hash_table_new_full(NULL, NULL, NULL, g_free);
         timer_start(&window, (int64_t)WINDOW_SECONDS * G_USEC_PER_SEC);
@@ -54,6 +50,13 @@ void failure_log_observe(struct task *task, UNUSED enum stage from)
     failures->latest = describe(record);
     if (++failures->count <= NAMED_PER_WINDOW)
         log_write(LOGGER, LEVEL_WARN, record->context, "%s", failures->latest);
+}
+
+void failure_log_observe(struct task *task, UNUSED enum stage from)
+{
+    if (task->stage == STAGE_FINAL &&
+        (task->final_state == STATE_FAILED || task->final_state == STATE_TIMED_OUT))
+        failure_log_add(task->record);
 }
 
 static void summarise(void *type, void *value, UNUSED void *context)

@@ -99,5 +99,6 @@ void outcome_store(struct task *task, struct record *record, struct run_slot *sl
 /* A warning for each task that fails for good. Of a flood, each type's first few are named and the rest
  * counted. */
 task_observer failure_log_observe;
+void failure_log_add(const struct record *record);
 /* Logs the counts now. */
 void failure_log_flush(void);

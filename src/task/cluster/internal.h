@@ -17,6 +17,7 @@ void claims_notify(enum notification notified);
 void permits_notify(enum notification notified);
 void watches_notify(enum notification notified);
 void feed_notify(enum notification notified);
+void gather_notify(enum notification notified);
 
 /*
  * Runs a claimed task, taking over its record, which has its payload, logs and fence. `lost`, if not NULL, is

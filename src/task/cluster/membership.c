@@ -116,6 +116,7 @@ static void dispatch(enum notification notified)
     claims_notify(notified);
     watches_notify(notified);
     feed_notify(notified);
+    gather_notify(notified);
 }
 
 static struct {

@@ -110,7 +110,9 @@ ALTER TABLE taskd.task
 
 CREATE INDEX task_ready ON taskd.task (executor, type, counted, rank, group_id, turn)
     WHERE wake_at IS NULL AND NOT behind AND NOT blocked AND NOT throttled AND twin IS NULL;
-CREATE INDEX task_keyed ON taskd.task (type, key_digest, behind, turn) WHERE key_digest IS NOT NULL;
+CREATE INDEX task_keyed ON taskd.task (type, key_digest, behind, turn, id) WHERE key_digest IS NOT NULL;
+CREATE INDEX task_keyed_blocked ON taskd.task (type, key_digest, id) WHERE key_digest IS NOT NULL AND blocked;
+CREATE INDEX task_ungathered ON taskd.task (id) WHERE open_parents < 0;
 CREATE INDEX task_unlinked ON taskd.task (id) WHERE blocked AND open_parents = 0;
 CREATE INDEX task_placed ON taskd.task (type, group_id) WHERE permit IS NOT NULL;
 CREATE INDEX task_grouped ON taskd.task (type) WHERE group_id <> 0;
@@ -123,7 +125,11 @@ CREATE INDEX task_children ON taskd.task (parent, id) WHERE parent IS NOT NULL;
 
 ALTER TABLE taskd.batch ADD fields bytea, ADD context bytea;
 
--- The results of pruned and erased tasks that others still have as their payload.
+-- Whether the child gathers, so that a batch's members are kept for it too.
+ALTER TABLE taskd.edge ADD gathers boolean;
+CREATE INDEX edge_gathering ON taskd.edge (parent) WHERE gathers;
+
+-- Gathered payloads, and the results of pruned and erased tasks that others still have as their payload.
 CREATE TABLE taskd.kept_result (id bigint PRIMARY KEY, result bytea NOT NULL);
 ALTER TABLE taskd.kept_result ALTER result SET STORAGE EXTERNAL;
 

@@ -11,7 +11,7 @@ BEGIN
     FROM (SELECT head.id, nextval('taskd.turn') AS turn
           FROM (SELECT DISTINCT * FROM unnest(types, keys)) k (type, key),
                LATERAL (SELECT h.id, h.behind, h.turn FROM taskd.task h WHERE h.type = k.type AND h.key_digest = k.key
-                        ORDER BY h.behind, h.turn LIMIT 1) head
+                        ORDER BY h.behind, h.turn, h.id LIMIT 1) head
           WHERE head.behind ORDER BY head.turn) first
     WHERE t.id = first.id;
     PERFORM taskd.notify('work', FOUND);
@@ -100,17 +100,18 @@ DECLARE
     doomed bigint[];
     causes text[];
     freed bigint[];
+    undecided bigint[];
 BEGIN
     WITH closed AS (
         UPDATE taskd.edge e SET open = false
         FROM (SELECT p.id, p.error, c.*, sum(c.cost) OVER (ROWS UNBOUNDED PRECEDING) - c.cost AS spent
               FROM unnest(parents) next (id) JOIN taskd.ended_parent p USING (id),
-                   LATERAL (SELECT child, taskd.edge_cost(after) AS cost, array_position(after, p.id) AS nth
-                            FROM taskd.edge e, LATERAL (SELECT after FROM taskd.task WHERE id = child OFFSET 0) t
+                   LATERAL (SELECT child, taskd.edge_cost(after) AS cost, array_position(after, p.id) AS nth, run_if
+                            FROM taskd.edge e, LATERAL (SELECT after, run_if FROM taskd.task WHERE id = child OFFSET 0) t
                             WHERE e.parent = p.id AND child > p.last_child AND open ORDER BY child LIMIT {STEP}) c
               LIMIT {STEP}) chosen
         WHERE spent < {STEP} AND e.parent = chosen.id AND e.child = chosen.child
-        RETURNING e.parent, e.child, chosen.error, chosen.nth
+        RETURNING e.parent, e.child, CASE WHEN coalesce(run_if, 0) = 0 THEN chosen.error END AS error, chosen.nth
     ), advanced AS (
         UPDATE taskd.ended_parent p SET last_child = c.last, turn = nextval('taskd.turn')
         FROM (SELECT parent, max(child) AS last FROM closed GROUP BY parent) c WHERE p.id = c.parent
@@ -120,7 +121,9 @@ BEGIN
         FROM closed GROUP BY child ORDER BY child
     ), counted AS (
         UPDATE taskd.task t
-        SET open_parents = t.open_parents - told.count, blocked = t.open_parents > told.count,
+        SET open_parents = CASE WHEN t.open_parents = told.count AND (t.run_if > 0 OR t.gather) THEN -1
+                                ELSE t.open_parents - told.count END,
+            blocked = (t.open_parents > told.count OR t.run_if > 0 OR t.gather) IS TRUE,
             turn = CASE WHEN t.behind THEN t.turn ELSE told.turn END, released_at = taskd.now(),
             (payload, payload_from, shared_bytes) = (
                 SELECT CASE WHEN size > {MAX_COPIED} THEN NULL ELSE coalesce(f.result, t.payload) END,
@@ -129,17 +132,19 @@ BEGIN
                 FROM (SELECT) one LEFT JOIN taskd.finished f ON t.inherits AND f.id = t.after[1],
                      LATERAL (SELECT octet_length(f.result)) s (size))
         FROM told WHERE t.id = told.child AND told.cause IS NULL
-        RETURNING t.id, t.blocked
+        RETURNING t.id, t.blocked, t.open_parents
     )
-    SELECT array_agg(child), array_agg(cause), (SELECT array_agg(id) FROM counted WHERE NOT blocked)
-    INTO doomed, causes, freed FROM told WHERE cause IS NOT NULL;
+    SELECT array_agg(child), array_agg(cause), (SELECT array_agg(id) FROM counted WHERE NOT blocked),
+           (SELECT array_agg(id) FROM counted WHERE open_parents < 0)
+    INTO doomed, causes, freed, undecided FROM told WHERE cause IS NOT NULL;
 
     DELETE FROM taskd.ended_parent p WHERE id = ANY (parents)
     AND NOT EXISTS (SELECT FROM taskd.edge WHERE parent = p.id AND child > p.last_child AND open);
     DELETE FROM taskd.edge e USING taskd.task t, unnest(t.after) p (id)
     WHERE t.id = ANY (freed) AND e.parent = p.id AND e.child = t.id;
     PERFORM taskd.notify('work', freed IS NOT NULL);
-    RETURN taskd.end_tasks(doomed, array_fill(7, ARRAY[coalesce(cardinality(doomed), 0)]), causes);
+    RETURN taskd.end_tasks(doomed, array_fill(7, ARRAY[coalesce(cardinality(doomed), 0)]), causes)
+           || taskd.decide(undecided);
 END $$;
 
 -- Draws what follows from the end of these tasks. If that queues parents, or with `tell`, it takes steps for 20 ms.
@@ -177,9 +182,10 @@ BEGIN
     WITH fresh AS (
         UPDATE taskd.task t SET open_parents = (SELECT count(DISTINCT p) FROM unnest(t.after) p)
         WHERE id = ANY (children)
-        RETURNING id, after
+        RETURNING id, after, gather
     ), linked AS (
-        INSERT INTO taskd.edge SELECT DISTINCT unnest(after), id FROM fresh RETURNING parent
+        INSERT INTO taskd.edge (parent, child, gathers) SELECT DISTINCT unnest(after), id, gather FROM fresh
+        RETURNING parent
     )
     SELECT array_agg(DISTINCT parent) INTO parents FROM linked;
     PERFORM taskd.notify('due', cardinality(children) < cardinality(ids)),

@@ -245,6 +245,7 @@ BEGIN
         RETURN 0;
     END IF;
 
+    PERFORM taskd.notify('gather', EXISTS (SELECT FROM taskd.ungathered));
     DELETE FROM taskd.start
     WHERE ctid = ANY (ARRAY(SELECT s.ctid FROM (SELECT type, max(span) AS span FROM taskd.rate_limit GROUP BY type) l
                                                JOIN taskd.start s USING (type)

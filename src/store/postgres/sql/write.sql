@@ -105,25 +105,6 @@ BEGIN
     END IF;
 END $$;
 
-CREATE OR REPLACE FUNCTION taskd.reopen(o taskd.outcome) RETURNS boolean LANGUAGE plpgsql AS $$
-DECLARE
-    t record;
-BEGIN
-    IF NOT EXISTS (SELECT FROM taskd.finished WHERE id = o.task_id AND state <> 4) THEN
-        RETURN false;
-    END IF;
-    PERFORM taskd.count_in_batches(ARRAY[o.task_id], -1);
-    WITH gone AS (DELETE FROM taskd.finished WHERE id = o.task_id RETURNING *)
-    INSERT INTO taskd.task ({SUBMITTED}, executor, attempts, logs, status_fields, rank, behind, released_at)
-    SELECT {SUBMITTED}, o.executor, o.attempts, logs, o.status_fields, -priority::bigint, key_digest IS NOT NULL,
-           taskd.now()
-    FROM gone RETURNING id, batch, type, key_digest, blocked INTO t;
-    DELETE FROM taskd.ended_parent WHERE id IN (t.id, t.batch);
-    PERFORM taskd.take_turns(ARRAY[t.type], ARRAY[t.key_digest]), taskd.notify('work'), taskd.notify('due'),
-            CASE WHEN t.blocked THEN taskd.link_dependents(ARRAY[t.id]) END;
-    RETURN true;
-END $$;
-
 -- The executor's ready tasks of one class, claimed or not, up to `max`. Those that a limit may hold are left out.
 CREATE OR REPLACE FUNCTION taskd.count_ready(pool text, class boolean, max bigint, OUT tasks bigint,
                                              OUT claimed bigint) LANGUAGE plpgsql AS $$
@@ -216,10 +197,10 @@ BEGIN
         VALUES (s.id, s.texts[1], s.number, taskd.now(), s.data[2], s.data[3]);
     WHEN 'expand' THEN
         RETURN taskd.expand_batch(s.id, s.id + 256 * s.number);
-    WHEN 'reopen' THEN
-        RETURN taskd.reopen(s.outcome);
+    WHEN 'gathered' THEN
+        PERFORM taskd.store_gathered(s.texts[1]::bigint[], s.id, s.data[2]);
     WHEN 'erase' THEN
-        RETURN NOT EXISTS (SELECT FROM taskd.edge WHERE parent = s.id) AND taskd.erase(ARRAY[s.id]) > 0;
+        RETURN taskd.erase(ARRAY(SELECT id FROM taskd.finished f WHERE id = s.id AND {HAS_NO_DEPENDENT})) > 0;
     WHEN 'schedule' THEN
         RETURN taskd.put_schedule(s.texts[1], s.number, s.id, s.data[2], s.data[3]);
     WHEN 'note' THEN
@@ -243,18 +224,12 @@ DECLARE
     ids bigint[];
     states int[];
     errors text[];
+    retried taskd.outcome[];
 BEGIN
-    FOREACH s IN ARRAY steps LOOP
+    -- Ends and retries come by the thousand, and are done as sets afterwards.
+    FOR s IN SELECT * FROM unnest(steps) WHERE kind NOT IN ('end', 'end or conflict', 'reopen') LOOP
         CONTINUE WHEN s.write = ANY (conflicts) OR s.write = ANY (refusals);
-        IF s.kind IN ('end', 'end or conflict') THEN
-            IF EXISTS (SELECT FROM taskd.task WHERE id = s.id) THEN
-                ids := ids || s.id;
-                states := states || s.number::int;
-                errors := array_append(errors, s.texts[1]);
-            ELSIF s.kind <> 'end' THEN
-                conflicts := conflicts || s.write;
-            END IF;
-        ELSIF s.kind IN ('admit', 'evict') THEN
+        IF s.kind IN ('admit', 'evict') THEN
             IF s.data[1] = ANY (keys) OR taskd.would_wait(s.texts[1], s.texts[2], s.data[1]) THEN
                 exempt := exempt || s.id;
                 CONTINUE;
@@ -274,6 +249,13 @@ BEGIN
         END IF;
         previous := s;
     END LOOP;
+    SELECT array_agg(id) FILTER (WHERE ends), array_agg(number) FILTER (WHERE ends),
+           array_agg(texts[1]) FILTER (WHERE ends), array_agg(outcome) FILTER (WHERE kind = 'reopen'),
+           conflicts || array_agg(write) FILTER (WHERE kind = 'end or conflict' AND NOT ends)
+    INTO ids, states, errors, retried, conflicts
+    FROM (SELECT *, kind <> 'reopen' AND EXISTS (SELECT FROM taskd.task WHERE id = e.id) AS ends FROM unnest(steps) e
+          WHERE kind IN ('end', 'end or conflict', 'reopen') AND write <> ALL (conflicts || refusals) OFFSET 0) e;
+    conflicts := conflicts || taskd.reopen(retried);
     PERFORM taskd.propagate(taskd.end_tasks(ids, states, errors));
 END $$;
 
