@@ -26,26 +26,6 @@ interface Executors {
   unfinished: Record<string, number>; finished: Record<string, number>;
 }
 
-interface Attempt {
-  number: number; outcome: string; thread?: string; plugin?: string; node?: string;
-  startedAt?: string; finishedAt?: string; error?: string;
-}
-
-interface Task {
-  id: string; type: string; executor: string; state: string; priority: number; attempts: Attempt[];
-  submittedAt: string; dueAt?: string; finishedAt?: string; timeoutMs?: number;
-  reason?: string; error?: string; progress?: number; owner?: string; key?: string; then?: string;
-  onFailure?: string; batch?: string; parent?: string; after?: string[]; context?: Record<string, string>;
-}
-
-interface Batch { id: string; total: number; done: boolean; states: Record<string, number> }
-
-interface Schedule {
-  runnable: { target: string }; expression?: string; zone?: string; interval?: number; skipped: number;
-  nextExecution?: { time: string }; lastSuccess?: string; paused?: boolean;
-  lastExecution?: { time: string; status: string; task?: string; reason?: string; exception?: { message?: string } };
-}
-
 interface PluginStatus {
   name: string; state: string; error?: string; hash?: string; handlers: string[]; path?: string;
   isolation: string; loadedAt?: string; hosts: number; hostRestarts: number;

@@ -22,20 +22,28 @@
 #define FILES(X) \
     X(index, html, MEDIA_HTML) \
     X(style, css, MEDIA_CSS) \
+    X(pages, css, MEDIA_CSS) \
     X(icon, svg, MEDIA_SVG) \
+    X(actions, js, MEDIA_SCRIPT) \
     X(api, js, MEDIA_SCRIPT) \
     X(chart, js, MEDIA_SCRIPT) \
+    X(content, js, MEDIA_SCRIPT) \
     X(dialogs, js, MEDIA_SCRIPT) \
     X(dom, js, MEDIA_SCRIPT) \
     X(executors, js, MEDIA_SCRIPT) \
+    X(failures, js, MEDIA_SCRIPT) \
+    X(filters, js, MEDIA_SCRIPT) \
     X(format, js, MEDIA_SCRIPT) \
-    X(inventory, js, MEDIA_SCRIPT) \
+    X(live, js, MEDIA_SCRIPT) \
     X(main, js, MEDIA_SCRIPT) \
+    X(pager, js, MEDIA_SCRIPT) \
     X(plugins, js, MEDIA_SCRIPT) \
+    X(schedules, js, MEDIA_SCRIPT) \
     X(sizing, js, MEDIA_SCRIPT) \
     X(system, js, MEDIA_SCRIPT) \
     X(task, js, MEDIA_SCRIPT) \
     X(tasks, js, MEDIA_SCRIPT) \
+    X(timeline, js, MEDIA_SCRIPT) \
     X(types, js, MEDIA_SCRIPT) \
     X(widgets, js, MEDIA_SCRIPT)
 /* clang-format on */

@@ -9,6 +9,7 @@ from selenium.common.exceptions import StaleElementReferenceException
 from selenium.webdriver.chrome.service import Service
 from selenium.webdriver.common.action_chains import ActionChains
 from selenium.webdriver.common.by import By
+from selenium.webdriver.common.keys import Keys
 
 FLAGS = """--headless=new --disable-background-networking --disable-component-update --disable-sync
     --no-first-run --disable-quic --disable-gpu --disable-dev-shm-usage --no-proxy-server --hide-scrollbars"""
@@ -49,6 +50,14 @@ class Browsing:
     def type(self, *keys):
         """Into whatever has the focus."""
         ActionChains(self, duration=0).send_keys(*keys).perform()
+
+    def write(self, box, text):
+        """In place of what the box of that name holds."""
+        self.find(f"[name={box}]").send_keys(Keys.CONTROL, "a", Keys.NULL, text or Keys.BACKSPACE)
+
+    def in_view(self, selector):
+        script = "const { top } = arguments[0].getBoundingClientRect(); return top >= 0 && top < innerHeight"
+        return self.execute_script(script, self.find(selector))
 
     def point_at(self, selector):
         ActionChains(self, duration=0).move_to_element(self.find(selector)).perform()

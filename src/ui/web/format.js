@@ -26,6 +26,9 @@ export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 
 /** Rounded down, so 100% means all, but not by the error in 1 - 0.9. @param {number} share From 0 to 1. */
 export const percent = (share) => `${share < 1 ? Math.min(Math.floor(share * 100 + 1e-5), 99) : 100}%`;
 
+/** Joins those that have a value. @param {unknown[]} parts */
+export const dotted = (...parts) => parts.filter(Boolean).join(" · ");
+
 /** "TIMED_OUT" becomes "Timed out". @param {string} name */
 export const words = (name) => name[0].toUpperCase() + name.slice(1).toLowerCase().replaceAll("_", " ");
 

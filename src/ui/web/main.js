@@ -7,9 +7,10 @@ import {
 import { remember } from "./chart.js";
 import { byId, h, patch, redraw } from "./dom.js";
 import { executorsPage } from "./executors.js";
+import { failuresPage } from "./failures.js";
 import { clockTime, setClock, words } from "./format.js";
-import { schedulesPage } from "./inventory.js";
 import { pluginsPage } from "./plugins.js";
+import { schedulesPage } from "./schedules.js";
 import { healthNotices, systemPage } from "./system.js";
 import { taskPage } from "./task.js";
 import { tasksPage } from "./tasks.js";
@@ -26,6 +27,7 @@ const THEMES = ["auto", "light", "dark"];
 const PAGES = new Map([
   ["executors", executorsPage],
   ["tasks", (context) => (context.subject ? taskPage(context) : tasksPage(context))],
+  ["failures", failuresPage],
   ["schedules", schedulesPage],
   ["types", typesPage],
   ["plugins", pluginsPage],

@@ -1,43 +1,17 @@
-// One task. Payloads, results and logs are never parsed, so they show exactly as they were written.
+// The page of one task.
 
-import { get, keepRefusal, post, request } from "./api.js";
-import { actionButton, ask } from "./dialogs.js";
-import { h, redraw } from "./dom.js";
-import { bytes, duration, endOf, runTime } from "./format.js";
+import { UNFINISHED, UNSUCCESSFUL, cancelOrRetry, retry } from "./actions.js";
+import { get, keepRefusal, request } from "./api.js";
+import { contentCard, logCard, readLogs } from "./content.js";
+import { ask } from "./dialogs.js";
+import { h } from "./dom.js";
+import { exactDuration } from "./format.js";
+import { readRelatives, timelineCard } from "./timeline.js";
 import {
-  badge, button, card, empty, facts, filterLink, heading, notice, progress, table, taskLink, tasksAddress, tone, when,
+  badge, button, card, empty, facts, filterLink, heading, notice, progress, tasksAddress, when,
 } from "./widgets.js";
 
-const TEXT_BYTES = 256 * 1024;
-const HEX_BYTES = 1024;
-
-export const ACTIONS = {
-  cancel: {
-    verb: "Cancel", done: "Cancelled", scope: "unfinished", states: ["SCHEDULED", "WAITING", "QUEUED", "RUNNING"],
-  },
-  retry: {
-    verb: "Retry", done: "Retried", scope: "failed or timed-out",
-    states: ["FAILED", "TIMED_OUT", "CANCELLED", "DISCARDED"],
-  },
-};
-
-/** What the user has asked to see, by its path. @type {Map<string, Child>} */
-const revealed = new Map();
-addEventListener("hashchange", () => revealed.clear());
-let log = { version: "", text: "" };
-
-/** @param {Task} task @param {(changed: Task) => void} [onChange] */
-export function cancelOrRetry(task, onChange) {
-  const action = Object.entries(ACTIONS).find(([, { states }]) => states.includes(task.state));
-  if (!action) return null;
-  const [name, { verb, done }] = action;
-  return actionButton(verb, async () => {
-    /** @type {Task} */
-    const changed = await post(`/tasks/${task.id}/${name}`);
-    onChange?.(changed);
-    return name === "cancel" && changed.state === "RUNNING" ? `Asked ${task.id} to stop.` : `${done} ${task.id}.`;
-  }, { "aria-label": `${verb} ${task.id}` });
-}
+const CONTEXT_PREFIX = "x-context-";
 
 /** @param {Task} task */
 function eraseButton({ id }) {
@@ -46,104 +20,70 @@ function eraseButton({ id }) {
     await request(`/tasks/${id}`, { method: "DELETE" });
     location.replace("#/tasks");
     return `Erased ${id}.`;
-  }));
+  }), { key: "erase" });
 }
 
-/** @param {ArrayBuffer} data */
-function preview(data) {
-  const size = data.byteLength;
-  /** @type {(text: string, most: number, kind: string) => Child} */
-  const show = (text, most, kind) => [text && h("pre", { tabindex: 0 }, text),
-    h("p.size", {}, `${bytes(size)}${kind}${size > most ? `; the first ${bytes(most)} are shown` : ""}`)];
-  try {
-    const decoder = new TextDecoder("utf-8", { fatal: true });
-    return show(decoder.decode(data.slice(0, TEXT_BYTES), { stream: size > TEXT_BYTES }), TEXT_BYTES, "");
-  } catch {
-    const pairs = Array.from(new Uint8Array(data.slice(0, HEX_BYTES)), (byte) => byte.toString(16).padStart(2, "0"));
-    return show(pairs.join(" "), HEX_BYTES, " of binary data");
+/** @param {Task} task */
+function cascadeButton(task) {
+  const text = h("p", {}, "This also revives every task that was cancelled because this one did not succeed.");
+  return button("Retry with dependents", () =>
+    ask(`Retry ${task.id}?`, text, "Retry them", () => retry(task, "?cascade=true")), { key: "cascade" });
+}
+
+/** @param {Task} task */
+function signalButton({ id, awaitsSignal }) {
+  const content = [
+    h("label", {}, "Name", h("input", { name: "name", required: true, value: awaitsSignal, autocapitalize: "off" })),
+    // In the text area, a second Enter is a new line and sends nothing.
+    h("label", {}, "Value",
+      h("textarea", { name: "value", rows: 4, spellcheck: "false", autofocus: Boolean(awaitsSignal) })),
+    h("p.muted", {}, 'Handlers in Python, Node and Java expect JSON, such as true or "yes". ',
+      "The task keeps the value until it asks for it, and it cannot be changed."),
+  ];
+  /** @param {FormData} fields */
+  async function send(fields) {
+    const name = String(fields.get("name"));
+    // A browser resolves these in a path, which would then lead elsewhere.
+    if (/^\.\.?$/.test(name)) throw new Error("A signal's name cannot be only dots.");
+    await request(`/tasks/${id}/signals/${encodeURIComponent(name)}`, { method: "POST", body: fields.get("value") });
+    return `Sent the signal ${name} to ${id}.`;
   }
+  return button("Send a signal", () => ask(`Send a signal to ${id}`, content, "Send", send), { key: "signal" });
 }
 
-/** @param {string} title @param {string} id */
-function contentCard(title, id) {
-  const part = title.toLowerCase();
-  const path = `/tasks/${id}/${part}`;
-  const toggle = async () => {
-    if (!revealed.delete(path)) revealed.set(path, preview(await (await request(path)).arrayBuffer()));
-    redraw();
-  };
-  // A plain link could not carry the token.
-  const download = async () => {
-    const href = URL.createObjectURL(await (await request(path)).blob());
-    Object.assign(document.createElement("a"), { href, download: `${id}.${part}` }).click();
-    URL.revokeObjectURL(href);
-  };
-  return card(title, revealed.get(path), actionButton(`${revealed.has(path) ? "Hide" : "Show"} ${part}`, toggle),
-    actionButton("Download", download, { "aria-label": `Download ${part}` }));
-}
-
-/** Only a running task's log can change while its record does not. @param {Task} task */
-async function readLog(task) {
-  const version = JSON.stringify([task.id, task.state, task.attempts]);
-  if (version !== log.version || task.state === "RUNNING") {
-    const response = await request(`/tasks/${task.id}/log`).catch(keepRefusal);
-    if (response instanceof Error) return response.message;
-    log = { version, text: await response.text() };
-  }
-  return log.text;
+/** @param {[string, string]} field @returns {[string, Child]} */
+function contextFact([header, value]) {
+  if (!header.startsWith(CONTEXT_PREFIX)) return [header, value];
+  const name = header.slice(CONTEXT_PREFIX.length);
+  return [`Context: ${name}`, filterLink(value, { context: `${name}=${value}` })];
 }
 
 /** @param {Task} task */
 function details(task) {
-  const moment = (/** @type {string | undefined} */ instant) =>
-    instant && [new Date(instant).toLocaleString(), h("span.muted", {}, " · ", when(instant))];
+  const link = (/** @type {"type" | "executor" | "key" | "group" | "batch"} */ name, value = task[name]) =>
+    value && filterLink(value, { [name]: value });
   return facts([
-    ["Type", filterLink(task.type, { type: task.type })],
-    ["Executor", filterLink(task.executor, { executor: task.executor })],
+    ["Type", link("type")],
+    ["Executor", link("executor")],
     ["Priority", task.priority],
     ["Progress", progress(task)],
-    ["Submitted", moment(task.submittedAt)],
-    ["Due", moment(task.dueAt)],
-    ["Finished", moment(task.finishedAt)],
-    ["Timeout", task.timeoutMs && duration(task.timeoutMs)],
-    ["Key", task.key],
-    ["Batch", task.batch && filterLink(task.batch, { batch: task.batch })],
-    ["Parent", task.parent && taskLink(task.parent)],
-    ["After", task.after?.map((id) => [taskLink(id), " "])],
+    ["Submitted", when(task.submittedAt)],
+    ["Due", when(task.dueAt)],
+    ["Expires", !task.attempts.length && when(task.expiresAt)],
+    ["Finished", when(task.finishedAt)],
+    ["Timeout", task.timeoutMs ? exactDuration(task.timeoutMs) : undefined],
+    ["Key", link("key")],
+    ["Group", link("group")],
+    ["Unique", task.unique],
+    ["Batch", link("batch")],
+    ["Schedule", task.schedule && h("a", { href: `#/schedules/${encodeURIComponent(task.schedule)}` }, task.schedule)],
+    ["Stands for", when(task.scheduledFor)],
+    ["Runs if its parents", task.runIf],
     ["Then", task.then],
     ["On failure", task.onFailure],
     ["Owner", task.owner],
-    ...Object.entries(task.context ?? {}),
+    ...Object.entries(task.context ?? {}).filter(([name]) => !name.endsWith("scheduled-for")).map(contextFact),
   ]);
-}
-
-/** Where an attempt lies between the submission and the end of the last one. @param {Task} task @param {Attempt} one */
-function timeline({ submittedAt, attempts }, one) {
-  if (!one.startedAt) return null;
-  const first = Date.parse(submittedAt);
-  const span = Math.max(...attempts.map((attempt) => (endOf(attempt) ?? first) - first), 1);
-  const x = (/** @type {number} */ time) => ((100 * (time - first)) / span).toFixed(2);
-  const start = Date.parse(one.startedAt);
-  const label = `Began ${duration(Math.max(start - first, 0))} after the submission`;
-  return h("div.timeline", { role: "img", title: label },
-    h("svg", { viewBox: "0 0 100 2", preserveAspectRatio: "none" }, h("path", { d: "M0 1H100" }),
-      h(`path.${tone(one.outcome)}`, { d: `M${x(start)} 1H${x(endOf(one) ?? start)}` })));
-}
-
-/** @param {Task} task */
-function attemptTable(task) {
-  const { attempts } = task;
-  if (!attempts.length) return empty("It has not run.");
-  return table(attempts, (attempt) => attempt.number, {
-    Attempt: (attempt) => attempt.number,
-    Outcome: (attempt) => badge(attempt.outcome),
-    Started: (attempt) => when(attempt.startedAt),
-    Ran: runTime,
-    Timeline: (attempt) => timeline(task, attempt),
-    Thread: (attempt) => [attempt.thread, attempt.node && ` on ${attempt.node}`],
-    Plugin: (attempt) => attempt.plugin,
-    Error: (attempt) => attempt.error && h("span.message", {}, attempt.error),
-  });
 }
 
 /** @type {Page} */
@@ -153,21 +93,25 @@ export async function taskPage({ session, subject }) {
   if (task instanceof Error) {
     // An id that was typed, or one in `after`, may be a batch's.
     const batch = await get(`/batches/${encodeURIComponent(subject)}`).catch(keepRefusal);
-    if (batch instanceof Error) throw task;
+    if (batch instanceof Error)
+      return () => [heading("Tasks"), h("div.card", {}, empty(`No task or batch has the id ${subject}. `,
+        "It may have been erased, or is no longer kept."))];
     location.replace(tasksAddress({ batch: batch.id }));
     return () => null;
   }
-  const text = session.admin ? await readLog(task) : "";
+  const [relatives] = await Promise.all([readRelatives(task), session.admin && readLogs(task)]);
+  const { id, state, reason, error } = task;
+  const unfinished = UNFINISHED.includes(state);
   return () => [
-    heading([h("a", { href: "#/tasks" }, "Tasks"), " / ", h("span.mono", {}, task.id), " ", badge(task.state)],
-      session.admin && [cancelOrRetry(task), task.finishedAt && eraseButton(task)]),
-    task.reason && notice("warn", "Why it is not running", task.reason),
-    task.error && notice("bad", "Error", task.error),
+    heading([h("a", { href: "#/tasks" }, "Tasks"), " / ", h("span.mono", {}, id), " ", badge(state)],
+      session.admin && [unfinished ? signalButton(task) : eraseButton(task),
+        UNSUCCESSFUL.includes(state) && cascadeButton(task), state !== "SUCCEEDED" && cancelOrRetry(task)]),
+    reason && notice("warn", state === "RUNNING" ? "Why it has not ended" : "Why it is not running", reason),
+    error && (state === "CANCELLED" ? notice("plain", "Why it was cancelled", error) : notice("bad", "Error", error)),
     card("Details", details(task)),
-    card("Attempts", attemptTable(task)),
+    timelineCard(session, task, relatives),
     session.admin
-      ? [card("Log", text ? h("pre", { tabindex: 0 }, text) : empty("Nothing was logged.")),
-        contentCard("Payload", task.id), task.state === "SUCCEEDED" && contentCard("Result", task.id)]
+      ? [logCard(task), contentCard("Payload", id), state === "SUCCEEDED" && contentCard("Result", id)]
       : empty("The log, payload and result need an admin token."),
   ];
 }

@@ -1,130 +1,114 @@
-// The listing. Its filter and page live in the address, so they can be bookmarked and Back works.
+// The list of tasks.
 
-import { get, keepRefusal, post } from "./api.js";
-import { ask } from "./dialogs.js";
-import { h } from "./dom.js";
-import { compact, count, duration, plural, runTime, words } from "./format.js";
-import { ACTIONS, cancelOrRetry } from "./task.js";
+import { UNFINISHED, UNSUCCESSFUL, bulkButton, cancelOrRetry, countTasks, describeTotal } from "./actions.js";
+import { Refusal, get, keepRefusal } from "./api.js";
+import { h, redraw } from "./dom.js";
+import { addressWith, box, clearLink, filterBar, readFilter, resolveFilter } from "./filters.js";
+import { compact, count, dotted, duration, now, percent, runTime, words } from "./format.js";
+import { isAimingAtRow, paced } from "./live.js";
+import { pager } from "./pager.js";
 import {
-  badge, button, card, empty, facts, heading, notice, progress, progressBar, table, taskAddress, taskLink,
-  tasksAddress, tone, when,
+  badge, card, empty, heading, meter, notice, progress, table, taskAddress, taskLink, tone, when,
 } from "./widgets.js";
 
 const PAGE_SIZE = 50;
-/** A listing is read again only after this many times as long as its search took. */
-const REST_FACTOR = 50;
 const NOTABLE_REST_MS = 3000;
-const LONGEST_REST_MS = 20000;
-const STATES = [...ACTIONS.cancel.states, "SUCCEEDED", ...ACTIONS.retry.states];
-const FILTERS = ["state", "type", "executor", "batch"];
+const STATES = [...UNFINISHED, "SUCCEEDED", ...UNSUCCESSFUL];
 
-/** @typedef {{ tasks: Task[], next: string | null }} Listing */
-/** @type {{ search: string, listing: Listing } | undefined} */
+const readListing = paced();
+const readStateCounts = paced();
+
+/** @typedef {{ tasks: Task[], next: string | null, partial?: boolean }} Listing */
+/** What is on the screen, and for which address. @type {{ address: string, listing: Listing } | undefined} */
 let shown;
-/** The cursor of the page before each page that has been reached. @type {Map<string, string>} */
-const newerCursors = new Map();
+/** For the address without its state. @type {{ address: string, counts: Record<string, Total> } | undefined} */
+let tabs;
+addEventListener("signout", () => (shown = tabs = undefined));
 
-/** @typedef {{ answer: Listing | Error, types: string[], batch?: Batch | Error, restMs: number }} Reading */
-/** @type {{ search: string, until: number, reading?: Reading } | undefined} */
-let resting;
-for (const cause of ["refresh", "hashchange"]) addEventListener(cause, () => (resting = undefined));
-
-/**
- * A filter that few of many tasks match makes the daemon search for long, so it is not asked every second.
- * @param {string} search @param {string | undefined} batchId @returns {Promise<Reading>}
- */
-async function read(search, batchId) {
-  if (resting?.reading && resting.search === search && performance.now() < resting.until) return resting.reading;
-  // Kept from the start, so that an action meanwhile discards this reading too.
-  const rest = (resting = { search, until: 0 });
-  const searched = Promise.all([get(`/tasks?${search}`).catch(keepRefusal),
-    batchId && get(`/batches/${encodeURIComponent(batchId)}`).catch(keepRefusal)]);
-  // The types need no search, so their arrival marks what the network alone takes.
-  /** @type {Promise<{ types: { name: string }[], at: number }>} */
-  const named = get("/types").then(({ types }) => ({ types, at: performance.now() }));
-  const [[answer, batch], { types, at }] = await Promise.all([searched, named]);
-  const restMs = Math.min((performance.now() - at) * REST_FACTOR, LONGEST_REST_MS);
-  const reading = { answer, batch, restMs, types: types.map(({ name }) => name) };
-  Object.assign(rest, { reading, until: performance.now() + restMs });
-  return reading;
+/** @param {Context} context @returns {Promise<Record<string, string[]>>} */
+export async function readSuggestions({ pools }) {
+  const names = (/** @type {{ name: string }[]} */ list) => list.map(({ name }) => name);
+  return { type: names((await get("/types")).types), executor: pools instanceof Error ? [] : names(pools.executors) };
 }
 
-function isAimedAt() {
-  return document.querySelector(`.listing tbody :focus-visible${
-    matchMedia("(hover: hover)").matches ? ", .listing tbody:hover" : ""}`) !== null;
+/** @param {Session} session @param {Filter} filter @param {string | null} cursor */
+async function search(session, filter, cursor) {
+  const query = resolveFilter(filter, now());
+  const options = { limit: String(PAGE_SIZE), ...(cursor && { cursor }), ...(session.admin && { preview: "true" }) };
+  /** @type {[Listing, Total, Batch | Refusal | ""]} */
+  const [listing, total, batch] = await Promise.all([
+    get(`/tasks?${new URLSearchParams({ ...query, ...options })}`), countTasks(query),
+    query.batch ? get(`/batches/${encodeURIComponent(query.batch)}`).catch(keepRefusal) : ""]);
+  // Two answers may differ by a moment, and a list that is whole is its own count.
+  const whole = !cursor && !listing.next && !listing.partial;
+  return { listing, batch, total: whole ? { count: listing.tasks.length } : total };
 }
 
-/**
- * While the user aims at a row, rows keep their places, so that a click cannot hit another task.
- * @param {string} search @param {Listing} fresh
- */
-function steady(search, fresh) {
-  const before = shown?.search === search && isAimedAt() ? shown.listing : fresh;
-  const tasks = before.tasks.map((task) => fresh.tasks.find(({ id }) => id === task.id) ?? task);
-  shown = { search, listing: { tasks, next: before.next } };
-  return { ...shown.listing, held: before !== fresh };
-}
-
-/** A held row may have left the page that is fetched, so an action's answer updates it. @param {Task} changed */
-function updateRow(changed) {
-  if (shown) shown.listing.tasks = shown.listing.tasks.map((task) => (task.id === changed.id ? changed : task));
-}
-
-/** @param {Record<string, string>} filter @param {Record<string, string>} changes */
-function changedAddress(filter, changes) {
-  return tasksAddress(Object.fromEntries(Object.entries({ ...filter, ...changes }).filter(([, value]) => value)));
-}
-
-/** @param {Record<string, string>} filter @param {Record<string, string>} changes */
-function go(filter, changes) {
-  location.hash = changedAddress(filter, changes);
-}
-
-/** @param {Record<string, string>} filter @param {Record<string, number>} counts For the states that have one. */
-function stateTabs(filter, counts) {
-  const chosen = (filter.state ?? "").toUpperCase().split(",");
-  return h("nav.states", { "aria-label": "States" }, ["", ...STATES].map((state) =>
-    h("a", { href: changedAddress(filter, { state }), "aria-current": chosen.includes(state) && "true" },
-      state ? words(state) : "All", counts[state] > 0 && h(`span.badge.${tone(state)}`, {}, compact(counts[state])))));
-}
-
-/** @param {Record<string, string>} filter @param {Record<string, string[]>} suggestions */
-function filterBar(filter, suggestions) {
-  /** @type {(name: string, value: string, onchange: (typed: string) => void, props: object) => Tag} */
-  const field = (name, value, onchange, props) => h("input", {
-    name, value, autocapitalize: "off", spellcheck: "false", ...props,
-    onchange: (/** @type {{ target: HTMLInputElement }} */ { target }) => onchange(target.value.trim()),
+/** One at a time and in the background, so that the list need not wait for them. */
+async function countStates() {
+  const address = addressWith({ state: "" });
+  const { counts } = await readStateCounts(address, async () => {
+    const query = resolveFilter(readFilter(), now());
+    /** @type {Record<string, Total>} */
+    const found = {};
+    for (const state of STATES)
+      if (address === addressWith({ state: "" })) found[state] = await countTasks({ ...query, state });
+    return { counts: found };
   });
-  return h("div.filters", { role: "search" },
-    FILTERS.slice(1).map((name) => h("label", {}, words(name),
-      field(name, filter[name] ?? "", (typed) => go(filter, { [name]: typed }),
-        { list: `${name}-names`, placeholder: "Any" }),
-      h("datalist", { id: `${name}-names` }, suggestions[name]?.map((value) => h("option", { value }))))),
-    h("label", {}, "Open by id", field("id", "", (id) => location.assign(taskAddress(id)), {})),
-    Object.keys(filter).length > 0 && h("a", { href: "#/tasks" }, "Clear filters"));
+  if (address !== addressWith({ state: "" })) return;
+  tabs = { address, counts };
+  redraw();
+}
+
+/**
+ * While the user aims at a row, rows keep their places, so that a click cannot hit another task. Those that have
+ * left the page meanwhile are read one by one.
+ * @param {Listing} before @param {Listing} fresh @returns {Promise<Listing>}
+ */
+async function inPlace(before, fresh) {
+  const tasks = await Promise.all(before.tasks.map(async (task) => {
+    /** @type {Task | Refusal} */
+    const latest = fresh.tasks.find(({ id }) => id === task.id) ??
+      (["SUCCEEDED", "GONE"].includes(task.state) ? task : await get(`/tasks/${task.id}`).catch(keepRefusal));
+    const { preview, previewTruncated } = task;
+    if (!(latest instanceof Refusal)) return { preview, previewTruncated, ...latest };
+    return latest.status === 404 ? { ...task, state: "GONE", reason: "Erased, or no longer kept" } : task;
+  }));
+  return { ...before, tasks };
+}
+
+/** @param {Total | undefined} total That of the list, which is fresher than the other tabs'. */
+function stateTabs(total) {
+  const chosen = (readFilter().state ?? "").toUpperCase();
+  const counts = tabs?.address === addressWith({ state: "" }) ? tabs.counts : {};
+  return h("nav.states", { "aria-label": "States" }, ["", ...STATES].map((state) => {
+    const { count: number = 0, partial = false } = (state && state === chosen && total) || counts[state] || {};
+    return h("a", { href: addressWith({ state }), "aria-current": chosen.split(",").includes(state) && "true" },
+      state ? words(state) : "All", number > 0 &&
+        h(`span.badge.${tone(state)}`, {}, number < 1e5 ? count(number) : compact(number), partial && "+"));
+  }));
+}
+
+function openById() {
+  /** @param {SubmitEvent} event */
+  function onsubmit(event) {
+    event.preventDefault();
+    const id = String(new FormData(/** @type {HTMLFormElement} */ (event.target)).get("id")).trim();
+    if (id) location.assign(taskAddress(id));
+  }
+  return h("form", { onsubmit }, box("Open", { name: "id", placeholder: "id ↵", enterkeyhint: "go" }));
 }
 
 /** @param {Batch} batch */
 function batchCard({ id, total, states }) {
-  const unfinished = ACTIONS.cancel.states.reduce((sum, state) => sum + (states[state] ?? 0), 0);
-  /** @type {[string, Child][]} */
-  const counts = STATES.map((state) => [words(state), states[state] > 0 && count(states[state])]);
-  return card(`Batch ${id}`, facts([["Total", count(total)], ...counts]), progressBar(1 - unfinished / (total || 1)));
-}
-
-/** @param {keyof ACTIONS} name @param {Record<string, string>} filter */
-function bulkButton(name, filter) {
-  const { verb, done, states, scope } = ACTIONS[name];
-  const filtered = Object.keys(filter).length > 0;
-  const applies = filtered && (filter.state?.toUpperCase().split(",") ?? states).some((one) => states.includes(one));
-  const taken = filter.state?.toUpperCase().split(",").filter((one) => states.includes(one)).join(" or ") ?? scope;
-  const explanation = [h("p", {}, `This takes every ${taken} task that matches, on all pages.`),
-    facts(Object.entries(filter).map(([key, value]) => [words(key), value]))];
-  const confirm = () => ask(`${verb} all matching tasks?`, explanation, `${verb} tasks`, async () => {
-    const { count: changed, stopped } = await post(`/tasks/${name}?${new URLSearchParams(filter)}`);
-    return `${done} ${plural(changed, "task")}${stopped ? `, and then stopped: ${stopped}` : "."}`;
-  });
-  return button(`${verb} matching`, confirm, { disabled: !applies, title: !filtered && "Choose a filter first" });
+  const ended = total - UNFINISHED.reduce((sum, state) => sum + (states[state] ?? 0), 0);
+  const present = ["SUCCEEDED", ...UNSUCCESSFUL, ...UNFINISHED.toReversed()].filter((state) => states[state]);
+  return card(`Batch ${id}`, h("div.batch", {},
+    meter(present.filter((state) => state === "RUNNING" || !UNFINISHED.includes(state))
+      .map((state) => ({ tone: tone(state), share: states[state] / total }))),
+    h("div.legend", {}, present.map((state) =>
+      h(`span.${tone(state)}`, {}, h("b", {}, count(states[state])), ` ${words(state).toLowerCase()}`)))),
+  h("span", {}, h("b", {}, percent(total ? ended / total : 1)), ` ended, ${count(ended)} of ${count(total)}`));
 }
 
 /** @param {Task} task */
@@ -136,42 +120,61 @@ function note({ state, dueAt, reason, error, attempts }) {
 
 /** @param {Session} session @param {Task[]} tasks */
 function taskTable(session, tasks) {
+  /** @type {(main: Child, small: string | undefined | false) => Child} */
+  const twoLines = (main, small) => [main, small && h("small.clipped", { title: small }, small)];
   return table(tasks, (task) => task.id, {
-    Task: (task) => taskLink(task.id),
+    Task: (task) => twoLines(taskLink(task.id), task.executor),
     State: (task) => badge(task.state),
-    Type: (task) => task.type,
-    Executor: (task) => task.executor,
+    Type: ({ type, key, group }) =>
+      twoLines(h("b.clipped", { title: type }, type), dotted(key && `key ${key}`, group && `group ${group}`)),
+    ...(session.admin && {
+      Payload: (/** @type {Task} */ { preview, previewTruncated }) =>
+        preview && h("code.clipped", { title: preview }, preview, previewTruncated && "…") }),
     Submitted: (task) => when(task.submittedAt),
-    Attempts: (task) => task.attempts.at(-1)?.number,
-    Ran: (task) => runTime(task.attempts.at(-1)),
+    Ran({ attempts }) {
+      const last = attempts.at(-1);
+      return last && twoLines(runTime(last), last.number > 1 && `attempt ${last.number}`);
+    },
     Note: (task) => progress(task) ?? note(task),
-    ...(session.admin && { Action: (/** @type {Task} */ task) => cancelOrRetry(task, updateRow) }),
+    ...(session.admin && { Action: cancelOrRetry }),
   });
 }
 
+/** @param {Filter} filter @param {Listing} listing @param {boolean} paged */
+function nothingFound(filter, { partial }, paged) {
+  if (partial) return empty("None of the tasks searched so far matches. Look at older ones, or narrow the search.");
+  if (paged) return empty("There are no older tasks.");
+  if (Object.keys(filter).length) return empty("No tasks match.");
+  return empty("There are no tasks yet. Try ", h("code", {}, "taskd submit echo hello"), ".");
+}
+
 /** @type {Page} */
-export async function tasksPage({ session, pools, query }) {
-  const filter = Object.fromEntries([...query].filter(([name, value]) => FILTERS.includes(name) && value));
-  const cursor = query.get("cursor") ?? "";
-  const search = String(new URLSearchParams({ ...filter, ...(cursor && { cursor }), limit: String(PAGE_SIZE) }));
-  const { answer, types, batch, restMs } = await read(search, filter.batch);
-  // The daemon's counts are of all tasks, so beside another filter they would mislead.
-  const counts = pools instanceof Error || FILTERS.slice(1).some((name) => filter[name]) ? {} : pools.unfinished;
-  const { tasks, next, held } = steady(search, answer instanceof Error ? { tasks: [], next: null } : answer);
-  if (next) newerCursors.set(next, cursor);
-  const suggestions = { type: types, executor: pools instanceof Error ? [] : pools.executors.map(({ name }) => name) };
-  const pager = (/** @type {string} */ text, /** @type {string | null} */ to) =>
-    button(text, () => to !== null && go(filter, { cursor: to }), { "aria-disabled": String(to === null) });
-  return () => [
-    heading("Tasks", session.admin && [bulkButton("retry", filter), bulkButton("cancel", filter)]),
-    filterBar(filter, suggestions),
-    batch && !(batch instanceof Error) && batchCard(batch),
-    h("section.card.listing", {}, stateTabs(filter, counts),
-      answer instanceof Error ? notice("bad", answer.message)
-        : tasks.length ? taskTable(session, tasks) : empty("No tasks match."),
-      h("footer", {},
-        h("span.muted", {}, plural(tasks.length, "task"), held ? ", held in place for you" : ", newest first",
-          restMs >= NOTABLE_REST_MS && `. The search is slow, so it is repeated every ${duration(restMs)}.`),
-        h("div.tools", {}, pager("Newer", cursor ? (newerCursors.get(cursor) ?? "") : null), pager("Older", next)))),
-  ];
+export async function tasksPage(context) {
+  const { session, query } = context;
+  const [address, filter] = [location.hash, readFilter()];
+  const cursor = query.get("cursor");
+  const [found, suggestions] = await Promise.all([
+    readListing(address, () => search(session, filter, cursor)).catch(keepRefusal), readSuggestions(context)]);
+  /** @type {(total: Total | undefined, above: Child, ...content: Child[]) => Child} */
+  const frame = (total, above, ...content) => [
+    heading("Tasks", clearLink(),
+      session.admin && [bulkButton("retry", readFilter()), bulkButton("cancel", readFilter())]),
+    filterBar(suggestions, openById()), above,
+    h("section.card.listing.tasks", {}, stateTabs(address === location.hash ? total : undefined),
+      h("div", { "aria-busy": address !== location.hash && "true" }, content))];
+  if (found instanceof Refusal) return () => frame(undefined, null, notice("warn", found.message));
+
+  const { total, batch, restMs } = found;
+  if (!total.partial) countStates().catch(() => {}); // The list reports the same trouble.
+  const held = shown?.address === address && isAimingAtRow() && await inPlace(shown.listing, found.listing);
+  const listing = held || found.listing;
+  return () => {
+    shown = { address, listing };
+    return frame(total, batch && !(batch instanceof Refusal) && batchCard(batch),
+      listing.tasks.length ? taskTable(session, listing.tasks) : nothingFound(filter, listing, Boolean(cursor)),
+      h("footer", {}, h("span.muted", {}, h("b", {}, describeTotal(total)),
+        held ? ", held in place for you" : ", newest first",
+        restMs >= NOTABLE_REST_MS && `. The search is slow, so it is repeated every ${duration(restMs)}.`),
+      pager(query, listing.next, ["Newer", "Older"], total.partial ? 0 : Math.ceil(total.count / PAGE_SIZE))));
+  };
 }

@@ -5,7 +5,8 @@ import { clockTime, percent, relative, words } from "./format.js";
 const TONES = {
   good: ["SUCCEEDED", "SUCCESS", "LOADED", "UP", "ALIVE"],
   bad: ["FAILED", "TIMED_OUT", "ERROR", "DOWN", "SILENT", "UNREACHABLE", "REJECTING", "HELD"],
-  warn: ["WAITING", "PAUSED", "DRAINING", "INTERRUPTED", "DISCARDED", "OUT_OF_SERVICE", "FULL", "OUTDATED"],
+  warn: ["WAITING", "PAUSED", "DRAINING", "INTERRUPTED", "DISCARDED", "OUT_OF_SERVICE", "FULL", "OUTDATED",
+    "SUSPENDED"],
   busy: ["RUNNING", "STARTED", "STARTING"],
 };
 
@@ -85,6 +86,7 @@ export function table(rows, keyOf, columns) {
   const cells = (/** @type {Row} */ row) =>
     Object.entries(columns).map(([name, cell]) => h("td", { "data-label": name }, cell(row)));
   return h("div.rows", {}, h("table", {},
-    h("thead", {}, h("tr", {}, Object.keys(columns).map((name) => h("th", { scope: "col" }, name)))),
+    h("thead", {}, h("tr", {},
+      Object.keys(columns).map((name) => h("th", { scope: "col", "data-label": name }, name)))),
     h("tbody", {}, rows.map((row) => h("tr", { key: keyOf(row) }, cells(row))))));
 }
