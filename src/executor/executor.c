@@ -1,6 +1,8 @@
 /* An executor's life, its controls and its gauges. The design is in internal.h. */
 #include "executor/internal.h"
 
+#define LOOK_AHEAD_MAX 128
+
 struct executor *executor_new(const struct executor_options *options, const struct executor_hooks *hooks)
 {
     thread_factory_init();
@@ -9,6 +11,8 @@ struct executor *executor_new(const struct executor_options *options, const stru
         .lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP, /* it is held for nanoseconds, so it spins first */
         .terminated = PTHREAD_COND_INITIALIZER,
         .hooks = *hooks,
+        .queue.grouping = hooks->grouping,
+        .deferred.grouping = hooks->grouping,
         .retry.call = workers_retry,
     };
     executor_configure(executor, options);
@@ -26,9 +30,9 @@ void executor_free(struct executor *executor)
     executor_unlock(executor);
 
     thread_retry_cancel(&executor->retry);
-    job_queue_clear(&executor->queue);
-    job_queue_clear(&executor->expedited);
-    job_queue_clear(&executor->deferred);
+    fair_queue_clear(&executor->queue);
+    fair_queue_clear(&executor->expedited);
+    fair_queue_clear(&executor->deferred);
     pthread_cond_destroy(&executor->terminated);
     pthread_mutex_destroy(&executor->lock);
     g_free((char *)executor->options.thread_name_prefix);
@@ -182,12 +186,15 @@ void executor_look_ahead(struct executor *executor, bool (*visit)(struct job *jo
                          void *context)
 {
     executor_lock(executor);
-    struct job *next[] = {executor->expedited.head, executor->queue.head, executor->deferred.head};
-    for (size_t turn = 0; next[0] || next[1] || next[2]; turn = (turn + 1) % G_N_ELEMENTS(next)) {
-        if (next[turn] && !visit(next[turn], context))
-            break;
-        next[turn] = next[turn] ? next[turn]->next : NULL;
-    }
+    const struct fair_queue *queues[] = {&executor->expedited, &executor->queue, &executor->deferred};
+    struct job *next[G_N_ELEMENTS(queues)][LOOK_AHEAD_MAX];
+    size_t counts[G_N_ELEMENTS(queues)];
+    for (size_t i = 0; i < G_N_ELEMENTS(queues); i++)
+        counts[i] = fair_queue_preview(queues[i], next[i], LOOK_AHEAD_MAX);
+    bool goes_on = true;
+    for (size_t depth = 0; goes_on && depth < LOOK_AHEAD_MAX; depth++)
+        for (size_t i = 0; goes_on && i < G_N_ELEMENTS(queues); i++)
+            goes_on = depth >= counts[i] || visit(next[i][depth], context);
     executor_unlock(executor);
 }
 
@@ -240,10 +247,10 @@ static bool evict(struct executor *executor, struct job **victim)
         worker_assign_next(thread);
         thread_signal(thread);
     }
-    *victim = job_queue_victim(&executor->queue);
+    *victim = fair_queue_victim(&executor->queue);
     if (!*victim)
         return false;
-    job_queue_remove(&executor->queue, *victim);
+    fair_queue_remove(&executor->queue, *victim);
     (*victim)->place = PLACE_NONE;
     return true;
 }
@@ -274,7 +281,7 @@ static enum verdict apply_policy(struct executor *executor, struct job *job, str
 }
 
 /* NULL for a place that is no queue. */
-static struct job_queue *queue_of(struct executor *executor, enum place place)
+static struct fair_queue *queue_of(struct executor *executor, enum place place)
 {
     switch (place) {
     case PLACE_QUEUED:
@@ -291,13 +298,13 @@ static struct job_queue *queue_of(struct executor *executor, enum place place)
 static void push_back(struct executor *executor, struct job *job, enum place place)
 {
     job->place = job->expedited ? PLACE_EXPEDITED : place;
-    job_queue_push(queue_of(executor, job->place), job);
+    fair_queue_push(queue_of(executor, job->place), job);
 }
 
 static void push_front(struct executor *executor, struct job *job)
 {
     job->place = job->expedited ? PLACE_EXPEDITED : PLACE_QUEUED;
-    job_queue_push_front(queue_of(executor, job->place), job);
+    fair_queue_push_front(queue_of(executor, job->place), job);
 }
 
 static void drop_reservation(struct executor *executor, struct job *job)
@@ -395,10 +402,10 @@ bool executor_enqueue(struct executor *executor, struct job *job)
 
 static bool take_back(struct executor *executor, struct job *job)
 {
-    struct job_queue *queue = queue_of(executor, job->place);
+    struct fair_queue *queue = queue_of(executor, job->place);
     if (!queue)
         return false;
-    job_queue_remove(queue, job);
+    fair_queue_remove(queue, job);
     job->place = PLACE_NONE;
     return true;
 }
@@ -416,14 +423,11 @@ GPtrArray *executor_remove_if(struct executor *executor, bool (*wanted)(struct j
 {
     GPtrArray *jobs = g_ptr_array_new();
     executor_lock(executor);
-    struct job *heads[] = {executor->expedited.head, executor->queue.head, executor->deferred.head};
-    for (size_t i = 0; i < G_N_ELEMENTS(heads); i++) {
-        for (struct job *job = heads[i], *next; job; job = next) {
-            next = job->next;
-            if ((!wanted || wanted(job)) && take_back(executor, job))
-                g_ptr_array_add(jobs, job);
-        }
-    }
+    fair_queue_remove_if(&executor->expedited, wanted, jobs);
+    fair_queue_remove_if(&executor->queue, wanted, jobs);
+    fair_queue_remove_if(&executor->deferred, wanted, jobs);
+    for (unsigned i = 0; i < jobs->len; i++)
+        ((struct job *)jobs->pdata[i])->place = PLACE_NONE;
     workers_balance(executor);
     executor_unlock(executor);
     return jobs;

@@ -8,7 +8,7 @@
  */
 #pragma once
 
-#include "executor/job_queue.h"
+#include "executor/fair_queue.h"
 #include "executor/options.h"
 
 #define THREAD_NAME_SIZE 64
@@ -29,7 +29,7 @@ struct worker {
     void *local;  /* the hooks' own; NULL at first */
 };
 
-/* Only `run` is required. No hook is called under the executor's lock. */
+/* Only `run` is required. The functions are not called under the executor's lock. */
 struct executor_hooks {
     void *context;
     void (*run)(void *context, struct worker *, struct job *);
@@ -37,6 +37,7 @@ struct executor_hooks {
     void (*after)(void *context, struct worker *, struct job *);
     void (*thread_ends)(void *context, struct worker *);
     void (*terminated)(void *context);
+    const struct job_grouping *grouping; /* called under the lock */
 };
 
 struct executor *executor_new(const struct executor_options *options, const struct executor_hooks *hooks);

@@ -71,9 +71,9 @@ struct executor {
     bool corked;
     bool deferred_has_turn; /* among jobs of equal priority */
 
-    struct job_queue queue;
-    struct job_queue expedited;
-    struct job_queue deferred;
+    struct fair_queue queue;
+    struct fair_queue expedited;
+    struct fair_queue deferred;
     int64_t held_places;
     int64_t held_deferrals;
 

@@ -11,9 +11,10 @@ struct job {
     };
     struct job *previous;
     int32_t priority;
-    bool evictable; /* discard-oldest may drop it */
-    uint8_t place;  /* the executor's, under its lock */
-    bool expedited; /* likewise */
+    bool evictable;   /* discard-oldest may drop it */
+    uint8_t place;    /* the executor's, under its lock */
+    bool expedited;   /* likewise */
+    uint8_t position; /* fair_queue.c's */
 };
 
 /* Zero it to start. It must not move while it holds jobs. */

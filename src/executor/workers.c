@@ -200,15 +200,18 @@ void worker_assign(struct pool_thread *thread, struct job *job)
         worker_set_role(thread, ROLE_ACTIVE);
 }
 
-static struct job_queue *choose_queue(struct executor *executor)
+static struct fair_queue *choose_queue(struct executor *executor)
 {
-    const struct job *queued = executor->queue.head, *deferred = executor->deferred.head;
     if (executor->expedited.length)
         return &executor->expedited;
     if (!deferred_ready(executor))
         return &executor->queue;
-    bool takes_deferred = !queued || deferred->priority > queued->priority;
-    if (queued && deferred->priority == queued->priority) {
+    if (!executor->queue.length)
+        return &executor->deferred;
+    int32_t queued = fair_queue_priority(&executor->queue),
+            deferred = fair_queue_priority(&executor->deferred);
+    bool takes_deferred = deferred > queued;
+    if (deferred == queued) {
         takes_deferred = executor->deferred_has_turn;
         executor->deferred_has_turn = !takes_deferred;
     }
@@ -219,7 +222,7 @@ bool worker_assign_next(struct pool_thread *thread)
 {
     if (!has_ready_jobs(thread->executor))
         return false;
-    worker_assign(thread, job_queue_pop(choose_queue(thread->executor)));
+    worker_assign(thread, fair_queue_pop(choose_queue(thread->executor)));
     return true;
 }
 
@@ -300,9 +303,9 @@ static void readmit_rejoining(struct executor *executor)
 static void admit_deferred(struct executor *executor)
 {
     while (executor->deferred.length > 0 && deferred_join_queue(executor) && queue_has_room(executor)) {
-        struct job *job = job_queue_pop(&executor->deferred);
+        struct job *job = fair_queue_pop(&executor->deferred);
         job->place = PLACE_QUEUED;
-        job_queue_push(&executor->queue, job);
+        fair_queue_push(&executor->queue, job);
     }
 }
 
