@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/id.h"
 #include "base/units.h"
+#include "model/json.h"
 #include "task/service/service.h"
 
 #define CONTEXT_MAX_BYTES 4096
@@ -244,14 +245,25 @@ static void reply_pruned(struct http_request *request, uint64_t id)
     http_reply_json(request, 200, MEDIA_JSON, json);
 }
 
+static void reply_with_twin(struct http_request *request, const struct record *twin)
+{
+    GString *text = g_string_new(NULL);
+    record_write_json(text, twin, true);
+    g_string_insert(text, (gssize)text->len - 1, ",\"duplicate\":true");
+    http_reply_string(request, 200, MEDIA_JSON, text);
+}
+
 static void render_task(const struct question *question, const struct task_reply *reply)
 {
     const struct record *record = reply->record;
     add_location(question->request, "/tasks/", record ? record->id : reply->pruned);
-    if (record)
+    if (record && question->task_request.duplicate) {
+        reply_with_twin(question->request, record);
+    } else if (record) {
         reply_with_record(question, state_is_final(record->state) ? 200 : 202, record);
-    else
+    } else {
         reply_pruned(question->request, reply->pruned);
+    }
 }
 
 static void render_batch(const struct question *question, const struct task_reply *reply)

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/id.h"
+#include "store/sqlite/key_holds.h"
 #include "store/sqlite/steps.h"
 
 static int64_t stored_state(struct db *db, uint64_t id)
@@ -14,8 +15,10 @@ bool change_conflicts(struct task_index *index, const struct change *change)
     switch (change->kind) {
     case CHANGE_REOPEN:
         return stored_state(index->db, change->record->id) <= STATE_SUCCEEDED;
+    case CHANGE_RELEASE_KEY:
+        return !key_holds_has(index->db, change->id);
     case CHANGE_ERASE:
-        return stored_state(index->db, change->id) < STATE_SUCCEEDED || task_index_is_held(index, change->id);
+        return stored_state(index->db, change->id) < STATE_SUCCEEDED || task_index_is_held(index, change->id, key_holds_has(index->db, change->id));
     case CHANGE_ADD_IDEMPOTENCY:
         return db_number(index->db, "SELECT expires_at FROM idempotency WHERE key = ?",
                          TEXT(change->idempotency->key)) > clock_wall_ms();
@@ -43,6 +46,8 @@ static void insert(struct task_index *index, struct row_writer *rows, const stru
 {
     rows_insert_task(rows, record);
     task_index_add(index, record->id, record);
+    if (record->holds_key)
+        key_holds_add(index, record->id);
     terms_add(&index->terms, record, record->id, 1);
     terms_add_context(&index->terms, record->context, record->id, 1);
     if (holds_parents(record))
@@ -113,6 +118,8 @@ static void update(struct task_index *index, struct row_writer *rows, const stru
     if (!state_is_final(record->state))
         return;
     task_index_finish(index, record);
+    if (record->holds_key)
+        key_holds_add(index, record->id);
     if (record->state == STATE_SUCCEEDED && record->steps && record->steps->has_children)
         step_rows_release_children(index, record->id, record->id);
     if (record->after &&
@@ -156,6 +163,8 @@ static void reopen(struct task_index *index, struct row_writer *rows, const stru
     g_autoptr(stored_record) stored = rows_get(index->db, record->id, 0);
     if (!stored)
         return;
+    if (stored->holds_key)
+        key_holds_remove(index, record->id);
     task_index_reopen(index, stored);
     rows_write_status(rows, record->id, record, CHANGE_REOPEN);
     index->totals.last_id = MAX(index->totals.last_id, record->sequence);
@@ -168,6 +177,8 @@ static void reopen(struct task_index *index, struct row_writer *rows, const stru
 static void erase(struct task_index *index, uint64_t id)
 {
     g_autoptr(stored_record) stored = rows_get(index->db, id, 0);
+    if (stored && stored->holds_key)
+        key_holds_remove(index, id);
     if (stored)
         task_index_erase(index, stored);
 }
@@ -231,6 +242,7 @@ void change_apply(struct task_index *index, struct row_writer *rows, const struc
         erase(index, change->id);
         break;
     case CHANGE_RELEASE_KEY:
+        key_holds_release(index, change->id);
         break;
     case CHANGE_ADD_IDEMPOTENCY:
         add_idempotency(index, change->idempotency);

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/id.h"
+#include "store/sqlite/key_holds.h"
 #include "store/sqlite/rows.h"
 #include "store/sqlite/span.h"
 
@@ -208,6 +209,7 @@ bool sqlite_recover(struct backend *backend, struct store_recovery *recovery, GE
     db_run(db, "BEGIN");
     recovery->node = 0;
     recovery->last_id = (uint64_t)db_number(db, "SELECT last_id FROM totals");
+    key_holds_visit(db, recovery->task);
     visit_tasks(db, recovery);
     db_roll_back(db);
     return readers_return(backend, db, error);

@@ -68,6 +68,7 @@ const char *const schema_steps[] = {
     "ALTER TABLE statuses ADD fields BLOB;"
     "CREATE TABLE blobs (id INTEGER PRIMARY KEY, padding BLOB, data BLOB);"
     "CREATE TABLE blob_users (id INTEGER PRIMARY KEY, count INT);"
+    "CREATE TABLE key_holds (id INTEGER PRIMARY KEY);"
     "CREATE TABLE drafts (id INTEGER PRIMARY KEY, last_id INT);"
     "CREATE TABLE steps (task INT, signal INT, name TEXT, holds INT, head BLOB, value BLOB);"
     "CREATE UNIQUE INDEX steps_by_name ON steps (task, signal, name);"

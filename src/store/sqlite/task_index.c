@@ -352,9 +352,10 @@ static uint64_t held_among(struct task_index *index, uint64_t span, uint64_t bit
     return held & bits;
 }
 
-bool task_index_is_held(struct task_index *index, uint64_t id)
+bool task_index_is_held(struct task_index *index, uint64_t id, int64_t own)
 {
-    return held_among(index, span_of(id), span_bit(id)) != 0;
+    return db_number(index->db, "SELECT count FROM holds WHERE id = ?", NUMBER(id)) > own ||
+           held_members(index->db, span_of(id), span_bit(id)) & span_bit(id);
 }
 
 void task_index_prune(struct task_index *index, const struct finished_set *set, uint64_t bits)

@@ -110,4 +110,5 @@ void task_index_prune(struct task_index *index, const struct finished_set *set, 
 void task_index_hold(struct task_index *index, const GArray *ids, int64_t count);
 /* The same for the tasks of the batches among `ids`, which must be held too. */
 void task_index_hold_members(struct task_index *index, const GArray *ids, int64_t count);
-bool task_index_is_held(struct task_index *index, uint64_t id);
+/* `own` of its holds do not count. */
+bool task_index_is_held(struct task_index *index, uint64_t id, int64_t own);

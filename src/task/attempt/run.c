@@ -4,6 +4,7 @@
 #include "base/id.h"
 #include "base/log.h"
 #include "task/core/dispatch.h"
+#include "task/core/group.h"
 
 #define LOGGER "taskd.task"
 /* Outcomes count as at least this large, which bounds how many can wait for the store. */
@@ -35,7 +36,7 @@ static void on_starting(struct plugin_call *call)
         atomic_store_explicit(&run->slot->task, call->id, memory_order_release);
     }
     atomic_store_explicit(&run->started, true, memory_order_release);
-    if (call->timeout_ms || call->type_settings->rate_limit.count)
+    if (call->timeout_ms || call->type_settings->rate_limit.count || call->type_settings->group_rate_limit.count)
         loop_post(&run->began);
 }
 
@@ -56,6 +57,9 @@ static enum call_result call_handler(struct run *run)
         return CALL_NO_HOST;
     }
     const struct record *record = run->record;
+    /* Its queue gets it back, and discards it. */
+    if (record->expires_at && record_is_expired(record, clock_wall_ms()))
+        return CALL_NO_HANDLER;
     call->limits = &run->settings->limits;
     call->type = record->type;
     call->key = record->key;
@@ -143,7 +147,7 @@ static void pool_freed(struct pool *pool)
 struct pool_hooks run_pool_hooks(const struct child_operations *child_operations)
 {
     children = child_operations;
-    return (struct pool_hooks){{.run = run_perform, .after = run_report, .thread_ends = run_thread_ends},
+    return (struct pool_hooks){{.run = run_perform, .after = run_report, .thread_ends = run_thread_ends, .grouping = &task_grouping},
                                .ready_since_us = ready_since_us,
                                .created = pool_created,
                                .freed = pool_freed};

@@ -19,6 +19,9 @@ struct admission {
     enum verdict verdict;
     struct follow_up follow_up; /* of the task that a policy drops */
 
+    uint64_t twin;              /* the task that it is answered with, in place of a new one */
+    struct message again;       /* while it waits for a twin to be stored */
+
     struct queue_bound bound; /* the cluster's */
 
     /* The local queue's. */
@@ -27,6 +30,7 @@ struct admission {
     struct pool *reserved; /* holds room for `task` */
     struct task *victim;
     struct change *victim_end;
+    bool ends_twins; /* with writes that its reply must wait for */
 };
 
 /* uint64_t: all that its tasks run after, or NULL. */

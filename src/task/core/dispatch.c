@@ -104,6 +104,20 @@ void task_wake(uint64_t id)
     }
 }
 
+static void add_taken(UNUSED const struct worker *worker, struct job *job, void *tasks)
+{
+    if (job)
+        g_ptr_array_add(tasks, job_task(job));
+}
+
+GPtrArray *dispatch_taken_tasks(void)
+{
+    GPtrArray *tasks = g_ptr_array_new();
+    for (unsigned i = 0; i < pools_all()->len; i++)
+        executor_each_worker(((struct pool *)pools_all()->pdata[i])->executor, add_taken, tasks);
+    return tasks;
+}
+
 void dispatch_reconsider(struct pool *pool, bool (*wanted)(struct job *))
 {
     g_autoptr(GPtrArray) jobs = executor_remove_if(pool->executor, wanted);

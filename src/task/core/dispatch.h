@@ -31,6 +31,8 @@ bool task_withdraw(struct task *task);
 void task_advance_soon(struct task *task);
 /* Ends the wait of a task in STAGE_SUSPENDED. Harmless for any other id. */
 void task_wake(uint64_t id);
+/* struct task: those that pool threads have now, in any pool. */
+GPtrArray *dispatch_taken_tasks(void);
 /* Withdraws the pool's tasks that have not started and for which `wanted` holds (NULL: all), and advances
  * them soon. */
 void dispatch_reconsider(struct pool *pool, bool (*wanted)(struct job *));

@@ -84,7 +84,7 @@ static struct task *first_to_expire(void)
 static void drop(struct task *task)
 {
     memory_unretain(task);
-    task->spared = memory_is_pinned(task->id);
+    task->spared = task->record->holds_key || memory_is_pinned(task->id);
     if (!task->spared)
         task_free(task);
 }
@@ -199,6 +199,12 @@ static void stop_sparing(uint64_t id)
     struct task *task = table_find(id);
     if (task && task->spared)
         retain(task, job_queue_push_front);
+}
+
+void memory_release_key(struct task *task)
+{
+    task->record->holds_key = false;
+    stop_sparing(task->id);
 }
 
 void memory_unpin(uint64_t id)

@@ -23,6 +23,8 @@ void memory_unpin(uint64_t id);
 void memory_pin_members(uint64_t batch, uint32_t total);
 void memory_unpin_members(uint64_t batch);
 bool memory_is_pinned(uint64_t id);
+/* Retention also spares a task while it holds its key. */
+void memory_release_key(struct task *task);
 /* Applies the retention settings now. */
 void memory_prune(void);
 void memory_close(void);

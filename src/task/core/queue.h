@@ -13,6 +13,8 @@ struct admission;
 struct engine_stats;
 struct pool;
 
+#define TWIN_UNSETTLED UINT64_MAX
+
 /* Members marked with a question mark may be NULL; call those that return nothing with QUEUE_CALL. */
 struct queue_operations {
     /* The states that the store tells truly, as a filter's bits. For the others, the table does. */
@@ -26,6 +28,14 @@ struct queue_operations {
     void (*refresh_schedules)(struct message *done);
     /* ? For metadata about something that has left this daemon's configuration. */
     void (*forget_metadata)(const char *name);
+
+    /*
+     * ? The oldest unfinished task with the record's unique value, or 0. If that is not stored yet and `again`
+     * is given: TWIN_UNSETTLED, and `again` is delivered once it is worth asking again.
+     */
+    uint64_t (*find_twin)(const struct record *, struct message *again);
+    /* ? A stand-in that has the unique value while a retry is being stored; end it with task_free. */
+    struct task *(*reserve_unique)(const struct record *);
 
     /* Before a submission's flush: holds what its tasks need, and sets its verdict. */
     bool (*reserve)(struct admission *, GError **);

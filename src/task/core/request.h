@@ -29,6 +29,7 @@ struct task_request {
     /* NULL, or the caller's own rules for a task that it retries. */
     bool (*may_retry)(struct task_request *, const struct record *, GError **);
 
+    bool duplicate;        /* out: a submission is answered with its twin under `unique` */
     struct waiter *waiter; /* the task layer's */
 };
 

@@ -1,6 +1,7 @@
 #include "task/core/task.h"
 
 #include <sanitizer/asan_interface.h>
+#include <string.h>
 
 #include "base/clock.h"
 #include "base/error.h"
@@ -42,43 +43,60 @@ static task_observer *observers[OBSERVERS_MAX + 1];
 
 /* Entries come from slabs: among short-lived records on the heap, they would pin every page of it. */
 static GSList *slabs;
-static struct job *spare;
+static struct job *spare[TASK_PARTS_END]; /* by their parts */
 
-static void recycle(struct task *task)
+_Static_assert(sizeof(struct task) <= 72, "a million may wait");
+
+static void recycle(struct task *task, unsigned parts)
 {
-    task->job.next = spare;
-    spare = &task->job;
-    ASAN_POISON_MEMORY_REGION(task, sizeof *task);
+    task->job.next = spare[parts];
+    spare[parts] = &task->job;
+    ASAN_POISON_MEMORY_REGION(task, task_part_offset(parts, TASK_PARTS_END));
 }
 
-static struct task *allocate(void)
+static struct task *allocate(unsigned parts)
 {
-    if (!spare) {
-        struct task *slab = g_new(struct task, SLAB_TASKS);
+    size_t size = task_part_offset(parts, TASK_PARTS_END);
+    if (!spare[parts]) {
+        char *slab = g_malloc(size * SLAB_TASKS);
         slabs = g_slist_prepend(slabs, slab);
         for (size_t i = SLAB_TASKS; i > 0; i--)
-            recycle(&slab[i - 1]);
+            recycle((void *)(slab + (i - 1) * size), parts);
     }
-    struct task *task = CONTAINER_OF(spare, struct task, job);
-    ASAN_UNPOISON_MEMORY_REGION(task, sizeof *task);
-    spare = task->job.next;
+    struct task *task = CONTAINER_OF(spare[parts], struct task, job);
+    ASAN_UNPOISON_MEMORY_REGION(task, size);
+    spare[parts] = task->job.next;
     return task;
+}
+
+static void clear_parts(struct task *task)
+{
+    memset(task + 1, 0, task_part_offset(task->parts, TASK_PARTS_END) - sizeof *task);
+    for (enum task_part part = TASK_KEY; part <= TASK_UNIQUE; part++)
+        if (task->parts & part)
+            ((struct label *)task_part(task, part))->offset = (uint8_t)task_part_offset(task->parts, part);
 }
 
 struct task *task_new(const struct record *record, bool durable)
 {
-    struct task *task = allocate();
+    unsigned parts = (record->key ? TASK_KEY : 0) | (record->unique ? TASK_UNIQUE : 0) |
+                     (record->group ? TASK_GROUP : 0) | (record->expires_at ? TASK_EXPIRY : 0);
+    struct task *task = allocate(parts);
     *task = (struct task){
         .job.priority = record->priority,
         .id = record->id,
         .time = record->due_at,
         .class = task_class_get(task_type_get(record->type), record->executor, record->owner),
         .durable = durable,
+        .parts = parts,
+        .started = record_has_started(record),
         .pristine = !record->attempt_count && !record->after && record->sequence <= record->id,
         .due = record->due_at ? DUE_WALL_MS : DUE_NOW,
         .blocked = record->blocked,
         .resumes = record->suspended_in != NULL,
     };
+    if (parts)
+        clear_parts(task);
     counts[durable][STAGE_ADMITTING]++;
     task->class->in_stage[durable][STAGE_ADMITTING]++;
     task->class->tasks++;
@@ -142,7 +160,7 @@ void task_free(struct task *task)
     task_transition(task, STAGE_GONE);
     task->class->tasks--;
     record_free(task_take_record(task));
-    recycle(task);
+    recycle(task, task->parts);
 }
 
 void task_set_delay(struct task *task, int64_t delay_ms)

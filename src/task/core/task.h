@@ -12,6 +12,7 @@
 
 #include "executor/job_queue.h"
 #include "model/record.h"
+#include "task/core/label.h"
 
 enum stage {
     STAGE_ADMITTING, /* on its way to disk; not in the table yet */
@@ -33,6 +34,15 @@ enum stage {
 /* Which clock `time` is due on. A delay ignores steps of the wall clock; an instant follows them. */
 enum due { DUE_NOW, DUE_STEADY_US, DUE_WALL_MS };
 
+/* What few tasks need follows the struct in memory, in this order, if the task's record calls for it. */
+enum task_part {
+    TASK_KEY = 1,    /* struct label */
+    TASK_UNIQUE = 2, /* struct label */
+    TASK_GROUP = 4,  /* struct group * */
+    TASK_EXPIRY = 8, /* int64_t */
+    TASK_PARTS_END = 16,
+};
+
 struct task {
     struct job job;
     uint64_t id;
@@ -43,13 +53,17 @@ struct task {
     bool durable;
     bool pristine; /* its stored record is as it was submitted, so any reading of it will do */
     uint8_t stage;
-    uint8_t due;
-    uint8_t final_state; /* from STAGE_FINAL on */
+    uint8_t parts; /* never changes */
+    uint8_t due : 2;
+    uint8_t final_state : 4; /* from STAGE_FINAL on */
+    uint8_t permits : 2;     /* under its type's concurrency, and its group's */
+    uint8_t starts : 2;      /* under their rate limits */
     bool in_batch : 1;
     bool keyed : 1;
     bool blocked : 1;      /* by its parents */
-    bool holds_permit : 1; /* under its type's concurrency */
-    bool holds_start : 1;  /* under its type's rate limit */
+    bool started : 1;      /* an attempt has begun, though that may not be known before its end */
+    bool settled : 1;      /* it has met its twins under `unique` */
+    bool superseded : 1;   /* and gives way to one */
     bool cancelled : 1;    /* asked for, and not yet done */
     bool awaited : 1;      /* by the handler that submitted it */
     bool came_late : 1;    /* submitted during the last drain, and not by a handler */
@@ -60,6 +74,25 @@ struct task {
     bool resumes : 1;      /* its next run goes on with a suspended attempt */
     bool spared : 1;       /* final, and kept past retention for a dependent */
 };
+
+/* Where that part begins; for TASK_PARTS_END, the size of the whole. */
+static inline size_t task_part_offset(unsigned parts, enum task_part part)
+{
+    unsigned before = parts & (part - 1);
+    return sizeof(struct task) + (!!(before & TASK_KEY) + !!(before & TASK_UNIQUE)) * sizeof(struct label) +
+           (!!(before & TASK_GROUP) + !!(before & TASK_EXPIRY)) * sizeof(int64_t);
+}
+
+/* NULL if it lacks that part. */
+static inline void *task_part(const struct task *task, enum task_part part)
+{
+    return task->parts & part ? (char *)task + task_part_offset(task->parts, part) : NULL;
+}
+
+static inline struct task *label_task(const struct label *label)
+{
+    return (void *)((char *)label - label->offset);
+}
 
 /* Called after each transition. In STAGE_FINAL the task has its record, unless only the store does. */
 typedef void task_observer(struct task *task, enum stage from);

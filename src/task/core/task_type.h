@@ -27,8 +27,7 @@ struct task_type {
 
     /* The local queue's. */
     struct job_queue without_handler;
-    struct limits *limits;
-    GTree *key_lines;
+    struct type_limits *limits;
 
     /* The cluster's. */
     const char *remote_executor; /* the one that a node has published for it, or NULL */

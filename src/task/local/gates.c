@@ -1,6 +1,7 @@
 #include "base/clock.h"
 #include "base/id.h"
 #include "base/sorted_set.h"
+#include "task/core/group.h"
 #include "task/core/task_type.h"
 #include "task/local/internal.h"
 #include "task/local/local.h"
@@ -63,7 +64,7 @@ enum stage gates_next_stage(struct task *task)
         return STAGE_PARENTS;
     if (!is_due(task))
         return task->resumes && !task->stalled ? STAGE_SUSPENDED : STAGE_TIME;
-    if (keys_ahead_of(task))
+    if (task->parts && (!keys_admit(task) || unique_ahead_of(task)))
         return STAGE_KEY;
     if (!task->class->type->offered)
         return STAGE_HANDLER;
@@ -72,12 +73,23 @@ enum stage gates_next_stage(struct task *task)
     return limits_admit(task) ? STAGE_POOL : STAGE_LIMIT;
 }
 
+static bool end_if_unwanted(struct task *task)
+{
+    if (task->superseded)
+        unique_end(task);
+    else if (task->cancelled)
+        local_end(task, STATE_CANCELLED, CANCELLED_BY_REQUEST, NULL);
+    else if (task->parts && expiry_has_passed(task))
+        local_end(task, STATE_DISCARDED, DISCARDED_EXPIRED, NULL);
+    else
+        return false;
+    return true;
+}
+
 void gates_advance(struct task *task)
 {
-    if (task->cancelled) {
-        local_end(task, STATE_CANCELLED, CANCELLED_BY_REQUEST, NULL);
+    if (end_if_unwanted(task))
         return;
-    }
     enum stage stage = gates_next_stage(task);
     if (stage == STAGE_POOL) {
         limits_take(task);
@@ -88,7 +100,8 @@ void gates_advance(struct task *task)
     /* Right after a start, tasks wait for their plugin to load. Time at any other gate is no wait for a
      * thread. */
     task->has_waited &= stage == STAGE_HANDLER;
-    limits_release(task);
+    if (stage != STAGE_LIMIT)
+        limits_release(task);
     if (stage == STAGE_PARENTS) {
         parents_await(task);
     } else if (stage == STAGE_TIME || stage == STAGE_SUSPENDED) {
@@ -140,20 +153,32 @@ void gates_explain(struct task *task, struct wait_reason *reason)
         *reason = (struct wait_reason){task->stalled ? WAIT_STALLED : WAIT_TIME,
                                        .at = due_instant(task, reason->at)};
     else if (task->stage == STAGE_KEY)
-        *reason = (struct wait_reason){WAIT_KEY, .id = keys_ahead_of(task)};
+        *reason = keys_admit(task) ? (struct wait_reason){WAIT_TWIN, .id = unique_ahead_of(task)} : keys_explain(task);
     else if (task->stage == STAGE_HANDLER)
         *reason = (struct wait_reason){type->known ? WAIT_HANDLER : WAIT_TYPE, .name = type->handler};
     else if (task->stage == STAGE_LIMIT)
-        *reason = limits_explain(type);
+        *reason = limits_explain(task);
     else
         reason->cause = WAIT_STOPPING;
+}
+
+void local_task_join(struct task *task, const struct record *record)
+{
+    if (record->key)
+        keys_join(task, record->key);
+    if (record->unique)
+        unique_join(task, record);
+    if (record->group)
+        group_join(task, record->group);
+    if (record_expiry(record))
+        expiry_watch(task, record_expiry(record));
 }
 
 struct task *local_task_new(const struct record *record, bool durable)
 {
     struct task *task = task_new(record, durable);
-    if (record->key)
-        keys_join(task, record->key);
+    if (task->parts)
+        local_task_join(task, record);
     if (record->batch)
         batch_join(task, record);
     return task;
@@ -175,6 +200,7 @@ void gates_adopt(const struct record *record, bool durable)
     task_transition(task, STAGE_MOVING);
     parents_register(task, record);
     suspension_recover(task, record);
+    unique_settle(task, record);
     /* Other records may have been read without their heavy parts. */
     if (task->pristine && record->payload && task_would_keep_record(task))
         task_keep_record(task, record_copy(record));
@@ -199,6 +225,7 @@ void local_close(void)
         timer_stop(&alarms[i].timer);
         sorted_set_clear(&alarms[i].tasks);
     }
+    expiry_close();
     for (unsigned i = 0; i < task_types_all()->len; i++)
         limits_close(task_types_all()->pdata[i]);
 }
@@ -243,7 +270,7 @@ static void end_stored(struct store_write *write, UNUSED enum write_result resul
 void local_end(struct task *task, enum task_state state, const char *error, struct record *follow_up)
 {
     struct ending *ending = g_new(struct ending, 1);
-    *ending = (struct ending){{.must_persist = true, .deferrable = task->blocked},
+    *ending = (struct ending){{.must_persist = true, .deferrable = task->blocked && !task->superseded},
                               end_of(task, state, g_strdup(error)),
                               .task = task};
     if (task->stage != STAGE_STORING)

@@ -5,10 +5,12 @@
 #include "task/core/dispatch.h"
 #include "task/local/local.h"
 
-/* A task that is not ready waits at the first closed gate: parents, time, key, handler, limits. */
+/* A task that is not ready waits at the first closed gate: parents, time, key and twin, handler, limits. */
 
-/* In STAGE_ADMITTING, and in its key's line and its batch. */
+/* In STAGE_ADMITTING, in its batch, and joined. */
 struct task *local_task_new(const struct record *record, bool durable);
+/* Puts it under its key, unique value, group and expiry. */
+void local_task_join(struct task *task, const struct record *record);
 /* The first gate that is closed to it, or STAGE_POOL. It moves the task if its executor has gone. */
 enum stage gates_next_stage(struct task *task);
 /* Takes a task in STAGE_MOVING to the next closed gate, or into its pool. */
@@ -35,9 +37,35 @@ void reservation_release(struct admission *admission);
 void keys_leave(struct task *task);
 /* The task just ahead of it in its line, or NULL. */
 struct task *keys_previous(const struct task *task);
+bool keys_admit(const struct task *task);
+/* For a task that they do not admit. */
+struct wait_reason keys_explain(const struct task *task);
+/* For a final record with `holds_key`, before its task leaves its line. */
+void keys_hold(const struct record *record);
+
+void unique_join(struct task *task, const struct record *record);
+/* Harmless for a task that is in no line. */
+void unique_leave(struct task *task);
+/* The twin that it must wait for, or 0. */
+uint64_t unique_ahead_of(const struct task *task);
+/* Once it is stored: has it or its twins give way, as `superseded`. Returns whether that takes a write. */
+bool unique_settle(struct task *task, const struct record *record);
+/* local_end for a task that is superseded. */
+void unique_end(struct task *task);
+/* A task with a unique value has left STAGE_ADMITTING. */
+void unique_admission_ended(void);
+/* The queue's operations. */
+uint64_t unique_find_twin(const struct record *record, struct message *again);
+struct task *unique_reserve(const struct record *record);
+
+void expiry_watch(struct task *task, int64_t wall_ms);
+/* Harmless for a task that is not watched. */
+void expiry_forget(struct task *task);
+bool expiry_has_passed(const struct task *task);
+void expiry_close(void);
 
 /*
- * A type's `concurrency` and `rate-limit`. A task takes its permit when it enters a pool, not when it starts,
+ * A type's and a group's `concurrency` and `rate-limit`. A task takes its permit when it enters a pool, not when it starts,
  * and counts against the rate from then on: a queue that drains at once could otherwise break either limit.
  */
 void limits_configure(struct task_type *type);
@@ -48,7 +76,7 @@ void limits_close(struct task_type *type);
 bool limits_admit(const struct task *task);
 void limits_hold(struct task *task);
 void limits_unhold(struct task *task);
-struct wait_reason limits_explain(struct task_type *type);
+struct wait_reason limits_explain(const struct task *task);
 void limits_take(struct task *task);
 
 /* The queue's operations on permits. Parents that regain one go ahead of held tasks. */
@@ -58,9 +86,9 @@ void limits_regain(struct task *task, struct message *granted);
 void limits_cancel_regain(struct task *task, struct message *granted);
 
 /* Adds a marker of the start to `write`, so that a restart keeps to the rate. Returns what to free after. */
-char *limits_store_start(struct task_type *type, int64_t wall_ms, struct store_write *write);
+char *limits_store_start(const struct task *task, int64_t wall_ms, struct store_write *write);
 /* Counts and stores the start of an attempt that the last daemon did not see to its end. */
-void limits_recover_start(struct task_type *type, int64_t wall_ms);
+void limits_recover_start(struct task_type *type, const char *group, int64_t wall_ms);
 
 /* `after`: a blocked task waits for each of its parents as a client would. */
 

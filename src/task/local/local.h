@@ -14,11 +14,14 @@ bool local_recover(GHashTable *slots, GHashTable *metadata, GError **error);
 void local_reopen(struct task *task, struct record *record);
 void local_close(void);
 
+/* Ends the hold that this failed task has on its key, if this daemon keeps it. */
+void keys_release(const struct record *record);
+
 /* A cluster's claimed tasks use the rest too, since they may share a key with memory-only ones. */
 
 /* Tasks of one type and key stand in a line from their admission to their end, and only the first may run. */
 void keys_join(struct task *task, const char *key);
-/* The id of the task at the head of its line, or 0 if nothing is ahead of it. */
+/* The id of the task that holds its key or is at the head of its line, or 0 if nothing is ahead of it. */
 uint64_t keys_ahead_of(const struct task *task);
 /* The queue's `leave_gate` and `explain_gate`. */
 void gates_leave(struct task *task);

@@ -1,4 +1,5 @@
 #include "task/attempt/run.h"
+#include "task/core/group.h"
 #include "task/local/internal.h"
 #include "task/local/local.h"
 
@@ -34,7 +35,7 @@ static void add_to_outcome(struct run *run)
 {
     if (!run->task->durable || !run->started)
         return;
-    run->metadata_texts[0] = limits_store_start(run->task->class->type, run->started_at, &run->write);
+    run->metadata_texts[0] = limits_store_start(run->task, run->started_at, &run->write);
     if (needs_start_marker(run))
         write_add_metadata(&run->write, run->metadata_texts[1] = start_marker_name(run->task->id), NULL);
 }
@@ -62,6 +63,8 @@ const struct queue_operations local_queue = {
     .has_one_clock = true,
     .refresh_schedules = loop_later,
     .forget_metadata = forget_metadata,
+    .find_twin = unique_find_twin,
+    .reserve_unique = unique_reserve,
     .reserve = reservation_make,
     .commit = reservation_commit,
     .release = reservation_release,
@@ -80,12 +83,26 @@ const struct queue_operations local_queue = {
     .requeue = requeue,
 };
 
-void local_observe(struct task *task, UNUSED enum stage from)
+static void follow_hold(const struct task *task)
 {
-    if (task->stage >= STAGE_FINAL) {
+    if (task->record && task->record->holds_key && task_is_current(task))
+        (task->stage == STAGE_FINAL ? keys_hold : keys_release)(task->record);
+}
+
+void local_observe(struct task *task, enum stage from)
+{
+    if (from == STAGE_ADMITTING && task->parts & TASK_UNIQUE)
+        unique_admission_ended();
+    if (task->stage < STAGE_FINAL)
+        return;
+    if (task->parts) {
+        follow_hold(task);
         keys_leave(task);
-        limits_release(task);
+        unique_leave(task);
+        expiry_forget(task);
     }
+    limits_release(task);
+    group_leave(task);
 }
 
 void local_reopen(struct task *task, struct record *record)
@@ -94,8 +111,7 @@ void local_reopen(struct task *task, struct record *record)
     task->due = DUE_NOW;
     task->blocked = record->blocked;
     task->resumes = false;
-    if (record->key)
-        keys_join(task, record->key);
+    local_task_join(task, record);
     parents_register(task, record);
     task_keep_record(task, record);
     gates_advance(task);

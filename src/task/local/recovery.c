@@ -128,6 +128,10 @@ static bool has_suspended_since(const struct record *record, const struct run_sl
 
 static void recover_task(const struct record *summary)
 {
+    if (summary->holds_key) {
+        keys_hold(summary);
+        return;
+    }
     struct run_slot *slot = g_hash_table_lookup(left_running, &summary->id);
     const struct start_marker *marker = g_hash_table_lookup(start_markers, &summary->id);
     struct record *record = slot || marker ? store_get(engine.store, summary->id, PARTS_TO_RUN, NULL) : NULL;
@@ -150,7 +154,7 @@ static void recover_task(const struct record *summary)
     struct type_settings rules = *type->settings;
     if (marker && marker->attempt == number)
         rules.on_interrupt = INTERRUPT_FAIL;
-    limits_recover_start(type, attempt.started_at);
+    limits_recover_start(type, record->group, attempt.started_at);
     retry_judge(record, &attempt, COSTS_USUAL, 0, &rules);
     (record->state == STATE_QUEUED ? requeue : settle)(record, slot);
 }

@@ -142,10 +142,21 @@ static void start_member(struct task *task, const struct record *pattern, struct
 static void start_batch(struct admission *admission)
 {
     g_autoptr(GPtrArray) members = g_steal_pointer(&admission->members);
+    /* All first, lest a member start that a later line replaces. */
+    FOR_SLICES (slice, admission->batch->slices)
+        for (size_t i = slice->first; slice->record.unique && i < slice->first + slice->count; i++)
+            admission->ends_twins |= unique_settle(members->pdata[i], &slice->record);
     FOR_SLICES (slice, admission->batch->slices)
         for (size_t i = slice->first; i < slice->first + slice->count; i++)
             start_member(members->pdata[i], &slice->record,
                          g_array_index(admission->batch->payloads, struct span, i));
+}
+
+/* During the flush its pool may have been retired, taskd may have begun to stop, or its twin may have started. */
+static bool may_use_reservation(const struct task *task, const struct pool *pool)
+{
+    return !pool->retired && !task_is_shut_out(task, pool) &&
+           !(task->parts && (task->superseded || unique_ahead_of(task) || expiry_has_passed(task)));
 }
 
 static void start_task(struct admission *admission)
@@ -153,14 +164,14 @@ static void start_task(struct admission *admission)
     struct task *task = admission->task;
     struct pool *pool = admission->reserved;
     enter(task, admission->record);
+    admission->ends_twins = task->parts && unique_settle(task, admission->record);
     if (pool) {
         task->due = DUE_NOW;
         task->time = clock_steady_us();
     }
     if (task_would_keep_record(task))
         task_keep_record(task, g_steal_pointer(&admission->record));
-    /* During the flush its pool may have been retired, or taskd may have begun to stop. */
-    if (pool && !pool->retired && !task_is_shut_out(task, pool)) {
+    if (pool && may_use_reservation(task, pool)) {
         task_transition(task, STAGE_POOL);
         pool_notice_arrival(pool);
         executor_commit(pool->executor, &task->job);

@@ -62,6 +62,26 @@ static void reply_with_task(const struct admission *admission, const struct reco
     }
 }
 
+static void reply_after_twins(struct store_write *write, UNUSED enum write_result result)
+{
+    struct admission *admission = CONTAINER_OF(write, struct admission, write);
+    engine_async_work_done();
+    if (admission->batch)
+        reply_with_batch(admission, admission->record);
+    else
+        lookup_accepted_task(admission->record, admission->verdict == VERDICT_CALLER_RUNS, admission->request);
+    admission_free(admission);
+}
+
+/* An empty write is done once all earlier ones are. */
+static void await_twins(struct admission *admission, const struct record *record)
+{
+    admission->record = admission->record ?: record_copy(record);
+    admission->write = (struct store_write){.done = reply_after_twins};
+    engine.async_pending++;
+    store_write(engine.store, &admission->write);
+}
+
 static void admit(struct admission *admission)
 {
     /* Its task may take it over. */
@@ -72,6 +92,10 @@ static void admit(struct admission *admission)
         task_type_get(record->type)->ended[STATE_DISCARDED]++;
     follow_up_start(&admission->follow_up);
     QUEUE_CALL(queue_for(admission->durable), commit, admission);
+    if (admission->ends_twins) {
+        await_twins(admission, record);
+        return;
+    }
     (admission->batch ? reply_with_batch : reply_with_task)(admission, record);
     admission_free(admission);
 }
@@ -101,6 +125,32 @@ static void reject(struct admission *admission, const struct pool *pool)
 
 static void written(struct store_write *write, enum write_result result);
 
+static void reply_with_twin(struct store_write *write, enum write_result result)
+{
+    struct admission *admission = CONTAINER_OF(write, struct admission, write);
+    struct task_request *request = admission->request;
+    uint64_t twin = admission->twin;
+    if (result != WRITE_DONE) {
+        written(write, result);
+        return;
+    }
+    if (admission->guard)
+        idempotency_accepted(admission);
+    admission_free(admission);
+    request->duplicate = true;
+    lookup_repeated(twin, SUBJECT_TASK, request);
+}
+
+/* Only its idempotency key is stored, so that a repeat gets the same task even after that has ended. */
+static void yield_to_twin(struct admission *admission, uint64_t twin)
+{
+    admission->twin = twin;
+    admission->write = (struct store_write){0};
+    if (admission->guard)
+        idempotency_prepare(admission, twin);
+    write_or_skip(&admission->write, reply_with_twin);
+}
+
 /* Refuses the admission, or flushes it, discarded if need be. */
 static void follow_verdict(struct admission *admission)
 {
@@ -128,6 +178,9 @@ static void written(struct store_write *write, enum write_result result)
         pool->rejected_by_store++;
     if (result == WRITE_DONE) {
         admit(admission);
+    } else if (result == WRITE_DUPLICATE) {
+        undo(admission);
+        yield_to_twin(admission, write->twin);
     } else if (result == WRITE_QUEUE_FULL && pool) {
         admission->verdict =
             pool->settings.options.policy == POLICY_ABORT ? VERDICT_REJECTED : VERDICT_DISCARDED;
@@ -219,13 +272,36 @@ static void stamp(struct admission *admission, size_t count)
         write_add(&admission->write, CHANGE_INSERT)->record = admission->record;
 }
 
+static void judge_again(struct message *message)
+{
+    admission_judge(CONTAINER_OF(message, struct admission, again));
+}
+
+/* True if it has been answered with its twin, or will be judged again. */
+static bool meets_twin(struct admission *admission)
+{
+    const struct queue_operations *queue = queue_for(admission->durable);
+    const struct record *record = admission->record;
+    if (!record->unique || admission->batch || record->on_conflict != CONFLICT_KEEP || !queue->find_twin ||
+        engine.stopped)
+        return false;
+    admission->again.deliver = judge_again;
+    uint64_t twin = queue->find_twin(record, &admission->again);
+    if (twin && twin != TWIN_UNSETTLED)
+        yield_to_twin(admission, twin);
+    return twin;
+}
+
 void admission_judge(struct admission *admission)
 {
+    if (meets_twin(admission))
+        return;
     size_t count = admission->batch ? admission->batch->payloads->len : 1;
     GError *error = NULL;
     if (has_room(admission, count, &error)) {
         stamp(admission, count);
-        admission->judged &= admission->record->state == STATE_QUEUED && !must_await_restart(admission);
+        admission->judged &= admission->record->state == STATE_QUEUED && !must_await_restart(admission) &&
+ !record_is_expired(admission->record, admission->record->submitted_at);
         if (queue_for(admission->durable)->reserve(admission, &error)) {
             follow_verdict(admission);
             return;

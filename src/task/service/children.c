@@ -61,6 +61,14 @@ static bool shares_key_with_ancestor(const struct record *ancestor, const struct
     return false;
 }
 
+static bool is_twin_of_ancestor(const struct record *ancestor, const struct record *request)
+{
+    for (; ancestor && request->unique; ancestor = parent_of(ancestor))
+        if (g_str_equal(ancestor->type, request->type) && g_strcmp0(ancestor->unique, request->unique) == 0)
+            return true;
+    return false;
+}
+
 /* It would start only once a task that may wait for it has ended. */
 static bool runs_after_ancestor(const struct record *ancestor, const struct record *request)
 {
@@ -93,10 +101,12 @@ static void child_accepted(struct task_request *request, const struct task_reply
 {
     struct child_wait *wait = CONTAINER_OF(request, struct child_wait, request);
     struct run *run = wait->run;
+    wait->child = reply->record ? reply->record->id : reply->pruned;
+    if (is_twin_of_ancestor(run->record, wait->wanted))
+        run->ancestors_twin = wait->child;
     if (reply->error) {
         wait->error = g_error_copy(reply->error);
-    } else {
-        wait->child = reply->record->id;
+    } else if (!request->duplicate) {
         if (!run->children)
             run->children = g_array_new(false, false, sizeof(uint64_t));
         g_array_append_val(run->children, wait->child);
@@ -174,6 +184,12 @@ static void await_on_loop(struct message *message)
     run->awaiting = wait;
     if (run->cause) {
         children_stop_awaiting(run);
+        return;
+    }
+    if (wait->child == run->ancestors_twin && wait->await->wait_ms) {
+        error_set(&wait->error, ERROR_INVALID,
+                  "that task has the unique value of this one or of an ancestor, so it cannot end first");
+        resume(wait);
         return;
     }
     struct task *child = table_find(wait->child);

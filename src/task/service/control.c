@@ -13,8 +13,9 @@ struct operation {
     struct task_request *client;
     uint64_t id;
     bool changed;
-    struct record *record; /* to be retried */
+    struct record *record; /* to be retried, or to release its key */
     GError *error;         /* why there is none */
+    struct task *stand_in; /* has its unique value meanwhile */
     bool claimed;          /* `write` begins with a change of the caller's */
     struct store_write write;
     struct message later;
@@ -80,13 +81,43 @@ static void cancelled_by_queue(bool changed, const GError *error, void *context)
     show(operation, 0);
 }
 
+static void key_released(struct store_write *write, enum write_result result)
+{
+    struct operation *operation = CONTAINER_OF(write, struct operation, write);
+    operation->changed = result == WRITE_DONE;
+    if (operation->changed)
+        keys_release(operation->record);
+    if (operation->changed || result == WRITE_CONFLICT)
+        show(operation, 0);
+    else
+        fail(operation, write_error(result));
+}
+
+static void release_key(struct operation *operation, const struct record *record)
+{
+    struct task *task = table_find(operation->id);
+    GError *error = NULL;
+    operation->record = record_copy(record);
+    if (task && !task->durable)
+        memory_release_key(task);
+    else if (engine_can_write(&error))
+        write_add(&operation->write, CHANGE_RELEASE_KEY)->id = operation->id;
+    if (error)
+        fail(operation, error);
+    else
+        write_or_skip(&operation->write, key_released);
+}
+
 static void cancel_found(struct task_request *step, const struct task_reply *reply)
 {
     struct operation *operation = CONTAINER_OF(step, struct operation, step);
-    if (reply->error)
-        conclude(step, reply);
-    else
+    const struct task *task = table_find(operation->id);
+    if (!reply->error && reply->record->holds_key && state_is_final(reply->record->state))
+        release_key(operation, reply->record);
+    else if (!reply->error && queue_for(!task || task->durable)->cancel)
         engine.durable_queue->cancel(operation->id, cancelled_by_queue, operation);
+    else
+        conclude(step, reply);
 }
 
 void tasks_cancel(uint64_t id, struct task_request *request)
@@ -94,10 +125,9 @@ void tasks_cancel(uint64_t id, struct task_request *request)
     struct operation *operation = operation_new(id, request);
     struct task *task = table_find(id);
     GError *error = NULL;
-    if (queue_for(!task || task->durable)->cancel) {
-        find_then(operation, 0, cancel_found);
-    } else if (!task || task->stage == STAGE_FINAL || !task_request_may_see(request, task->class->owner)) {
-        show(operation, 0);
+    if (!task || task_queue(task)->cancel || task->stage == STAGE_FINAL ||
+        !task_request_may_see(request, task->class->owner)) {
+        find_then(operation, request->parts, cancel_found);
     } else if (task->durable && !engine_can_write(&error)) {
         fail(operation, error);
     } else {
@@ -109,7 +139,9 @@ void tasks_cancel(uint64_t id, struct task_request *request)
 static void refresh(struct record *record)
 {
     record->state = record->blocked ? STATE_WAITING : STATE_QUEUED;
-    record->sequence = id_take(1);
+    if (!record->holds_key)
+        record->sequence = id_take(1);
+    record->holds_key = false;
     record->due_at = record->finished_at = 0;
     record->attempts_used = record->interruptions = 0;
     record->retries++;
@@ -125,12 +157,23 @@ static void retry_in_memory(struct task *task)
     local_reopen(task, record);
 }
 
+static GError *twin_error(uint64_t twin)
+{
+    char id[ID_TEXT_SIZE];
+    return g_error_new(TASKD_ERROR, ERROR_CONFLICT,
+                       "task %s has the same unique value and is unfinished; cancel it, or wait for its end",
+                       id_format(twin, id));
+}
+
 static void reopened(struct store_write *write, enum write_result result)
 {
     struct operation *operation = CONTAINER_OF(write, struct operation, write);
     operation->changed = result == WRITE_DONE;
     reopening--;
-    if (result == WRITE_CONFLICT) {
+    g_clear_pointer(&operation->stand_in, task_free);
+    if (result == WRITE_DUPLICATE) {
+        fail(operation, twin_error(write->twin));
+    } else if (result == WRITE_CONFLICT) {
         fail(operation, g_error_new(TASKD_ERROR, ERROR_CONFLICT,
                                     "the task has just been retried or erased by someone else"));
     } else if (result != WRITE_DONE) {
@@ -155,6 +198,12 @@ static bool can_retry(const struct operation *operation, struct task *task, GErr
         return error_set(error, ERROR_CONFLICT,
                          "the task is %s; only one that has ended without success can be retried",
                          state_name(state));
+    const struct queue_operations *queue = queue_for(!task || task->durable);
+    uint64_t twin = operation->record->unique && queue->find_twin ? queue->find_twin(operation->record, NULL) : 0;
+    if (twin && twin != operation->id) {
+        g_propagate_error(error, twin_error(twin));
+        return false;
+    }
     if (engine.stopping && task && !task->durable)
         return error_set(error, ERROR_UNAVAILABLE, "taskd is stopping; try again once it is back");
     return table_has_room(reopening + 1, error) && (task || engine_can_write(error));
@@ -177,6 +226,8 @@ static void retry(struct operation *operation)
         operation->write.done = reopened;
         if (!task)
             write_add(&operation->write, CHANGE_REOPEN)->record = operation->record;
+        if (!task && operation->record->unique && engine.durable_queue->reserve_unique)
+            operation->stand_in = engine.durable_queue->reserve_unique(operation->record);
         reopening++;
         store_write(engine.store, &operation->write);
     }
@@ -216,6 +267,8 @@ void retry_divert(bool (*takes_over)(const struct record *record, struct task_re
 static void erased(struct store_write *write, enum write_result result)
 {
     struct operation *operation = CONTAINER_OF(write, struct operation, write);
+    if (result == WRITE_DONE && operation->record)
+        keys_release(operation->record);
     if (result == WRITE_DONE)
         conclude(&operation->step, &(struct task_reply){0});
     else if (result == WRITE_CONFLICT)
@@ -258,6 +311,7 @@ static void erase_found(struct task_request *step, const struct task_reply *repl
     } else if (!engine_can_write(&error)) {
         fail(operation, error);
     } else {
+        operation->record = reply->record->holds_key ? record_copy(reply->record) : NULL;
         operation->write.done = erased;
         write_add(&operation->write, CHANGE_ERASE)->id = operation->id;
         store_write(engine.store, &operation->write);

@@ -1,6 +1,7 @@
 /* Turns a submission into an admission, refusing what can be known to be wrong. */
 #include "task/service/submit.h"
 
+#include "base/clock.h"
 #include "base/error.h"
 #include "task/core/queue.h"
 #include "task/core/task_type.h"
@@ -39,10 +40,28 @@ static bool has_payloads(const struct batch_body *batch, const struct batch_slic
     return false;
 }
 
+static bool expires_before_due(const struct record *record)
+{
+    if (!record->expires_at || (!record->delay_ms && !record->due_at))
+        return false;
+    int64_t now = clock_wall_ms(), due_at = record->delay_ms ? now + record->delay_ms : record->due_at;
+    return (record->expires_at < 0 ? now - record->expires_at : record->expires_at) <= due_at;
+}
+
+static bool check_flow_control(const struct record *record, GError **error)
+{
+    if (record->on_conflict != CONFLICT_KEEP && !record->unique)
+        return error_set(error, ERROR_INVALID, "on-conflict needs unique; say what is replaced with unique=VALUE");
+    return !expires_before_due(record) ||
+           error_set(error, ERROR_INVALID,
+                     "it would expire before it is due, since expires counts from now; make expires later than %s",
+                     record->delay_ms ? "delay" : "at");
+}
+
 static bool describe(struct record *record, const char *owner, bool *durable, GError **error)
 {
     struct task_type *type = task_type_find(record->type, error);
-    if (!type || !find_follow_up(record->then, "then", &record->then, error) ||
+    if (!type || !check_flow_control(record, error) || !find_follow_up(record->then, "then", &record->then, error) ||
         !find_follow_up(record->on_failure, "on-failure", &record->on_failure, error))
         return false;
     const struct pool *pool = pool_find(record->executor ?: task_type_executor(type));
@@ -115,6 +134,10 @@ static bool describe_all(struct admission *admission, bool batch, GError **error
                                   error);
     admission->batch =
         batch_body_read_lines(&(struct submission){.record = *record}, batches_limits(), error);
+    if (admission->batch && record->unique && admission->batch->payloads->len > 1)
+        return error_set(error, ERROR_INVALID,
+                         "unique would make the lines duplicates of each other; give each its own value, "
+                         "with format=json");
     return admission->batch;
 }
 
@@ -241,7 +264,9 @@ void submit_map(struct batch_body *body, const struct change *step, bool durable
                                     .write = {.must_persist = true, .awaited = true}};
     struct record *pattern = &g_array_index(body->slices, struct batch_slice, 0).record;
     GError *error = NULL;
-    if (describe(pattern, request->owner, &(bool){0}, &error) && !durable &&
+    if (pattern->unique)
+        error_set(&error, ERROR_INVALID, "unique would make the children duplicates of each other; leave it out");
+    else if (describe(pattern, request->owner, &(bool){0}, &error) && !durable &&
         !task_type_get(pattern->type)->known)
         error_set(&error, ERROR_INVALID,
                   "only another node has the type %s, and the children of a memory-only task stay with it",

@@ -1,0 +1,129 @@
+/*
+ * `unique`. Twins stand in a line from their admission on, and only the first may run. Which of them gives way
+ * is settled once the newer one is stored, so a refusal changes nothing. If a crash comes before that end is stored
+ * too, the next start settles it again.
+ */
+#include "base/id.h"
+#include "task/attempt/run.h"
+#include "task/local/internal.h"
+
+static GQueue unsettled; /* struct message: submissions whose twin is still on its way to disk */
+
+/* NULL unless it stands in a line. */
+static struct label *place_of(const struct task *task)
+{
+    struct label *label = task_part(task, TASK_UNIQUE);
+    return label && label->next ? label : NULL;
+}
+
+static void set_label(struct label *label, const struct record *record)
+{
+    label_set(label, LABEL_UNIQUE, task_type_get(record->type), record->owner, record->unique);
+}
+
+void unique_join(struct task *task, const struct record *record)
+{
+    struct label *label = task_part(task, TASK_UNIQUE);
+    task->superseded = false;
+    set_label(label, record);
+    label_join(label);
+}
+
+void unique_leave(struct task *task)
+{
+    struct label *successor = place_of(task) ? label_leave(place_of(task)) : NULL;
+    if (successor && label_task(successor)->stage == STAGE_KEY)
+        gates_resume(label_task(successor));
+}
+
+static bool has_started(struct task *task)
+{
+    return task->started || task_started_run(task);
+}
+
+uint64_t unique_ahead_of(const struct task *task)
+{
+    const struct label *label = place_of(task);
+    if (!label || label_is_first(label))
+        return 0;
+    struct task *first = label_task(label_find(label));
+    /* A replacement is judged as if its twin had gone already. */
+    return !task->settled && !has_started(first) ? 0 : first->id;
+}
+
+/* Once it has left its line, its label has room for the id of the task that it gives way to. */
+static void supersede(struct task *task, uint64_t by)
+{
+    task->cancelled = task->superseded = true;
+    unique_leave(task);
+    memcpy(((struct label *)task_part(task, TASK_UNIQUE))->digest, &by, sizeof by);
+}
+
+void unique_end(struct task *task)
+{
+    uint64_t by;
+    char id[ID_TEXT_SIZE];
+    memcpy(&by, ((const struct label *)task_part(task, TASK_UNIQUE))->digest, sizeof by);
+    bool replaced = by > task->id;
+    g_autofree char *error = g_strdup_printf(replaced ? REPLACED_BY : DUPLICATE_OF, id_format(by, id));
+    local_end(task, replaced ? STATE_CANCELLED : STATE_DISCARDED, error, NULL);
+}
+
+/* From the back, so that none is let go by the one before it. */
+static bool replace_twins(struct task *task)
+{
+    bool ended = false;
+    for (const struct label *behind = place_of(task); !label_is_first(behind);) {
+        struct task *twin = label_task(behind->previous);
+        bool withdrawn = !has_started(twin) && task_withdraw(twin);
+        if (!withdrawn && (has_started(twin) || twin->stage == STAGE_POOL)) {
+            behind = behind->previous;
+            continue;
+        }
+        ended |= twin->durable;
+        supersede(twin, task->id);
+        if (withdrawn)
+            gates_advance(twin);
+    }
+    return ended;
+}
+
+bool unique_settle(struct task *task, const struct record *record)
+{
+    const struct label *label = place_of(task);
+    task->settled = true;
+    if (!label || label_is_first(label) || task->started)
+        return false;
+    if (record->on_conflict == CONFLICT_REPLACE && record->sequence <= task->id)
+        return replace_twins(task);
+    /* A twin that is not stored yet may still be refused, so this one is kept, and waits for it. */
+    const struct task *first = label_task(label_find(label));
+    if (!first->settled)
+        return false;
+    supersede(task, first->id);
+    return task->durable;
+}
+
+uint64_t unique_find_twin(const struct record *record, struct message *again)
+{
+    struct label wanted;
+    set_label(&wanted, record);
+    const struct label *first = label_find(&wanted);
+    if (!first || !again || label_task(first)->stage != STAGE_ADMITTING)
+        return first ? label_task(first)->id : 0;
+    g_queue_push_tail(&unsettled, again);
+    return TWIN_UNSETTLED;
+}
+
+void unique_admission_ended(void)
+{
+    while (unsettled.length)
+        loop_later(g_queue_pop_head(&unsettled));
+}
+
+struct task *unique_reserve(const struct record *record)
+{
+    struct task *task = task_new(record, true);
+    unique_join(task, record);
+    return task;
+}
