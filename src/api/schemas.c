@@ -44,6 +44,13 @@ static const char fixed_schemas[] = JSON_TEXT({
     "Times": {"type": "object", "required": ["times", "next"], "properties": {
         "times": {"type": "array", "items": {"type": "string", "format": "date-time"}},
         "next": {"type": "string", "format": "date-time", "nullable": true}}},
+    "Groups": {"type": "object", "required": ["groups"], "properties": {
+        "groups": {"type": "array", "items": {
+            "type": "object", "required": ["type", "group", "waiting", "running"], "properties": {
+                "type": {"type": "string"},
+                "group": {"type": "string"},
+                "waiting": {"type": "integer", "description": "Its unfinished tasks that are not running"},
+                "running": {"type": "integer"}}}}}},
     "Types": {"type": "object", "required": ["types"], "properties": {
         "types": {"type": "array", "items": {
             "type": "object", "required": ["name", "handler", "executor"], "properties": {
@@ -87,6 +94,7 @@ static const char schedule_schema[] = JSON_TEXT({"type": "object",
 static const char attempt_schema[] = JSON_TEXT({"type": "object", "required": [], "properties": {}});
 static const char task_schema[] = JSON_TEXT({"type": "object", "required": ["attempts"], "properties": {
     "preview": {"type": "string", "description": "The start of its payload, in a listing that asks for it"},
+    "duplicate": {"type": "boolean", "description": "In the answer to a submission: it had that unique value first"},
     "previewTruncated": {"type": "boolean"},
     "attempts": {"type": "array", "items": {"$ref": "#/components/schemas/Attempt"}}}});
 /* clang-format on */

@@ -18,7 +18,8 @@ bool change_conflicts(struct task_index *index, const struct change *change)
     case CHANGE_RELEASE_KEY:
         return !key_holds_has(index->db, change->id);
     case CHANGE_ERASE:
-        return stored_state(index->db, change->id) < STATE_SUCCEEDED || task_index_is_held(index, change->id, key_holds_has(index->db, change->id));
+        return stored_state(index->db, change->id) < STATE_SUCCEEDED ||
+               task_index_is_held(index, change->id, key_holds_has(index->db, change->id));
     case CHANGE_ADD_IDEMPOTENCY:
         return db_number(index->db, "SELECT expires_at FROM idempotency WHERE key = ?",
                          TEXT(change->idempotency->key)) > clock_wall_ms();

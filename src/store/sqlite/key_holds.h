@@ -1,4 +1,5 @@
-/* Failed tasks that hold their key. Each has a row in `key_holds`, and counts in `holds` so that it is not pruned. */
+/* Failed tasks that hold their key. Each has a row in `key_holds`, and counts in `holds` so that it is not
+ * pruned. */
 #pragma once
 
 #include "store/sqlite/task_index.h"

@@ -36,7 +36,8 @@ static void on_starting(struct plugin_call *call)
         atomic_store_explicit(&run->slot->task, call->id, memory_order_release);
     }
     atomic_store_explicit(&run->started, true, memory_order_release);
-    if (call->timeout_ms || call->type_settings->rate_limit.count || call->type_settings->group_rate_limit.count)
+    if (call->timeout_ms || call->type_settings->rate_limit.count ||
+        call->type_settings->group_rate_limit.count)
         loop_post(&run->began);
 }
 
@@ -147,10 +148,11 @@ static void pool_freed(struct pool *pool)
 struct pool_hooks run_pool_hooks(const struct child_operations *child_operations)
 {
     children = child_operations;
-    return (struct pool_hooks){{.run = run_perform, .after = run_report, .thread_ends = run_thread_ends, .grouping = &task_grouping},
-                               .ready_since_us = ready_since_us,
-                               .created = pool_created,
-                               .freed = pool_freed};
+    return (struct pool_hooks){
+        {.run = run_perform, .after = run_report, .thread_ends = run_thread_ends, .grouping = &task_grouping},
+        .ready_since_us = ready_since_us,
+        .created = pool_created,
+        .freed = pool_freed};
 }
 
 struct run *task_started_run(struct task *task)

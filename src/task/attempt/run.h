@@ -40,8 +40,9 @@ struct run {
     int64_t stopped_us;
     bool overdue; /* it could not be killed */
     struct timer timer;
-    uint64_t ancestors_twin; /* its latest submission with an ancestor's unique value, which it may not await */
-    GArray *children; /* their ids */
+    uint64_t
+        ancestors_twin; /* its latest submission with an ancestor's unique value, which it may not await */
+    GArray *children;   /* their ids */
     struct child_wait *awaiting;
     int64_t delay_ms; /* before the next attempt */
     struct store_write write;

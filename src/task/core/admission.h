@@ -19,8 +19,8 @@ struct admission {
     enum verdict verdict;
     struct follow_up follow_up; /* of the task that a policy drops */
 
-    uint64_t twin;              /* the task that it is answered with, in place of a new one */
-    struct message again;       /* while it waits for a twin to be stored */
+    uint64_t twin;        /* the task that it is answered with, in place of a new one */
+    struct message again; /* while it waits for a twin to be stored */
 
     struct queue_bound bound; /* the cluster's */
 

@@ -14,7 +14,8 @@ static struct shard {
 } shards[SHARDS];
 
 /* Clients choose the texts. They cannot make two collide, since the digest starts from a secret. */
-void label_set(struct label *label, enum label_kind kind, const void *type, const char *owner, const char *text)
+void label_set(struct label *label, enum label_kind kind, const void *type, const char *owner,
+               const char *text)
 {
     static GChecksum *checksum;
     static uint64_t secret[2];

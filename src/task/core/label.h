@@ -1,6 +1,6 @@
 /*
- * One index for keys, unique values and groups. A label stands for such a text by its digest, so it takes 40 bytes
- * however long the text is. Labels with equal digests form a line, in the order in which they joined.
+ * One index for keys, unique values and groups. A label stands for such a text by its digest, so it takes 40
+ * bytes however long the text is. Labels with equal digests form a line, in the order in which they joined.
  */
 #pragma once
 
@@ -17,7 +17,8 @@ struct label {
 };
 
 /* Sets the digest. `type` and `owner` count by their addresses. */
-void label_set(struct label *label, enum label_kind kind, const void *type, const char *owner, const char *text);
+void label_set(struct label *label, enum label_kind kind, const void *type, const char *owner,
+               const char *text);
 /* A label of its own for each owner under the same text. */
 struct label label_for_owner(const struct label *label, const char *owner);
 

@@ -30,8 +30,8 @@ struct queue_operations {
     void (*forget_metadata)(const char *name);
 
     /*
-     * ? The oldest unfinished task with the record's unique value, or 0. If that is not stored yet and `again`
-     * is given: TWIN_UNSETTLED, and `again` is delivered once it is worth asking again.
+     * ? The oldest unfinished task with the record's unique value, or 0. If that is not stored yet and
+     * `again` is given: TWIN_UNSETTLED, and `again` is delivered once it is worth asking again.
      */
     uint64_t (*find_twin)(const struct record *, struct message *again);
     /* ? A stand-in that has the unique value while a retry is being stored; end it with task_free. */

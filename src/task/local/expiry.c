@@ -27,7 +27,8 @@ static void expire(struct timer *timer)
 {
     int64_t now = clock_wall_ms();
     struct task *task;
-    for (int n = 0; (task = sorted_set_first(&expiring)) && *expiry_of(task) <= now && n < EXPIRED_PER_TURN; n++) {
+    for (int n = 0; (task = sorted_set_first(&expiring)) && *expiry_of(task) <= now && n < EXPIRED_PER_TURN;
+         n++) {
         sorted_set_remove(&expiring, task);
         *expiry_of(task) = PASSED;
         if (!task->started && task_withdraw(task))

@@ -153,7 +153,8 @@ void gates_explain(struct task *task, struct wait_reason *reason)
         *reason = (struct wait_reason){task->stalled ? WAIT_STALLED : WAIT_TIME,
                                        .at = due_instant(task, reason->at)};
     else if (task->stage == STAGE_KEY)
-        *reason = keys_admit(task) ? (struct wait_reason){WAIT_TWIN, .id = unique_ahead_of(task)} : keys_explain(task);
+        *reason = keys_admit(task) ? (struct wait_reason){WAIT_TWIN, .id = unique_ahead_of(task)}
+                                   : keys_explain(task);
     else if (task->stage == STAGE_HANDLER)
         *reason = (struct wait_reason){type->known ? WAIT_HANDLER : WAIT_TYPE, .name = type->handler};
     else if (task->stage == STAGE_LIMIT)

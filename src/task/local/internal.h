@@ -65,8 +65,9 @@ bool expiry_has_passed(const struct task *task);
 void expiry_close(void);
 
 /*
- * A type's and a group's `concurrency` and `rate-limit`. A task takes its permit when it enters a pool, not when it starts,
- * and counts against the rate from then on: a queue that drains at once could otherwise break either limit.
+ * A type's and a group's `concurrency` and `rate-limit`. A task takes its permit when it enters a pool, not
+ * when it starts, and counts against the rate from then on: a queue that drains at once could otherwise break
+ * either limit.
  */
 void limits_configure(struct task_type *type);
 /* Recalls the starts that the last daemon stored. */

@@ -1,8 +1,8 @@
 /*
  * Tasks of one type and key stand in a line, and only the first may run.
  *
- * A task that has failed under `key-on-failure: hold` leaves a hold on its key. As its owner's tasks come to the
- * front, they stand aside with the hold, so that other owners' can pass; they come back when it ends.
+ * A task that has failed under `key-on-failure: hold` leaves a hold on its key. As its owner's tasks come to
+ * the front, they stand aside with the hold, so that other owners' can pass; they come back when it ends.
  */
 #include "task/local/internal.h"
 

@@ -7,8 +7,8 @@
 #include "task/local/internal.h"
 
 /*
- * Metadata entries named rate/N/TYPE hold the type's latest starts, with N going round from 0 to its count. For a
- * group, a newline and its name follow.
+ * Metadata entries named rate/N/TYPE hold the type's latest starts, with N going round from 0 to its count.
+ * For a group, a newline and its name follow.
  */
 #define METADATA_PREFIX "rate/"
 
@@ -20,14 +20,15 @@ struct rules {
     struct rate_limit rate;
 };
 
-/* A group has one only while its type has per-group limits, and it has permits, held tasks or recent starts. */
+/* A group has one only while its type has per-group limits, and it has permits, held tasks or recent starts.
+ */
 struct limits {
     const struct rules *rules;
     struct task_type *type;
     struct group *group; /* NULL for the type's own */
     int permits;         /* tasks that have passed it */
     int unstarted;       /* those of them whose start is not in `starts` yet */
-    GArray *starts;      /* int64_t steady µs, rising, or NULL; those before `first_start` have left the window */
+    GArray *starts; /* int64_t steady µs, rising, or NULL; those before `first_start` have left the window */
     unsigned first_start;
     unsigned next_entry;
     unsigned entries; /* of metadata; no N is as large */
@@ -169,7 +170,8 @@ static int64_t recent_starts(struct limits *limits)
 
 static bool has_start(struct limits *limits)
 {
-    return !limits->rules->rate.count || recent_starts(limits) + limits->unstarted < limits->rules->rate.count;
+    return !limits->rules->rate.count ||
+           recent_starts(limits) + limits->unstarted < limits->rules->rate.count;
 }
 
 static void take(struct limits *limits, struct task *task, bool with_start)
@@ -333,8 +335,8 @@ static struct fair_queue *queue_for_task(struct limits *limits, const struct tas
 /* Takes NULL, for a group that nothing limits yet. */
 static bool admits(struct limits *limits, const struct task *task)
 {
-    return !limits || (!queue_for_task(limits, task)->length && !limits->returning.length && has_permit(limits) &&
-                       (task->resumes || has_start(limits)));
+    return !limits || (!queue_for_task(limits, task)->length && !limits->returning.length &&
+                       has_permit(limits) && (task->resumes || has_start(limits)));
 }
 
 bool limits_admit(const struct task *task)

@@ -152,7 +152,8 @@ static void start_batch(struct admission *admission)
                          g_array_index(admission->batch->payloads, struct span, i));
 }
 
-/* During the flush its pool may have been retired, taskd may have begun to stop, or its twin may have started. */
+/* During the flush its pool may have been retired, taskd may have begun to stop, or its twin may have
+ * started. */
 static bool may_use_reservation(const struct task *task, const struct pool *pool)
 {
     return !pool->retired && !task_is_shut_out(task, pool) &&

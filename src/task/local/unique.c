@@ -1,7 +1,7 @@
 /*
- * `unique`. Twins stand in a line from their admission on, and only the first may run. Which of them gives way
- * is settled once the newer one is stored, so a refusal changes nothing. If a crash comes before that end is stored
- * too, the next start settles it again.
+ * `unique`. Twins stand in a line from their admission on, and only the first may run. Which of them gives
+ * way is settled once the newer one is stored, so a refusal changes nothing. If a crash comes before that end
+ * is stored too, the next start settles it again.
  */
 #include "base/id.h"
 #include "task/attempt/run.h"

@@ -33,7 +33,8 @@ static int compare_ranks(const void *a, const void *b)
         return first->waiting < second->waiting ? -1 : 1;
     if (first->running != second->running)
         return first->running < second->running ? -1 : 1;
-    return (first->type == second->type ? 0 : strcmp(second->type, first->type)) ?: strcmp(second->name, first->name);
+    return (first->type == second->type ? 0 : strcmp(second->type, first->type))
+               ?: strcmp(second->name, first->name);
 }
 
 static void consider(struct sorted_set *best, size_t limit, const struct rank *rank)
@@ -76,7 +77,8 @@ static void consider_all(struct sorted_set *best, const struct listing *listing)
     }
     for (unsigned i = 0; i < groups_all()->len; i++) {
         const struct group *group = groups_all()->pdata[i];
-        if (group->tasks && *group->name && !merged[i] && (!listing->type || listing->type == group->type->name))
+        if (group->tasks && *group->name && !merged[i] &&
+            (!listing->type || listing->type == group->type->name))
             consider(best, listing->limit,
                      &(struct rank){group->tasks - running[i], running[i], group->type->name, group->name});
     }
@@ -118,7 +120,8 @@ static void stored_were_read(struct async_work *async)
 void groups_list(const char *type, size_t limit, groups_listed *listed, void *context)
 {
     struct listing *listing = g_new(struct listing, 1);
-    *listing = (struct listing){{.work = read_stored, .done = stored_were_read}, type, limit, listed, .context = context};
+    *listing = (struct listing){
+        {.work = read_stored, .done = stored_were_read}, type, limit, listed, .context = context};
     if (engine.durable_queue->read_groups)
         engine_async_work_start(&listing->async, QUEUE_SLOW);
     else

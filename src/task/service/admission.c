@@ -69,7 +69,8 @@ static void reply_after_twins(struct store_write *write, UNUSED enum write_resul
     if (admission->batch)
         reply_with_batch(admission, admission->record);
     else
-        lookup_accepted_task(admission->record, admission->verdict == VERDICT_CALLER_RUNS, admission->request);
+        lookup_accepted_task(admission->record, admission->verdict == VERDICT_CALLER_RUNS,
+                             admission->request);
     admission_free(admission);
 }
 
@@ -301,7 +302,7 @@ void admission_judge(struct admission *admission)
     if (has_room(admission, count, &error)) {
         stamp(admission, count);
         admission->judged &= admission->record->state == STATE_QUEUED && !must_await_restart(admission) &&
- !record_is_expired(admission->record, admission->record->submitted_at);
+                             !record_is_expired(admission->record, admission->record->submitted_at);
         if (queue_for(admission->durable)->reserve(admission, &error)) {
             follow_verdict(admission);
             return;

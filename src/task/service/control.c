@@ -199,7 +199,8 @@ static bool can_retry(const struct operation *operation, struct task *task, GErr
                          "the task is %s; only one that has ended without success can be retried",
                          state_name(state));
     const struct queue_operations *queue = queue_for(!task || task->durable);
-    uint64_t twin = operation->record->unique && queue->find_twin ? queue->find_twin(operation->record, NULL) : 0;
+    uint64_t twin =
+        operation->record->unique && queue->find_twin ? queue->find_twin(operation->record, NULL) : 0;
     if (twin && twin != operation->id) {
         g_propagate_error(error, twin_error(twin));
         return false;

@@ -51,17 +51,20 @@ static bool expires_before_due(const struct record *record)
 static bool check_flow_control(const struct record *record, GError **error)
 {
     if (record->on_conflict != CONFLICT_KEEP && !record->unique)
-        return error_set(error, ERROR_INVALID, "on-conflict needs unique; say what is replaced with unique=VALUE");
+        return error_set(error, ERROR_INVALID,
+                         "on-conflict needs unique; say what is replaced with unique=VALUE");
     return !expires_before_due(record) ||
-           error_set(error, ERROR_INVALID,
-                     "it would expire before it is due, since expires counts from now; make expires later than %s",
-                     record->delay_ms ? "delay" : "at");
+           error_set(
+               error, ERROR_INVALID,
+               "it would expire before it is due, since expires counts from now; make expires later than %s",
+               record->delay_ms ? "delay" : "at");
 }
 
 static bool describe(struct record *record, const char *owner, bool *durable, GError **error)
 {
     struct task_type *type = task_type_find(record->type, error);
-    if (!type || !check_flow_control(record, error) || !find_follow_up(record->then, "then", &record->then, error) ||
+    if (!type || !check_flow_control(record, error) ||
+        !find_follow_up(record->then, "then", &record->then, error) ||
         !find_follow_up(record->on_failure, "on-failure", &record->on_failure, error))
         return false;
     const struct pool *pool = pool_find(record->executor ?: task_type_executor(type));
@@ -265,9 +268,10 @@ void submit_map(struct batch_body *body, const struct change *step, bool durable
     struct record *pattern = &g_array_index(body->slices, struct batch_slice, 0).record;
     GError *error = NULL;
     if (pattern->unique)
-        error_set(&error, ERROR_INVALID, "unique would make the children duplicates of each other; leave it out");
+        error_set(&error, ERROR_INVALID,
+                  "unique would make the children duplicates of each other; leave it out");
     else if (describe(pattern, request->owner, &(bool){0}, &error) && !durable &&
-        !task_type_get(pattern->type)->known)
+             !task_type_get(pattern->type)->known)
         error_set(&error, ERROR_INVALID,
                   "only another node has the type %s, and the children of a memory-only task stay with it",
                   pattern->type);
