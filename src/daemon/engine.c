@@ -74,7 +74,7 @@ static void follow_settings(void)
 
 bool engine_start(const struct settings *settings, struct store *store, GError **error)
 {
-    bool shared = store_is_shared(store);
+    bool shared = settings->store.url != NULL;
     /* Nothing starts until every recovered task is back in its turn. */
     engine = (struct engine){settings_ref(settings), store, &local_queue,
                              shared ? &cluster_queue : &local_queue, .recovering = 1};

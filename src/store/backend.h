@@ -21,7 +21,9 @@ struct backend_usage {
 
 struct backend_methods {
     const char *kind;
-    bool shared;
+    /* After a failed `probe` too: a disk too full for new tasks may have room for the outcomes of old ones.
+     */
+    bool retries_despite_probe;
     /* After the writer thread has ended. */
     void (*close)(struct backend *);
 
@@ -32,7 +34,7 @@ struct backend_methods {
     /*
      * Stores the list, which is linked by `next`, in order and durably, and sets every `result`. Returns
      * false if the database cannot be written. Writes that must persist and are then WRITE_FAILED or
-     * WRITE_UNSETTLED come again after each `probe` (in a shared store, only after one that succeeded). On
+     * WRITE_UNSETTLED come again after each `probe` that succeeds (see `retries_despite_probe`). On
      * the way in, `result` is what the last try left, or WRITE_FAILED at the first.
      *
      * A write that is too large for one commit is left WRITE_PARTIAL, and comes again with the next. If a

@@ -3,11 +3,6 @@
 
 #define CALL(store, method, ...) (store_backend(store)->methods->method(store_backend(store), __VA_ARGS__))
 
-bool store_is_shared(const struct store *store)
-{
-    return store_backend(store)->methods->shared;
-}
-
 struct record *store_get(struct store *store, uint64_t id, enum record_parts parts, GError **error)
 {
     return CALL(store, get, id, parts, error);

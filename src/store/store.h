@@ -25,8 +25,6 @@ struct store *store_open(const struct settings *settings, GError **error);
 void store_close(struct store *store);
 /* Retention and size. The store prunes by itself, in small steps between commits. */
 void store_configure(struct store *store, const struct store_settings *settings);
-/* Whether other nodes use it too. */
-bool store_is_shared(const struct store *store);
 
 #define IDEMPOTENCY_MS (INT64_C(24) * 60 * 60 * 1000)
 

@@ -262,8 +262,7 @@ static void probe(struct store *store)
     const struct backend_methods *methods = store->backend->methods;
     g_autoptr(GError) error = NULL;
     struct write_list answered = {0};
-    /* A disk too full for new tasks may still have room for the outcomes of old ones. */
-    if (methods->probe(store->backend, &error) || !methods->shared)
+    if (methods->probe(store->backend, &error) || methods->retries_despite_probe)
         answered = commit(store, list_take(&store->retries), error ? NULL : &error);
     store->maintain_at_us = 0;
     publish_outcome(store, answered, error);

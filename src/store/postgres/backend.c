@@ -85,7 +85,6 @@ static void close_backend(struct backend *backend)
 
 static const struct backend_methods methods = {
     .kind = "postgresql",
-    .shared = true,
     .close = close_backend,
     .configure = configure,
     .commit = postgres_commit,

@@ -435,6 +435,7 @@ static void sqlite_close(struct backend *backend)
 
 static const struct backend_methods methods = {
     .kind = "sqlite",
+    .retries_despite_probe = true,
     .close = sqlite_close,
     .configure = sqlite_configure,
     .commit = sqlite_commit,
