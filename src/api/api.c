@@ -45,6 +45,8 @@ static const struct route routes[] = {
     {"GET", "/batches/{id}/results", FOR_SUBMITTERS, api_get_batch_results,
      "A line of JSON for each task of a batch, in order, with its result or error", wait_options,
      .statuses = "200 429", .media = MEDIA_LINES},
+    {"GET", "/groups", FOR_READERS, api_list_groups, "Groups with unfinished tasks, most waiting first",
+     group_options, .statuses = "200", .schema = "Groups"},
     {"GET", "/types", FOR_FOLLOWERS, api_list_types, "The types that can be submitted", .statuses = "200",
      .schema = "Types"},
 };

@@ -36,6 +36,10 @@ void api_cancel_tasks(struct http_request *request);
 void api_retry_tasks(struct http_request *request);
 void api_list_types(struct http_request *request);
 
+/* groups.c */
+extern const struct route_option group_options[];
+void api_list_groups(struct http_request *request);
+
 /* schedules.c */
 extern struct route_table schedule_routes;
 

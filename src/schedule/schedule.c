@@ -511,6 +511,7 @@ static struct record describe_run(const struct definition *definition)
         .priority = definition->priority,
         .timeout_ms = limit_ms ? MIN(definition->timeout_ms, limit_ms) : definition->timeout_ms,
         .key = definition->key,
+        .group = definition->group,
         .payload = definition->payload,
     };
 }

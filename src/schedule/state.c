@@ -33,6 +33,7 @@ const struct field definition_fields[] = {
     ROW(definition, timeout_ms, DURATION, "timeoutMs", "The limit for one attempt (default: its type's)",
         "timeout", "DURATION", .tag = 10),
     ROW(definition, key, TEXT, "key", "Tasks of one type and key run one at a time", "key", "KEY", .tag = 11),
+    ROW(definition, group, TEXT, "group", "Its runs' tenant: a type's groups take turns", "group", "GROUP", .tag = 14),
     ROW(definition, owner, NAME, "owner", "The token that made it", .tag = 12),
     ROW(definition, restricted, FLAG, .tag = 13),
     {0},
@@ -144,6 +145,7 @@ void definition_free(struct definition *definition)
     g_free(definition->expression);
     g_free(definition->zone);
     g_free(definition->key);
+    g_free(definition->group);
     g_bytes_unref(definition->payload);
     cron_free(definition->cron);
     g_free(definition);

@@ -21,6 +21,7 @@ struct definition {
     int32_t priority;
     int64_t timeout_ms;
     char *key;
+    char *group;
     const char *owner; /* the token that made it, and that its runs belong to */
     bool restricted;   /* by that token's rights, since it is no admin's */
     GBytes *payload;
