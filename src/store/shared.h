@@ -136,5 +136,8 @@ struct task_count {
 /* Reads every unfinished task. Appends struct task_count and struct node_status. */
 bool shared_count(struct store *store, GArray *counts, GArray *nodes, GError **error);
 
+/* Any thread. As `read_groups` in task/core/queue.h. Reads every unfinished task that has a group. */
+GPtrArray *shared_groups(struct store *store, const char *type, size_t limit, GError **error);
+
 /* One short step of retention; one thread at a time. `again_ms` is -1 for never, and 0 if there is more. */
 bool shared_prune(struct store *store, int64_t *again_ms, GError **error);

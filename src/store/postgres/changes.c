@@ -74,7 +74,7 @@ static void add_insert(struct group *group, const struct store_write *write, con
     const struct record *cause = write->changes[0].kind == CHANGE_UPDATE ? write->changes[0].record : NULL;
     if (cause && cause->result == record->payload && g_bytes_get_size(record->payload) > MAX_COPIED)
         extras.payload_from = cause->id;
-    group->exclusive |= record->key || record->blocked;
+    group->exclusive |= record->key || record->unique || record->blocked;
     pack_record(&group->records, &group->postgres->database, record, extras);
 }
 
@@ -121,7 +121,7 @@ static void add_change(struct group *group, const struct store_write *write, con
         add_batch(group, change);
         break;
     case CHANGE_UPDATE:
-        group->exclusive |= change->record->key || change->record->batch;
+        group->exclusive |= change->record->key || change->record->unique || change->record->batch;
         pack_outcome(&group->outcomes, &group->postgres->database, current_write(group), change->record);
         break;
     case CHANGE_END:
@@ -135,6 +135,9 @@ static void add_change(struct group *group, const struct store_write *write, con
         break;
     case CHANGE_REOPEN:
         add_step(group, (struct write_step){"reopen", .outcome = change->record});
+        break;
+    case CHANGE_RELEASE_KEY:
+        add_step(group, (struct write_step){"release", .id = change->id});
         break;
     case CHANGE_ERASE:
         add_step(group, (struct write_step){"erase", .id = change->id});

@@ -40,7 +40,7 @@ static PGresult *fetch_receipt(struct postgres *postgres, GError **error)
     pack_bigint(&arguments, postgres->serial);
     return link_run(&postgres->writer,
                     "UPDATE taskd.receipt SET serial = serial WHERE node = $1 AND serial = $2 "
-                    "RETURNING conflicts, refusals, NULL::int[]",
+                    "RETURNING conflicts, refusals, NULL::int[], twins",
                     &arguments, error);
 }
 
@@ -96,6 +96,16 @@ static PGresult *try_once(struct group *group, const struct pack *arguments, GEr
     return answer;
 }
 
+static void take_twins(struct row answer, const GPtrArray *writes)
+{
+    g_autoptr(GArray) pairs = cell_numbers(answer, 3);
+    for (guint i = 0; pairs && i + 1 < pairs->len; i += 2) {
+        struct store_write *write = writes->pdata[g_array_index(pairs, uint64_t, i)];
+        write->twin = g_array_index(pairs, uint64_t, i + 1);
+        write->result = WRITE_DUPLICATE;
+    }
+}
+
 static void take_results(struct postgres *postgres, struct row answer, const GPtrArray *writes)
 {
     g_autoptr(GByteArray) results = read_results(answer, writes->len);
@@ -114,6 +124,7 @@ static void take_results(struct postgres *postgres, struct row answer, const GPt
             write->result = write->result == WRITE_PARTIAL ? WRITE_DONE : results->data[i];
         }
     }
+    take_twins(answer, writes);
     postgres->growths[postgres->serial % GROWTHS_KEPT] = growth;
     postgres->backlog.tasks += growth.tasks;
     postgres->backlog.bytes += growth.bytes;
@@ -162,6 +173,23 @@ static bool commit_group(struct group *group, GError **error)
     return false;
 }
 
+/* A duplicate needs no room, so it is answered as one even where there is none. */
+static void look_for_twin(struct postgres *postgres, struct store_write *write)
+{
+    const struct change *last = &write->changes[write->count - 1];
+    if (last->kind != CHANGE_INSERT || !last->record->unique || last->record->on_conflict != CONFLICT_KEEP)
+        return;
+    AUTO_PACK arguments = {0};
+    pack_text(&arguments, last->record->type);
+    pack_text(&arguments, last->record->owner);
+    pack_digest(&arguments, last->record->unique);
+    g_autoptr(PGresult) result =
+        link_run(&postgres->writer, "SELECT taskd.oldest_twin($1, $2, $3)", &arguments, NULL);
+    write->twin = result ? (uint64_t)cell_number((struct row){result, 0}, 0) : 0;
+    if (write->twin)
+        write->result = WRITE_DUPLICATE;
+}
+
 /* Whether the write needs no sending. */
 static bool decide_early(const struct group *group, struct store_write *write)
 {
@@ -182,6 +210,8 @@ static bool decide_early(const struct group *group, struct store_write *write)
         write->result = WRITE_TOO_MANY;
     else if (postgres->backlog.bytes + growth.bytes > postgres->settings.max_size_bytes)
         write->result = WRITE_FULL;
+    if (write->result != WRITE_FAILED)
+        look_for_twin(postgres, write);
     return write->result != WRITE_FAILED;
 }
 

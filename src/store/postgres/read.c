@@ -10,7 +10,7 @@
 /* clang-format off */
 #define LIGHT_COLUMNS \
     "t.id, submitted_at, due_at, batch, parent, priority, depth, blocked, inherits, type, owner, after, executor," \
-    "state, finished_at, attempts_used, error, attempts, status_fields, lost, claimed_at, wait, wait_numbers," \
+    "state, finished_at, holds_key, attempts_used, error, attempts, status_fields, lost, claimed_at, wait, wait_numbers," \
     OWN_OR_BATCHS(context) " AS context," OWN_OR_BATCHS(fields) " AS fields," \
     REPORTED(thread) REPORTED(plugin) REPORTED(progress) \
     "CASE WHEN NOT final THEN (SELECT handler FROM taskd.type WHERE name = t.type) END AS handler," \

@@ -48,6 +48,7 @@ static void pack_status(struct pack *pack, const struct record *record)
     pack_bytes(pack, record->result);
     codec_put_fields(blob, record, FIELDS_STATUS);
     pack_blob(pack, blob);
+    pack_bool(pack, record->holds_key);
 }
 
 /* The columns from `group_id` to `gather`. */
@@ -244,6 +245,9 @@ struct record *record_from_row(struct row row, const struct record_columns *at, 
     };
     record->sequence = record->id;
     read_blobs(record, row, at);
+    record->holds_key = cell_number(row, at->holds_key); /* a release changes only the column */
+    if (at->expires_at >= 0 && cell_is_null(row, at->expires_at) && record_expiry(record))
+        record->sequence++; /* the mark of a retry by hand, which lifts the expiry */
     if (cell_number(row, at->wait))
         record->reason = describe_wait(record, row, at);
     if (!cell_is_null(row, at->lost))

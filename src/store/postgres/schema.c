@@ -24,7 +24,9 @@ EMBED_FILE(tables_1_sql, "src/store/postgres/migrations/1.sql");
 EMBED_FILE(tables_2_sql, "src/store/postgres/migrations/2.sql");
 EMBED(basics);
 EMBED(groups);
+EMBED(holds);
 EMBED(gates);
+EMBED(twins);
 EMBED(parents);
 EMBED(write);
 EMBED(claim);
@@ -35,8 +37,9 @@ EMBED(search);
 EMBED(submit);
 
 static const char *const migrations[] = {tables_1_sql, tables_2_sql};
-static const char *const routines[] = {basics_sql, groups_sql, gates_sql, parents_sql, write_sql, claim_sql,
-                                       nodes_sql,  views_sql,  prune_sql, search_sql,  submit_sql};
+static const char *const routines[] = {basics_sql,  groups_sql, holds_sql, gates_sql, twins_sql,
+                                       parents_sql, write_sql,  claim_sql, nodes_sql, views_sql,
+                                       prune_sql,   search_sql, submit_sql};
 
 #define TABLES_VERSION ((int)G_N_ELEMENTS(migrations))
 #define OLDEST_TABLES 2
@@ -54,7 +57,7 @@ static const char *const routines[] = {basics_sql, groups_sql, gates_sql, parent
 static const char *const macros[][2] = {
     {"{SUBMITTED}", "id, submitted_at, batch, parent, priority, depth, blocked, inherits, type, owner, key_digest,"
                     "context, after, payload, payload_from, shared_bytes, fields,"
-                    "group_id, unique_digest, replaces, expires_at, run_if, gather"},
+                    "group_id, unique_digest, replaces, run_if, gather"},
     {"{STATUS}", "due_at, executor, attempts_used, attempts, logs, status_fields"},
     {"{MAY_CLAIM}", "t.rank <= taskd.last_rank(parents) AND (parents IS NULL OR t.parent = ANY (parents)) "
                     "AND (t.type <> ALL (withheld) OR t.parent = ANY (running))"},
@@ -66,6 +69,7 @@ static const char *const macros[][2] = {
     {"{STATE_NAMES}", &TASK_STATES(AS_SQL_STRING)[1]},
     AS_NUMBER_MACRO(STEP) AS_NUMBER_MACRO(MAX_COPIED) AS_NUMBER_MACRO(TASK_BYTES) AS_NUMBER_MACRO(DELETIONS_KEPT)
     AS_MACRO(CANCELLED_BY_REQUEST) AS_MACRO(DISCARDED_OLDEST) AS_MACRO(PARENT_LOST)
+    AS_MACRO(DISCARDED_EXPIRED) AS_MACRO(DUPLICATE_OF) AS_MACRO(REPLACED_BY)
     AS_MACRO(AFTER_TASK) AS_MACRO(AFTER_BATCH) AS_MACRO(AFTER_UNKNOWN) AS_MACRO(AFTER_NONE_FAILED)
 };
 /* clang-format on */

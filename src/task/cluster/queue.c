@@ -89,6 +89,8 @@ static void put_back(struct run *run)
 {
     run->record->state = run->delay_ms ? STATE_SCHEDULED : STATE_QUEUED;
     run->record->due_at = run->delay_ms ? run->ended_at + run->delay_ms : 0;
+    if (record_is_expired(run->record, clock_wall_ms()))
+        record_end(run->record, STATE_DISCARDED, DISCARDED_EXPIRED, clock_wall_ms());
     outcome_write(run);
 }
 
@@ -124,6 +126,11 @@ static void cancel(uint64_t id, void (*done)(bool changed, const GError *, void 
     store_write(engine.store, &cancellation->write);
 }
 
+static GPtrArray *read_groups(const char *type, size_t limit, GError **error)
+{
+    return shared_groups(cluster_store(), type, limit, error);
+}
+
 const struct queue_operations cluster_queue = {
     .stored_states = ALL_STATES,
     .clock_slack_ms = 60000,
@@ -144,6 +151,7 @@ const struct queue_operations cluster_queue = {
     .begin_await = permits_begin_await,
     .end_await = permits_end_await,
     .may_hold_keys = cluster_may_hold_keys,
+    .read_groups = read_groups,
     .add_stats = cluster_add_stats,
     .add_backlog = cluster_add_backlog,
 };

@@ -76,7 +76,6 @@ BEGIN
                 ADD group_id bigint NOT NULL DEFAULT 0,  -- 63 bits of its group's SHA-256, or 0 if it has none
                 ADD unique_digest bytea,
                 ADD replaces boolean,      -- `on-conflict=replace`
-                ADD expires_at bigint,     -- NULL once it has started
                 ADD run_if int,            -- enum run_if
                 ADD gather boolean;
             UPDATE taskd.%1$I
@@ -94,7 +93,10 @@ BEGIN
     END LOOP;
 END $$;
 
-ALTER TABLE taskd.finished DROP evictable;
+ALTER TABLE taskd.finished DROP evictable, ADD holds_key boolean;
+-- No other index has this expression, so no plan reads all the finished tasks of a key instead.
+CREATE INDEX finished_holding ON taskd.finished ((CASE WHEN holds_key THEN key_digest END)) WHERE holds_key;
+ALTER TABLE taskd.receipt ADD twins bigint[];
 ALTER TABLE taskd.task RENAME place TO permit;
 -- Whether it counts against `queue-capacity`: a rejection policy admitted it, and it has had no attempt.
 ALTER TABLE taskd.task ADD counted boolean NOT NULL DEFAULT false;
@@ -105,6 +107,7 @@ ALTER TABLE taskd.task DROP evictable, DROP state, DROP finished_at, DROP result
 
 ALTER TABLE taskd.task
     ADD resumes boolean NOT NULL DEFAULT false,    -- it has been suspended, so its next claim is no start
+    ADD expires_at bigint,                         -- NULL once it has started, or been retried by hand
     ADD throttled boolean NOT NULL DEFAULT false,  -- gate: its group was at its `rate-limit`
     ADD twin text;                                 -- gate, with `unique`: 'unchecked' or 'awaited'
 
@@ -118,9 +121,11 @@ CREATE INDEX task_placed ON taskd.task (type, group_id) WHERE permit IS NOT NULL
 CREATE INDEX task_grouped ON taskd.task (type) WHERE group_id <> 0;
 CREATE INDEX task_resuming ON taskd.task (executor, type, rank, turn) WHERE resumes AND wake_at IS NULL;
 CREATE INDEX task_throttled ON taskd.task (type, group_id, rank, turn) WHERE throttled;
-CREATE INDEX task_unique ON taskd.task (unique_digest, type) WHERE unique_digest IS NOT NULL;
-CREATE INDEX task_unchecked ON taskd.task (turn) WHERE twin = 'unchecked';
+CREATE INDEX task_unique ON taskd.task (unique_digest)
+    WHERE unique_digest IS NOT NULL AND twin IS DISTINCT FROM 'unchecked';
+CREATE INDEX task_unchecked ON taskd.task (unique_digest, id) WHERE twin = 'unchecked';
 CREATE INDEX task_expiring ON taskd.task (expires_at) WHERE expires_at IS NOT NULL;
+CREATE INDEX task_behind ON taskd.task (type, key_digest, coalesce(owner, ''), turn, id) WHERE behind;
 CREATE INDEX task_children ON taskd.task (parent, id) WHERE parent IS NOT NULL;
 
 ALTER TABLE taskd.batch ADD fields bytea, ADD context bytea;
@@ -150,13 +155,13 @@ CREATE TYPE taskd.record AS (
     lines bytea[],  -- if not NULL, it stands for a batch's tasks from `id` on, which have these payloads
     slices taskd.slice[],
     due_at bigint, executor text, state int, finished_at bigint, attempts_used int, error text,
-    attempts bytea, logs bytea, result bytea, status_fields bytea
+    attempts bytea, logs bytea, result bytea, status_fields bytea, holds_key boolean
 );
 
 CREATE TYPE taskd.outcome AS (
     write int, task_id bigint, fence bigint,
     due_at bigint, executor text, state int, finished_at bigint, attempts_used int, error text,
-    attempts bytea, logs bytea, result bytea, status_fields bytea
+    attempts bytea, logs bytea, result bytea, status_fields bytea, holds_key boolean
 );
 
 CREATE TYPE taskd.step AS (

@@ -8,9 +8,11 @@
 CREATE OR REPLACE FUNCTION taskd.take_turns(types text[], keys bytea[]) RETURNS void LANGUAGE plpgsql STRICT AS $$
 BEGIN
     UPDATE taskd.task t SET behind = false, turn = first.turn, released_at = taskd.now()
-    FROM (SELECT head.id, nextval('taskd.turn') AS turn
+    FROM (SELECT CASE WHEN taskd.key_holder(k.type, k.key, head.owner) IS NULL THEN head.id
+                      ELSE taskd.first_unheld(k.type, k.key) END AS id, nextval('taskd.turn') AS turn
           FROM (SELECT DISTINCT * FROM unnest(types, keys)) k (type, key),
-               LATERAL (SELECT h.id, h.behind, h.turn FROM taskd.task h WHERE h.type = k.type AND h.key_digest = k.key
+               LATERAL (SELECT h.id, h.owner, h.behind, h.turn FROM taskd.task h
+                        WHERE h.type = k.type AND h.key_digest = k.key
                         ORDER BY h.behind, h.turn, h.id LIMIT 1) head
           WHERE head.behind ORDER BY head.turn) first
     WHERE t.id = first.id;
@@ -49,6 +51,17 @@ END $$;
 CREATE OR REPLACE FUNCTION taskd.cancel_tasks(ids bigint[], cause text DEFAULT '{CANCELLED_BY_REQUEST}')
 RETURNS bigint[] LANGUAGE sql STRICT
 RETURN taskd.end_tasks(ids, array_fill(7, ARRAY[cardinality(ids)]), array_fill(cause, ARRAY[cardinality(ids)]));
+
+-- One step. A task that a claim in flight has locked is left to its node, which looks before it starts one.
+CREATE OR REPLACE FUNCTION taskd.discard_expired() RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    ids bigint[] := ARRAY(SELECT id FROM taskd.task WHERE expires_at <= taskd.now() AND node = 0
+                          ORDER BY expires_at LIMIT {STEP} FOR UPDATE SKIP LOCKED);
+BEGIN
+    PERFORM taskd.propagate(taskd.end_tasks(ids, array_fill(8, ARRAY[cardinality(ids)]),
+                                            array_fill('{DISCARDED_EXPIRED}'::text, ARRAY[cardinality(ids)])))
+    WHERE ids <> '{}';
+END $$;
 
 -- Adds these finished tasks to their batches' counts, or with -1 takes them off. Returns the batches now done.
 CREATE OR REPLACE FUNCTION taskd.count_in_batches(ids bigint[], sign int) RETURNS bigint[]
@@ -155,8 +168,10 @@ DECLARE
 BEGIN
     LOOP
         IF ended IS NOT NULL THEN
-            PERFORM taskd.take_turns(array_agg(type), array_agg(key_digest))
-            FROM taskd.finished WHERE id = ANY (ended) AND key_digest IS NOT NULL;
+            PERFORM taskd.take_turns(array_agg(type) FILTER (WHERE key_digest IS NOT NULL),
+                                     array_agg(key_digest) FILTER (WHERE key_digest IS NOT NULL)),
+                    taskd.release_twins(array_agg(id) FILTER (WHERE unique_digest IS NOT NULL))
+            FROM taskd.finished WHERE id = ANY (ended) AND (key_digest IS NOT NULL OR unique_digest IS NOT NULL);
             tell := taskd.queue_parents(ended || taskd.count_in_batches(ended, 1), 1) OR tell;
         END IF;
         EXIT WHEN tell IS NOT TRUE;
@@ -195,9 +210,15 @@ END $$;
 -- Gives the unfinished tasks of a copied store their old order, ahead of all others, and opens their keys.
 CREATE OR REPLACE FUNCTION taskd.order_copied(ids bigint[], sequences bigint[]) RETURNS void LANGUAGE sql AS $$
     UPDATE taskd.task t
-    SET turn = c.sequence - 9223372036854775807, behind = t.behind AND c.nth > 1
-    FROM (SELECT *, row_number() OVER (PARTITION BY type, key_digest ORDER BY sequence) AS nth
+    SET turn = c.sequence - 9223372036854775807, behind = t.behind AND (c.nth > 1 OR c.is_held),
+        twin = (SELECT 'awaited' FROM taskd.task other
+                WHERE t.replaces AND t.attempts IS NULL AND other.id < t.id AND other.unique_digest = t.unique_digest
+                  AND other.twin IS DISTINCT FROM 'unchecked' AND other.type = t.type
+                  AND other.owner IS NOT DISTINCT FROM t.owner LIMIT 1)
+    FROM (SELECT *, row_number() OVER (PARTITION BY type, key_digest ORDER BY sequence) AS nth,
+                 CASE WHEN behind THEN taskd.key_holder(type, key_digest, owner) IS NOT NULL END AS is_held
           FROM unnest(ids, sequences) c (id, sequence) JOIN taskd.task USING (id)) c
     WHERE t.id = c.id;
+    SELECT taskd.take_turns(array_agg(type), array_agg(key_digest)) FROM taskd.finished WHERE holds_key;
     SELECT taskd.notify('due'), taskd.notify('metadata');
 $$;

@@ -218,6 +218,8 @@ BEGIN
        OR EXISTS (SELECT FROM taskd.task WHERE blocked AND open_parents = 0) OR EXISTS (SELECT FROM taskd.ended_parent)
        OR EXISTS (SELECT FROM taskd.batch_part) OR EXISTS (SELECT FROM taskd.lost_parent)
        OR EXISTS (SELECT FROM taskd.stranded) OR EXISTS (SELECT FROM taskd.next_throttled WHERE until <= moment)
+       OR EXISTS (SELECT FROM taskd.task WHERE expires_at <= moment AND node = 0)
+       OR EXISTS (SELECT FROM taskd.task WHERE twin = 'unchecked')
     THEN
         -- One node at a time, so that a writer never waits behind more than one step.
         IF NOT pg_try_advisory_xact_lock(1952543595, 2) THEN
@@ -228,6 +230,9 @@ BEGIN
             RETURN 0;
         END IF;
         PERFORM taskd.lock_exclusive();
+        PERFORM taskd.check_twins(ARRAY(SELECT id FROM taskd.task WHERE twin = 'unchecked'
+                                        ORDER BY unique_digest, id LIMIT {STEP})),
+                taskd.discard_expired();
         WITH woken AS (
             UPDATE taskd.task t SET wake_at = NULL, turn = CASE WHEN behind THEN t.turn ELSE due.turn END
             FROM (SELECT id, nextval('taskd.turn') AS turn FROM taskd.task WHERE wake_at <= moment
@@ -252,6 +257,7 @@ BEGIN
                             WHERE s.at <= moment - l.span FOR UPDATE OF s SKIP LOCKED));
     PERFORM taskd.forget_group_starts(name, group_rates, 10 * {STEP}) FROM taskd.type WHERE group_rates IS NOT NULL;
     RETURN least((SELECT min(wake_at) FROM taskd.task), (SELECT min(until) FROM taskd.next_throttled),
+                 (SELECT min(expires_at) FROM taskd.task WHERE node = 0),
                  (SELECT min(at) FROM taskd.deadlines(caller)),
                  (SELECT min(span + (SELECT min(at) FROM taskd.start WHERE type = l.type AND at > moment - span))
                   FROM taskd.rate_limit l)) - taskd.clock();

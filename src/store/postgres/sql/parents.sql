@@ -95,10 +95,11 @@ DECLARE
     keyed bigint[];
     batches bigint[];
     blocked_ids bigint[];
+    holders bigint[];
 BEGIN
     SELECT array_agg(id), array_agg(write), array_agg(id) FILTER (WHERE key_digest IS NOT NULL),
-           array_agg(DISTINCT batch), array_agg(id) FILTER (WHERE blocked)
-    INTO ids, writes, keyed, batches, blocked_ids
+           array_agg(DISTINCT batch), array_agg(id) FILTER (WHERE blocked), array_agg(id) FILTER (WHERE holds_key)
+    INTO ids, writes, keyed, batches, blocked_ids, holders
     FROM (SELECT task_id, min(write) AS write FROM unnest(outcomes) GROUP BY task_id) o
          JOIN taskd.finished f ON f.id = o.task_id AND f.state <> 4;
     PERFORM taskd.count_in_batches(ids, -1);
@@ -115,7 +116,7 @@ BEGIN
     )
     INSERT INTO taskd.task ({SUBMITTED}, executor, attempts, logs, status_fields, rank, behind, released_at, turn)
     SELECT *, -priority::bigint, key_digest IS NOT NULL, taskd.now(),
-           coalesce(CASE WHEN key_digest IS NOT NULL THEN (
+           coalesce(CASE WHEN id = ANY (holders) THEN id - 9223372036854775807 WHEN key_digest IS NOT NULL THEN (
                SELECT turn FROM taskd.task WHERE type = g.type AND key_digest = g.key_digest AND blocked AND id > g.id
                ORDER BY id LIMIT 1) END, nextval('taskd.turn'))
     FROM (SELECT * FROM gone ORDER BY id) g;

@@ -59,7 +59,7 @@ CREATE OR REPLACE FUNCTION taskd.oldest(succeeded boolean, max bigint, before bi
 RETURNS TABLE (id bigint, finished_at bigint) LANGUAGE sql STABLE AS $$
     SELECT id, finished_at FROM taskd.finished f
     WHERE (state = 4) = succeeded AND finished_at <= before
-      AND {HAS_NO_DEPENDENT}
+      AND holds_key IS NOT TRUE AND {HAS_NO_DEPENDENT}
     ORDER BY finished_at, id LIMIT greatest(least(max, {STEP}), 0)
 $$;
 
@@ -75,7 +75,7 @@ BEGIN
     RETURN ARRAY(SELECT id FROM taskd.finished f
                  WHERE (state = 4) = succeeded AND finished_at <= moment - shortest
                    AND finished_at <= moment - coalesce((keeps ->> type)::bigint, keep)
-                   AND {HAS_NO_DEPENDENT}
+                   AND holds_key IS NOT TRUE AND {HAS_NO_DEPENDENT}
                  ORDER BY finished_at LIMIT {STEP});
 END $$;
 
@@ -87,7 +87,7 @@ BEGIN
     END IF;
     RETURN (SELECT min(first + coalesce((keeps ->> type)::bigint, keep))
             FROM (SELECT type, min(finished_at) AS first FROM taskd.finished f
-                  WHERE (state = 4) = succeeded AND {HAS_NO_DEPENDENT}
+                  WHERE (state = 4) = succeeded AND holds_key IS NOT TRUE AND {HAS_NO_DEPENDENT}
                   GROUP BY type) by_type);
 END $$;
 
@@ -125,7 +125,7 @@ BEGIN
                ORDER BY finished_at, id LIMIT greatest(least(surplus[3], {STEP}), 0))
         UNION SELECT id FROM taskd.finished f
               WHERE id = ANY (expired) AND finished_at <= moment
-                AND {HAS_NO_DEPENDENT}));
+                AND holds_key IS NOT TRUE AND {HAS_NO_DEPENDENT}));
     surplus := ARRAY(SELECT count - {STEP} FROM unnest(surplus) count);
     DELETE FROM taskd.batch b WHERE id = ANY (batches) AND NOT EXISTS (SELECT FROM taskd.edge WHERE parent = b.id);
     again_ms := CASE WHEN FOUND THEN 0 END;

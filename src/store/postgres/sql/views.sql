@@ -59,7 +59,11 @@ CREATE OR REPLACE VIEW taskd.unfinished AS
 SELECT CASE WHEN node <> 0 THEN 0
             WHEN blocked THEN {WAIT_PARENT}
             WHEN wake_at IS NOT NULL AND due_at IS NOT NULL THEN {WAIT_TIME}
-            WHEN behind THEN {WAIT_KEY}
+            WHEN behind THEN CASE WHEN EXISTS (SELECT FROM taskd.finished WHERE holds_key)
+                                       AND taskd.key_holder(type, key_digest, owner) IS NOT NULL
+                                  THEN {WAIT_KEY_HELD} ELSE {WAIT_KEY} END
+            WHEN twin = 'awaited' THEN {WAIT_TWIN}
+            WHEN twin = 'unchecked' THEN {WAIT_STARTING}
             WHEN throttled THEN {WAIT_GROUP_RATE}
             ELSE taskd.ready_wait((SELECT taskd.obstacles()) -> (executor || ' ' || type), type, counted, rank,
                                   group_id, turn)
@@ -68,17 +72,19 @@ FROM taskd.task;
 
 -- `wait_numbers` has the id of the task that it waits for, or the limit's numbers.
 CREATE OR REPLACE VIEW taskd.every_task AS
-SELECT true AS final, state, finished_at, result, 0 AS node, 0::bigint AS claimed_at, 0::bigint AS fence, 0 AS wait,
+SELECT true AS final, state, finished_at, result, holds_key, 0 AS node, 0::bigint AS claimed_at, 0::bigint AS fence, 0 AS wait,
        NULL::bigint[] AS wait_numbers, error, lost, {STATUS}, {SUBMITTED}
 FROM taskd.finished
 UNION ALL
-SELECT false, taskd.state_of(wait), NULL, NULL, node, claimed_at, fence, wait,
+SELECT false, taskd.state_of(wait), NULL, NULL, NULL, node, claimed_at, fence, wait,
        CASE wait
        WHEN {WAIT_PARENT} THEN ARRAY[coalesce(
            (SELECT p.id FROM unnest(t.after) WITH ORDINALITY p (id, n) JOIN taskd.edge e ON e.parent = p.id
             WHERE e.child = t.id AND e.open ORDER BY n LIMIT 1), after[1])]
        WHEN {WAIT_KEY} THEN ARRAY(SELECT id FROM taskd.task WHERE type = t.type AND key_digest = t.key_digest
                                   ORDER BY behind, turn LIMIT 1)
+       WHEN {WAIT_KEY_HELD} THEN ARRAY[taskd.key_holder(t.type, t.key_digest, t.owner)]
+       WHEN {WAIT_TWIN} THEN ARRAY(SELECT id FROM taskd.twins(t.type, t.owner, t.unique_digest) WHERE id <> t.id)
        WHEN {WAIT_CONCURRENCY} THEN ARRAY(SELECT concurrency::bigint FROM taskd.type WHERE name = t.type)
        WHEN {WAIT_GROUP_CONCURRENCY} THEN ARRAY(SELECT group_concurrency::bigint FROM taskd.type WHERE name = t.type)
        WHEN {WAIT_GROUP_RATE} THEN (
@@ -97,4 +103,16 @@ LANGUAGE sql STABLE SET enable_seqscan = on AS $$
            min(greatest(submitted_at, due_at, released_at)),
            sum({TASK_BYTES} + coalesce(octet_length(payload), 0))
     FROM taskd.unfinished GROUP BY executor, type, wait, node
+$$;
+
+-- The groups with most waiting tasks. `fields` are those of one task of each, and have the group's name.
+CREATE OR REPLACE FUNCTION taskd.count_groups(only_type text, at_most bigint)
+RETURNS TABLE (waiting bigint, running bigint, type text, fields bytea) LANGUAGE sql STABLE
+SET enable_bitmapscan = on AS $$
+    SELECT g.waiting, g.running, t.type, {FIELDS}
+    FROM (SELECT count(*) FILTER (WHERE node = 0) AS waiting, count(*) FILTER (WHERE node <> 0) AS running,
+                 min(id) AS example
+          FROM taskd.task WHERE group_id <> 0 AND (only_type IS NULL OR type = only_type)
+          GROUP BY type, group_id ORDER BY 1 DESC, 2 DESC, type, 3 LIMIT at_most) g
+         JOIN taskd.task t ON t.id = g.example
 $$;

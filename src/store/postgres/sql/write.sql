@@ -8,19 +8,20 @@ CREATE OR REPLACE FUNCTION taskd.insert_records(records taskd.record[]) RETURNS 
 DECLARE
     awake bigint;
     asleep bigint;
+    expiring bigint;
 BEGIN
     WITH added AS (
-        INSERT INTO taskd.task ({SUBMITTED}, {STATUS}, error, counted, rank, wake_at, behind)
-        SELECT {SUBMITTED}, {STATUS}, error, counted, -priority::bigint,
+        INSERT INTO taskd.task ({SUBMITTED}, {STATUS}, error, counted, expires_at, rank, wake_at, behind)
+        SELECT {SUBMITTED}, {STATUS}, error, counted, expires_at, -priority::bigint,
                CASE WHEN due_at > taskd.now() THEN due_at END, key_digest IS NOT NULL
         FROM unnest(records) WHERE state < 4 AND lines IS NULL
-        RETURNING wake_at
+        RETURNING wake_at, expires_at
     )
-    SELECT count(*) - count(wake_at), count(wake_at) INTO awake, asleep FROM added;
-    PERFORM taskd.notify('work', awake > 0), taskd.notify('due', asleep > 0);
+    SELECT count(*) - count(wake_at), count(wake_at), count(expires_at) INTO awake, asleep, expiring FROM added;
+    PERFORM taskd.notify('work', awake > 0), taskd.notify('due', asleep + expiring > 0);
     IF awake + asleep < cardinality(records) THEN
-        INSERT INTO taskd.finished ({SUBMITTED}, {STATUS}, error, state, finished_at, result)
-        SELECT {SUBMITTED}, {STATUS}, error, state, finished_at, result FROM unnest(records) WHERE state >= 4;
+        INSERT INTO taskd.finished ({SUBMITTED}, {STATUS}, error, state, finished_at, result, holds_key)
+        SELECT {SUBMITTED}, {STATUS}, error, state, finished_at, result, holds_key FROM unnest(records) WHERE state >= 4;
         PERFORM taskd.notify('ended', FOUND);
     END IF;
 END $$;
@@ -28,6 +29,7 @@ END $$;
 CREATE OR REPLACE FUNCTION taskd.insert_members(part taskd.record) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     blocked_ids bigint[];
+    unique_ids bigint[];
     asleep bigint;
 BEGIN
     WITH added AS (
@@ -39,10 +41,12 @@ BEGIN
                s.after, s.fields, part.shared_bytes, CASE WHEN s.due_at > taskd.now() THEN s.due_at END,
                s.key_digest IS NOT NULL, s.group_id, s.unique_digest, s.replaces, s.expires_at, s.run_if, s.gather
         FROM unnest(part.slices) s, unnest(part.lines[s.first_line:s.last_line]) WITH ORDINALITY l (line, n)
-        RETURNING id, blocked, wake_at
+        RETURNING id, blocked, wake_at, unique_digest
     )
-    SELECT array_agg(id) FILTER (WHERE blocked), count(wake_at) INTO blocked_ids, asleep FROM added;
-    PERFORM taskd.notify('work', asleep < cardinality(part.lines)), taskd.notify('due', asleep > 0),
+    SELECT array_agg(id) FILTER (WHERE blocked), array_agg(id) FILTER (WHERE unique_digest IS NOT NULL), count(wake_at)
+    INTO blocked_ids, unique_ids, asleep FROM added;
+    PERFORM taskd.settle_twins(unique_ids);
+    PERFORM taskd.notify('work', asleep < cardinality(part.lines)), taskd.notify('due', asleep + count(expires_at) > 0),
             taskd.take_turns(array_agg(type), array_agg(key_digest)), taskd.link_dependents(blocked_ids)
     FROM unnest(part.slices);
 END $$;
@@ -73,8 +77,8 @@ BEGIN
         WHERE t.id = o.task_id AND t.fence = o.fence AND o.state >= 4
         RETURNING {SUBMITTED}, o.*, t.permit
     ), moved AS (
-        INSERT INTO taskd.finished ({SUBMITTED}, {STATUS}, error, state, finished_at, result)
-        SELECT {SUBMITTED}, {STATUS}, error, state, finished_at, result FROM gone
+        INSERT INTO taskd.finished ({SUBMITTED}, {STATUS}, error, state, finished_at, result, holds_key)
+        SELECT {SUBMITTED}, {STATUS}, error, state, finished_at, result, holds_key FROM gone
     )
     SELECT array_agg(write), array_agg(id), count(permit) > 0 INTO stored, ended, frees_permits FROM gone;
     PERFORM taskd.notify('ended', ended IS NOT NULL), taskd.notify('work', frees_permits);
@@ -199,7 +203,10 @@ BEGIN
         RETURN taskd.expand_batch(s.id, s.id + 256 * s.number);
     WHEN 'gathered' THEN
         PERFORM taskd.store_gathered(s.texts[1]::bigint[], s.id, s.data[2]);
+    WHEN 'release' THEN
+        RETURN taskd.release_key(s.id);
     WHEN 'erase' THEN
+        PERFORM taskd.release_key(id) FROM taskd.finished f WHERE id = s.id AND holds_key AND {HAS_NO_DEPENDENT};
         RETURN taskd.erase(ARRAY(SELECT id FROM taskd.finished f WHERE id = s.id AND {HAS_NO_DEPENDENT})) > 0;
     WHEN 'schedule' THEN
         RETURN taskd.put_schedule(s.texts[1], s.number, s.id, s.data[2], s.data[3]);
@@ -213,7 +220,7 @@ END $$;
 
 -- `exempt` gets the new tasks that no policy judged after all.
 CREATE OR REPLACE FUNCTION taskd.take_steps(steps taskd.step[], INOUT conflicts int[], OUT refusals int[],
-                                            OUT evictions int[], OUT exempt bigint[])
+                                            OUT evictions int[], INOUT exempt bigint[])
 LANGUAGE plpgsql AS $$
 DECLARE
     s taskd.step;
@@ -230,7 +237,7 @@ BEGIN
     FOR s IN SELECT * FROM unnest(steps) WHERE kind NOT IN ('end', 'end or conflict', 'reopen') LOOP
         CONTINUE WHEN s.write = ANY (conflicts) OR s.write = ANY (refusals);
         IF s.kind IN ('admit', 'evict') THEN
-            IF s.data[1] = ANY (keys) OR taskd.would_wait(s.texts[1], s.texts[2], s.data[1]) THEN
+            IF s.id = ANY (exempt) OR s.data[1] = ANY (keys) OR taskd.would_wait(s.texts[1], s.texts[2], s.data[1]) THEN
                 exempt := exempt || s.id;
                 CONTINUE;
             END IF;
@@ -259,18 +266,71 @@ BEGIN
     PERFORM taskd.propagate(taskd.end_tasks(ids, states, errors));
 END $$;
 
-/*
- * `exclusive` says that the group touches more than its own rows. Only the database knows whether a task has
- * dependents: if so, nothing is done, `conflicts` is NULL, and the node comes again with `exclusive` set.
- */
-CREATE OR REPLACE FUNCTION taskd.write(writer int, number bigint, exclusive boolean, outcomes taskd.outcome[],
-                                       steps taskd.step[], records taskd.record[],
-                                       OUT conflicts int[], OUT refusals int[], OUT evictions int[])
+-- The new tasks that would wait for a held key, a twin or their group's limit. No rejection policy applies to them.
+CREATE OR REPLACE FUNCTION taskd.held_back(records taskd.record[]) RETURNS bigint[] LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN ARRAY(SELECT r.id FROM unnest(records) r LEFT JOIN taskd.type y ON y.name = r.type
+                 WHERE r.counted
+                   AND (r.key_digest IS NOT NULL AND taskd.key_holder(r.type, r.key_digest, r.owner) IS NOT NULL
+                        OR r.replaces AND EXISTS (SELECT FROM taskd.twins(r.type, r.owner, r.unique_digest)
+                                                  WHERE has_started)
+                        OR y.is_limited AND taskd.group_would_wait(r.executor, r.type, r.group_id, -r.priority::bigint)));
+END $$;
+
+-- All of a commit but its outcomes, which have `ended` these tasks. It skips the writes that are among `conflicts`.
+CREATE OR REPLACE FUNCTION taskd.store_changes(exclusive boolean, ended bigint[], steps taskd.step[],
+                                               records taskd.record[], INOUT conflicts int[], OUT refusals int[],
+                                               OUT evictions int[])
 LANGUAGE plpgsql AS $$
 #variable_conflict use_variable
 DECLARE
     exempt bigint[];
+BEGIN
+    IF cardinality(steps) > 0 THEN
+        PERFORM taskd.propagate(ended);
+        ended := NULL;
+        SELECT * INTO conflicts, refusals, evictions, exempt
+        FROM taskd.take_steps(steps, conflicts, taskd.held_back(records));
+    END IF;
+    IF conflicts || refusals <> '{}' THEN
+        records := ARRAY(SELECT r FROM unnest(records) r WHERE r.write <> ALL (conflicts || refusals));
+    END IF;
+    IF cardinality(records) > 0 THEN
+        PERFORM taskd.insert_records(records);
+    END IF;
+    -- Unless steps needed it sooner, this comes after the inserts, so that follow-ups are first in their queues.
+    IF exclusive THEN
+        PERFORM taskd.propagate(ended);
+    END IF;
+    IF exclusive AND cardinality(records) > 0 THEN
+        UPDATE taskd.task SET counted = false WHERE id = ANY (exempt);
+        PERFORM taskd.settle_twins(array_agg(id)) FROM unnest(records) WHERE replaces AND lines IS NULL AND state < 4;
+        PERFORM taskd.take_turns(array_agg(type) FILTER (WHERE key_digest IS NOT NULL),
+                                 array_agg(key_digest) FILTER (WHERE key_digest IS NOT NULL)),
+                taskd.link_dependents(array_agg(id) FILTER (WHERE blocked))
+        FROM unnest(records) WHERE lines IS NULL;
+        -- The first part of a batch goes in at once, and the others wait for later steps.
+        PERFORM taskd.insert_members(r) FROM unnest(records) r WHERE r.id = r.batch + 256;
+        INSERT INTO taskd.batch_part SELECT r.id, r FROM unnest(records) r WHERE r.id > r.batch + 256;
+    END IF;
+END $$;
+
+/*
+ * `exclusive` says that the group touches more than its own rows. Only the database knows whether a task has
+ * dependents: if so, nothing is done, `conflicts` is NULL, and the node comes again with `exclusive` set.
+ * `twins` has a write and the id of its twin for each of the conflicts that is a duplicate.
+ */
+CREATE OR REPLACE FUNCTION taskd.write(writer int, number bigint, exclusive boolean, outcomes taskd.outcome[],
+                                       steps taskd.step[], records taskd.record[],
+                                       OUT conflicts int[], OUT refusals int[], OUT evictions int[], OUT twins bigint[])
+LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+DECLARE
     ended bigint[];
+    duplicates int[];
+    found_twins bigint[];
+    postponed int[];
+    stored record;
 BEGIN
     IF exclusive THEN
         PERFORM taskd.lock_exclusive();
@@ -288,31 +348,22 @@ BEGIN
     IF cardinality(outcomes) > 0 THEN
         SELECT * INTO conflicts, ended FROM taskd.store_outcomes(outcomes);
     END IF;
-    IF cardinality(steps) > 0 THEN
-        PERFORM taskd.propagate(ended);
+    -- Writes that share a `unique` value go in rounds, and this nearly always ends with the first or second.
+    LOOP
+        IF exclusive THEN
+            SELECT * INTO duplicates, found_twins, postponed FROM taskd.find_twins(records, steps);
+            twins := twins || found_twins;
+        END IF;
+        stored := taskd.store_changes(exclusive, ended, steps, records, conflicts || duplicates || postponed);
+        conflicts := stored.conflicts;
+        refusals := refusals || stored.refusals;
+        evictions := evictions || stored.evictions;
+        EXIT WHEN postponed IS NULL;
         ended := NULL;
-        SELECT * INTO conflicts, refusals, evictions, exempt FROM taskd.take_steps(steps, conflicts);
-    END IF;
-    IF conflicts || refusals <> '{}' THEN
-        records := ARRAY(SELECT r FROM unnest(records) r WHERE r.write <> ALL (conflicts || refusals));
-    END IF;
-    IF cardinality(records) > 0 THEN
-        PERFORM taskd.insert_records(records);
-    END IF;
-    -- Unless steps needed it sooner, this comes after the inserts, so that follow-ups are first in their queues.
-    IF exclusive THEN
-        PERFORM taskd.propagate(ended);
-    END IF;
-    IF exclusive AND cardinality(records) > 0 THEN
-        UPDATE taskd.task SET counted = false WHERE id = ANY (exempt);
-        PERFORM taskd.take_turns(array_agg(type) FILTER (WHERE key_digest IS NOT NULL),
-                                 array_agg(key_digest) FILTER (WHERE key_digest IS NOT NULL)),
-                taskd.link_dependents(array_agg(id) FILTER (WHERE blocked))
-        FROM unnest(records) WHERE lines IS NULL;
-        -- The first part of a batch goes in at once, and the others wait for later steps.
-        PERFORM taskd.insert_members(r) FROM unnest(records) r WHERE r.id = r.batch + 256;
-        INSERT INTO taskd.batch_part SELECT r.id, r FROM unnest(records) r WHERE r.id > r.batch + 256;
-    END IF;
+        conflicts := ARRAY(SELECT unnest(conflicts) EXCEPT SELECT unnest(postponed));
+        steps := ARRAY(SELECT s FROM unnest(steps) s WHERE s.write = ANY (postponed));
+        records := ARRAY(SELECT r FROM unnest(records) r WHERE r.write = ANY (postponed));
+    END LOOP;
 
-    UPDATE taskd.receipt SET serial = number, conflicts = conflicts, refusals = refusals WHERE node = writer;
+    UPDATE taskd.receipt SET serial = number, conflicts = conflicts, refusals = refusals, twins = twins WHERE node = writer;
 END $$;
