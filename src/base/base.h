@@ -13,6 +13,8 @@ _Noreturn void invariant_failed(const char *condition, const char *file, int lin
 
 #define CONTAINER_OF(pointer, type, member) ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
 #define UNUSED __attribute__((unused))
+/* For "%d task%s". */
+#define PLURAL(count) ((count) == 1 ? "" : "s")
 
 /* A reference to the one empty GBytes. Any thread. */
 GBytes *bytes_new_empty(void);

@@ -350,11 +350,29 @@ void client_pass_options(GString *path, const struct invocation *invocation, con
         client_add_query(path, *names, option_value(invocation, *names));
 }
 
+char **client_read_contexts(const struct invocation *invocation, GError **error)
+{
+    g_autoptr(GStrvBuilder) words = g_strv_builder_new();
+    g_autofree char *given = g_strdup(option_value(invocation, "context"));
+    for (char *rest = given, *pair; (pair = strsep(&rest, "\n"));) {
+        size_t length = strspn(pair, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "-_.");
+        if (!length || pair[length] != '=') {
+            error_set(error, ERROR_INVALID,
+                      "--context %s: write NAME=VALUE, with a name of letters, digits and dashes", pair);
+            return NULL;
+        }
+        pair[length] = '\0';
+        g_strv_builder_add(words, pair);
+        g_strv_builder_add(words, pair + length + 1);
+    }
+    return g_strv_builder_end(words);
+}
+
 int client_fail(const GError *error)
 {
-    g_autoptr(GString) line = g_string_new(NULL);
-    log_escape(line, error->message);
-    return command_fail(error->code == ERROR_INVALID ? EXIT_USAGE : EXIT_FAILED, "%s", line->str);
+    g_auto(GStrv) lines = escaped_lines(error->message);
+    g_autofree char *indented = g_strjoinv("\n    ", lines);
+    return command_fail(error->code == ERROR_INVALID ? EXIT_USAGE : EXIT_FAILED, "%s", indented);
 }
 
 const cJSON *field(const cJSON *json, const char *path)

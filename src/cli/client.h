@@ -63,8 +63,10 @@ void client_add_query(GString *path, const char *name, const char *value);
 
 /* Adds those of the options `names` that were given, under the same names. `names` ends with NULL. */
 void client_pass_options(GString *path, const struct invocation *invocation, const char *const *names);
+/* Each --context NAME=VALUE, in turn as a name and a value. NULL if one is malformed. */
+char **client_read_contexts(const struct invocation *invocation, GError **error);
 
-/* Prints an error from this module on one line, and returns its exit status. */
+/* Prints an error from this module, and returns its exit status. */
 int client_fail(const GError *error);
 
 /* For reading answers. A path is names joined by dots; what is missing reads as empty, 0 or false. */

@@ -1,9 +1,11 @@
 #include "cli/command.h"
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "base/suggest.h"
 #include "base/units.h"
 #include "cli/help.h"
+#include "cli/local_time.h"
 
 static struct command *commands; /* in order of name */
 
@@ -151,6 +153,24 @@ static int keep_value(struct parser *parser, const struct command_option *option
     return EXIT_OK;
 }
 
+/* A local time becomes an instant with an offset. What is submitted "at 18:30" is for the next 18:30. */
+static int keep_instant(struct parser *parser, const struct command_option *option, const char *value)
+{
+    int64_t ms;
+    enum bare_time bare = g_str_equal(parser->command->name, "submit") ? BARE_TIME_NEXT : BARE_TIME_TODAY;
+    bool takes_duration = strstr(option->value, "DURATION");
+    if (local_time_parse(value, bare, clock_wall_ms(), &ms))
+        return keep_value(parser, option, instant_format(ms, (char[INSTANT_TEXT_SIZE]){0}));
+    if (instant_parse(value, &ms, NULL) ||
+        (takes_duration && duration_parse(value, BARE_ONLY_ZERO, &ms, NULL)))
+        return keep_value(parser, option, value);
+    return command_misused(
+        parser->command,
+        "--%s %s: give %sa local time such as 18:30, \"tomorrow 09:00\" or \"2027-01-02 18:30\", "
+        "or an instant such as 2027-01-02T10:00:00Z",
+        option->name, value, takes_duration ? "a duration such as 15m, " : "");
+}
+
 static int parse_option(struct parser *parser, const char *argument)
 {
     const char *equals = strchrnul(argument, '=');
@@ -169,6 +189,8 @@ static int parse_option(struct parser *parser, const char *argument)
     }
     if (option == &config_option)
         g_ptr_array_add(parser->settings, g_strdup_printf("--%s=%s", name, value));
+    if (option->value && strstr(option->value, "INSTANT"))
+        return keep_instant(parser, option, value);
     return keep_value(parser, option, value ? value : "");
 }
 

@@ -16,7 +16,8 @@ enum exit_status {
 
 /*
  * An option may be repeated if its value is written "X,..." or "NAME=VALUE": the values are then joined by
- * commas or by newlines. Completion knows the values TYPE, EXECUTOR, STATE, ID and FILE, here and in `usage`.
+ * commas or by newlines. An INSTANT may be a local time, and is handed on with an offset.
+ * Completion knows the values TYPE, EXECUTOR, STATE, ID and FILE, here and in `usage`.
  */
 struct command_option {
     const char *name;  /* without the dashes */

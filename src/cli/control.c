@@ -14,7 +14,8 @@ static int change_matching(client *daemon, const struct invocation *invocation, 
 {
     g_autoptr(GError) error = NULL;
     g_autoptr(GString) path = client_path("/tasks/", invocation->command->name, "");
-    client_pass_options(path, invocation, filter_names);
+    if (!filter_add_to_query(path, invocation, &error))
+        return client_fail(error);
     client_add_query(path, "batch", batch);
     g_autoptr(client_reply) reply =
         client_call(daemon, &(struct client_request){"POST", path->str, .no_timeout = true}, &error);
@@ -26,7 +27,7 @@ static int change_matching(client *daemon, const struct invocation *invocation, 
     else
         printf("%s %.0f task%s.\n",
                g_str_equal(invocation->command->name, "cancel") ? "Cancelled" : "Retried", count,
-               count == 1 ? "" : "s");
+               PLURAL(count));
     if (*field_text(reply->json, "stopped"))
         return command_fail(EXIT_FAILED, "it stopped before the last: %s",
                             field_text(reply->json, "stopped"));
@@ -66,13 +67,10 @@ static int change_each(const struct invocation *invocation,
 
 static int run_on_tasks(const struct invocation *invocation)
 {
-    bool filtered = false;
-    for (const char *const *name = filter_names; *name; name++)
-        filtered = filtered || option_given(invocation, *name);
+    bool filtered = filter_is_given(invocation);
     if (filtered == (invocation->operand_count > 0))
-        return command_misused(
-            invocation->command,
-            "say which tasks: either ids, or any of --type, --state, --executor and --batch");
+        return command_misused(invocation->command,
+                               "say which tasks: either ids, or filters such as --type, --state and --key");
     if (!filtered)
         return change_each(invocation, change_task);
     g_autoptr(client) daemon = client_new(invocation);

@@ -42,6 +42,6 @@ COMMAND(cron, .summary = "Show when a cron expression fires", .usage = "EXPR", .
                     "taskd cron '0 30 2 * * MON-FRI' --zone Europe/Berlin\n"
                     "taskd cron @monthly --from 2027-01-15T00:00:00Z --count 12",
         .options = OPTIONS({"zone", "ZONE", "A name from tzdata (default: this machine's zone)"},
-                           {"from", "INSTANT", "Start after this ISO 8601 time (default: now)"},
+                           {"from", "INSTANT", "Start after this time (default: now)"},
                            {"count", "N", "How many firings (default: 5)"}),
         .run = run_cron)

@@ -4,6 +4,8 @@
 
 #define DEFAULT_LIMIT 50
 #define PAGE_MAX 1000
+#define PREVIEW_COLUMNS 40
+#define NARROW_PREVIEW_COLUMNS 20
 
 struct listing {
     bool as_json;
@@ -11,6 +13,26 @@ struct listing {
     guint64 count;
     char *cursor;
 };
+
+/* On one line, so that indented JSON shows more than its first brace. */
+static void add_preview(table *rows, const cJSON *task)
+{
+    g_autofree char *text = g_strdelimit(g_strdup(field_text(task, "preview")), "\t\r\n", ' ');
+    g_autoptr(GString) line = g_string_new(g_strstrip(text));
+    while (g_string_replace(line, "  ", " ", 0))
+        continue;
+    table_add(rows, STYLE_PLAIN, "%s%s", line->str, field_flag(task, "previewTruncated") ? "..." : "");
+}
+
+static table *table_for_tasks(void)
+{
+    g_autoptr(page) out = page_new(stdout);
+    table *rows = table_new("ID|TYPE|STATE|EXECUTOR|>AGE|PAYLOAD|NOTE");
+    if (out->columns < WIDE_COLUMNS)
+        table_hide(rows, "EXECUTOR");
+    table_limit(rows, "PAYLOAD", CLAMP(out->columns / 5, NARROW_PREVIEW_COLUMNS, PREVIEW_COLUMNS));
+    return rows;
+}
 
 static void add_row(table *rows, const cJSON *task)
 {
@@ -21,6 +43,7 @@ static void add_row(table *rows, const cJSON *task)
     table_add(rows, STYLE_PLAIN, "%s", field_text(task, "executor"));
     table_add(rows, STYLE_PLAIN, "%s",
               brief_span((double)(clock_wall_ms() - field_instant(task, "submittedAt"))).text);
+    add_preview(rows, task);
     if (field(task, "progress") && !*subject_note(task))
         table_add(rows, STYLE_FAINT, "%.0f%%", field_number(task, "progress") * 100);
     else
@@ -68,8 +91,9 @@ static int print_pages(const struct invocation *invocation, struct listing *list
     do {
         g_autoptr(GError) error = NULL;
         g_autoptr(GString) path = g_string_new(NULL);
-        g_string_printf(path, "/tasks?limit=%d", (int)MIN(limit - listing->count, PAGE_MAX));
-        client_pass_options(path, invocation, filter_names);
+        g_string_printf(path, "/tasks?preview=true&limit=%d", (int)MIN(limit - listing->count, PAGE_MAX));
+        if (!filter_add_to_query(path, invocation, &error))
+            return client_fail(error);
         client_add_query(path, "cursor", listing->cursor);
         g_autoptr(client_reply) reply = client_get(daemon, path->str, &error);
         if (!reply)
@@ -90,7 +114,7 @@ static int run_list(const struct invocation *invocation)
         return command_misused(invocation->command, "--limit %s: give a whole number from 1, or --all",
                                typed);
 
-    g_autoptr(table) rows = table_new("ID|TYPE|STATE|EXECUTOR|>AGE|NOTE");
+    g_autoptr(table) rows = table_for_tasks();
     struct listing listing = {option_given(invocation, "json"), rows, 0,
                               g_strdup(option_value(invocation, "cursor"))};
     int status = print_pages(invocation, &listing, limit);
@@ -103,6 +127,7 @@ COMMAND(list, .summary = "List tasks, newest first",
                        "SCHEDULED, WAITING, QUEUED, RUNNING, SUCCEEDED, FAILED, TIMED_OUT, CANCELLED\n"
                        "and DISCARDED, in any letter case.",
         .examples = "taskd list --state failed,timed_out\n"
+                    "taskd list --context order=1234 --since yesterday\n"
                     "taskd list --type resize --all --json",
         .options = OPTIONS(FILTER_OPTIONS, {"limit", "N", "At most this many (default: 50)"},
                            {"all", NULL, "All that match"},

@@ -65,6 +65,29 @@ static GString *text_escaped(const char *format, va_list arguments)
     return safe;
 }
 
+char **escaped_lines(const char *text)
+{
+    g_autoptr(GString) plain = g_string_new(text);
+    g_string_replace(plain, "\r\n", "\n", 0);
+    g_string_replace(plain, "\t", "    ", 0);
+    while (plain->len && plain->str[plain->len - 1] == '\n')
+        g_string_truncate(plain, plain->len - 1);
+    char **lines = plain->len ? g_strsplit(plain->str, "\n", -1) : g_strdupv((char *[]){(char[]){""}, NULL});
+    for (char **line = lines; *line; line++) {
+        GString *safe = g_string_new(NULL);
+        log_escape(safe, *line);
+        g_free(*line);
+        *line = g_string_free(safe, false);
+    }
+    return lines;
+}
+
+static char **formatted_lines(const char *format, va_list arguments)
+{
+    g_autofree char *text = g_strdup_vprintf(format, arguments);
+    return escaped_lines(text);
+}
+
 void page_put(page *self, enum style style, const char *format, ...)
 {
     va_list arguments;
@@ -75,6 +98,18 @@ void page_put(page *self, enum style style, const char *format, ...)
         g_string_append_printf(self->text, "\033[%sm%s" RESET, style_codes[style], text->str);
     else
         g_string_append(self->text, text->str);
+}
+
+void page_put_lines(page *self, int indent, enum style style, const char *text)
+{
+    g_auto(GStrv) lines = escaped_lines(text);
+    for (char **line = lines; *line; line++) {
+        if (line != lines) {
+            page_end_line(self);
+            page_pad(self, indent);
+        }
+        page_put(self, style, "%s", *line);
+    }
 }
 
 void page_pad(page *self, int columns)
@@ -124,13 +159,8 @@ static void text_shorten(GString *text, int columns)
     g_string_append(g_string_truncate(text, (size_t)(end - text->str)), CUT_MARK);
 }
 
-void page_paragraph(page *self, int indent, enum style style, const char *format, ...)
+static void put_wrapped(page *self, int indent, enum style style, const char *rest)
 {
-    va_list arguments;
-    va_start(arguments, format);
-    g_autoptr(GString) text = text_escaped(format, arguments);
-    va_end(arguments);
-    const char *rest = text->str;
     do {
         int width;
         const char *end = measure(rest, MAX(self->columns - indent - 1, 2), &width);
@@ -141,6 +171,16 @@ void page_paragraph(page *self, int indent, enum style style, const char *format
         page_end_line(self);
         rest = end;
     } while (*rest);
+}
+
+void page_paragraph(page *self, int indent, enum style style, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    g_auto(GStrv) lines = formatted_lines(format, arguments);
+    va_end(arguments);
+    for (char **line = lines; *line; line++)
+        put_wrapped(self, indent + (line == lines ? 0 : CONTINUATION_INDENT), style, *line);
 }
 
 /* The last column stays free: once it is filled, terminals differ in what they erase. */
@@ -164,7 +204,7 @@ void page_replace_screen(page *self)
     g_autoptr(GString) frame = g_string_new(GO_HOME);
     int count = (int)g_strv_length(lines) - 1, room = self->rows - 1;
     for (int i = 0; i < MIN(count, room); i++) {
-        g_autofree char *more = g_strdup_printf("(%d more lines)", count - i);
+        g_autofree char *more = g_strdup_printf("(%d more line%s)", count - i, PLURAL(count - i));
         add_fitted(self, frame, i == room - 1 && count > room ? more : lines[i]);
         g_string_append_c(frame, '\n');
     }
@@ -283,8 +323,11 @@ struct cell {
 };
 
 struct column {
+    char *heading;
     int width;
+    int limit; /* 0 for none */
     bool to_right;
+    bool hidden;
 };
 
 struct table {
@@ -308,7 +351,8 @@ table *table_new(const char *headings)
     g_array_set_clear_func(self->cells, clear_cell);
     for (unsigned i = 0; i < self->column_count; i++) {
         self->columns[i].to_right = names[i][0] == '>';
-        table_add(self, STYLE_STRONG, "%s", names[i] + self->columns[i].to_right);
+        self->columns[i].heading = g_strdup(names[i] + self->columns[i].to_right);
+        table_add(self, STYLE_STRONG, "%s", self->columns[i].heading);
     }
     return self;
 }
@@ -316,17 +360,40 @@ table *table_new(const char *headings)
 void table_free(table *self)
 {
     g_array_unref(self->cells);
+    for (unsigned i = 0; i < self->column_count; i++)
+        g_free(self->columns[i].heading);
     g_free(self->columns);
     g_free(self);
+}
+
+static struct column *column_named(const table *self, const char *heading)
+{
+    struct column *column = self->columns;
+    while (!g_str_equal(column->heading, heading))
+        INVARIANT(++column < self->columns + self->column_count);
+    return column;
+}
+
+void table_hide(table *self, const char *heading)
+{
+    column_named(self, heading)->hidden = true;
+}
+
+void table_limit(table *self, const char *heading, int columns)
+{
+    column_named(self, heading)->limit = columns;
 }
 
 void table_add(table *self, enum style style, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    struct cell cell = {text_escaped(format, arguments), style};
+    g_auto(GStrv) lines = formatted_lines(format, arguments);
     va_end(arguments);
+    struct cell cell = {g_string_append(g_string_new(lines[0]), lines[1] ? " " CUT_MARK : ""), style};
     struct column *column = &self->columns[self->cells->len % self->column_count];
+    if (column->limit)
+        text_shorten(cell.text, column->limit);
     column->width = MAX(column->width, text_width(cell.text->str));
     g_array_append_val(self->cells, cell);
 }
@@ -337,6 +404,8 @@ static int min_width(const table *self, unsigned count, int gap)
     int width = -gap;
     for (unsigned i = 0; i < count; i++) {
         const struct column *column = &self->columns[i];
+        if (column->hidden)
+            continue;
         width +=
             gap + (i == count - 1 && !column->to_right ? MIN(column->width, LAST_COLUMN_MIN) : column->width);
     }
@@ -349,6 +418,8 @@ static void put_row(const table *self, struct cell *cells, unsigned count, int g
     for (unsigned i = 0; i < count; i++) {
         const struct column *column = &self->columns[i];
         bool is_last = i == count - 1;
+        if (column->hidden)
+            continue;
         if (is_last)
             text_shorten(cells[i].text, MAX(out->columns - used - 1, LAST_COLUMN_MIN));
         int spare = column->width - text_width(cells[i].text->str);

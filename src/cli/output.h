@@ -25,6 +25,9 @@ void page_close(page *self);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(page, page_close)
 
 void page_put(page *self, enum style style, const char *format, ...) G_GNUC_PRINTF(3, 4);
+/* Text that may have several lines. The later ones are indented, so that none passes for one of ours. */
+void page_put_lines(page *self, int indent, enum style style, const char *text);
+#define CONTINUATION_INDENT 4
 void page_pad(page *self, int columns);
 void page_end_line(page *self);
 /* Whole lines, all indented, broken between words to fit the terminal. */
@@ -33,6 +36,8 @@ void page_paragraph(page *self, int indent, enum style style, const char *format
 void page_replace_screen(page *self);
 void page_replace_line(page *self);
 
+/* At least one, each escaped and with blanks for tabs. */
+char **escaped_lines(const char *text);
 /* The columns that escaped text takes on a terminal. */
 int text_width(const char *text);
 
@@ -64,7 +69,13 @@ table *table_new(const char *headings);
 void table_free(table *self);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(table, table_free)
 
-/* Fills the next cell, row by row. */
+/* From this width on, a terminal has room for every column. */
+#define WIDE_COLUMNS 120
+void table_hide(table *self, const char *heading);
+/* Cuts the cells that are added to that column from now on. */
+void table_limit(table *self, const char *heading, int columns);
+
+/* Fills the next cell, row by row, with the text's first line. */
 void table_add(table *self, enum style style, const char *format, ...) G_GNUC_PRINTF(3, 4);
 /* Moves the rows so far to the page; the headings come before the first. Columns never narrow afterwards. */
 void table_flush(table *self, page *out);

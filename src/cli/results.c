@@ -65,8 +65,8 @@ static int run_results(const struct invocation *invocation)
         printf("{\"results\":%u,\"errors\":%u,\"missing\":%u}\n", download.results, download.errors,
                download.missing);
     else if (download.folder)
-        printf("Saved %u result%s and %u error%s.\n", download.results, download.results == 1 ? "" : "s",
-               download.errors, download.errors == 1 ? "" : "s");
+        printf("Saved %u result%s and %u error%s.\n", download.results, PLURAL(download.results),
+               download.errors, PLURAL(download.errors));
     if (download.missing)
         return command_fail(EXIT_FAILED, "no file for %u of the tasks: unfinished, or already pruned",
                             download.missing);

@@ -81,7 +81,7 @@ static void print_line(page *out, const char *label, const char *text)
     if (!*text)
         return;
     page_put(out, STYLE_FAINT, "%-13s", label);
-    page_put(out, STYLE_PLAIN, "%s", text);
+    page_put_lines(out, 13, STYLE_PLAIN, text);
     page_end_line(out);
 }
 
@@ -245,7 +245,8 @@ static void print_backfilled(const struct invocation *invocation, const cJSON *r
     }
     page_put(out, STYLE_PLAIN, "%s  %s  ", field_text(run, "id"), field_text(run, "scheduledFor"));
     page_put(out, style_of_state(field_text(run, "state")), "%s", field_text(run, "state"));
-    page_put(out, STYLE_PLAIN, "%s%s", field(run, "error") ? "  " : "", field_text(run, "error"));
+    page_pad(out, 2);
+    page_put_lines(out, CONTINUATION_INDENT, STYLE_PLAIN, field_text(run, "error"));
     page_end_line(out);
 }
 
@@ -276,7 +277,7 @@ static int backfill(client *daemon, const struct invocation *invocation)
         from = g_strdup(field_text(reply->json, "next"));
     } while (*from);
     if (failed)
-        return command_fail(EXIT_FAILED, "%zu of the %zu runs did not succeed", failed, count);
+        return command_fail(EXIT_FAILED, "%zu of %zu run%s did not succeed", failed, count, PLURAL(count));
     return count ? EXIT_OK : command_fail(EXIT_OK, "the schedule has no time in that span");
 }
 

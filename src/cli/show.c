@@ -13,7 +13,7 @@ static void put_label(page *out, const char *label)
 static void put_fact(page *out, const char *label, enum style style, const char *text)
 {
     put_label(out, label);
-    page_put(out, style, "%s", text);
+    page_put_lines(out, LABEL_COLUMNS, style, text);
     page_end_line(out);
 }
 
@@ -67,6 +67,8 @@ static const struct fact {
     {"Priority", "priority", as_number},
     {"Timeout", "timeoutMs", as_span},
     {"Key", "key", as_text},
+    {"Group", "group", as_text},
+    {"Schedule", "schedule", as_text},
     {"After", "after", as_list},
     {"Then", "then", as_text},
     {"On failure", "onFailure", as_text},
@@ -103,15 +105,14 @@ static void put_attempts(page *out, const cJSON *attempts)
     table_flush(rows, out);
 }
 
-/* Never parsed, so it shows as it was written; indented, so no line of it passes for one of ours. */
+/* Never parsed, so it shows as it was written. */
 static void put_result(page *out, const cJSON *task)
 {
-    g_auto(GStrv) lines = g_strsplit(field_text(task, "result"), "\n", -1);
-    if (!*lines)
+    if (*field_text(task, "result"))
+        put_fact(out, "Result", STYLE_PLAIN, field_text(task, "result"));
+    else
         put_fact(out, "Result", STYLE_FAINT,
                  field(task, "result") ? "(empty)" : "(not shown: long, not text, or not for this token)");
-    for (char **line = lines; *line && (**line || line[1]); line++)
-        put_fact(out, line == lines ? "Result" : "", STYLE_PLAIN, *line);
 }
 
 static void put_task(page *out, const cJSON *task)

@@ -44,8 +44,8 @@ static int copy(const char *state_dir, const char *url, bool as_json)
     if (as_json)
         print_json(state_dir, "count", cJSON_CreateNumber((double)count));
     else
-        printf("Copied %" PRIu64 " tasks from %s. Set taskd.store.url to that database, then start taskd.\n",
-               count, state_dir);
+        printf("Copied %" PRIu64 " task%s from %s. Set taskd.store.url to that database, then start taskd.\n",
+               count, PLURAL(count), state_dir);
     return EXIT_OK;
 }
 

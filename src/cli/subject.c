@@ -10,7 +10,28 @@
 #define OUTAGE_MAX_MINUTES 5
 #define BAR_COLUMNS 24
 
-const char *const filter_names[] = {"type", "state", "executor", "batch", NULL};
+static const struct command_option filter_flags[] = {FILTER_OPTIONS, {0}};
+
+bool filter_is_given(const struct invocation *invocation)
+{
+    for (const struct command_option *flag = filter_flags; flag->name; flag++)
+        if (option_given(invocation, flag->name))
+            return true;
+    return false;
+}
+
+bool filter_add_to_query(GString *path, const struct invocation *invocation, GError **error)
+{
+    for (const struct command_option *flag = filter_flags; flag->name; flag++)
+        if (!g_str_equal(flag->name, "context"))
+            client_add_query(path, flag->name, option_value(invocation, flag->name));
+    g_auto(GStrv) contexts = client_read_contexts(invocation, error);
+    for (char **pair = contexts; contexts && *pair; pair += 2) {
+        g_autofree char *name = g_strconcat("context.", pair[0], NULL);
+        client_add_query(path, name, pair[1]);
+    }
+    return contexts != NULL;
+}
 
 static bool names_final_state(const char *name)
 {
@@ -129,8 +150,9 @@ void subject_put_state(page *out, const cJSON *subject)
         return;
     }
     page_put(out, style_of_state(field_text(subject, "state")), "%s", field_text(subject, "state"));
-    if (*subject_note(subject))
-        page_put(out, STYLE_PLAIN, ": %s", subject_note(subject));
+    const char *note = subject_note(subject);
+    if (*note)
+        page_put(out, STYLE_PLAIN, ": %.*s", (int)strcspn(note, "\n"), note);
 }
 
 void subject_print_line(FILE *stream, const cJSON *subject)
@@ -138,6 +160,7 @@ void subject_print_line(FILE *stream, const cJSON *subject)
     g_autoptr(page) out = page_new(stream);
     page_put(out, STYLE_PLAIN, "%s  ", field_text(subject, "id"));
     subject_put_state(out, subject);
+    page_put_lines(out, CONTINUATION_INDENT, STYLE_PLAIN, strchrnul(subject_note(subject), '\n'));
     page_end_line(out);
 }
 

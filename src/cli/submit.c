@@ -98,18 +98,13 @@ static bool collect_headers(const struct invocation *invocation, GPtrArray *head
                         error))
             return false;
 
-    g_auto(GStrv) pairs = g_strsplit(option_value(invocation, "context") ?: "", "\n", -1);
-    for (char **pair = pairs; *pair; pair++) {
-        size_t length = strspn(*pair, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "-_.");
-        if (!length || (*pair)[length] != '=')
-            return error_set(error, ERROR_INVALID,
-                             "--context %s: write NAME=VALUE, with a name of letters, digits and dashes",
-                             *pair);
-        g_autofree char *name = g_strdup_printf("X-Context-%.*s", (int)length, *pair);
-        if (!add_header(headers, name, *pair + length + 1, "context", error))
+    g_auto(GStrv) contexts = client_read_contexts(invocation, error);
+    for (char **pair = contexts; contexts && *pair; pair += 2) {
+        g_autofree char *name = g_strconcat("X-Context-", pair[0], NULL);
+        if (!add_header(headers, name, pair[1], "context", error))
             return false;
     }
-    return true;
+    return contexts != NULL;
 }
 
 /* Only if the refusal certainly left nothing behind. A proxy's 503 might follow a request that it passed on.
@@ -293,6 +288,7 @@ COMMAND(submit, .summary = "Submit a task, or a batch of them", .usage = "TYPE [
         .examples = "taskd submit echo hello --wait\n"
                     "taskd submit sha256 --wait < photo.jpg\n"
                     "taskd submit backup --delay 10m --priority 5\n"
+                    "taskd submit report --at 18:30\n"
                     "find \"$PWD/photos\" -name '*.jpg' | taskd submit resize --lines\n"
                     "taskd submit --format json < tasks.jsonl",
         .options = options, .shared_options = client_options, .run = run_submit)

@@ -78,7 +78,6 @@ void advice_clear(struct advice *advice)
 #define add_reason(advice, ...) g_ptr_array_add((advice)->reasons, g_strdup_printf(__VA_ARGS__))
 #define conclude(advice, outcome, ...) \
     ((advice)->verdict = (outcome), (advice)->summary = g_strdup_printf(__VA_ARGS__))
-#define PLURAL(count) ((count) == 1 ? "" : "s")
 
 static void add_change(struct advice *advice, const struct executor_settings *settings, const char *key,
                        int value)

@@ -55,9 +55,9 @@ static void conclude(void)
         for (int durable = 0; durable < 2; durable++)
             left[durable] += table_count(durable, stage);
     if (left[false])
-        log_warn("%zu memory-only tasks did not finish and are lost", left[false]);
+        log_warn("losing %zu memory-only task%s that did not finish", left[false], PLURAL(left[false]));
     if (left[true])
-        log_info("%zu unfinished tasks stay stored for the next start", left[true]);
+        log_info("keeping %zu unfinished task%s stored for the next start", left[true], PLURAL(left[true]));
     waiters_dismiss();
     hooks->stopped();
 }
@@ -114,8 +114,9 @@ void stopping_observe(struct task *task, enum stage from)
 
 static void give_up(UNUSED struct timer *timer)
 {
-    log_warn("not waiting any longer for %zu tasks that still run and %zu outcomes that are not stored",
-             count_both(STAGE_POOL), count_both(STAGE_STORING));
+    log_warn("not waiting any longer for %zu running task%s and %zu unstored outcome%s",
+             count_both(STAGE_POOL), PLURAL(count_both(STAGE_POOL)), count_both(STAGE_STORING),
+             PLURAL(count_both(STAGE_STORING)));
     gave_up = true;
     check_soon();
 }
@@ -229,7 +230,7 @@ void stopping_begin(const struct stop_hooks *stop_hooks)
     shut_out();
     review_own_periods(NULL);
     if (!engine.stopping)
-        log_info("waiting for %u running tasks of types with their own await-termination-period; other work "
+        log_info("waiting for %u running task%s of types with their own await-termination-period; other work "
                  "goes on",
-                 g_hash_table_size(long_tasks));
+                 g_hash_table_size(long_tasks), PLURAL(g_hash_table_size(long_tasks)));
 }
