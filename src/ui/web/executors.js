@@ -73,7 +73,7 @@ function heldTasks(pool, held) {
   /** @type {Map<string, Held>} */
   const sums = new Map();
   for (const part of held) {
-    if (part.executor !== pool.name || ["time", "other"].includes(part.cause)) continue;
+    if (part.executor !== pool.name || ["time", "suspended", "other"].includes(part.cause)) continue;
     const key = `${part.cause} ${part.type}`;
     sums.set(key, { ...part, tasks: part.tasks + (sums.get(key)?.tasks ?? 0) });
   }

@@ -11,7 +11,7 @@ const TYPES_SHOWN = 200;
 /** What a task waits for, by the daemon's name for the cause. @type {Record<string, string>} */
 export const WAITS = {
   limit: "a concurrency or rate limit", key: "a key", parents: "other tasks", handler: "a handler",
-  other: "something else",
+  suspended: "a sleep, a signal or children", other: "something else",
 };
 
 /** @param {Record<string, number>} counts */
