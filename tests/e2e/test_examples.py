@@ -42,7 +42,7 @@ def test_c_import_resumes_from_its_checkpoint(serve, tmp_path):
     task = daemon.submit("import", str(source))
     until(lambda: ledger.stat().st_size > 20_000)
     daemon.kill()
-    assert_failed(daemon.start().wait(task), "line 150501")
+    assert daemon.start().wait(task)["error"] == "line 150501 is no number"
 
     # A run that began again would stumble over the first line.
     source.write_text("x\n" + "".join(lines[1:]))

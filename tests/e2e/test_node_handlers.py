@@ -250,9 +250,9 @@ def test_the_package_installs_and_serves_outside_the_checkout(taskd, tmp_path):
 
 
 def test_the_manuals_examples_run(taskd, tmp_path):
-    definition, calls = blocks("docs/node.md", "js")
+    definition, calls, workflow = blocks("docs/node.md", "js")
     daemon = taskd()
-    (daemon.plugins / "mail_tasks.mjs").write_text(definition)
+    (daemon.plugins / "mail_tasks.mjs").write_text(definition + workflow)
     until(lambda: '"send-receipt"' in daemon.get("/types").text)
     (tmp_path / "node_modules").mkdir()
     (tmp_path / "node_modules/taskd").symlink_to(ROOT / "sdk/node")
@@ -266,3 +266,6 @@ def test_the_manuals_examples_run(taskd, tmp_path):
     subprocess.run(["node", "main.js"], cwd=tmp_path, env=environment, check=True, timeout=60)
     states = sorted(task["state"] for task in daemon.get("/tasks").json["tasks"])
     assert states == ["SCHEDULED", *["SUCCEEDED"] * 3]
+    order = daemon.submit("fulfil", '{"id": 17}')
+    daemon.post(f"/tasks/{order['id']}/signals/approved", "true")
+    assert daemon.wait(order)["result"] == '{"receipt":"paid 17","sent":[{"sent":17}],"answer":true}'

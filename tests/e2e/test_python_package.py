@@ -39,15 +39,17 @@ def test_the_wheel_runs_the_manuals_examples(checkout, tmp_path):
     assert (tmp_path / "installed/taskd/py.typed").exists()
 
     examples = blocks("docs/python.md", "python")
-    tasks, calls, parent, coroutine, client, async_client, *_, test = examples
+    tasks, calls, parent, coroutine, workflow, client, async_client, *_, test = examples
     (project := tmp_path / "project").mkdir()
-    (project / "shop_tasks.py").write_text("\n".join([tasks, parent, coroutine]))
+    (project / "shop_tasks.py").write_text("\n".join([tasks, parent, coroutine, workflow]))
     (project / "calls.py").write_text("\n".join([calls, client, async_client, "asyncio.run(main())"]))
     uses = """
 def test_the_calls(taskd_daemon):
     taskd_daemon("shop_tasks")
     import calls, shop_tasks
     assert shop_tasks.send_all.submit([1, 2]).result() == shop_tasks.send_both.submit(1, 2).result() == 2
+    (order := shop_tasks.fulfil.submit(17)).signal("approved", True)
+    assert order.result() == ["17", [{"sent": 1}, {"sent": 2}, {"sent": 3}], True]
 """
     (project / "test_shop.py").write_text(test + CHECKS + uses)
     env = os.environ | {"PYTHONPATH": str(tmp_path / "installed"), "TASKD_PROGRAM": str(TASKD)}

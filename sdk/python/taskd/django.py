@@ -2,12 +2,10 @@
 
 import dataclasses
 import re
-import time
 import uuid
-from collections.abc import Callable, Iterator
-from datetime import datetime, timedelta, timezone
+from collections.abc import Callable
+from datetime import datetime, timezone
 from typing import Any, TypeVar
-from urllib.parse import urlencode
 
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
@@ -24,11 +22,12 @@ from django.utils.timezone import make_naive, now
 from . import _json
 from ._attempt import current, current_or_none
 from ._binding import Binding
-from ._errors import GiveUp, Refused
+from ._errors import GiveUp, Refused, Suspended
 from ._handlers import Handler, declare
 from ._options import submit_options, type_keys
 from ._remote import Remote, address, shared_remote, task_path
 from ._route import Record
+from ._search import list_tasks
 from ._worker import format_traceback
 
 __all__ = ["Backend", "rules"]
@@ -38,10 +37,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 # Fields of the context: the id that was given out before the commit, and how many arguments were positional.
 _ID_FIELD, _ARGS_FIELD = "x-context-django-id", "x-context-django-args"
 _DEFAULT_EXECUTOR = "applicationTaskExecutor"
-_EARLY_ID = re.compile(r"(\d{1,11})-[0-9a-f]{32}")
+_EARLY_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _TASK_ID = re.compile(r"[0-9A-Za-z]{1,32}")
-# How far this machine's clock may be ahead of taskd's.
-_CLOCK_SLACK = timedelta(minutes=5)
 _EXCEPTION_NAME = re.compile(r"([A-Za-z_][\w.]*)(?:: |$)")
 _STATUSES = {
     "SCHEDULED": TaskResultStatus.READY,
@@ -89,6 +86,8 @@ class _Type:
         try:
             context: list[Any] = [TaskContext(task_result=result)] if task.takes_context else []
             value = _normal_result(task.call(*context, *args, **kwargs))
+        except Suspended:
+            raise
         except BaseException as error:
             path = f"{type(error).__module__}.{type(error).__qualname__}"
             result.errors.append(TaskError(exception_class_path=path, traceback=format_traceback(error)))
@@ -127,7 +126,7 @@ class Backend(BaseTaskBackend):
         self.validate_task(task)
         kind, database = _types[task.func], self.options.get("DATABASE", DEFAULT_DB_ALIAS)
         is_deferred = connections[database].in_atomic_block
-        key = f"{int(time.time())}-{uuid.uuid4().hex}"
+        key = str(uuid.uuid4())
         result = _new_result(task, key, args, kwargs)
         payload = kind.binding.payload(result.args, result.kwargs)
         attempt = current_or_none()
@@ -170,25 +169,13 @@ class Backend(BaseTaskBackend):
         return self._remote.run(self._remote.get(target))
 
     def _find(self, id: str) -> Record:
-        if early := _EARLY_ID.fullmatch(id):
-            since = datetime.fromtimestamp(int(early[1]), timezone.utc) - _CLOCK_SLACK
-            found = (it["id"] for it in self._listing(since) if _was_enqueued_as(it, id))
-            id = next(found, id)
+        if _EARLY_ID.fullmatch(id):
+            # Its children and follow-ups have the same field.
+            records = self._remote.run(list_tasks(self._remote, {"context": {_ID_FIELD: id}}, None))
+            id = next((it["id"] for it in records if _was_enqueued_as(it, id)), id)
         if not _TASK_ID.fullmatch(id):
             raise TaskResultDoesNotExist(id)
         return self._remote.run(self._remote.get_json(task_path(id)))
-
-    def _listing(self, since: datetime) -> Iterator[Record]:
-        query = {"limit": 50}
-        while True:
-            page = self._remote.run(self._remote.get_json(f"/tasks?{urlencode(query)}"))
-            for record in page["tasks"]:
-                if datetime.fromisoformat(record["submittedAt"]) < since:
-                    return
-                yield record
-            if not page["next"]:
-                return
-            query = {"limit": 1000, "cursor": page["next"]}
 
     def _result_of(self, id: str, record: Record) -> "TaskResult[Any, Any]":
         kind, path, attempts = _type_named(record["type"], id), task_path(record["id"]), record["attempts"]
