@@ -10,7 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from . import cluster, node_and_java, parts, python, scale, schedules, service, stalls, wide
+from . import cluster, node_and_java, parts, python, scale, schedules, service, stalls, wide, workflows
 from .model import PROGRAMS, Group, Row, Sample, Stage, Trial, TrialError
 from .report import print_table, write_report
 from .results import Result, Verdict, describe_commit, describe_hardware, merge_results, number, read_results
@@ -18,6 +18,7 @@ from .results import Result, Verdict, describe_commit, describe_hardware, merge_
 GROUPS = [
     *service.GROUPS,
     *python.GROUPS,
+    *workflows.GROUPS,
     *node_and_java.GROUPS,
     *parts.GROUPS,
     *scale.GROUPS,

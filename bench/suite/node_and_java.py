@@ -2,7 +2,6 @@
 
 import json
 import os
-import runpy
 import time
 from collections.abc import Callable
 
@@ -127,12 +126,10 @@ class OnPostgres(Contestant, TaskServer):
         TaskServer.__init__(self, stage)
         self.server, self.producer, self.pace = self, self, pace
         root = peers.installed(stage, "jobs")
-        harness = runpy.run_path(str(ROOT / "tests/e2e/postgres.py"))
-        postgres = harness["Server"](fsync="on", shared_buffers="512MB", max_wal_size="4GB")
-        stage.cleanup.callback(postgres.close)
+        postgres = peers.postgres(stage)
         self.postmaster = int((postgres.folder / "data/postmaster.pid").read_text().split()[0])
         url = f"jdbc:postgresql://127.0.0.1:{postgres.port}/{postgres.create_database().name}"
-        url += f"?user=taskd&password={harness['PASSWORD']}&sslmode=disable"
+        url += f"?user=taskd&password={postgres.password}&sslmode=disable"
         self.launch("java", "-cp", f"{root}/classes:{root}/jars/*", f"bench.{main_class}", url, talks=True)
         self.warm_up()
 

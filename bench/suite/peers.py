@@ -3,8 +3,10 @@
 import hashlib
 import json
 import os
+import runpy
 import sysconfig
 from pathlib import Path
+from typing import Any
 
 from .model import PROGRAMS, ROOT, Sample, Stage
 from .processes import Server, TaskServer, output_of
@@ -29,6 +31,15 @@ def launch_debian(server: Server, program: str, *arguments: object) -> None:
     libraries = root / "usr/lib" / sysconfig.get_config_var("MULTIARCH")
     server.launch(root / program, *arguments, env={"LD_LIBRARY_PATH": str(libraries)})
     server.wait_until(server.listens)
+
+
+def postgres(stage: Stage) -> Any:  # noqa: ANN401
+    """The tests' server, for one contestant. It flushes every commit."""
+    harness = runpy.run_path(str(ROOT / "tests/e2e/postgres.py"))
+    server = harness["Server"](fsync="on", shared_buffers="512MB", max_wal_size="4GB")
+    server.password = harness["PASSWORD"]
+    stage.cleanup.callback(server.close)
+    return server
 
 
 def java(stage: Stage) -> list[str]:

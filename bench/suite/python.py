@@ -97,19 +97,25 @@ class Queue(TaskServer):
         self.workers.signal_all(signal.SIGCONT)
 
 
+def plugin_settings(stage: Stage) -> list[str]:
+    command = [interpreter(stage), "-m", "taskd", "with_taskd"]
+    plugin = [f"command[{index}]={word}" for index, word in enumerate(command)]
+    plugin += [f"env.{name}={value}" for name, value in environment().items()]
+    return [f"taskd.plugins.bench.{line}" for line in plugin]
+
+
+def await_plugin(server: Taskd) -> None:
+    server.wait_until(lambda: b'"STARTING"' not in server.request("GET", "/actuator/plugins")[1])
+    if b'"length"' not in server.request("GET", "/types")[1]:
+        raise server.fault("the plugin did not load")
+
+
 class PythonTaskd:
     """taskd with its defaults and a full store, and the SDK on both sides."""
 
     def __init__(self, stage: Stage) -> None:
-        command = [interpreter(stage), "-m", "taskd", "with_taskd"]
-        plugin = [f"command[{index}]={word}" for index, word in enumerate(command)]
-        plugin += [f"env.{name}={value}" for name, value in environment().items()]
-        self.server: Taskd = full_taskd(stage, *(f"taskd.plugins.bench.{line}" for line in plugin))
-        self.server.wait_until(
-            lambda: b'"STARTING"' not in self.server.request("GET", "/actuator/plugins")[1]
-        )
-        if b'"length"' not in self.server.request("GET", "/types")[1]:
-            raise self.server.fault("the plugin did not load")
+        self.server: Taskd = full_taskd(stage, *plugin_settings(stage))
+        await_plugin(self.server)
         self.producer = Producer(
             stage, "with_taskd", environment(TASKD_URL=f"http://127.0.0.1:{self.server.port}")
         )

@@ -6,6 +6,19 @@ def length(text: str) -> int:
     return len(text)
 
 
+def add_one(number: int) -> int:
+    return number + 1
+
+
+@taskd.task
+def count_up(steps: int) -> int:
+    number = 0
+    for index in range(steps):
+        number = taskd.step(f"add-{index}", add_one, number)
+    assert number == steps
+    return number
+
+
 waited = length.options(wait="10s")
 
 
