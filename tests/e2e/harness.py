@@ -129,6 +129,7 @@ class Daemon:
         if self.listener:
             self.listener.shutdown(socket.SHUT_RDWR)
             self.notify.close()
+            self.listener = None
 
     def _is_ready(self):
         assert self.process.poll() is None, f"taskd ended with {self.process.returncode}:\n{self.log}"
@@ -144,6 +145,7 @@ class Daemon:
     def finish(self):
         """Stops it with no grace period, so that sanitizers get to report. Returns the exit status."""
         if not self.process or self.process.poll() is not None:
+            self._stop_listening()
             return 0
         try:
             self.process.send_signal(signal.SIGCONT)
@@ -151,6 +153,7 @@ class Daemon:
             return self.stop()
         finally:
             self.process.kill()
+            self._stop_listening()
 
     @property
     def pid(self):
