@@ -13,7 +13,7 @@
 
 #define TOO_MANY_SIGNALS "a task takes 1000 signals, of 64 MiB together; send fewer or smaller ones"
 /* The end of the year 9999, as the time at which a task without a deadline is due. */
-#define END_OF_TIME_MS INT64_C(253402300799999)
+#define END_OF_TIME_MS 253402300799999
 
 /* Stored as numbers, so new kinds go at the end. */
 enum step_kind { STEP_PLAIN, STEP_SLEEP, STEP_SIGNAL, STEP_MAP };

@@ -93,6 +93,7 @@ static const struct backend_methods methods = {
     .usage = read_usage,
     .get = postgres_get,
     .get_batch = postgres_get_batch,
+    .get_signal = postgres_get_signal,
     .get_idempotency = postgres_get_idempotency,
     .get_metadata = postgres_get_metadata,
     .get_schedules = postgres_get_schedules,

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/id.h"
+#include "store/postgres/steps.h"
 
 /* As taskd.step, whose `data` gets the digest of `key`, then the fingerprint, a schedule's state and
  * definition, or the batch's fields and context. */
@@ -123,6 +124,19 @@ static void add_change(struct group *group, const struct store_write *write, con
     case CHANGE_UPDATE:
         group->exclusive |= change->record->key || change->record->unique || change->record->batch;
         pack_outcome(&group->outcomes, &group->postgres->database, current_write(group), change->record);
+        if (state_is_final(change->record->state))
+            group->exclusive |= change->record->steps && change->record->steps->has_children;
+        else if (change->record->suspended_in)
+            pack_suspension(&group->steps, &group->postgres->database, current_write(group), change->record);
+        break;
+    case CHANGE_STEP:
+        pack_checkpoint(&group->steps, &group->postgres->database, current_write(group), change->record,
+                        change->step);
+        break;
+    case CHANGE_SIGNAL:
+        group->exclusive = true;
+        pack_signal(&group->steps, &group->postgres->database, current_write(group), change->id,
+                    change->step);
         break;
     case CHANGE_END:
         add_step(group, (struct write_step){

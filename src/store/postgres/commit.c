@@ -204,7 +204,7 @@ static bool decide_early(const struct group *group, struct store_write *write)
         return false;
     struct backlog growth = growth_with(group->growth, write);
     write->result = WRITE_FAILED;
-    if (write->must_persist || growth.tasks <= group->growth.tasks)
+    if ((write->must_persist && !write_batch(write)) || growth.tasks <= group->growth.tasks)
         return false;
     if (postgres->backlog.tasks + growth.tasks > postgres->unfinished_limit)
         write->result = WRITE_TOO_MANY;

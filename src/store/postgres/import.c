@@ -1,6 +1,7 @@
 /* `taskd store copy`: a whole private store, in one transaction. */
 #include "base/error.h"
 #include "store/postgres/postgres.h"
+#include "store/postgres/steps.h"
 
 #define CHUNK_BYTES (4 << 20)
 #define TIMEOUT_MS 3600000
@@ -35,6 +36,8 @@ static bool copy_task(const struct record *record, void *context, GError **error
         g_array_append_vals(import->sequences, &record->sequence, 1);
     }
     import->count++;
+    if (record->steps || record->signals)
+        return flush_records(import, error) && import_steps(&import->link, record, error);
     return import->records.size < CHUNK_BYTES || flush_records(import, error);
 }
 

@@ -84,6 +84,7 @@ bool postgres_probe(struct backend *backend, GError **error);
 
 struct record *postgres_get(struct backend *backend, uint64_t id, enum record_parts parts, GError **error);
 bool postgres_get_batch(struct backend *backend, uint64_t id, struct batch_record *batch, GError **error);
+GBytes *postgres_get_signal(struct backend *backend, uint64_t id, const char *name, GError **error);
 bool postgres_get_idempotency(struct backend *backend, struct idempotency *idempotency, GError **error);
 GHashTable *postgres_get_metadata(struct backend *backend, GError **error);
 GPtrArray *postgres_get_schedules(struct backend *backend, uint64_t *revision, bool *whole, GError **error);

@@ -46,10 +46,13 @@ struct record *postgres_get(struct backend *backend, uint64_t id, enum record_pa
     pack_int(&arguments, parts & PART_RESULT         ? INT32_MAX
                          : parts & PART_SHORT_RESULT ? SHORT_RESULT_BYTES
                                                      : -1);
+    pack_bool(&arguments, parts & (PART_STEPS | PART_STEP_VALUES));
+    pack_bool(&arguments, parts & PART_STEP_VALUES);
     g_autoptr(GPtrArray) records = read_records(
         backend,
         "SELECT " LIGHT_COLUMNS
         ", CASE WHEN $2 THEN coalesce(payload, taskd.result_of(payload_from), '') END AS payload,"
+        "CASE WHEN $5 THEN taskd.steps_of(id, $6) END AS steps,"
         "CASE WHEN $3 THEN logs END AS logs, CASE WHEN octet_length(result) <= $4 THEN result END AS result "
         "FROM taskd.every_task t WHERE id = $1",
         &arguments, error);
@@ -133,6 +136,17 @@ GHashTable *postgres_get_metadata(struct backend *backend, GError **error)
 static GBytes *copy_cell(struct row row, int column)
 {
     return cell_is_null(row, column) ? NULL : g_bytes_new(cell_data(row, column), cell_size(row, column));
+}
+
+GBytes *postgres_get_signal(struct backend *backend, uint64_t id, const char *name, GError **error)
+{
+    AUTO_PACK arguments = {0};
+    pack_bigint(&arguments, (int64_t)id);
+    pack_string_as_data(&arguments, name);
+    g_autoptr(PGresult) result =
+        postgres_read(postgres_of(backend), "SELECT value FROM taskd.inbox WHERE task = $1 AND name = $2",
+                      &arguments, error);
+    return result && PQntuples(result) ? copy_cell((struct row){result, 0}, 0) : NULL;
 }
 
 GPtrArray *postgres_get_schedules(struct backend *backend, uint64_t *revision, bool *whole, GError **error)

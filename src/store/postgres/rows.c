@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "model/codec.h"
 #include "model/wait_reason.h"
+#include "store/postgres/steps.h"
 
 #define LOGGER "taskd.store"
 
@@ -163,6 +164,8 @@ static void read_blobs(struct record *record, struct row row, const struct recor
     if (!codec_get_fields(cell_data(row, at->fields), cell_size(row, at->fields), record) ||
         !codec_get_fields(cell_data(row, at->status_fields), cell_size(row, at->status_fields), record))
         log_error("some stored options of task %s are damaged, and are left out", id_format(record->id, id));
+    if (!steps_from_cell(row, at->steps, &record->steps))
+        log_error("some stored steps of task %s are damaged, and are left out", id_format(record->id, id));
     if (cell_is_null(row, at->attempts))
         return;
     struct record *history = g_new0(struct record, 1);
@@ -191,6 +194,8 @@ static char *describe_wait(const struct record *record, struct row row, const st
     if ((reason.cause >= WAIT_TYPE && reason.cause <= WAIT_RATE) || reason.cause == WAIT_GROUP_CONCURRENCY ||
         reason.cause == WAIT_GROUP_RATE)
         reason.name = (reason.cause == WAIT_HANDLER ? cell_data(row, at->handler) : NULL) ?: record->type;
+    if (reason.cause >= WAIT_SLEEP && reason.cause <= WAIT_CHILDREN && record->suspended_in)
+        reason = wait_reason_of_suspension(record);
     return wait_reason_text(&reason);
 }
 
@@ -250,6 +255,8 @@ struct record *record_from_row(struct row row, const struct record_columns *at, 
         record->sequence++; /* the mark of a retry by hand, which lifts the expiry */
     if (cell_number(row, at->wait))
         record->reason = describe_wait(record, row, at);
+    if (cell_number(row, at->wait) == WAIT_SIGNAL)
+        record->awaits_signal = g_strdup(record->suspended_in);
     if (!cell_is_null(row, at->lost))
         read_lost_attempts(record, cell_data(row, at->lost), last_lost);
     if (!cell_is_null(row, at->holder))

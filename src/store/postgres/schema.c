@@ -28,6 +28,7 @@ EMBED(holds);
 EMBED(gates);
 EMBED(twins);
 EMBED(parents);
+EMBED(workflows);
 EMBED(write);
 EMBED(claim);
 EMBED(nodes);
@@ -37,9 +38,9 @@ EMBED(search);
 EMBED(submit);
 
 static const char *const migrations[] = {tables_1_sql, tables_2_sql};
-static const char *const routines[] = {basics_sql,  groups_sql, holds_sql, gates_sql, twins_sql,
-                                       parents_sql, write_sql,  claim_sql, nodes_sql, views_sql,
-                                       prune_sql,   search_sql, submit_sql};
+static const char *const routines[] = {basics_sql,  groups_sql,    holds_sql,  gates_sql, twins_sql,
+                                       parents_sql, workflows_sql, write_sql,  claim_sql, nodes_sql,
+                                       views_sql,   prune_sql,     search_sql, submit_sql};
 
 #define TABLES_VERSION ((int)G_N_ELEMENTS(migrations))
 #define OLDEST_TABLES 2
@@ -61,13 +62,18 @@ static const char *const macros[][2] = {
     {"{STATUS}", "due_at, executor, attempts_used, attempts, logs, status_fields"},
     {"{MAY_CLAIM}", "t.rank <= taskd.last_rank(parents) AND (parents IS NULL OR t.parent = ANY (parents)) "
                     "AND (t.type <> ALL (withheld) OR t.parent = ANY (running))"},
-    {"{PAYLOAD_BYTES}", "coalesce(octet_length(t.payload), 0) + coalesce(t.shared_bytes, 0)"},
+    {"{PAYLOAD_BYTES}", "coalesce(octet_length(t.payload), 0) + coalesce(t.shared_bytes, 0) "
+                        "+ coalesce(t.step_bytes, 0)"},
     {"{HAS_NO_DEPENDENT}", "NOT EXISTS (SELECT FROM taskd.edge WHERE parent = f.id) "
-                           "AND NOT EXISTS (SELECT FROM taskd.edge WHERE parent = f.batch AND gathers)"},
+                           "AND NOT EXISTS (SELECT FROM taskd.edge WHERE parent = f.batch AND gathers) "
+                           "AND NOT EXISTS (SELECT FROM taskd.step_child c WHERE c.id = f.id AND NOT EXISTS "
+                           "(SELECT FROM taskd.ended_workflow w WHERE w.id = c.workflow AND w.releases))"},
     {"{CONTEXT}", OWN_OR_BATCHS(context)},
     {"{FIELDS}", OWN_OR_BATCHS(fields)},
     {"{STATE_NAMES}", &TASK_STATES(AS_SQL_STRING)[1]},
     AS_NUMBER_MACRO(STEP) AS_NUMBER_MACRO(MAX_COPIED) AS_NUMBER_MACRO(TASK_BYTES) AS_NUMBER_MACRO(DELETIONS_KEPT)
+    AS_NUMBER_MACRO(STEP_NAME_MAX) AS_NUMBER_MACRO(SIGNALS_MAX) AS_NUMBER_MACRO(STEPS_BYTES_MAX)
+    AS_NUMBER_MACRO(END_OF_TIME_MS) AS_MACRO(TOO_MANY_SIGNALS)
     AS_MACRO(CANCELLED_BY_REQUEST) AS_MACRO(DISCARDED_OLDEST) AS_MACRO(PARENT_LOST)
     AS_MACRO(DISCARDED_EXPIRED) AS_MACRO(DUPLICATE_OF) AS_MACRO(REPLACED_BY)
     AS_MACRO(AFTER_TASK) AS_MACRO(AFTER_BATCH) AS_MACRO(AFTER_UNKNOWN) AS_MACRO(AFTER_NONE_FAILED)

@@ -173,7 +173,7 @@ CREATE TYPE taskd.claimed AS (
     context bytea, after bigint[], payload bytea, payload_from bigint, fields bytea, due_at bigint, executor text,
     attempts_used int, attempts bytea, logs bytea, status_fields bytea, lost text, fence bigint, counted boolean,
     rank bigint, turn bigint, limited boolean, expires_at bigint,
-    waited_ms bigint
+    steps bytea, waited_ms bigint
 );
 
 /* Work that is done in steps. */
@@ -191,8 +191,8 @@ CREATE TABLE taskd.ended_parent (
 );
 CREATE INDEX ended_parent_turn ON taskd.ended_parent (turn);
 
--- A task whose attempt was lost with its node, and whose children up to `last_child` are yet to be cancelled.
-CREATE TABLE taskd.lost_parent (id bigint PRIMARY KEY, last_child bigint NOT NULL);
+-- A task whose attempt was lost with its node, and whose children between these ids are yet to be cancelled.
+CREATE TABLE taskd.lost_parent (id bigint PRIMARY KEY, last_child bigint NOT NULL, kept_child bigint NOT NULL);
 
 /* Nodes and limits. */
 
@@ -259,6 +259,39 @@ CREATE TABLE taskd.throttled_group (
 ALTER TABLE taskd.throttled_group REPLICA IDENTITY FULL;
 CREATE INDEX throttled_group_by_group ON taskd.throttled_group (type, group_id);
 CREATE INDEX throttled_group_due ON taskd.throttled_group (type, rates, until);
+
+/* Durable steps. */
+
+ALTER TABLE taskd.task
+    ADD step_bytes int,              -- roughly the size of its steps' values; NULL if it has no steps
+    ADD kept_child bigint,           -- its children up to this id outlive its attempts
+    ADD awaits int,                  -- with `wake_at`, it is suspended: the enum wait_cause
+    ADD awaits_signal bytea,
+    ADD awaits_batch bigint;
+CREATE INDEX task_awaiting ON taskd.task (awaits_batch) WHERE awaits_batch IS NOT NULL;
+
+CREATE TABLE taskd.checkpoint (task bigint, name bytea, head bytea NOT NULL, value bytea, PRIMARY KEY (task, name));
+CREATE TABLE taskd.inbox (
+    task bigint,
+    name bytea,
+    is_new boolean NOT NULL,         -- taskd.signal has stored it, and its task has not been told
+    value bytea NOT NULL,
+    PRIMARY KEY (task, name)
+);
+CREATE INDEX inbox_new ON taskd.inbox (task) WHERE is_new;
+ALTER TABLE taskd.checkpoint ALTER value SET STORAGE EXTERNAL;
+
+-- The children of steps. Retention spares them until their workflow has succeeded or is gone.
+CREATE TABLE taskd.step_child (id bigint PRIMARY KEY, workflow bigint NOT NULL);
+CREATE INDEX step_child_by_workflow ON taskd.step_child (workflow, id);
+
+-- A task that has ended or gone, and whose steps' children after `last_child` have not been dealt with.
+CREATE TABLE taskd.ended_workflow (
+    id bigint PRIMARY KEY,
+    cancels boolean,
+    releases boolean NOT NULL,
+    last_child bigint NOT NULL DEFAULT 0
+);
 
 /* Schedules. */
 

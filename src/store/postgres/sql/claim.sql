@@ -189,6 +189,7 @@ BEGIN
                       payload_from, {FIELDS}, due_at, executor, attempts_used, attempts, logs, status_fields,
                       lost, fence, counted, rank, coalesce(turns[places[width_bucket(turn, turns)]], turn),
                       permit IS NOT NULL, expires_at,
+                      CASE WHEN step_bytes IS NOT NULL THEN taskd.steps_of(id, true) END,
                       claimed_at - greatest(submitted_at, due_at, released_at);
             GET DIAGNOSTICS got = ROW_COUNT;
             taken := taken + got;

@@ -172,7 +172,9 @@ BEGIN
                                      array_agg(key_digest) FILTER (WHERE key_digest IS NOT NULL)),
                     taskd.release_twins(array_agg(id) FILTER (WHERE unique_digest IS NOT NULL))
             FROM taskd.finished WHERE id = ANY (ended) AND (key_digest IS NOT NULL OR unique_digest IS NOT NULL);
-            tell := taskd.queue_parents(ended || taskd.count_in_batches(ended, 1), 1) OR tell;
+            ended := ended || taskd.count_in_batches(ended, 1);
+            PERFORM taskd.tell_workflows(ended);
+            tell := taskd.queue_parents(ended, 1) OR tell;
         END IF;
         EXIT WHEN tell IS NOT TRUE;
         EXIT WHEN NOT EXISTS (SELECT FROM taskd.ended_parent);

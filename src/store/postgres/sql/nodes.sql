@@ -54,7 +54,7 @@ $$;
 
 CREATE OR REPLACE VIEW taskd.orphan AS
 SELECT t.id, t.parent FROM taskd.lost_parent p JOIN taskd.task t ON t.parent = p.id AND t.id <= p.last_child
-WHERE NOT t.cancelling;
+WHERE NOT t.cancelling AND t.id > p.kept_child;
 
 CREATE OR REPLACE FUNCTION taskd.cancel_orphans() RETURNS void LANGUAGE sql AS $$
     SELECT taskd.propagate(taskd.cancel_tasks(ARRAY(SELECT id FROM taskd.orphan LIMIT {STEP}), '{PARENT_LOST}'));
@@ -74,7 +74,7 @@ BEGIN
     UPDATE taskd.node SET alive = false WHERE id = gone;
     WITH freed AS (
         UPDATE taskd.task t
-        SET node = 0, permit = NULL, blame = NULL, counted = false, due_at = NULL, expires_at = NULL,
+        SET node = 0, permit = NULL, blame = NULL, counted = false, due_at = NULL, resumes = false, expires_at = NULL,
             released_at = taskd.now(),
             lost = concat(t.lost, t.claimed_at, ' ', taskd.now(), ' ', n.name, E'\t' || t.blame, E'\n')
         FROM taskd.node n WHERE n.id = gone AND t.id = ANY (released) AND t.node = gone
@@ -82,7 +82,9 @@ BEGIN
     )
     SELECT array_agg(id), array_agg(id) FILTER (WHERE cancelling) INTO released, cancelled FROM freed;
     INSERT INTO taskd.lost_parent
-    SELECT * FROM unnest(released) p (id), LATERAL (SELECT max(id) FROM taskd.task WHERE parent = p.id) c WHERE max > 0
+    SELECT p.id, c.max, coalesce(p.kept_child, 0)
+    FROM taskd.task p, LATERAL (SELECT max(id) FROM taskd.task WHERE parent = p.id) c
+    WHERE p.id = ANY (released) AND max > coalesce(p.kept_child, 0)
     ON CONFLICT (id) DO UPDATE SET last_child = excluded.last_child;
     UPDATE taskd.task t SET fence = 0 FROM taskd.lost_parent p WHERE t.id = p.id AND t.node = 0;
     PERFORM taskd.propagate(taskd.cancel_tasks(cancelled)), taskd.cancel_orphans(), taskd.sum_up_offers();
@@ -217,6 +219,7 @@ BEGIN
     IF gone IS NOT NULL OR EXISTS (SELECT FROM taskd.task WHERE wake_at <= moment)
        OR EXISTS (SELECT FROM taskd.task WHERE blocked AND open_parents = 0) OR EXISTS (SELECT FROM taskd.ended_parent)
        OR EXISTS (SELECT FROM taskd.batch_part) OR EXISTS (SELECT FROM taskd.lost_parent)
+       OR taskd.workflows_are_due()
        OR EXISTS (SELECT FROM taskd.stranded) OR EXISTS (SELECT FROM taskd.next_throttled WHERE until <= moment)
        OR EXISTS (SELECT FROM taskd.task WHERE expires_at <= moment AND node = 0)
        OR EXISTS (SELECT FROM taskd.task WHERE twin = 'unchecked')
@@ -233,6 +236,7 @@ BEGIN
         PERFORM taskd.check_twins(ARRAY(SELECT id FROM taskd.task WHERE twin = 'unchecked'
                                         ORDER BY unique_digest, id LIMIT {STEP})),
                 taskd.discard_expired();
+        PERFORM taskd.advance_workflows();
         WITH woken AS (
             UPDATE taskd.task t SET wake_at = NULL, turn = CASE WHEN behind THEN t.turn ELSE due.turn END
             FROM (SELECT id, nextval('taskd.turn') AS turn FROM taskd.task WHERE wake_at <= moment

@@ -9,6 +9,7 @@ CREATE OR REPLACE FUNCTION taskd.erase(ids bigint[]) RETURNS bigint LANGUAGE plp
 DECLARE
     erased bigint;
     sources bigint[];
+    gone_ids bigint[];
 BEGIN
     WITH gone AS (
         DELETE FROM taskd.finished WHERE id = ANY (ids) RETURNING id, result, payload_from
@@ -16,8 +17,9 @@ BEGIN
         INSERT INTO taskd.kept_result SELECT id, result FROM gone
         WHERE CASE WHEN octet_length(result) > {MAX_COPIED} THEN taskd.is_inherited(id) END
     )
-    SELECT count(*), array_agg(payload_from) INTO erased, sources FROM gone;
+    SELECT count(*), array_agg(payload_from), array_agg(id) INTO erased, sources, gone_ids FROM gone;
     DELETE FROM taskd.kept_result WHERE id = ANY (sources) AND NOT taskd.is_inherited(id);
+    PERFORM taskd.erase_workflows(gone_ids);
     RETURN erased;
 END $$;
 
@@ -48,7 +50,10 @@ BEGIN
         FROM (SELECT final, {TASK_BYTES}::bigint + coalesce(octet_length(payload), 0)
                             + coalesce(octet_length(result), 0) + coalesce(octet_length(logs), 0) AS size
               FROM taskd.every_task
-              UNION ALL SELECT true, octet_length(result) FROM taskd.kept_result) sized;
+              UNION ALL SELECT true, octet_length(result) FROM taskd.kept_result
+              UNION ALL
+              SELECT NOT EXISTS (SELECT FROM taskd.task WHERE id = c.task), 100 + coalesce(octet_length(value), 0)
+              FROM (SELECT task, value FROM taskd.checkpoint UNION ALL SELECT task, value FROM taskd.inbox) c) sized;
         IF bytes > max_bytes AND surplus[1] <= 0 AND surplus[2] <= 0 THEN
             surplus[3] := least(kept, ceil(kept * (bytes - 0.9 * max_bytes) / finished_bytes));
         END IF;

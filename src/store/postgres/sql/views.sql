@@ -58,6 +58,7 @@ END $$;
 CREATE OR REPLACE VIEW taskd.unfinished AS
 SELECT CASE WHEN node <> 0 THEN 0
             WHEN blocked THEN {WAIT_PARENT}
+            WHEN wake_at IS NOT NULL AND awaits IS NOT NULL THEN awaits
             WHEN wake_at IS NOT NULL AND due_at IS NOT NULL THEN {WAIT_TIME}
             WHEN behind THEN CASE WHEN EXISTS (SELECT FROM taskd.finished WHERE holds_key)
                                        AND taskd.key_holder(type, key_digest, owner) IS NOT NULL

@@ -88,6 +88,7 @@ BEGIN
         WITH returned AS (
             UPDATE taskd.task t
             SET node = 0, fence = 0, permit = NULL, lost = NULL, error = o.error,
+                resumes = false, awaits = NULL, awaits_signal = NULL, awaits_batch = NULL,
                 ({STATUS}) = (SELECT {STATUS} FROM (SELECT o.*) o),
                 wake_at = CASE WHEN o.due_at > taskd.now() THEN o.due_at END,
                 counted = t.counted AND o.attempts IS NULL,
@@ -251,6 +252,12 @@ BEGIN
                 CONTINUE;
             END IF;
             keys := array_remove(keys || s.data[1], NULL);
+        ELSIF s.kind = 'signal' THEN
+            CASE taskd.take_signal(s)
+            WHEN 'stored' THEN PERFORM taskd.wake_for_signal(s.id, s.data[1]);
+            WHEN 'locked' THEN refusals := refusals || s.write;
+            ELSE conflicts := conflicts || s.write;
+            END CASE;
         ELSIF NOT taskd.take_step(s) THEN
             conflicts := conflicts || s.write;
         END IF;
@@ -347,6 +354,9 @@ BEGIN
     conflicts := '{}';
     IF cardinality(outcomes) > 0 THEN
         SELECT * INTO conflicts, ended FROM taskd.store_outcomes(outcomes);
+    END IF;
+    IF cardinality(steps) > 0 THEN
+        SELECT * INTO steps, conflicts FROM taskd.take_workflow_steps(steps, conflicts);
     END IF;
     -- Writes that share a `unique` value go in rounds, and this nearly always ends with the first or second.
     LOOP
