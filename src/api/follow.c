@@ -131,5 +131,10 @@ void api_cancel_task(struct http_request *request)
 
 void api_retry_task(struct http_request *request)
 {
-    ask(request, tasks_retry, render_record, PART_SHORT_RESULT);
+    bool cascade;
+    GError *error = NULL;
+    if (options_read_cascade(http_option(request, "cascade"), &cascade, &error))
+        ask(request, cascade ? tasks_retry_cascade : tasks_retry, render_record, PART_SHORT_RESULT);
+    else
+        api_refuse(request, error);
 }

@@ -139,3 +139,18 @@ bool options_read_log(const char *const *values, uint32_t *attempt, GError **err
     *attempt = 0;
     return options_read_positive("attempt", values[0], attempt, error);
 }
+
+#define CASCADE_OPTION                                                             \
+    {                                                                              \
+        "cascade", .summary = "`true` also revives all that the failure cancelled" \
+    }
+
+const struct route_option retry_options[] = {CASCADE_OPTION, {0}};
+const struct route_option bulk_retry_options[] = {FILTER_ROUTE_OPTIONS, CASCADE_OPTION, {0}};
+
+bool options_read_cascade(const char *value, bool *cascade, GError **error)
+{
+    static const struct field field = {0, sizeof *cascade, FIELD_FLAG, .option = "cascade"};
+    *cascade = false;
+    return !value || field_parse(&field, value, cascade, error);
+}

@@ -5,7 +5,8 @@
 #include "task/core/request.h"
 
 extern struct route_option submit_options[], batch_options[];
-extern const struct route_option submit_headers[], wait_options[], log_options[];
+extern const struct route_option submit_headers[], wait_options[], log_options[], retry_options[],
+    bulk_retry_options[];
 
 struct route_option option_of_field(const struct field *field);
 /* Leaves `number` as it is for NULL. */
@@ -26,3 +27,5 @@ void submit_request_clear(struct submit_request *request);
 bool options_read_wait(const char *const *values, int64_t *wait_ms, GError **error);
 /* 0 for all attempts. */
 bool options_read_log(const char *const *values, uint32_t *attempt, GError **error);
+/* `value` may be NULL. */
+bool options_read_cascade(const char *value, bool *cascade, GError **error);

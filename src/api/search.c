@@ -137,7 +137,12 @@ void api_cancel_tasks(struct http_request *request)
 
 void api_retry_tasks(struct http_request *request)
 {
-    change_all(request, tasks_retry_all);
+    bool cascade;
+    GError *error = NULL;
+    if (options_read_cascade(http_option(request, "cascade"), &cascade, &error))
+        change_all(request, cascade ? tasks_retry_all_cascade : tasks_retry_all);
+    else
+        api_refuse(request, error);
 }
 
 static void collect_type(const struct type_stats *type, void *types)

@@ -2,11 +2,17 @@
 #include "base/error.h"
 #include "cli/subject.h"
 
+static void add_cascade(GString *path, const struct invocation *invocation)
+{
+    client_add_query(path, "cascade", option_given(invocation, "cascade") ? "true" : NULL);
+}
+
 /* Such as POST /tasks/ID/cancel. */
 static client_reply *post_to_one(client *daemon, const struct invocation *invocation, const char *collection,
                                  const char *name, GError **error)
 {
     g_autoptr(GString) path = g_string_append(client_path(collection, name, "/"), invocation->command->name);
+    add_cascade(path, invocation);
     return client_call(daemon, &(struct client_request){"POST", path->str, .no_timeout = true}, error);
 }
 
@@ -17,6 +23,7 @@ static int change_matching(client *daemon, const struct invocation *invocation, 
     if (!filter_add_to_query(path, invocation, &error))
         return client_fail(error);
     client_add_query(path, "batch", batch);
+    add_cascade(path, invocation);
     g_autoptr(client_reply) reply =
         client_call(daemon, &(struct client_request){"POST", path->str, .no_timeout = true}, &error);
     if (!reply)
@@ -112,8 +119,9 @@ COMMAND(retry, .summary = "Run tasks that did not succeed again, by id or by fil
                        "the tasks that are FAILED or TIMED_OUT, unless --state names others. If a limit\n"
                        "stops it part of the way, it prints the count and why, and the exit status is 1.",
         .examples = "taskd retry 0KX3M9T2A7Q1C\n"
-                    "taskd retry --type mail --state failed",
-        .options = OPTIONS(FILTER_OPTIONS), .shared_options = client_options, .run = run_on_tasks)
+                    "taskd retry --type mail --state failed --cascade",
+        .options = OPTIONS(FILTER_OPTIONS, {"cascade", NULL, "Also revive all that their failure cancelled"}),
+        .shared_options = client_options, .run = run_on_tasks)
 
 COMMAND(pause, .summary = "Have executors queue their tasks and start none", .usage = "EXECUTOR...",
         .min_operands = 1, .max_operands = ANY_NUMBER,

@@ -36,6 +36,7 @@ static void pool_changed(struct pool *pool)
 
 static bool metadata_changed(GHashTable *metadata, int64_t asked_us)
 {
+    cascades_follow_metadata(metadata);
     if (pauses_changed_since(asked_us))
         return false;
     pauses_follow_metadata(metadata);
@@ -91,6 +92,7 @@ bool engine_start(const struct settings *settings, struct store *store, GError *
     pauses_follow_metadata(metadata);
     if (!recover(shared, metadata, error))
         return false;
+    cascades_follow_metadata(metadata);
     engine.recovering--;
     store_watch(store, store_changed);
     store_changed();

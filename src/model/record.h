@@ -30,9 +30,10 @@ enum run_if { RUN_IF_SUCCEEDED, RUN_IF_ENDED, RUN_IF_FAILED };
 #define REPLACED_BY "replaced by task %s, which has the same unique value"
 #define DUPLICATE_OF "a duplicate of task %s, which has the same unique value"
 #define PARENT_LOST "the attempt that submitted it did not succeed"
-#define AFTER_TASK "it was to run after task %s, which is %s"
-#define AFTER_BATCH "it was to run after batch %s, in which %s tasks did not succeed"
-#define AFTER_UNKNOWN "it was to run after %s, which is no longer known"
+#define AFTER_PREFIX "it was to run after "
+#define AFTER_TASK AFTER_PREFIX "task %s, which is %s"
+#define AFTER_BATCH AFTER_PREFIX "batch %s, in which %s tasks did not succeed"
+#define AFTER_UNKNOWN AFTER_PREFIX "%s, which is no longer known"
 #define AFTER_NONE_FAILED "it was to run only after a failure (run-if=failed), and there was none"
 
 static inline bool state_is_final(enum task_state state)

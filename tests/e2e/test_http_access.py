@@ -59,7 +59,7 @@ RULES = [
         {"read"},
     ),
     (r"POST /actuator/(refresh|shutdown|loggers/.*|executors/.*|plugins/.*)", set()),
-    (r"GET /tasks/{id}/(result|payload|log)", {"submit", "app"}),
+    (r"GET /(tasks/{id}/(result|payload|log)|batches/{id}/results)", {"submit", "app"}),
     (r"GET /(tasks|tasks/{id}|batches/{id}|types|openapi\.json)", {"read", "submit", "app"}),
     (r"POST /(tasks|batches)", {"submit", "app"}),
     (r"POST /tasks(/{id})?/(cancel|retry)", {"app"}),

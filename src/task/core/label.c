@@ -134,6 +134,14 @@ void label_join(struct label *label)
         set_first(slot, label);
 }
 
+void label_join_before(struct label *label, struct label *position)
+{
+    label_anchor_init(label);
+    splice(label, position);
+    if (label_is_first(position))
+        set_first(slot_of(position), label);
+}
+
 struct label *label_leave(struct label *label)
 {
     struct label *successor = label_is_first(label) && label->next != label ? label->next : NULL;

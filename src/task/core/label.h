@@ -25,6 +25,7 @@ struct label label_for_owner(const struct label *label, const char *owner);
 /* The first of the line with the same digest, or NULL. */
 struct label *label_find(const struct label *label);
 void label_join(struct label *label);
+void label_join_before(struct label *label, struct label *position);
 /* Returns the line's new first, if this one was first and not alone. */
 struct label *label_leave(struct label *label);
 

@@ -110,6 +110,44 @@ void keys_release(const struct record *record)
         end_hold(hold);
 }
 
+static bool may_wait_for(const struct label *label, const struct task *task)
+{
+    return label->offset && label_task(label)->blocked && label_task(label)->id > task->id;
+}
+
+/* The foremost that may wait for the task, or NULL. `start` is the first of a line, or an anchor. */
+static struct label *find_dependent(struct label *start, const struct task *task)
+{
+    struct label *found = NULL;
+    for (struct label *label = start->previous; label->offset && label_task(label)->id > task->id;
+         label = label->previous) {
+        found = may_wait_for(label, task) ? label : found;
+        if (label == start)
+            break;
+    }
+    return found;
+}
+
+/*
+ * A retried task goes last, but ahead of newer blocked tasks, which may be waiting for it. So every blocked
+ * task is older than all behind it, and since parents are older too, no wait can go in a circle.
+ */
+static struct label *find_position(const struct task *task)
+{
+    static uint64_t last_passer; /* a bulk retry puts many in one place, oldest first */
+    const struct task *passer = last_passer && last_passer < task->id ? table_find(last_passer) : NULL;
+    const struct label *own = label_of(task), *ahead = passer && passer->keyed ? label_of(passer) : NULL;
+    struct label *position = NULL, *first = label_find(own);
+    struct hold *hold = hold_on(task);
+    if (ahead && !memcmp(ahead->digest, own->digest, sizeof own->digest) && !label_is_first(ahead->next) &&
+        passer->class->owner == task->class->owner && may_wait_for(ahead->next, task))
+        position = ahead->next;
+    position = position ?: hold ? find_dependent(&hold->aside, task) : NULL;
+    position = position ?: first ? find_dependent(first, task) : NULL;
+    last_passer = position ? task->id : 0;
+    return position;
+}
+
 void keys_join(struct task *task, const char *key)
 {
     struct label *label = label_of(task);
@@ -121,7 +159,11 @@ void keys_join(struct task *task, const char *key)
         end_hold(own);
         return;
     }
-    label_join(label);
+    struct label *position = find_position(task);
+    if (position)
+        label_join_before(label, position);
+    else
+        label_join(label);
     if (label_is_first(label))
         offer_key(label);
 }

@@ -1,8 +1,10 @@
 /* Cancel and retry by filter: list what matches, then treat each task as a single request would. */
+#include "task/service/bulk.h"
+
 #include "base/error.h"
+#include "task/core/task.h"
 #include "task/service/service.h"
 
-#define PAGE 1000
 #define RETRYABLE_STATES (FINAL_STATES - (1U << STATE_SUCCEEDED))
 
 struct item {
@@ -14,29 +16,31 @@ struct bulk {
     struct task_request *client;
     struct task_request listing;
     struct task_filter filter;
-    void (*apply)(uint64_t id, struct task_request *);
-    /* Retries go oldest first, to keep their order. Cancels go newest first, so that none starts in another's
-     * stead. */
-    bool oldest_first;
-    GArray *ids; /* newest first */
+    bool retries;
+    GArray *ids; /* in the order in which they are changed */
     unsigned applied;
     unsigned open;
     uint64_t count;
     GError *error;
     GError *forbidden; /* for the first task that may not be retried, or not now; the others go on */
     struct message proceed;
-    struct item items[PAGE];
+    struct async_work reading;
+    GArray *stored_ids; /* those of a page to retry that only the store has */
+    GPtrArray *records; /* as many of them as it could give */
+    struct item items[BULK_PAGE];
 };
 
 static void conclude(struct bulk *bulk)
 {
     /* An error means that nothing was changed. */
+    bool cut_short = bulk->error;
     g_autoptr(GError) error = bulk->error ?: g_steal_pointer(&bulk->forbidden);
     g_clear_error(&bulk->forbidden);
     if (error && !bulk->count)
         task_request_fail(bulk->client, g_steal_pointer(&error));
     else
         task_request_reply(bulk->client, &(struct task_reply){.count = bulk->count,
+                                                              .next = cut_short,
                                                               .stopped = error ? error->message : NULL});
     g_array_unref(bulk->ids);
     g_free(bulk);
@@ -62,23 +66,76 @@ static bool item_may_retry(struct task_request *request, const struct record *re
     return !client->may_retry || client->may_retry(client, record, error);
 }
 
-static void apply_page(struct message *message)
+static struct record *take_record(struct bulk *bulk, unsigned *taken, uint64_t id)
 {
-    struct bulk *bulk = CONTAINER_OF(message, struct bulk, proceed);
-    unsigned size = bulk->open = MIN(PAGE, bulk->ids->len - bulk->applied);
-    if (!size || bulk->error) {
-        conclude(bulk);
-        return;
-    }
-    for (unsigned i = 0; i < size; i++, bulk->applied++) {
+    void **next = bulk->records && *taken < bulk->records->len ? &bulk->records->pdata[*taken] : NULL;
+    if (!next || ((const struct record *)*next)->id != id)
+        return NULL;
+    ++*taken;
+    return g_steal_pointer(next);
+}
+
+static void apply_page(struct bulk *bulk)
+{
+    for (unsigned i = 0, size = bulk->open, taken = 0; i < size; i++) {
         bulk->items[i] = (struct item){
             {item_done, bulk->client->owner, .own_only = bulk->client->own_only, .may_retry = item_may_retry},
             bulk};
-        unsigned index = bulk->oldest_first ? bulk->ids->len - 1 - bulk->applied : bulk->applied;
-        bulk->apply(g_array_index(bulk->ids, uint64_t, index), &bulk->items[i].request);
+        uint64_t id = g_array_index(bulk->ids, uint64_t, bulk->applied++);
+        if (bulk->retries)
+            retry_listed(id, take_record(bulk, &taken, id), &bulk->items[i].request);
+        else
+            cancel_listed(id, &bulk->items[i].request);
+    }
+    g_clear_pointer(&bulk->records, g_ptr_array_unref);
+}
+
+static void read_page(struct async_work *async)
+{
+    struct bulk *bulk = CONTAINER_OF(async, struct bulk, reading);
+    g_autoptr(GArray) ids = g_steal_pointer(&bulk->stored_ids);
+    if (ids->len)
+        bulk->records = store_get_many(engine.store, &g_array_index(ids, uint64_t, 0), ids->len, NULL);
+}
+
+static void page_was_read(struct async_work *async)
+{
+    engine_async_work_done();
+    apply_page(CONTAINER_OF(async, struct bulk, reading));
+}
+
+static void begin_page(struct message *message)
+{
+    struct bulk *bulk = CONTAINER_OF(message, struct bulk, proceed);
+    bulk->open = MIN(BULK_PAGE, bulk->ids->len - bulk->applied);
+    if (!bulk->open || bulk->error || (engine.stopped && !engine_can_write(&bulk->error))) {
+        conclude(bulk);
+        return;
+    }
+    if (!bulk->retries) {
+        apply_page(bulk);
+        return;
+    }
+    bulk->stored_ids = g_array_new(false, false, sizeof(uint64_t));
+    for (unsigned i = bulk->applied; i < bulk->applied + bulk->open; i++)
+        if (!table_find(g_array_index(bulk->ids, uint64_t, i)))
+            g_array_append_val(bulk->stored_ids, g_array_index(bulk->ids, uint64_t, i));
+    engine_async_work_start(&bulk->reading, QUEUE_SLOW);
+}
+
+static void reverse(GArray *ids)
+{
+    for (unsigned i = 0; i < ids->len / 2; i++) {
+        uint64_t *first = &g_array_index(ids, uint64_t, i),
+                 *last = &g_array_index(ids, uint64_t, ids->len - 1 - i);
+        uint64_t id = *first;
+        *first = *last;
+        *last = id;
     }
 }
 
+/* Retries go oldest first, to keep their order. Cancels go newest first, so that none starts in another's
+ * stead. */
 static void page_listed(struct task_request *request, const struct task_reply *reply)
 {
     struct bulk *bulk = CONTAINER_OF(request, struct bulk, listing);
@@ -87,39 +144,57 @@ static void page_listed(struct task_request *request, const struct task_reply *r
     for (unsigned i = 0; reply->records && i < reply->records->len; i++)
         g_array_append_val(bulk->ids, ((const struct record *)reply->records->pdata[i])->id);
     bulk->filter.before = reply->next;
-    if (reply->next)
-        tasks_list(&bulk->filter, PAGE, &bulk->listing);
-    else
-        apply_page(&bulk->proceed);
+    if (reply->next) {
+        tasks_list(&bulk->filter, BULK_PAGE, &bulk->listing);
+        return;
+    }
+    if (bulk->retries)
+        reverse(bulk->ids);
+    begin_page(&bulk->proceed);
 }
 
-static void start(const struct task_filter *filter, unsigned states,
-                  void (*apply)(uint64_t, struct task_request *), struct task_request *request)
+/* Takes over `ids`. */
+static struct bulk *bulk_new(bool retries, GArray *ids, struct task_request *request)
 {
     struct bulk *bulk = g_new0(struct bulk, 1);
     bulk->client = request;
+    bulk->retries = retries;
+    bulk->ids = ids;
+    bulk->proceed.deliver = begin_page;
+    bulk->reading = (struct async_work){.work = read_page, .done = page_was_read};
+    return bulk;
+}
+
+static void start(const struct task_filter *filter, unsigned states, bool retries,
+                  struct task_request *request)
+{
+    struct bulk *bulk = bulk_new(retries, g_array_new(false, false, sizeof(uint64_t)), request);
     bulk->listing = (struct task_request){page_listed, request->owner, .own_only = request->own_only};
     bulk->filter = *filter;
-    bulk->filter.states = (filter->states ?: states) & states;
-    bulk->apply = apply;
-    bulk->oldest_first = states == RETRYABLE_STATES;
-    bulk->ids = g_array_new(false, false, sizeof(uint64_t));
-    bulk->proceed.deliver = apply_page;
-    if (bulk->filter.states)
-        tasks_list(&bulk->filter, PAGE, &bulk->listing);
+    bulk->filter.states = states;
+    if (states)
+        tasks_list(&bulk->filter, BULK_PAGE, &bulk->listing);
     else
         conclude(bulk);
 }
 
 void tasks_cancel_all(const struct task_filter *filter, struct task_request *request)
 {
-    start(filter, UNFINISHED_STATES, tasks_cancel, request);
+    start(filter, (filter->states ?: ALL_STATES) & UNFINISHED_STATES, false, request);
+}
+
+/* Tasks that were cancelled or discarded run again only if the filter names their state. */
+unsigned bulk_retry_states(const struct task_filter *filter)
+{
+    return (filter->states ?: FAILED_STATES) & RETRYABLE_STATES;
 }
 
 void tasks_retry_all(const struct task_filter *filter, struct task_request *request)
 {
-    struct task_filter failed = *filter;
-    /* Tasks that were cancelled or discarded run again only if the filter names their state. */
-    failed.states = filter->states ?: FAILED_STATES;
-    start(&failed, RETRYABLE_STATES, tasks_retry, request);
+    start(filter, bulk_retry_states(filter), true, request);
+}
+
+void bulk_retry(GArray *ids, struct task_request *request)
+{
+    begin_page(&bulk_new(true, g_array_ref(ids), request)->proceed);
 }

@@ -5,6 +5,7 @@
 #include "task/core/dispatch.h"
 #include "task/local/local.h"
 #include "task/query/lookup.h"
+#include "task/service/bulk.h"
 #include "task/service/service.h"
 #include "task/service/submit.h"
 
@@ -13,6 +14,7 @@ struct operation {
     struct task_request *client;
     uint64_t id;
     bool changed;
+    bool listed;           /* one of many, whose caller has just seen it and wants no record */
     struct record *record; /* to be retried, or to release its key */
     GError *error;         /* why there is none */
     struct task *stand_in; /* has its unique value meanwhile */
@@ -56,6 +58,10 @@ static void fail(struct operation *operation, GError *error)
 
 static void show(struct operation *operation, int64_t wait_ms)
 {
+    if (operation->listed && !wait_ms) {
+        conclude(&operation->step, &(struct task_reply){0});
+        return;
+    }
     operation->step.replied = conclude;
     operation->step.wait_ms = wait_ms;
     operation->step.parts = operation->client->parts;
@@ -136,6 +142,18 @@ void tasks_cancel(uint64_t id, struct task_request *request)
     }
 }
 
+void cancel_listed(uint64_t id, struct task_request *request)
+{
+    const struct task *task = table_find(id);
+    if (!queue_for(!task || task->durable)->cancel) {
+        tasks_cancel(id, request);
+        return;
+    }
+    struct operation *operation = operation_new(id, request);
+    operation->listed = true;
+    engine.durable_queue->cancel(id, cancelled_by_queue, operation);
+}
+
 static void refresh(struct record *record)
 {
     record->state = record->blocked ? STATE_WAITING : STATE_QUEUED;
@@ -188,16 +206,21 @@ static void reopened(struct store_write *write, enum write_result result)
     }
 }
 
+bool retry_check_state(enum task_state state, GError **error)
+{
+    return (state_is_final(state) && state != STATE_SUCCEEDED) ||
+           error_set(error, ERROR_CONFLICT,
+                     "the task is %s; only one that has ended without success can be retried",
+                     state_name(state));
+}
+
 static bool can_retry(const struct operation *operation, struct task *task, GError **error)
 {
     struct task_request *client = operation->client;
     if (client->may_retry && !client->may_retry(client, operation->record, error))
         return false;
-    enum task_state state = task ? task_state(task) : operation->record->state;
-    if (!state_is_final(state) || state == STATE_SUCCEEDED)
-        return error_set(error, ERROR_CONFLICT,
-                         "the task is %s; only one that has ended without success can be retried",
-                         state_name(state));
+    if (!retry_check_state(task ? task_state(task) : operation->record->state, error))
+        return false;
     const struct queue_operations *queue = queue_for(!task || task->durable);
     uint64_t twin =
         operation->record->unique && queue->find_twin ? queue->find_twin(operation->record, NULL) : 0;
@@ -234,6 +257,13 @@ static void retry(struct operation *operation)
     }
 }
 
+static void retry_those_found(void)
+{
+    struct operation *operation;
+    while ((operation = g_queue_peek_head(&retries)) && (operation->record || operation->error))
+        retry(g_queue_pop_head(&retries));
+}
+
 static void retry_found(struct task_request *step, const struct task_reply *reply)
 {
     struct operation *operation = CONTAINER_OF(step, struct operation, step);
@@ -241,8 +271,7 @@ static void retry_found(struct task_request *step, const struct task_reply *repl
         operation->error = g_error_copy(reply->error);
     else
         operation->record = record_copy(reply->record);
-    while ((operation = g_queue_peek_head(&retries)) && (operation->record || operation->error))
-        retry(g_queue_pop_head(&retries));
+    retry_those_found();
 }
 
 void retry_claimed(uint64_t id, const struct change *claim, struct task_request *request)
@@ -258,6 +287,18 @@ void retry_claimed(uint64_t id, const struct change *claim, struct task_request 
 void tasks_retry(uint64_t id, struct task_request *request)
 {
     retry_claimed(id, NULL, request);
+}
+
+void retry_listed(uint64_t id, struct record *record, struct task_request *request)
+{
+    struct operation *operation = operation_new(id, request);
+    operation->listed = true;
+    operation->record = record;
+    g_queue_push_tail(&retries, operation);
+    if (record)
+        retry_those_found();
+    else
+        find_then(operation, 0, retry_found);
 }
 
 void retry_divert(bool (*takes_over)(const struct record *record, struct task_request *request))

@@ -14,6 +14,9 @@ void tasks_submit(const struct submission *submission, struct task_request *requ
 void tasks_get(uint64_t id, struct task_request *request);
 void tasks_cancel(uint64_t id, struct task_request *request);
 void tasks_retry(uint64_t id, struct task_request *request);
+/* Also revives the tasks that were cancelled because it, or its batch, did not succeed, and so on from them.
+ */
+void tasks_retry_cascade(uint64_t id, struct task_request *request);
 /* nothing */
 void tasks_erase(uint64_t id, struct task_request *request);
 void tasks_signal(uint64_t id, const char *name, GBytes *value, struct task_request *request);
@@ -26,6 +29,7 @@ void tasks_count_failures(const struct task_filter *filter, size_t limit, struct
 /* count, stopped */
 void tasks_cancel_all(const struct task_filter *filter, struct task_request *request);
 void tasks_retry_all(const struct task_filter *filter, struct task_request *request);
+void tasks_retry_all_cascade(const struct task_filter *filter, struct task_request *request);
 /* batch */
 void batches_submit(const struct submission *submission, struct task_request *request);
 void batches_get(uint64_t id, struct task_request *request);

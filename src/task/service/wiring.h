@@ -31,3 +31,6 @@ void pauses_follow_metadata(GHashTable *metadata);
 bool pauses_changed_since(int64_t steady_us);
 /* For a pool that has left the configuration. */
 void pauses_forget(const struct pool *pool);
+
+/* Finishes the cascading retries that an earlier daemon, or another node, has left half done. */
+void cascades_follow_metadata(GHashTable *metadata);
