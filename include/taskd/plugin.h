@@ -48,6 +48,9 @@ typedef int (*taskd_handler)(taskd_task *task);
 typedef void (*taskd_after_hook)(taskd_task *task, int status);
 typedef void (*taskd_stop_hook)(taskd_plugin *plugin);
 
+/* For `on_conflict`: what becomes of an unfinished task with the same `unique`. */
+enum { TASKD_CONFLICT_KEEP = 0, TASKD_CONFLICT_REPLACE = 1 };
+
 /* Start from TASKD_OPTIONS_INIT. A field left at zero takes its default. */
 typedef struct taskd_options {
     uint32_t size; /* of this struct, so that it can grow */
@@ -56,10 +59,15 @@ typedef struct taskd_options {
     const char *key;
     int64_t delay_ms;
     int64_t timeout_ms;
+    /* Release 0.1 ignores the rest. */
+    const char *group;
+    const char *unique; /* if a task has it already, taskd_submit gives that one, which is no child of this */
+    int64_t expires_ms; /* from now */
+    int32_t on_conflict;
 } taskd_options;
 
 /* clang-format off */
-#define TASKD_OPTIONS_INIT {sizeof(taskd_options), 0, NULL, NULL, 0, 0}
+#define TASKD_OPTIONS_INIT {sizeof(taskd_options), 0, NULL, NULL, 0, 0, NULL, NULL, 0, 0}
 /* clang-format on */
 
 typedef struct taskd_bytes {

@@ -8,9 +8,9 @@
 
 #define WAIT_MS 30000
 
-static const char *const keys[] = {"type",        "cron",          "zone",   "fixed-rate",
-                                   "fixed-delay", "initial-delay", "missed", "executor",
-                                   "priority",    "timeout",       "key",    NULL};
+static const char *const keys[] = {"type",          "cron",   "zone",     "fixed-rate", "fixed-delay",
+                                   "initial-delay", "missed", "executor", "priority",   "timeout",
+                                   "key",           "group",  NULL};
 
 static char *describe_trigger(const cJSON *schedule)
 {
@@ -126,6 +126,7 @@ static void print_schedule(const cJSON *schedule)
     print_line(out, "Priority", priority ? priority_text : "");
     print_line(out, "Timeout", field(schedule, "timeoutMs") ? timeout : "");
     print_line(out, "Key", field_text(schedule, "key"));
+    print_line(out, "Group", field_text(schedule, "group"));
     print_line(out, "Payload",
                field(schedule, "payloadBase64") ? "(not text)" : field_text(schedule, "payload"));
     print_line(out, "Next", field_flag(schedule, "paused") ? "paused" : "");
@@ -357,6 +358,7 @@ COMMAND(schedule, .summary = "List, show, set, delete, run, pause or resume sche
                            {"priority", "N", "set: higher runs first"},
                            {"timeout", "DURATION", "set: the limit for one attempt"},
                            {"key", "KEY", "set: tasks of one type and key run one at a time"},
+                           {"group", "GROUP", "set: the tenant of its runs"},
                            {"for", "INSTANT", "run: the time that the run stands for (default: now)"},
                            {"from", "INSTANT", "run: the start of a span to make the runs of"},
                            {"to", "INSTANT", "run: its end"}),

@@ -228,13 +228,24 @@ static void upload_text(struct run *run, struct op_arguments *arguments, const c
 static void upload_options(struct run *run, struct op_arguments *arguments, const char *type,
                            const taskd_options *options)
 {
-    taskd_options chosen = options ? *options : (taskd_options)TASKD_OPTIONS_INIT;
+    /* A plugin has the struct of the release that it was built for, and 0.1 did not look at `size`. */
+    taskd_options chosen = {0};
+    if (options)
+        memcpy(&chosen, options,
+               options->size >= sizeof chosen ? sizeof chosen : offsetof(taskd_options, group));
+    char expires[32] = "";
+    if (chosen.expires_ms)
+        snprintf(expires, sizeof expires, "%lldms", (long long)chosen.expires_ms);
     arguments->priority = chosen.priority;
     arguments->delay_ms = chosen.delay_ms;
     arguments->timeout_ms = chosen.timeout_ms;
     upload_text(run, arguments, type);
     upload_text(run, arguments, chosen.executor);
     upload_text(run, arguments, chosen.key);
+    upload_text(run, arguments, chosen.group);
+    upload_text(run, arguments, chosen.unique);
+    upload_text(run, arguments, expires);
+    upload_text(run, arguments, chosen.on_conflict == TASKD_CONFLICT_REPLACE ? "replace" : NULL);
 }
 
 taskd_child *api_submit(taskd_task *task, const char *type, const void *payload, size_t size,

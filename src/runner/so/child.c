@@ -1,10 +1,11 @@
 /* A handler's operations on child tasks and steps. */
 #include "base/error.h"
 #include "base/id.h"
+#include "model/submission.h"
 #include "runner/core/step_input.h"
 #include "runner/so/slot_server.h"
 
-enum { UPLOAD_TEXT_MAX = 16 * 1024, UPLOAD_TEXTS_MAX = 4 * UPLOAD_TEXT_MAX };
+enum { UPLOAD_TEXT_MAX = 16 * 1024, UPLOAD_TEXTS_MAX = 8 * UPLOAD_TEXT_MAX };
 
 bool slot_server_take_upload(struct slot_server *server, uint64_t size)
 {
@@ -43,6 +44,20 @@ static const char *take_text(struct unread *upload)
     return text;
 }
 
+/* As a query would spell it, or empty. */
+static bool read_spelt_option(const char *option, struct unread *upload, struct record *request,
+                              GError **error)
+{
+    const char *text = take_text(upload);
+    if (!text)
+        return error_set(error, ERROR_INVALID, "a child's %s must be UTF-8 text of at most %d bytes", option,
+                         OPTION_TEXT_MAX);
+    const struct field *field = task_fields;
+    while (g_strcmp0(field->option, option) != 0)
+        field++;
+    return !*text || field_parse(field, text, request, error);
+}
+
 static bool read_options(const struct plugin_call *call, const struct op_arguments *arguments,
                          struct unread *upload, struct record *request, GError **error)
 {
@@ -58,6 +73,10 @@ static bool read_options(const struct plugin_call *call, const struct op_argumen
                              "a child's type, executor and key must be short UTF-8 text");
         *texts[i] = *text ? text : NULL;
     }
+    static const char *const spelt[] = {"group", "unique", "expires", "on-conflict"};
+    for (size_t i = 0; i < G_N_ELEMENTS(spelt); i++)
+        if (!read_spelt_option(spelt[i], upload, request, error))
+            return false;
     if (!request->type)
         return error_set(error, ERROR_INVALID, "a child needs a type");
     const int64_t century_ms = INT64_C(36525) * 24 * 3600 * 1000;
