@@ -96,6 +96,13 @@ static const char task_schema[] = JSON_TEXT({"type": "object", "required": ["att
     "preview": {"type": "string", "description": "The start of its payload, in a listing that asks for it"},
     "duplicate": {"type": "boolean", "description": "In the answer to a submission: it had that unique value first"},
     "previewTruncated": {"type": "boolean"},
+    "steps": {"type": "array", "description": "The finished ones, oldest first. Not in a listing", "items": {
+        "type": "object", "required": ["name", "finishedAt", "kind"], "properties": {
+            "name": {"type": "string"},
+            "finishedAt": {"type": "string", "format": "date-time"},
+            "kind": {"type": "string", "enum": ["step", "sleep", "signal", "map"]},
+            "batch": {"type": "string"},
+            "timedOut": {"type": "boolean"}}}},
     "attempts": {"type": "array", "items": {"$ref": "#/components/schemas/Attempt"}}}});
 /* clang-format on */
 

@@ -48,7 +48,10 @@ static void render_page(const struct question *question, const struct task_reply
         const struct record *record = reply->records->pdata[i];
         if (i)
             g_string_append_c(text, ',');
-        record_write_json(text, record, false);
+        /* Only a record that happens to be in memory would have them. */
+        struct record brief = *record;
+        brief.steps = NULL;
+        record_write_json(text, &brief, false);
         if (question->task_request.previews)
             add_preview(text, record->payload);
     }

@@ -105,6 +105,26 @@ static void put_attempts(page *out, const cJSON *attempts)
     table_flush(rows, out);
 }
 
+static void put_steps(page *out, const cJSON *steps)
+{
+    g_autoptr(table) rows = table_new("STEP|KIND|FINISHED|NOTE");
+    const cJSON *step;
+    cJSON_ArrayForEach (step, steps) {
+        const char *batch = field_text(step, "batch");
+        table_add(rows, STYLE_PLAIN, "%s", field_text(step, "name"));
+        table_add(rows, STYLE_PLAIN, "%s", field_text(step, "kind"));
+        table_add(rows, STYLE_PLAIN, "%s",
+                  brief_distance(field_instant(step, "finishedAt"), clock_wall_ms()).text);
+        table_add(rows, STYLE_PLAIN, "%s%s",
+                  field_flag(step, "timedOut") ? "timed out"
+                  : *batch                     ? "batch "
+                                               : "",
+                  batch);
+    }
+    page_end_line(out);
+    table_flush(rows, out);
+}
+
 /* Never parsed, so it shows as it was written. */
 static void put_result(page *out, const cJSON *task)
 {
@@ -127,6 +147,8 @@ static void put_task(page *out, const cJSON *task)
     }
     if (subject_succeeded(task))
         put_result(out, task);
+    if (field(task, "steps"))
+        put_steps(out, field(task, "steps"));
     if (cJSON_GetArraySize(field(task, "attempts")))
         put_attempts(out, field(task, "attempts"));
 }
@@ -157,9 +179,14 @@ static int run_show(const struct invocation *invocation)
 {
     bool result = option_given(invocation, "result"), payload = option_given(invocation, "payload");
     bool json = option_given(invocation, "json");
-    if (result + payload + json > 1)
-        return command_misused(invocation->command, "give only one of --result, --payload and --json");
+    const char *step = option_value(invocation, "step");
+    if (result + payload + json + (step != NULL) > 1)
+        return command_misused(invocation->command,
+                               "give only one of --result, --payload, --step and --json");
     g_autoptr(client) daemon = client_new(invocation);
+    g_autoptr(GString) step_part = step ? client_path("/steps/", step, "") : NULL;
+    if (step)
+        return print_part(daemon, invocation->operands[0], step_part->str);
     if (result || payload)
         return print_part(daemon, invocation->operands[0], result ? "/result" : "/payload");
 
@@ -183,5 +210,6 @@ COMMAND(show, .summary = "Show a task with its attempts, or a batch", .usage = "
         .examples = "taskd show 0KX3M9T2A7Q1C\n"
                     "taskd show 0KX3M9T2A7Q1C --result > small.jpg",
         .options = OPTIONS({"result", NULL, "Print only the result's bytes"},
-                           {"payload", NULL, "Print only the payload's bytes"}),
+                           {"payload", NULL, "Print only the payload's bytes"},
+                           {"step", "NAME", "Print only that step's value"}),
         .shared_options = client_options, .run = run_show)

@@ -3,11 +3,10 @@
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "cli/input.h"
 #include "cli/subject.h"
 #include "model/field.h"
 
-/* The daemon has its own, lower limit. This one keeps endless input from filling the memory. */
-#define INPUT_MAX_MIB 1024
 /* Long enough for a quick task to need one request, and short enough to learn a slow one's id early. */
 #define FIRST_WAIT "200ms"
 #define DEFAULT_RETRY_FOR_MS (INT64_C(5) * 60 * 1000)
@@ -45,25 +44,6 @@ static const char *payload_operand(const struct invocation *invocation)
     return invocation->operand_count > 1 ? invocation->operands[1] : NULL;
 }
 
-static GBytes *read_input(GError **error)
-{
-    g_autoptr(GByteArray) input = g_byte_array_new();
-    uint8_t block[1 << 16];
-    for (size_t size; (size = fread(block, 1, sizeof block, stdin));) {
-        if (input->len + size > (size_t)INPUT_MAX_MIB << 20) {
-            error_set(error, ERROR_TOO_LARGE, "standard input is over %d MiB; submit a file's name instead",
-                      INPUT_MAX_MIB);
-            return NULL;
-        }
-        g_byte_array_append(input, block, (unsigned)size);
-    }
-    if (ferror(stdin)) {
-        error_set(error, ERROR_INVALID, "cannot read standard input: %s", g_strerror(errno));
-        return NULL;
-    }
-    return g_byte_array_free_to_bytes(g_steal_pointer(&input));
-}
-
 static GBytes *read_payload(const struct invocation *invocation, GError **error)
 {
     const char *given = payload_operand(invocation);
@@ -73,7 +53,7 @@ static GBytes *read_payload(const struct invocation *invocation, GError **error)
         return g_bytes_new(NULL, 0);
     if (isatty(STDIN_FILENO))
         fputs("Reading standard input; Ctrl-D ends it.\n", stderr);
-    return read_input(error);
+    return read_standard_input(error);
 }
 
 /* libcurl would leave out a blank header, and send a line end as it is. */

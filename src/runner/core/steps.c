@@ -4,7 +4,6 @@
 
 #include "base/clock.h"
 #include "base/error.h"
-#include "model/batch_body.h"
 #include "runner/core/call.h"
 
 #define WAIT_MS_MAX (INT64_C(100) * 366 * 24 * 60 * 60 * 1000)
@@ -135,23 +134,7 @@ static enum step_answer start_map(struct plugin_call *call, struct step step, st
                                   GError **error)
 {
     step.count = request->payloads->len;
-    if (step.count > STEP_CHILDREN_MAX) {
-        error_set(error, ERROR_TOO_LARGE, "it has %u items, and the limit is %d; give each child several",
-                  step.count, STEP_CHILDREN_MAX);
-        return STEP_REFUSED;
-    }
-    size_t bytes = 0;
-    for (unsigned i = 0; i < step.count; i++) {
-        bytes += g_bytes_get_size(request->payloads->pdata[i]);
-        if (!payload_check_size(g_bytes_get_size(request->payloads->pdata[i]), call->limits->payload_bytes,
-                                error))
-            return STEP_REFUSED;
-    }
-    if (bytes > STEPS_BYTES_MAX) {
-        error_set(error, ERROR_TOO_LARGE, "its items may have %d MiB together; pass references to large ones",
-                  STEPS_BYTES_MAX >> 20);
-        return STEP_REFUSED;
-    }
+    INVARIANT(step.count <= STEP_CHILDREN_MAX); /* step_input.c has checked the items */
     if (step.count)
         return place(call, &step, error) && call->steps.keeper->store_map(call, &step, request, error)
                    ? suspend(call, request->name)

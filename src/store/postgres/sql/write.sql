@@ -35,11 +35,12 @@ BEGIN
     WITH added AS (
         INSERT INTO taskd.task (id, payload, submitted_at, due_at, batch, priority, rank, blocked, inherits, type,
                                 executor, owner, key_digest, after, fields, shared_bytes, wake_at, behind,
-                                group_id, unique_digest, replaces, expires_at, run_if, gather)
+                                group_id, unique_digest, replaces, expires_at, run_if, gather, parent, depth)
         SELECT part.id + 256 * (s.first_line + n - 2), line, part.submitted_at, s.due_at, part.batch, s.priority,
                -s.priority::bigint, s.after IS NOT NULL, s.inherits, s.type, s.executor, part.owner, s.key_digest,
                s.after, s.fields, part.shared_bytes, CASE WHEN s.due_at > taskd.now() THEN s.due_at END,
-               s.key_digest IS NOT NULL, s.group_id, s.unique_digest, s.replaces, s.expires_at, s.run_if, s.gather
+               s.key_digest IS NOT NULL, s.group_id, s.unique_digest, s.replaces, s.expires_at, s.run_if, s.gather,
+               part.parent, part.depth
         FROM unnest(part.slices) s, unnest(part.lines[s.first_line:s.last_line]) WITH ORDINALITY l (line, n)
         RETURNING id, blocked, wake_at, unique_digest
     )
