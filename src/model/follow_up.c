@@ -10,6 +10,7 @@ static struct record *follow_up_new(const struct record *cause, const char *type
     *record = (struct record){
         .type = type,
         .owner = cause->owner,
+        .parent = cause->id,
         .state = STATE_QUEUED,
         .priority = cause->priority,
         .context = g_strdup(cause->context),

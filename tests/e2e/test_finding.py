@@ -1,9 +1,11 @@
 """Filters, counts, previews and failures by cause."""
 
+import json
 import random
 from datetime import datetime, timedelta
 
 import pytest
+import release_0_1
 from harness import until
 
 pytestmark = pytest.mark.every_store
@@ -219,3 +221,56 @@ def test_no_faulty_filter_widens_a_change(taskd):
     for query in ("until=1970-01-01T00:00:00Z", "until=36000d", "error=x", "key=+", "context.a=b"):
         assert daemon.post(f"/tasks/cancel?{query}").json == {"count": 0}, query
     assert daemon.task(waiting)["state"] == "SCHEDULED"
+
+
+def test_a_follow_ups_parent_is_its_cause(taskd):
+    daemon = taskd()
+    causes = [daemon.run("echo", then="noop"), daemon.run("fail", on_failure="noop")]
+    for cause in causes:
+        (follow_up,) = until(lambda: daemon.get("/tasks", parent=cause["id"]).json["tasks"])  # noqa: B023
+        assert (follow_up["type"], follow_up["parent"]) == ("noop", cause["id"])
+        assert found(daemon, parent=cause["id"]) == [follow_up["id"]]
+
+
+@pytest.mark.both_stores
+def test_every_store_groups_errors_alike(taskd):
+    """A memory-only task's cause comes from the daemon, and in a cluster a stored one's from SQL."""
+    daemon, roll = taskd({"taskd.executors.light.durable": False}), random.Random(4)
+    pieces = [*"-.,:#_ \néxXzG", "0x", "7", "42", "a", "bE", "face", "20270102", "Error", "KX3M", "١"]
+    errors = ["!" + "".join(roll.choices(pieces, k=roll.randint(1, 12))) + "!" for _ in range(400)]
+    lines = "\n".join(json.dumps({"payload": error}) for error in errors)
+    causes = []
+    for executor in ("light", "applicationTaskExecutor"):
+        daemon.post("/batches", lines, format="json", type="fail", executor=executor, wait="1m")
+        causes.append({it["cause"]: it["count"] for it in failures(daemon, executor=executor, limit=1000)})
+    assert causes[0] == causes[1] and sum(causes[0].values()) == len(errors)
+    assert {it["cause"]: it["count"] / 2 for it in failures(daemon, limit=1000)} == causes[0]
+
+
+@pytest.mark.both_stores
+def test_what_release_0_1_stored_is_found(taskd, store, request):
+    if store == "sqlite":
+        daemon = taskd(release_0_1.CONFIG, start=False)
+        release_0_1.restore_sqlite(daemon.state_dir)
+    else:
+        release_0_1.restore_postgresql(database := request.getfixturevalue("database"))
+        daemon = taskd(release_0_1.CONFIG, start=False, store_url=database.url)
+    daemon.start()
+    until(lambda: not daemon.get("/tasks", state="RUNNING").json["tasks"])
+    daemon.post("/tasks/cancel", state="SCHEDULED,WAITING,QUEUED")
+    tasks = until(
+        lambda: (it := daemon.get("/tasks").json["tasks"]) == daemon.get("/tasks").json["tasks"] and it
+    )
+    tasks.reverse()
+
+    def having(get, value):
+        return [task["id"] for task in tasks if get(task) == value] or "some"
+
+    assert len(found(daemon)) == len(tasks)
+    for name in ("key", "parent"):
+        for value in {task[name] for task in tasks if name in task} or [None]:
+            assert found(daemon, **{name: value}) == having(lambda task, name=name: task.get(name), value)
+    tenants = having(lambda task: task.get("context", {}).get("x-context-tenant"), "acme")
+    assert found(daemon, **{"context.tenant": "acme"}) == tenants
+    by_cause = sorted(task for it in failures(daemon) for task in found(daemon, cause=it["cause"]))
+    assert by_cause == having(lambda task: task["state"] in ("FAILED", "TIMED_OUT"), True)

@@ -10,7 +10,9 @@
     "($1 IS NULL OR type = $1) AND ($2 IS NULL OR executor = $2) AND ($3 IS NULL OR owner = $3)"
 #define STATE_MATCHES "($4 >> state) & 1 = 1 AND ($5 IS NULL OR cause = $5)"
 /* Finding out why a task waits is the costly part. */
-#define WAIT_MATCHES "CASE WHEN $4 & 15 = 15 THEN true ELSE ($4 >> taskd.state_of(wait)) & 1 = 1 END"
+#define WAIT_MATCHES \
+    "CASE WHEN $4 & 15 = 15 THEN true WHEN node <> 0 THEN $4 & 8 > 0 WHEN $4 & 6 = 0 AND wake_at IS NULL THEN false" \
+    " ELSE ($4 >> taskd.state_of(wait)) & 1 = 1 END"
 #define WANTS_FINISHED "$4 > 15"
 #define WANTS_UNFINISHED "$4 & 15 > 0"
 

@@ -193,7 +193,7 @@ static void start_claimed(struct record *record, int64_t waited_ms)
     if (record->key)
         keys_join(task, record->key);
     record->blocked = false;
-    task->awaited = record->parent && permits_is_awaiting(record->parent);
+    task->awaited = record->depth && permits_is_awaiting(record->parent);
     task_set_waited(task, waited_ms);
     task_keep_record(task, record);
     advance(task);

@@ -25,7 +25,7 @@ struct pool *task_find_pool(struct task *task)
 
 bool task_has_running_parent(const struct task *task)
 {
-    struct task *parent = task->record && task->record->parent ? table_find(task->record->parent) : NULL;
+    struct task *parent = task->record && task->record->depth ? table_find(task->record->parent) : NULL;
     return task->awaited || (parent && parent->stage == STAGE_POOL && atomic_load(&parent->run));
 }
 

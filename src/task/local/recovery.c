@@ -178,6 +178,6 @@ bool local_recover(GHashTable *slots, GHashTable *metadata, GError **error)
         g_hash_table_foreach(start_markers, remove_start_marker, NULL);
     g_clear_pointer(&start_markers, g_hash_table_unref);
     if (recovered && table_pending())
-        log_info("resuming %zu unfinished tasks", table_pending());
+        log_info("resuming %zu unfinished task%s", table_pending(), PLURAL(table_pending()));
     return recovered;
 }

@@ -121,7 +121,7 @@ void reservation_release(struct admission *admission)
 static void enter(struct task *task, const struct record *record)
 {
     task_transition(task, STAGE_MOVING);
-    task->came_late = engine.stopping && !record->parent;
+    task->came_late = engine.stopping && !record->depth;
     if (record->delay_ms)
         task_set_delay(task, record->delay_ms);
     parents_register(task, record);

@@ -48,7 +48,7 @@ static void resume(struct child_wait *wait)
 
 static const struct record *parent_of(const struct record *record)
 {
-    struct task *parent = record->parent ? table_find(record->parent) : NULL;
+    struct task *parent = record->depth ? table_find(record->parent) : NULL;
     return parent ? task_view_record_of(parent) : NULL;
 }
 
@@ -75,7 +75,7 @@ static bool runs_after_ancestor(const struct record *ancestor, const struct reco
     for (; ancestor && request->after; ancestor = parent_of(ancestor))
         for (unsigned i = 0; i < request->after->len; i++) {
             uint64_t id = g_array_index(request->after, uint64_t, i);
-            if (id == ancestor->id || id == ancestor->batch || id == ancestor->parent)
+            if (id == ancestor->id || id == ancestor->batch || (ancestor->depth && id == ancestor->parent))
                 return true;
         }
     return false;

@@ -54,7 +54,7 @@ $$;
 
 CREATE OR REPLACE VIEW taskd.orphan AS
 SELECT t.id, t.parent FROM taskd.lost_parent p JOIN taskd.task t ON t.parent = p.id AND t.id <= p.last_child
-WHERE NOT t.cancelling AND t.id > p.kept_child;
+WHERE t.depth > 0 AND NOT t.cancelling AND t.id > p.kept_child;
 
 CREATE OR REPLACE FUNCTION taskd.cancel_orphans() RETURNS void LANGUAGE sql AS $$
     SELECT taskd.propagate(taskd.cancel_tasks(ARRAY(SELECT id FROM taskd.orphan LIMIT {STEP}), '{PARENT_LOST}'));
@@ -83,7 +83,7 @@ BEGIN
     SELECT array_agg(id), array_agg(id) FILTER (WHERE cancelling) INTO released, cancelled FROM freed;
     INSERT INTO taskd.lost_parent
     SELECT p.id, c.max, coalesce(p.kept_child, 0)
-    FROM taskd.task p, LATERAL (SELECT max(id) FROM taskd.task WHERE parent = p.id) c
+    FROM taskd.task p, LATERAL (SELECT max(id) FROM taskd.task WHERE parent = p.id AND depth > 0) c
     WHERE p.id = ANY (released) AND max > coalesce(p.kept_child, 0)
     ON CONFLICT (id) DO UPDATE SET last_child = excluded.last_child;
     UPDATE taskd.task t SET fence = 0 FROM taskd.lost_parent p WHERE t.id = p.id AND t.node = 0;

@@ -153,8 +153,9 @@ BEGIN
     SELECT t.id INTO victim FROM taskd.type y, taskd.ready t
     WHERE t.executor = pool AND t.type = y.name AND y.nodes <> '{}' AND t.counted AND t.node = 0
     ORDER BY t.rank DESC, t.turn LIMIT 1 FOR UPDATE OF t SKIP LOCKED;
-    INSERT INTO taskd.task (id, submitted_at, blocked, behind, type, executor, priority, rank, owner, context, payload)
-    SELECT taskd.new_id(), taskd.now(), false, false, heir, heir_pool, priority, rank, owner, context, payload
+    INSERT INTO taskd.task (id, submitted_at, blocked, behind, type, executor, priority, rank, owner, context, payload,
+                            parent)
+    SELECT taskd.new_id(), taskd.now(), false, false, heir, heir_pool, priority, rank, owner, context, payload, id
     FROM taskd.task WHERE id = victim AND heir IS NOT NULL;
     PERFORM taskd.propagate(taskd.end_tasks(ARRAY[victim], ARRAY[8], ARRAY['{DISCARDED_OLDEST}']));
     RETURN victim IS NOT NULL;
