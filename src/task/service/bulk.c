@@ -178,9 +178,11 @@ static void start(const struct task_filter *filter, unsigned states, bool retrie
         conclude(bulk);
 }
 
+/* Cancelling a failed task releases its key, if it holds one. That too needs the filter to name its state. */
 void tasks_cancel_all(const struct task_filter *filter, struct task_request *request)
 {
-    start(filter, (filter->states ?: ALL_STATES) & UNFINISHED_STATES, false, request);
+    start(filter, (filter->states ?: UNFINISHED_STATES) & (UNFINISHED_STATES | FAILED_STATES), false,
+          request);
 }
 
 /* Tasks that were cancelled or discarded run again only if the filter names their state. */

@@ -91,12 +91,16 @@ static void key_released(struct store_write *write, enum write_result result)
 {
     struct operation *operation = CONTAINER_OF(write, struct operation, write);
     operation->changed = result == WRITE_DONE;
-    if (operation->changed)
+    if (result == WRITE_DONE) {
         keys_release(operation->record);
-    if (operation->changed || result == WRITE_CONFLICT)
+        operation->record->holds_key = false;
+        /* Not looked up again, since retention may take it at once. */
+        conclude(&operation->step, &(struct task_reply){.record = operation->record});
+    } else if (result == WRITE_CONFLICT) {
         show(operation, 0);
-    else
+    } else {
         fail(operation, write_error(result));
+    }
 }
 
 static void release_key(struct operation *operation, const struct record *record)
