@@ -51,6 +51,9 @@ typedef void (*taskd_stop_hook)(taskd_plugin *plugin);
 /* For `on_conflict`: what becomes of an unfinished task with the same `unique`. */
 enum { TASKD_CONFLICT_KEEP = 0, TASKD_CONFLICT_REPLACE = 1 };
 
+/* For `run_if`: how the tasks in `after` must have ended. */
+enum { TASKD_IF_SUCCEEDED = 0, TASKD_IF_ENDED = 1, TASKD_IF_FAILED = 2 };
+
 /* Start from TASKD_OPTIONS_INIT. A field left at zero takes its default. */
 typedef struct taskd_options {
     uint32_t size; /* of this struct, so that it can grow */
@@ -64,10 +67,13 @@ typedef struct taskd_options {
     const char *unique; /* if a task has it already, taskd_submit gives that one, which is no child of this */
     int64_t expires_ms; /* from now */
     int32_t on_conflict;
+    int32_t run_if;
+    const char *after; /* up to 1000 ids, separated by commas */
+    int32_t gather;    /* if not 0, the payload is a line of JSON for each of them */
 } taskd_options;
 
 /* clang-format off */
-#define TASKD_OPTIONS_INIT {sizeof(taskd_options), 0, NULL, NULL, 0, 0, NULL, NULL, 0, 0}
+#define TASKD_OPTIONS_INIT {sizeof(taskd_options), 0, NULL, NULL, 0, 0, NULL, NULL, 0, 0, 0, NULL, 0}
 /* clang-format on */
 
 typedef struct taskd_bytes {

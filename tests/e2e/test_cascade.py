@@ -83,7 +83,10 @@ def test_it_is_finished_after_a_crash(taskd):
     pause(daemon, "slow")
     # The limit stops it part of the way, so the kill is sure to come before its end.
     daemon.reconfigure({**config, **MENDED, "taskd.limits.pending": 1200})
-    reply = daemon.post("/tasks/retry", type="flaky", cascade="true").json
+    # A cluster refuses until it has counted the cancelled tasks out.
+    reply = until(
+        lambda: (r := daemon.post("/tasks/retry", type="flaky", cascade="true")).status != 429 and r
+    ).json
     assert 0 < reply["count"] < 2500 and "taskd.limits.pending" in reply["stopped"]
     daemon.kill()
     daemon.write_config({**config, **MENDED})

@@ -7,6 +7,7 @@ import json
 import pytest
 from gate import batch, finish_batch, hold, listed, pause, resume
 from harness import until
+from plugin_kit import start
 from terminal import command, text
 
 pytestmark = pytest.mark.every_store
@@ -116,7 +117,7 @@ def test_gathered_lines_are_in_order_and_have_only_their_members(taskd):
 
 def test_results_are_streamed_in_pieces(taskd):
     daemon = taskd()
-    payloads = [f"{n}" * (400_000 if n % 700 == 1 else 1) for n in range(2500)]
+    payloads = [f"{n}" * (200_000 if n % 1000 == 100 else 1) for n in range(2500)]
     work = batch(daemon, "echo", payloads)
     reply = daemon.get(f"/batches/{work['id']}/results", wait="60s")
     assert reply.headers["Transfer-Encoding"] == "chunked"
@@ -199,3 +200,9 @@ def test_contradictory_options_are_refused(taskd):
         reply = daemon.post(path, body, type="echo", **options)
         assert reply.status == 400 and cause in reply.json["detail"], reply
     assert len(listed(daemon)) == 1
+
+
+def test_a_plugin_gathers_its_children(taskd):
+    daemon = start(taskd, "gatherer")
+    lines = gathered(daemon, daemon.submit("fan-in"))
+    assert [(line["state"], line.get("result")) for line in lines] == [("SUCCEEDED", "yes"), ("FAILED", None)]

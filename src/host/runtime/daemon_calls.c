@@ -246,6 +246,12 @@ static void upload_options(struct run *run, struct op_arguments *arguments, cons
     upload_text(run, arguments, chosen.unique);
     upload_text(run, arguments, expires);
     upload_text(run, arguments, chosen.on_conflict == TASKD_CONFLICT_REPLACE ? "replace" : NULL);
+    upload_text(run, arguments, chosen.after);
+    upload_text(run, arguments,
+                chosen.run_if == TASKD_IF_ENDED    ? "ended"
+                : chosen.run_if == TASKD_IF_FAILED ? "failed"
+                                                   : NULL);
+    upload_text(run, arguments, chosen.gather ? "true" : NULL);
 }
 
 taskd_child *api_submit(taskd_task *task, const char *type, const void *payload, size_t size,

@@ -50,14 +50,14 @@ static bool read_spelt_option(const char *option, struct unread *upload, struct 
 {
     const char *text = take_text(upload);
     if (!text)
-        return error_set(error, ERROR_INVALID, "a child's %s must be UTF-8 text of at most %d bytes", option,
-                         OPTION_TEXT_MAX);
+        return error_set(error, ERROR_INVALID, "a child's %s is too long, or is not UTF-8 text", option);
     const struct field *field = task_fields;
     while (g_strcmp0(field->option, option) != 0)
         field++;
     return !*text || field_parse(field, text, request, error);
 }
 
+/* The caller frees the request's `after`, even if this fails. */
 static bool read_options(const struct plugin_call *call, const struct op_arguments *arguments,
                          struct unread *upload, struct record *request, GError **error)
 {
@@ -73,7 +73,8 @@ static bool read_options(const struct plugin_call *call, const struct op_argumen
                              "a child's type, executor and key must be short UTF-8 text");
         *texts[i] = *text ? text : NULL;
     }
-    static const char *const spelt[] = {"group", "unique", "expires", "on-conflict"};
+    static const char *const spelt[] = {"group", "unique", "expires", "on-conflict",
+                                        "after", "run-if", "gather"};
     for (size_t i = 0; i < G_N_ELEMENTS(spelt); i++)
         if (!read_spelt_option(spelt[i], upload, request, error))
             return false;
@@ -102,6 +103,7 @@ bool slot_server_submit_child(struct slot_server *server, const struct op_argume
         id = call->submit_child(call, &request, &error);
         g_bytes_unref(request.payload);
     }
+    g_clear_pointer(&request.after, g_array_unref);
 
     if (id && !server->now.children)
         server->now.children = g_array_new(false, false, sizeof id);
@@ -152,12 +154,13 @@ bool slot_server_step(struct slot_server *server, enum slot_op op, const struct 
     g_autoptr(GString) upload = g_steal_pointer(&server->now.upload);
     struct unread rest = {upload->str, upload->len};
     g_autoptr(GError) error = NULL;
-    struct record options;
+    struct record options = {0};
     struct step_request request = {op - OP_RECALL, take_text(&rest) ?: "", .ms = arguments->delay_ms};
     if (op == OP_STEP_MAP && read_options(call, arguments, &rest, &options, &error))
         request.options = &options;
     g_autoptr(GBytes) body = g_bytes_new(rest.bytes, rest.size);
     enum step_answer answer = call_perform_step(call, &request, body, rest.size, &error);
+    g_clear_pointer(&options.after, g_array_unref);
 
     g_autoptr(GPtrArray) outcomes = request.outcomes;
     GBytes *value = outcomes ? pack_outcomes(outcomes) : request.found;
