@@ -122,6 +122,7 @@ BEGIN
     FROM (SELECT * FROM gone ORDER BY id) g;
 
     DELETE FROM taskd.ended_parent WHERE id = ANY (ids || batches);
+    PERFORM taskd.reopen_workflows(ids);
     PERFORM taskd.take_turns(array_agg(type), array_agg(key_digest)) FROM taskd.task WHERE id = ANY (keyed);
     PERFORM taskd.notify('work'), taskd.notify('due'), taskd.link_dependents(blocked_ids);
     RETURN ARRAY(SELECT write FROM unnest(outcomes) EXCEPT SELECT unnest(writes));

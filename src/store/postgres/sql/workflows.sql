@@ -177,6 +177,15 @@ BEGIN
             taskd.wake((SELECT array_agg(id) FROM taskd.task WHERE awaits_batch = ANY (ended)));
 END $$;
 
+-- These tasks have been retried by hand. None of their children so far belongs to an attempt that may be lost.
+CREATE OR REPLACE FUNCTION taskd.reopen_workflows(ids bigint[]) RETURNS void LANGUAGE plpgsql STRICT AS $$
+BEGIN
+    UPDATE taskd.task t SET step_bytes = least(c.bytes, {STEPS_BYTES_MAX}), kept_child = taskd.new_id()
+    FROM (SELECT task, coalesce(sum(octet_length(value)), 0) AS bytes FROM taskd.checkpoint WHERE task = ANY (ids)
+          GROUP BY task) c
+    WHERE t.id = c.task;
+END $$;
+
 -- These tasks have been pruned or erased.
 CREATE OR REPLACE FUNCTION taskd.erase_workflows(ids bigint[]) RETURNS void LANGUAGE plpgsql STRICT AS $$
 DECLARE
