@@ -20,7 +20,7 @@ from postgres import Server
 WORK, MAPS, SIGNALS = ["s0", "s1", "s5", "s7", "s9"], ["s2", "s6"], ["s4", "s8"]
 NEW_PER_KILL = 3
 JOURNAL_BYTES_PER_WORKFLOW = 400
-LONGEST_LIFE_S = 0.25
+WAIT_FOR_WORK_S, IDLE_S = 5, 0.05
 
 
 class Client:
@@ -46,9 +46,12 @@ class Client:
 
 def kill_after_progress(daemon, journal, growth):
     """By progress and not by time, so that kills meet work however fast the machine is."""
-    goal, deadline = journal.stat().st_size + growth, time.monotonic() + LONGEST_LIFE_S
-    while journal.stat().st_size < goal and time.monotonic() < deadline:
-        time.sleep(0.0005)
+    size = journal.stat().st_size
+    goal, deadline = size + growth, time.monotonic() + WAIT_FOR_WORK_S
+    while size < goal and time.monotonic() < deadline:
+        time.sleep(0.001)
+        if (latest := journal.stat().st_size) > size:
+            size, deadline = latest, time.monotonic() + IDLE_S
     daemon.kill()
 
 
