@@ -14,6 +14,7 @@ from urllib.parse import urlsplit
 
 import pytest
 import taskd as sdk
+from client_checks import check_searches, check_signals_and_cascades
 from gate import listed, pause, resume
 from harness import PATIENCE, until
 from scheduling import NEVER, check_operated
@@ -261,3 +262,32 @@ def test_a_client_keeps_a_schedule(connect, taskd):
     answers += [schedule.resume(), schedule.record(), client.schedules()]
     schedule.delete()
     check_operated(daemon, *answers)
+
+
+def test_searches_signals_and_flow_control(taskd, connect):
+    client = connect((daemon := taskd()).url)
+    methods = {"list": "tasks", "cancel": "cancel_all", "retry": "retry_all"}
+    check_searches(daemon, lambda what, **it: getattr(client, methods.get(what, what))(**it), sdk.Refused)
+    check_signals_and_cascades(
+        daemon,
+        lambda id, name, value: client.handle(id).signal(name, value),
+        lambda id: client.handle(id).retry(cascade=True),
+        sdk.Refused,
+    )
+    twins = [client.submit("noop", unique="u", group="g", delay="1h", expires=7200) for _ in range(2)]
+    assert [(twin.id, twin.duplicate) for twin in twins] == [(twins[0].id, False), (twins[0].id, True)]
+
+    failures = client.map("fail", [1, 2])
+    with pytest.raises(sdk.TaskFailed, match="is FAILED: 1$"):
+        failures.results()
+    lines = client.submit("echo", b"", after=failures.id, run_if="failed", gather=True).result().splitlines()
+    assert [json.loads(line)["error"] for line in lines] == ["1", "2"]
+    with pytest.raises(TimeoutError, match="not final yet"):
+        client.map("echo", [1], delay="1h").results(timeout=0.01)
+
+
+def test_a_cut_count_is_no_number(scripted, connect):
+    url, _ = scripted(answer(200, {"count": 5, "partial": True}))
+    with pytest.raises(sdk.Incomplete) as caught:
+        connect(url).count(error="late")
+    assert caught.value.found == 5

@@ -13,6 +13,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from client_checks import check_searches, check_signals_and_cascades
 from postgres import free_port
 from scheduling import NEVER, check_operated
 from sdks import JARS, JAVA, NODE_SDK, needs_java, needs_node
@@ -260,3 +261,35 @@ def test_a_client_keeps_a_schedule(client, taskd):
     client.connect(daemon.url)
     fields = {"type": "echo", "values": [{"user": 7}], "options": {"cron": NEVER, "timeout": "2s"}}
     check_operated(daemon, *client("schedule", name="user:7", at="2026-03-01T00:00:00Z", **fields))
+
+
+def test_searches_signals_and_flow_control(client, taskd):
+    daemon = taskd()
+    client.connect(daemon.url)
+    check_searches(daemon, lambda what, **filter: client("search", what=what, filter=filter), ClientError)
+    check_signals_and_cascades(
+        daemon,
+        lambda id, name, value: client("signal", id=id, name=name, values=[value]),
+        lambda id: client("retry", id=id),
+        ClientError,
+    )
+    options = {"unique": "u", "group": "g", "delay": "1h", "expires": "2h"}
+    assert [client("duplicate", type="noop", values=[1], options=options) for _ in range(2)] == [False, True]
+    with pytest.raises(ClientError, match="Failed: .* is FAILED: 1$"):
+        client("map", type="fail", values=[1, 2])
+
+
+def test_a_batch_takes_two_requests_and_a_cut_count_is_no_number(client, server):
+    lines = b'{"id":"A","state":"SUCCEEDED","result":"1"}\n{"id":"B","pruned":true}\n'
+    server.script = [
+        reply(202, {"id": "X", "tasks": ["A", "B"]}),
+        reply(200, {"done": True}),
+        b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%b" % (len(lines), lines),
+        reply(404, {"detail": "B is gone"}),
+        reply(200, {"count": 5, "partial": True}),
+    ]
+    with pytest.raises(ClientError, match="B is gone"):
+        client("map", type="echo", values=[1, 2])
+    assert server.requests[2][1].startswith("get /behind/batches/x/results ")
+    with pytest.raises(ClientError, match="Incomplete"):
+        client("search", what="count", filter={"error": "late"})

@@ -15,6 +15,7 @@ import java.util.List;
 import java.util.Map;
 import taskd.Handle;
 import taskd.Schedule;
+import taskd.Search;
 import taskd.TaskType;
 import taskd.Taskd;
 
@@ -57,6 +58,25 @@ public final class Driver {
         return answers;
     }
 
+    private Object search(String what, JsonNode filter) {
+        Search search = client.tasks();
+        for (var member : filter.properties()) {
+            for (var field : member.getValue().properties()) {
+                search = search.where("context." + field.getKey(), field.getValue().asText());
+            }
+            if (member.getValue().isValueNode()) {
+                search = search.where(member.getKey(), member.getValue().asText(""));
+            }
+        }
+        return switch (what) {
+            case "list" -> search.list(filter.path("limit").asInt(1000));
+            case "count" -> search.count();
+            case "failures" -> search.failures();
+            case "cancel" -> search.cancel();
+            default -> search.retry();
+        };
+    }
+
     private Object carryOut(JsonNode command) {
         boolean isRaw = command.path("raw").asBoolean();
         Class<?> resultType = isRaw ? byte[].class : JsonNode.class;
@@ -71,6 +91,13 @@ public final class Driver {
                 yield null;
             }
             case "submit" -> typeOf(command, resultType).submit(values.get(0)).id();
+            case "duplicate" -> typeOf(command, resultType).submit(values.get(0)).isDuplicate();
+            case "search" -> search(command.get("what").asText(), command.get("filter"));
+            case "signal" -> {
+                handle.signal(command.get("name").asText(), values.get(0));
+                yield null;
+            }
+            case "retry" -> handle.retryCascading();
             case "schedule" -> operate(client.schedule(command.get("name").asText()), typeOf(command, resultType),
                     values.get(0), Instant.parse(command.get("at").asText()));
             case "map" -> typeOf(command, resultType).map(values).results();
