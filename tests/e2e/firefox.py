@@ -193,7 +193,8 @@ class Firefox(Browsing, webdriver.Remote):
     def __init__(self):
         self.scratch = tempfile.TemporaryDirectory()
         profile = Path(self.scratch.name)
-        self.downloads = profile / "downloads"
+        self.downloads = profile / "downloads"  # A link, since the preference is fixed at the start.
+        self.download_to(profile)
         preferences = PREFERENCES | {"browser.download.dir": str(self.downloads)}
         lines = (
             f"user_pref({json.dumps(name)}, {json.dumps(value)});\n" for name, value in preferences.items()

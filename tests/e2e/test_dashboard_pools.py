@@ -77,6 +77,18 @@ def test_failures_and_what_a_limit_holds_show_on_the_card_and_by_type(site, brow
     browser.shows("Waiting", "tbody")
 
 
+def test_the_groups_that_wait_most_come_first_and_lead_to_their_tasks(site, browser):
+    daemon = site(IO)
+    browser.visit(daemon, "types")
+    browser.shows("No group has", ".groups")
+    daemon.post("/actuator/executors/io/pause")
+    for group, tasks in (MARKUP, 10), ("zebra", 30):
+        daemon.post("/batches", f"{LONG}\n" * tasks, type="sleep", executor="io", group=group)
+    until(lambda: browser.texts(".groups td:first-child") == ["zebra", MARKUP])
+    browser.find(".groups tr + tr a").click()
+    until(lambda: len(browser.texts(".listing tbody tr")) == 10)
+
+
 def test_a_pool_that_rejects_is_red_and_unmeasured_waits_are_no_figure(taskd, browser):
     daemon = taskd({"taskd.executors.io": {"core-size": 1, "max-size": 1, "queue-capacity": 0}})
     statuses = [daemon.post("/tasks", LONG, type="sleep", executor="io").status for _ in range(3)]

@@ -40,9 +40,10 @@ const typeTable = (types) => table(types, ({ name }) => name, {
   "Scheduled": ({ unfinished }) => figure(unfinished.time),
   "Waiting": waitingCell,
   "Succeeded": ({ finished }) => figure(finished.SUCCEEDED),
-  "Failed": ({ finished }) => {
+  "Failed": ({ name, finished }) => {
     const failed = finished.FAILED + finished.TIMED_OUT;
-    return failed ? h("b.bad", {}, count(failed)) : figure(0);
+    const href = `#/failures?${new URLSearchParams({ type: name })}`;
+    return failed ? h("a", { href }, h("b.bad", {}, count(failed))) : figure(0);
   },
 });
 
