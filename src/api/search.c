@@ -116,8 +116,7 @@ void api_list_failures(struct http_request *request)
 
 static void render_count(const struct question *question, const struct task_reply *reply)
 {
-    http_note_change(question->request, "%" G_GUINT64_FORMAT " task%s", reply->count,
-                     reply->count == 1 ? "" : "s");
+    http_note_change(question->request, "%" G_GUINT64_FORMAT " task%s", reply->count, PLURAL(reply->count));
     cJSON *json = cJSON_CreateObject();
     cJSON_AddNumberToObject(json, "count", (double)reply->count);
     if (reply->stopped)

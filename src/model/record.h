@@ -32,7 +32,7 @@ enum run_if { RUN_IF_SUCCEEDED, RUN_IF_ENDED, RUN_IF_FAILED };
 #define PARENT_LOST "the attempt that submitted it did not succeed"
 #define AFTER_PREFIX "it was to run after "
 #define AFTER_TASK AFTER_PREFIX "task %s, which is %s"
-#define AFTER_BATCH AFTER_PREFIX "batch %s, in which %s tasks did not succeed"
+#define AFTER_BATCH AFTER_PREFIX "batch %s, in which %s of the tasks did not succeed"
 #define AFTER_UNKNOWN AFTER_PREFIX "%s, which is no longer known"
 #define AFTER_NONE_FAILED "it was to run only after a failure (run-if=failed), and there was none"
 

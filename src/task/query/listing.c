@@ -6,7 +6,7 @@
 
 struct listing {
     struct task_request *request;
-    unsigned states;
+    struct task_filter filter;
     size_t limit;
     struct search search;
     GPtrArray *records; /* of memory-only tasks, then all */
@@ -75,7 +75,8 @@ static void answer_page(struct listing *listing)
             break;
         }
         struct record *current = copy_current(records[i]);
-        if (listing->states & 1U << current->state)
+        /* It may have changed since it was found, and a store may have compared only hashes. */
+        if (listing->filter.states & 1U << current->state && filter_matches(&listing->filter, current))
             g_ptr_array_add(page, current);
         else
             record_free(current);
@@ -115,7 +116,7 @@ void tasks_list(const struct task_filter *filter, size_t limit, struct task_requ
     struct listing *listing = g_new(struct listing, 1);
     *listing = (struct listing){
         .request = request,
-        .states = own.states,
+        .filter = own,
         .limit = MAX(limit, 1),
         /* One more than the page, to know whether another follows. */
         .search = {add_task, search_ended, clock_steady_us() + (int64_t)SEARCH_MS * 1000,
