@@ -10,7 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from . import cluster, node_and_java, parts, python, scale, schedules, service, stalls, wide, workflows
+from . import cluster, flow, node_and_java, parts, python, scale, schedules, service, stalls, wide, workflows
 from .model import PROGRAMS, Group, Row, Sample, Stage, Trial, TrialError
 from .report import print_table, write_report
 from .results import Result, Verdict, describe_commit, describe_hardware, merge_results, number, read_results
@@ -24,6 +24,7 @@ GROUPS = [
     *scale.GROUPS,
     *cluster.GROUPS,
     *wide.GROUPS,
+    *flow.GROUPS,
     *schedules.GROUPS,
     *stalls.GROUPS,
 ]

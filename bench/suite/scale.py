@@ -86,7 +86,7 @@ BACKLOG = [
     ),
     Row("delayed-memory", "The daemon's memory, tasks delayed", DELAYED[0], at_most=128, **MEMORY),
     Row("delayed-cost", "CPU of a task, tasks delayed", *DELAYED, **FLAT),
-    Row("keyed-memory", "The daemon's memory, a key for each task", KEYED[0], **MEMORY),
+    Row("keyed-memory", "The daemon's memory, a key for each task", KEYED[0], at_most=160, **MEMORY),
     Row("keyed-cost", "CPU of a task, a key for each", *KEYED, **FLAT),
 ]
 READS = [

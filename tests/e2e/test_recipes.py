@@ -6,11 +6,11 @@ import re
 import tarfile
 
 import pytest
-from gate import batch, listed, spans
+from gate import batch, listed, most_at_once, spans
 from harness import ROOT, until
 from test_webhooks import receiving
 
-BACKUP, COMPRESS, WEBHOOKS = re.findall(
+BACKUP, COMPRESS, WEBHOOKS, FAIR_WEBHOOKS, REINDEX = re.findall(
     r"```yaml\n(.*?)```", (ROOT / "docs/recipes.md").read_text(), re.DOTALL
 )
 
@@ -73,3 +73,31 @@ def test_webhooks_keep_each_customers_order_and_the_rate(taskd):
         assert [number for number, _ in itertools.groupby(numbers)] == list(range(12))
     starts = [start for start, _ in spans(records)]
     assert all(later - earlier >= 1000 for earlier, later in zip(starts, starts[20:]))
+
+
+@pytest.mark.both_stores
+def test_a_customers_webhook_passes_anothers_backlog(taskd):
+    with receiving() as receiver:
+        daemon = taskd(FAIR_WEBHOOKS, env={"WEBHOOK_URL": f"{receiver.url}/200"})
+        backlog = batch(daemon, "customer-hook", range(5000), group="acme", expires="1h")
+        daemon.wait(backlog["tasks"][0])
+        restart(daemon)
+        assert daemon.run("customer-hook", '"paid"', group="corner-shop")["state"] == "SUCCEEDED"
+        assert daemon.task(backlog["tasks"][-1])["attempts"] == []
+        assert daemon.get("/groups", type="customer-hook").json["groups"][0]["group"] == "acme"
+        assert most_at_once(listed(daemon, group="acme", state="SUCCEEDED")) <= 2
+        daemon.finish()
+
+
+@pytest.mark.both_stores
+def test_a_burst_of_changes_is_indexed_once(taskd, tmp_path):
+    (photos := tmp_path / "photos").mkdir()
+    daemon = taskd(REINDEX)
+    for name, delay in {"a": "1h", "b": "1h", "c": "1h", "d": "50ms"}.items():
+        (photos / name).touch()
+        last = daemon.submit("reindex", str(photos), unique="photos", on_conflict="replace", delay=delay)
+        if name == "b":
+            restart(daemon)
+    daemon.wait(last)
+    assert [task["state"] for task in listed(daemon)] == ["CANCELLED"] * 3 + ["SUCCEEDED"]
+    assert (tmp_path / "photos.index").read_text().split() == [str(photos / name) for name in "abcd"]
