@@ -54,8 +54,6 @@ char *wait_reason_text(const struct wait_reason *reason)
         return g_strdup_printf("its group is at the per-group rate limit of %d in %s for type %s",
                                reason->limit.count, window, name);
     }
-    case WAIT_TURN:
-        return g_strdup_printf("waiting for its group's turn in executor %s", name);
     case WAIT_TYPE:
         return g_strdup_printf("waiting for type %s, which is gone: " TYPE_IS_GONE, name);
     case WAIT_HANDLER:

@@ -18,7 +18,6 @@
     X(STOPPING) X(UNWRITABLE) X(STARTING) \
     X(KEY_HELD) X(TWIN)                       /* id */ \
     X(GROUP_CONCURRENCY) X(GROUP_RATE)        /* name of the type, limit */ \
-    X(TURN)                                   /* name of the executor */ \
     X(SLEEP)                                  /* name of the step, at */ \
     X(SIGNAL)                                 /* name of the signal, at or 0 */ \
     X(CHILDREN)                               /* name of the step, id of the batch */ \

@@ -38,9 +38,12 @@ void admission_refuse(struct admission *admission, GError *error)
 static void reply_with_batch(const struct admission *admission, const struct record *pattern)
 {
     struct batch_record batch = {pattern->batch, pattern->owner, .total = admission->batch->payloads->len};
-    FOR_SLICES (slice, admission->batch->slices)
+    bool may_have_twins = false;
+    FOR_SLICES (slice, admission->batch->slices) {
         batch.states[slice->record.state] += slice->count;
-    if (admission->request->wait_ms)
+        may_have_twins |= slice->record.unique != NULL;
+    }
+    if (admission->request->wait_ms || may_have_twins)
         lookup_accepted_batch(&batch, admission->request);
     else
         task_request_reply(admission->request, &(struct task_reply){.batch = &batch});
@@ -224,6 +227,11 @@ static bool must_await_restart(const struct admission *admission)
     return engine.stopping;
 }
 
+static bool yields_to_twins(const struct admission *admission)
+{
+    return admission->record->unique && !admission->batch && admission->record->on_conflict == CONFLICT_KEEP;
+}
+
 static bool has_room(const struct admission *admission, size_t count, GError **error)
 {
     if (engine.stopped || (!admission->durable && must_await_restart(admission)))
@@ -236,7 +244,9 @@ static bool has_room(const struct admission *admission, size_t count, GError **e
             "the batch has more lines than the %d tasks that may be unfinished; split it, or raise "
             "taskd.limits.pending",
             engine.settings->limits.pending);
-    if (!table_has_room(count, error))
+    /* A queue that finds twins only as it writes also counts its tasks there, and a twin needs no room. */
+    bool is_counted_later = yields_to_twins(admission) && !queue_for(admission->durable)->find_twin;
+    if (!is_counted_later && !table_has_room(count, error))
         return false;
     if (admission->durable)
         return true;
@@ -285,8 +295,7 @@ static bool meets_twin(struct admission *admission)
 {
     const struct queue_operations *queue = queue_for(admission->durable);
     const struct record *record = admission->record;
-    if (!record->unique || admission->batch || record->on_conflict != CONFLICT_KEEP || !queue->find_twin ||
-        engine.stopped)
+    if (!yields_to_twins(admission) || !queue->find_twin || engine.stopped)
         return false;
     admission->again.deliver = judge_again;
     uint64_t twin = queue->find_twin(record, &admission->again);

@@ -84,6 +84,8 @@ static void apply_page(struct bulk *bulk)
         uint64_t id = g_array_index(bulk->ids, uint64_t, bulk->applied++);
         if (bulk->retries)
             retry_listed(id, take_record(bulk, &taken, id), &bulk->items[i].request);
+        else if (bulk->filter.states & FAILED_STATES)
+            tasks_cancel(id, &bulk->items[i].request);
         else
             cancel_listed(id, &bulk->items[i].request);
     }
