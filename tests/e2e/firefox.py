@@ -49,6 +49,11 @@ SCRIPTS = {
         return Array.from({ length: found.snapshotLength }, (_, index) => found.snapshotItem(index));
     }""",
 }
+# WebDriver gives a DOMRect or the like as its toJSON(), and BiDi as an object without members.
+AS_JSON = """async (...given) => {
+    const plain = (value) => Array.isArray(value) ? value.map(plain) : value?.toJSON?.() ?? value;
+    return plain(await (function () { %s })(...given));
+}"""
 FOCUS = """(element) => {
     if (document.activeElement === element) return;
     element.focus();
@@ -169,7 +174,7 @@ class Translator:
             case "get":
                 self.in_tab("browsingContext.navigate", url=params["url"], wait="complete")
             case "w3cExecuteScript":
-                return self.run(f"function () {{ {params['script']} }}", *params["args"])
+                return self.run(AS_JSON % params["script"], *params["args"])
             case "actions":
                 self.act(params["actions"])
             case "clickElement":
