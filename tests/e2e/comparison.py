@@ -9,7 +9,7 @@ import time
 from differences import differs
 from harness import FINAL, PATIENCE, until
 from plugin_kit import build, put
-from scenarios import MAIN, SIDE, TYPES, Expire, Release, Reload, Request, Restart, Trim
+from scenarios import MAIN, SIDE, SOON, TYPES, Expire, Release, Reload, Request, Restart, Trim
 
 REFERENCE = "sqlite"
 ID = re.compile(r"\b[0-9A-Z]{13}\b")
@@ -31,12 +31,15 @@ def without(fields, value):
 
 
 def decoded(value):
-    """Also what is JSON inside a string, as the record that an `on-failure` task is handed."""
+    """Also what is JSON inside a string, as the record that an `on-failure` task is handed, or gathered lines."""
     if isinstance(value, dict):
         return {name: decoded(item) for name, item in value.items()}
     if isinstance(value, list):
         return [decoded(item) for item in value]
-    return decoded(json.loads(value)) if isinstance(value, str) and value.startswith("{") else value
+    if not isinstance(value, str) or not value.startswith("{"):
+        return value
+    lines = [decoded(json.loads(line)) for line in value.splitlines()]
+    return lines[0] if len(lines) == 1 else lines
 
 
 def blur_start(answer):
@@ -107,6 +110,7 @@ class Client:
         self.paused = set()
         self.ending = {}  # name: the attempt that has been told to end
         self.expiring = set()  # the states that retention is to remove
+        self.short_lived = set()  # the task of this step, if it is to expire at once
         self.kept_at_most = None
         self.number, self.answer = 0, {}
 
@@ -161,7 +165,12 @@ class Client:
         }
 
     def finished(self):
-        return [task["state"] for task in self.tasks.values() if task["state"] in FINAL]
+        """Those that retention may remove."""
+        return [
+            task["state"]
+            for task in self.tasks.values()
+            if task["state"] in FINAL and not task.get("holdsKey")
+        ]
 
     def seen(self):
         if self.kept_at_most:
@@ -183,12 +192,22 @@ class Client:
                 yield f"{name} is QUEUED beside an idle thread: {reason}"
             elif state == "SCHEDULED" and self.is_due(name):
                 yield f"{name} is due"
-            elif state == "WAITING" and any(self.has_ended(other) for other in NAME.findall(reason)):
+            elif state == "WAITING" and name in self.short_lived:
+                yield f"{name} has not expired"
+            elif (
+                state == "WAITING"
+                and any(map(self.has_ended, NAME.findall(reason)))
+                and "is held" not in reason
+            ):
                 yield f"{name} is {reason}, which has ended"
-            elif state in self.expiring and not any(
-                {name, task.get("batch")} & {*other.get("after", ())}
-                for other in tasks
-                if other["state"] not in FINAL
+            elif (
+                state in self.expiring
+                and not task.get("holdsKey")
+                and not any(
+                    {name, task.get("batch")} & {*other.get("after", ())}
+                    for other in tasks
+                    if other["state"] not in FINAL
+                )
             ):
                 yield f"{name} has expired"
             elif not isinstance(record := self.details[name]["record"], dict) or record["state"] != state:
@@ -229,7 +248,7 @@ class Client:
         self.paused = self.paused | executors if paused else self.paused - executors
 
     def take(self, number, step):
-        self.number, self.answer = number, {}
+        self.number, self.answer, self.short_lived = number, {}, set()
         match step:
             case Request():
                 self.request(step)
@@ -276,7 +295,9 @@ class Client:
         elif is_submission(request) and reply.status < 300:
             self.name_accepted(reply.json)
             self.answer["accepted"] = blur_start(self.readable(reply.text))
-        elif request.method == "POST" and not request.query and reply.status < 300:
+            if request.query.get("expires") == SOON:
+                self.short_lived = {self.answer.pop("accepted")["id"]}
+        elif request.method == "POST" and NAME.search(request.path) and reply.status < 300:
             # A cancel or retry may still be taking effect, so its record is compared once it has settled.
             self.answer["id"] = self.readable(reply.text)["id"]
         else:
@@ -389,12 +410,16 @@ class Comparison:
                 self.reports[client.store] = self.report(client, when, faults)
 
     def is_other_order(self, client, faults):
-        """Two rows of the table let another task go first. From then on the tasks are not the same."""
+        """Three rows of the table let another task go first. From then on the tasks are not the same."""
         limited = any(" limit of " in str(side.tasks) for side in (self.reference, client))
         limited |= "defer" in client.config.values()
         restarted = isinstance(self.history[-1][1], Restart)
+        groups = {
+            (task["type"], task.get("group")) for task in client.tasks.values() if task["state"] not in FINAL
+        }
         return all(PLACE_IN_QUEUE.match(fault) for fault in faults) and (
             (limited and differs("Limits", client.store))
+            or (len(groups) > len(dict(groups)) and differs("Turns", client.store))
             or (restarted and differs("Queue after a restart", client.store))
         )
 

@@ -15,6 +15,7 @@ from harness import FINAL
 MAIN, SIDE = "applicationTaskExecutor", "side"
 TYPES = ["a", "b", "next"]
 BASICS = "basics"
+SOON = "50ms"
 
 
 @dataclass(frozen=True)
@@ -89,6 +90,13 @@ def parents(scenario):
     return ",".join(scenario.dice.sample(known, min(len(known), scenario.dice.choice([1, 1, 2]))))
 
 
+def beside(option, *values):
+    """For an option that needs another. Now and then it comes without, to see the refusal."""
+    return lambda scenario: (
+        option in scenario.query or scenario.dice.random() < 0.05
+    ) and scenario.dice.choice(values)
+
+
 # Topic, option, its share of the submissions, and its value. A capital letter starts a header.
 OPTIONS = [
     (BASICS, "priority", 0.4, one_of(-1, 1, 5)),
@@ -102,6 +110,17 @@ OPTIONS = [
     ("follow-ups", "then", 0.4, one_of("next", "b", "unknown")),
     ("follow-ups", "on-failure", 0.4, one_of("next", "b")),
     ("idempotency", "Idempotency-Key", 0.5, one_of("one", "two", "three", "four")),
+    ("unique", "unique", 0.7, one_of("u", "u", "v")),
+    ("unique", "on-conflict", 0.5, beside("unique", "replace", "replace", "keep")),
+    ("expiry", "expires", 0.4, one_of("2h", "2020-01-01T00:00:00Z")),
+    ("expiry", "after", 0.2, parents),
+    ("groups", "group", 0.6, one_of("g", "h")),
+    ("group-limits", "group", 0.7, one_of("g", "g", "h")),
+    ("held-keys", "key", 0.8, one_of("k", "k", "l")),
+    ("workflows", "after", 0.6, parents),
+    ("workflows", "run-if", 0.5, beside("after", "ended", "failed", "succeeded")),
+    ("workflows", "gather", 0.5, beside("after", "true")),
+    ("cascades", "after", 0.7, parents),
 ]
 
 POLICIES = ["abort", "discard", "discard-oldest", "defer"]
@@ -123,6 +142,11 @@ SETTINGS = [
     ("concurrency", "taskd.tasks.a.concurrency", [1, 1, 2, None]),
     ("concurrency", "taskd.tasks.b.concurrency", [1, None]),
     ("rate-limits", "taskd.tasks.a.rate-limit", ["2/h", "4/h", "100/h"]),
+    ("group-limits", f"taskd.executors.{MAIN}.core-size", [6]),
+    ("group-limits", "taskd.tasks.a.per-group.concurrency", [1, 1, 2, None]),
+    ("group-limits", "taskd.tasks.b.per-group.rate-limit", ["1/h", "2/h", "100/h"]),
+    ("held-keys", "taskd.tasks.a.key-on-failure", ["hold", "hold", "hold", None]),
+    ("held-keys", "taskd.tasks.b.key-on-failure", ["hold", None]),
     ("capacity", f"taskd.executors.{MAIN}.queue-capacity", CAPACITIES),
     ("capacity", f"taskd.executors.{MAIN}.rejection-policy", POLICIES),
     ("capacity", f"taskd.executors.{MAIN}.on-rejected", ["next", None]),
@@ -141,10 +165,17 @@ def submit_batch(scenario):
 def submit_json_batch(scenario):
     """Each line has the options of a submission of its own, on top of the query's."""
     lines = [{"payload": payload, **submit(scenario).query} for payload in ["x", "", "z"]]
+    lines = [line | {"payload": ""} if "gather" in line else line for line in lines]
     request = scenario.submission(
         "/batches", "\n".join(map(json.dumps, lines[: scenario.dice.randint(1, 3)]))
     )
     return replace(request, query=request.query | {"format": "json"})
+
+
+def submit_expiring(scenario):
+    """Its parent runs until it is released, so it surely expires while it waits."""
+    parent = scenario.task_in({"RUNNING"}, strictly=True)
+    return parent and Request("POST", "/tasks", {"type": "a", "after": parent, "expires": SOON})
 
 
 def release(scenario):
@@ -152,12 +183,20 @@ def release(scenario):
     return task and Release(task, scenario.dice.choice(["succeed", "succeed", "fail", "give-up"]))
 
 
-def on_task(method, route, states):
-    return lambda scenario: (task := scenario.task_in(states)) and Request(method, f"/tasks/{task}{route}")
+def on_task(method, route, states, **query):
+    return lambda scenario: (task := scenario.task_in(states)) and Request(
+        method, f"/tasks/{task}{route}", query
+    )
 
 
-def filtered(method, path):
-    return lambda scenario: Request(method, path, scenario.filter())
+def filtered(method, path, **query):
+    return lambda scenario: Request(method, path, scenario.filter() | query)
+
+
+def read_results(scenario):
+    return scenario.batches and Request(
+        "GET", f"/batches/{scenario.dice.choice([*scenario.batches])}/results"
+    )
 
 
 def change_setting(scenario):
@@ -199,6 +238,14 @@ ACTIONS = [
     ("pauses", 5, pause_or_resume),
     ("restarts", 3, restart),
     ("retention", 2, expire),
+    ("expiry", 2, submit_expiring),
+    ("groups", 4, lambda _: Request("GET", "/groups")),
+    ("group-limits", 2, lambda _: Request("GET", "/groups")),
+    ("held-keys", 3, on_task("POST", "/cancel", {"FAILED"})),
+    ("held-keys", 3, on_task("POST", "/retry", {"FAILED"})),
+    ("workflows", 2, read_results),
+    ("cascades", 5, on_task("POST", "/retry", FINAL - {"SUCCEEDED"}, cascade="true")),
+    ("cascades", 2, filtered("POST", "/tasks/retry", cascade="true")),
 ]
 
 TOPICS = list(dict.fromkeys(topic for topic, *_ in [*OPTIONS, *SETTINGS, *ACTIONS]))
@@ -208,6 +255,7 @@ class Scenario:
     def __init__(self, seed, topics, length):
         self.dice, self.topics, self.length = random.Random(seed), {BASICS, *topics}, length
         self.tasks, self.batches, self.progress = {}, {}, 0
+        self.query = {}  # of the submission that is being made
 
     def steps(self, client):
         """Each step is chosen by what `client` has seen of those before it."""
@@ -235,10 +283,12 @@ class Scenario:
 
     def submission(self, path, body):
         query, headers = {"type": self.dice.choice(["a", "a", "b"])}, {}
+        self.query = query
         for _, name, share, choose in self.of_topics(OPTIONS):
             if self.dice.random() < share and (value := choose(self)):
                 (headers if name[0].isupper() else query)[name] = value
         inherits = path == "/tasks" and "after" in query and self.dice.random() < 0.5
+        inherits |= path == "/tasks" and "gather" in query and self.dice.random() < 0.9
         return Request("POST", path, query, "" if inherits else body, headers)
 
     def filter(self):
