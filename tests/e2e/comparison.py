@@ -17,6 +17,7 @@ NAME = re.compile(r"\b[tbf]\d+(?:\.\d+)?\b")
 INSTANT = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+Z")
 PLACE_IN_QUEUE = re.compile(r"\S+ (states|log|(listed|record) (state|reason|attempts))\b")
 UNKNOWN_ID = "0000000000100"
+EXCUSED_GRACE_S = 0.5  # A difference that would be excused is not worth a long wait.
 PRUNING_S = 3  # Retention rests between its rounds.
 # Reasons that last only while the daemon is at work.
 TRANSIENT = ("about to start", "a change to it is being stored")
@@ -31,7 +32,7 @@ def without(fields, value):
 
 
 def decoded(value):
-    """Also what is JSON inside a string, as the record that an `on-failure` task is handed, or gathered lines."""
+    """Also JSON inside a string: the record that an `on-failure` task is handed, or gathered lines."""
     if isinstance(value, dict):
         return {name: decoded(item) for name, item in value.items()}
     if isinstance(value, list):
@@ -186,6 +187,7 @@ class Client:
             yield f"{len(self.finished())} finished tasks are kept"
         for name, task in self.tasks.items():
             state, reason, executor = task["state"], task.get("reason", ""), task["executor"]
+            awaited = [] if "is held by" in reason else NAME.findall(reason)
             if reason in TRANSIENT or (state == "RUNNING" and self.ending.get(name) == len(task["attempts"])):
                 yield f"{name} is {state}: {reason or 'it was told to end'}"
             elif state == "QUEUED" and executor not in self.paused and self.has_idle_thread(executor):
@@ -394,10 +396,11 @@ class Comparison:
     def compare(self, when):
         for client in sorted(self.clients, key=lambda client: client is not self.reference):
             faults = client.settle(self.patience)
-            deadline = time.monotonic() + self.grace
+            began = time.monotonic()
             while not faults and (lines := self.differences(client)):
                 # Not all work shows while it is under way, so only a difference that lasts counts.
-                if time.monotonic() > deadline or lines[0].startswith("answer"):
+                grace = min(self.grace, EXCUSED_GRACE_S) if self.is_other_order(client, lines) else self.grace
+                if time.monotonic() > began + grace or lines[0].startswith("answer"):
                     faults = lines
                 else:
                     time.sleep(0.01)
