@@ -196,11 +196,7 @@ class Client:
                 yield f"{name} is due"
             elif state == "WAITING" and name in self.short_lived:
                 yield f"{name} has not expired"
-            elif (
-                state == "WAITING"
-                and any(map(self.has_ended, NAME.findall(reason)))
-                and "is held" not in reason
-            ):
+            elif state == "WAITING" and any(map(self.has_ended, awaited)):
                 yield f"{name} is {reason}, which has ended"
             elif (
                 state in self.expiring

@@ -75,7 +75,8 @@ static void add_insert(struct group *group, const struct store_write *write, con
     const struct record *cause = write->changes[0].kind == CHANGE_UPDATE ? write->changes[0].record : NULL;
     if (cause && cause->result == record->payload && g_bytes_get_size(record->payload) > MAX_COPIED)
         extras.payload_from = cause->id;
-    group->exclusive |= record->key || record->unique || record->blocked;
+    group->exclusive |=
+        record->key || record->unique || record->blocked || record_is_expired(record, record->submitted_at);
     pack_record(&group->records, &group->postgres->database, record, extras);
 }
 

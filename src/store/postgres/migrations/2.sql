@@ -246,7 +246,8 @@ CREATE TABLE taskd.group_start (
 );
 ALTER TABLE taskd.group_start REPLICA IDENTITY FULL;
 CREATE INDEX group_start_by_group ON taskd.group_start (type, group_id, at);
-CREATE INDEX group_start_age ON taskd.group_start (type, at);
+-- With an expression, so that no plan that is made while the table is small looks here for one group's starts.
+CREATE INDEX group_start_age ON taskd.group_start (type, (at + 0));
 
 -- When to look at a group's throttled tasks again. It has no key, so that a claim never waits to add a row.
 CREATE TABLE taskd.throttled_group (

@@ -250,6 +250,6 @@ CREATE OR REPLACE FUNCTION taskd.postpone_starts(late_ms bigint) RETURNS void LA
                             WHERE s.at >= taskd.now() - 2 * late_ms FOR UPDATE OF s SKIP LOCKED));
     UPDATE taskd.group_start SET at = taskd.clock()
     WHERE ctid = ANY (ARRAY(SELECT s.ctid FROM taskd.type y JOIN taskd.group_start s ON s.type = y.name
-                            WHERE y.group_rates IS NOT NULL AND s.at >= taskd.now() - 2 * late_ms
+                            WHERE y.group_rates IS NOT NULL AND s.at + 0 >= taskd.now() - 2 * late_ms
                             FOR UPDATE OF s SKIP LOCKED));
 $$;

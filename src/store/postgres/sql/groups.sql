@@ -112,8 +112,8 @@ DECLARE
     oldest bigint := taskd.now() - (SELECT max(span) FROM jsonb_to_recordset(rates) r (span bigint));
 BEGIN
     DELETE FROM taskd.group_start
-    WHERE ctid = ANY (ARRAY(SELECT ctid FROM taskd.group_start WHERE type = task_type AND at <= oldest
-                            ORDER BY at LIMIT at_most FOR UPDATE SKIP LOCKED));
+    WHERE ctid = ANY (ARRAY(SELECT ctid FROM taskd.group_start WHERE type = task_type AND at + 0 <= oldest
+                            ORDER BY at + 0 LIMIT at_most FOR UPDATE SKIP LOCKED));
 END $$;
 
 -- Whether a new task would wait for a limit of its group's.
@@ -132,6 +132,22 @@ BEGIN
                                         WHERE executor = pool AND type = task_type AND counted = class
                                           AND rank = its_rank AND group_id = its_group AND node = 0 LIMIT free) t
                    OFFSET free - 1);
+END $$;
+
+-- The limit that leaves no place for this ready task after its group's earlier ones, or NULL. For short queues only.
+CREATE OR REPLACE FUNCTION taskd.group_wait(pool text, task_type text, its_group bigint, its_rank bigint,
+                                            its_turn bigint)
+RETURNS int LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (SELECT CASE WHEN ahead >= taskd.group_permits(name, its_group, group_concurrency)
+                        THEN {WAIT_GROUP_CONCURRENCY}
+                        WHEN ahead >= taskd.group_starts(name, its_group, group_rates) THEN {WAIT_GROUP_RATE} END
+            FROM taskd.type,
+                 (SELECT count(*) AS ahead
+                  FROM unnest('{f,t}'::boolean[]) class,
+                       LATERAL (SELECT FROM taskd.claimable(pool, task_type, class, NULL, '{}', NULL)
+                                WHERE group_id = its_group AND (rank, turn) < (its_rank, its_turn) OFFSET 0) t) earlier
+            WHERE name = task_type);
 END $$;
 
 /*

@@ -3,6 +3,7 @@
 /*
  * What holds up the ready tasks, by "executor type": the `wait` of them all, or else the positions from which they
  * wait for a limit, and for room. Unless the executor defers, those wait for room that are not `counted`.
+ * Under `per-group` limits, each task of a short queue is looked at. In a long one, only whole groups are held up.
  */
 CREATE OR REPLACE FUNCTION taskd.obstacles() RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
 BEGIN
@@ -12,6 +13,8 @@ BEGIN
                          WHEN p.nodes IS NULL THEN {WAIT_EXECUTOR} WHEN NOT y.nodes && p.nodes THEN {WAIT_NODE} END,
             'limit', CASE WHEN a.permits <= a.free THEN {WAIT_CONCURRENCY} ELSE {WAIT_RATE} END,
             'limited from', taskd.queue_position(b.executor, ARRAY[b.type], a.free),
+            'is short', CASE WHEN num_nonnulls(y.group_concurrency, y.group_rates) > 0
+                             THEN taskd.queue_position(b.executor, ARRAY[b.type], {STEP}) IS NULL END,
             'full groups', CASE WHEN y.group_concurrency IS NOT NULL THEN (
                 SELECT jsonb_object_agg(group_id, true)
                 FROM (SELECT group_id FROM taskd.task WHERE type = b.type AND permit <> 'aside'
@@ -27,20 +30,24 @@ BEGIN
                       FROM taskd.living_pool WHERE name = b.executor) p);
 END $$;
 
-CREATE OR REPLACE FUNCTION taskd.ready_wait(obstacle jsonb, task_type text, counted boolean, rank bigint,
-                                            its_group bigint, turn bigint) RETURNS int
+CREATE OR REPLACE FUNCTION taskd.ready_wait(obstacle jsonb, pool text, task_type text, counted boolean,
+                                            rank bigint, its_group bigint, turn bigint) RETURNS int
 LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    wait int;
 BEGIN
-    IF obstacle ?| '{full groups,group rates}' AND NOT obstacle ? 'wait' THEN
-        IF obstacle #> ARRAY['full groups', its_group::text] IS NOT NULL THEN
-            RETURN {WAIT_GROUP_CONCURRENCY};
+    IF obstacle ? 'is short' AND NOT obstacle ? 'wait' THEN
+        IF (obstacle -> 'is short')::boolean THEN
+            wait := taskd.group_wait(pool, task_type, its_group, rank, turn);
+        ELSIF obstacle #> ARRAY['full groups', its_group::text] IS NOT NULL THEN
+            wait := {WAIT_GROUP_CONCURRENCY};
         ELSIF obstacle ? 'group rates' THEN
-            IF EXISTS (SELECT FROM taskd.throttled_group WHERE type = task_type AND group_id = its_group AND is_full) THEN
-                RETURN {WAIT_GROUP_RATE};
-            END IF;
+            wait := (SELECT {WAIT_GROUP_RATE} FROM taskd.throttled_group
+                     WHERE type = task_type AND group_id = its_group AND is_full LIMIT 1);
         END IF;
     END IF;
     RETURN CASE WHEN obstacle ? 'wait' THEN (obstacle -> 'wait')::int
+                WHEN wait IS NOT NULL THEN wait
                 WHEN obstacle ? 'limited from' AND jsonb_build_array(rank, its_group, turn) >= obstacle -> 'limited from'
                 THEN (obstacle -> 'limit')::int
                 WHEN obstacle ? 'deferred from' AND jsonb_build_array(rank, its_group, turn) >= obstacle -> 'deferred from'
@@ -66,8 +73,8 @@ SELECT CASE WHEN node <> 0 THEN 0
             WHEN twin = 'awaited' THEN {WAIT_TWIN}
             WHEN twin = 'unchecked' THEN {WAIT_STARTING}
             WHEN throttled THEN {WAIT_GROUP_RATE}
-            ELSE taskd.ready_wait((SELECT taskd.obstacles()) -> (executor || ' ' || type), type, counted, rank,
-                                  group_id, turn)
+            ELSE taskd.ready_wait((SELECT taskd.obstacles()) -> (executor || ' ' || type), executor, type, counted,
+                                  rank, group_id, turn)
        END AS wait, *
 FROM taskd.task;
 

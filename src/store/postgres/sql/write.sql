@@ -47,6 +47,7 @@ BEGIN
     SELECT array_agg(id) FILTER (WHERE blocked), array_agg(id) FILTER (WHERE unique_digest IS NOT NULL), count(wake_at)
     INTO blocked_ids, unique_ids, asleep FROM added;
     PERFORM taskd.settle_twins(unique_ids);
+    PERFORM taskd.discard_expired() FROM unnest(part.slices) WHERE expires_at <= taskd.now() LIMIT 1;
     PERFORM taskd.notify('work', asleep < cardinality(part.lines)), taskd.notify('due', asleep + count(expires_at) > 0),
             taskd.take_turns(array_agg(type), array_agg(key_digest)), taskd.link_dependents(blocked_ids)
     FROM unnest(part.slices);
@@ -314,6 +315,7 @@ BEGIN
     IF exclusive AND cardinality(records) > 0 THEN
         UPDATE taskd.task SET counted = false WHERE id = ANY (exempt);
         PERFORM taskd.settle_twins(array_agg(id)) FROM unnest(records) WHERE replaces AND lines IS NULL AND state < 4;
+        PERFORM taskd.discard_expired() FROM unnest(records) WHERE expires_at <= taskd.now() LIMIT 1;
         PERFORM taskd.take_turns(array_agg(type) FILTER (WHERE key_digest IS NOT NULL),
                                  array_agg(key_digest) FILTER (WHERE key_digest IS NOT NULL)),
                 taskd.link_dependents(array_agg(id) FILTER (WHERE blocked))
