@@ -1,4 +1,7 @@
-/* A plugin for the benchmark: `family` submits as many children as its payload says, then awaits them all. */
+/*
+ * A plugin for the benchmark: `family` submits as many children as its payload says, then awaits them all,
+ * and `approval` waits for a signal.
+ */
 #include <stdlib.h>
 
 #include <taskd/plugin.h>
@@ -20,8 +23,15 @@ static int family(taskd_task *task)
     return TASKD_OK;
 }
 
+static int approval(taskd_task *task)
+{
+    const char *answer;
+    return taskd_step_signal(task, "approved", TASKD_FOREVER, &answer, NULL);
+}
+
 TASKD_PLUGIN(plugin)
 {
+    taskd_register(plugin, "approval", approval);
     taskd_register(plugin, "family", family);
     return TASKD_OK;
 }

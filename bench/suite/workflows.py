@@ -1,11 +1,17 @@
-"""Durable steps in Python, beside DBOS: 64 callers, each running one workflow of ten steps after another."""
+"""Durable steps in Python beside DBOS, with 64 callers that each run one workflow of ten steps after another,
+and what a million suspended workflows hold.
+"""
 
+import contextlib
 import json
+import math
+import os
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 from . import peers
-from .model import Group, Row, Sample, Stage, Trial
-from .processes import Server
+from .model import PROGRAMS, Group, Row, Sample, Stage, Trial
+from .processes import Server, until
 from .python import CORES, SOURCES, await_plugin, interpreter, plugin_settings
 from .taskd import Taskd, threads
 
@@ -71,4 +77,41 @@ ROWS = [
     for name, store, goal in [("steps-sqlite", "SQLite", 20), ("steps-postgresql", "PostgreSQL", 5)]
 ]
 
-GROUPS = [Group("steps", "bench", ROWS, default_seconds=3)]
+
+def suspend_many(server: Taskd, count: int) -> Sample:
+    """A part at a time, so that no wait outlasts the suite's patience."""
+
+    def suspended() -> int:
+        held = server.call("/actuator/executors")["held"]
+        return sum(part["tasks"] for part in held if part["cause"] == "suspended")
+
+    began, accepted = time.monotonic(), 0.0
+    for _ in range(50):
+        accepted += server.submit_many(math.ceil(count / 50), "type=approval")["accepted"]
+        until(lambda goal=accepted: suspended() >= goal, "every workflow to be suspended")
+    return {"began": began, "ended": time.monotonic(), "accepted": accepted}
+
+
+def suspended_rows(store: str) -> list[Row]:
+    def run(stage: Stage) -> Sample:
+        url = [f"taskd.store.url={peers.postgres(stage).create_database().url}"] * (store == "PostgreSQL")
+        with contextlib.closing(Taskd(stage, f"taskd.plugin-dirs={PROGRAMS / 'plugins'}", *url)) as server:
+            return server.measure(lambda: suspend_many(server, stage.records)) | {
+                "daemon_mib": server.memory_mib(with_descendants=False),
+                "threads": len(os.listdir(f"/proc/{server.processes[0].pid}/task")),
+            }
+
+    name = f"suspended-{store.lower()}"
+    trial = Trial(name, "taskd", run)
+    return [
+        Row(f"{name}-memory", f"Memory, {store}", trial, at_most=160, figure="daemon_mib", unit=" MiB"),
+        Row(f"{name}-threads", f"Threads, {store}", trial, at_most=64, figure="threads", unit=""),
+    ]
+
+
+SUSPENDED = suspended_rows("SQLite") + suspended_rows("PostgreSQL")
+
+GROUPS = [
+    Group("steps", "bench", ROWS, default_seconds=3),
+    Group("suspended", "bench-wide", SUSPENDED, default_rounds=1),
+]

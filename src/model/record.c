@@ -18,7 +18,7 @@ static const char *const run_if_names[] = {"succeeded", "ended", "failed", NULL}
         MEMBER(attempt, name, type), __VA_ARGS__ \
     }
 
-/* In the order of the JSON. The last tag in use is 24. A stored field without a tag has a column. */
+/* In the order of the JSON. The last tag in use is 25. A stored field without a tag has a column. */
 /* clang-format off */
 const struct field task_fields[] = {
     TASK(id, ID, .json = "id", .required = true),
@@ -66,6 +66,7 @@ const struct field task_fields[] = {
     TASK(inherits, FLAG, .tag = 4),
     TASK(alone, FLAG, .tag = 10, .changes = true),
     TASK(interruptions, INTEGER, .tag = 11, .changes = true),
+    TASK(interrupted_steps, INTEGER, .tag = 25, .changes = true),
     TASK(retries, INTEGER, .tag = 20, .changes = true),
     TASK(suspended_in, TEXT, .tag = 21, .changes = true),
     TASK(suspended_kind, INTEGER, .tag = 22, .changes = true),

@@ -104,7 +104,8 @@ struct record {
 
     uint32_t attempts_used; /* of retry.max-attempts */
     uint32_t interruptions;
-    uint32_t retries; /* by hand */
+    uint32_t interrupted_steps; /* how many steps it had at its last interruption */
+    uint32_t retries;           /* by hand */
     /*
      * From a suspension until the next outcome: the step that it waits in, until `due_at` at the latest. Its
      * next run goes on with the same attempt, and is no start for `expires` or a rate limit.

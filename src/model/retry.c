@@ -32,6 +32,10 @@ int64_t retry_judge(struct record *record, const struct attempt *attempt, enum a
 
     bool interrupted = attempt->outcome == OUTCOME_INTERRUPTED;
     if (interrupted && type->on_interrupt == INTERRUPT_REPEAT) {
+        /* The limit is for a task that gets nowhere. */
+        if (steps_count(record->steps) > record->interrupted_steps)
+            record->interruptions = 0;
+        record->interrupted_steps = (uint32_t)steps_count(record->steps);
         if (cost == COSTS_NOTHING || ++record->interruptions < INTERRUPTIONS_MAX)
             return 0;
         error = g_strdup_printf("given up after %d interruptions, the last because %s", INTERRUPTIONS_MAX,

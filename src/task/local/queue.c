@@ -35,7 +35,8 @@ static void add_to_outcome(struct run *run)
 {
     if (!run->task->durable || !run->started)
         return;
-    run->metadata_texts[0] = limits_store_start(run->task, run->started_at, &run->write);
+    if (!run->task->resumes)
+        run->metadata_texts[0] = limits_store_start(run->task, run->started_at, &run->write);
     if (needs_start_marker(run))
         write_add_metadata(&run->write, run->metadata_texts[1] = start_marker_name(run->task->id), NULL);
 }

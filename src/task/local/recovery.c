@@ -154,7 +154,8 @@ static void recover_task(const struct record *summary)
     struct type_settings rules = *type->settings;
     if (marker && marker->attempt == number)
         rules.on_interrupt = INTERRUPT_FAIL;
-    limits_recover_start(type, record->group, attempt.started_at);
+    if (!record->suspended_in)
+        limits_recover_start(type, record->group, attempt.started_at);
     retry_judge(record, &attempt, COSTS_USUAL, 0, &rules);
     (record->state == STATE_QUEUED ? requeue : settle)(record, slot);
 }

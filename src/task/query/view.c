@@ -41,8 +41,8 @@ static char *describe_wait(struct task *task, const struct record *record, enum 
     struct wait_reason reason = {WAIT_STORING, .at = record->due_at, .name = task->class->executor};
     if (task->stage == STAGE_POOL)
         reason.cause = cause_in_pool(task_pool(task), place);
-    else if (task->stage == STAGE_SUSPENDED && record->suspended_in)
-        reason = wait_reason_of_suspension(record);
+    else if (task->stage == STAGE_SUSPENDED) /* the record may have been read just before the suspension */
+        reason = record->suspended_in ? wait_reason_of_suspension(record) : reason;
     else if (task->stage >= STAGE_PARENTS && task->stage <= STAGE_PARKED)
         task_queue(task)->explain_gate(task, &reason);
     return wait_reason_text(&reason);
