@@ -10,7 +10,20 @@ import tempfile
 import time
 from pathlib import Path
 
-from . import cluster, flow, node_and_java, parts, python, scale, schedules, service, stalls, wide, workflows
+from . import (
+    cluster,
+    finding,
+    flow,
+    node_and_java,
+    parts,
+    python,
+    scale,
+    schedules,
+    service,
+    stalls,
+    wide,
+    workflows,
+)
 from .model import PROGRAMS, Group, Row, Sample, Stage, Trial, TrialError
 from .report import print_table, write_report
 from .results import Result, Verdict, describe_commit, describe_hardware, merge_results, number, read_results
@@ -24,6 +37,7 @@ GROUPS = [
     *scale.GROUPS,
     *cluster.GROUPS,
     *wide.GROUPS,
+    *finding.GROUPS,
     *flow.GROUPS,
     *schedules.GROUPS,
     *stalls.GROUPS,
