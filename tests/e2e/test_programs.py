@@ -253,6 +253,10 @@ def test_children_take_options_and_cannot_deadlock(taskd, sdk):
     assert waited >= timedelta(milliseconds=200)
     assert answer["result"]["context"] == {"x-context-via": "delegate"}
 
+    twin = daemon.submit("describe", unique="u", delay="1h")
+    answer = call(daemon, "delegate", {"type": "describe", "payload": {}, "options": {"unique": "u"}})
+    assert answer == {"id": twin["id"], "result": "duplicate"}
+
     assert "no type" in finish(daemon, "delegate", type="missing", payload={})["error"]
     assert "out of ink" in finish(daemon, "delegate", type="fail", payload={"message": "out of ink"})["error"]
 

@@ -96,6 +96,7 @@ static void read_as_slot(struct channel *channel, const char *data, size_t size)
     g_bytes_unref(call.result);
     g_bytes_unref(call.log);
     g_free(call.error);
+    call_steps_clear(&call.steps);
     g_array_unref(type.settings);
 }
 

@@ -182,7 +182,7 @@ public final class Handlers {
         }
         Handle<JsonNode> child = type.submit(given.payload());
         Map<String, Object> answer = new HashMap<>(Map.of("id", child.id()));
-        answer.put("result", child.result());
+        answer.put("result", child.isDuplicate() ? "duplicate" : child.result());
         return answer;
     }
 

@@ -77,7 +77,7 @@ const fib = task("fib", async ({ n }) => {
 task("delegate", async ({ type, payload, options = {} }, { setContext }) => {
   await setContext("x-context-via", "delegate");
   const child = await taskType(type).options(options).submit(payload);
-  return { id: child.id, result: await child.result() };
+  return { id: child.id, result: child.duplicate ? "duplicate" : await child.result() };
 });
 
 task("bulk", ({ bytes }) => "x".repeat(bytes));

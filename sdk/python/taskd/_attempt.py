@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import os
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +16,7 @@ from ._json import NO_PAYLOAD, encode_payload
 from ._options import submit_options
 from ._protocol import Fields, Message, pack, text_body
 from ._remote import context_header
+from ._route import T
 
 if TYPE_CHECKING:
     import asyncio
@@ -173,33 +173,37 @@ class Attempt:
             self._interrupted = self._knows_of_stop = True
             raise Stopped(STOP_MESSAGE)
 
-    @contextlib.contextmanager
-    def _uninterrupted(self) -> Iterator[None]:
+    def _uninterrupted(self, transfer: Callable[[bytes], T], message: bytes) -> T:
         """Stopped must not cut a message in two."""
-        if not self._interruptible or threading.current_thread() is not threading.main_thread():
-            yield
-            return
+        if not self._interruptible or threading.get_ident() != self._worker.thread:
+            return transfer(message)
         self._interruptible = False
         try:
-            yield
+            answer = transfer(message)
         finally:
             self._interruptible = True
         self._interrupt()
+        return answer
 
     def _send(self, message: bytes) -> None:
-        with self._uninterrupted(), self._worker.write_lock:
+        self._uninterrupted(self._write, message)
+
+    def _request(self, message: bytes) -> Message:
+        return self._uninterrupted(self._exchange, message)
+
+    def _write(self, message: bytes) -> None:
+        with self._worker.write_lock:
             if not self._ended:
                 self._worker.connection.send(message)
 
-    def _request(self, message: bytes) -> Message:
-        with self._uninterrupted(), self._worker.request_lock:
+    def _exchange(self, message: bytes) -> Message:
+        with self._worker.request_lock:
             if self._ended:
                 raise RuntimeError(
                     f"the attempt of task {self.id} has ended: it takes no more steps, "
                     "and its children are followed with a Client"
                 )
-            with self._worker.write_lock:
-                self._worker.connection.send(message)
+            self._write(message)
             if answer := self._worker.connection.receive():
                 return answer
         raise Stopped("taskd has gone")

@@ -60,7 +60,7 @@ def decode(data: bytes, what: str) -> Any:
     try:
         text = data.decode()
         # raw_decode takes half the time, but allows no space around the value.
-        if text[:1] == "{":
+        if text[:1] > " ":
             value, end = _decoder.raw_decode(text)
             if end == len(text):
                 return value

@@ -35,6 +35,8 @@ class Connection:
             if line[-1:] != b"\n":
                 return None
             verb, digits, fields = line.split(b" ", 2)
+            if digits == b"0" and fields == b"{}\n":  # As both answers to a new step are.
+                return verb, {}, b""
             body = self._reader.read(size := int(digits))
             while len(body) < size:
                 if not (more := self._reader.read(size - len(body))):

@@ -1,11 +1,11 @@
 """Durable steps. taskd keeps the rules: these functions only ask it, and turn values into JSON and back."""
 
 import inspect
-import json
 import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from datetime import datetime
-from types import CoroutineType
+from json.encoder import encode_basestring_ascii
+from types import CoroutineType, FunctionType
 from typing import Any, ParamSpec, TypeVar, overload
 
 from . import _json
@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 
 def _fields_naming(name: str) -> bytes:
-    return b'{"name":%b}' % json.dumps(name).encode()
+    return b'{"name":%b}' % encode_basestring_ascii(name).encode()
 
 
 def _stored_form(name: str, value: object) -> bytes:
@@ -41,10 +41,16 @@ def _value(stored: bytes, kind: str, name: str) -> Any:
         raise GiveUp(f"the {kind} {name!r}: {error}") from None
 
 
+def _is_async(function: Any) -> bool:
+    if type(function) is FunctionType:
+        return bool(function.__code__.co_flags & inspect.CO_COROUTINE)
+    return inspect.iscoroutinefunction(function.function if type(function) is Task else function)
+
+
 def step(name: str, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
     """Calls the function, unless its value is stored. Either way it gives what the stored JSON says."""
     value: Any
-    if inspect.iscoroutinefunction(function.function if type(function) is Task else function):
+    if _is_async(function):
         value = astep(name, function, *args, **kwargs)
     elif attempt := attempt_for_steps():
         # The generators that serve other requests would double the cost of a step.

@@ -50,6 +50,7 @@ class Worker:
     def __init__(self, plugin: Plugin, connection: Connection, stopped_run: memoryview) -> None:
         self.plugin, self.connection, self.stopped_run = plugin, connection, stopped_run
         self.attempt: Attempt | None = None
+        self.thread = threading.get_ident()  # If it may interrupt, it is made on the thread that serves.
         # Taken in this order. The first is held from a request until its answer.
         self.request_lock, self.write_lock = threading.Lock(), threading.RLock()
 

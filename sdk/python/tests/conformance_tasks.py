@@ -123,7 +123,7 @@ def delegate(type: str, payload: Any = None, options: dict[str, Any] | None = No
     attempt = taskd.current()
     attempt.set_context("x-context-via", "delegate")
     child = attempt.submit(type, payload, **(options or {}))
-    return {"id": child.id, "result": child.result()}
+    return {"id": child.id, "result": "duplicate" if child.duplicate else child.result()}
 
 
 @taskd.task

@@ -57,6 +57,7 @@ struct plugin_call {
      */
     uint64_t (*submit_child)(struct plugin_call *, const struct record *options, GError **); /* 0: refused */
     GBytes *(*await_child)(struct plugin_call *, struct child_await *, GError **); /* NULL: did not succeed */
+    bool found_twin; /* `submit_child` sets it: the id is that of an earlier task with the same `unique` */
     /* If set, called on the pool thread just before the handler starts, once `plugin` is filled in. */
     void (*starting)(struct plugin_call *);
     /* If set, called on the loop when the call's host has died, so that `await_child` can end early. */

@@ -135,7 +135,9 @@ static bool serve_submit(struct connection *connection, const struct program_mes
         connection->children = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
     g_hash_table_add(connection->children, g_memdup2(&id, sizeof id));
     char text[ID_TEXT_SIZE];
-    g_autofree char *fields = g_strdup_printf("\"id\":\"%s\"", id_format(id, text));
+    g_autofree char *fields =
+        g_strdup_printf("\"id\":\"%s\"%s", id_format(id, text),
+                        connection->channel.call->found_twin ? ",\"duplicate\":true" : "");
     return reply(connection, "ok", fields, "", 0);
 }
 

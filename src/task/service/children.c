@@ -102,6 +102,7 @@ static void child_accepted(struct task_request *request, const struct task_reply
     struct child_wait *wait = CONTAINER_OF(request, struct child_wait, request);
     struct run *run = wait->run;
     wait->child = reply->record ? reply->record->id : reply->pruned;
+    run->call.found_twin = request->duplicate;
     if (is_twin_of_ancestor(run->record, wait->wanted))
         run->ancestors_twin = wait->child;
     if (reply->error) {
