@@ -88,6 +88,7 @@ def test_it_is_finished_after_a_crash(taskd):
         lambda: (r := daemon.post("/tasks/retry", type="flaky", cascade="true")).status != 429 and r
     ).json
     assert 0 < reply["count"] < 2500 and "taskd.limits.pending" in reply["stopped"]
+    assert states(daemon, root) == ["SUCCEEDED"]
     daemon.kill()
     daemon.write_config({**config, **MENDED})
     daemon.start()

@@ -65,10 +65,11 @@ GPtrArray *postgres_get_many(struct backend *backend, const uint64_t *ids, size_
 {
     AUTO_PACK arguments = {0};
     pack_ids(&arguments, &(GArray){.data = (char *)ids, .len = (guint)count});
-    return read_records(backend,
-                        "SELECT " LIGHT_COLUMNS " FROM unnest($1) WITH ORDINALITY wanted (id, n) "
-                        "JOIN taskd.every_task t ON t.id = wanted.id ORDER BY wanted.n",
-                        &arguments, error);
+    return read_records(
+        backend,
+        "SELECT " LIGHT_COLUMNS " FROM unnest($1) WITH ORDINALITY wanted (id, n), "
+        "LATERAL (SELECT * FROM taskd.every_task WHERE id = wanted.id OFFSET 0) t ORDER BY wanted.n",
+        &arguments, error);
 }
 
 bool postgres_get_batch(struct backend *backend, uint64_t id, struct batch_record *batch, GError **error)

@@ -30,9 +30,9 @@ BEGIN
     UPDATE taskd.task SET cancelling = true WHERE id = ANY (ids) AND node <> 0;
     PERFORM taskd.notify('cancel', FOUND);
     WITH gone AS (
-        DELETE FROM taskd.task USING unnest(ids, states, errors) e (task_id, state, cause)
-        WHERE id = task_id AND node = 0
-        RETURNING *
+        -- No join: after a vacuum has found the table empty, that would read all of it.
+        DELETE FROM taskd.task WHERE id = ANY (ids) AND node = 0
+        RETURNING *, states[array_position(ids, id)] AS state, errors[array_position(ids, id)] AS cause
     ), unlinked AS (
         DELETE FROM taskd.edge e USING gone, unnest(gone.after) p (id) WHERE e.parent = p.id AND e.child = gone.id
     ), moved AS (

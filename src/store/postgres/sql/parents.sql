@@ -87,6 +87,9 @@ END $$;
  *
  * A task goes last in its key, but ahead of a newer one that is still blocked, which may be waiting for it. It
  * then shares that task's turn, and their ids order them.
+ *
+ * OFFSET 0 keeps each look-up on the primary key. Statistics from before a wave of failures would otherwise have
+ * the planner read all unsuccessful tasks for each one.
  */
 CREATE OR REPLACE FUNCTION taskd.reopen(outcomes taskd.outcome[]) RETURNS int[] LANGUAGE plpgsql STRICT AS $$
 DECLARE
@@ -100,8 +103,9 @@ BEGIN
     SELECT array_agg(id), array_agg(write), array_agg(id) FILTER (WHERE key_digest IS NOT NULL),
            array_agg(DISTINCT batch), array_agg(id) FILTER (WHERE blocked), array_agg(id) FILTER (WHERE holds_key)
     INTO ids, writes, keyed, batches, blocked_ids, holders
-    FROM (SELECT task_id, min(write) AS write FROM unnest(outcomes) GROUP BY task_id) o
-         JOIN taskd.finished f ON f.id = o.task_id AND f.state <> 4;
+    FROM (SELECT task_id, min(write) AS write FROM unnest(outcomes) GROUP BY task_id) o,
+         LATERAL (SELECT * FROM taskd.finished WHERE id = o.task_id OFFSET 0) f
+    WHERE f.state <> 4;
     PERFORM taskd.count_in_batches(ids, -1);
 
     UPDATE taskd.task h
@@ -110,16 +114,16 @@ BEGIN
     FROM (SELECT type, key_digest, min(id) AS id FROM taskd.finished WHERE id = ANY (keyed) GROUP BY 1, 2) k
     WHERE h.type = k.type AND h.key_digest = k.key_digest AND NOT h.behind AND h.blocked AND h.id > k.id;
 
-    WITH gone AS (
-        DELETE FROM taskd.finished f USING unnest(outcomes) o WHERE f.id = o.task_id AND f.state <> 4
-        RETURNING {SUBMITTED}, o.executor, o.attempts, f.logs, o.status_fields
-    )
     INSERT INTO taskd.task ({SUBMITTED}, executor, attempts, logs, status_fields, rank, behind, released_at, turn)
     SELECT *, -priority::bigint, key_digest IS NOT NULL, taskd.now(),
            coalesce(CASE WHEN id = ANY (holders) THEN id - 9223372036854775807 WHEN key_digest IS NOT NULL THEN (
                SELECT turn FROM taskd.task WHERE type = g.type AND key_digest = g.key_digest AND blocked AND id > g.id
                ORDER BY id LIMIT 1) END, nextval('taskd.turn'))
-    FROM (SELECT * FROM gone ORDER BY id) g;
+    FROM (SELECT {SUBMITTED}, o.executor, o.attempts, f.logs, o.status_fields
+          FROM (SELECT DISTINCT ON (task_id) * FROM unnest(outcomes) ORDER BY task_id, write) o,
+               LATERAL (SELECT * FROM taskd.finished WHERE id = o.task_id OFFSET 0) f
+          WHERE f.state <> 4 OFFSET 0) g;
+    DELETE FROM taskd.finished WHERE id = ANY (ids);
 
     DELETE FROM taskd.ended_parent WHERE id = ANY (ids || batches);
     PERFORM taskd.reopen_workflows(ids);

@@ -119,7 +119,7 @@ BEGIN
                 WHERE unique_digest IS NOT NULL AND lines IS NULL AND state < 4
                 UNION ALL
                 SELECT s.write, f.type, f.owner, f.unique_digest, false
-                FROM unnest(steps) s JOIN taskd.finished f ON f.id = (s.outcome).task_id
+                FROM unnest(steps) s, LATERAL (SELECT * FROM taskd.finished WHERE id = (s.outcome).task_id OFFSET 0) f
                 WHERE s.kind = 'reopen' AND f.unique_digest IS NOT NULL AND f.state <> 4) w) looked
     WHERE NOT replaces;
     twins := ARRAY(SELECT unnest(twins));

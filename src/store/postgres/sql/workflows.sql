@@ -180,10 +180,11 @@ END $$;
 -- These tasks have been retried by hand. None of their children so far belongs to an attempt that may be lost.
 CREATE OR REPLACE FUNCTION taskd.reopen_workflows(ids bigint[]) RETURNS void LANGUAGE plpgsql STRICT AS $$
 BEGIN
-    UPDATE taskd.task t SET step_bytes = least(c.bytes, {STEPS_BYTES_MAX}), kept_child = taskd.new_id()
-    FROM (SELECT task, coalesce(sum(octet_length(value)), 0) AS bytes FROM taskd.checkpoint WHERE task = ANY (ids)
-          GROUP BY task) c
-    WHERE t.id = c.task;
+    UPDATE taskd.task t
+    SET kept_child = taskd.new_id(),
+        step_bytes = (SELECT least(coalesce(sum(octet_length(value)), 0), {STEPS_BYTES_MAX})
+                      FROM taskd.checkpoint WHERE task = t.id)
+    WHERE id = ANY (ARRAY(SELECT DISTINCT task FROM taskd.checkpoint WHERE task = ANY (ids)));
 END $$;
 
 -- These tasks have been pruned or erased.
