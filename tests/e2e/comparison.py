@@ -293,6 +293,9 @@ class Client:
         elif is_submission(request) and reply.status < 300:
             self.name_accepted(reply.json)
             self.answer["accepted"] = blur_start(self.readable(reply.text))
+            if request.path == "/batches" and re.search("unique|expires", f"{request.query}{request.body}"):
+                # Such members may be ending as the answer is made, so the counts are compared once settled.
+                self.answer["accepted"] = without({"states", "done"}, self.answer["accepted"])
             if request.query.get("expires") == SOON:
                 self.short_lived = {self.answer.pop("accepted")["id"]}
         elif request.method == "POST" and NAME.search(request.path) and reply.status < 300:

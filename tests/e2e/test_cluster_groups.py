@@ -19,16 +19,20 @@ def in_state(daemon, state, **filter):
     return daemon.get("/tasks", state=state, **filter).json["tasks"]
 
 
+def results_in_order(database):
+    """Instants are too coarse for tasks this short, but one thread's outcomes are stored in order."""
+    return database.sql(
+        "SELECT encode(result, 'escape') FROM taskd.finished ORDER BY finished_at, ctid"
+    ).split()
+
+
 def test_turns_are_kept_among_tasks_that_are_claimed_ahead(node, database):
     daemon = node({**threads(1), "taskd.plugins.demo.isolation": "none"})
     pause(daemon)
     batch = submit_lines(daemon, "echo", ["a"] * 300 + ["b"] * 200 + [""] * 100)
     resume(daemon)
     finish_batch(daemon, batch)
-    claims = database.sql(
-        "SELECT convert_from(result, 'UTF8') FROM taskd.finished ORDER BY finished_at, ctid"
-    )
-    order = claims.replace("\n", "")
+    order = results_in_order(database)
     assert {"".join(sorted(order[n : n + 3])) for n in range(0, 300, 3)} == {"-ab"}
     assert {"".join(sorted(order[n : n + 2])) for n in range(300, 500, 2)} == {"ab"}
 
@@ -81,3 +85,12 @@ def test_a_dead_nodes_permits_go_back_to_their_groups(node):
     assert second.task(behind)["state"] == "WAITING"
     second.post(f"/tasks/{running['id']}/cancel")
     assert second.wait(behind)["state"] == "SUCCEEDED"
+
+
+def test_many_small_groups_have_one_turn_in_each_round(node, database):
+    daemon = node({**threads(1), "taskd.plugins.demo.isolation": "none"})
+    pause(daemon)
+    batch = submit_lines(daemon, "echo", [f"g{number // 2}" for number in range(3000)])
+    resume(daemon)
+    finish_batch(daemon, batch)
+    assert len(set(results_in_order(database)[:1500])) == 1500

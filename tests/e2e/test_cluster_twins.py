@@ -6,10 +6,11 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import release_0_1
 from clustering import FOREVER, gated, holder, starts, threads
 from durability import every_task
 from gate import pause, resume
-from harness import FINAL, until
+from harness import FINAL, TASKD, until
 
 
 @pytest.fixture
@@ -170,3 +171,45 @@ def test_options_in_sql_that_make_no_sense_are_refused(nodes, database):
     for arguments, words in refusals.items():
         assert words in database.attempt(f"SELECT taskd.submit('noop', {arguments})").stderr
     assert not list(every_task(nodes[0]))
+
+
+def test_flow_control_goes_on_in_a_copied_store(taskd, node, database):
+    config = {
+        "taskd.tasks.fail.key-on-failure": "hold",
+        "taskd.tasks.again": {"handler": "fail", "retry": {"max-attempts": 2, "delay": "1h"}},
+    }
+    alone = taskd(config)
+    failed = alone.run("fail", key="k")
+    held = alone.submit("fail", key="k")
+    started = alone.submit("again", unique="v")
+    alone.wait_for_state(started, "SCHEDULED")
+    replacement = alone.submit("again", unique="v", **{"on-conflict": "replace"})
+    expired = alone.run("noop", expires="2020-01-01T00:00:00Z")
+    pause(alone)
+    assert alone.post(f"/tasks/{expired['id']}/retry").status == 200
+    stale = alone.submit("noop", expires="1s", group="g")
+    kept = alone.submit("noop", group="g")
+    before = [alone.task(task) for task in (failed, held, replacement)]
+    alone.stop()
+    subprocess.run([TASKD, "store", "copy", database.url], cwd=alone.folder, check=True)
+
+    daemon = node(config)
+    assert [daemon.task(task) for task in (failed, held, replacement)] == before
+    assert daemon.post("/tasks", type="again", unique="v").json["id"] == started["id"]
+    assert daemon.wait(stale)["state"] == "DISCARDED"
+    assert daemon.get("/groups").json["groups"] == [
+        {"type": "noop", "group": "g", "waiting": 1, "running": 0}
+    ]
+    resume(daemon)
+    assert [daemon.wait(task)["state"] for task in (expired, kept)] == ["SUCCEEDED"] * 2
+    for task in failed, started:
+        daemon.post(f"/tasks/{task['id']}/cancel")
+    assert daemon.wait(held)["state"] == "FAILED"
+    until(lambda: daemon.task(replacement)["attempts"])
+
+
+def test_a_view_that_is_bound_to_the_old_function_outlasts_the_upgrade(node, database):
+    release_0_1.restore_postgresql(database)
+    database.sql("CREATE OR REPLACE VIEW public.order_task AS SELECT taskd.submit('echo', 'bound'::text)")
+    daemon = node()
+    assert daemon.wait(database.sql("SELECT * FROM order_task; DROP VIEW order_task"))["result"] == "bound"

@@ -2,6 +2,7 @@
 
 import plugin_kit
 import pytest
+from differences import differs
 from flow_kit import ONE_THREAD, SHOP, TOKENS, Journal, bounded, json_batch, restart, states
 from gate import LONG, batch, finish_batch, hold, listed, pause, resume, spans
 from harness import until
@@ -53,17 +54,16 @@ def test_turns_decide_who_gets_the_types_concurrency(taskd, tmp_path):
     assert journal.text.endswith("aaaaa") and journal.text.count("a", 0, 4) <= 2, journal.text
 
 
-@pytest.mark.sqlite_only
-def test_another_type_keeps_its_place_among_the_turns(taskd):
+def test_another_type_keeps_its_place_among_the_turns(taskd, store):
     daemon = taskd(ONE_THREAD)
     busy = hold(daemon)
     batch(daemon, "echo", range(3), group="a")
     middle = daemon.submit("sleep", LONG)
-    batch(daemon, "echo", range(3), group="b")
+    batch(daemon, "echo", range(20), group="b")
     daemon.cancel(busy)
     daemon.wait_for_state(middle, "RUNNING")
     until(lambda: len(listed(daemon, type="echo", state="SUCCEEDED")) >= 3)
-    assert len(listed(daemon, type="echo", state="SUCCEEDED")) == 3
+    assert len(listed(daemon, type="echo", state="SUCCEEDED")) <= (6 if differs("Turns", store) else 3)
 
 
 @pytest.mark.parametrize("policy", ["abort", "discard-oldest"])

@@ -95,8 +95,10 @@ static void admit(struct admission *admission)
     if (admission->durable && admission->verdict == VERDICT_DISCARDED)
         task_type_get(record->type)->ended[STATE_DISCARDED]++;
     follow_up_start(&admission->follow_up);
+    /* Its end is stored after it, as that of a twin is, and the reply shows that end. */
+    bool expired = admission->durable && !admission->batch && record_is_expired(record, record->submitted_at);
     QUEUE_CALL(queue_for(admission->durable), commit, admission);
-    if (admission->ends_twins) {
+    if (admission->ends_twins || expired) {
         await_twins(admission, record);
         return;
     }

@@ -151,6 +151,28 @@ BEGIN
 END $$;
 
 /*
+ * The first task of up to `wanted` groups after `served`. Where a group has only a few tasks, reading them all is
+ * quicker than skipping to the next. It gives up early unless the first few groups are that small.
+ */
+CREATE OR REPLACE FUNCTION taskd.small_groups(pool text, task_type text, class boolean, its_rank bigint, served bigint,
+                                              wanted int, parents bigint[], withheld text[], running bigint[],
+                                              OUT addresses tid[], OUT groups bigint[], OUT turns bigint[])
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    max_size CONSTANT int := 4;
+    count int;
+BEGIN
+    FOREACH count IN ARRAY ARRAY[8, wanted] LOOP
+        SELECT array_agg(address), array_agg(group_id), array_agg(turn) INTO addresses, groups, turns
+        FROM (SELECT DISTINCT ON (group_id) *
+              FROM (SELECT * FROM taskd.claimable(pool, task_type, class, parents, withheld, running)
+                    WHERE rank = its_rank AND group_id > served ORDER BY group_id, turn LIMIT max_size * count) t
+              ORDER BY group_id, turn LIMIT count) head;
+        EXIT WHEN cardinality(groups) IS DISTINCT FROM count;
+    END LOOP;
+END $$;
+
+/*
  * The next `wanted` tasks of a range as its groups take turns, without locking them. The arguments are those of
  * taskd.claim. The caller keeps other claims out of the range.
  */
@@ -164,6 +186,8 @@ DECLARE
     max_spent CONSTANT int := 100;
     its_rank bigint := -9223372036854775807;
     missing int := wanted;
+    served bigint;
+    small record;
     heads record;
     picks record;
     quota int;
@@ -172,13 +196,24 @@ BEGIN
         SELECT rank INTO its_rank FROM taskd.claimable(pool, task_type, class, parents, withheld, running)
         WHERE rank > its_rank ORDER BY rank LIMIT 1;
         EXIT WHEN its_rank IS NULL;
+        served := coalesce((SELECT last_group FROM taskd.rotation
+                            WHERE (node, executor, type, counted, rank) = (claimer, pool, task_type, class, its_rank)), -1);
+
+        IF missing >= 32 AND NOT y.is_limited THEN
+            SELECT * INTO small FROM taskd.small_groups(pool, task_type, class, its_rank, served, missing, parents,
+                                                        withheld, running);
+            IF cardinality(small.groups) = missing THEN
+                addresses := addresses || small.addresses;
+                groups := groups || small.groups;
+                turns := turns || small.turns;
+                ranks := ranks || array_fill(its_rank, ARRAY[missing]);
+                RETURN;
+            END IF;
+        END IF;
 
         -- The first task of each group, once round from where this node was, until enough groups may start one.
         WITH RECURSIVE head (address, turn, group_id, first_group, free, is_spent, open, spent) AS (
-            SELECT NULL::tid, NULL::bigint,
-                   coalesce((SELECT last_group FROM taskd.rotation
-                             WHERE (node, executor, type, counted, rank) = (claimer, pool, task_type, class, its_rank)), -1),
-                   NULL::bigint, 0::bigint, false, 0, 0
+            SELECT NULL::tid, NULL::bigint, served, NULL::bigint, 0::bigint, false, 0, 0
             UNION ALL
             SELECT n.address, n.turn, n.group_id, coalesce(h.first_group, n.group_id), a.free, a.is_spent,
                    h.open + (a.free > 0)::int, h.spent + a.is_spent::int
