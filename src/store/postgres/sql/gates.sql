@@ -142,7 +142,8 @@ BEGIN
                 SELECT CASE WHEN size > {MAX_COPIED} THEN NULL ELSE coalesce(f.result, t.payload) END,
                        CASE WHEN size > {MAX_COPIED} THEN f.id END,
                        CASE WHEN size > {MAX_COPIED} THEN size ELSE t.shared_bytes END
-                FROM (SELECT) one LEFT JOIN taskd.finished f ON t.inherits AND f.id = t.after[1],
+                FROM (SELECT) one LEFT JOIN taskd.finished f
+                                  ON t.inherits AND t.run_if IS DISTINCT FROM 2 AND f.id = t.after[1],
                      LATERAL (SELECT octet_length(f.result)) s (size))
         FROM told WHERE t.id = told.child AND told.cause IS NULL
         RETURNING t.id, t.blocked, t.open_parents
