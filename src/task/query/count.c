@@ -47,11 +47,11 @@ static void describe_largest(struct async_work *async)
     g_ptr_array_sort(largest, largest_first);
     g_ptr_array_set_size(largest, (int)MIN(largest->len, counting->search.failures_max));
 
-    g_autofree uint64_t *ids = g_new(uint64_t, largest->len + 1);
+    g_autofree uint64_t *ids = g_new0(uint64_t, largest->len + 1);
     for (unsigned i = 0; i < largest->len; i++)
         ids[i] = ((const struct failure *)largest->pdata[i])->example;
     g_autoptr(GPtrArray) examples = store_get_many(engine.store, ids, largest->len, &counting->search.error);
-    for (unsigned i = 0, found = 0; examples && found < examples->len; i++) {
+    for (unsigned i = 0, found = 0; examples && found < examples->len && i < largest->len; i++) {
         struct record *example = examples->pdata[found];
         if (example->id != ids[i])
             continue;
