@@ -11,7 +11,8 @@ static int run_signal(const struct invocation *invocation)
     g_autoptr(GString) task = client_path("/tasks/", invocation->operands[0], "/signals/");
     g_autoptr(GString) path = client_path(task->str, invocation->operands[1], "");
     g_autoptr(client_reply) reply =
-        value ? client_call(daemon, &(struct client_request){"POST", path->str, value}, &error) : NULL;
+        value ? client_call(daemon, &(struct client_request){"POST", path->str, .body = value}, &error)
+              : NULL;
     return reply ? EXIT_OK : client_fail(error);
 }
 
