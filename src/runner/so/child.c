@@ -19,12 +19,13 @@ bool slot_server_take_upload(struct slot_server *server, uint64_t size)
     return true;
 }
 
-/* Takes `reply`. Without one, the reply is the error. */
+/* Takes `reply`. Without one, the reply is the error, if there is one. */
 static void set_reply(struct slot_server *server, GBytes *reply, const GError *error)
 {
     server->slot->op_result = reply != NULL;
     g_bytes_unref(server->now.reply);
-    server->now.reply = reply ?: g_bytes_new(error->message, strlen(error->message));
+    const char *message = error ? error->message : "";
+    server->now.reply = reply ?: g_bytes_new(message, strlen(message));
 }
 
 /* What is left of an upload. */
@@ -164,7 +165,7 @@ bool slot_server_step(struct slot_server *server, enum slot_op op, const struct 
 
     g_autoptr(GPtrArray) outcomes = request.outcomes;
     GBytes *value = outcomes ? pack_outcomes(outcomes) : request.found;
-    set_reply(server, value || error ? value : bytes_new_empty(), error);
+    set_reply(server, value, error);
     server->slot->op_result = value                      ? STEP_HAS_VALUE
                               : answer == STEP_SUSPENDED ? TASKD_SUSPENDED
                               : answer == STEP_MISUSED   ? TASKD_GAVE_UP
