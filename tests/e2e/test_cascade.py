@@ -135,3 +135,9 @@ def test_retried_members_pass_a_task_of_their_key_that_waits_for_their_batch(tas
     resume(daemon)
     starts = [daemon.wait(task)["attempts"][0]["startedAt"] for task in [*members, report, later]]
     assert starts == sorted(starts)
+
+
+def test_a_task_that_runs_only_after_a_failure_inherits_nothing_from_a_success(taskd):
+    daemon = taskd()
+    task = daemon.run("echo", after=daemon.run("echo", "fine")["id"], **{"run-if": "failed"})
+    assert (task["state"], daemon.get(f"/tasks/{task['id']}/payload").body) == ("CANCELLED", b"")

@@ -71,3 +71,11 @@ def test_an_expiry_outlasts_a_crash(taskd):
     assert_expired(daemon, soon)
     resume(daemon)
     until(lambda: states(daemon, late) == ["SUCCEEDED"])
+
+
+def test_a_task_that_arrives_expired_is_answered_so_and_lets_go_of_its_parent(taskd):
+    daemon = taskd()
+    parent = daemon.run("noop")
+    reply = daemon.post("/tasks", type="noop", after=parent["id"], expires="2020-01-01T00:00:00Z")
+    assert (reply.status, reply.json["state"]) == (200, "DISCARDED")
+    assert daemon.request("DELETE", f"/tasks/{parent['id']}").status == 204

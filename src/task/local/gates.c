@@ -75,14 +75,16 @@ enum stage gates_next_stage(struct task *task)
 
 static bool end_if_unwanted(struct task *task)
 {
+    if (!task->superseded && !task->cancelled && !(task->parts && expiry_has_passed(task)))
+        return false;
+    if (task->blocked)
+        parents_forget(task);
     if (task->superseded)
         unique_end(task);
     else if (task->cancelled)
         local_end(task, STATE_CANCELLED, CANCELLED_BY_REQUEST, NULL);
-    else if (task->parts && expiry_has_passed(task))
-        local_end(task, STATE_DISCARDED, DISCARDED_EXPIRED, NULL);
     else
-        return false;
+        local_end(task, STATE_DISCARDED, DISCARDED_EXPIRED, NULL);
     return true;
 }
 

@@ -103,8 +103,9 @@ static bool is_decided(const struct dependency *dependency)
 
 void parents_forget(struct task *task)
 {
-    struct dependency *dependency = g_hash_table_lookup(dependency_of, task);
-    g_hash_table_remove(dependency_of, task);
+    struct dependency *dependency = NULL;
+    if (!g_hash_table_steal_extended(dependency_of, task, NULL, (void **)&dependency))
+        return;
     if (--dependency->tasks == 0 && !is_decided(dependency))
         dependency_free(dependency);
 }
