@@ -198,7 +198,8 @@ static int64_t ready_at(const struct record *record)
 void gates_adopt(const struct record *record, bool durable)
 {
     struct task *task = local_task_new(record, durable);
-    if (engine.recovering && !task->blocked && is_due(task))
+    /* A suspension may have lasted days, and none of that was a wait for a thread. */
+    if (engine.recovering && !task->blocked && !record->suspended_in && is_due(task))
         task_set_waited(task, clock_wall_ms() - ready_at(record));
     task_transition(task, STAGE_MOVING);
     parents_register(task, record);
