@@ -68,6 +68,7 @@ static const struct fact {
     {"Timeout", "timeoutMs", as_span},
     {"Key", "key", as_text},
     {"Group", "group", as_text},
+    {"Unique", "unique", as_text},
     {"Schedule", "schedule", as_text},
     {"After", "after", as_list},
     {"Then", "then", as_text},
@@ -78,6 +79,7 @@ static const struct fact {
     {"Context", "context", as_list},
     {"Submitted", "submittedAt", as_instant},
     {"Due", "dueAt", as_instant},
+    {"Expires", "expiresAt", as_instant},
     {"Finished", "finishedAt", as_instant},
 };
 

@@ -231,6 +231,9 @@ static int run_submit(const struct invocation *invocation)
     if (!subject)
         return client_fail(error);
 
+    if (field_flag(subject, "duplicate") && !option_given(invocation, "json"))
+        command_fail(EXIT_OK, "task %s has that unique value and is unfinished, so no new one was made",
+                     field_text(subject, "id"));
     bool watched = is_batch(invocation) && isatty(STDOUT_FILENO) && !option_given(invocation, "json");
     if (!option_given(invocation, "wait") && !watched)
         return print_acceptance(invocation, subject);

@@ -56,6 +56,7 @@ static gboolean keys_equal(const void *a, const void *b)
 
 static struct lane *find_lane(const struct fair_queue *queue, const struct job *job, const void *group)
 {
+    INVARIANT(queue->grouping);
     const struct lane_key key = {queue->grouping->type_of(job), group, job->priority};
     return g_hash_table_lookup(group ? queue->lanes : queue->rotations, &key);
 }
@@ -279,12 +280,14 @@ size_t fair_queue_preview(const struct fair_queue *queue, struct job **jobs, siz
     size_t count = 0;
     for (struct job *place = queue->order.head; place && count < max; place = place->next) {
         struct rotation *rotation = rotation_at(queue, place);
-        size_t turns = rotation != NULL;
+        size_t turns = 1;
         if (place->position == IS_PLACEHOLDER)
             turns = CONTAINER_OF(place, struct placeholder, job)->count;
         else
             jobs[count++] = place;
-        for (; turns && count < max && (jobs[count] = preview_turn(fronts, rotation, max - count)); turns--)
+        for (;
+             rotation && turns && count < max && (jobs[count] = preview_turn(fronts, rotation, max - count));
+             turns--)
             count++;
     }
     return count;

@@ -75,7 +75,7 @@ static bool parse_number(const struct field *field, const char *given, int64_t *
 
 bool field_parse(const struct field *field, const char *text, void *object, GError **error)
 {
-    int64_t number;
+    int64_t number = 0;
     if (field->type == FIELD_IDS)
         return parse_ids(field->option, text, &FIELD_AT(GArray *, object, field), error);
     if (field->type >= FIELD_NAME) {

@@ -45,6 +45,7 @@ def test_a_twin_is_answered_when_nothing_new_would_be_taken(taskd):
     assert daemon.submit("sleep", unique="u")["id"] == first["id"]
     done = run_taskd("submit", "sleep", "1", "--unique", "u", env={"TASKD_URL": daemon.url})
     assert (done.returncode, done.stdout.split()) == (0, [first["id"]])
+    assert "no new one was made" in done.stderr
 
 
 @pytest.mark.parametrize("on_conflict", ["keep", "replace"])

@@ -84,6 +84,7 @@ static struct label **slot_of(const struct label *label)
 static void set_first(struct label **slot, struct label *first)
 {
     struct label *former = *slot, *rest = former ? former->in_bucket : NULL;
+    INVARIANT(former || first);
     struct shard *shard = shard_of(former ?: first);
     if (former)
         former->in_bucket = former;

@@ -52,18 +52,24 @@ uint64_t unique_ahead_of(const struct task *task)
 }
 
 /* Once it has left its line, its label has room for the id of the task that it gives way to. */
+static void *superseder_of(struct task *task)
+{
+    INVARIANT(task->parts & TASK_UNIQUE);
+    return ((struct label *)task_part(task, TASK_UNIQUE))->digest;
+}
+
 static void supersede(struct task *task, uint64_t by)
 {
     task->cancelled = task->superseded = true;
     unique_leave(task);
-    memcpy(((struct label *)task_part(task, TASK_UNIQUE))->digest, &by, sizeof by);
+    memcpy(superseder_of(task), &by, sizeof by);
 }
 
 void unique_end(struct task *task)
 {
     uint64_t by;
     char id[ID_TEXT_SIZE];
-    memcpy(&by, ((const struct label *)task_part(task, TASK_UNIQUE))->digest, sizeof by);
+    memcpy(&by, superseder_of(task), sizeof by);
     bool replaced = by > task->id;
     g_autofree char *error = g_strdup_printf(replaced ? REPLACED_BY : DUPLICATE_OF, id_format(by, id));
     local_end(task, replaced ? STATE_CANCELLED : STATE_DISCARDED, error, NULL);
