@@ -186,7 +186,7 @@ static void round_retried(struct task_request *step, const struct task_reply *re
                               : reply->stopped ? g_error_new_literal(TASKD_ERROR, ERROR_BUSY, reply->stopped)
                                                : NULL;
     if (was_cut_short(reply)) {
-        conclude(cascade, error, cascade->count || error->code == ERROR_UNSETTLED);
+        conclude(cascade, error, cascade->count || g_error_matches(error, TASKD_ERROR, ERROR_UNSETTLED));
         return;
     }
     cascade->passed_over = cascade->passed_over ?: g_steal_pointer(&error);
