@@ -94,3 +94,16 @@ def test_many_small_groups_have_one_turn_in_each_round(node, database):
     resume(daemon)
     finish_batch(daemon, batch)
     assert len(set(results_in_order(database)[:1500])) == 1500
+
+
+def test_the_count_of_a_large_backlog_serves_each_type_and_limit(node):
+    daemon = node()
+    pause(daemon)
+    daemon.post("/batches", "x\n" * 20_001, type="noop", group="large")
+    daemon.submit("echo", group="small")
+
+    def names(**query):
+        return [group["group"] for group in daemon.get("/groups", **query).json["groups"]]
+
+    assert [names(limit=1), names(), names(limit=1)] == [["large"], ["large", "small"], ["large"]]
+    assert [names(type="noop"), names(type="echo")] == [["large"], ["small"]]

@@ -79,7 +79,7 @@ struct queue_operations {
     void (*end_await)(uint64_t parent);
     /* Whether tasks of a pool that is memory-only now may still be stored, and so be ahead in their keys. */
     bool (*may_hold_keys)(const struct pool *);
-    /* Blocks. Up to `limit` struct group_count, owned by the array: those with most waiting. NULL is any
+    /* Blocks. Owned struct group_count, in no order, among them the `limit` with most waiting. NULL is any
      * type. */
     GPtrArray *(*read_groups)(const char *type, size_t limit, GError **);
     void (*add_stats)(struct engine_stats *);

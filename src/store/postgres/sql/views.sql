@@ -115,12 +115,12 @@ $$;
 
 -- The groups with most waiting tasks. `fields` are those of one task of each, and have the group's name.
 CREATE OR REPLACE FUNCTION taskd.count_groups(only_type text, at_most bigint)
-RETURNS TABLE (waiting bigint, running bigint, type text, fields bytea) LANGUAGE sql STABLE
+RETURNS TABLE (waiting bigint, running bigint, total bigint, type text, fields bytea) LANGUAGE sql STABLE
 SET enable_bitmapscan = on AS $$
-    SELECT g.waiting, g.running, t.type, {FIELDS}
+    SELECT g.waiting, g.running, g.total, t.type, {FIELDS}
     FROM (SELECT count(*) FILTER (WHERE node = 0) AS waiting, count(*) FILTER (WHERE node <> 0) AS running,
-                 min(id) AS example
+                 sum(count(*)) OVER ()::bigint AS total, min(id) AS example
           FROM taskd.task WHERE group_id <> 0 AND (only_type IS NULL OR type = only_type)
-          GROUP BY type, group_id ORDER BY 1 DESC, 2 DESC, type, 3 LIMIT at_most) g
+          GROUP BY type, group_id ORDER BY 1 DESC, 2 DESC, type, 4 LIMIT at_most) g
          JOIN taskd.task t ON t.id = g.example
 $$;
