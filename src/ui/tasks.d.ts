@@ -15,7 +15,7 @@ interface Task {
   reason?: string; error?: string; progress?: number; owner?: string; key?: string; group?: string; unique?: string;
   then?: string; onFailure?: string; batch?: string; parent?: string; after?: string[]; runIf?: string;
   context?: Record<string, string>; schedule?: string; scheduledFor?: string; steps?: Step[]; awaitsSignal?: string;
-  preview?: string; previewTruncated?: boolean;
+  preview?: string; previewTruncated?: boolean; holdsKey?: boolean;
 }
 
 interface Batch { id: string; total: number; done: boolean; states: Record<string, number> }

@@ -166,7 +166,7 @@ def test_a_focused_row_stays_while_newer_tasks_arrive(taskd, browser):
     browser.visit(daemon, "tasks")
     browser.find("tbody a").send_keys(Keys.TAB)
     daemon.post("/batches", "x\n" * 60, type="noop", wait="30s")
-    browser.shows("61 tasks, held")
+    browser.shows("61 tasks", "h1")
     browser.type(Keys.ENTER)
     browser.shows("Cancelled", "tbody")
     assert daemon.task(task)["state"] == "CANCELLED"
@@ -193,6 +193,10 @@ def test_an_id_opens_its_batch_or_task_which_can_be_erased(taskd, browser):
     batch = daemon.post("/batches", "x\n" * 10, type="echo", delay="1h").json
     task = daemon.cancel({"id": batch["tasks"][0]})["id"]
     browser.visit(daemon, "tasks")
+    for typo in "count", "..":
+        browser.write("id", typo + Keys.ENTER)
+        browser.shows(f"No task or batch has the id {typo}.")
+        browser.back()
     browser.write("id", batch["id"] + Keys.ENTER)
     browser.shows("10% ended, 1 of 10", "[aria-label^=Batch]")
     browser.write("id", task + Keys.ENTER)
@@ -243,6 +247,83 @@ def test_a_schedule_is_run_paused_and_resumed(taskd, browser):
     assert daemon.get("/schedules/digest:7").json["paused"]
     browser.press("Resume")
     browser.shows("Its next run is at", "#toast")
+
+
+def test_a_workflow_shows_as_one_timeline_and_takes_a_signal(taskd, browser):
+    daemon = taskd(start=False)
+    (daemon.plugins / "shop_tasks.py").write_text(WORKFLOW)
+    daemon.start()
+    until(lambda: "fulfil" in daemon.get("/types").text)
+    task = daemon.submit("fulfil", "7", after=daemon.run("noop")["id"])
+    browser.visit(daemon, f"tasks/{task['id']}")
+    browser.shows("approved", ".notice")
+    titles = [
+        "After noop",
+        "Submitted",
+        "Attempt 1",
+        "Step charge",
+        "Child label",
+        "Child label",
+        "Map labels",
+        "Waiting",
+    ]
+
+    def shown():
+        return [" ".join(text.split()[:2]) for text in browser.texts(".timeline .title")]
+
+    until(lambda: sorted(shown()) == sorted(titles))
+    assert shown()[:3] + shown()[-1:] == titles[:3] + titles[-1:]
+    browser.press("Show value")
+    browser.shows("<b id=injected>receipt", ".timeline pre")
+
+    browser.press("Send a signal")
+    browser.type('"yes"')
+    browser.press("Send")
+    assert daemon.wait(task)["result"] == '"yes"'
+    until(lambda: shown()[-2:] == ["Signal approved", "Succeeded"])
+
+
+def test_a_retry_can_revive_what_the_failure_cancelled(site, browser, tmp_path):
+    gate = tmp_path / "gate"
+    daemon = site({"taskd.tasks.job": command(f"test -e {gate}")})
+    first = daemon.submit("job")
+    second = daemon.submit("noop", after=first["id"])
+    third = daemon.run("noop", after=second["id"])
+    gate.touch()
+    browser.visit(daemon, f"tasks/{first['id']}")
+    browser.press("Retry with dependents")
+    browser.press("Retry 3 tasks")
+    browser.shows("and revived 2 tasks", "#toast")
+    assert daemon.wait(third)["state"] == "SUCCEEDED"
+
+
+def test_a_retry_by_filter_counts_what_it_revives_and_enter_twice_does_not_confirm_it(taskd, browser):
+    daemon = taskd(TWO_TYPES)
+    batch = daemon.post("/batches", "a\nb", type="mail").json
+    daemon.run("noop", after=daemon.submit("noop", after=batch["id"])["id"])
+    daemon.run("noop", after=daemon.submit("charge")["id"])
+    browser.visit(daemon, "tasks?type=mail")
+    browser.find(".heading button").send_keys(Keys.ENTER)
+    browser.shows("failures cancelled: 2 tasks", "dialog")
+    browser.type(Keys.ENTER)
+    until(lambda: not browser.texts("dialog"))
+    assert attempts_of(daemon, batch["tasks"]) == [1, 1]
+    daemon.reconfigure({**TWO_TYPES, "taskd.tasks.mail.handler": "echo"})
+    browser.press("Retry matching")
+    browser.find("dialog [type=checkbox]").click()
+    browser.press("Retry 4 tasks")
+    browser.shows("Retried 4 tasks.", "#toast")
+
+
+def test_a_failed_task_says_that_it_holds_its_key_which_can_be_released(taskd, browser):
+    daemon = taskd({"taskd.tasks.mail": {"handler": "fail", "key-on-failure": "hold"}})
+    holder, behind = daemon.run("mail", key="k"), daemon.submit("mail", key="k")
+    browser.visit(daemon, f"tasks/{holder['id']}")
+    browser.shows("It holds its key")
+    browser.press("Release key")
+    browser.press("Release it")
+    browser.shows("Released the key", "#toast")
+    assert attempts_of(daemon, [holder, behind]) == [1, 1]
 
 
 def test_a_log_opens_at_its_end_attempt_by_attempt_and_downloads(site, browser, tmp_path):

@@ -20,7 +20,7 @@ taskd:
     thumbnail: {handler: sleep}
     send-mail: {handler: sleep, executor: io}
     backup: {handler: noop, executor: io, cron: "0 0 3 * * *", zone: Europe/Berlin}
-    sync_stock: {executor: io, fixed-rate: 1s}
+    sync_stock: {executor: io, fixed-rate: 2s}
 """
 SHOP = """
 import random

@@ -1,10 +1,11 @@
 // Cancelling and retrying, of one task or of all that match. What is reported comes from the daemon's answer.
 
 import { NoAnswer, get, post } from "./api.js";
+import { countDependents } from "./dependents.js";
 import { actionButton, ask } from "./dialogs.js";
 import { h, redraw } from "./dom.js";
 import { labelOf, resolveFilter } from "./filters.js";
-import { clockTime, count, plural, words } from "./format.js";
+import { clockTime, count, plural, readable, words } from "./format.js";
 import { paced } from "./live.js";
 import { button, facts, notice } from "./widgets.js";
 
@@ -19,7 +20,7 @@ const ACTIONS = {
   },
   retry: {
     verb: "Retry", done: "Retried", states: UNSUCCESSFUL, usual: ["FAILED", "TIMED_OUT"],
-    effect: "They get fresh attempts and run as soon as they can, whatever time they were once due.",
+    effect: "They get fresh attempts, and run as soon as they can.",
   },
 };
 
@@ -31,6 +32,12 @@ export const countTasks = (query) => get(`/tasks/count?${new URLSearchParams(que
 
 /** @param {Total} total */
 export const describeTotal = (total) => `${total.partial ? "at least " : ""}${plural(total.count, "task")}`;
+
+/** @param {Total} one @param {Total} other @returns {Total} */
+export const addTotals = (one, other) => ({ count: one.count + other.count, partial: one.partial || other.partial });
+
+/** @param {Total} total */
+export const mayHaveAny = (total) => Boolean(total.count || total.partial);
 
 /** @param {Task} task @returns {Promise<Outcome>} */
 async function cancel({ id }) {
@@ -45,15 +52,19 @@ async function cancel({ id }) {
 export async function retry({ id }, options = "") {
   const { state, error } = await post(`/tasks/${id}/retry${options}`);
   if (!UNSUCCESSFUL.includes(state)) return `Retried ${id}.`;
-  return { tone: "warn", text: `Retried ${id}, but it has already ended again: ${error ?? words(state)}` };
+  return { tone: "warn", text: `Retried ${id}, but it has already ended again: ${readable(error ?? words(state))}` };
 }
 
-/** The two have places of their own, so a task that ends cannot put Retry under a pointer. @param {Task} task */
-export function cancelOrRetry(task) {
+/**
+ * The two have places of their own, so a task that ends cannot put Retry under a pointer.
+ * @param {Task} task @param {boolean} [both] Whether the one that does not apply shows too.
+ */
+export function cancelOrRetry(task, both) {
   const slot = (/** @type {keyof ACTIONS} */ name, /** @type {(task: Task) => Promise<Outcome>} */ act) => {
     const { verb, states } = ACTIONS[name];
-    return h("span", { key: name }, states.includes(task.state) &&
-      actionButton(verb, () => act(task), { "aria-label": `${verb} ${task.id}` }));
+    return h("span", { key: name }, states.includes(task.state)
+      ? actionButton(verb, () => act(task), { "aria-label": `${verb} ${task.id}` })
+      : both && h("button", { disabled: true }, verb));
   };
   return h("span.slots", {}, slot("retry", retry), slot("cancel", cancel));
 }
@@ -92,7 +103,11 @@ export function askForAll(name, filter, described) {
   let query;
   /** @type {Total | undefined} */
   let counted;
+  /** @type {Total} */
+  let dependents = { count: 0 };
+  let cascades = false;
   let problem = "";
+  const taken = () => counted && (cascades ? addTotals(counted, dependents) : counted);
 
   async function recount() {
     try {
@@ -102,7 +117,11 @@ export function askForAll(name, filter, described) {
         query = { ...resolved, state: states.join(), until: resolved.until < time ? resolved.until : time };
       }
       const fixed = query;
-      [counted, problem] = [await readCount(JSON.stringify(fixed), () => countTasks(fixed)), ""];
+      ({ counted, dependents } = await readCount(`${name} ${JSON.stringify(fixed)}`, async () => ({
+        counted: await countTasks(fixed),
+        dependents: name === "retry" ? await countDependents({ query: fixed }) : dependents,
+      })));
+      problem = "";
     } catch (error) {
       [counted, problem] = [undefined, error instanceof NoAnswer ? "" : /** @type {Error} */ (error).message];
     }
@@ -113,19 +132,29 @@ export function askForAll(name, filter, described) {
   function summary() {
     if (problem) return notice("bad", problem);
     if (!counted || !query) return h("p.muted", {}, "Counting…");
-    if (!counted.count && !counted.partial) return h("p", {}, `No ${scope} task matches.`);
+    if (!mayHaveAny(counted)) return h("p", {}, `No ${scope} task matches.`);
     return h("p", {}, "This takes ", h("b", {}, describeTotal(counted)), `: every ${scope} one that matches, `,
       `on all pages, and was submitted by ${clockTime(query.until)}.`,
       counted.partial && " There were too many to search through, so more may match.");
   }
 
+  /** @param {{ target: HTMLInputElement }} event */
+  function onchange({ target }) {
+    cascades = target.checked;
+    redraw();
+  }
+
+  function confirmation() {
+    const total = taken();
+    return total && mayHaveAny(total) ? `${verb} ${describeTotal(total)}` : "";
+  }
+
   const dialog = ask(`${verb} all matching tasks?`, () => [
-    summary(), terms.length > 0 && facts(terms), h("p.muted", {}, effect),
-    name === "retry" && h("label.choice", {}, h("input", { type: "checkbox", name: "cascade" }),
-      "Also revive the tasks that these failures cancelled, which are not in the count"),
-  ], () => (counted && (counted.count || counted.partial) ? `${verb} ${describeTotal(counted)}` : ""),
-  (fields) => changeAll(name, { ...query, ...(fields.has("cascade") && { cascade: "true" }) },
-    /** @type {Total} */ (counted)));
+    summary(), terms.length > 0 && h("div.scope", {}, facts(terms)), h("p.muted", { key: "effect" }, effect),
+    (cascades || mayHaveAny(dependents)) && h("label.choice", {}, h("input", { type: "checkbox", onchange }),
+      `Also revive what these failures cancelled: ${describeTotal(dependents)}`),
+  ], confirmation,
+  () => changeAll(name, { ...query, ...(cascades && { cascade: "true" }) }, /** @type {Total} */ (taken())));
   recount();
 }
 

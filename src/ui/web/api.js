@@ -35,6 +35,8 @@ export function keepToken(secret) {
 
 /** @param {string} path @param {RequestInit} options */
 export async function request(path, options = {}) {
+  // The browser would resolve a name that is only dots, and ask for another path.
+  if (/^[^?]*\/\.\.?([/?]|$)/.test(path)) throw new Refusal(404, "A name cannot be only dots.");
   const headers = new Headers({ "X-Requested-With": "fetch" });
   if (hasToken()) headers.set("Authorization", `Bearer ${sessionStorage.getItem(TOKEN_KEY)}`);
   const response = await fetch(`.${path}`, { ...options, headers }).catch(noAnswer);

@@ -2,6 +2,7 @@
 
 import { NoAnswer, isAway } from "./api.js";
 import { byId, h, patch, refresh } from "./dom.js";
+import { readable } from "./format.js";
 import { button, notice } from "./widgets.js";
 
 const TOAST_MS = 8000;
@@ -21,7 +22,7 @@ function toast(outcome) {
 /** @param {unknown} error */
 function explain(error) {
   if (error instanceof NoAnswer) return "taskd did not answer, so this may or may not have been done.";
-  return /** @type {Error} */ (error).message;
+  return readable(/** @type {Error} */ (error).message);
 }
 
 /** A frozen daemon would carry the request out whenever it woke, long after the user has given up. */
@@ -66,6 +67,8 @@ export function ask(title, content, verb, action) {
   let busy = false;
   let problem = "";
 
+  const label = () => (typeof verb === "function" ? verb() : verb);
+
   function close() {
     open.abort();
     dialog.close();
@@ -75,7 +78,7 @@ export function ask(title, content, verb, action) {
   /** @param {SubmitEvent} event */
   async function onsubmit(event) {
     event.preventDefault();
-    if (busy) return;
+    if (busy || !label()) return;
     const fields = new FormData(/** @type {HTMLFormElement} */ (event.target));
     [busy, problem] = [true, ""];
     draw();
@@ -95,11 +98,10 @@ export function ask(title, content, verb, action) {
   const onclick = (click) => void (click.detail > 1 && click.preventDefault());
 
   function draw() {
-    const label = typeof verb === "function" ? verb() : verb;
     patch(dialog, h("form", { onsubmit }, h("h2", {}, title), typeof content === "function" ? content() : content,
       problem ? notice("bad", problem) : isAway() && notice("bad", "taskd does not answer"),
       h("div.tools", {}, button("Close", (click) => click.detail > 1 || close()),
-        label && h("button.primary", { onclick, "aria-busy": busy && "true" }, label))));
+        label() && h("button.primary", { onclick, "aria-busy": busy && "true" }, label()))));
   }
 
   dialog.ariaLabel = title;
@@ -108,5 +110,7 @@ export function ask(title, content, verb, action) {
   addEventListener("redraw", draw, { signal: open.signal });
   draw();
   dialog.showModal();
+  // Enter in a check box would confirm, and the key that opened the dialog may be pressed twice.
+  if (document.activeElement?.matches("[type=checkbox]")) dialog.querySelector("button")?.focus();
   return dialog;
 }

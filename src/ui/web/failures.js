@@ -3,7 +3,7 @@
 import { askForAll, describeTotal } from "./actions.js";
 import { Refusal, get, keepRefusal } from "./api.js";
 import { h } from "./dom.js";
-import { clearLink, filterBar, labelOf, readFilter, resolveFilter } from "./filters.js";
+import { filterBar, labelOf, readFilter, resolveFilter } from "./filters.js";
 import { count, now, plural } from "./format.js";
 import { isAimingAtRow, paced } from "./live.js";
 import { readSuggestions } from "./tasks.js";
@@ -41,7 +41,7 @@ export async function failuresPage(context) {
   const read = async () => get(`/failures?${new URLSearchParams(resolveFilter(filter, now()))}`);
   const [found, suggestions] = await Promise.all([
     readFailures(address, read).catch(keepRefusal), readSuggestions(context)]);
-  const frame = (/** @type {Child[]} */ ...content) => [heading("Failures", clearLink()), filterBar(suggestions),
+  const frame = (/** @type {Child[]} */ ...content) => [heading("Failures"), filterBar(suggestions),
     h("section.card.listing.failures", { "aria-busy": address !== location.hash && "true" }, content)];
   if (found instanceof Refusal) return () => frame(notice("warn", found.message));
 

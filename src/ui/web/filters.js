@@ -110,8 +110,6 @@ export function filterBar(suggestions, last) {
     h("div.chips", {},
       button(expanded ? "Fewer filters" : "More filters", toggle, { "aria-expanded": String(expanded) }),
       boxless.map((name) => h("a.badge.busy", { href: addressWith({ [name]: "" }), title: "Remove this filter" },
-        name === "cause" ? "One cause of failure" : `${name}: ${filter[name]}`, " ×"))));
+        name === "cause" ? "One cause of failure" : `${name}: ${filter[name]}`, " ×")),
+      Object.keys(filter).length > 0 && h("a", { href: location.hash.split("?")[0] }, "Clear filters")));
 }
-
-export const clearLink = () =>
-  Object.keys(readFilter()).length > 0 && h("a", { href: location.hash.split("?")[0] }, "Clear filters");

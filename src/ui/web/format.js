@@ -78,6 +78,12 @@ export function clockTime(instant) {
   return `${dayOfYear.format(date)}${year}, ${timeOfDay.format(date)}`;
 }
 
+/** The daemon's own sentence, with its instants and states as the page writes them. @param {string} text */
+export const readable = (text) => text
+  .replace(/\d{4}-\d\d-\d\dT[\d:.]+Z/g, (instant) => (Date.parse(instant) ? clockTime(instant) : instant))
+  .replace(/(?<=\bis )(QUEUED|RUNNING|WAITING|TIMED_OUT|(SCHEDUL|SUCCEED|FAIL|CANCELL|DISCARD)ED)\b/g,
+    (state) => words(state).toLowerCase());
+
 /** Unknown if its daemon died under it. @param {Attempt} attempt */
 export function endOf({ finishedAt, outcome }) {
   return finishedAt ? Date.parse(finishedAt) : outcome === "RUNNING" ? now() : undefined;

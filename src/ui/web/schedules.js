@@ -5,7 +5,7 @@ import { get, post } from "./api.js";
 import { actionButton, ask } from "./dialogs.js";
 import { h } from "./dom.js";
 import { filterBox } from "./filters.js";
-import { clockTime, count, dotted, duration, exactDuration, plural, relative, words } from "./format.js";
+import { clockTime, count, dotted, duration, exactDuration, plural, readable, relative, words } from "./format.js";
 import { paced } from "./live.js";
 import { pager } from "./pager.js";
 import {
@@ -65,7 +65,7 @@ function controls({ name, type, paused, last }) {
 
 /** @param {Schedule} schedule */
 function lastRun({ last, problem }) {
-  const text = problem ?? last?.error ?? last?.reason;
+  const text = problem ?? last?.error ?? (last?.reason && readable(last.reason));
   return [
     last && h("a", { href: taskAddress(last.id) }, badge(last.state)), " ", when(last?.finishedAt),
     text && h(problem ? "small.message.problem.bad" : "small.clipped", { title: text }, text),
@@ -116,7 +116,7 @@ async function onePage({ session, subject }) {
       ["Last success", when(schedule.lastSuccessAt)],
       ["Last failure", when(schedule.lastFailureAt)],
       ["Skipped", plural(schedule.skipped, "time")],
-      ["Times missed while down", schedule.missed === "skip" ? "get no run" : "become one run"],
+      ["After downtime", schedule.missed === "skip" ? "skips what it missed" : "catches up once"],
       ["Made", schedule.source === "config" ? "in the configuration" : "at run time"],
       ["Owner", schedule.owner],
       ["Executor", schedule.executor],

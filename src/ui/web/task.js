@@ -1,16 +1,18 @@
 // The page of one task.
 
-import { UNFINISHED, UNSUCCESSFUL, cancelOrRetry, retry } from "./actions.js";
-import { get, keepRefusal, request } from "./api.js";
+import { UNFINISHED, addTotals, cancelOrRetry, describeTotal, mayHaveAny, retry } from "./actions.js";
+import { Refusal, get, keepRefusal, post, request } from "./api.js";
 import { contentCard, logCard, readLogs } from "./content.js";
 import { ask } from "./dialogs.js";
 import { h } from "./dom.js";
-import { exactDuration } from "./format.js";
+import { exactDuration, readable, words } from "./format.js";
 import { readRelatives, timelineCard } from "./timeline.js";
 import {
   badge, button, card, empty, facts, filterLink, heading, notice, progress, tasksAddress, when,
 } from "./widgets.js";
 
+/** Other words, such as "count", may name a route. */
+const ID = /^[0-9a-z]{13}$/i;
 const CONTEXT_PREFIX = "x-context-";
 
 /** @param {Task} task */
@@ -23,11 +25,23 @@ function eraseButton({ id }) {
   }), { key: "erase" });
 }
 
-/** @param {Task} task */
-function cascadeButton(task) {
-  const text = h("p", {}, "This also revives every task that was cancelled because this one did not succeed.");
+/** @param {Task} task @param {Total} dependents */
+function cascadeButton(task, dependents) {
+  const text = h("p", {}, "This also revives ", h("b", {}, describeTotal(dependents)),
+    ", cancelled because this one did not succeed.");
+  const verb = `Retry ${describeTotal(addTotals(dependents, { count: 1 }))}`;
   return button("Retry with dependents", () =>
-    ask(`Retry ${task.id}?`, text, "Retry them", () => retry(task, "?cascade=true")), { key: "cascade" });
+    ask(`Retry ${task.id}?`, text, verb, () => retry(task, "?cascade=true")), { key: "cascade" });
+}
+
+/** Cancelling a task that holds its key leaves its state. @param {Task} task */
+function releaseButton({ id }) {
+  const text = h("p", {}, "The tasks behind it go on without it. If it is retried later, it runs after them.");
+  return button("Release key", () => ask(`Release the key of ${id}?`, text, "Release it", async () => {
+    const { state } = await post(`/tasks/${id}/cancel`);
+    return ["FAILED", "TIMED_OUT"].includes(state) ? `Released the key of ${id}.`
+      : { tone: "warn", text: `${id} had been retried meanwhile, and is now ${words(state).toLowerCase()}.` };
+  }), { key: "release" });
 }
 
 /** @param {Task} task */
@@ -43,8 +57,6 @@ function signalButton({ id, awaitsSignal }) {
   /** @param {FormData} fields */
   async function send(fields) {
     const name = String(fields.get("name"));
-    // A browser resolves these in a path, which would then lead elsewhere.
-    if (/^\.\.?$/.test(name)) throw new Error("A signal's name cannot be only dots.");
     await request(`/tasks/${id}/signals/${encodeURIComponent(name)}`, { method: "POST", body: fields.get("value") });
     return `Sent the signal ${name} to ${id}.`;
   }
@@ -68,7 +80,7 @@ function details(task) {
     ["Priority", task.priority],
     ["Progress", progress(task)],
     ["Submitted", when(task.submittedAt)],
-    ["Due", when(task.dueAt)],
+    [task.awaitsSignal ? "Waits until" : "Due", when(task.dueAt)],
     ["Expires", !task.attempts.length && when(task.expiresAt)],
     ["Finished", when(task.finishedAt)],
     ["Timeout", task.timeoutMs ? exactDuration(task.timeoutMs) : undefined],
@@ -88,9 +100,10 @@ function details(task) {
 
 /** @type {Page} */
 export async function taskPage({ session, subject }) {
-  /** @type {Task | Error} */
-  const task = await get(`/tasks/${encodeURIComponent(subject)}`).catch(keepRefusal);
-  if (task instanceof Error) {
+  /** @type {Task | Refusal} */
+  const task = ID.test(subject) ? await get(`/tasks/${subject}`).catch(keepRefusal) : new Refusal(404, "");
+  if (task instanceof Refusal) {
+    if (task.status !== 404) throw task;
     // An id that was typed, or one in `after`, may be a batch's.
     const batch = await get(`/batches/${encodeURIComponent(subject)}`).catch(keepRefusal);
     if (batch instanceof Error)
@@ -101,13 +114,17 @@ export async function taskPage({ session, subject }) {
   }
   const [relatives] = await Promise.all([readRelatives(task), session.admin && readLogs(task)]);
   const { id, state, reason, error } = task;
+  const { dependents } = relatives;
   const unfinished = UNFINISHED.includes(state);
   return () => [
     heading([h("a", { href: "#/tasks" }, "Tasks"), " / ", h("span.mono", {}, id), " ", badge(state)],
       session.admin && [unfinished ? signalButton(task) : eraseButton(task),
-        UNSUCCESSFUL.includes(state) && cascadeButton(task), state !== "SUCCEEDED" && cancelOrRetry(task)]),
-    reason && notice("warn", state === "RUNNING" ? "Why it has not ended" : "Why it is not running", reason),
-    error && (state === "CANCELLED" ? notice("plain", "Why it was cancelled", error) : notice("bad", "Error", error)),
+        task.holdsKey && releaseButton(task), mayHaveAny(dependents) && cascadeButton(task, dependents),
+        state !== "SUCCEEDED" && cancelOrRetry(task, true)]),
+    task.holdsKey && notice("warn", "It holds its key", "Later tasks of the key wait until it is retried or released."),
+    reason && notice("warn", state === "RUNNING" ? "Why it has not ended" : "Why it is not running", readable(reason)),
+    error && (state === "CANCELLED" ? notice("plain", "Why it was cancelled", readable(error))
+      : notice("bad", "Error", error)),
     card("Details", details(task)),
     timelineCard(session, task, relatives),
     session.admin

@@ -3,8 +3,8 @@
 import { UNFINISHED, UNSUCCESSFUL, bulkButton, cancelOrRetry, countTasks, describeTotal } from "./actions.js";
 import { Refusal, get, keepRefusal } from "./api.js";
 import { h, redraw } from "./dom.js";
-import { addressWith, box, clearLink, filterBar, readFilter, resolveFilter } from "./filters.js";
-import { compact, count, dotted, duration, now, percent, runTime, words } from "./format.js";
+import { addressWith, box, filterBar, readFilter, resolveFilter } from "./filters.js";
+import { compact, count, dotted, duration, now, percent, readable, runTime, words } from "./format.js";
 import { isAimingAtRow, paced } from "./live.js";
 import { pager } from "./pager.js";
 import {
@@ -114,7 +114,7 @@ function batchCard({ id, total, states }) {
 /** @param {Task} task */
 function note({ state, dueAt, reason, error, attempts }) {
   const due = state === "SCHEDULED" && dueAt && [attempts.length ? "retry " : "due ", when(dueAt)];
-  const text = reason ?? error;
+  const text = reason ? readable(reason) : error;
   return text && h("span.clipped", { title: text }, due || text);
 }
 
@@ -136,7 +136,7 @@ function taskTable(session, tasks) {
       return last && twoLines(runTime(last), last.number > 1 && `attempt ${last.number}`);
     },
     Note: (task) => progress(task) ?? note(task),
-    ...(session.admin && { Action: cancelOrRetry }),
+    ...(session.admin && { Action: (/** @type {Task} */ task) => cancelOrRetry(task) }),
   });
 }
 
@@ -157,7 +157,7 @@ export async function tasksPage(context) {
     readListing(address, () => search(session, filter, cursor)).catch(keepRefusal), readSuggestions(context)]);
   /** @type {(total: Total | undefined, above: Child, ...content: Child[]) => Child} */
   const frame = (total, above, ...content) => [
-    heading("Tasks", clearLink(),
+    heading(["Tasks", total && address === location.hash && h("small", {}, describeTotal(total))],
       session.admin && [bulkButton("retry", readFilter()), bulkButton("cancel", readFilter())]),
     filterBar(suggestions, openById()), above,
     h("section.card.listing.tasks", {}, stateTabs(address === location.hash ? total : undefined),
@@ -171,9 +171,10 @@ export async function tasksPage(context) {
   return () => {
     shown = { address, listing };
     return frame(total, batch && !(batch instanceof Refusal) && batchCard(batch),
+      held && h("span.badge.plain.held", {}, "Rows are held in place"),
       listing.tasks.length ? taskTable(session, listing.tasks) : nothingFound(filter, listing, Boolean(cursor)),
       h("footer", {}, h("span.muted", {}, h("b", {}, describeTotal(total)),
-        held ? ", held in place for you" : ", newest first",
+        listing.tasks.length > 1 && ", newest first",
         restMs >= NOTABLE_REST_MS && `. The search is slow, so it is repeated every ${duration(restMs)}.`),
       pager(query, listing.next, ["Newer", "Older"], total.partial ? 0 : Math.ceil(total.count / PAGE_SIZE))));
   };

@@ -1,10 +1,11 @@
 // All that has happened to a task, in order: what it came from, its attempts, its steps and its children.
 
-import { UNFINISHED, countTasks } from "./actions.js";
+import { UNFINISHED, UNSUCCESSFUL, countTasks } from "./actions.js";
 import { get, keepRefusal } from "./api.js";
 import { reveal } from "./content.js";
+import { countDependents } from "./dependents.js";
 import { h } from "./dom.js";
-import { bytes, clockTime, count, dotted, duration, endOf, now, plural, runTime, words } from "./format.js";
+import { bytes, clockTime, count, dotted, duration, endOf, now, plural, readable, runTime, words } from "./format.js";
 import { paced } from "./live.js";
 import { badge, card, filterLink, taskAddress, taskLink, tone } from "./widgets.js";
 
@@ -20,7 +21,7 @@ const readPaced = paced();
  * @typedef {{ key: string, tone: string, title: Child, start?: number, end?: number, about?: Child, more?: Child }}
  *   Entry
  * @typedef {{ role: string, id: string, task?: Task, batch?: Batch }} Parent
- * @typedef {{ parents: Parent[], children: Task[], childTotal: Total }} Relatives
+ * @typedef {{ parents: Parent[], children: Task[], childTotal: Total, dependents: Total }} Relatives
  */
 
 /** @param {string} role @param {string} id Of a task or a batch. @returns {Promise<Parent>} */
@@ -32,14 +33,16 @@ async function readParent(role, id) {
 }
 
 /** @param {Task} task @returns {Promise<Relatives>} */
-export function readRelatives({ id, state, parent, after = [] }) {
+export function readRelatives(task) {
+  const { id, state, parent, after = [] } = task;
   return readPaced(`${id} ${state}`, async () => {
-    const [parents, { tasks, next }] = await Promise.all([
+    const [parents, { tasks, next }, dependents] = await Promise.all([
       Promise.all([...(parent && !after.includes(parent) ? [readParent("Parent", parent)] : []),
         ...after.slice(0, PARENTS_SHOWN).map((other) => readParent("After", other))]),
-      get(`/tasks?parent=${id}&limit=${CHILDREN_SHOWN}`)]);
+      get(`/tasks?parent=${id}&limit=${CHILDREN_SHOWN}&preview=true`),
+      UNSUCCESSFUL.includes(state) ? countDependents({ task }) : { count: 0 }]);
     const childTotal = next ? await countTasks({ parent: id }) : { count: tasks.length };
-    return { parents, childTotal, children: tasks.toReversed() };
+    return { parents, childTotal, dependents, children: tasks.toReversed() };
   });
 }
 
@@ -53,7 +56,7 @@ const relativeTitle = (role, { id, type, state }) =>
 function parentEntry({ role, id, task, batch }) {
   const key = `${role} ${id}`;
   if (task) {
-    const about = task.finishedAt ? `ended ${clockTime(task.finishedAt)}` : task.reason;
+    const about = task.finishedAt ? `ended ${clockTime(task.finishedAt)}` : task.reason && readable(task.reason);
     return { key, about, tone: tone(task.state), title: relativeTitle(role, task) };
   }
   if (!batch) return { key, tone: "plain", title: [h("span.muted", {}, role), taskLink(id)], about: "no longer kept" };
@@ -94,14 +97,16 @@ function stepEntry(session, task, { name, kind = "step", finishedAt, batch, time
 
 /** @param {Task} child @returns {Entry} */
 const childEntry = (child) => ({
-  key: `child ${child.id}`, tone: tone(child.state), title: relativeTitle("Child", child), more: message(child.error),
+  key: `child ${child.id}`, tone: tone(child.state), more: message(child.error),
+  title: [relativeTitle("Child", child), child.preview && h("code.clipped", {}, child.preview)],
   start: Date.parse(child.submittedAt), end: child.finishedAt ? Date.parse(child.finishedAt) : now(),
 });
 
 /** How it ended, or what it waits for. A running attempt says that itself. @param {Task} task @returns {Entry[]} */
 function closingEntries({ state, finishedAt, submittedAt, reason }) {
   const entry = { key: "end", tone: tone(state), title: [h("b", {}, words(state))] };
-  if (!finishedAt || UNFINISHED.includes(state)) return state === "RUNNING" ? [] : [{ ...entry, about: reason }];
+  if (!finishedAt || UNFINISHED.includes(state))
+    return state === "RUNNING" ? [] : [{ ...entry, about: reason && readable(reason) }];
   const start = Date.parse(finishedAt);
   const took = Math.max(start - Date.parse(submittedAt), 0);
   return [{ ...entry, start, about: `${duration(took)} after it was submitted` }];
