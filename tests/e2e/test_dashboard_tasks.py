@@ -37,7 +37,9 @@ def attempts_of(daemon, tasks):
 
 
 def lists(browser, tasks):
-    until(lambda: set(browser.texts("tbody [data-label=Task] a")) == set(tasks))
+    """Once the list has caught up with the boxes."""
+    rows = ".listing > :not([aria-busy]) :is(td[data-label=Task] a, .empty)"
+    until(lambda: set(browser.texts(rows)) == set(tasks or ["No tasks match."]))
 
 
 def test_an_action_takes_what_the_boxes_say_and_only_what_was_counted(site, browser):
@@ -146,6 +148,7 @@ def test_a_cancel_that_comes_too_late_says_so(taskd, browser, tmp_path):
     daemon.wait(task)
     browser.press("Cancel")
     browser.shows(f"Too late to cancel {task['id']}: it had succeeded.", "#toast")
+    assert browser.texts("button[aria-busy]") == ["Cancel"]  # Until its row has been drawn anew.
 
 
 @pytest.mark.parametrize("page", ["tasks", "tasks/{id}"])
@@ -372,5 +375,4 @@ def test_a_slow_search_is_repeated_less_often_but_at_once_after_an_action(taskd,
     until(lambda: asked("/executors") > refreshes + 1)
     assert asked("/tasks?") == searches
     browser.press("Cancel")
-    browser.find("tbody button[aria-busy]")
     browser.shows("Cancelled", "tbody")

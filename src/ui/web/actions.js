@@ -49,10 +49,20 @@ async function cancel({ id }) {
 }
 
 /** @param {Task} task @param {string} [options] @returns {Promise<Outcome>} */
-export async function retry({ id }, options = "") {
+async function retry({ id }, options = "") {
   const { state, error } = await post(`/tasks/${id}/retry${options}`);
   if (!UNSUCCESSFUL.includes(state)) return `Retried ${id}.`;
   return { tone: "warn", text: `Retried ${id}, but it has already ended again: ${readable(error ?? words(state))}` };
+}
+
+/** The answer is only the task's record, so its dependents are counted before and after. @param {Task} task */
+export async function retryWithDependents(task) {
+  const before = await countDependents({ task });
+  const outcome = await retry(task, "?cascade=true");
+  const left = typeof outcome === "string" && await countDependents({ task }).catch(() => undefined);
+  if (!left) return outcome;
+  if (!left.count) return `Retried ${task.id}, and revived ${describeTotal(before)}.`;
+  return { tone: "warn", text: `Retried ${task.id}. Its dependents that are cancelled now: ${describeTotal(left)}.` };
 }
 
 /**

@@ -1,8 +1,8 @@
-// Counts beforehand what a retry with `cascade` will revive.
+// Counts beforehand what a retry with `cascade` will revive, by the rule of model/cascade_plan.h.
 
 import { get } from "./api.js";
 
-/** The error of a task that was cancelled for a parent's sake begins so, and goes on to name that parent. */
+/** The error of a task that was cancelled for a parent's sake begins so. */
 const CANCELLED_FOR = "it was to run after";
 
 /** @param {Filter} query @returns {Promise<{ tasks: Task[], next: string | null }>} */
@@ -21,8 +21,8 @@ export async function countDependents(retried) {
   const revived = new Set(roots.tasks.flatMap(({ id, batch }) => [id, batch]));
   let count = 0;
   // A task is younger than its parents, so one pass from the oldest finds all.
-  for (const { id, batch, after = [], error = "" } of cancelled.tasks.toReversed()) {
-    if (revived.has(id) || !after.some((parent) => revived.has(parent) && error.includes(parent))) continue;
+  for (const { id, batch, after = [] } of cancelled.tasks.toReversed()) {
+    if (revived.has(id) || !after.some((parent) => revived.has(parent))) continue;
     revived.add(id).add(batch);
     count++;
   }

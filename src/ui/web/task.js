@@ -1,6 +1,6 @@
 // The page of one task.
 
-import { UNFINISHED, addTotals, cancelOrRetry, describeTotal, mayHaveAny, retry } from "./actions.js";
+import { UNFINISHED, addTotals, cancelOrRetry, describeTotal, mayHaveAny, retryWithDependents } from "./actions.js";
 import { Refusal, get, keepRefusal, post, request } from "./api.js";
 import { contentCard, logCard, readLogs } from "./content.js";
 import { ask } from "./dialogs.js";
@@ -31,7 +31,7 @@ function cascadeButton(task, dependents) {
     ", cancelled because this one did not succeed.");
   const verb = `Retry ${describeTotal(addTotals(dependents, { count: 1 }))}`;
   return button("Retry with dependents", () =>
-    ask(`Retry ${task.id}?`, text, verb, () => retry(task, "?cascade=true")), { key: "cascade" });
+    ask(`Retry ${task.id}?`, text, verb, () => retryWithDependents(task)), { key: "cascade" });
 }
 
 /** Cancelling a task that holds its key leaves its state. @param {Task} task */
