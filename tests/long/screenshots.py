@@ -59,7 +59,7 @@ PROBLEMS = {
     "the gateway answered 503 after {order} ms": 11,
     "order {order} has no billing address": 3,
 }
-LOOKS = {"light": (1280, 800, "light"), "dark": (1280, 800, "dark"), "phone": (320, 1100, "light")}
+LOOKS = {"light": (1280, 762, "light"), "dark": (1280, 872, "dark"), "phone": (320, 1100, "light")}
 
 
 def load(daemon):
