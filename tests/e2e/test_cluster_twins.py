@@ -70,6 +70,7 @@ def test_one_task_is_left_of_a_race_between_sql_and_http(nodes, database, on_con
 
     pause(nodes[0])
     race(lambda n=n: send(n) for n in range(48))
+    until(lambda: len(unfinished(nodes[0])) == 6)
     resume(nodes[0])
     until(lambda: not unfinished(nodes[0]))
     ran = [task["unique"] for task in every_task(nodes[0]) if task["attempts"]]
