@@ -44,6 +44,23 @@ def test_groups_take_turns_also_behind_tasks_without_one(taskd, tmp_path, config
     assert "aa" not in order[:-4] and "__" not in order[2:-4], order
 
 
+@pytest.mark.parametrize(("backlog", "in_batch"), [("a", True), ("_", True), ("a", False)])
+def test_batches_and_single_submissions_share_the_turns(taskd, tmp_path, backlog, in_batch):
+    def submit(letters, as_batch):
+        if as_batch:
+            return note(daemon, letters)["tasks"]
+        return [daemon.submit("note", letter, group=letter) for letter in letters]
+
+    journal = Journal(tmp_path)
+    daemon = taskd(ONE_THREAD | journal.type())
+    busy = hold(daemon)
+    tasks = submit(backlog * 8, in_batch) + submit("bb", not in_batch)
+    daemon.cancel(busy)
+    for task in tasks:
+        daemon.wait(task)
+    assert journal.text.rindex("b") <= 3, journal.text
+
+
 def test_turns_decide_who_gets_the_types_concurrency(taskd, tmp_path):
     journal = Journal(tmp_path)
     daemon = taskd(journal.type(concurrency=1))

@@ -237,6 +237,7 @@ CREATE UNLOGGED TABLE taskd.rotation (
     counted boolean,
     rank bigint,
     last_group bigint NOT NULL,
+    served_at timestamptz NOT NULL,
     PRIMARY KEY (node, executor, type, counted, rank)
 ) WITH (fillfactor = 50);
 

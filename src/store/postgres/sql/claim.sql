@@ -64,7 +64,8 @@ END $$;
 
 /*
  * How many tasks to claim from each range. It looks without locking, so that no row is locked and then left.
- * A type with groups stands where its oldest tasks do, as far as the next few in turn tell.
+ * A type with groups stands where its oldest tasks do, as far as the next few in turn tell. Its groups go round in
+ * each class by itself, so its two classes alternate in its places, or a batch would hold up single submissions.
  */
 CREATE OR REPLACE FUNCTION taskd.divide(claimer int, pool text, types text[], classes boolean[], shares int[],
                                         grouped text[], wanted int, counted_first boolean, parents bigint[],
@@ -77,7 +78,8 @@ BEGIN
     chosen := ARRAY(
         WITH candidate AS (
             SELECT l.*, t.*, 2 * row_number() OVER (PARTITION BY t.rank, l.class IS TRUE ORDER BY t.turn)
-                             + ((l.class IS TRUE) <> counted_first)::int AS round
+                             + ((l.class IS TRUE) <> counted_first)::int AS round,
+                   counted_first IS NULL AND l.class IS NOT NULL AND l.type = ANY (grouped) IS TRUE AS alternates
             FROM unnest(types, classes, shares) WITH ORDINALITY l (type, class, share, i),
                  LATERAL (SELECT l.class IS NULL OR l.type = ANY (grouped) IS TRUE) p (is_picked),
                  LATERAL ((SELECT rank, turn FROM taskd.claimable(pool, l.type, l.class, parents, withheld, running)
@@ -87,10 +89,24 @@ BEGIN
                            FROM taskd.pick(claimer, pool, l.type, l.class, l.share + look_ahead, parents, withheld,
                                            running),
                                 unnest(ranks, turns) t (rank, turn)
-                           WHERE is_picked ORDER BY rank, turn LIMIT l.share)) t)
-        SELECT i FROM (SELECT *, row_number() OVER (PARTITION BY type ORDER BY rank, round, turn) AS nth
-                       FROM candidate) numbered
-        WHERE nth <= share ORDER BY rank, round, turn LIMIT wanted);
+                           WHERE is_picked ORDER BY rank, turn LIMIT l.share)) t
+        ), place AS (
+            SELECT i, type, alternates
+            FROM (SELECT *, row_number() OVER (PARTITION BY type ORDER BY rank, round, turn) AS nth
+                  FROM candidate) numbered
+            WHERE nth <= share ORDER BY rank, round, turn LIMIT wanted
+        )
+        SELECT i FROM place WHERE NOT alternates
+        UNION ALL
+        SELECT own.i
+        FROM (SELECT type, count(*) FROM place WHERE alternates GROUP BY type) places,
+             LATERAL (SELECT i FROM (SELECT i, class, rank, row_number() OVER (PARTITION BY i, rank) AS nth
+                                     FROM candidate c WHERE alternates AND c.type = places.type) numbered
+                      ORDER BY rank, nth,
+                               class IS NOT DISTINCT FROM (SELECT counted FROM taskd.rotation r
+                                                           WHERE (node, executor, r.type) = (claimer, pool, places.type)
+                                                           ORDER BY served_at DESC LIMIT 1)
+                      LIMIT places.count) own);
     RETURN ARRAY(SELECT cardinality(array_positions(chosen, i)) FROM generate_series(1::bigint, cardinality(types)) i);
 END $$;
 
