@@ -167,7 +167,7 @@ struct config *config_load(char *const *arguments, char *const *environment, con
     read_environment(&reading, environment);
     read_files(&reading);
 
-    struct draft draft = {&reading, settings_new(), bind_properties(&reading), false};
+    struct draft draft = {&reading, settings_new(), .root = bind_properties(&reading)};
     complete_draft(&draft, running);
     warn_of_unread_arguments(&reading);
 
@@ -200,7 +200,7 @@ struct config *config_declare(const struct config *base, const GPtrArray *declar
     struct reading reading = {.config = config};
     config->base = config_ref(base);
     g_ptr_array_extend(config->sources, base->sources, NULL, NULL);
-    struct draft draft = {&reading, settings_new(), bind_properties(&reading), false};
+    struct draft draft = {&reading, settings_new(), .root = bind_properties(&reading)};
     draft_bind_declarations(&draft, base->settings, declarations);
     complete_draft(&draft, base);
     if (config->errors->len) {

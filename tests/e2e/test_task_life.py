@@ -55,12 +55,15 @@ def test_cancel_retry_and_erase(start):
     path = f"/tasks/{task['id']}"
     assert daemon.post(f"{path}/retry").status == daemon.request("DELETE", path).status == 409
     for attempts in 1, 2:
+        # In a cluster a task is RUNNING from its claim, a moment before a thread has it.
+        until(
+            lambda: (last := daemon.task(task)["attempts"][-1])["outcome"] == "RUNNING" and "thread" in last
+        )
         daemon.cancel(task)
         record = daemon.wait(task)
         assert (record["state"], len(record["attempts"])) == ("CANCELLED", attempts)
         if attempts == 1:
             assert daemon.post(f"{path}/retry").status in (200, 202)
-            daemon.wait_for_state(task, "RUNNING")
     assert daemon.request("DELETE", path).status in (200, 204)
     assert daemon.get(path).status == 404
 

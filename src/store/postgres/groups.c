@@ -20,7 +20,7 @@ struct reading {
     int64_t kept_until_us;
 };
 
-static GMutex lock;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static GHashTable *readings; /* by type, or "" for all */
 
 static void reading_free(void *data)
@@ -57,12 +57,8 @@ static const PGresult *read_locked(struct postgres *postgres, const char *type, 
     return reading.result;
 }
 
-GPtrArray *shared_groups(struct store *store, const char *type, size_t limit, GError **error)
+static GPtrArray *counts_of(const PGresult *result)
 {
-    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&lock);
-    const PGresult *result = read_locked(postgres_of_store(store), type, limit, error);
-    if (!result)
-        return NULL;
     struct record_columns columns;
     record_columns_find(&columns, result);
     GPtrArray *counts = g_ptr_array_new_with_free_func(g_free);
@@ -75,5 +71,14 @@ GPtrArray *shared_groups(struct store *store, const char *type, size_t limit, GE
         g_ptr_array_add(counts, count);
         record_free(example);
     }
+    return counts;
+}
+
+GPtrArray *shared_groups(struct store *store, const char *type, size_t limit, GError **error)
+{
+    pthread_mutex_lock(&lock);
+    const PGresult *result = read_locked(postgres_of_store(store), type, limit, error);
+    GPtrArray *counts = result ? counts_of(result) : NULL;
+    pthread_mutex_unlock(&lock);
     return counts;
 }

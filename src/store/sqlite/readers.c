@@ -7,8 +7,6 @@
 #include "store/sqlite/rows.h"
 #include "store/sqlite/span.h"
 
-#define READERS_MAX 6
-
 /* Every commit empties a reader's cache, so a large one would be no use. */
 static struct db *open_reader(const char *path, GError **error)
 {
@@ -23,33 +21,45 @@ bool readers_init(struct readers *readers, const char *path, GError **error)
     if (!first)
         return false;
     readers->path = path;
-    readers->idle = g_async_queue_new();
-    readers->open_count = 1;
-    g_async_queue_push(readers->idle, first);
+    pthread_mutex_init(&readers->lock, NULL);
+    pthread_cond_init(&readers->returned, NULL);
+    readers->idle[0] = first;
+    readers->idle_count = readers->open_count = 1;
     return true;
 }
 
 void readers_clear(struct readers *readers)
 {
+    pthread_mutex_lock(&readers->lock);
+    while (readers->idle_count < readers->open_count)
+        pthread_cond_wait(&readers->returned, &readers->lock);
     for (; readers->open_count > 0; readers->open_count--)
-        db_close(g_async_queue_pop(readers->idle));
-    g_clear_pointer(&readers->idle, g_async_queue_unref);
+        db_close(readers->idle[--readers->idle_count]);
+    pthread_mutex_unlock(&readers->lock);
 }
 
 struct db *readers_borrow(struct backend *backend)
 {
     struct readers *readers = CONTAINER_OF(backend, struct readers, backend);
-    struct db *db = g_async_queue_try_pop(readers->idle);
-    if (!db && (++readers->open_count > READERS_MAX || !(db = open_reader(readers->path, NULL))))
-        readers->open_count--;
-    return db ?: g_async_queue_pop(readers->idle);
+    struct db *db = NULL;
+    pthread_mutex_lock(&readers->lock);
+    if (!readers->idle_count && readers->open_count < READERS_MAX && (db = open_reader(readers->path, NULL)))
+        readers->open_count++;
+    while (!db && !readers->idle_count)
+        pthread_cond_wait(&readers->returned, &readers->lock);
+    db = db ?: readers->idle[--readers->idle_count];
+    pthread_mutex_unlock(&readers->lock);
+    return db;
 }
 
-/* It will be borrowed first, since its cache is most likely valid. */
 bool readers_return(struct backend *backend, struct db *db, GError **error)
 {
+    struct readers *readers = CONTAINER_OF(backend, struct readers, backend);
     bool sound = db_check(db, error);
-    g_async_queue_push_front(CONTAINER_OF(backend, struct readers, backend)->idle, db);
+    pthread_mutex_lock(&readers->lock);
+    readers->idle[readers->idle_count++] = db;
+    pthread_cond_broadcast(&readers->returned);
+    pthread_mutex_unlock(&readers->lock);
     return sound;
 }
 

@@ -4,14 +4,21 @@
  */
 #pragma once
 
+#include <pthread.h>
+
 #include "store/backend.h"
 #include "store/sqlite/db.h"
+
+#define READERS_MAX 6
 
 struct readers {
     struct backend backend;
     const char *path;
-    GAsyncQueue *idle;
-    _Atomic int open_count;
+    pthread_mutex_t lock; /* guards the rest */
+    pthread_cond_t returned;
+    struct db *idle[READERS_MAX]; /* the last is borrowed first, since its cache is most likely valid */
+    int idle_count;
+    int open_count;
 };
 
 /* Opens the first connection, so that reads work even when descriptors run out later. */
