@@ -56,9 +56,7 @@ def test_cancel_retry_and_erase(start):
     assert daemon.post(f"{path}/retry").status == daemon.request("DELETE", path).status == 409
     for attempts in 1, 2:
         # In a cluster a task is RUNNING from its claim, a moment before a thread has it.
-        until(
-            lambda: (last := daemon.task(task)["attempts"][-1])["outcome"] == "RUNNING" and "thread" in last
-        )
+        until(lambda n=attempts: sum("thread" in each for each in daemon.task(task)["attempts"]) == n)
         daemon.cancel(task)
         record = daemon.wait(task)
         assert (record["state"], len(record["attempts"])) == ("CANCELLED", attempts)
