@@ -95,7 +95,8 @@ def suspend_many(server: Taskd, count: int) -> Sample:
 def suspended_rows(store: str) -> list[Row]:
     def run(stage: Stage) -> Sample:
         url = [f"taskd.store.url={peers.postgres(stage).create_database().url}"] * (store == "PostgreSQL")
-        with contextlib.closing(Taskd(stage, f"taskd.plugin-dirs={PROGRAMS / 'plugins'}", *url)) as server:
+        settings = (f"taskd.plugin-dirs={PROGRAMS / 'plugins'}", threads(32), *url)
+        with contextlib.closing(Taskd(stage, *settings)) as server:
             return server.measure(lambda: suspend_many(server, stage.records)) | {
                 "daemon_mib": server.memory_mib(with_descendants=False),
                 "threads": len(os.listdir(f"/proc/{server.processes[0].pid}/task")),
