@@ -54,6 +54,16 @@ static char *as_list(const cJSON *value)
     return g_string_free(text, false);
 }
 
+static char *as_held_key(UNUSED const cJSON *value)
+{
+    return g_strdup("later tasks of its key wait until it is retried, cancelled or erased");
+}
+
+static char *as_yes(UNUSED const cJSON *value)
+{
+    return g_strdup("yes");
+}
+
 static const struct fact {
     const char *label;
     const char *path;
@@ -67,10 +77,14 @@ static const struct fact {
     {"Priority", "priority", as_number},
     {"Timeout", "timeoutMs", as_span},
     {"Key", "key", as_text},
+    {"Holds key", "holdsKey", as_held_key},
     {"Group", "group", as_text},
     {"Unique", "unique", as_text},
+    {"On conflict", "onConflict", as_text},
     {"Schedule", "schedule", as_text},
     {"After", "after", as_list},
+    {"Run if", "runIf", as_text},
+    {"Gathers", "gather", as_yes},
     {"Then", "then", as_text},
     {"On failure", "onFailure", as_text},
     {"Batch", "batch", as_text},

@@ -6,6 +6,7 @@ from differences import differs
 from flow_kit import ONE_THREAD, SHOP, TOKENS, Journal, bounded, json_batch, restart, states
 from gate import LONG, batch, finish_batch, hold, listed, pause, resume, spans
 from harness import until
+from terminal import command, text
 from wire import problem
 
 pytestmark = pytest.mark.every_store
@@ -180,3 +181,16 @@ def test_a_parent_gives_up_its_groups_permit_to_its_child(taskd):
     daemon = plugin_kit.start(taskd, "flow", config={"taskd.tasks.spawn.per-group.concurrency": 1})
     parents = [daemon.submit("spawn", "spawn bad a - 0 0 await", group="a") for _ in range(3)]
     assert [daemon.wait(parent)["error"] for parent in parents] == ["bad payload"] * 3
+
+
+@pytest.mark.sqlite_only
+def test_the_command_line_lists_groups(taskd):
+    daemon = taskd()
+    assert b"No group" in command(daemon, "groups").stderr
+    hold(daemon, group="\x1b[2J")
+    batch(daemon, "echo", "abc", group="acme", delay="1h")
+    rows = [line.split() for line in text(daemon, "groups").splitlines()]
+    assert rows[1:] == [["3", "0", "echo", "acme"], ["0", "1", "sleep", r"\x1b[2J"]]
+    assert len(text(daemon, "groups", "--type=sleep").splitlines()) == 2
+    assert text(daemon, "groups", "--limit=1", "--json").count('"group"') == 1
+    command(daemon, "groups", "--limit=0", status=2)

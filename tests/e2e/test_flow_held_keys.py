@@ -4,6 +4,7 @@ import pytest
 from flow_kit import BLOG, SHOP, TOKENS, Journal, restart, retry, states
 from gate import batch, finish_batch
 from harness import until
+from terminal import text
 
 pytestmark = pytest.mark.every_store
 
@@ -53,8 +54,8 @@ def test_a_cancel_or_an_erasure_opens_the_key(taskd, journal, way):
 def test_only_its_owners_tasks_are_held_up(taskd, journal):
     daemon = taskd(TOKENS | journal.type(key_on_failure="hold"))
     failed, behind = fail_with_two_behind(daemon, headers=SHOP)
-    for text, who in (("b", BLOG), ("a", {})):
-        assert daemon.run("note", text, key="k", headers=who)["state"] == "SUCCEEDED"
+    for note, who in (("b", BLOG), ("a", {})):
+        assert daemon.run("note", note, key="k", headers=who)["state"] == "SUCCEEDED"
     behind.append(daemon.submit("note", "4", key="k", headers=SHOP))
     assert daemon.post(f"/tasks/{failed['id']}/cancel", headers=BLOG).status == 404
     assert daemon.post(f"/tasks/{failed['id']}/cancel", headers=SHOP).status == 200
@@ -90,3 +91,15 @@ def test_a_hold_and_its_end_outlast_a_crash_and_a_change_of_configuration(taskd,
     assert "holdsKey" not in daemon.run("note", "!4", key="k")
     daemon.run("note", "5", key="k")
     assert journal.text == "!1x23!45"
+
+
+@pytest.mark.sqlite_only
+def test_show_gives_a_held_key_and_the_options(taskd):
+    daemon = taskd({"taskd.tasks.fail.key-on-failure": "hold"})
+    holder = daemon.run("fail", key="k")
+    assert "Holds key   later tasks" in text(daemon, "show", holder["id"])
+    options = "--unique=u --on-conflict=replace --group=g --expires=1h --run-if=ended --gather --key=k"
+    task = text(daemon, "submit", "fail", f"--after={holder['id']}", *options.split()).strip()
+    shown = " ".join(text(daemon, "show", task).split())
+    assert "Key k Group g Unique u On conflict replace" in shown
+    assert "Run if ended Gathers yes" in shown and "Expires" in shown
