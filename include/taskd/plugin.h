@@ -153,6 +153,7 @@ struct taskd_api {
     int (*step_signal)(taskd_task *, const char *name, int64_t timeout_ms, const char **value, size_t *size);
     int (*step_map)(taskd_task *, const char *name, const char *type, const taskd_bytes *payloads,
                     size_t count, const taskd_options *, const taskd_outcome **outcomes);
+    int (*child_is_duplicate)(taskd_task *, taskd_child *);
 };
 
 #define TASKD_EXPORT __attribute__((visibility("default")))
@@ -506,6 +507,12 @@ static inline int taskd_await(taskd_task *task, taskd_child *child, const char *
 static inline const char *taskd_child_id(taskd_task *task, taskd_child *child)
 {
     return task->api->child_id(task, child);
+}
+
+/* Not 0 if nothing was submitted, and `child` stands for an earlier task with the same `unique`. */
+static inline int taskd_child_is_duplicate(taskd_task *task, taskd_child *child)
+{
+    return task->api->child_is_duplicate(task, child);
 }
 
 /* Why the last taskd_submit or taskd_await that failed did so; "" if none has. */

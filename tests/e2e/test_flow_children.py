@@ -37,6 +37,12 @@ def test_a_twin_is_not_the_handlers_child(taskd):
     assert daemon.task(twin)["state"] == "SCHEDULED" and "parent" not in daemon.task(twin)
 
 
+def test_a_library_can_tell_that_its_child_is_a_duplicate(taskd):
+    daemon = plugin_kit.start(taskd, "flow")
+    parents = [spawn(daemon, unique="u", delay=HOUR) for _ in range(2)]
+    assert ["duplicate" in daemon.get(f"/tasks/{it['id']}/log").text for it in parents] == [False, True]
+
+
 def test_a_handler_cannot_await_its_own_twin(taskd):
     daemon = plugin_kit.start(taskd, "flow")
     for words in ("await", "replace,await"):

@@ -256,4 +256,5 @@ const struct taskd_api runtime_api = {
     .step_sleep = api_step_sleep,
     .step_signal = api_step_signal,
     .step_map = api_step_map,
+    .child_is_duplicate = api_child_is_duplicate,
 };

@@ -38,6 +38,7 @@ taskd_child *api_submit(taskd_task *task, const char *type, const void *payload,
                         const taskd_options *options);
 int api_await(taskd_task *task, taskd_child *child, const char **result, size_t *size);
 const char *api_child_id(taskd_task *task, taskd_child *child);
+int api_child_is_duplicate(taskd_task *task, taskd_child *child);
 const char *api_child_error(taskd_task *task);
 int api_checkpoint(taskd_task *task, const char *name, const void *value, size_t size);
 int api_recall(taskd_task *task, const char *name, const char **value, size_t *size);

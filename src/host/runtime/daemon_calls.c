@@ -16,6 +16,7 @@ struct kept {
 struct taskd_child {
     uint64_t number;
     const char *id;
+    bool is_duplicate;
     const char *result; /* once it has succeeded */
     size_t result_size;
 };
@@ -209,10 +210,8 @@ int api_set_context(taskd_task *task, const char *name, const char *value)
 }
 
 /* Returns the reply to an operation on a child, or notes it as the error and returns NULL. */
-static const char *call_about_child(struct run *run, enum slot_op op, const struct op_arguments *arguments,
-                                    size_t *size)
+static const char *fetch_about_child(struct run *run, bool granted, size_t *size)
 {
-    bool granted = run_call_daemon(run, op, arguments);
     const char *reply = run_fetch(run, PIECE_REPLY, size);
     if (granted && reply)
         return reply;
@@ -262,10 +261,12 @@ taskd_child *api_submit(taskd_task *task, const char *type, const void *payload,
     upload_options(run, &arguments, type, options);
     upload(run, &arguments, payload, payload ? size : 0);
 
-    const char *id = call_about_child(run, OP_SUBMIT, &arguments, NULL);
+    uint64_t answer = run_call_daemon(run, OP_SUBMIT, &arguments);
+    const char *id = fetch_about_child(run, answer, NULL);
     taskd_child *child = id ? allocate(run, sizeof *child) : NULL;
     if (child)
-        *child = (taskd_child){.number = run->now.children++, .id = id};
+        *child = (taskd_child){
+            .number = run->now.children++, .id = id, .is_duplicate = answer == CHILD_IS_DUPLICATE};
     return child;
 }
 
@@ -273,8 +274,9 @@ int api_await(taskd_task *task, taskd_child *child, const char **result, size_t 
 {
     struct run *run = run_of(task);
     if (child && !child->result)
-        child->result = call_about_child(run, OP_AWAIT, &(struct op_arguments){.number = child->number},
-                                         &child->result_size);
+        child->result = fetch_about_child(
+            run, run_call_daemon(run, OP_AWAIT, &(struct op_arguments){.number = child->number}),
+            &child->result_size);
     bool succeeded = child && child->result;
     if (result)
         *result = succeeded ? child->result : run->now.child_error;
@@ -287,6 +289,12 @@ const char *api_child_id(taskd_task *task, taskd_child *child)
 {
     (void)task;
     return child ? child->id : NULL;
+}
+
+int api_child_is_duplicate(taskd_task *task, taskd_child *child)
+{
+    (void)task;
+    return child && child->is_duplicate;
 }
 
 const char *api_child_error(taskd_task *task)

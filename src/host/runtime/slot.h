@@ -76,6 +76,8 @@ enum slot_op {
  * there. A map's value has each child's id, state, size and result, each with a NUL.
  */
 enum { STEP_HAS_VALUE = 0x100 };
+/* OP_SUBMIT gives this in place of 1 if the id is that of a twin. */
+enum { CHILD_IS_DUPLICATE = 2 };
 
 /* For OP_CONTEXT to OP_AWAIT, `op_result` is 1 or 0. PIECE_REPLY holds the id, the result or the error. */
 struct op_arguments {

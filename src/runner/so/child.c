@@ -112,6 +112,8 @@ bool slot_server_submit_child(struct slot_server *server, const struct op_argume
         g_array_append_val(server->now.children, id);
     char text[ID_TEXT_SIZE];
     set_reply(server, id ? g_bytes_new(id_format(id, text), ID_TEXT_SIZE - 1) : NULL, error);
+    if (id && call->found_twin)
+        server->slot->op_result = CHILD_IS_DUPLICATE;
     return true;
 }
 
