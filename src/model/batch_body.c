@@ -59,8 +59,8 @@ static bool read_each_line(struct reader *reader, bool (*add)(struct reader *, s
         }
         if (reader->body->payloads->len > reader->limits.tasks)
             return error_set(error, ERROR_TOO_LARGE,
-                             "the batch has more than %zu lines; split it, or raise taskd.limits.batch-size",
-                             reader->limits.tasks);
+                             "the batch has more than %zu line%s; split it, or raise taskd.limits.batch-size",
+                             reader->limits.tasks, PLURAL(reader->limits.tasks));
         at = stop + (stop < end);
     }
     return reader->body->payloads->len ||

@@ -138,14 +138,15 @@ static int threads_needed(struct advice *advice, const struct pool_load *load)
         double clearing = MIN((double)waiting(load) * load->run_s / BACKLOG_CLEARS_S, (double)waiting(load));
         add_reason(
             advice,
-            "%.0f more wait, the next for %.0f s so far; clearing them in a minute takes %.1f threads.",
+            "It has %.0f waiting, the next for %.0f s so far; clearing that in a minute takes %.1f threads.",
             (double)waiting(load), (double)load->head_wait_us / 1e6, clearing);
         if (load->other_nodes)
             add_reason(advice, "That is shared among %d nodes.", load->other_nodes + 1);
         needed += clearing / (load->other_nodes + 1);
     }
     if (needed > load->thread_limit)
-        add_reason(advice, "taskd.limits.threads allows %d threads in all.", load->thread_limit);
+        add_reason(advice, "taskd.limits.threads allows %d thread%s in all.", load->thread_limit,
+                   PLURAL(load->thread_limit));
     return (int)CLAMP(ceil(needed), 1, load->thread_limit);
 }
 
@@ -249,7 +250,7 @@ struct advice tuning_advise(const struct executor_settings *settings, const stru
     g_array_set_clear_func(advice.changes, clear_change);
 
     if (load->stats.paused) {
-        add_reason(&advice, "It starts no task, and %.0f wait.", (double)waiting(load));
+        add_reason(&advice, "It starts no task, and has %.0f waiting.", (double)waiting(load));
         conclude(&advice, ADVICE_PAUSED, "%s",
                  load->held ? "It is held until the store can be written."
                             : "It is paused. Resume it to run its tasks.");

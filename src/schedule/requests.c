@@ -283,9 +283,10 @@ static bool check_room(const struct schedule *schedule, size_t payload_bytes, GE
 {
     int limit = engine.settings->limits.schedules;
     if (!schedule->made && schedules_count_made() + promised.count >= (size_t)limit)
-        return error_set(error, ERROR_FULL,
-                         "there are %d schedules already; delete some, or raise taskd.limits.schedules",
-                         limit);
+        return error_set(
+            error, ERROR_FULL,
+            "the limit of %d schedule%s has been reached; delete some, or raise taskd.limits.schedules",
+            limit, PLURAL(limit));
     size_t former = schedule->made ? g_bytes_get_size(schedule->made->payload) : 0;
     return payload_bytes <= former ||
            schedules_payload_bytes() + promised.bytes - former + payload_bytes <= (size_t)PAYLOADS_MAX_MB

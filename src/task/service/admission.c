@@ -243,9 +243,9 @@ static bool has_room(const struct admission *admission, size_t count, GError **e
     if (count > (size_t)engine.settings->limits.pending)
         return error_set(
             error, ERROR_FULL,
-            "the batch has more lines than the %d tasks that may be unfinished; split it, or raise "
+            "the batch has more lines than the %d task%s that may be unfinished; split it, or raise "
             "taskd.limits.pending",
-            engine.settings->limits.pending);
+            engine.settings->limits.pending, PLURAL(engine.settings->limits.pending));
     /* A queue that finds twins only as it writes also counts its tasks there, and a twin needs no room. */
     bool is_counted_later = yields_to_twins(admission) && !queue_for(admission->durable)->find_twin;
     if (!is_counted_later && !table_has_room(count, error))
