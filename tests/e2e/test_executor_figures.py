@@ -1,5 +1,6 @@
 """An executor's figures and advice say what was measured, and no more."""
 
+import time
 from datetime import datetime
 
 import pytest
@@ -62,6 +63,23 @@ def test_failures_and_held_tasks_are_counted(taskd):
     page = daemon.get("/actuator/executors").json
     assert {"executor": "io", "type": "limited", "cause": "limit", "tasks": 3} in page["held"]
     assert (page["executors"][1]["succeeded"], page["executors"][1]["failed"]) == (1, 2)
+
+
+@pytest.mark.both_stores
+@pytest.mark.parametrize("gate", ["after", "key"])
+def test_time_at_a_gate_is_no_wait_after_a_restart_either(taskd, gate):
+    daemon = taskd(ONE_THREAD)
+    daemon.post(f"{IO}/pause")
+    first = daemon.submit("noop", executor="io", key="k")
+    options = {"after": first["id"], "run_if": "ended"} if gate == "after" else {"key": "k"}
+    second = daemon.submit("noop", executor="io", **options)
+    await_figure(daemon, "headWaitMs", WAITED_MS)
+    released = time.time()
+    daemon.cancel(first)
+    daemon.wait_for_state(second, "QUEUED")
+    daemon.stop()
+    daemon.start()
+    assert await_figure(daemon, "queued", 1)["headWaitMs"] <= (time.time() - released) * 1000 + WAITED_MS / 2
 
 
 @pytest.mark.both_stores

@@ -187,7 +187,14 @@ struct task *local_task_new(const struct record *record, bool durable)
     return task;
 }
 
-/* The store does not keep when a key, a limit or a parent let a task go, so this may be too early. */
+/* Time at a gate is no wait for a thread, and the store does not keep when a gate opened. */
+static bool may_have_been_held(const struct task *task, const struct record *record)
+{
+    const struct type_settings *type = task->class->type->settings;
+    return record->after || record->suspended_in || record->key || record->unique || type->concurrency ||
+           type->rate_limit.count || type->group_concurrency || type->group_rate_limit.count;
+}
+
 static int64_t ready_at(const struct record *record)
 {
     const struct attempt *last = record->attempt_count ? &record->attempts[record->attempt_count - 1] : NULL;
@@ -198,8 +205,7 @@ static int64_t ready_at(const struct record *record)
 void gates_adopt(const struct record *record, bool durable)
 {
     struct task *task = local_task_new(record, durable);
-    /* A suspension may have lasted days, and none of that was a wait for a thread. */
-    if (engine.recovering && !task->blocked && !record->suspended_in && is_due(task))
+    if (engine.recovering && is_due(task) && !may_have_been_held(task, record))
         task_set_waited(task, clock_wall_ms() - ready_at(record));
     task_transition(task, STAGE_MOVING);
     parents_register(task, record);
