@@ -8,19 +8,33 @@ static const char digits[] = "0123456789ABCDEFGHJKMNPQRSTVWXYZ";
 
 static unsigned this_node;
 static uint64_t next_tick = 1;
+static int64_t lead_ms;
+
+static void note_lead(int64_t now)
+{
+    lead_ms = MAX(lead_ms, id_instant(next_tick << ID_NODE_BITS) - now);
+}
 
 void id_start(unsigned node, uint64_t floor)
 {
     this_node = node;
     next_tick = MAX(next_tick, (floor >> ID_NODE_BITS) + 1);
+    note_lead(clock_wall_ms());
 }
 
 uint64_t id_take(size_t count)
 {
-    uint64_t by_clock = (uint64_t)MAX(clock_wall_ms() - ID_EPOCH_MS, 0) << ID_COUNTER_BITS;
+    int64_t now = clock_wall_ms();
+    uint64_t by_clock = (uint64_t)MAX(now - ID_EPOCH_MS, 0) << ID_COUNTER_BITS;
     uint64_t tick = MAX(next_tick, by_clock);
     next_tick = tick + count;
+    note_lead(now);
     return tick << ID_NODE_BITS | this_node;
+}
+
+int64_t id_lead_ms(void)
+{
+    return lead_ms;
 }
 
 char *id_format(uint64_t id, char text[ID_TEXT_SIZE])

@@ -19,6 +19,8 @@
 void id_start(unsigned node, uint64_t floor);
 /* Loop thread only. The first of `count` ids that are ID_STEP apart. */
 uint64_t id_take(size_t count);
+/* Loop thread only. The most that ids have run ahead of the clock, as they do after it was set back. */
+int64_t id_lead_ms(void);
 
 /* When it was taken, in milliseconds on the wall clock. */
 static inline int64_t id_instant(uint64_t id)

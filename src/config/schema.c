@@ -170,6 +170,8 @@ static const struct key_spec daemon_fields[] = {
           "Threads of all executors together. Each may always have one.", .min = 1),
     FIELD("taskd.limits.memory", SIZE, limits.memory_bytes, "256MB",
           "Request bodies in flight and memory-only tasks together.", .min = 1),
+    FIELD("taskd.limits.search-time", DURATION, limits.search_time_ms, "2s",
+          "A listing or count that must scan then answers with what it has.", .max = 8000),
     FIELD("taskd.security.trust-local", BOOLEAN, trust_local, NULL,
           "Root, the daemon's user and the group `taskd` need no token on this machine.",
           .computed = "`true` until there is a token"),

@@ -145,6 +145,7 @@ struct limit_settings {
     int schedules;
     int threads;
     int64_t memory_bytes;
+    int64_t search_time_ms;
 };
 
 enum token_role { ROLE_READ, ROLE_SUBMIT, ROLE_APP, ROLE_ADMIN };

@@ -4,6 +4,9 @@
 
 #include "base/id.h"
 
+/* How far apart a task's id and its `submitted_at` may be taken. */
+#define ID_SLACK_MS 1000
+
 bool filter_needs_record(const struct task_filter *filter)
 {
     return filter->key || filter->group || filter->schedule || filter->parent || filter->contexts[0] ||
@@ -15,10 +18,20 @@ bool filter_is_counted(const struct task_filter *filter)
     return !filter_needs_record(filter) && !filter->batch && !filter->before && !filter->from;
 }
 
-uint64_t first_id_at(int64_t wall_ms)
+static uint64_t first_id_at(int64_t wall_ms)
 {
     const int shift = ID_NODE_BITS + ID_COUNTER_BITS;
-    return (uint64_t)CLAMP(wall_ms - ID_EPOCH_MS, 0, INT64_MAX >> shift) << shift;
+    return MAX((uint64_t)CLAMP(wall_ms - ID_EPOCH_MS, 0, INT64_MAX >> shift) << shift, 1);
+}
+
+uint64_t ids_begin_at(int64_t wall_ms)
+{
+    return first_id_at(wall_ms - ID_SLACK_MS);
+}
+
+uint64_t ids_end_at(int64_t wall_ms)
+{
+    return first_id_at(wall_ms + ID_SLACK_MS + id_lead_ms());
 }
 
 void filter_narrow(struct task_filter *filter)
@@ -29,9 +42,9 @@ void filter_narrow(struct task_filter *filter)
     if (filter->error)
         filter->states &= FINAL_STATES - (1U << STATE_SUCCEEDED);
     if (filter->since)
-        filter->from = MAX(filter->from, first_id_at(filter->since - ID_SLACK_MS));
+        filter->from = MAX(filter->from, ids_begin_at(filter->since));
     if (filter->until)
-        filter->before = MIN(filter->before ?: UINT64_MAX, first_id_at(filter->until + ID_SLACK_MS) + 1);
+        filter->before = MIN(filter->before ?: UINT64_MAX, ids_end_at(filter->until));
 }
 
 static bool has_line(const char *lines, const char *wanted)

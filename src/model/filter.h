@@ -6,8 +6,6 @@
 /* Of the context headers, only those with this prefix can be searched for. */
 #define CONTEXT_PREFIX "x-context-"
 #define FILTER_CONTEXTS_MAX 8
-/* How far the time in an id may be from its task's `submitted_at`. */
-#define ID_SLACK_MS 1000
 
 /* Fields that are zero match everything. Text is borrowed. */
 struct task_filter {
@@ -38,8 +36,9 @@ bool filter_is_counted(const struct task_filter *filter);
 void filter_narrow(struct task_filter *filter);
 /* Compares all but the state, since a record may not have an unfinished task's true one. */
 bool filter_matches(const struct task_filter *filter, const struct record *record);
-/* The smallest id that has this time in it. */
-uint64_t first_id_at(int64_t wall_ms);
+/* The tasks that were submitted at this time have ids from the first, and below the second. Never 0. */
+uint64_t ids_begin_at(int64_t wall_ms);
+uint64_t ids_end_at(int64_t wall_ms);
 
 /* A task that matches. */
 struct hit {

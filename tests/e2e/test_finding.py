@@ -2,11 +2,15 @@
 
 import json
 import random
+import sqlite3
+from contextlib import closing
 from datetime import datetime, timedelta
 
 import pytest
 import release_0_1
+from fake_clock import FakeClock
 from harness import until
+from terminal import command, text
 
 pytestmark = pytest.mark.every_store
 
@@ -110,6 +114,53 @@ def test_since_and_until_are_inclusive_to_the_millisecond(taskd):
     assert len(found(daemon, since="1h", until="2100-01-01T00:00:00Z")) == 3
     assert found(daemon, until="1h") == found(daemon, until="1970-01-01T00:00:00Z") == []
     assert [it["count"] for it in failures(daemon, since="1h", until="2100-01-01T00:00:00Z")] == [1]
+
+
+@pytest.mark.sqlite_only
+def test_since_and_until_hold_after_the_clock_was_set_back(taskd, tmp_path):
+    clock = FakeClock(tmp_path)
+    clock.set(86400)
+    daemon = taskd(env=clock.env)
+    ahead = daemon.run("echo")["id"]
+    clock.set(0)
+    task = daemon.run("echo")
+    assert found(daemon, until=task["submittedAt"]) == [task["id"]]
+    assert found(daemon, since=shifted(task["submittedAt"], hours=1)) == [ahead]
+
+
+def test_a_search_that_runs_out_of_time_says_so_but_a_change_goes_on(taskd):
+    daemon, many = taskd({"taskd.limits.search-time": "0s"}), 9000
+    shop = {"X-Context-Shop": "s"}
+    oldest = daemon.run("fail", "x", group="rare", headers=shop)["id"]
+    waiting = daemon.submit("fail", delay="1h", group="rare", headers=shop)["id"]
+    daemon.post("/batches", "x\n" * many, type="noop", delay="1h", group="g", headers=shop)
+    wide = {"context.shop": "s", "group": "rare"}  # The stores follow the index of the context.
+
+    page = daemon.get("/tasks", **wide).json
+    assert page["partial"] and page["next"] and waiting not in str(page)
+    listed = json.loads(text(daemon, "list", "--context=shop=s", "--group=rare", "--all", "--json"))
+    assert [task["id"] for task in listed["tasks"]] == [waiting, oldest]
+    count = daemon.get("/tasks/count", group="g").json
+    assert count["partial"] and 0 < count["count"] < many
+    assert b"more may match" in command(daemon, "count", "--group=g", status=1).stderr
+    assert daemon.get("/tasks/count", type="noop").json == {"count": many}
+    assert daemon.post("/tasks/cancel", **wide).json == {"count": 1}
+    assert daemon.post("/tasks/retry", **wide).json == {"count": 1}
+
+
+@pytest.mark.sqlite_only
+def test_a_plain_task_is_in_no_index_of_terms(taskd):
+    daemon = taskd()
+
+    def indexed():
+        with closing(sqlite3.connect(f"file:{daemon.state_dir}/taskd.db?mode=ro", uri=True)) as db:
+            return db.execute("SELECT count(*) FROM recent_terms").fetchone()[0]
+
+    daemon.post("/batches", "x\nx", type="echo", wait="1m", headers={"X-Request-Id": "r"})
+    daemon.run("fail")
+    assert indexed() == 0
+    daemon.run("echo", key="k")
+    assert indexed() == 1
 
 
 def test_a_count_takes_each_task_once_while_they_end(taskd):

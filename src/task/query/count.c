@@ -1,5 +1,4 @@
 /* Counts of the tasks that match, and of the failed ones by cause. */
-#include "base/clock.h"
 #include "task/query/lookup.h"
 #include "task/query/search.h"
 #include "task/service/service.h"
@@ -92,9 +91,9 @@ static void divide(struct counting *counting, const struct task_filter *filter)
     struct task_filter inner = *filter, older = *filter, newer = *filter;
     inner.since = inner.until = 0;
     if (filter->since)
-        older.before = inner.from = MAX(first_id_at(filter->since + ID_SLACK_MS), 1);
+        older.before = inner.from = ids_end_at(filter->since);
     if (filter->until)
-        newer.from = inner.before = MAX(first_id_at(filter->until - ID_SLACK_MS), 1);
+        newer.from = inner.before = ids_begin_at(filter->until);
     uint64_t end = filter->before ?: UINT64_MAX, inner_end = inner.before ?: UINT64_MAX;
     if (filter_needs_record(&inner) || inner.from >= inner_end || inner_end > end) {
         counting->parts[counting->parts_left++] = *filter;
@@ -112,8 +111,8 @@ static void start(const struct task_filter *filter, size_t failures_max, struct 
     struct counting *counting = g_new(struct counting, 1);
     *counting = (struct counting){
         .request = request,
-        .search = {count_task, count_next_part, clock_steady_us() + (int64_t)SEARCH_MS * 1000, SIZE_MAX,
-                   &counting->tally, .failures_max = failures_max},
+        .search = {count_task, count_next_part, search_deadline_us(), SIZE_MAX, &counting->tally,
+                   .failures_max = failures_max},
         .tally.failures = failures_max ? failure_table_new() : NULL,
         .async = {.work = describe_largest, .done = largest_described},
     };

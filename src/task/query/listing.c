@@ -1,5 +1,4 @@
 /* A page of tasks: the records of what a search finds, each with its live state. */
-#include "base/clock.h"
 #include "task/query/lookup.h"
 #include "task/query/search.h"
 #include "task/service/service.h"
@@ -32,12 +31,22 @@ static void add_task(struct search *search, const struct hit *hit, struct task *
         g_array_append_val(listing->durable_ids, hit->id);
 }
 
+/* A task may have ended otherwise since it was found, and a store may have compared only hashes. */
+static void keep_matching(GPtrArray *records, const struct task_filter *filter)
+{
+    for (unsigned i = records->len; i-- > 0;)
+        if (!filter_matches(filter, records->pdata[i]))
+            g_ptr_array_remove_index_fast(records, i);
+}
+
 static void read_records(struct async_work *async)
 {
     struct listing *listing = CONTAINER_OF(async, struct listing, async);
     GError **error = &listing->search.error;
     g_autoptr(GPtrArray) stored = store_get_many(
         engine.store, (const uint64_t *)(void *)listing->durable_ids->data, listing->durable_ids->len, error);
+    if (stored && (listing->filter.cause || filter_needs_record(&listing->filter)))
+        keep_matching(stored, &listing->filter);
     if (stored && (!listing->request->previews || store_read_previews(engine.store, stored, error)))
         g_ptr_array_extend_and_steal(listing->records, g_steal_pointer(&stored));
 }
@@ -75,8 +84,7 @@ static void answer_page(struct listing *listing)
             break;
         }
         struct record *current = copy_current(records[i]);
-        /* It may have changed since it was found, and a store may have compared only hashes. */
-        if (listing->filter.states & 1U << current->state && filter_matches(&listing->filter, current))
+        if (listing->filter.states & 1U << current->state)
             g_ptr_array_add(page, current);
         else
             record_free(current);
@@ -119,8 +127,7 @@ void tasks_list(const struct task_filter *filter, size_t limit, struct task_requ
         .filter = own,
         .limit = MAX(limit, 1),
         /* One more than the page, to know whether another follows. */
-        .search = {add_task, search_ended, clock_steady_us() + (int64_t)SEARCH_MS * 1000,
-                   .wanted = MAX(limit, 1) + 1},
+        .search = {add_task, search_ended, search_deadline_us(), .wanted = MAX(limit, 1) + 1},
         .records = record_array_new(),
         .durable_ids = g_array_new(false, false, sizeof(uint64_t)),
         .async = {.work = read_records, .done = records_were_read},

@@ -1,5 +1,7 @@
 #include "task/query/search.h"
 
+#include <string.h>
+
 #include "base/clock.h"
 #include "base/work_queue.h"
 #include "task/core/dispatch.h"
@@ -8,7 +10,7 @@
 #include "task/query/stats.h"
 
 #define VISITS_PER_TURN 20000
-/* What comparing a record, or finding its cause, costs in visits. */
+/* What comparing a record costs in visits. Finding its cause takes about one more for each byte of error. */
 #define RECORD_VISITS 8
 #define STEP_MAX 8192
 /* Of the tasks counted in the table, how many of the oldest the store looks for among its finished ones. */
@@ -19,6 +21,11 @@ void search_work_start(struct async_work *async)
     static struct work_queue queue = WORK_QUEUE("taskd-search", 2);
     engine.async_pending++;
     work_queue_add(&queue, async);
+}
+
+int64_t search_deadline_us(void)
+{
+    return clock_steady_us() + engine.settings->limits.search_time_ms * 1000;
 }
 
 struct task_filter filter_for_caller(const struct task_filter *filter, const struct task_request *request)
@@ -55,6 +62,16 @@ static void end(struct search *search)
     g_array_unref(search->unverified);
     engine_async_work_done();
     search->ended(search);
+}
+
+/* If its time is up, the search leaves out the ids below `reached`. */
+static bool gives_up_at(struct search *search, uint64_t reached)
+{
+    if (clock_steady_us() < search->deadline_us)
+        return false;
+    search->floor = MAX(search->floor, reached);
+    search->timed_out = true;
+    return true;
 }
 
 /* The store. */
@@ -120,15 +137,11 @@ static void store_was_read(struct async_work *async)
     }
     g_array_set_size(scan->hits, 0);
     scan->step = MIN(4 * scan->step, STEP_MAX);
-    if (search->error || scan->ended || scan->filter.before <= search->floor) {
+    if (search->error || scan->ended || scan->filter.before <= search->floor ||
+        gives_up_at(search, scan->filter.before))
         end(search);
-    } else if (clock_steady_us() < search->deadline_us) {
+    else
         search_work_start(async);
-    } else {
-        search->floor = scan->filter.before;
-        search->timed_out = true;
-        end(search);
-    }
 }
 
 /* The table. */
@@ -156,8 +169,10 @@ static void consider_memory_only(struct search *search, struct task *task)
     const struct record *record = task_view_record_of(task);
     struct task_filter *filter = &search->scan.filter;
     struct hit hit = {.id = task->id};
-    if (filter_needs_record(filter) || filter->cause || search->scan.with_causes) {
-        search->visits_left -= MIN(search->visits_left - 1, RECORD_VISITS);
+    bool needs_cause = filter->cause || search->scan.with_causes;
+    if (needs_cause || filter_needs_record(filter)) {
+        size_t cost = RECORD_VISITS + (needs_cause && record && record->error ? strlen(record->error) : 0);
+        search->visits_left -= (unsigned)MIN(search->visits_left - 1, cost);
         if (!record || !filter_matches(filter, record))
             return;
         hit = (struct hit){task->id, false, search->scan.with_causes ? record_cause(record) : 0, record->type,
@@ -267,7 +282,7 @@ static void search_table(struct message *message)
     search->visits_left = VISITS_PER_TURN;
     if (*states & (search->in_finished ? FINAL_STATES : UNFINISHED_STATES))
         table_descend(search->in_finished, search->position, visit, search);
-    if (!search->visits_left) {
+    if (!search->visits_left && !gives_up_at(search, search->position)) {
         loop_post(message);
     } else if (!search->in_finished) {
         begin_part(search, true);

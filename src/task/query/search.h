@@ -10,18 +10,14 @@
 #include "task/core/request.h"
 #include "task/core/task.h"
 
-/* A search that is not over after this long gives what it has. */
-#define SEARCH_MS 2000
-
 /* Embed it, zeroed, and set the first group. */
 struct search {
     /* Once for each task, on the loop. `task` is NULL unless it is memory-only. */
     void (*found)(struct search *, const struct hit *, struct task *task);
     void (*ended)(struct search *);
     int64_t deadline_us;
-    size_t wanted; /* each source stops after this many */
-    struct tally
-        *tally; /* if it is not NULL, the store may add its totals to it in place of calling `found` */
+    size_t wanted;       /* each source stops after this many */
+    struct tally *tally; /* NULL, or the store may add its totals to it in place of calling `found` */
     size_t failures_max;
 
     /* For `ended`, which takes over the error. */
@@ -36,8 +32,7 @@ struct search {
     uint64_t position;
     size_t found_in_source;
     unsigned visits_left;
-    /* uint64_t, newest first: the durable and the memory-only tasks that were found unfinished in the table.
-     */
+    /* uint64_t, newest first: the durable and the memory-only tasks found unfinished in the table. */
     GArray *counted;
     GArray *unfinished_in_memory;
     GArray *unverified; /* uint64_t: running ones, whose stored records must be compared */
@@ -45,6 +40,8 @@ struct search {
     struct async_work async;
 };
 
+/* A search that starts now, and is not over by then, gives what it has. */
+int64_t search_deadline_us(void);
 /* The filter as it holds for this caller, narrowed. */
 struct task_filter filter_for_caller(const struct task_filter *filter, const struct task_request *request);
 /* Takes a narrowed filter. It may be started again from `ended`. */
