@@ -15,6 +15,12 @@ FLAGS = """--headless=new --disable-background-networking --disable-component-up
     --no-first-run --disable-quic --disable-gpu --disable-dev-shm-usage --no-proxy-server --hide-scrollbars"""
 
 READY = "not(@disabled or @aria-busy)"
+NEXT_CHANGE = """return new Promise((resolve) => {
+    const observer = new MutationObserver(end);
+    function end() { observer.disconnect(); resolve(); }
+    observer.observe(document, {subtree: true, childList: true, characterData: true, attributes: true});
+    setTimeout(end, 150);
+})"""
 
 
 class Browsing:
@@ -23,15 +29,19 @@ class Browsing:
     def visit(self, daemon, place=""):
         self.get(f"{getattr(daemon, 'public_url', daemon.url)}/#/{place}")
 
+    def until(self, condition):
+        """Asks again when the page has changed, since each question takes three processes some work."""
+        return until(lambda: condition() or self.execute_script(NEXT_CHANGE))
+
     def texts(self, selector):
         script = "return [...document.querySelectorAll(arguments[0])].map(element => element.innerText)"
         return self.execute_script(script, selector)
 
     def shows(self, text, within="body"):
-        until(lambda: any(text in found for found in self.texts(within)))
+        self.until(lambda: any(text in found for found in self.texts(within)))
 
     def find(self, selector):
-        return until(lambda: self.find_elements(By.CSS_SELECTOR, selector))[0]
+        return self.until(lambda: self.find_elements(By.CSS_SELECTOR, selector))[0]
 
     def press(self, label, within=""):
         """`within` is an XPath."""
@@ -45,7 +55,7 @@ class Browsing:
                 pass
             return False
 
-        until(click)
+        self.until(click)
 
     def type(self, *keys):
         """Into whatever has the focus."""

@@ -126,18 +126,15 @@ def browser(shared_browser):
     assert shared_browser.faults() == []
 
 
-@pytest.fixture(params=[pytest.param(name, marks=pytest.mark.site) for name in ("alone", "cluster", "proxy")])
+@pytest.fixture(params=[pytest.param(name, marks=pytest.mark.site) for name in ("alone", "cluster")])
 def site(request, closing, taskd, browser):
-    """site(config) is taskd(config): alone, as one of two nodes, and behind a proxy with TLS, signed in."""
+    """site(config) is taskd(config): alone, and as one of two nodes behind a proxy with TLS, signed in."""
 
     def in_cluster(config=None, **options):
         url = request.getfixturevalue("database").url
         taskd(config or {}, store_url=url, **options)
-        return taskd(config or {}, store_url=url, **options)
-
-    def behind_proxy(config=None, **options):
-        daemon = taskd(config or {}, start=False, **options)
+        daemon = taskd(config or {}, start=False, store_url=url, **options)
         closing(put_behind_proxy(daemon, browser))
         return daemon
 
-    return {"alone": taskd, "cluster": in_cluster, "proxy": behind_proxy}[request.param]
+    return {"alone": taskd, "cluster": in_cluster}[request.param]

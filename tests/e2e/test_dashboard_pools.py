@@ -84,9 +84,9 @@ def test_the_groups_that_wait_most_come_first_and_lead_to_their_tasks(site, brow
     daemon.post("/actuator/executors/io/pause")
     for group, tasks in (MARKUP, 10), ("zebra", 30):
         daemon.post("/batches", f"{LONG}\n" * tasks, type="sleep", executor="io", group=group)
-    until(lambda: browser.texts(".groups td:first-child") == ["zebra", MARKUP])
+    browser.until(lambda: browser.texts(".groups td:first-child") == ["zebra", MARKUP])
     browser.find(".groups tr + tr a").click()
-    until(lambda: len(browser.texts(".listing tbody tr")) == 10)
+    browser.until(lambda: len(browser.texts(".listing tbody tr")) == 10)
 
 
 def test_a_pool_that_rejects_is_red_and_unmeasured_waits_are_no_figure(taskd, browser):
@@ -154,13 +154,13 @@ def test_trouble_shows_and_the_page_outlives_a_restart(taskd, browser):
     daemon.write_config("")
     daemon.wrapper = ["sh", "-c", f'exec "$0" serve --server.port={urlsplit(daemon.url).port}']
     daemon.start()
-    until(lambda: browser.texts(".bar .badge") == ["Up"])
+    browser.until(lambda: browser.texts(".bar .badge") == ["Up"])
 
 
 def test_a_cluster_shows_its_nodes_and_warns_of_a_silent_one(node, browser):
     first, second = node(lease="3s"), node(lease="3s")
     browser.visit(first, "system")
-    until(lambda: browser.texts("[aria-label=Nodes] .badge") == ["Alive", "Alive"])
+    browser.until(lambda: browser.texts("[aria-label=Nodes] .badge") == ["Alive", "Alive"])
     browser.visit(first)
     browser.shows("those of the node")
     second.kill()
