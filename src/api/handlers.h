@@ -31,6 +31,8 @@ void api_signal_task(struct http_request *request);
 /* search.c */
 void api_list_tasks(struct http_request *request);
 void api_count_tasks(struct http_request *request);
+void api_count_dependents(struct http_request *request);
+void api_count_all_dependents(struct http_request *request);
 void api_list_failures(struct http_request *request);
 void api_cancel_tasks(struct http_request *request);
 void api_retry_tasks(struct http_request *request);

@@ -87,6 +87,21 @@ void api_count_tasks(struct http_request *request)
         tasks_count(&search->filter, &question_new(request, render_matching, 0, 0)->task_request);
 }
 
+void api_count_dependents(struct http_request *request)
+{
+    uint64_t id = api_read_id(request);
+    if (id)
+        tasks_count_dependents(id, &question_new(request, render_matching, 0, 0)->task_request);
+}
+
+void api_count_all_dependents(struct http_request *request)
+{
+    const struct search_request *search = read_search(request, search_request_read);
+    if (search)
+        tasks_count_all_dependents(&search->filter,
+                                   &question_new(request, render_matching, 0, 0)->task_request);
+}
+
 static void render_failures(const struct question *question, const struct task_reply *reply)
 {
     GString *text = g_string_new("{\"failures\":[");

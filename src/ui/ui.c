@@ -28,7 +28,6 @@
     X(api, js, MEDIA_SCRIPT) \
     X(chart, js, MEDIA_SCRIPT) \
     X(content, js, MEDIA_SCRIPT) \
-    X(dependents, js, MEDIA_SCRIPT) \
     X(dialogs, js, MEDIA_SCRIPT) \
     X(dom, js, MEDIA_SCRIPT) \
     X(executors, js, MEDIA_SCRIPT) \

@@ -39,6 +39,8 @@ def test_it_goes_through_chains_diamonds_and_batches(taskd):
     resume(daemon)
     assert states(daemon, last, *untouched) == ["CANCELLED"] * 4
 
+    assert daemon.get(f"/tasks/{root['id']}/dependents").json == {"count": 7}
+    assert daemon.get("/tasks/dependents", type="flaky").json == {"count": 8}
     daemon.reconfigure(MENDED)
     assert retry(daemon, root, cascade="maybe").status == 400
     assert retry(daemon, root, cascade="true").json["id"] == root["id"]

@@ -63,6 +63,14 @@ def test_figures_are_rounded_so_that_they_stay_true(taskd, browser):
         assert browser.execute_script(script, name, list(expected)) == list(expected.values())
 
 
+def test_a_time_without_a_date_is_of_today(taskd, browser):
+    browser.visit(taskd())
+    script = """return import('./ui/filters.js').then(({resolveFilter}) => Object.values(resolveFilter(
+        {since: "18:30", until: "2030-01-02 18:30"}, new Date(2030, 0, 2, 23, 59).getTime())))"""
+    since, until = browser.execute_script(script)
+    assert since == until
+
+
 def test_a_role_decides_what_is_offered_and_signing_out_needs_no_daemon(taskd, browser):
     daemon = taskd(TOKENS)
     task = daemon.submit("noop", "a private payload", delay="1h", headers=ADMIN)

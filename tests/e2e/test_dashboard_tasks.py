@@ -2,7 +2,6 @@
 
 from datetime import datetime, timedelta
 
-import pytest
 from harness import until
 from selenium.webdriver.common.keys import Keys
 
@@ -39,7 +38,7 @@ def attempts_of(daemon, tasks):
 def lists(browser, tasks):
     """Once the list has caught up with the boxes."""
     rows = ".listing > :not([aria-busy]) :is(td[data-label=Task] a, .empty)"
-    until(lambda: set(browser.texts(rows)) == set(tasks or ["No tasks match."]))
+    browser.until(lambda: set(browser.texts(rows)) == set(tasks or ["No tasks match."]))
 
 
 def test_an_action_takes_what_the_boxes_say_and_only_what_was_counted(site, browser):
@@ -66,22 +65,42 @@ def test_the_count_in_a_dialog_follows_the_tasks_and_back_closes_it(taskd, brows
     daemon.cancel(first)
     browser.shows("Cancel 2 tasks", "dialog button")
     browser.back()
-    until(lambda: not browser.texts("dialog"))
+    browser.until(lambda: not browser.texts("dialog"))
     assert browser.find("[name=type]").get_property("value") == ""
     assert [daemon.task(task)["state"] for task in others] == ["SCHEDULED"] * 2
 
 
-@pytest.mark.parametrize(
-    ("place", "complaint"), [("context=order", "order=1234"), ("since=soon", "1h30m"), ("typ=mail", "typ")]
-)
-def test_a_filter_that_cannot_be_read_never_widens_an_action(taskd, browser, place, complaint):
+def test_a_filter_that_cannot_be_read_never_widens_an_action(taskd, browser):
     daemon = taskd()
     daemon.submit("noop", delay="1h")
-    browser.visit(daemon, f"tasks?state=SCHEDULED&{place}")
-    browser.shows(complaint, ".listing .notice")
+    complaints = {
+        "context=order": "order=1234",
+        "since=soon": "Since",
+        "until=2099-02-30": "Until",
+        "typ=a": "typ",
+    }
+    for place, complaint in complaints.items():
+        browser.visit(daemon, f"tasks?state=SCHEDULED&{place}")
+        browser.shows(complaint, ".listing .notice")
+        browser.press("Cancel matching")
+        browser.shows(complaint, "dialog .notice")
+        assert browser.texts("dialog button") == ["Close"]
+
+
+def test_a_search_that_was_cut_short_shows_as_one(taskd, browser):
+    daemon = taskd({"taskd.limits.search-time": "0s"})
+    daemon.run("fail", group="g")
+    daemon.post("/batches", "x\n" * 9000, type="noop", delay="1h", group="g")
+    browser.visit(daemon, "failures?group=g")
+    browser.shows("too many to search through")
+    browser.visit(daemon, "tasks?group=g&type=fail")
+    browser.shows("None of the tasks searched so far")
+    browser.shows("an unknown number of tasks", "h1")
+    browser.visit(daemon, "tasks?group=g")
+    browser.shows("at least 8,192 tasks", "h1")
     browser.press("Cancel matching")
-    browser.shows(complaint, "dialog .notice")
-    assert browser.texts("dialog button") == ["Close"]
+    browser.press("Cancel at least 8,192 tasks")
+    browser.shows("Cancelled 9,000 tasks.", "#toast")
 
 
 def test_each_box_finds_its_tasks_without_enter_and_outlasts_a_change_of_tab(taskd, browser):
@@ -111,7 +130,7 @@ def test_each_box_finds_its_tasks_without_enter_and_outlasts_a_change_of_tab(tas
     browser.find(".states [href*=FAILED]").click()
     browser.shows("Failed", ".states [aria-current]")
     lists(browser, [failed])
-    until(lambda: browser.texts(".states .badge") == ["1"])
+    browser.until(lambda: browser.texts(".states .badge") == ["1"])
     assert browser.find("[name=group]").get_property("value") == "acme"
 
 
@@ -127,7 +146,7 @@ def test_rows_under_the_pointer_keep_their_place_but_not_their_state(site, brows
     daemon.cancel(cancelled), daemon.cancel(erased)
     daemon.request("DELETE", f"/tasks/{erased['id']}")
     newer = daemon.submit("noop", delay="1h")
-    until(lambda: browser.texts("tbody .badge") == ["Cancelled", "Gone"])
+    browser.until(lambda: browser.texts("tbody .badge") == ["Cancelled", "Gone"])
     retry = browser.find("tbody button")
     assert browser.execute_script("return arguments[0].getBoundingClientRect().right", retry) <= place
     browser.point_at("h1")
@@ -151,16 +170,17 @@ def test_a_cancel_that_comes_too_late_says_so(taskd, browser, tmp_path):
     assert browser.texts("button[aria-busy]") == ["Cancel"]  # Until its row has been drawn anew.
 
 
-@pytest.mark.parametrize("page", ["tasks", "tasks/{id}"])
-def test_enter_twice_on_cancel_does_not_retry(site, browser, page):
+def test_enter_twice_on_cancel_does_not_retry(site, browser):
     daemon = site()
-    task = daemon.submit("noop", delay="2h")
-    browser.visit(daemon, page.format(**task))
-    browser.find("button[aria-label^=Cancel]").send_keys(Keys.ENTER, Keys.ENTER)
-    browser.find("button[aria-label^=Retry]")
-    browser.type(Keys.ENTER)
-    assert browser.texts("button[aria-busy]") == []
-    assert (daemon.task(task)["state"], daemon.task(task)["attempts"]) == ("CANCELLED", [])
+    for page in "tasks", "tasks/{id}":
+        task = daemon.submit("noop", delay="2h")
+        browser.visit(daemon, page.format(**task))
+        browser.shows(task["id"], "h1" if "/" in page else "tbody")
+        browser.find(f"[aria-label='Cancel {task['id']}']").send_keys(Keys.ENTER, Keys.ENTER)
+        browser.find(f"[aria-label='Retry {task['id']}']")
+        browser.type(Keys.ENTER)
+        assert browser.texts("button[aria-busy]") == []
+        assert (daemon.task(task)["state"], daemon.task(task)["attempts"]) == ("CANCELLED", [])
 
 
 def test_a_focused_row_stays_while_newer_tasks_arrive(taskd, browser):
@@ -233,7 +253,7 @@ def test_a_schedule_is_run_paused_and_resumed(taskd, browser):
     browser.visit(daemon, "schedules")
     browser.shows("every 1 d 1 h")
     browser.write("name", "digest:7")
-    until(lambda: len(browser.texts("tbody tr")) == 1)
+    browser.until(lambda: len(browser.texts("tbody tr")) == 1)
     browser.find("tbody button").send_keys(Keys.ENTER, Keys.ENTER)
     browser.press("Run now")
     browser.press("Run it")
@@ -274,7 +294,7 @@ def test_a_workflow_shows_as_one_timeline_and_takes_a_signal(taskd, browser):
     def shown():
         return [" ".join(text.split()[:2]) for text in browser.texts(".timeline .title")]
 
-    until(lambda: sorted(shown()) == sorted(titles))
+    browser.until(lambda: sorted(shown()) == sorted(titles))
     assert shown()[:3] + shown()[-1:] == titles[:3] + titles[-1:]
     browser.press("Show value")
     browser.shows("<b id=injected>receipt", ".timeline pre")
@@ -283,7 +303,7 @@ def test_a_workflow_shows_as_one_timeline_and_takes_a_signal(taskd, browser):
     browser.type('"yes"')
     browser.press("Send")
     assert daemon.wait(task)["result"] == '"yes"'
-    until(lambda: shown()[-2:] == ["Signal approved", "Succeeded"])
+    browser.until(lambda: shown()[-2:] == ["Signal approved", "Succeeded"])
 
 
 def test_a_retry_can_revive_what_the_failure_cancelled(site, browser, tmp_path):
@@ -309,7 +329,7 @@ def test_a_retry_by_filter_counts_what_it_revives_and_enter_twice_does_not_confi
     browser.find(".heading button").send_keys(Keys.ENTER)
     browser.shows("failures cancelled: 2 tasks", "dialog")
     browser.type(Keys.ENTER)
-    until(lambda: not browser.texts("dialog"))
+    browser.until(lambda: not browser.texts("dialog"))
     assert attempts_of(daemon, batch["tasks"]) == [1, 1]
     daemon.reconfigure({**TWO_TYPES, "taskd.tasks.mail.handler": "echo"})
     browser.press("Retry matching")
@@ -372,7 +392,7 @@ def test_a_slow_search_is_repeated_less_often_but_at_once_after_an_action(taskd,
     browser.visit(daemon, "tasks")
     browser.shows("The search is slow")
     searches, refreshes = asked("/tasks?"), asked("/executors")
-    until(lambda: asked("/executors") > refreshes + 1)
+    browser.until(lambda: asked("/executors") > refreshes + 1)
     assert asked("/tasks?") == searches
     browser.press("Cancel")
     browser.shows("Cancelled", "tbody")

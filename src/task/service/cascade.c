@@ -14,6 +14,7 @@
 #include "model/cascade_plan.h"
 #include "task/core/queue.h"
 #include "task/local/local.h"
+#include "task/query/search.h"
 #include "task/service/bulk.h"
 #include "task/service/service.h"
 #include "task/service/wiring.h"
@@ -139,6 +140,8 @@ struct cascade {
     struct store_write write;
     struct message settled;
     struct async_work planning;
+    int64_t counts_until_us; /* if it is not 0, the plan is only counted, as far as it gets by then */
+    bool partial;
 };
 
 static void conclude(struct cascade *cascade, const GError *error, bool goes_on)
@@ -146,9 +149,12 @@ static void conclude(struct cascade *cascade, const GError *error, bool goes_on)
     struct task_request *client = cascade->client;
     if (cascade->stored)
         (goes_on ? stored_plan_postpone : stored_plan_finish)(cascade->stored);
-    error = error ?: cascade->passed_over;
+    error = error ?: cascade->counts_until_us ? NULL : cascade->passed_over;
     if (error && !cascade->count) {
         task_request_reply(client, &(struct task_reply){.error = error});
+    } else if (cascade->counts_until_us) {
+        task_request_reply(client, &(struct task_reply){.count = cascade->plan->len - cascade->retried,
+                                                        .partial = cascade->partial});
     } else if (cascade->root) {
         tasks_get(cascade->root, client);
     } else {
@@ -166,7 +172,12 @@ static void conclude(struct cascade *cascade, const GError *error, bool goes_on)
 
 static void begin_round(struct cascade *cascade)
 {
-    local_await_cancellations(&cascade->settled);
+    if (cascade->counts_until_us) {
+        cascade->retried = cascade->plan->len;
+        loop_post(&cascade->settled);
+    } else {
+        local_await_cancellations(&cascade->settled);
+    }
 }
 
 static GArray *ids_to_retry(const struct cascade *cascade)
@@ -237,7 +248,7 @@ static void store_plan(struct async_work *async)
 {
     struct cascade *cascade = CONTAINER_OF(async, struct cascade, planning);
     g_autoptr(GError) error = NULL;
-    if (cascade->retried == cascade->plan->len || !engine_can_write(&error)) {
+    if (cascade->counts_until_us || cascade->retried == cascade->plan->len || !engine_can_write(&error)) {
         engine_async_work_done();
         conclude(cascade, error, false);
         return;
@@ -299,7 +310,9 @@ static void page_listed(struct task_request *step, const struct task_reply *repl
             add_candidate(cascade->candidates, record);
     }
     cascade->filter.before = reply->next;
-    if (reply->next)
+    cascade->partial |=
+        reply->next && cascade->counts_until_us && clock_steady_us() >= cascade->counts_until_us;
+    if (reply->next && !cascade->partial)
         tasks_list(&cascade->filter, BULK_PAGE, step);
     else if (cascade->candidates)
         engine_async_work_start(&cascade->planning, QUEUE_SLOW);
@@ -313,7 +326,7 @@ static void list_candidates(struct message *message)
 {
     struct cascade *cascade = CONTAINER_OF(message, struct cascade, settled);
     g_autoptr(GError) error = NULL;
-    if (!engine_can_write(&error)) {
+    if (!cascade->counts_until_us && !engine_can_write(&error)) {
         conclude(cascade, error, false);
         return;
     }
@@ -349,20 +362,43 @@ static void root_found(struct task_request *step, const struct task_reply *reply
     begin_round(cascade);
 }
 
-void tasks_retry_cascade(uint64_t id, struct task_request *request)
+static void start_from_task(uint64_t id, int64_t counts_until_us, struct task_request *request)
 {
     struct cascade *cascade = cascade_new(request, root_found);
+    cascade->counts_until_us = counts_until_us;
     cascade->root = id;
     tasks_get(id, &cascade->step);
 }
 
-void tasks_retry_all_cascade(const struct task_filter *filter, struct task_request *request)
+static void start_from_all(const struct task_filter *filter, int64_t counts_until_us,
+                           struct task_request *request)
 {
     struct cascade *cascade = cascade_new(request, page_listed);
+    cascade->counts_until_us = counts_until_us;
     cascade->filter = *filter;
     cascade->filter.states = bulk_retry_states(filter);
     if (cascade->filter.states)
         tasks_list(&cascade->filter, BULK_PAGE, &cascade->step);
     else
         conclude(cascade, NULL, false);
+}
+
+void tasks_retry_cascade(uint64_t id, struct task_request *request)
+{
+    start_from_task(id, 0, request);
+}
+
+void tasks_retry_all_cascade(const struct task_filter *filter, struct task_request *request)
+{
+    start_from_all(filter, 0, request);
+}
+
+void tasks_count_dependents(uint64_t id, struct task_request *request)
+{
+    start_from_task(id, search_deadline_us(), request);
+}
+
+void tasks_count_all_dependents(const struct task_filter *filter, struct task_request *request)
+{
+    start_from_all(filter, search_deadline_us(), request);
 }

@@ -30,6 +30,9 @@ void tasks_count_failures(const struct task_filter *filter, size_t limit, struct
 void tasks_cancel_all(const struct task_filter *filter, struct task_request *request);
 void tasks_retry_all(const struct task_filter *filter, struct task_request *request);
 void tasks_retry_all_cascade(const struct task_filter *filter, struct task_request *request);
+/* count, partial: the cancelled tasks that a retry with cascade would revive */
+void tasks_count_dependents(uint64_t id, struct task_request *request);
+void tasks_count_all_dependents(const struct task_filter *filter, struct task_request *request);
 /* batch */
 void batches_submit(const struct submission *submission, struct task_request *request);
 void batches_get(uint64_t id, struct task_request *request);

@@ -1,7 +1,6 @@
 // Cancelling and retrying, of one task or of all that match. What is reported comes from the daemon's answer.
 
 import { NoAnswer, get, post } from "./api.js";
-import { countDependents } from "./dependents.js";
 import { actionButton, ask } from "./dialogs.js";
 import { h, redraw } from "./dom.js";
 import { labelOf, resolveFilter } from "./filters.js";
@@ -30,8 +29,18 @@ const alternatives = new Intl.ListFormat("en", { type: "disjunction" });
 /** @param {Filter} query @returns {Promise<Total>} */
 export const countTasks = (query) => get(`/tasks/count?${new URLSearchParams(query)}`);
 
+/** What a retry of it with `cascade` would revive. @param {Task} task @returns {Promise<Total>} */
+export const countDependents = ({ id }) => get(`/tasks/${id}/dependents`);
+
+/** The same for all that match. Spares the daemon listing them while nothing is cancelled. @param {Filter} query */
+async function countAllDependents(query) {
+  const cancelled = await countTasks({ state: "CANCELLED" });
+  return mayHaveAny(cancelled) ? get(`/tasks/dependents?${new URLSearchParams(query)}`) : cancelled;
+}
+
 /** @param {Total} total */
-export const describeTotal = (total) => `${total.partial ? "at least " : ""}${plural(total.count, "task")}`;
+export const describeTotal = ({ count: number, partial }) =>
+  (partial && !number ? "an unknown number of tasks" : `${partial ? "at least " : ""}${plural(number, "task")}`);
 
 /** @param {Total} one @param {Total} other @returns {Total} */
 export const addTotals = (one, other) => ({ count: one.count + other.count, partial: one.partial || other.partial });
@@ -57,9 +66,9 @@ async function retry({ id }, options = "") {
 
 /** The answer is only the task's record, so its dependents are counted before and after. @param {Task} task */
 export async function retryWithDependents(task) {
-  const before = await countDependents({ task });
+  const before = await countDependents(task);
   const outcome = await retry(task, "?cascade=true");
-  const left = typeof outcome === "string" && await countDependents({ task }).catch(() => undefined);
+  const left = typeof outcome === "string" && await countDependents(task).catch(() => undefined);
   if (!left) return outcome;
   if (!left.count) return `Retried ${task.id}, and revived ${describeTotal(before)}.`;
   return { tone: "warn", text: `Retried ${task.id}. Its dependents that are cancelled now: ${describeTotal(left)}.` };
@@ -129,7 +138,7 @@ export function askForAll(name, filter, described) {
       const fixed = query;
       ({ counted, dependents } = await readCount(`${name} ${JSON.stringify(fixed)}`, async () => ({
         counted: await countTasks(fixed),
-        dependents: name === "retry" ? await countDependents({ query: fixed }) : dependents,
+        dependents: name === "retry" ? await countAllDependents(fixed) : dependents,
       })));
       problem = "";
     } catch (error) {

@@ -20,8 +20,8 @@ const BOXES = {
   key: { label: "Key", exact: true, rare: true },
   context: { label: "Context", hint: "name=value", rare: true },
   error: { label: "Error", hint: "contains", exact: true },
-  since: { label: "Since", hint: "1h, or a date", rare: true, choices: SPANS },
-  until: { label: "Until", hint: "1h, or a date", rare: true, choices: SPANS },
+  since: { label: "Since", hint: "1h, or a time", rare: true, choices: SPANS },
+  until: { label: "Until", hint: "1h, or a time", rare: true, choices: SPANS },
   executor: { label: "Executor", rare: true },
   group: { label: "Group", exact: true, rare: true },
   schedule: { label: "Schedule", rare: true },
@@ -50,14 +50,26 @@ export function addressWith(changes) {
   return `${location.hash.split("?")[0]}${entries.length ? "?" : ""}${new URLSearchParams(entries)}`;
 }
 
-/** @param {string} label @param {string} text A duration ago, or a date in the browser's zone. @param {number} now */
-function parseTime(label, text, now) {
+/** NaN if it is none. @param {string} text */
+function parseDuration(text) {
   const parts = [...text.matchAll(/(\d+(?:\.\d+)?) *(ms|s|m|h|d) */gy)];
-  const time = new Date(parts.map(([part]) => part).join("") === text
-    ? now - parts.reduce((sum, [, number, unit]) => sum + Number(number) * UNIT_MS[unit], 0)
-    : /^\d{4}-\d\d-\d\d([ T]\d\d:\d\d|$)/.test(text) ? text.replace(/^(.{10})$/, "$1T00:00").replace(" ", "T") : NaN);
-  if (time.getTime() > 0) return time.toISOString();
-  throw new Refusal(400, `${label}: write how long ago, such as 1h30m, or a time, such as 2030-01-02 18:30.`);
+  if (parts.map(([part]) => part).join("") !== text) return NaN;
+  return parts.reduce((sum, [, number, unit]) => sum + Number(number) * UNIT_MS[unit], 0);
+}
+
+/** A date, a time of today or both, in the browser's zone, or NaN. @param {string} text @param {number} now */
+function parseLocalTime(text, now) {
+  const today = new Date(now - new Date(now).getTimezoneOffset() * UNIT_MS.m).toISOString().slice(0, 10);
+  const [whole, day = today, time = "00:00"] = text.match(/^(\d{4}-\d\d-\d\d)?[ T]?(\d\d:\d\d\S*)?$/) ?? [];
+  // Date would take 30 February for a day in March.
+  return whole && new Date(day).toJSON()?.startsWith(day) ? Date.parse(`${day}T${time}`) : NaN;
+}
+
+/** @param {string} label @param {string} text @param {number} now */
+function parseTime(label, text, now) {
+  const time = now - parseDuration(text) || parseLocalTime(text, now);
+  if (time > 0) return new Date(time).toISOString();
+  throw new Refusal(400, `${label}: write how long ago, such as 1h30m, or a time, such as 18:30 or 2030-01-02 18:30.`);
 }
 
 /**

@@ -131,7 +131,10 @@ async function onePage({ session, subject }) {
       "Stands for": ({ scheduledFor }) => when(scheduledFor),
       Ended: ({ finishedAt }) => when(finishedAt),
       Ran: ({ durationMs }) => durationMs !== undefined && duration(durationMs),
-      Note: ({ error, reason }) => (error ?? reason) && h("span.clipped", { title: error ?? reason }, error ?? reason),
+      Note({ error, reason }) {
+        const text = error ?? (reason && readable(reason));
+        return text && h("span.clipped", { title: text }, text);
+      },
     })) : empty("It has not run yet."), filterLink("All its tasks", { schedule: name })),
   ];
 }

@@ -112,7 +112,7 @@ export async function taskPage({ session, subject }) {
     location.replace(tasksAddress({ batch: batch.id }));
     return () => null;
   }
-  const [relatives] = await Promise.all([readRelatives(task), session.admin && readLogs(task)]);
+  const [relatives] = await Promise.all([readRelatives(session, task), session.admin && readLogs(task)]);
   const { id, state, reason, error } = task;
   const { dependents } = relatives;
   const unfinished = UNFINISHED.includes(state);

@@ -1,9 +1,8 @@
 // All that has happened to a task, in order: what it came from, its attempts, its steps and its children.
 
-import { UNFINISHED, UNSUCCESSFUL, countTasks } from "./actions.js";
+import { UNFINISHED, UNSUCCESSFUL, countDependents, countTasks } from "./actions.js";
 import { get, keepRefusal } from "./api.js";
 import { reveal } from "./content.js";
-import { countDependents } from "./dependents.js";
 import { h } from "./dom.js";
 import { bytes, clockTime, count, dotted, duration, endOf, now, plural, readable, runTime, words } from "./format.js";
 import { paced } from "./live.js";
@@ -32,15 +31,15 @@ async function readParent(role, id) {
   return { role, id, batch: batch instanceof Error ? undefined : batch };
 }
 
-/** @param {Task} task @returns {Promise<Relatives>} */
-export function readRelatives(task) {
+/** @param {Session} session @param {Task} task @returns {Promise<Relatives>} */
+export function readRelatives(session, task) {
   const { id, state, parent, after = [] } = task;
   return readPaced(`${id} ${state}`, async () => {
     const [parents, { tasks, next }, dependents] = await Promise.all([
       Promise.all([...(parent && !after.includes(parent) ? [readParent("Parent", parent)] : []),
         ...after.slice(0, PARENTS_SHOWN).map((other) => readParent("After", other))]),
       get(`/tasks?parent=${id}&limit=${CHILDREN_SHOWN}&preview=true`),
-      UNSUCCESSFUL.includes(state) ? countDependents({ task }) : { count: 0 }]);
+      session.admin && UNSUCCESSFUL.includes(state) ? countDependents(task) : { count: 0 }]);
     const childTotal = next ? await countTasks({ parent: id }) : { count: tasks.length };
     return { parents, childTotal, dependents, children: tasks.toReversed() };
   });
@@ -141,5 +140,6 @@ export function timelineCard(session, task, { parents, children, childTotal }) {
         h("time.muted", { datetime: new Date(start).toISOString() }, clockTime(new Date(start).toISOString())),
         h("span.lane", { "aria-hidden": "true", style: { "--from": share(start), "--to": share(end) } })]);
   return card("Timeline", [h("ol.timeline", {}, entries.map(row)), omitted && h("footer.muted", {}, omitted)],
-    childTotal.count > 0 && filterLink(`List its children (${count(childTotal.count)})`, { parent: task.id }));
+    childTotal.count > 0 &&
+      filterLink(`List its children (${count(childTotal.count)}${childTotal.partial ? "+" : ""})`, { parent: task.id }));
 }
