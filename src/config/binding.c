@@ -246,6 +246,8 @@ static size_t typo_distance(const char *typed, const char *known)
     if (g_string_replace(plain, "poolsize", "size", 1) + g_string_replace(plain, "seconds", "", 1) &&
         g_str_equal(plain->str, b))
         return 1;
+    if (g_str_equal(b, "secret") && g_strv_contains((const char *[]){"token", "password", "value", NULL}, a))
+        return 1;
     struct suggestion suggestion = {.typed = a};
     suggestion_offer(&suggestion, b);
     return suggestion.best ? suggestion.distance : SIZE_MAX;
@@ -257,13 +259,15 @@ static size_t suggestion_cost(const struct pattern *pattern, char *const *words,
 {
     unsigned count = g_strv_length((GStrv)words);
     unsigned shared = shared_words(words, key);
-    g_autofree char *typed = key_join(key->elements + shared, G_MAXUINT);
-    g_autofree char *known = key_join(words + shared, G_MAXUINT);
+    /* The words after a list's or a map's own were copied from the user's, so their agreement says nothing.
+     */
+    unsigned own = g_strv_length(pattern->words);
+    unsigned compared = count > own && shared < own ? own - shared : G_MAXUINT;
+    g_autofree char *typed = key_join(key->elements + shared, compared);
+    g_autofree char *known = key_join(words + shared, compared);
     size_t misspelt = typo_distance(typed, known);
-    /* The last word of a map's key was copied from the user's, so its agreement says nothing. */
-    size_t misplaced = count > g_strv_length(pattern->words)
-                           ? SIZE_MAX
-                           : typo_distance(key->elements[key->count - 1], words[count - 1]);
+    size_t misplaced =
+        count > own ? SIZE_MAX : typo_distance(key->elements[key->count - 1], words[count - 1]);
     if (!shared || (misspelt == SIZE_MAX && misplaced == SIZE_MAX))
         return SIZE_MAX;
     return (misplaced == SIZE_MAX ? misspelt : MIN(misspelt, misplaced + 3)) +

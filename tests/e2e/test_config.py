@@ -123,10 +123,16 @@ def test_all_errors_are_reported_together_with_file_line_key_and_fix(folder):
         ("taskd.tasks.a.max-attempts", "taskd.tasks.a.retry.max-attempts"),
         ("taskd.tasks.a.setings.url", "taskd.tasks.a.settings.url"),
         ("taskd.plugin-dir", "taskd.plugin-dirs"),
+        ("taskd.security.tokens.shop.token", "taskd.security.tokens.shop.secret"),
     ],
 )
 def test_a_mistyped_key_gets_the_right_one_suggested(folder, typed, meant):
     assert f"did you mean {meant}?" in folder.errors(f"{typed}: 1")
+
+
+@pytest.mark.parametrize("typed", ["taskd.security.tokens.shop.colour", "taskd.tasks.a.extra.db.address"])
+def test_a_long_key_that_is_like_no_other_gets_no_suggestion(folder, typed):
+    assert "unknown key" in (errors := folder.errors(f"{typed}: 1")) and "did you mean" not in errors
 
 
 CLUSTER = "taskd.store.url: postgresql:///x\n"
