@@ -29,13 +29,14 @@ function headerLine(name, value) {
 /**
  * The error for a reply, and the least wait before the request may be sent again, if it may.
  * @param {Reply} reply
- * @returns {{error: Error, waitMs?: number}}
+ * @returns {{error: Error, waitMs?: number, isDuplicate?: boolean}}
  */
 function refusal({ status, head, body }) {
   const isFromTaskd = header(head, "content-type")?.startsWith("application/problem+json");
   if (status >= 500 && !isFromTaskd) return { error: new OutcomeUnknown(`a proxy answered ${status}`), waitMs: 0 };
   const problem = isFromTaskd ? JSON.parse(body.toString()) : {};
   const error = new Refused(status, problem.detail ?? `the server answered ${status}`);
+  if (problem.duplicate) return { error, isDuplicate: true };
   const isPassing = status === 503 || (status === 429 && !problem.onRejected);
   return { error, waitMs: isPassing ? Number(header(head, "retry-after")) * 1000 || 0 : undefined };
 }
@@ -84,11 +85,13 @@ export class Api {
     const head = `${method} ${this.#prefix}${target} HTTP/1.1\r\n${this.#headers}${headers}${length}\r\n`;
     let deadline, unanswered;
     for (let backoffMs = 20; ; backoffMs = Math.min(backoffMs * 2, 1000)) {
-      let error, waitMs;
+      let error, waitMs, isDuplicate;
       try {
         const reply = await pool.send(head, body, signal);
         if (reply.status < 300) return reply.body;
-        ({ error, waitMs } = refusal(reply));
+        ({ error, waitMs, isDuplicate } = refusal(reply));
+        // The try that got no answer has succeeded.
+        if (unanswered && isDuplicate) return Buffer.alloc(0);
       } catch (thrown) {
         signal?.throwIfAborted();
         error = thrown;

@@ -8,6 +8,7 @@
 /*
  * Each with its HTTP status. DIVERTED: the payload went to on-rejected, so sending it again would repeat it.
  * BUSY: a conflict with another task, which passes when that one ends.
+ * REPEATED: it comes too late, but the same request has succeeded before.
  * UNSETTLED: a commit may or may not have happened, so the request gets no answer.
  */
 #define ERROR_CODES(X)  \
@@ -17,6 +18,7 @@
     X(NOT_FOUND, 404)   \
     X(CONFLICT, 409)    \
     X(BUSY, 409)        \
+    X(REPEATED, 409)    \
     X(TOO_LARGE, 413)   \
     X(UNSUPPORTED, 415) \
     X(MISMATCH, 422)    \

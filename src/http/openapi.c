@@ -23,7 +23,8 @@ static const char skeleton[] = JSON_TEXT({
                     "title" : {"type" : "string"},
                     "status" : {"type" : "integer"},
                     "detail" : {"type" : "string"},
-                    "onRejected" : {"type" : "boolean"}
+                    "onRejected" : {"type" : "boolean"},
+                    "duplicate" : {"type" : "boolean"}
                 }
             }
         }

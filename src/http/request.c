@@ -268,7 +268,7 @@ static void challenge(struct http_request *request)
     http_add_header(request, MHD_HTTP_HEADER_WWW_AUTHENTICATE, "Bearer realm=\"taskd\"");
 }
 
-static void reply_problem(struct http_request *request, unsigned status, const char *detail, bool diverted)
+static void reply_problem(struct http_request *request, unsigned status, const char *detail, const char *flag)
 {
     if (status == 401)
         challenge(request);
@@ -281,8 +281,8 @@ static void reply_problem(struct http_request *request, unsigned status, const c
     cJSON_AddStringToObject(problem, "title", MHD_get_reason_phrase_for(status));
     cJSON_AddNumberToObject(problem, "status", status);
     cJSON_AddStringToObject(problem, "detail", detail);
-    if (diverted)
-        cJSON_AddTrueToObject(problem, "onRejected");
+    if (flag)
+        cJSON_AddTrueToObject(problem, flag);
     http_reply_json(request, status, MEDIA_PROBLEM, problem);
 }
 
@@ -292,7 +292,7 @@ void http_reply_problem(struct http_request *request, unsigned status, const cha
     va_start(arguments, format);
     g_autofree char *detail = g_strdup_vprintf(format, arguments);
     va_end(arguments);
-    reply_problem(request, status, detail, false);
+    reply_problem(request, status, detail, NULL);
 }
 
 void http_reply_error(struct http_request *request, const GError *error)
@@ -300,8 +300,11 @@ void http_reply_error(struct http_request *request, const GError *error)
 #define AS_STATUS(name, status) [ERROR_##name] = (status),
     static const unsigned statuses[] = {ERROR_CODES(AS_STATUS)};
     unsigned status = error->domain == TASKD_ERROR ? statuses[error->code] : 500;
+    const char *flag = g_error_matches(error, TASKD_ERROR, ERROR_DIVERTED)   ? "onRejected"
+                       : g_error_matches(error, TASKD_ERROR, ERROR_REPEATED) ? "duplicate"
+                                                                             : NULL;
     if (status)
-        reply_problem(request, status, error->message, g_error_matches(error, TASKD_ERROR, ERROR_DIVERTED));
+        reply_problem(request, status, error->message, flag);
     else
         exchange_answer(request, 0, NULL);
 }

@@ -80,6 +80,8 @@ class Remote:
             answer: Reply | Lost = yield request, timeout
             if isinstance(answer, Reply) and 200 <= answer.status < 300:
                 return answer.body
+            if maybe_stored and isinstance(answer, Reply) and _problem(answer).get("duplicate"):
+                return b""  # The try that got no answer has succeeded.
             failure, least_pause = self._judge(answer)
             maybe_stored |= isinstance(failure, Unconfirmed)
             if least_pause is None or (maybe_stored and not repeatable):

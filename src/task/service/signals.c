@@ -27,19 +27,19 @@ static void conclude(struct sending *sending)
     g_free(sending);
 }
 
-/* For a signal that is not new, or has no room. A repeat succeeds even if the first has ended the task. */
+/* For a signal that is not new, or has no room. */
 static void explain_refusal(struct sending *sending, GBytes *earlier, enum task_state state)
 {
-    if (earlier && g_bytes_equal(earlier, sending->signal->value))
-        return;
+    bool repeats = earlier && g_bytes_equal(earlier, sending->signal->value);
     if (state_is_final(state))
-        error_set(&sending->error, ERROR_CONFLICT, "the task is %s, so it takes no more signals",
-                  state_name(state));
-    else if (earlier)
+        error_set(&sending->error, repeats ? ERROR_REPEATED : ERROR_CONFLICT,
+                  "the task is %s, so it takes no more signals%s", state_name(state),
+                  repeats ? "; it already has this one" : "");
+    else if (earlier && !repeats)
         error_set(&sending->error, ERROR_CONFLICT,
                   "the task already has the signal %s with another value; each name is sent once",
                   sending->signal->name);
-    else
+    else if (!earlier)
         error_set(&sending->error, ERROR_TOO_LARGE, TOO_MANY_SIGNALS);
 }
 

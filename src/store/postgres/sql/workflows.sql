@@ -87,10 +87,10 @@ END $$;
 CREATE OR REPLACE FUNCTION taskd.put_signal(task_id bigint, its_name bytea, its_value bytea, is_new boolean)
 RETURNS text LANGUAGE plpgsql AS $$
 BEGIN
-    IF EXISTS (SELECT FROM taskd.inbox WHERE task = task_id AND name = its_name) THEN
-        RETURN 'known';
-    ELSIF NOT EXISTS (SELECT FROM taskd.task WHERE id = task_id) THEN
+    IF NOT EXISTS (SELECT FROM taskd.task WHERE id = task_id) THEN
         RETURN 'final';
+    ELSIF EXISTS (SELECT FROM taskd.inbox WHERE task = task_id AND name = its_name) THEN
+        RETURN 'known';
     ELSIF (SELECT count(*) >= {SIGNALS_MAX}
                   OR coalesce(sum(octet_length(value)), 0) + octet_length(its_value) > {STEPS_BYTES_MAX}
            FROM taskd.inbox WHERE task = task_id) THEN

@@ -197,6 +197,7 @@ final class HttpBackend implements Backend {
     private byte[] exchange(byte[] request, Kind kind, Deadline callers) {
         Deadline patience = null;
         TaskdException unanswered = null;
+        boolean mayHaveSucceeded = false;
         for (long backoffMs = 20;; backoffMs = Math.min(backoffMs * 2, 1000)) {
             long leftMs = callers == null ? Integer.MAX_VALUE : callers.leftMs();
             Failure failure;
@@ -205,6 +206,9 @@ final class HttpBackend implements Backend {
                 if (reply.status() < 300) {
                     return reply.body();
                 }
+                if (mayHaveSucceeded && problemIn(reply).path("duplicate").asBoolean()) {
+                    return Codec.EMPTY;
+                }
                 failure = refusal(reply);
             } catch (TaskdException error) {
                 boolean isBadCertificate = error.getCause() != null
@@ -212,6 +216,7 @@ final class HttpBackend implements Backend {
                 failure = new Failure(error, isBadCertificate ? -1 : 0);
             }
             TaskdException error = failure.error();
+            mayHaveSucceeded |= error instanceof TaskdException.OutcomeUnknown;
             if (error instanceof TaskdException.OutcomeUnknown && kind == Kind.ONCE) {
                 throw new TaskdException.OutcomeUnknown(error.getMessage()
                         + ": the task may have been stored; with an idempotencyKey it is safe to send again", error);
@@ -235,13 +240,20 @@ final class HttpBackend implements Backend {
         }
     }
 
+    private static boolean isFromTaskd(Reply reply) {
+        return reply.header("content-type").startsWith("application/problem+json");
+    }
+
+    private static JsonNode problemIn(Reply reply) {
+        return Json.parse(isFromTaskd(reply) ? reply.body() : Codec.EMPTY);
+    }
+
     private static Failure refusal(Reply reply) {
         int status = reply.status();
-        boolean isFromTaskd = reply.header("content-type").startsWith("application/problem+json");
-        if (status >= 500 && !isFromTaskd) {
+        if (status >= 500 && !isFromTaskd(reply)) {
             return new Failure(new TaskdException.OutcomeUnknown("a proxy answered " + status, null), 0);
         }
-        JsonNode problem = Json.parse(isFromTaskd ? reply.body() : Codec.EMPTY);
+        JsonNode problem = problemIn(reply);
         String detail = problem.path("detail").asText("the server answered " + status);
         boolean isPassing = status == 503 || status == 429 && !problem.path("onRejected").asBoolean();
         String seconds = reply.header("retry-after");
