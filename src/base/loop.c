@@ -201,6 +201,21 @@ void loop_post(struct message *message)
     wake_loop();
 }
 
+void loop_ask(struct blocking_call *call, void (*deliver)(struct message *))
+{
+    sem_init(&call->answered, 0, 0);
+    call->message.deliver = deliver;
+    loop_post(&call->message);
+    while (sem_wait(&call->answered) != 0)
+        continue;
+    sem_destroy(&call->answered);
+}
+
+void loop_answer(struct blocking_call *call)
+{
+    sem_post(&call->answered);
+}
+
 void loop_post_in_stream(struct message *message)
 {
     push(message);

@@ -1,6 +1,7 @@
 /* The daemon's one event loop. Everything here is for the loop's thread unless it says otherwise. */
 #pragma once
 
+#include <semaphore.h>
 #include <systemd/sd-event.h>
 
 #include "base/base.h"
@@ -28,6 +29,16 @@ void loop_post(struct message *message);
 void loop_post_in_stream(struct message *message);
 /* Delivers at the end of this turn, with no system call. Harmless while it is already pending. */
 void loop_later(struct message *message);
+
+/* A message whose sender sleeps until it is answered, so it can live on that thread's stack. */
+struct blocking_call {
+    struct message message;
+    sem_t answered;
+};
+
+/* Any thread but the loop's. Posts `deliver`, and returns after loop_answer. */
+void loop_ask(struct blocking_call *call, void (*deliver)(struct message *));
+void loop_answer(struct blocking_call *call);
 
 /* Zero it and set `fire`. It may be started again, or stopped and freed, from inside `fire`. */
 struct timer {

@@ -128,6 +128,7 @@ struct record {
     char *awaits_signal;
     int64_t delay_ms; /* as submitted; it becomes `due_at` */
     char *reason;
+    bool cancelling; /* it has been cancelled, and is not final yet */
     bool has_progress;
     double progress; /* 0 to 1 */
     uint64_t fence;  /* in a cluster, the claim under which this node holds it */

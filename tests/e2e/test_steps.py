@@ -69,8 +69,10 @@ def test_a_signal_is_kept_and_sent_once_and_has_limits(taskd):
     assert "1000 signals" in send(daemon, task, "more", status=413).text
     daemon.post("/actuator/executors/applicationTaskExecutor/resume")
     assert value(daemon.wait(task)) == 1 and notes(daemon, "wait") == 1
-    send(daemon, task, "go", "1")
-    send(daemon, task, "new", "1", 409)
+    assert send(daemon, task, "go", "1", 409).json["duplicate"]
+    assert (
+        "duplicate" not in send(daemon, task, "go", "2", 409).json | send(daemon, task, "new", "1", 409).json
+    )
     assert daemon.request("DELETE", f"/tasks/{task['id']}").status == 204
     send(daemon, task, "go", "1", 404)
 
@@ -186,6 +188,37 @@ def test_children_are_cancelled_with_their_task_and_released_when_it_is_erased(t
     made = children(daemon, task)
     for erased in task, *made:
         assert daemon.request("DELETE", f"/tasks/{erased['id']}").status == 204
+
+
+def test_a_retry_revives_a_child_that_was_still_stopping(taskd):
+    daemon = serve_workflows(taskd, {"taskd.tasks.slow_to_stop.kill-after": "1h"})
+    task = asleep(daemon, daemon.submit("guardian"))
+    until(lambda: notes(daemon, "slow"))
+    (child,) = children(daemon, task)
+    daemon.cancel(task)
+    until(lambda: "cancelled" in daemon.task(child).get("reason", ""))
+    assert daemon.post(f"/tasks/{task['id']}/retry").status == 200
+    until(lambda: notes(daemon, "guardian") == 2)
+    assert daemon.task(task, wait="200ms")["state"] == "RUNNING"
+    (daemon.folder / "proceed").touch()
+    asleep(daemon, task)
+    assert outcomes(daemon.wait(child)) == ["CANCELLED", "SUCCEEDED"]
+
+
+def test_no_child_waits_behind_a_suspended_ancestor(taskd):
+    daemon = serve_workflows(taskd)
+    for how, cause in {
+        "map": "same type and key",
+        "key": "same type and key",
+        "unique": "unique value",
+    }.items():
+        assert cause in daemon.run("keyed", json.dumps(how), key="k", unique="k")["error"]
+
+
+@pytest.mark.sqlite_only
+def test_a_task_has_ten_thousand_steps_at_most(taskd):
+    task = serve_workflows(taskd, in_memory=True).run("endless")
+    assert "10000 steps" in task["error"] and len(task["steps"]) == 10_000
 
 
 def test_only_its_owner_signals_a_task_and_only_readers_of_payloads_see_values(taskd):

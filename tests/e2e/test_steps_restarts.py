@@ -1,9 +1,11 @@
 """Workflows across restarts, kills, nodes and a copy of the store, and signals from SQL."""
 
+import errno
 import subprocess
 
 import pytest
 from clustering import freeze, outcomes, thaw
+from durability import FaultyDisk
 from harness import TASKD, until
 from workflows import asleep, children, notes, send, serve_workflows, steps_of, value
 
@@ -86,6 +88,32 @@ def test_a_node_that_has_lost_its_claim_cannot_store_a_step(node):
     assert value(first.wait(task)) == second.folder.name
 
 
+@pytest.mark.both_stores
+def test_steps_and_maps_wait_out_an_outage_of_the_store(taskd, store, tmp_path, request):
+    if store == "sqlite":
+        disk = FaultyDisk(tmp_path)
+        daemon = serve_workflows(taskd, env=disk.env)
+        fail, mend = lambda: disk.fail("write", errno.EIO), disk.mend
+    else:
+        proxy, database = map(request.getfixturevalue, ["proxy", "database"])
+        daemon = serve_workflows(taskd, store_url=database.url_through(proxy))
+        fail, mend = proxy.cut, proxy.restore
+    task = daemon.submit("staged")
+    send(daemon, task, "go", "7")
+    until(lambda: notes(daemon, "staged"))
+    for stage in "first", "second":
+        fail()
+        (daemon.folder / stage).touch()
+        until(lambda stage=stage: notes(daemon, stage) and daemon.get("/actuator/health").status == 503)
+        send(daemon, task, stage, status=503)
+        mend()
+        until(lambda: daemon.get("/actuator/health").status == 200)
+        until(lambda: "first" in steps_of(daemon.task(task)))
+    done = daemon.wait(task)
+    assert value(done) == [[2, 4], 7] and outcomes(done) == ["SUCCEEDED"]
+    assert (notes(daemon, "first"), notes(daemon, "double")) == (1, 2)
+
+
 def test_a_signal_from_sql_counts_once_its_transaction_commits(node, database):
     daemon = serve_workflows(node, lease="1h")
     task = asleep(daemon, daemon.submit("wait"))
@@ -98,9 +126,11 @@ def test_a_signal_from_sql_counts_once_its_transaction_commits(node, database):
         assert daemon.run("noop", key="k")["state"] == "SUCCEEDED" and asleep(daemon, task)
         session.communicate("COMMIT;")
     assert value(daemon.wait(task)) == 2
-    database.sql(signal % 2)
+    early = signal.replace(task["id"], daemon.submit("noop", delay="1h")["id"])
+    database.sql(f"{early % 2}; {early % 2}")
     for call, cause in {
-        signal % 3: "another value",
+        early % 3: "another value",
+        signal % 2: "has ended",
         signal.replace("'go'", "'new'") % 3: "has ended",
         signal.replace("'go'", r"E'a\nb'") % 3: "control characters",
         "SELECT taskd.signal('nonsense', 'go')": "no task",
@@ -108,4 +138,4 @@ def test_a_signal_from_sql_counts_once_its_transaction_commits(node, database):
         assert cause in database.attempt(call).stderr
 
     assert daemon.request("DELETE", f"/tasks/{task['id']}").status == 204
-    assert database.sql("SELECT (SELECT count(*) FROM taskd.inbox) + count(*) FROM taskd.checkpoint") == "0"
+    assert database.sql("SELECT (SELECT count(*) FROM taskd.inbox) + count(*) FROM taskd.checkpoint") == "1"

@@ -109,6 +109,46 @@ def hoard():
         taskd.current().checkpoint(str(number), bytes(15 << 20))
 
 @taskd.task
+def endless():
+    for number in range(10_001):
+        taskd.current().checkpoint(str(number), b"")
+
+@taskd.task
+def keyed(how):
+    return taskd.map("down", middle, [how])
+
+@taskd.task
+def middle(how):
+    if how == "map":
+        return taskd.map("up", keyed, ["end"], key="k")
+    return how == "end" or keyed.options(**{how: "k"}).submit("end").result()
+
+@taskd.task
+def slow_to_stop():
+    note("slow")
+    while not (HERE / "proceed").exists():
+        with contextlib.suppress(BaseException):
+            time.sleep(0.01)
+
+@taskd.task
+def guardian():
+    note("guardian")
+    taskd.step("child", lambda: slow_to_stop.submit().id)
+    taskd.signal("go")
+
+@taskd.task
+def staged():
+    def stage(name):
+        while not (HERE / name).exists():
+            time.sleep(0.01)
+        return note(name)
+    note("staged")
+    taskd.step("first", stage, "first")
+    stage("second")
+    doubles = taskd.map("doubles", double, [1, 2])
+    return [doubles, taskd.signal("go")]
+
+@taskd.task
 def fenced():
     def work():
         (HERE / "inside").touch()
@@ -134,6 +174,7 @@ def serve_workflows(make, config=None, notes_in=None, **options):
 
 
 def notes(daemon, text):
+    (daemon.folder / "notes").touch()
     return (daemon.folder / "notes").read_text().splitlines().count(text)
 
 

@@ -53,6 +53,7 @@ struct record *postgres_get(struct backend *backend, uint64_t id, enum record_pa
         "SELECT " LIGHT_COLUMNS
         ", CASE WHEN $2 THEN coalesce(payload, taskd.result_of(payload_from), '') END AS payload,"
         "CASE WHEN $5 THEN taskd.steps_of(id, $6) END AS steps,"
+        "CASE WHEN node <> 0 THEN (SELECT cancelling FROM taskd.task WHERE id = $1) END AS cancelling,"
         "CASE WHEN $3 THEN logs END AS logs, CASE WHEN octet_length(result) <= $4 THEN result END AS result "
         "FROM taskd.every_task t WHERE id = $1",
         &arguments, error);

@@ -40,7 +40,7 @@ size_t pack_fields(struct pack *pack, const struct record *record);
     X(owner) X(context) X(after) X(payload) X(payload_from) X(fields) X(executor) X(state) X(finished_at) \
     X(attempts_used) X(error) X(attempts) X(logs) X(result) X(status_fields) X(lost) X(fence) X(claimed_at) \
     X(wait) X(wait_numbers) X(handler) X(holder) X(thread) X(plugin) X(progress) X(rank) X(turn) X(counted) \
-    X(holds_key) X(expires_at) \
+    X(holds_key) X(expires_at) X(cancelling) \
     X(steps)
 /* clang-format on */
 

@@ -1,6 +1,5 @@
 /* Markers of the starts that must outlast a power cut, and taking up the tasks that the last daemon left. */
 #include <inttypes.h>
-#include <semaphore.h>
 #include <string.h>
 
 #include "base/clock.h"
@@ -23,9 +22,8 @@ struct start_marker {
 };
 
 struct start_write {
-    struct message message;
+    struct blocking_call call;
     struct store_write write;
-    sem_t stored;
 };
 
 char *start_marker_name(uint64_t task)
@@ -35,26 +33,21 @@ char *start_marker_name(uint64_t task)
 
 static void on_stored(struct store_write *write, UNUSED enum write_result result)
 {
-    sem_post(&CONTAINER_OF(write, struct start_write, write)->stored);
+    loop_answer(&CONTAINER_OF(write, struct start_write, write)->call);
 }
 
 static void write_on_loop(struct message *message)
 {
-    store_write(engine.store, &CONTAINER_OF(message, struct start_write, message)->write);
+    store_write(engine.store, &CONTAINER_OF(message, struct start_write, call.message)->write);
 }
 
 void start_marker_store(uint64_t task, uint32_t attempt)
 {
     g_autofree char *name = start_marker_name(task);
     g_autofree char *text = g_strdup_printf("%" PRIu32 " %" PRId64, attempt, clock_wall_ms());
-    struct start_write start = {.message.deliver = write_on_loop,
-                                .write = {.done = on_stored, .must_persist = true, .awaited = true}};
+    struct start_write start = {.write = {.done = on_stored, .must_persist = true, .awaited = true}};
     write_add_metadata(&start.write, name, text);
-    sem_init(&start.stored, 0, 0);
-    loop_post(&start.message);
-    while (sem_wait(&start.stored) != 0)
-        continue;
-    sem_destroy(&start.stored);
+    loop_ask(&start.call, write_on_loop);
 }
 
 void start_marker_remove(uint64_t task)

@@ -393,3 +393,36 @@ void waiters_dismiss(void)
     while (wake_from_long_list(NULL))
         continue;
 }
+
+struct blocking_lookup {
+    struct blocking_call call;
+    struct task_request request;
+    uint64_t id;
+    struct record *record;
+    GError *error;
+};
+
+static void wake_caller(struct task_request *request, const struct task_reply *reply)
+{
+    struct blocking_lookup *blocking = CONTAINER_OF(request, struct blocking_lookup, request);
+    if (!reply->error)
+        blocking->record = record_copy(reply->record);
+    else if (reply->error->code != ERROR_NOT_FOUND)
+        blocking->error = g_error_copy(reply->error);
+    loop_answer(&blocking->call);
+}
+
+static void look_for_caller(struct message *message)
+{
+    struct blocking_lookup *blocking = CONTAINER_OF(message, struct blocking_lookup, call.message);
+    lookup(blocking->id, SUBJECT_TASK, &blocking->request);
+}
+
+struct record *lookup_blocking(uint64_t id, int64_t wait_ms, GError **error)
+{
+    struct blocking_lookup blocking = {.request = {wake_caller, .wait_ms = wait_ms}, .id = id};
+    loop_ask(&blocking.call, look_for_caller);
+    if (blocking.error)
+        g_propagate_error(error, blocking.error);
+    return blocking.record;
+}

@@ -17,6 +17,11 @@ void lookup_accepted_task(const struct record *record, bool holds_caller, struct
 void lookup_accepted_batch(const struct batch_record *batch, struct task_request *request);
 /* The same for a repeated submission, which gets `pruned` if its record has gone. */
 void lookup_repeated(uint64_t id, enum subject subject, struct task_request *request);
+/*
+ * For a pool thread, which sleeps meanwhile: a copy of the task's record, once it is final or after
+ * `wait_ms`. NULL without an error if there is no such task.
+ */
+struct record *lookup_blocking(uint64_t id, int64_t wait_ms, GError **error);
 /* It will not be answered. Harmless if it already was. */
 void task_request_abandon(struct task_request *request);
 

@@ -91,6 +91,7 @@ void task_view_open(struct task_view *view, struct task *task, const struct reco
     enum job_place place = place_in_pool(task);
     view->record.state = state_at(task, place);
     view->record.executor = task->class->executor;
+    view->record.cancelling = task->cancelled;
     view->record.finished_at = 0;
     view->record.result = NULL;
     view->record.error = NULL;

@@ -1,25 +1,21 @@
 /* A pool thread posts its request to the loop and sleeps; the request lives on its stack. */
 #include "task/service/wiring.h"
 
-#include <semaphore.h>
-
 #include "base/error.h"
 #include "task/core/dispatch.h"
 #include "task/query/lookup.h"
 #include "task/service/submit.h"
 
-#define DEEPEST_CHILD 64
-
 _Static_assert(AWAIT_FOREVER == WAIT_FOREVER, "a wait is passed on as it is");
 
 struct child_wait {
-    struct message message;
+    struct blocking_call call;
     struct task_request request;
-    sem_t done;
     struct run *run;
     const struct record *wanted;
     struct child_await *await;
     uint64_t child;
+    bool is_ancestors_twin;
     bool aside;
     bool child_has_ended;
     bool cut_short;
@@ -27,13 +23,9 @@ struct child_wait {
     GError *error;
 };
 
-static void ask_loop(struct child_wait *wait, GError **error)
+static void ask_loop(struct child_wait *wait, void (*deliver)(struct message *), GError **error)
 {
-    sem_init(&wait->done, 0, 0);
-    loop_post(&wait->message);
-    while (sem_wait(&wait->done) != 0)
-        ;
-    sem_destroy(&wait->done);
+    loop_ask(&wait->call, deliver);
     if (wait->error)
         g_propagate_error(error, wait->error);
 }
@@ -43,58 +35,12 @@ static void resume(struct child_wait *wait)
     if (wait->aside)
         QUEUE_CALL(engine.durable_queue, end_await, wait->run->task->id);
     wait->run->awaiting = NULL;
-    sem_post(&wait->done);
+    loop_answer(&wait->call);
 }
 
-static const struct record *parent_of(const struct record *record)
+bool children_check(const struct run *run, GError **error)
 {
-    struct task *parent = record->depth ? table_find(record->parent) : NULL;
-    return parent ? task_view_record_of(parent) : NULL;
-}
-
-/* It would stand in line behind a task that waits for it. */
-static bool shares_key_with_ancestor(const struct record *ancestor, const struct record *request)
-{
-    for (; ancestor && request->key; ancestor = parent_of(ancestor))
-        if (g_str_equal(ancestor->type, request->type) && g_strcmp0(ancestor->key, request->key) == 0)
-            return true;
-    return false;
-}
-
-static bool is_twin_of_ancestor(const struct record *ancestor, const struct record *request)
-{
-    for (; ancestor && request->unique; ancestor = parent_of(ancestor))
-        if (g_str_equal(ancestor->type, request->type) && g_strcmp0(ancestor->unique, request->unique) == 0)
-            return true;
-    return false;
-}
-
-/* It would start only once a task that may wait for it has ended. */
-static bool runs_after_ancestor(const struct record *ancestor, const struct record *request)
-{
-    for (; ancestor && request->after; ancestor = parent_of(ancestor))
-        for (unsigned i = 0; i < request->after->len; i++) {
-            uint64_t id = g_array_index(request->after, uint64_t, i);
-            if (id == ancestor->id || id == ancestor->batch || (ancestor->depth && id == ancestor->parent))
-                return true;
-        }
-    return false;
-}
-
-bool children_check(const struct run *run, const struct record *request, GError **error)
-{
-    const struct record *parent = run->record;
-    if (run->cause > STOP_SHUTDOWN)
-        return error_set(error, ERROR_CONFLICT, "the task has been asked to stop");
-    if (parent->depth >= DEEPEST_CHILD)
-        return error_set(error, ERROR_INVALID, "a child may be at most %d levels deep", DEEPEST_CHILD);
-    if (shares_key_with_ancestor(parent, request))
-        return error_set(error, ERROR_INVALID,
-                         "an ancestor has the same type and key, so the child could never run");
-    if (runs_after_ancestor(parent, request))
-        return error_set(error, ERROR_INVALID,
-                         "a child cannot run after its own ancestor, which may wait for it; use `then`");
-    return true;
+    return run->cause <= STOP_SHUTDOWN || error_set(error, ERROR_CONFLICT, "the task has been asked to stop");
 }
 
 static void child_accepted(struct task_request *request, const struct task_reply *reply)
@@ -103,7 +49,7 @@ static void child_accepted(struct task_request *request, const struct task_reply
     struct run *run = wait->run;
     wait->child = reply->record ? reply->record->id : reply->pruned;
     run->call.found_twin = request->duplicate;
-    if (is_twin_of_ancestor(run->record, wait->wanted))
+    if (wait->is_ancestors_twin)
         run->ancestors_twin = wait->child;
     if (reply->error) {
         wait->error = g_error_copy(reply->error);
@@ -118,12 +64,12 @@ static void child_accepted(struct task_request *request, const struct task_reply
 
 static void submit_on_loop(struct message *message)
 {
-    struct child_wait *wait = CONTAINER_OF(message, struct child_wait, message);
+    struct child_wait *wait = CONTAINER_OF(message, struct child_wait, call.message);
     const struct record *request = wait->wanted;
     const struct record *parent = wait->run->record;
     const struct submission submission = {.record = *request};
     wait->request = (struct task_request){child_accepted, .owner = parent->owner};
-    if (!children_check(wait->run, request, &wait->error))
+    if (!children_check(wait->run, &wait->error))
         resume(wait);
     else
         submit_child(&submission, parent, &wait->request);
@@ -131,15 +77,17 @@ static void submit_on_loop(struct message *message)
 
 static uint64_t children_submit(struct plugin_call *call, const struct record *request, GError **error)
 {
-    struct child_wait wait = {
-        .message.deliver = submit_on_loop, .run = CONTAINER_OF(call, struct run, call), .wanted = request};
-    ask_loop(&wait, error);
+    struct child_wait wait = {.run = CONTAINER_OF(call, struct run, call), .wanted = request};
+    if (ancestors_check(wait.run->record, request, &wait.is_ancestors_twin, &wait.error))
+        ask_loop(&wait, submit_on_loop, error);
+    else
+        g_propagate_error(error, wait.error);
     return wait.child;
 }
 
 static void permit_regained(struct message *message)
 {
-    resume(CONTAINER_OF(message, struct child_wait, message));
+    resume(CONTAINER_OF(message, struct child_wait, call.message));
 }
 
 static void child_ended(struct task_request *request, const struct task_reply *reply)
@@ -157,9 +105,9 @@ static void child_ended(struct task_request *request, const struct task_reply *r
     else
         wait->result = child->result ? g_bytes_ref(child->result) : bytes_new_empty();
 
-    wait->message.deliver = permit_regained;
+    wait->call.message.deliver = permit_regained;
     if (wait->aside)
-        task_queue(task)->regain_permit(task, &wait->message);
+        task_queue(task)->regain_permit(task, &wait->call.message);
     else
         resume(wait);
 }
@@ -172,7 +120,7 @@ static void children_stop_awaiting(struct run *run)
     wait->cut_short = true;
     task_request_abandon(&wait->request);
     if (wait->child_has_ended)
-        task_queue(run->task)->cancel_regain(run->task, &wait->message);
+        task_queue(run->task)->cancel_regain(run->task, &wait->call.message);
     else
         error_set(&wait->error, ERROR_CONFLICT, "the task has been asked to stop");
     resume(wait);
@@ -180,7 +128,7 @@ static void children_stop_awaiting(struct run *run)
 
 static void await_on_loop(struct message *message)
 {
-    struct child_wait *wait = CONTAINER_OF(message, struct child_wait, message);
+    struct child_wait *wait = CONTAINER_OF(message, struct child_wait, call.message);
     struct run *run = wait->run;
     run->awaiting = wait;
     if (run->cause) {
@@ -213,9 +161,8 @@ static void await_on_loop(struct message *message)
 static GBytes *children_await(struct plugin_call *call, struct child_await *await, GError **error)
 {
     struct run *run = CONTAINER_OF(call, struct run, call);
-    struct child_wait wait = {
-        .message.deliver = await_on_loop, .run = run, .await = await, .child = await->id};
-    ask_loop(&wait, error);
+    struct child_wait wait = {.run = run, .await = await, .child = await->id};
+    ask_loop(&wait, await_on_loop, error);
     /* A handler that is being stopped must not wait for a busy pool to notice. */
     if (wait.aside && !wait.cut_short)
         executor_rejoin(run->pool->executor, run->worker);

@@ -2,10 +2,9 @@
  * Keeps the steps of running tasks. A pool thread posts its request to the loop and sleeps, so the steps of
  * many tasks share a flush, and a record's steps change only while its pool thread cannot be reading them.
  */
-#include <semaphore.h>
-
 #include "base/error.h"
 #include "base/id.h"
+#include "task/query/lookup.h"
 #include "task/query/results.h"
 #include "task/service/service.h"
 #include "task/service/submit.h"
@@ -13,10 +12,10 @@
 
 #define OUTAGE_PAUSE_US 100000
 #define RETRIES_AT_ONCE 500
+#define STOP_NOTICED_MS 100
 
 struct keeping {
-    struct message message;
-    sem_t done;
+    struct blocking_call call;
     struct run *run;
     GError *error;
     const struct step *given;
@@ -52,14 +51,9 @@ static bool ask_loop(struct plugin_call *call, struct keeping *keeping, void (*d
                      GError **error)
 {
     keeping->run = CONTAINER_OF(call, struct run, call);
-    sem_init(&keeping->done, 0, 0);
-    do {
-        keeping->message.deliver = deliver;
-        loop_post(&keeping->message);
-        while (sem_wait(&keeping->done) != 0)
-            continue;
-    } while (outlasts_outage(call, &keeping->error));
-    sem_destroy(&keeping->done);
+    do
+        loop_ask(&keeping->call, deliver);
+    while (outlasts_outage(call, &keeping->error));
     if (keeping->error)
         g_propagate_error(error, keeping->error);
     return !keeping->error;
@@ -68,7 +62,7 @@ static bool ask_loop(struct plugin_call *call, struct keeping *keeping, void (*d
 static void answer(struct keeping *keeping)
 {
     g_clear_pointer(&keeping->step, step_free);
-    sem_post(&keeping->done);
+    loop_answer(&keeping->call);
 }
 
 /* Storing. */
@@ -130,7 +124,7 @@ static bool adopt_children(struct keeping *keeping)
 
 static void store_on_loop(struct message *message)
 {
-    struct keeping *keeping = CONTAINER_OF(message, struct keeping, message);
+    struct keeping *keeping = CONTAINER_OF(message, struct keeping, call.message);
     if (!adopt_children(keeping)) {
         answer(keeping);
         return;
@@ -164,12 +158,12 @@ static void map_accepted(struct task_request *request, const struct task_reply *
 
 static void store_map_on_loop(struct message *message)
 {
-    struct keeping *keeping = CONTAINER_OF(message, struct keeping, message);
+    struct keeping *keeping = CONTAINER_OF(message, struct keeping, call.message);
     struct run *run = keeping->run;
     const struct record *options = keeping->map->options;
     if (options->after || options->unique || options->gather || options->run_if)
         error_set(&keeping->error, ERROR_INVALID, "a map takes none of after, run-if, gather and unique");
-    if (keeping->error || !children_check(run, options, &keeping->error)) {
+    if (keeping->error || !children_check(run, &keeping->error)) {
         answer(keeping);
         return;
     }
@@ -185,6 +179,10 @@ static void store_map_on_loop(struct message *message)
 static bool store_map(struct plugin_call *call, const struct step *step, const struct step_request *request,
                       GError **error)
 {
+    const struct record *parent = CONTAINER_OF(call, struct run, call)->record;
+    while (!ancestors_check(parent, request->options, &(bool){0}, error))
+        if (!outlasts_outage(call, error))
+            return false;
     struct keeping keeping = {.given = step, .map = request};
     return ask_loop(call, &keeping, store_map_on_loop, error);
 }
@@ -232,7 +230,7 @@ static GArray *children_of(const struct step *step)
 
 static void collect_on_loop(struct message *message)
 {
-    struct keeping *keeping = CONTAINER_OF(message, struct keeping, message);
+    struct keeping *keeping = CONTAINER_OF(message, struct keeping, call.message);
     g_autoptr(GArray) ids = children_of(keeping->given);
     keeping->outcomes = record_array_new();
     keeping->outcome_bytes = 0;
@@ -263,17 +261,15 @@ static void revived(struct task_request *request, const struct task_reply *reply
         error->code != ERROR_NOT_FOUND)
         keeping->error = g_error_copy(error);
     if (--keeping->reviving == 0)
-        loop_later(&keeping->message);
+        loop_later(&keeping->call.message);
 }
 
 static void revive_on_loop(struct message *message)
 {
-    struct keeping *keeping = CONTAINER_OF(message, struct keeping, message);
+    struct keeping *keeping = CONTAINER_OF(message, struct keeping, call.message);
     GArray *ids = keeping->unrevived = keeping->unrevived ?: children_of(keeping->given);
     unsigned count = keeping->reviving = MIN(ids->len, RETRIES_AT_ONCE);
-    if (!keeping->error && keeping->run->cause > STOP_SHUTDOWN)
-        error_set(&keeping->error, ERROR_CONFLICT, "the task has been asked to stop");
-    if (!count || keeping->error) {
+    if (keeping->error || !children_check(keeping->run, &keeping->error) || !count) {
         g_clear_pointer(&keeping->unrevived, g_array_unref);
         answer(keeping);
         return;
@@ -285,8 +281,23 @@ static void revive_on_loop(struct message *message)
     g_array_remove_range(ids, 0, count);
 }
 
+/* A child that the task's last end has cancelled may still be stopping, and can be retried only after that.
+ */
+static bool outlast_cancel(const struct plugin_call *call, uint64_t child, GError **error)
+{
+    for (int64_t wait_ms = 0; !call->requests; wait_ms = STOP_NOTICED_MS) {
+        g_autoptr(stored_record) record = lookup_blocking(child, wait_ms, error);
+        if (!outlasts_outage(call, error) && (!record || !record->cancelling))
+            return !*error;
+    }
+    return error_set(error, ERROR_CONFLICT, "the task has been asked to stop");
+}
+
 static bool revive(struct plugin_call *call, const struct step *step, GError **error)
 {
+    for (unsigned i = 0; step->children && i < step->children->len; i++)
+        if (!outlast_cancel(call, g_array_index(step->children, uint64_t, i), error))
+            return false;
     g_autofree struct revival *revivals = g_new(struct revival, RETRIES_AT_ONCE);
     return ask_loop(call, &(struct keeping){.given = step, .revivals = revivals}, revive_on_loop, error);
 }
@@ -295,7 +306,7 @@ static bool revive(struct plugin_call *call, const struct step *step, GError **e
 
 static void find_signal_on_loop(struct message *message)
 {
-    struct keeping *keeping = CONTAINER_OF(message, struct keeping, message);
+    struct keeping *keeping = CONTAINER_OF(message, struct keeping, call.message);
     const struct step *signal = steps_find(keeping->run->record->signals, keeping->signal);
     keeping->value = signal ? g_bytes_ref(signal->value) : NULL;
     answer(keeping);

@@ -16,8 +16,13 @@ task_observer stopping_observe;
 
 /* Tasks that a handler submits and awaits. */
 extern const struct child_operations child_operations;
-/* Whether a running task may submit such a child. */
-bool children_check(const struct run *run, const struct record *request, GError **error);
+/* Whether a running task may still make or revive children. */
+bool children_check(const struct run *run, GError **error);
+/*
+ * On the parent's pool thread: whether such a child could ever run. Sets `is_twin` if an unfinished ancestor
+ * has its unique value.
+ */
+bool ancestors_check(const struct record *parent, const struct record *child, bool *is_twin, GError **error);
 
 extern const struct step_keeper step_keeper;
 /* For a step that a memory-only task has just gained. */
