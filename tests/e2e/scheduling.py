@@ -36,6 +36,7 @@ def after_runs(daemon, name, count):
 def check_operated(daemon, made, paused, result, resumed, record, every):
     """The answers of a client that has made "user:7", run it for a past time while paused, and deleted it."""
     assert (made["name"], made["cron"], made["timeoutMs"]) == ("user:7", NEVER, 2000)
+    assert made["group"] == daemon.get("/tasks", schedule="user:7").json["tasks"][0]["group"] == "acme"
     assert (paused["paused"], resumed["paused"], result) == (True, False, {"user": 7})
     assert record["last"]["scheduledFor"] == "2026-03-01T00:00:00.000Z"
     assert [schedule["name"] for schedule in every] == ["user:7"]

@@ -257,7 +257,7 @@ def test_a_client_keeps_a_schedule(connect, taskd):
     daemon = taskd()
     client = connect(daemon.url)
     schedule = client.schedule("user:7")
-    answers = [schedule.set("echo", {"user": 7}, cron=NEVER, timeout=2), schedule.pause()]
+    answers = [schedule.set("echo", {"user": 7}, cron=NEVER, timeout=2, group="acme"), schedule.pause()]
     answers.append(schedule.run(datetime(2026, 3, 1, tzinfo=UTC)).result())
     answers += [schedule.resume(), schedule.record(), client.schedules()]
     schedule.delete()

@@ -14,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from client_checks import check_searches, check_signals_and_cascades
+from gate import ms
 from postgres import free_port
 from scheduling import NEVER, check_operated
 from sdks import JARS, JAVA, NODE_SDK, needs_java, needs_node
@@ -259,7 +260,8 @@ def test_https_needs_a_trusted_certificate_for_that_name(language, client, serve
 def test_a_client_keeps_a_schedule(client, taskd):
     daemon = taskd()
     client.connect(daemon.url)
-    fields = {"type": "echo", "values": [{"user": 7}], "options": {"cron": NEVER, "timeout": "2s"}}
+    options = {"cron": NEVER, "timeout": "2s", "group": "acme"}
+    fields = {"type": "echo", "values": [{"user": 7}], "options": options}
     check_operated(daemon, *client("schedule", name="user:7", at="2026-03-01T00:00:00Z", **fields))
 
 
@@ -277,6 +279,17 @@ def test_searches_signals_and_flow_control(client, taskd):
     assert [client("duplicate", type="noop", values=[1], options=options) for _ in range(2)] == [False, True]
     with pytest.raises(ClientError, match="Failed: .* is FAILED: 1$"):
         client("map", type="fail", values=[1, 2])
+
+
+@needs_java
+def test_java_has_a_method_for_each_option(taskd):
+    daemon = taskd()
+    with contextlib.closing(Driver("java", {"TASKD_URL": daemon.url})) as java:
+        replaced, replacement, report = map(daemon.task, java("debounce", type="echo"))
+    assert (replaced["state"], replaced["group"], replaced["unique"]) == ("CANCELLED", "g", "u")
+    assert ms(replaced["expiresAt"]) - ms(replaced["submittedAt"]) == 7_200_000
+    assert (replacement["state"], replacement["expiresAt"]) == ("SCHEDULED", "2100-01-01T00:00:00.000Z")
+    assert json.loads(daemon.wait(report)["result"])["error"] == replaced["error"]
 
 
 def test_a_batch_takes_two_requests_and_a_cut_count_is_no_number(client, server):

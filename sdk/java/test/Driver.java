@@ -58,6 +58,13 @@ public final class Driver {
         return answers;
     }
 
+    private static List<String> debounce(TaskType<Object, ?> type) {
+        TaskType<Object, ?> later = type.delay(Duration.ofHours(1)).group("g");
+        Handle<?> first = later.unique("u").expires(Duration.ofHours(2)).submit(1);
+        Handle<?> second = later.replacing("u").expires(Instant.parse("2100-01-01T00:00:00Z")).submit(2);
+        return List.of(first.id(), second.id(), type.after(first).runIf("failed").gather().submit().id());
+    }
+
     private Object search(String what, JsonNode filter) {
         Search search = client.tasks();
         for (var member : filter.properties()) {
@@ -92,6 +99,7 @@ public final class Driver {
             }
             case "submit" -> typeOf(command, resultType).submit(values.get(0)).id();
             case "duplicate" -> typeOf(command, resultType).submit(values.get(0)).isDuplicate();
+            case "debounce" -> debounce(typeOf(command, resultType));
             case "search" -> search(command.get("what").asText(), command.get("filter"));
             case "signal" -> {
                 handle.signal(command.get("name").asText(), values.get(0));
