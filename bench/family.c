@@ -1,10 +1,12 @@
 /*
  * A plugin for the benchmark: `family` submits as many children as its payload says, then awaits them all,
- * and `approval` waits for a signal.
+ * `approval` waits for a signal, and `work` computes for as many microseconds as its payload starts with.
  */
 #include <stdlib.h>
 
 #include <taskd/plugin.h>
+
+#include "work.h"
 
 #define MOST_CHILDREN 1000
 
@@ -29,9 +31,16 @@ static int approval(taskd_task *task)
     return taskd_step_signal(task, "approved", TASKD_FOREVER, &answer, NULL);
 }
 
+static int work(taskd_task *task)
+{
+    work_for(strtol(taskd_payload(task, NULL), NULL, 10));
+    return TASKD_OK;
+}
+
 TASKD_PLUGIN(plugin)
 {
     taskd_register(plugin, "approval", approval);
     taskd_register(plugin, "family", family);
+    taskd_register(plugin, "work", work);
     return TASKD_OK;
 }

@@ -13,7 +13,7 @@ $(BUILD)/bench/generator: $(patsubst %.c,$(BUILD)/%.o,$(wildcard bench/load/*.c)
 	@echo "LD $@"
 	@$(LINK) $^ $(LIBS) -o $@
 
-$(BUILD)/bench/plugins/family.so: bench/family.c include/taskd/plugin.h
+$(BUILD)/bench/plugins/family.so: bench/family.c bench/work.h include/taskd/plugin.h
 	@mkdir -p $(@D)
 	@echo "CC $<"
 	@$(COMPILE) -shared -fPIC $< -o $@

@@ -34,4 +34,5 @@ struct protocol {
 const struct protocol *protocol_named(const char *name);
 
 void load_answered(struct connection *connection, bool accepted);
+void load_run_job(void);
 void load_completed(void);

@@ -3,7 +3,8 @@
  *
  * Each connection has one request in flight. With --rate, requests fall due on a fixed timetable instead, and
  * latency counts from when each was due, so a stall is charged to every request that it delayed. Where the
- * protocol has workers, the run lasts until they have completed every accepted job.
+ * protocol has workers, the run lasts until they have completed every accepted job. With --work each worker
+ * has a thread, so that they can use every core.
  */
 #include "load.h"
 
@@ -15,12 +16,15 @@
 #include <sys/epoll.h>
 #include <sys/prctl.h>
 
+#include "../work.h"
+
 #define NS_PER_S INT64_C(1000000000)
 #define PATIENCE_S 60
 #define WORKERS 8
+#define COMPLETION_POLL_NS 1000000
 
 static char *protocol_name = "http", *text;
-static int port, connections = 64, payload_bytes = 100, lines;
+static int port, connections = 64, payload_bytes = 100, lines, work_us;
 static gint64 count = INT64_MAX, first_number, distinct = INT64_MAX;
 static double seconds = 1, rate;
 static struct request_shape shape = {.method = "POST", .target = "/tasks?type=noop"};
@@ -40,6 +44,7 @@ static const GOptionEntry options[] = {
     {"payload", 0, 0, G_OPTION_ARG_INT, &payload_bytes, "The payload's size (100)", "BYTES"},
     {"text", 0, 0, G_OPTION_ARG_STRING, &text, "The payload itself", "TEXT"},
     {"lines", 0, 0, G_OPTION_ARG_INT, &lines, "Send a batch of this many payloads, one a line", "N"},
+    {"work", 0, 0, G_OPTION_ARG_INT, &work_us, "CPU time for each job, with which its payload starts", "US"},
     {0},
 };
 
@@ -47,7 +52,8 @@ static const struct protocol *protocol;
 static int epoll_fd;
 static GQueue idle;
 static GArray *latencies_ns;
-static int64_t began_ns, requested, accepted, refused, completed;
+static int64_t began_ns, requested, accepted, refused;
+static _Atomic int64_t completed;
 
 static int64_t now_ns(void)
 {
@@ -85,7 +91,7 @@ static void send_output(struct connection *connection)
 
 static void read_input(struct connection *connection)
 {
-    static char bytes[1 << 16];
+    char bytes[1 << 16];
     ssize_t size = recv(connection->fd, bytes, sizeof bytes, 0);
     if (size <= 0)
         errx(1, "the server closed a connection");
@@ -105,9 +111,24 @@ void load_answered(struct connection *connection, bool was_accepted)
     g_queue_push_tail(&idle, connection);
 }
 
+void load_run_job(void)
+{
+    if (work_us)
+        work_for(work_us);
+}
+
 void load_completed(void)
 {
     completed++;
+}
+
+static void *run_worker(void *connection)
+{
+    for (;;) {
+        read_input(connection);
+        send_output(connection);
+    }
+    return NULL;
 }
 
 static void open_connection(struct connection *connection, void (*start_worker)(GString *output))
@@ -119,12 +140,15 @@ static void open_connection(struct connection *connection, void (*start_worker)(
         err(1, "cannot connect to port %d", port);
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
     *connection = (struct connection){.fd = fd, .input = g_string_new(""), .output = g_string_new("")};
-    watch(connection, EPOLL_CTL_ADD);
     if (start_worker)
         start_worker(connection->output);
     else
         g_queue_push_tail(&idle, connection);
     send_output(connection);
+    if (start_worker && work_us)
+        g_thread_unref(g_thread_new("worker", run_worker, connection));
+    else
+        watch(connection, EPOLL_CTL_ADD);
 }
 
 /* Returns how long until the next request is due, or -1 if only an answer can bring one. */
@@ -151,6 +175,8 @@ static void run(void)
 {
     int64_t wait_ns = send_due_requests();
     while (accepted + refused < count || (protocol->start_worker && completed < accepted)) {
+        if (work_us && accepted + refused == count)
+            wait_ns = COMPLETION_POLL_NS;
         struct epoll_event events[128];
         struct timespec timeout = {wait_ns < 0 ? PATIENCE_S : wait_ns / NS_PER_S, MAX(wait_ns, 0) % NS_PER_S};
         int ready = epoll_pwait2(epoll_fd, events, G_N_ELEMENTS(events), &timeout, NULL);
@@ -170,6 +196,10 @@ static GString *make_body(void)
 {
     g_autofree char *payload = text ? g_strdup(text) : g_strnfill(payload_bytes, 'x');
     GString *body = g_string_new(payload);
+    if (work_us) {
+        g_string_printf(body, "%d%s", work_us, payload);
+        g_string_truncate(body, payload_bytes);
+    }
     for (int i = 1; i < lines; i++)
         g_string_append_printf(body, "\n%s", payload);
     return body;
@@ -203,7 +233,8 @@ int main(int argc, char **argv)
     prctl(PR_SET_TIMERSLACK, 1);
 
     int total = connections + (protocol->start_worker ? WORKERS : 0);
-    g_autofree struct connection *all = g_new(struct connection, total);
+    static struct connection *all; /* workers' threads use it until the process ends */
+    all = g_new(struct connection, total);
     for (int i = 0; i < total; i++)
         open_connection(&all[i], i < connections ? NULL : protocol->start_worker);
     began_ns = now_ns();

@@ -90,6 +90,7 @@ static size_t beanstalkd_message(struct connection *connection, const char *byte
         whole += strtoul(rest, NULL, 10) + 2;
         if (size < whole)
             return 0;
+        load_run_job();
         append_numbered(connection->output, "delete #\r\nreserve\r\n", id);
     } else {
         errx(1, "unexpected answer: %.100s", bytes);
@@ -155,6 +156,7 @@ static size_t gearman_message(struct connection *connection, const char *bytes, 
     if (type == JOB_CREATED) {
         load_answered(connection, true);
     } else if (type == JOB_ASSIGN) {
+        load_run_job();
         gearman_begin(connection->output, WORK_COMPLETE, strlen(handle) + 1);
         g_string_append_len(connection->output, handle, strlen(handle) + 1);
         gearman_begin(connection->output, GRAB_JOB, 0);

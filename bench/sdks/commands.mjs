@@ -1,4 +1,4 @@
-// What the Node contestants share: each stays up, so that it stays warm, and answers "VERB NUMBER" with JSON.
+// What the Node contestants share: each stays up, so that it stays warm, and answers "VERB NUMBER..." with JSON.
 import { createInterface } from "node:readline";
 
 export const PAYLOAD = { text: "x".repeat(100) };
@@ -8,11 +8,12 @@ const now = () => Number(process.hrtime.bigint()) / 1e9;
 
 export function producing(submitOne, submitMany) {
   return {
-    async produce(seconds) {
+    async produce(seconds, most = Infinity, atOnce = 1) {
       const began = now();
+      const submit = atOnce > 1 ? () => submitMany(Array(atOnce).fill(PAYLOAD)) : submitOne;
       let accepted = 0;
       const producer = async () => {
-        for (; now() < began + seconds; accepted++) await submitOne();
+        for (; now() < began + seconds && accepted < most; accepted += atOnce) await submit();
       };
       await Promise.all(Array.from({ length: PRODUCERS }, producer));
       return { began, accepted };
@@ -28,7 +29,7 @@ export function producing(submitOne, submitMany) {
 
 export async function answer(commands) {
   for await (const line of createInterface({ input: process.stdin })) {
-    const [verb, number] = line.split(" ");
-    console.log(JSON.stringify((await commands[verb](Number(number))) ?? null));
+    const [verb, ...numbers] = line.split(" ");
+    console.log(JSON.stringify((await commands[verb](...numbers.map(Number))) ?? null));
   }
 }

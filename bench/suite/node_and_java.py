@@ -87,10 +87,9 @@ def java_taskd(stage: Stage) -> Contestant:
 class BullMQ(Contestant, TaskServer):
     """Worker processes are added for as long as each makes a backlog go faster."""
 
-    pace = 6000
-
-    def __init__(self, stage: Stage) -> None:
+    def __init__(self, stage: Stage, work_us: int) -> None:
         TaskServer.__init__(self, stage)
+        self.work_us, self.pace = work_us, 1_000_000 // (160 + work_us)
         settings = f"--bind 127.0.0.1 --port {self.port} --maxmemory-policy noeviction"
         settings += " --appendonly yes --appendfsync always"
         peers.launch_debian(self, "usr/bin/redis-server", *settings.split(), "--save", "")
@@ -107,13 +106,16 @@ class BullMQ(Contestant, TaskServer):
 
     def start(self, server: Server, role: str) -> None:
         folder = peers.installed(self.stage, "bullmq")
-        server.launch("node", SOURCES / "with_bullmq.mjs", role, self.port, folder, talks=True)
+        server.launch("node", SOURCES / "with_bullmq.mjs", role, self.port, folder, self.work_us, talks=True)
 
     def rate_with_another_worker(self) -> float:
         self.start(self, "worker")
         self.ask("ready")
-        self.produce()
+        self.run_load(count=self.pace * self.stage.seconds / 2)
         return self.backlog()["rate"]
+
+    def load(self, count: float = 1e9, lines: int = 1) -> Sample:
+        return json.loads(self.producer.ask(f"produce {self.stage.seconds} {count} {lines}"))
 
     def completed(self) -> int:
         return self.tell("completed")
@@ -190,6 +192,6 @@ JAVA_RIVALS = {
     "db-scheduler": (OnPostgres, "WithDbScheduler", 5000),
 }
 GROUPS = [
-    Group("node", "bench", rows("Node", node_taskd, {"BullMQ": (BullMQ,)}, at_least=4)),
+    Group("node", "bench", rows("Node", node_taskd, {"BullMQ": (BullMQ, 0)}, at_least=4)),
     Group("java", "bench", rows("Java", java_taskd, JAVA_RIVALS, at_least=5), default_seconds=1.5),
 ]

@@ -1,14 +1,13 @@
 """The peers: fetched on first use into a cache, started, and warmed up."""
 
 import hashlib
-import json
 import os
 import runpy
 import sysconfig
 from pathlib import Path
 from typing import Any
 
-from .model import PROGRAMS, ROOT, Sample, Stage
+from .model import PROGRAMS, ROOT, Stage
 from .processes import Server, TaskServer, output_of
 
 SOURCES = ROOT / "bench" / "peers"
@@ -93,24 +92,3 @@ def bare_http(stage: Stage) -> Server:
     server.launch(PROGRAMS / "bare_http", server.port)
     server.wait_until(server.listens)
     return server
-
-
-class BullMQ(TaskServer):
-    """Redis and the worker. The producer stands in for the load generator, so its CPU is not counted."""
-
-    def __init__(self, stage: Stage) -> None:
-        super().__init__(stage)
-        script = installed(stage, "bullmq") / "main.js"
-        settings = f"--bind 127.0.0.1 --port {self.port} --appendonly yes --appendfsync always"
-        settings += " --maxmemory-policy noeviction"
-        launch_debian(self, "usr/bin/redis-server", *settings.split(), "--save", "")
-        self.launch("node", script, "worker", self.port, talks=True)
-        self.producer = Server(stage)
-        self.producer.launch("node", script, "producer", self.port, talks=True)
-        self.run_load()
-
-    def load(self, bulk: int = 1) -> Sample:
-        return json.loads(self.producer.ask(f"{self.stage.seconds} 64 {bulk}"))
-
-    def completed(self) -> int:
-        return int(self.ask(""))

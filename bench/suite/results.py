@@ -87,8 +87,9 @@ class Verdict:
 
     @property
     def is_missed(self) -> bool:
-        value, low, high = statistics.median(self.judged), self.row.at_least, self.row.at_most
-        return (low is not None and value < low) or (high is not None and value > high)
+        """In any round: a goal that the spread straddles is not met."""
+        judged, low, high = self.judged, self.row.at_least, self.row.at_most
+        return (low is not None and min(judged) < low) or (high is not None and max(judged) > high)
 
     @property
     def goal(self) -> str:

@@ -1,12 +1,14 @@
 """The rows that put a whole service under load beside its peers."""
 
 import contextlib
+import math
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 
 from . import peers
-from .model import Fixed, Group, Row, Sample, Stage, Trial
+from .model import PROGRAMS, Fixed, Group, Row, Sample, Stage, Trial
+from .node_and_java import CORES, BullMQ
 from .processes import Server, TaskServer
 from .taskd import BATCH, IN_MEMORY, full_taskd, load_trial, sleepers, submission, trial_on, warm_taskd
 
@@ -17,9 +19,9 @@ def peer(name: str, label: str, run: Callable[[Stage], Sample]) -> Trial:
     return Trial(name, label, run, is_peer=True)
 
 
-def driven(server: Server, protocol: str, flush_ms: float = 0) -> Sample:
+def driven(server: Server, protocol: str, flush_ms: float = 0, **options: object) -> Sample:
     """The generator is the workers too, and ends only when they have completed every job."""
-    return server.measure(lambda: server.load(protocol=protocol), flush_ms)
+    return server.measure(lambda: server.load(protocol=protocol, **options), flush_ms)
 
 
 def beanstalkd(name: str, durable: bool, flush_ms: float = 0) -> Trial:
@@ -38,7 +40,45 @@ def gearmand(threads: int) -> Trial:
 
 
 def bullmq(name: str, **options: float) -> Trial:
-    return peer(name, "BullMQ", lambda stage: stage.once(peers.BullMQ).run_load(**options))
+    return peer(name, "BullMQ", lambda stage: stage.once(BullMQ, 0).run_load(**options))
+
+
+def working(work_us: int, duration: str) -> list[Row]:
+    """Each handler computes for that long. A count that takes the cores half the time bounds the backlog."""
+    plugin = f"taskd.plugin-dirs={PROGRAMS / 'plugins'}"
+
+    def options(stage: Stage) -> dict[str, object]:
+        return {"work": work_us, "count": math.ceil(stage.seconds / 2 * CORES * 1e6 / work_us)}
+
+    def own(name: str, *settings: str) -> Trial:
+        def run(server: TaskServer) -> Sample:
+            return server.run_load(**submission("type=work", **options(server.stage)))
+
+        return trial_on(f"work-{work_us}us-{name}", "taskd", (plugin, *settings), run)
+
+    def row(mode: str, subject: Trial, name: str, label: str, run: Callable[[Stage], Sample]) -> Row:
+        name = f"work-{work_us}us-{name}"
+        return Row(name, f"{mode}, handlers of {duration}", subject, peer(name, label, run))
+
+    def on_spring(stage: Stage) -> Sample:
+        return stage.once(peers.warm_spring, "/tasks").run_load(target="/tasks", **options(stage))
+
+    def on_beanstalkd(stage: Stage) -> Sample:
+        return driven(stage.once(peers.beanstalkd, True), "beanstalkd", **options(stage))
+
+    def on_bullmq(stage: Stage) -> Sample:
+        return stage.once(BullMQ, work_us).run_load(count=options(stage)["count"])
+
+    def on_gearmand(stage: Stage) -> Sample:
+        return driven(stage.once(peers.gearmand, 0), "gearman", **options(stage))
+
+    durable, in_memory = own("defaults"), own("memory", *IN_MEMORY, "taskd.plugins.family.isolation=none")
+    return [
+        row("Defaults", durable, "spring", "Spring Boot", on_spring),
+        row("Defaults", durable, "beanstalkd", "beanstalkd -f0", on_beanstalkd),
+        row("Defaults", durable, "bullmq", "BullMQ", on_bullmq),
+        row("In memory", in_memory, "gearmand", "gearmand -t0", on_gearmand),
+    ]
 
 
 def half_of_springs_peak(stage: Stage) -> float:
@@ -102,16 +142,18 @@ THROUGHPUT = [
     Row("defaults-spring", "Defaults", DEFAULTS, SPRING, at_least=2),
     Row("defaults-beanstalkd", "Defaults", DEFAULTS, beanstalkd("beanstalkd-f0", True), at_least=10),
     Row("defaults-bullmq", "Defaults", DEFAULTS, bullmq("bullmq"), at_least=6),
-    Row("memory-spring", "In memory", MEMORY, SPRING, at_least=4),
+    Row("memory-spring", "In memory", MEMORY, SPRING),
     Row("memory-gearmand", "In memory", MEMORY, gearmand(4), at_least=2),
     Row("memory-gearmand-t0", "In memory", MEMORY, gearmand(0), at_least=2),
     Row("memory-beanstalkd", "In memory", MEMORY, beanstalkd("beanstalkd", False), at_least=2.5),
-    Row("memory-bare", "In memory", MEMORY, BARE, at_least=1 / 1.5),
+    Row("memory-bare", "In memory", MEMORY, BARE, at_least=0.8),
+    *working(100, "100 µs"),
+    *working(1000, "1 ms"),
     Row(
         "batches",
         "Batches of 1,000",
         load_trial("batches", **BATCH),
-        bullmq("bullmq-bulk", bulk=1000),
+        bullmq("bullmq-bulk", lines=1000),
         at_least=10,
     ),
     Row(

@@ -1,5 +1,6 @@
 """Every feature through each interface, at small and large sizes. Most rows stand beside plain tasks."""
 
+import dataclasses
 import json
 import time
 from collections.abc import Callable
@@ -31,11 +32,40 @@ def variant(name: str, title: str, query: str = "type=noop", **options: object) 
 
 def payload(name: str, size: int) -> Row:
     """Each client waits for its task, which bounds the bytes in flight. Large ones get a daemon apart."""
-    options = submission("type=echo&wait=1m", payload=size, connections=min(64, (64 << 20) // max(size, 1)))
+    options = submission("type=echo&wait=1m", payload=size)
     settings = TYPES if size <= 1024 else ()
     return beside_plain(
         f"payload-{name}", f"Echo of {size:,} bytes", lambda it: it.run_load(**options), settings
     )
+
+
+def dd(size: int) -> Trial:
+    def run(stage: Stage) -> Sample:
+        count, path = max(1, int(stage.seconds * 250e6 / size)), stage.folder / "dd"
+        began = time.monotonic()
+        output_of(stage, "dd", "if=/dev/zero", f"of={path}", f"bs={size}", f"count={count}", "oflag=dsync")
+        took = time.monotonic() - began
+        path.unlink()
+        return {"stored_mb": count * size / 1e6 / took}
+
+    return Trial(f"dd-{size}", "dd oflag=dsync", run, is_peer=True)
+
+
+def beside_disk(name: str, title: str, task_type: str, mib: int, copies: int) -> Row:
+    """A task stores its bytes `copies` times. Clients wait, which bounds the bytes in flight."""
+    size = mib << 20
+
+    def run(server: Taskd) -> Sample:
+        options = submission(f"type={task_type}&wait=1m", payload=size, connections=64 // mib)
+        sample = server.run_load(**options)
+        return sample | {"stored_mb": sample["rate"] * copies * size / 1e6}
+
+    subject = trial_on(name, "taskd", (), run)
+    return Row(name, title, subject, dd(size), at_least=0.8, figure="stored_mb", unit=" MB/s")
+
+
+def with_goal(row: Row, at_least: float) -> Row:
+    return dataclasses.replace(row, at_least=at_least)
 
 
 def counted(server: Taskd, each_second: int) -> dict[str, float]:
@@ -129,12 +159,17 @@ UNPRUNED = Trial(
     "an empty store",
     lambda stage: stage.once(Taskd, "taskd.store.keep-at-most=1000000000").run_load(),
 )
+ONE_KEY = variant("keys-1", "One key for all", "type=noop&key=one&wait=1m")
+IDEMPOTENCY = beside_plain(
+    "idempotency",
+    "An idempotency key for each",
+    lambda server: server.run_load(header="Idempotency-Key: #", first=time.monotonic_ns()),
+)
 
 SIZES = [
-    *(
-        payload(*size)
-        for size in {"0": 0, "1kb": 1 << 10, "64kb": 1 << 16, "1mb": 1 << 20, "16mb": 1 << 24}.items()
-    ),
+    *(payload(*size) for size in {"0": 0, "1kb": 1 << 10, "64kb": 1 << 16}.items()),
+    *(beside_disk(f"payload-{mib}mb", f"Payloads of {mib} MiB", "noop", mib, 1) for mib in (1, 16)),
+    *(beside_disk(f"echo-{mib}mb", f"Echoes of {mib} MiB", "echo", mib, 2) for mib in (1, 16)),
     *(variant(f"connections-{n}", f"Connections: {n:,}", connections=n) for n in (1, 8, 512, 2000)),
     *(beside_plain(f"threads-{n}", f"Threads: {n:,}", Taskd.run_load, (threads(n),)) for n in (1, 64, 2000)),
     Row(
@@ -147,26 +182,31 @@ SIZES = [
 FEATURES = [
     Row("exec", "/bin/true, 8 at a time", EXEC, Trial("xargs", "xargs -P8", xargs, is_peer=True)),
     beside_plain("retries", "Three failed attempts each", retries),
-    variant("keys-1", "One key for all", "type=noop&key=one&wait=1m"),
+    ONE_KEY,
+    Row(
+        "keys-1-flushes",
+        "One key for all: flushes a task",
+        ONE_KEY.subject,
+        at_most=1.1,
+        figure="flushes",
+        unit="",
+    ),
     variant("keys-100", "100 keys", "type=noop&key=#", distinct=100),
     variant("keys-all", "A key for each", "type=noop&key=#"),
-    beside_plain(
-        "idempotency",
-        "An idempotency key for each",
-        lambda server: server.run_load(header="Idempotency-Key: #", first=time.monotonic_ns()),
-    ),
+    with_goal(IDEMPOTENCY, 0.85),
     variant("priorities", "1,000 priorities", "type=noop&priority=#", distinct=1000),
     variant("delay", "A delay of 5 ms", "type=noop&delay=5ms"),
     variant("timeout", "A time-out", "type=noop&timeout=1m"),
     variant("wait", "Submit and wait", "type=noop&wait=1m"),
     variant("follow-up", "A task and its follow-up", "type=noop&then=noop", completions_each=2),
     family(1),
-    family(100),
+    with_goal(family(100), 0.7),
     Row(
         "cli-each",
         "taskd submit, a process for each task",
         client("cli-each", "taskd", 60, lambda url: ["xargs", "-n1", *submit(url)]),
         client("curl-each", "curl", 60, lambda url: ["xargs", "-n1", *curl(f"{url}/tasks?type=noop")]),
+        at_least=2,
     ),
     Row(
         "cli-lines",
