@@ -44,8 +44,13 @@ static void add_row(table *rows, const cJSON *task)
     table_add(rows, STYLE_PLAIN, "%s",
               brief_span((double)(clock_wall_ms() - field_instant(task, "submittedAt"))).text);
     add_preview(rows, task);
+    const cJSON *attempts = field(task, "attempts");
+    const char *failure = field_text(cJSON_GetArrayItem(attempts, cJSON_GetArraySize(attempts) - 1), "error");
     if (field(task, "progress") && !*subject_note(task))
         table_add(rows, STYLE_FAINT, "%.0f%%", field_number(task, "progress") * 100);
+    else if (*failure && g_str_equal(state, "SCHEDULED"))
+        table_add(rows, STYLE_FAINT, "retries %s: %s",
+                  brief_distance(field_instant(task, "dueAt"), clock_wall_ms()).text, failure);
     else
         table_add(rows, STYLE_FAINT, "%s", subject_note(task));
 }

@@ -1,6 +1,7 @@
 """Filters, counts, failures and times on the command line."""
 
 import json
+import re
 from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
 
@@ -43,6 +44,12 @@ def test_failures_lead_to_a_retry(taskd):
     assert b"1 more task;" in command(daemon, "failures", "--limit=1").stderr
     assert json.loads(text(daemon, "failures", "--json")) == daemon.get("/failures").json
     assert text(daemon, "retry", "--cause", large.split()[2]) == "Retried 2 tasks.\n"
+
+
+def test_a_task_between_attempts_is_listed_with_its_error(taskd):
+    daemon = taskd({"taskd.tasks.mail": {"handler": "fail", "retry": {"max-attempts": 2, "delay": "1h"}}})
+    daemon.wait_for_state(daemon.submit("mail", "no such address"), "SCHEDULED")
+    assert re.search(r"retries in .*: no such address$", text(daemon, "list"))
 
 
 def test_a_backtrace_keeps_its_lines_but_in_a_table(taskd):

@@ -115,7 +115,9 @@ function batchCard({ id, total, states }) {
 function note({ state, dueAt, reason, error, attempts }) {
   const due = state === "SCHEDULED" && dueAt && [attempts.length ? "retry " : "due ", when(dueAt)];
   const text = reason ? readable(reason) : error;
-  return text && h("span.clipped", { title: text }, due || text);
+  const failure = due && attempts.at(-1)?.error;
+  return text && [h("span.clipped", { title: text }, due || text),
+    failure && h("small.clipped", { title: failure }, failure)];
 }
 
 /** @param {Session} session @param {Task[]} tasks */
