@@ -98,6 +98,11 @@ def test_a_frozen_daemon_is_plain_to_see_and_gets_no_requests_to_act_on_later(ta
     tasks = daemon.post("/batches", "x\n" * 50, type="noop", delay="1h").json["tasks"]
     browser.visit(daemon, "tasks")
     browser.shows("50 tasks")
+    # It freezes in the middle of a refresh, during a request that is given time.
+    browser.execute_script("""
+        const real = fetch, stall = () => (window.stalled = new Promise(() => {}));
+        window.fetch = (path, options) => path === "./types" && !window.stalled ? stall() : real(path, options);""")
+    browser.until(lambda: browser.execute_script("return Boolean(window.stalled)"))
     daemon.process.send_signal(signal.SIGSTOP)
     browser.find(".away")
     browser.find("tbody tr:last-child button").click()

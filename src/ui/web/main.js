@@ -153,7 +153,10 @@ async function poll() {
   clearTimeout(timer);
   const mine = ++turn;
   if (document.hidden) return;
+  // Only the session tells a slow search from a daemon that froze during it.
+  const probe = setInterval(() => mine === turn && readSession(mine).catch(() => {}), REFRESH_MS);
   const fresh = await load(mine).catch((error) => void (error instanceof NoAnswer || reportError(error)));
+  clearInterval(probe);
   if (mine !== turn) return;
   timer = setTimeout(poll, REFRESH_MS);
   show(fresh ?? scene, !fresh);
