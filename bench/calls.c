@@ -107,7 +107,7 @@ int main(int count, char **arguments)
     log_set_level("ROOT", LEVEL_WARN);
     loop_open();
     static const struct registry_hooks hooks = {.changed = on_loaded};
-    if (!plugins_start(settings, &hooks, &error))
+    if (!plugins_start(settings, NULL, &hooks, &error))
         g_error("%s", error->message);
     while (!loaded)
         loop_turn(-1);

@@ -251,7 +251,7 @@ bool daemon_run(struct config *config, char *const *arguments, GError **error)
     static const struct registry_hooks hooks = {on_plugins_changed, reload_declare};
     struct store *store = NULL;
     bool ok = state_dir_claim(settings->state_dir, error) && http_bind(&settings->server, error) &&
-              (store = store_open(settings, error)) && plugins_start(settings, &hooks, error);
+              (store = store_open(settings, error)) && plugins_start(settings, http_url(), &hooks, error);
     bool plugins_started = ok;
     while (ok && phase == LOADING && !plugins_loaded)
         loop_turn(-1);

@@ -184,6 +184,21 @@ static bool is_same(const struct version *version, const struct copy_job *job)
            version_is_current(version, plugin_settings_of(job->plugin));
 }
 
+/*
+ * taskd does not see what a program imports. Unless a file that it does see stands for the new code, the
+ * version gets a hash of its own. NULL if the file's hash will do.
+ */
+static char *hash_for_unseen_code(const struct plugin *plugin, const struct copy_job *job)
+{
+    char **watch = plugin_settings_of(plugin)->watch;
+    bool sees_files = job->file.copy || (watch && *watch);
+    bool looks_unchanged = plugin->serving && g_str_equal(plugin->serving->file.hash, job->file.hash);
+    if (!job->runner->is_program || (sees_files && !looks_unchanged))
+        return NULL;
+    g_autofree char *unique = g_uuid_string_random();
+    return g_compute_checksum_for_string(G_CHECKSUM_SHA256, unique, -1);
+}
+
 static void try_copy(struct plugin *plugin, struct copy_job *job)
 {
     if (is_same(plugin->candidate, job)) {
@@ -206,6 +221,7 @@ static void try_copy(struct plugin *plugin, struct copy_job *job)
                                 .name = plugin->name,
                                 .path = g_strdup(job->request.origin),
                                 .file = job->file,
+                                .hash = hash_for_unseen_code(plugin, job),
                                 .configured = plugin_settings_of(plugin),
                                 .changed = on_version_changed,
                                 .owner = plugin};

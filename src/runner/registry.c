@@ -202,9 +202,10 @@ static int compare_names(const void *a, const void *b, UNUSED void *context)
     return strcmp(a, b);
 }
 
-bool plugins_start(const struct settings *settings, const struct registry_hooks *hooks, GError **error)
+bool plugins_start(const struct settings *settings, const char *url, const struct registry_hooks *hooks,
+                   GError **error)
 {
-
+    daemon_url = url;
     if (!host_program_find(error))
         return false;
     own_files_keep(settings->state_dir);
@@ -298,7 +299,7 @@ void plugins_each(void (*visit)(const struct plugin_status *, void *context), vo
             .path = path,
             .loaded = version,
             .starting = is_starting(plugin),
-            .hash = version ? version->file.hash : NULL,
+            .hash = version ? version->hash : NULL,
             .handlers = version ? (const char *const *)version->handlers : no_handlers,
             .isolation = version ? version->isolation : plugin_settings_of(plugin)->isolation,
             .loaded_at = plugin->loaded_at,

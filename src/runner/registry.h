@@ -11,8 +11,9 @@ struct registry_hooks {
     const struct settings *(*declare)(GPtrArray *declarations, GError **error);
 };
 
-/* Starts loading. The caller has made the state folder and holds its lock. */
-bool plugins_start(const struct settings *settings, const struct registry_hooks *hooks, GError **error);
+/* Starts loading. The caller has made the state folder and holds its lock. `url` is borrowed, or NULL. */
+bool plugins_start(const struct settings *settings, const char *url, const struct registry_hooks *hooks,
+                   GError **error);
 void plugins_configure(const struct settings *settings);
 /* Runs the stop hooks and ends the hosts. Blocks for a bounded time, even if a call is still running. */
 void plugins_stop(void);

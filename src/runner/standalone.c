@@ -78,6 +78,7 @@ static bool load(const struct settings *settings, const char *word, GError **err
         g_free(draft.path);
         return false;
     }
+    daemon_url = g_getenv("TASKD_URL");
     version = version_try(&draft, settings);
     while (version->on_trial)
         loop_turn(-1);

@@ -246,6 +246,32 @@ def test_a_watched_file_replaces_the_program(taskd, tmp_path):
         until(lambda before=before: do(daemon, "os.getppid()") != before)
 
 
+def test_code_that_taskd_cannot_see_gets_a_new_hash_at_each_start(taskd):
+    daemon = serving(taskd)
+    labels = [daemon.run("do")["attempts"][0]["plugin"]]
+    for _ in range(2):
+        assert reload_plugin(daemon, "unruly").status == 200
+        labels.append(daemon.run("do")["attempts"][0]["plugin"])
+    assert daemon.stop() == 0
+    labels.append(loaded(daemon.start(), "unruly").run("do")["attempts"][0]["plugin"])
+    assert len(set(labels)) == 4 and labels[-1] == "unruly@" + status(daemon, "unruly")["hash"][:6]
+
+
+def test_a_watched_file_names_the_version_until_a_reload_that_it_does_not_explain(taskd, tmp_path):
+    (tmp_path / "REVISION").write_text("1")
+    first, second = (serving(taskd, watch=[str(tmp_path / "REVISION")]) for _ in range(2))
+    assert status(first, "unruly")["hash"] == status(second, "unruly")["hash"]
+    assert reload_plugin(first, "unruly").status == 200
+    assert status(first, "unruly")["hash"] != status(second, "unruly")["hash"]
+
+
+def test_a_program_is_told_its_daemons_url_unless_its_env_has_another(taskd):
+    daemon = serving(taskd)
+    assert do(daemon, "os.environ['TASKD_URL']") == daemon.url
+    other = serving(taskd, env={"TASKD_URL": daemon.url})
+    assert do(other, "os.environ['TASKD_URL']") == daemon.url
+
+
 def test_a_file_in_the_plugin_folder_needs_no_configuration(taskd):
     daemon = taskd()
     source = "import taskd, helper\n@taskd.task\ndef answer():\n    return helper.BASE + {}\n"

@@ -30,6 +30,7 @@ struct version {
     const char *name;
     char *path;
     struct plugin_file file;
+    char *hash; /* as shown: the file's, unless that does not tell this code from other code */
     char label[sizeof((struct plugin_call *)0)->plugin];
     const struct settings *all_settings; /* a reference, for the next */
     const struct plugin_settings *configured;
@@ -169,6 +170,8 @@ const struct version *offers_owner(const char *handler);
 struct version *offers_find_locked(const struct plugin_call *call, struct destination *destination);
 
 /* version.c */
+/* Hosts get it as TASKD_URL, unless it is NULL. Borrowed. */
+extern const char *daemon_url;
 /* Takes `draft`, of which the caller has set the runner, name, path, file, `configured`, `changed` and owner.
  */
 struct version *version_try(const struct version *draft, const struct settings *settings);

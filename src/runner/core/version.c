@@ -13,6 +13,8 @@
 #define BACK_OFF_FIRST_US 100000
 #define BACK_OFF_MAX_US 30000000
 
+const char *daemon_url;
+
 /* Takes little from the daemon's own environment, which may hold secrets. */
 static char **host_environment(const GArray *configured, const char *library_path)
 {
@@ -23,6 +25,8 @@ static char **host_environment(const GArray *configured, const char *library_pat
     for (char **name = names; *name; name++)
         if (g_strv_contains(kept, *name) || g_str_has_prefix(*name, "LC_"))
             environment = g_environ_setenv(environment, *name, g_getenv(*name), true);
+    if (daemon_url)
+        environment = g_environ_setenv(environment, "TASKD_URL", daemon_url, true);
 
     const char *general_path = g_getenv("LD_LIBRARY_PATH");
     for (unsigned i = 0; i < configured->len; i++) {
@@ -76,11 +80,11 @@ struct version *version_try(const struct version *draft, const struct settings *
     }
     version_set_limits(version, settings);
     version->on_trial = true;
+    version->hash = version->hash ?: g_strdup(version->file.hash);
     const char *name = version->name;
     const char *cut;
     g_utf8_validate_len(name, MIN(strlen(name), sizeof version->label - sizeof "@123456"), &cut);
-    g_snprintf(version->label, sizeof version->label, "%.*s@%.6s", (int)(cut - name), name,
-               version->file.hash);
+    g_snprintf(version->label, sizeof version->label, "%.*s@%.6s", (int)(cut - name), name, version->hash);
 
     pthread_mutex_lock(&plugin_lock);
     host_new_locked(version, version->isolation == ISOLATION_PLUGIN ? HOST_FOR_ALL : HOST_FOR_ONE_THREAD);
@@ -100,6 +104,7 @@ static void version_free(struct version *version)
     g_clear_error(&version->trial_error);
     g_free(version->start_error);
     g_free(version->path);
+    g_free(version->hash);
     g_free(version);
 }
 
