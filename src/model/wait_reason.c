@@ -1,5 +1,7 @@
 #include "model/wait_reason.h"
 
+#include <stdio.h>
+
 #include "base/clock.h"
 #include "base/id.h"
 #include "base/units.h"
@@ -85,4 +87,11 @@ char *wait_reason_text(const struct wait_reason *reason)
         break;
     }
     return g_strdup("a change to it is being stored");
+}
+
+uint64_t wait_reason_blocker(const char *text)
+{
+    char id[ID_TEXT_SIZE];
+    bool named = sscanf(text, "waiting for task %13s", id) == 1 || sscanf(text, "waiting for %13s", id) == 1;
+    return named ? id_parse(id) : 0;
 }

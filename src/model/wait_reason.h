@@ -38,3 +38,6 @@ struct record;
 /* For a record whose `suspended_in` is set, which it borrows. */
 struct wait_reason wait_reason_of_suspension(const struct record *record);
 char *wait_reason_text(const struct wait_reason *reason);
+/* The task or batch that such a text says is waited for: a parent, a twin or the first of a key. Otherwise 0.
+ */
+uint64_t wait_reason_blocker(const char *text);

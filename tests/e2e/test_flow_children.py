@@ -3,7 +3,7 @@
 import plugin_kit
 import pytest
 from flow_kit import states
-from gate import ms
+from gate import ms, pause, resume
 from python_kit import serve, value_of
 
 pytestmark = pytest.mark.every_store
@@ -67,3 +67,27 @@ def test_a_program_sets_the_options(taskd):
     first, twin, replacement = value_of(daemon, "root")
     assert first == twin and states(daemon, first, replacement) == ["CANCELLED", "SCHEDULED"]
     assert daemon.task(replacement)["group"] == "g"
+
+
+def test_awaiting_a_child_behind_a_dependent_of_its_parent_is_an_error(taskd):
+    source = """
+        @taskd.task
+        def root():
+            leaf.options(key="k").submit().result()
+
+        @taskd.task
+        def middle():
+            root.submit().result()
+
+        @taskd.task
+        def leaf():
+            pass
+    """
+    daemon = serve(taskd, source)
+    pause(daemon)
+    parent = daemon.submit("middle")
+    between = daemon.submit("noop", after=parent["id"], run_if="ended")
+    ahead = daemon.submit("leaf", key="k", after=between["id"])
+    resume(daemon)
+    error = daemon.wait(parent)["error"]
+    assert "deadlock" in error and daemon.wait(ahead)["state"] == "SUCCEEDED"

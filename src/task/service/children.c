@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "task/core/dispatch.h"
 #include "task/query/lookup.h"
+#include "task/service/deadlock.h"
 #include "task/service/submit.h"
 
 _Static_assert(AWAIT_FOREVER == WAIT_FOREVER, "a wait is passed on as it is");
@@ -14,6 +15,7 @@ struct child_wait {
     struct run *run;
     const struct record *wanted;
     struct child_await *await;
+    struct deadlock_watch deadlock;
     uint64_t child;
     bool is_ancestors_twin;
     bool aside;
@@ -95,6 +97,7 @@ static void child_ended(struct task_request *request, const struct task_reply *r
     struct child_wait *wait = CONTAINER_OF(request, struct child_wait, request);
     const struct record *child = reply->record;
     struct task *task = wait->run->task;
+    deadlock_watch_stop(&wait->deadlock);
     wait->child_has_ended = true;
     wait->await->seen = !reply->error;
     wait->await->state = reply->error ? STATE_FAILED : child->state;
@@ -112,12 +115,20 @@ static void child_ended(struct task_request *request, const struct task_reply *r
         resume(wait);
 }
 
+static void end_deadlock(struct deadlock_watch *watch, GError *error)
+{
+    struct child_wait *wait = CONTAINER_OF(watch, struct child_wait, deadlock);
+    task_request_abandon(&wait->request);
+    task_request_fail(&wait->request, error);
+}
+
 static void children_stop_awaiting(struct run *run)
 {
     struct child_wait *wait = run->awaiting;
     if (!wait)
         return;
     wait->cut_short = true;
+    deadlock_watch_stop(&wait->deadlock);
     task_request_abandon(&wait->request);
     if (wait->child_has_ended)
         task_queue(run->task)->cancel_regain(run->task, &wait->call.message);
@@ -154,6 +165,9 @@ static void await_on_loop(struct message *message)
         executor_step_aside(run->pool->executor, run->worker);
         QUEUE_CALL(engine.durable_queue, begin_await, run->task->id, wait->child);
     }
+    wait->deadlock = (struct deadlock_watch){run->record, wait->child, .found = end_deadlock};
+    if (wait->await->wait_ms == WAIT_FOREVER)
+        deadlock_watch_start(&wait->deadlock);
     wait->request = (struct task_request){child_ended, .wait_ms = wait->await->wait_ms, .parts = PART_RESULT};
     lookup(wait->child, SUBJECT_TASK, &wait->request);
 }
