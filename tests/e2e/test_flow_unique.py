@@ -161,3 +161,12 @@ def test_bad_options_are_refused(taskd):
     lines = '{"unique":"u"}\n{"on-conflict":"replace"}'
     assert "line 2: on-conflict" in problem(daemon.post("/batches", lines, type="echo", format="json"), 400)
     assert listed(daemon) == []
+
+
+def test_a_task_that_was_discarded_and_retried_is_a_twin_like_any(taskd):
+    daemon = taskd(bounded(1, rejection_policy="discard"))
+    hold(daemon)
+    daemon.submit("echo")
+    first = daemon.submit("echo", unique="u")
+    assert first["state"] == "DISCARDED" and retry(daemon, first).status == 200
+    assert json_batch(daemon, [{"unique": "u"}], type="echo")["states"] == {"DISCARDED": 1}

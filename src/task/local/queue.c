@@ -114,6 +114,7 @@ void local_reopen(struct task *task, struct record *record)
     task->resumes = false;
     local_task_join(task, record);
     parents_register(task, record);
+    unique_settle(task, record);
     task_keep_record(task, record);
     gates_advance(task);
 }
