@@ -113,6 +113,8 @@ class Client:
         self.expiring = set()  # the states that retention is to remove
         self.short_lived = set()  # the task of this step, if it is to expire at once
         self.kept_at_most = None
+        self.cancelled_at = {}  # by id
+        self.cancelled_again = False  # has happened to some task in this step
         self.number, self.answer = 0, {}
 
         self.verdicts.mkdir()
@@ -145,6 +147,11 @@ class Client:
         for id in new:
             earlier = sum(name.split(".")[0] == f"f{self.number}" for name in self.ids)
             self.name(id, f"f{self.number}.{earlier}" if earlier else f"f{self.number}")
+        for task in page.json["tasks"]:
+            if task["state"] == "CANCELLED":
+                id, end = task["id"], task["finishedAt"]
+                self.cancelled_again |= end != self.cancelled_at.get(id, end)
+                self.cancelled_at[id] = end
         before, self.tasks = (
             self.tasks,
             {task["id"]: task for task in self.readable(page.text)["tasks"][::-1]},
@@ -246,7 +253,7 @@ class Client:
         self.paused = self.paused | executors if paused else self.paused - executors
 
     def take(self, number, step):
-        self.number, self.answer, self.short_lived = number, {}, set()
+        self.number, self.answer, self.short_lived, self.cancelled_again = number, {}, set(), False
         match step:
             case Request():
                 self.request(step)
@@ -293,11 +300,10 @@ class Client:
         elif is_submission(request) and reply.status < 300:
             self.name_accepted(reply.json)
             self.answer["accepted"] = blur_start(self.readable(reply.text))
-            if request.path == "/batches" and re.search("unique|expires", f"{request.query}{request.body}"):
-                # Such members may be ending as the answer is made, so the counts are compared once settled.
-                self.answer["accepted"] = without({"states", "done"}, self.answer["accepted"])
             if request.query.get("expires") == SOON:
-                self.short_lived = {self.answer.pop("accepted")["id"]}
+                self.short_lived = {self.answer["accepted"]["id"]}
+            if may_end_before_answer(request):
+                self.answer = {"id": self.answer["accepted"]["id"]}
         elif request.method == "POST" and NAME.search(request.path) and reply.status < 300:
             # A cancel or retry may still be taking effect, so its record is compared once it has settled.
             self.answer["id"] = self.readable(reply.text)["id"]
@@ -328,6 +334,18 @@ class Client:
 
 def is_submission(step):
     return isinstance(step, Request) and step.method == "POST" and step.path in ("/tasks", "/batches")
+
+
+def may_end_before_answer(submission):
+    """That decides between 200 and 202 too, so it is compared only once it has settled."""
+    options = f"{submission.query}{submission.body}"
+    if submission.path == "/batches":
+        return "unique" in options or "expires" in options
+    return SOON in options or ("after" in options and "replace" in options)
+
+
+def retries_several(step):
+    return isinstance(step, Request) and (step.path == "/tasks/retry" or "cascade" in step.query)
 
 
 def may_free_several(step):
@@ -398,7 +416,7 @@ class Comparison:
             began = time.monotonic()
             while not faults and (lines := self.differences(client)):
                 # Not all work shows while it is under way, so only a difference that lasts counts.
-                grace = min(self.grace, EXCUSED_GRACE_S) if self.is_other_order(client, lines) else self.grace
+                grace = min(self.grace, EXCUSED_GRACE_S) if self.is_excused(client, lines) else self.grace
                 if time.monotonic() > began + grace or lines[0].startswith("answer"):
                     faults = lines
                 else:
@@ -407,9 +425,23 @@ class Comparison:
                     faults = client.settle(self.patience, afresh=True)
             if faults:
                 self.clients.remove(client)
-            if faults and not self.is_other_order(client, faults):
+            if faults and not self.is_excused(client, faults):
                 self.faults[client.store] = faults
                 self.reports[client.store] = self.report(client, when, faults)
+
+    def is_excused(self, client, faults):
+        return self.is_other_order(client, faults) or self.is_race_of_retries(client, faults)
+
+    def is_race_of_retries(self, client, faults):
+        """A revived task with a failed parent is cancelled again, before or after the next is revived.
+
+        On every store that decides which parent an error names, and whether the next has a twin.
+        """
+        cancelled_again = self.reference.cancelled_again or client.cancelled_again
+        if not (cancelled_again and retries_several(self.history[-1][1])):
+            return False
+        values = [(task["type"], task["unique"]) for task in client.tasks.values() if "unique" in task]
+        return len(values) > len(set(values)) or all("it was to run after" in fault for fault in faults)
 
     def is_other_order(self, client, faults):
         """Three rows of the table let another task go first. From then on the tasks are not the same."""
