@@ -104,3 +104,13 @@ enum endpoint_access settings_endpoint_access(const struct settings *settings, c
     }
     return MIN(access, management->max_access);
 }
+
+bool settings_may_submit(const struct settings *settings, const char *token, const char *type)
+{
+    for (guint i = 0; i < settings->tokens->len; i++) {
+        const struct token_settings *known = settings->tokens->pdata[i];
+        if (known->name == token && known->role != ROLE_READ)
+            return !known->types || g_strv_contains((const char *const *)known->types, type);
+    }
+    return false;
+}

@@ -218,14 +218,7 @@ bool access_check(const struct identity *identity, enum audience audience, GErro
 
 bool access_may_submit(const struct caller *caller, const char *type)
 {
-    if (caller->audiences & IN(ADMINS))
-        return true;
-    for (guint i = 0; i < settings->tokens->len; i++) {
-        const struct token_settings *token = settings->tokens->pdata[i];
-        if (token->name == caller->token && token->role != ROLE_READ)
-            return !token->types || g_strv_contains((const char *const *)token->types, type);
-    }
-    return false;
+    return caller->audiences & IN(ADMINS) || settings_may_submit(settings, caller->token, type);
 }
 
 char *access_describe(const struct caller *caller, const struct peer *peer)

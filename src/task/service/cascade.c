@@ -4,7 +4,8 @@
  * finds nothing new.
  *
  * A stored plan is carried out even if its request is not: after a crash, by another node, or once there is
- * room under `limits.pending`. Then a task is retried only if it has not ended again since the plan was made.
+ * room under `limits.pending`, and the rounds go on from there. Then a task is retried only if it has not
+ * ended again since the plan was made.
  */
 #include <inttypes.h>
 
@@ -19,17 +20,17 @@
 #include "task/service/service.h"
 #include "task/service/wiring.h"
 
-/* The text is the instant of the plan, and then its ids. */
+/* The text is the instant of the plan, its ids, and one of the two marks with the caller's token. */
 #define PREFIX "cascade/"
+#define OWN_TASKS "/own:"
+#define ALL_TASKS "/all:"
 #define TRY_AGAIN_US 1000000
-#define TAKE_OVER_US 30000000
 
 struct stored_plan {
-    struct task_request request;
+    struct task_request request; /* stands for the caller, who has gone */
     struct timer timer;
     char *name;
     char *text;
-    int64_t made_at;
     bool foreign; /* its node is probably at work on it */
 };
 
@@ -70,34 +71,6 @@ static void stored_plan_postpone(struct stored_plan *plan)
         timer_start(&plan->timer, TRY_AGAIN_US);
 }
 
-static bool has_not_ended_again(struct task_request *request, const struct record *record, GError **error)
-{
-    return record->finished_at <= CONTAINER_OF(request, struct stored_plan, request)->made_at ||
-           error_set(error, ERROR_CONFLICT, "it has been retried already");
-}
-
-static bool was_cut_short(const struct task_reply *reply)
-{
-    return reply->next || (reply->error && reply->error->code != ERROR_BUSY);
-}
-
-static void carried_out(struct task_request *request, const struct task_reply *reply)
-{
-    (was_cut_short(reply) ? stored_plan_postpone
-                          : stored_plan_finish)(CONTAINER_OF(request, struct stored_plan, request));
-}
-
-static void carry_out(struct timer *timer)
-{
-    struct stored_plan *plan = CONTAINER_OF(timer, struct stored_plan, timer);
-    char *rest;
-    plan->foreign = false;
-    plan->made_at = g_ascii_strtoll(plan->text, &rest, 10);
-    plan->request = (struct task_request){carried_out, .may_retry = has_not_ended_again};
-    g_autoptr(GArray) ids = plan_read_ids(rest);
-    bulk_retry(ids, &plan->request);
-}
-
 void cascades_follow_metadata(GHashTable *metadata)
 {
     g_autoptr(GList) known = stored_plans ? g_hash_table_get_values(stored_plans) : NULL;
@@ -116,7 +89,7 @@ void cascades_follow_metadata(GHashTable *metadata)
         if (!plan) {
             plan = stored_plan_new(g_strdup(name));
             plan->foreign = true;
-            timer_start(&plan->timer, engine.recovering ? 0 : TAKE_OVER_US);
+            timer_start(&plan->timer, engine.recovering ? 0 : engine.settings->store.lease_ms * 1000);
         }
         if (plan->foreign) {
             g_free(plan->text);
@@ -135,6 +108,8 @@ struct cascade {
     GArray *candidates; /* NULL while the tasks that the filter names are listed */
     uint64_t oldest;    /* no candidate is older */
     uint64_t count;
+    int64_t made_at;     /* every task of the plan had ended by then, on whichever clock */
+    bool resumed;        /* from its stored plan */
     GError *passed_over; /* why the first such task was */
     struct stored_plan *stored;
     struct store_write write;
@@ -144,13 +119,16 @@ struct cascade {
     bool partial;
 };
 
-static void conclude(struct cascade *cascade, const GError *error, bool goes_on)
+static void conclude(struct cascade *cascade, const GError *error)
 {
     struct task_request *client = cascade->client;
+    bool goes_on = error && (cascade->count || cascade->resumed || error->code == ERROR_UNSETTLED);
     if (cascade->stored)
         (goes_on ? stored_plan_postpone : stored_plan_finish)(cascade->stored);
     error = error ?: cascade->counts_until_us ? NULL : cascade->passed_over;
-    if (error && !cascade->count) {
+    if (cascade->resumed) {
+        /* Nobody waits for a reply. */
+    } else if (error && !cascade->count) {
         task_request_reply(client, &(struct task_reply){.error = error});
     } else if (cascade->counts_until_us) {
         task_request_reply(client, &(struct task_reply){.count = cascade->plan->len - cascade->retried,
@@ -196,8 +174,8 @@ static void round_retried(struct task_request *step, const struct task_reply *re
     g_autoptr(GError) error = reply->error     ? g_error_copy(reply->error)
                               : reply->stopped ? g_error_new_literal(TASKD_ERROR, ERROR_BUSY, reply->stopped)
                                                : NULL;
-    if (was_cut_short(reply)) {
-        conclude(cascade, error, cascade->count || g_error_matches(error, TASKD_ERROR, ERROR_UNSETTLED));
+    if (reply->next || (reply->error && reply->error->code != ERROR_BUSY)) {
+        conclude(cascade, error);
         return;
     }
     cascade->passed_over = cascade->passed_over ?: g_steal_pointer(&error);
@@ -215,7 +193,7 @@ static void root_retried(struct task_request *step, const struct task_reply *rep
 {
     struct cascade *cascade = CONTAINER_OF(step, struct cascade, step);
     if (reply->error && !reply->count) {
-        conclude(cascade, reply->error, reply->error->code == ERROR_UNSETTLED);
+        conclude(cascade, reply->error);
         return;
     }
     cascade->count = cascade->retried = 1;
@@ -228,7 +206,7 @@ static void plan_stored(struct store_write *write, enum write_result result)
     engine_async_work_done();
     if (result != WRITE_DONE) {
         g_autoptr(GError) error = write_error(result);
-        conclude(cascade, error, cascade->count);
+        conclude(cascade, error);
     } else if (cascade->root && !cascade->retried) {
         cascade->step.replied = root_retried;
         tasks_retry(cascade->root, &cascade->step);
@@ -250,15 +228,17 @@ static void store_plan(struct async_work *async)
     g_autoptr(GError) error = NULL;
     if (cascade->counts_until_us || cascade->retried == cascade->plan->len || !engine_can_write(&error)) {
         engine_async_work_done();
-        conclude(cascade, error, false);
+        conclude(cascade, error);
         return;
     }
     struct stored_plan *stored = cascade->stored =
         cascade->stored ?: stored_plan_new(g_strdup_printf(PREFIX "%" PRIu64, id_take(1)));
     g_autoptr(GArray) ids = ids_to_retry(cascade);
     GString *text = g_string_new(NULL);
-    g_string_printf(text, "%" PRId64, clock_wall_ms());
+    g_string_printf(text, "%" PRId64, MAX(cascade->made_at, clock_wall_ms()));
     plan_write_ids(text, ids);
+    g_string_append_printf(text, "%s%s", cascade->client->own_only ? OWN_TASKS : ALL_TASKS,
+                           cascade->client->owner ?: "");
     g_free(stored->text);
     stored->text = g_string_free(text, false);
     cascade->write = (struct store_write){.done = plan_stored};
@@ -299,11 +279,12 @@ static void page_listed(struct task_request *step, const struct task_reply *repl
 {
     struct cascade *cascade = CONTAINER_OF(step, struct cascade, step);
     if (reply->error) {
-        conclude(cascade, reply->error, false);
+        conclude(cascade, reply->error);
         return;
     }
     for (unsigned i = 0; i < reply->records->len; i++) {
         const struct record *record = reply->records->pdata[i];
+        cascade->made_at = MAX(cascade->made_at, record->finished_at);
         if (!cascade->candidates && is_allowed(cascade, record))
             add_root(cascade, record);
         else if (cascade->candidates && plan_is_candidate(record) && is_allowed(cascade, record))
@@ -319,7 +300,7 @@ static void page_listed(struct task_request *step, const struct task_reply *repl
     else if (cascade->plan->len)
         begin_round(cascade);
     else
-        conclude(cascade, NULL, false);
+        conclude(cascade, NULL);
 }
 
 static void list_candidates(struct message *message)
@@ -327,13 +308,14 @@ static void list_candidates(struct message *message)
     struct cascade *cascade = CONTAINER_OF(message, struct cascade, settled);
     g_autoptr(GError) error = NULL;
     if (!cascade->counts_until_us && !engine_can_write(&error)) {
-        conclude(cascade, error, false);
+        conclude(cascade, error);
         return;
     }
     cascade->candidates = g_array_new(false, false, sizeof(struct plan_task));
     g_array_set_clear_func(cascade->candidates, clear_candidate);
     cascade->filter = (struct task_filter){.states = 1U << STATE_CANCELLED, .from = cascade->oldest};
     cascade->step.replied = page_listed;
+    cascade->step.may_retry = NULL;
     tasks_list(&cascade->filter, BULK_PAGE, &cascade->step);
 }
 
@@ -350,14 +332,51 @@ static struct cascade *cascade_new(struct task_request *client,
     return cascade;
 }
 
+static bool token_may_retry(struct task_request *request, const struct record *record, GError **error)
+{
+    const char *const types[] = {record->type, record->then, record->on_failure};
+    for (size_t i = 0; request->owner && i < G_N_ELEMENTS(types); i++)
+        if (types[i] && !settings_may_submit(engine.settings, request->owner, types[i]))
+            return error_set(error, ERROR_FORBIDDEN, "its token may not submit %s", types[i]);
+    return true;
+}
+
+/* The stored plan lacks the tasks' batches, so the plan in memory is made again as they come by. */
+static bool take_if_not_ended_again(struct task_request *step, const struct record *record, GError **error)
+{
+    struct cascade *cascade = CONTAINER_OF(step, struct cascade, step);
+    add_root(cascade, record);
+    return record->finished_at <= cascade->made_at ||
+           error_set(error, ERROR_CONFLICT, "it has been retried already");
+}
+
+static void carry_out(struct timer *timer)
+{
+    struct stored_plan *plan = CONTAINER_OF(timer, struct stored_plan, timer);
+    const char *mark = strchr(plan->text, '/') ?: ALL_TASKS, *token = mark + strlen(ALL_TASKS);
+    plan->foreign = false;
+    plan->request = (struct task_request){.owner = *token ? g_intern_string(token) : NULL,
+                                          .own_only = g_str_has_prefix(mark, OWN_TASKS),
+                                          .may_retry = token_may_retry};
+    struct cascade *cascade = cascade_new(&plan->request, round_retried);
+    char *rest;
+    cascade->made_at = g_ascii_strtoll(plan->text, &rest, 10);
+    cascade->stored = plan;
+    cascade->resumed = true;
+    cascade->step.may_retry = take_if_not_ended_again;
+    g_autoptr(GArray) ids = plan_read_ids(rest);
+    bulk_retry(ids, &cascade->step);
+}
+
 static void root_found(struct task_request *step, const struct task_reply *reply)
 {
     struct cascade *cascade = CONTAINER_OF(step, struct cascade, step);
     if (reply->error || !is_allowed(cascade, reply->record) ||
         !retry_check_state(reply->record->state, &cascade->passed_over)) {
-        conclude(cascade, reply->error, false);
+        conclude(cascade, reply->error);
         return;
     }
+    cascade->made_at = reply->record->finished_at;
     add_root(cascade, reply->record);
     begin_round(cascade);
 }
@@ -380,7 +399,7 @@ static void start_from_all(const struct task_filter *filter, int64_t counts_unti
     if (cascade->filter.states)
         tasks_list(&cascade->filter, BULK_PAGE, &cascade->step);
     else
-        conclude(cascade, NULL, false);
+        conclude(cascade, NULL);
 }
 
 void tasks_retry_cascade(uint64_t id, struct task_request *request)
