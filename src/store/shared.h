@@ -129,12 +129,14 @@ struct task_count {
     enum task_state state;
     enum wait_cause wait;
     int64_t tasks;
-    int64_t oldest_submitted_at;
-    int64_t ready_since; /* the earliest; it means nothing for tasks at a gate */
+    int64_t oldest_submitted_at; /* of all unfinished tasks */
+    int64_t ready_since;         /* the earliest; it means nothing for tasks at a gate */
 };
 
-/* Reads every unfinished task. Appends struct task_count and struct node_status. */
+/* Appends struct task_count and struct node_status. */
 bool shared_count(struct store *store, GArray *counts, GArray *nodes, GError **error);
+/* On the same thread. Keeps counting quick, by adding up what the statements since the last call changed. */
+bool shared_merge_counts(struct store *store, GError **error);
 
 /* Any thread. As `read_groups` in task/core/queue.h. Reads every unfinished task that has a group. */
 GPtrArray *shared_groups(struct store *store, const char *type, size_t limit, GError **error);

@@ -119,7 +119,8 @@ def test_the_children_of_a_lost_attempt_are_cancelled_in_steps(node, database):
     daemon = node(lease="1h")
     parent = hold(daemon)
     children = batch(daemon, "noop", range(3500), delay="1h")
-    database.sql(f"UPDATE taskd.task SET parent = taskd.id_number('{parent['id']}') WHERE batch > 0; {AUDIT}")
+    adoption = f"UPDATE taskd.task SET parent = taskd.id_number('{parent['id']}'), depth = 1 WHERE batch > 0"
+    database.sql(f"{adoption}; {AUDIT}")
     daemon.kill()
     assert finish_batch(daemon.start(), children) == {"CANCELLED": 3500}
     assert int(database.sql(LARGEST_TRANSACTION)) <= 1000

@@ -209,7 +209,7 @@ GArray *shared_cancelled(struct store *store, GError **error)
     g_autoptr(PGresult) result =
         link_run(&postgres->claimer,
                  "SELECT id FROM unnest($1::bigint[], $2::bigint[]) held (id, fence) "
-                 "JOIN taskd.task USING (id, fence) WHERE cancelling",
+                 "WHERE (SELECT cancelling FROM taskd.task WHERE id = held.id AND fence = held.fence)",
                  &arguments, error);
     return result ? column_numbers(result) : NULL;
 }

@@ -183,11 +183,12 @@ GArray *shared_ended(struct store *store, const GArray *ids, GError **error)
 {
     AUTO_PACK arguments = {0};
     pack_ids(&arguments, ids);
-    g_autoptr(PGresult) result = postgres_read(
-        postgres_of_store(store),
-        "SELECT id FROM unnest($1) w (id) WHERE NOT EXISTS (SELECT FROM taskd.task WHERE id = w.id) "
-        "AND NOT EXISTS (SELECT FROM taskd.batch WHERE id = w.id AND NOT done)",
-        &arguments, error);
+    g_autoptr(PGresult) result =
+        postgres_read(postgres_of_store(store),
+                      "SELECT id FROM unnest($1) w (id) "
+                      "WHERE NOT EXISTS (SELECT FROM taskd.task WHERE id = w.id OFFSET 0) "
+                      "AND NOT EXISTS (SELECT FROM taskd.batch WHERE id = w.id AND NOT done OFFSET 0)",
+                      &arguments, error);
     return result ? column_numbers(result) : NULL;
 }
 

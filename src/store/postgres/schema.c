@@ -33,14 +33,15 @@ EMBED(write);
 EMBED(claim);
 EMBED(nodes);
 EMBED(views);
+EMBED(counts);
 EMBED(prune);
 EMBED(search);
 EMBED(submit);
 
 static const char *const migrations[] = {tables_1_sql, tables_2_sql};
-static const char *const routines[] = {basics_sql,  groups_sql,    holds_sql,  gates_sql, twins_sql,
-                                       parents_sql, workflows_sql, write_sql,  claim_sql, nodes_sql,
-                                       views_sql,   prune_sql,     search_sql, submit_sql};
+static const char *const routines[] = {basics_sql,  groups_sql,    holds_sql, gates_sql,  twins_sql,
+                                       parents_sql, workflows_sql, write_sql, claim_sql,  nodes_sql,
+                                       views_sql,   counts_sql,    prune_sql, search_sql, submit_sql};
 
 #define TABLES_VERSION ((int)G_N_ELEMENTS(migrations))
 #define OLDEST_TABLES 2
@@ -64,10 +65,11 @@ static const char *const macros[][2] = {
                     "AND (t.type <> ALL (withheld) OR t.parent = ANY (running))"},
     {"{PAYLOAD_BYTES}", "coalesce(octet_length(t.payload), 0) + coalesce(t.shared_bytes, 0) "
                         "+ coalesce(t.step_bytes, 0)"},
-    {"{HAS_NO_DEPENDENT}", "NOT EXISTS (SELECT FROM taskd.edge WHERE parent = f.id) "
-                           "AND NOT EXISTS (SELECT FROM taskd.edge WHERE parent = f.batch AND gathers) "
+    {"{HAS_NO_DEPENDENT}", "NOT EXISTS (SELECT FROM taskd.edge WHERE parent = f.id OFFSET 0) "
+                           "AND NOT EXISTS (SELECT FROM taskd.edge WHERE parent = f.batch AND gathers OFFSET 0) "
                            "AND NOT EXISTS (SELECT FROM taskd.step_child c WHERE c.id = f.id AND NOT EXISTS "
-                           "(SELECT FROM taskd.ended_workflow w WHERE w.id = c.workflow AND w.releases))"},
+                           "(SELECT FROM taskd.ended_workflow w WHERE w.id = c.workflow AND w.releases "
+                           "OFFSET 0) OFFSET 0)"},
     {"{CONTEXT}", OWN_OR_BATCHS(context)},
     {"{FIELDS}", OWN_OR_BATCHS(fields)},
     {"{STATE_NAMES}", &TASK_STATES(AS_SQL_STRING)[1]},

@@ -41,6 +41,7 @@
 /* Written without an equality, so that the planner cannot choose the primary key instead. */
 #define BY(column, value) \
     #column " >= " value " AND (" #column ", id) <= (" value ", " HIGHEST ") ORDER BY " #column " DESC, id DESC"
+#define BY_KEY "octet_length(key_digest) > 0 AND " BY(key_digest, "$10")
 #define BY_GROUP "group_id > 0 AND " BY(group_id, "$11")
 /* clang-format on */
 
@@ -57,7 +58,7 @@ static const char *scan_statement(const struct task_filter *filter)
     if (filter->parent)
         return SCAN(BY(parent, "$12"), BY(parent, "$12"));
     if (filter->key)
-        return SCAN(BY(key_digest, "$10"), BY(key_digest, "$10"));
+        return SCAN(BY_KEY, BY_KEY);
     if (filter->group)
         return SCAN(BY_GROUP, BY_GROUP);
     if (filter->cause)
@@ -170,8 +171,9 @@ bool postgres_count(struct backend *backend, const struct count_request *request
         "                   array_agg(owner) AS owners, array_agg(state) AS states"
         "            FROM class WHERE count > 0 GROUP BY 1, 2 ORDER BY 3 DESC LIMIT $6) "
         "SELECT latest.id, total, count, cause, type, latest.finished_at "
-        "FROM (SELECT (SELECT coalesce(sum(count), 0)::bigint FROM class) + count(*) AS total FROM taskd.unfinished"
-        "      WHERE " WANTS_UNFINISHED " AND " CLASS_MATCHES " AND " WAIT_MATCHES ") totals "
+        "FROM (SELECT ((SELECT coalesce(sum(count), 0) FROM class) + coalesce(sum(tasks), 0))::bigint AS total"
+        "      FROM taskd.count_waits($1) WHERE " WANTS_UNFINISHED " AND " CLASS_MATCHES
+        "        AND ($4 >> taskd.state_of(wait)) & 1 = 1) totals "
         "LEFT JOIN largest l ON true LEFT JOIN LATERAL ("
         "    SELECT f.* FROM unnest(executors, owners, states) c (executor, owner, state), LATERAL ("
         "        SELECT id, finished_at FROM taskd.finished"

@@ -69,6 +69,15 @@ bool shared_count(struct store *store, GArray *counts, GArray *nodes, GError **e
     return true;
 }
 
+bool shared_merge_counts(struct store *store, GError **error)
+{
+    struct link *link = &postgres_of_store(store)->pruner;
+    g_autoptr(PGresult) needs_vacuum = link_run(link, "SELECT taskd.merge_unfinished_counts()", NULL, error);
+    return needs_vacuum &&
+           (!cell_number((struct row){needs_vacuum, 0}, 0) ||
+            link_do(link, "VACUUM (SKIP_LOCKED, TRUNCATE false) taskd.unfinished_count", NULL, error));
+}
+
 static bool measure(struct postgres *postgres, const struct store_settings *settings, GError **error)
 {
     enum { KEPT, BYTES, PRUNES, SURPLUS, NEEDS_VACUUM };

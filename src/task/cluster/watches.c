@@ -7,10 +7,12 @@
 #include "task/query/lookup.h"
 #include "task/query/stats.h"
 
-/* Counting reads whole tables, so it gets a small share of the database's time however large they are. */
+/* Counting may read whole queues, so it gets a small share of the database's time however long they are. */
 #define COUNT_REST_US 100000
 #define COUNT_REST_FACTOR 50
 #define PRUNE_REST_US 1000000
+/* Merging costs far less than the statements that it follows, so with this it keeps up with them. */
+#define MERGE_REST_FACTOR 4
 
 static bool (*on_metadata_changed)(GHashTable *metadata, int64_t asked_us);
 static GArray *counts, *nodes; /* as last seen */
@@ -181,6 +183,17 @@ static struct db_job counting = {.name = "count the cluster's tasks",
                                  .rest_us = COUNT_REST_US,
                                  .rest_factor = COUNT_REST_FACTOR};
 
+static bool merge_counts(GError **error)
+{
+    return shared_merge_counts(cluster_store(), error);
+}
+
+static struct db_job merging = {.name = "merge the counts of tasks",
+                                .thread = DB_THREAD_UPKEEP,
+                                .work = merge_counts,
+                                .rest_us = COUNT_REST_US,
+                                .rest_factor = MERGE_REST_FACTOR};
+
 void cluster_add_stats(struct engine_stats *stats)
 {
     int64_t now = clock_wall_ms();
@@ -300,6 +313,7 @@ void watches_notify(enum notification notified)
         db_job_request(&watching);
     if (notified & (NOTIFY_ENDED | NOTIFY_NODES))
         db_job_request(&pruning);
+    db_job_request(&merging);
     db_job_request(&counting);
 }
 

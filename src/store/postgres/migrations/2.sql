@@ -59,7 +59,7 @@ CREATE FUNCTION taskd.string_field(tag int, value bytea) RETURNS bytea LANGUAGE 
 RETURN CASE WHEN value IS NULL THEN '' ELSE taskd.varint(tag * 4 + 1) || taskd.varint(length(value) + 1) || value END;
 
 DROP TYPE taskd.step, taskd.outcome, taskd.record;
-DROP INDEX taskd.task_ready, taskd.task_keyed, taskd.task_unlinked, taskd.task_placed;
+DROP INDEX taskd.task_ready, taskd.task_asleep, taskd.task_keyed, taskd.task_unlinked, taskd.task_placed;
 
 DO $$
 DECLARE
@@ -113,6 +113,7 @@ ALTER TABLE taskd.task
 
 CREATE INDEX task_ready ON taskd.task (executor, type, counted, rank, group_id, turn)
     WHERE wake_at IS NULL AND NOT behind AND NOT blocked AND NOT throttled AND twin IS NULL;
+CREATE INDEX task_asleep ON taskd.task (wake_at, id) WHERE wake_at IS NOT NULL;
 CREATE INDEX task_keyed ON taskd.task (type, key_digest, behind, turn, id) WHERE key_digest IS NOT NULL;
 CREATE INDEX task_keyed_blocked ON taskd.task (type, key_digest, id) WHERE key_digest IS NOT NULL AND blocked;
 CREATE INDEX task_ungathered ON taskd.task (id) WHERE open_parents < 0;
@@ -315,7 +316,21 @@ FROM taskd.note n LEFT JOIN taskd.note s ON s.name = 'success/' || substr(n.name
 WHERE n.name LIKE 'schedule/%';
 DELETE FROM taskd.note WHERE name LIKE 'schedule/%' OR name LIKE 'success/%';
 
-/* Finding tasks. sql/search.sql keeps the two tables up to date. */
+/* Finding tasks. sql/counts.sql keeps the first table up to date, and sql/search.sql the others. */
+
+-- The sum of the rows that are alike is how many such tasks taskd.task has.
+CREATE TABLE taskd.unfinished_count (
+    executor text COLLATE "C",
+    type text COLLATE "C",
+    owner text,
+    counted boolean,
+    node int,
+    wait int,                        -- taskd.gate_wait
+    tasks bigint NOT NULL,
+    bytes bigint NOT NULL,           -- of their payloads
+    merged boolean NOT NULL DEFAULT false
+);
+ALTER TABLE taskd.unfinished_count REPLICA IDENTITY FULL;
 
 -- As cause_of in model/cause.c: first the words that are ids, then the numbers.
 CREATE FUNCTION taskd.cause(type text, error text) RETURNS bigint LANGUAGE plpgsql IMMUTABLE AS $$
@@ -337,7 +352,8 @@ CREATE INDEX finished_latest ON taskd.finished (cause, executor, coalesce(owner,
 CREATE INDEX finished_by_parent ON taskd.finished (parent, id) WHERE parent IS NOT NULL;
 CREATE INDEX finished_by_key ON taskd.finished (key_digest, id) WHERE key_digest IS NOT NULL;
 CREATE INDEX finished_by_group ON taskd.finished (group_id, id) WHERE group_id > 0;
-CREATE INDEX task_by_key ON taskd.task (key_digest, id) WHERE key_digest IS NOT NULL;
+-- Only searches name this condition, so no plan for a key's gate reads all its tasks here.
+CREATE INDEX task_by_key ON taskd.task (key_digest, id) WHERE octet_length(key_digest) > 0;
 CREATE INDEX task_by_group ON taskd.task (group_id, id) WHERE group_id > 0;
 
 -- The sum over all sessions is how many such tasks taskd.finished has.

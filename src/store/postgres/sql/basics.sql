@@ -43,6 +43,23 @@ RETURN pg_advisory_xact_lock_shared(1952543595, 0);
 CREATE OR REPLACE FUNCTION taskd.lock_type(name text) RETURNS void LANGUAGE sql
 RETURN pg_advisory_xact_lock(1952543596, hashtext(name));
 
+/*
+ * Once a vacuum has found a table empty, the planner takes reading a whole index for free, however large the table has
+ * grown since. So no statement joins a table that may be large by `=`. Where it only reads the table, it does so in a
+ * subquery that ends in OFFSET 0 or LIMIT, which is planned by itself. Where it updates or deletes, it joins by this,
+ * which an index can serve only row by row. test_cluster_plans.py counts the rows that are read.
+ */
+CREATE OR REPLACE FUNCTION taskd.lookup(key bigint, value bigint) RETURNS boolean LANGUAGE sql IMMUTABLE
+RETURN key = ANY (ARRAY[value]);
+
+-- `nth` is the parent's place in `after`.
+CREATE OR REPLACE FUNCTION taskd.edges_of(its_child bigint, after bigint[])
+RETURNS TABLE (address tid, parent bigint, open boolean, nth bigint) LANGUAGE sql STABLE AS $$
+    SELECT e.*, p.nth FROM unnest(after) WITH ORDINALITY p (id, nth),
+                           LATERAL (SELECT ctid, parent, open FROM taskd.edge
+                                    WHERE parent = p.id AND child = its_child OFFSET 0) e
+$$;
+
 CREATE OR REPLACE FUNCTION taskd.is_paused(executor text) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN EXISTS (SELECT FROM taskd.note WHERE name = 'paused/' || executor COLLATE "default");

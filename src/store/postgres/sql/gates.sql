@@ -15,7 +15,7 @@ BEGIN
                         WHERE h.type = k.type AND h.key_digest = k.key
                         ORDER BY h.behind, h.turn, h.id LIMIT 1) head
           WHERE head.behind ORDER BY head.turn) first
-    WHERE t.id = first.id;
+    WHERE taskd.lookup(t.id, first.id);
     PERFORM taskd.notify('work', FOUND);
 END $$;
 
@@ -30,11 +30,12 @@ BEGIN
     UPDATE taskd.task SET cancelling = true WHERE id = ANY (ids) AND node <> 0;
     PERFORM taskd.notify('cancel', FOUND);
     WITH gone AS (
-        -- No join: after a vacuum has found the table empty, that would read all of it.
-        DELETE FROM taskd.task WHERE id = ANY (ids) AND node = 0
-        RETURNING *, states[array_position(ids, id)] AS state, errors[array_position(ids, id)] AS cause
+        DELETE FROM taskd.task t USING unnest(ids, states, errors) e (id, state, cause)
+        WHERE taskd.lookup(t.id, e.id) AND t.node = 0
+        RETURNING t.*, e.state, e.cause
     ), unlinked AS (
-        DELETE FROM taskd.edge e USING gone, unnest(gone.after) p (id) WHERE e.parent = p.id AND e.child = gone.id
+        DELETE FROM taskd.edge
+        WHERE ctid = ANY (ARRAY(SELECT address FROM gone, taskd.edges_of(id, after) WHERE after IS NOT NULL))
     ), moved AS (
         INSERT INTO taskd.finished ({SUBMITTED}, {STATUS}, lost, state, finished_at, error)
         SELECT {SUBMITTED}, {STATUS}, lost, state, taskd.now(), cause FROM gone
@@ -78,7 +79,7 @@ BEGIN
                      count(*) FILTER (WHERE state = 5) AS failed, count(*) FILTER (WHERE state = 6) AS timed_out,
                      count(*) FILTER (WHERE state = 7) AS cancelled, count(*) FILTER (WHERE state = 8) AS discarded
               FROM taskd.finished WHERE id = ANY (ids) AND batch IS NOT NULL GROUP BY batch) n
-        WHERE b.id = n.batch
+        WHERE taskd.lookup(b.id, n.batch)
         RETURNING b.id, b.done
     )
     SELECT array_agg(id) INTO batches FROM counted WHERE done;
@@ -96,8 +97,9 @@ BEGIN
                 WHEN f.id IS NULL AND b.id IS NULL THEN format('{AFTER_UNKNOWN}', taskd.id_text(p.id)) END
     FROM (SELECT DISTINCT id FROM unnest(parents) id,
                  LATERAL (SELECT FROM taskd.edge WHERE parent = id AND child >= first_child AND open LIMIT 1) e) p
-         LEFT JOIN taskd.finished f ON f.id = p.id LEFT JOIN taskd.batch b ON b.id = p.id
-    WHERE b.done IS NOT FALSE AND NOT EXISTS (SELECT FROM taskd.task WHERE id = p.id)
+         LEFT JOIN LATERAL (SELECT id, state FROM taskd.finished WHERE id = p.id OFFSET 0) f ON true
+         LEFT JOIN LATERAL (SELECT * FROM taskd.batch WHERE id = p.id OFFSET 0) b ON true
+    WHERE b.done IS NOT FALSE AND NOT EXISTS (SELECT FROM taskd.task WHERE id = p.id OFFSET 0)
     ON CONFLICT (id) DO UPDATE SET last_child = least(old.last_child, excluded.last_child);
     RETURN FOUND;
 END $$;
@@ -105,6 +107,12 @@ END $$;
 -- What a task's edges take of a step.
 CREATE OR REPLACE FUNCTION taskd.edge_cost(after bigint[]) RETURNS int LANGUAGE sql IMMUTABLE
 RETURN 1 + cardinality(after) / 4;
+
+CREATE OR REPLACE FUNCTION taskd.unlink(ids bigint[]) RETURNS void LANGUAGE plpgsql STRICT AS $$
+BEGIN
+    DELETE FROM taskd.edge
+    WHERE ctid = ANY (ARRAY(SELECT address FROM taskd.task, taskd.edges_of(id, after) WHERE id = ANY (ids)));
+END $$;
 
 -- One step of telling dependents, in which the queued parents take turns. Returns the tasks that it cancelled.
 CREATE OR REPLACE FUNCTION taskd.tell_dependents() RETURNS bigint[] LANGUAGE plpgsql AS $$
@@ -118,16 +126,17 @@ BEGIN
     WITH closed AS (
         UPDATE taskd.edge e SET open = false
         FROM (SELECT p.id, p.error, c.*, sum(c.cost) OVER (ROWS UNBOUNDED PRECEDING) - c.cost AS spent
-              FROM unnest(parents) next (id) JOIN taskd.ended_parent p USING (id),
-                   LATERAL (SELECT child, taskd.edge_cost(after) AS cost, array_position(after, p.id) AS nth, run_if
+              FROM unnest(parents) next (id), LATERAL (SELECT * FROM taskd.ended_parent WHERE id = next.id OFFSET 0) p,
+                   LATERAL (SELECT e.ctid AS address, taskd.edge_cost(after) AS cost, array_position(after, p.id) AS nth,
+                                   run_if
                             FROM taskd.edge e, LATERAL (SELECT after, run_if FROM taskd.task WHERE id = child OFFSET 0) t
                             WHERE e.parent = p.id AND child > p.last_child AND open ORDER BY child LIMIT {STEP}) c
               LIMIT {STEP}) chosen
-        WHERE spent < {STEP} AND e.parent = chosen.id AND e.child = chosen.child
+        WHERE spent < {STEP} AND e.ctid = chosen.address
         RETURNING e.parent, e.child, CASE WHEN coalesce(run_if, 0) = 0 THEN chosen.error END AS error, chosen.nth
     ), advanced AS (
         UPDATE taskd.ended_parent p SET last_child = c.last, turn = nextval('taskd.turn')
-        FROM (SELECT parent, max(child) AS last FROM closed GROUP BY parent) c WHERE p.id = c.parent
+        FROM (SELECT parent, max(child) AS last FROM closed GROUP BY parent) c WHERE taskd.lookup(p.id, c.parent)
     ), told AS (
         SELECT child, count(*) AS count, nextval('taskd.turn') AS turn,
                (array_agg(error ORDER BY error IS NULL, nth))[1] AS cause
@@ -145,7 +154,7 @@ BEGIN
                 FROM (SELECT) one LEFT JOIN taskd.finished f
                                   ON t.inherits AND t.run_if IS DISTINCT FROM 2 AND f.id = t.after[1],
                      LATERAL (SELECT octet_length(f.result)) s (size))
-        FROM told WHERE t.id = told.child AND told.cause IS NULL
+        FROM told WHERE taskd.lookup(t.id, told.child) AND told.cause IS NULL
         RETURNING t.id, t.blocked, t.open_parents
     )
     SELECT array_agg(child), array_agg(cause), (SELECT array_agg(id) FROM counted WHERE NOT blocked),
@@ -153,10 +162,8 @@ BEGIN
     INTO doomed, causes, freed, undecided FROM told WHERE cause IS NOT NULL;
 
     DELETE FROM taskd.ended_parent p WHERE id = ANY (parents)
-    AND NOT EXISTS (SELECT FROM taskd.edge WHERE parent = p.id AND child > p.last_child AND open);
-    DELETE FROM taskd.edge e USING taskd.task t, unnest(t.after) p (id)
-    WHERE t.id = ANY (freed) AND e.parent = p.id AND e.child = t.id;
-    PERFORM taskd.notify('work', freed IS NOT NULL);
+    AND NOT EXISTS (SELECT FROM taskd.edge WHERE parent = p.id AND child > p.last_child AND open OFFSET 0);
+    PERFORM taskd.unlink(freed), taskd.notify('work', freed IS NOT NULL);
     RETURN taskd.end_tasks(doomed, array_fill(7, ARRAY[coalesce(cardinality(doomed), 0)]), causes)
            || taskd.decide(undecided);
 END $$;
@@ -220,8 +227,9 @@ CREATE OR REPLACE FUNCTION taskd.order_copied(ids bigint[], sequences bigint[]) 
                   AND other.owner IS NOT DISTINCT FROM t.owner LIMIT 1)
     FROM (SELECT *, row_number() OVER (PARTITION BY type, key_digest ORDER BY sequence) AS nth,
                  CASE WHEN behind THEN taskd.key_holder(type, key_digest, owner) IS NOT NULL END AS is_held
-          FROM unnest(ids, sequences) c (id, sequence) JOIN taskd.task USING (id)) c
-    WHERE t.id = c.id;
+          FROM unnest(ids, sequences) c (id, sequence),
+               LATERAL (SELECT type, key_digest, owner, behind FROM taskd.task WHERE id = c.id OFFSET 0) own) c
+    WHERE taskd.lookup(t.id, c.id);
     SELECT taskd.take_turns(array_agg(type), array_agg(key_digest)) FROM taskd.finished WHERE holds_key;
     SELECT taskd.notify('due'), taskd.notify('metadata');
 $$;

@@ -53,8 +53,10 @@ CREATE OR REPLACE FUNCTION taskd.held_by(holder int) RETURNS bigint[] LANGUAGE s
 $$;
 
 CREATE OR REPLACE VIEW taskd.orphan AS
-SELECT t.id, t.parent FROM taskd.lost_parent p JOIN taskd.task t ON t.parent = p.id AND t.id <= p.last_child
-WHERE t.depth > 0 AND NOT t.cancelling AND t.id > p.kept_child;
+SELECT t.id, t.parent FROM taskd.lost_parent p,
+       LATERAL (SELECT id, parent FROM taskd.task
+                WHERE parent = p.id AND (parent, id) > (p.id, p.kept_child) AND id + 0 <= p.last_child
+                  AND depth > 0 AND NOT cancelling OFFSET 0) t;
 
 CREATE OR REPLACE FUNCTION taskd.cancel_orphans() RETURNS void LANGUAGE sql AS $$
     SELECT taskd.propagate(taskd.cancel_tasks(ARRAY(SELECT id FROM taskd.orphan LIMIT {STEP}), '{PARENT_LOST}'));
@@ -83,10 +85,11 @@ BEGIN
     SELECT array_agg(id), array_agg(id) FILTER (WHERE cancelling) INTO released, cancelled FROM freed;
     INSERT INTO taskd.lost_parent
     SELECT p.id, c.max, coalesce(p.kept_child, 0)
-    FROM taskd.task p, LATERAL (SELECT max(id) FROM taskd.task WHERE parent = p.id AND depth > 0) c
+    FROM taskd.task p, LATERAL (SELECT id AS max FROM taskd.task WHERE parent BETWEEN p.id AND p.id AND depth > 0
+                                ORDER BY parent DESC, id DESC LIMIT 1) c
     WHERE p.id = ANY (released) AND max > coalesce(p.kept_child, 0)
     ON CONFLICT (id) DO UPDATE SET last_child = excluded.last_child;
-    UPDATE taskd.task t SET fence = 0 FROM taskd.lost_parent p WHERE t.id = p.id AND t.node = 0;
+    UPDATE taskd.task t SET fence = 0 FROM taskd.lost_parent p WHERE taskd.lookup(t.id, p.id) AND t.node = 0;
     PERFORM taskd.propagate(taskd.cancel_tasks(cancelled)), taskd.cancel_orphans(), taskd.sum_up_offers();
 END $$;
 
@@ -147,9 +150,10 @@ DECLARE
     -- Running tasks count against a new limit.
     running bigint[] := ARRAY(
         SELECT t.id FROM jsonb_to_recordset(offers -> 'types') o (type text, concurrency int, group_concurrency int)
-                         JOIN taskd.backlog b USING (type) JOIN taskd.ready t USING (executor, type)
-                         JOIN taskd.type y ON y.name = type
-        WHERE coalesce(o.concurrency, o.group_concurrency) IS NOT NULL AND NOT y.is_limited AND t.node <> 0);
+                         JOIN taskd.backlog b USING (type) JOIN taskd.type y ON y.name = type,
+                         LATERAL (SELECT id FROM taskd.ready
+                                  WHERE executor = b.executor AND type = y.name AND node <> 0 AND NOT y.is_limited
+                                    AND coalesce(o.concurrency, o.group_concurrency) IS NOT NULL OFFSET 0) t);
 BEGIN
     PERFORM taskd.lock_exclusive();
     DELETE FROM taskd.pool WHERE node = publisher;
@@ -183,11 +187,12 @@ BEGIN
     UPDATE taskd.task t
     SET node = holder, lost = nullif(regexp_replace(t.lost, '[^\n]*\n$', ''), ''),
         permit = (SELECT 'held' FROM taskd.type WHERE name = t.type AND is_limited)
-    FROM unnest(ids, fences) h (id, fence) WHERE t.id = h.id AND t.fence = h.fence AND t.node = 0;
+    FROM unnest(ids, fences) h (id, fence) WHERE taskd.lookup(t.id, h.id) AND t.fence = h.fence AND t.node = 0;
     PERFORM taskd.notify('work');
 
     RETURN QUERY SELECT h.id, h.fence, t.id IS NULL
-                 FROM unnest(ids, fences) h (id, fence) LEFT JOIN taskd.task t ON t.id = h.id AND t.fence = h.fence
+                 FROM unnest(ids, fences) h (id, fence)
+                      LEFT JOIN LATERAL (SELECT * FROM taskd.task WHERE id = h.id OFFSET 0) t ON t.fence = h.fence
                  WHERE t.id IS NULL OR t.cancelling;
 END $$;
 
@@ -241,7 +246,7 @@ BEGIN
             UPDATE taskd.task t SET wake_at = NULL, turn = CASE WHEN behind THEN t.turn ELSE due.turn END
             FROM (SELECT id, nextval('taskd.turn') AS turn FROM taskd.task WHERE wake_at <= moment
                   ORDER BY wake_at, id LIMIT {STEP}) due
-            WHERE t.id = due.id
+            WHERE taskd.lookup(t.id, due.id)
             RETURNING type, key_digest, behind
         )
         SELECT array_agg(type), array_agg(key_digest) INTO types, keys FROM woken WHERE behind;
@@ -250,7 +255,7 @@ BEGIN
                                             ORDER BY id LIMIT {STEP}));
         PERFORM taskd.propagate(NULL, true), taskd.cancel_orphans(), taskd.unthrottle();
         UPDATE taskd.task t SET executor = s.executor FROM (SELECT * FROM taskd.stranded LIMIT {STEP}) s
-        WHERE t.id = s.id AND t.node = 0;
+        WHERE taskd.lookup(t.id, s.id) AND t.node = 0;
         RETURN 0;
     END IF;
 

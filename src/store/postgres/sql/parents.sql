@@ -8,10 +8,9 @@ BEGIN
     UPDATE taskd.task t
     SET blocked = false, open_parents = 0, claimed_at = 0, released_at = taskd.now(),
         turn = CASE WHEN t.behind THEN t.turn ELSE freed.turn END
-    FROM (SELECT id, nextval('taskd.turn') AS turn FROM unnest(ids) id ORDER BY id) freed WHERE t.id = freed.id;
-    PERFORM taskd.notify('work', FOUND);
-    DELETE FROM taskd.edge e USING taskd.task t, unnest(t.after) p (id)
-    WHERE t.id = ANY (ids) AND e.parent = p.id AND e.child = t.id;
+    FROM (SELECT id, nextval('taskd.turn') AS turn FROM unnest(ids) id ORDER BY id) freed
+    WHERE taskd.lookup(t.id, freed.id);
+    PERFORM taskd.notify('work', FOUND), taskd.unlink(ids);
 END $$;
 
 -- Returns the tasks that it cancelled.
@@ -23,22 +22,22 @@ DECLARE
 BEGIN
     -- A parent that had ended may have been retried since.
     WITH reopened AS (
-        UPDATE taskd.edge e SET open = true FROM taskd.task t, unnest(t.after) p (id)
-        WHERE t.id = ANY (ids) AND t.open_parents < 0 AND e.parent = p.id AND e.child = t.id
-          AND (EXISTS (SELECT FROM taskd.task WHERE id = p.id)
-               OR EXISTS (SELECT FROM taskd.batch WHERE id = p.id AND NOT done))
+        UPDATE taskd.edge e SET open = true FROM taskd.task t, taskd.edges_of(t.id, t.after) p
+        WHERE t.id = ANY (ids) AND t.open_parents < 0 AND e.ctid = p.address
+          AND (EXISTS (SELECT FROM taskd.task WHERE id = p.parent OFFSET 0)
+               OR EXISTS (SELECT FROM taskd.batch WHERE id = p.parent AND NOT done OFFSET 0))
         RETURNING child
     )
     UPDATE taskd.task t SET open_parents = r.count, claimed_at = 0
-    FROM (SELECT child, count(*) FROM reopened GROUP BY child) r WHERE t.id = r.child;
+    FROM (SELECT child, count(*) FROM reopened GROUP BY child) r WHERE taskd.lookup(t.id, r.child);
 
     SELECT array_agg(id) FILTER (WHERE unwanted), array_agg(id) FILTER (WHERE NOT unwanted AND gather IS NOT TRUE),
            bool_or(gather)
     INTO needless, freed, gathers
     FROM (SELECT id, gather, run_if IS NOT DISTINCT FROM 2 AND NOT EXISTS (
                      SELECT FROM unnest(after) p (id)
-                     WHERE NOT EXISTS (SELECT FROM taskd.finished WHERE id = p.id AND state = 4)
-                       AND NOT EXISTS (SELECT FROM taskd.batch WHERE id = p.id AND succeeded = total)) AS unwanted
+                     WHERE (SELECT state FROM taskd.finished WHERE id = p.id) IS DISTINCT FROM 4
+                       AND NOT EXISTS (SELECT FROM taskd.batch WHERE id = p.id AND succeeded = total OFFSET 0)) AS unwanted
           FROM taskd.task WHERE id = ANY (ids) AND open_parents < 0 OFFSET 0) t;
     PERFORM taskd.unblock(freed), taskd.notify('gather', gathers);
     RETURN taskd.cancel_tasks(needless, '{AFTER_NONE_FAILED}');
@@ -87,9 +86,6 @@ END $$;
  *
  * A task goes last in its key, but ahead of a newer one that is still blocked, which may be waiting for it. It
  * then shares that task's turn, and their ids order them.
- *
- * OFFSET 0 keeps each look-up on the primary key. Statistics from before a wave of failures would otherwise have
- * the planner read all unsuccessful tasks for each one.
  */
 CREATE OR REPLACE FUNCTION taskd.reopen(outcomes taskd.outcome[]) RETURNS int[] LANGUAGE plpgsql STRICT AS $$
 DECLARE
@@ -111,8 +107,10 @@ BEGIN
     UPDATE taskd.task h
     SET behind = true, turn = coalesce((SELECT min(turn) - 1 FROM taskd.task
                                         WHERE type = h.type AND key_digest = h.key_digest AND behind), h.turn)
-    FROM (SELECT type, key_digest, min(id) AS id FROM taskd.finished WHERE id = ANY (keyed) GROUP BY 1, 2) k
-    WHERE h.type = k.type AND h.key_digest = k.key_digest AND NOT h.behind AND h.blocked AND h.id > k.id;
+    FROM (SELECT type, key_digest, min(id) AS id FROM taskd.finished WHERE id = ANY (keyed) GROUP BY 1, 2) k,
+         LATERAL (SELECT id, blocked FROM taskd.task WHERE type = k.type AND key_digest = k.key_digest AND NOT behind
+                  OFFSET 0) through
+    WHERE taskd.lookup(h.id, through.id) AND through.blocked AND through.id > k.id;
 
     INSERT INTO taskd.task ({SUBMITTED}, executor, attempts, logs, status_fields, rank, behind, released_at, turn)
     SELECT *, -priority::bigint, key_digest IS NOT NULL, taskd.now(),

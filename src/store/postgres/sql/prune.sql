@@ -62,9 +62,10 @@ END $$;
 
 CREATE OR REPLACE FUNCTION taskd.oldest(succeeded boolean, max bigint, before bigint DEFAULT 9223372036854775807)
 RETURNS TABLE (id bigint, finished_at bigint) LANGUAGE sql STABLE AS $$
-    SELECT id, finished_at FROM taskd.finished f
-    WHERE (state = 4) = succeeded AND finished_at <= before
-      AND holds_key IS NOT TRUE AND {HAS_NO_DEPENDENT}
+    SELECT * FROM (SELECT id, finished_at FROM taskd.finished f
+                   WHERE (state = 4) = succeeded AND finished_at <= before
+                     AND holds_key IS NOT TRUE AND {HAS_NO_DEPENDENT}
+                   ORDER BY finished_at FETCH FIRST (greatest(least(max, {STEP}), 0)) ROWS WITH TIES) first
     ORDER BY finished_at, id LIMIT greatest(least(max, {STEP}), 0)
 $$;
 
@@ -116,7 +117,7 @@ BEGIN
                      WHERE 0 >= ALL (surplus) AND done
                        AND changed_at <= moment - greatest(keep_succeeded, keep_failed, 86400000)
                        AND NOT EXISTS (SELECT FROM taskd.finished WHERE id BETWEEN b.id AND b.id + 256::bigint * total
-                                                                    AND batch = b.id)
+                                                                    AND batch = b.id OFFSET 0)
                      LIMIT {STEP});
     PERFORM taskd.lock_shared();
     -- Only edges protect a parent, and these tasks have none yet.
@@ -129,10 +130,11 @@ BEGIN
         UNION (SELECT id FROM unnest('{f,t}'::boolean[]) class, taskd.oldest(class, surplus[3])
                ORDER BY finished_at, id LIMIT greatest(least(surplus[3], {STEP}), 0))
         UNION SELECT id FROM taskd.finished f
-              WHERE id = ANY (expired) AND finished_at <= moment
+              WHERE id = ANY (expired) AND finished_at + 0 <= moment
                 AND holds_key IS NOT TRUE AND {HAS_NO_DEPENDENT}));
     surplus := ARRAY(SELECT count - {STEP} FROM unnest(surplus) count);
-    DELETE FROM taskd.batch b WHERE id = ANY (batches) AND NOT EXISTS (SELECT FROM taskd.edge WHERE parent = b.id);
+    DELETE FROM taskd.batch b
+    WHERE id = ANY (batches) AND NOT EXISTS (SELECT FROM taskd.edge WHERE parent = b.id OFFSET 0);
     again_ms := CASE WHEN FOUND THEN 0 END;
     DELETE FROM taskd.idempotency
     WHERE digest = ANY (ARRAY(SELECT digest FROM taskd.idempotency WHERE expires_at <= moment
@@ -142,6 +144,6 @@ BEGIN
         PERFORM taskd.notify('ended', removed > 0);
         RETURN;
     END IF;
-    again_ms := least(expiry, (SELECT min(expires_at) FROM taskd.idempotency)) - moment;
+    again_ms := least(expiry, (SELECT expires_at FROM taskd.idempotency ORDER BY 1 LIMIT 1)) - moment;
     again_ms := CASE WHEN again_ms < 1 THEN 1 ELSE again_ms END;
 END $$;

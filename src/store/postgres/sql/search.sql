@@ -1,7 +1,7 @@
 /* Keeps taskd.finished_count and taskd.context_index true, whatever statement adds or removes a task. */
 
 -- Each session adds to rows of its own, so that no writer waits for another.
-CREATE OR REPLACE FUNCTION taskd.count_finished() RETURNS trigger LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION taskd.count_finished() RETURNS trigger LANGUAGE plpgsql SET enable_sort = off AS $$
 BEGIN
     INSERT INTO taskd.finished_count AS c
     SELECT pg_backend_pid(), coalesce(cause, 0), type, executor, coalesce(owner, ''), state,

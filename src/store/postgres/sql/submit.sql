@@ -92,8 +92,8 @@ BEGIN
     END IF;
     IF cardinality(after) > 0 THEN
         SELECT coalesce(a, 'NULL') INTO culprit FROM unnest(after) a
-        WHERE NOT EXISTS (SELECT FROM taskd.every_task t WHERE t.id = taskd.id_number(a))
-          AND NOT EXISTS (SELECT FROM taskd.batch b WHERE b.id = taskd.id_number(a));
+        WHERE NOT EXISTS (SELECT FROM taskd.every_task t WHERE t.id = taskd.id_number(a) OFFSET 0)
+          AND NOT EXISTS (SELECT FROM taskd.batch b WHERE b.id = taskd.id_number(a) OFFSET 0);
         IF FOUND THEN
             RAISE undefined_object USING MESSAGE = format('after: there is no task or batch %s', culprit);
         END IF;

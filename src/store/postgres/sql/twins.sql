@@ -38,9 +38,9 @@ DECLARE
     waiting bigint[];
 BEGIN
     -- A claim in flight either comes first, and the twin has started, or skips it.
-    PERFORM FROM (SELECT DISTINCT type, unique_digest FROM taskd.task WHERE id = ANY (ids) AND replaces) n,
-                 taskd.unique_task t
-    WHERE t.unique_digest = n.unique_digest AND t.type = n.type FOR UPDATE OF t;
+    PERFORM FROM (SELECT DISTINCT type, owner, unique_digest FROM taskd.task WHERE id = ANY (ids) AND replaces) n,
+                 taskd.twins(n.type, n.owner, n.unique_digest) other, taskd.task t
+    WHERE taskd.lookup(t.id, other.id) FOR UPDATE OF t;
 
     WITH new AS (
         SELECT id, type, owner, unique_digest, replaces IS TRUE AS replaces FROM taskd.task WHERE id = ANY (ids)
@@ -86,10 +86,11 @@ CREATE OR REPLACE FUNCTION taskd.release_twins(ended bigint[]) RETURNS void LANG
 BEGIN
     UPDATE taskd.task t
     SET twin = NULL, released_at = taskd.now(), turn = CASE WHEN t.behind THEN t.turn ELSE nextval('taskd.turn') END
-    FROM taskd.finished f
-    WHERE f.id = ANY (ended) AND f.unique_digest IS NOT NULL AND t.unique_digest = f.unique_digest AND t.type = f.type
-      AND t.twin IS DISTINCT FROM 'unchecked' AND t.twin = 'awaited'
-      AND NOT EXISTS (SELECT FROM taskd.twins(t.type, t.owner, t.unique_digest) other WHERE other.id <> t.id);
+    FROM taskd.finished f,
+         LATERAL (SELECT id FROM taskd.unique_task
+                  WHERE unique_digest = f.unique_digest AND type = f.type AND twin = 'awaited' OFFSET 0) waiting
+    WHERE f.id = ANY (ended) AND taskd.lookup(t.id, waiting.id)
+      AND NOT EXISTS (SELECT FROM taskd.twins(t.type, t.owner, t.unique_digest) other WHERE other.id <> t.id OFFSET 0);
     PERFORM taskd.notify('work', FOUND);
 END $$;
 

@@ -2,7 +2,8 @@
 
 /*
  * What holds up the ready tasks, by "executor type": the `wait` of them all, or else the positions from which they
- * wait for a limit, and for room. Unless the executor defers, those wait for room that are not `counted`.
+ * wait for a limit, and for room; at most `head` tasks are ahead of those. Unless the executor defers, those wait for
+ * room that are not `counted`.
  * Under `per-group` limits, each task of a short queue is looked at. In a long one, only whole groups are held up.
  */
 CREATE OR REPLACE FUNCTION taskd.obstacles() RETURNS jsonb LANGUAGE plpgsql STABLE AS $$
@@ -13,6 +14,7 @@ BEGIN
                          WHEN p.nodes IS NULL THEN {WAIT_EXECUTOR} WHEN NOT y.nodes && p.nodes THEN {WAIT_NODE} END,
             'limit', CASE WHEN a.permits <= a.free THEN {WAIT_CONCURRENCY} ELSE {WAIT_RATE} END,
             'limited from', taskd.queue_position(b.executor, ARRAY[b.type], a.free),
+            'head', greatest(a.free, CASE WHEN p.defers THEN p.capacity END),
             'is short', CASE WHEN num_nonnulls(y.group_concurrency, y.group_rates) > 0
                              THEN taskd.queue_position(b.executor, ARRAY[b.type], {STEP}) IS NULL END,
             'full groups', CASE WHEN y.group_concurrency IS NOT NULL THEN (
@@ -62,21 +64,27 @@ BEGIN
                      WHEN {WAIT_PAUSED} THEN 2 ELSE 1 END;
 END $$;
 
-CREATE OR REPLACE VIEW taskd.unfinished AS
-SELECT CASE WHEN node <> 0 THEN 0
+-- What a task's own row says that it waits for, or NULL if it is ready. taskd.unfinished_count stores this.
+CREATE OR REPLACE FUNCTION taskd.gate_wait(node int, blocked boolean, wake_at bigint, awaits int, due_at bigint,
+                                           behind boolean, twin text, throttled boolean)
+RETURNS int LANGUAGE sql IMMUTABLE
+RETURN CASE WHEN node <> 0 THEN 0
             WHEN blocked THEN {WAIT_PARENT}
             WHEN wake_at IS NOT NULL AND awaits IS NOT NULL THEN awaits
             WHEN wake_at IS NOT NULL AND due_at IS NOT NULL THEN {WAIT_TIME}
-            WHEN behind THEN CASE WHEN EXISTS (SELECT FROM taskd.finished WHERE holds_key)
-                                       AND taskd.key_holder(type, key_digest, owner) IS NOT NULL
-                                  THEN {WAIT_KEY_HELD} ELSE {WAIT_KEY} END
+            WHEN behind THEN {WAIT_KEY}
             WHEN twin = 'awaited' THEN {WAIT_TWIN}
             WHEN twin = 'unchecked' THEN {WAIT_STARTING}
-            WHEN throttled THEN {WAIT_GROUP_RATE}
-            ELSE taskd.ready_wait((SELECT taskd.obstacles()) -> (executor || ' ' || type), executor, type, counted,
-                                  rank, group_id, turn)
-       END AS wait, *
-FROM taskd.task;
+            WHEN throttled THEN {WAIT_GROUP_RATE} END;
+
+CREATE OR REPLACE VIEW taskd.unfinished AS
+SELECT CASE WHEN gate IS NULL THEN taskd.ready_wait((SELECT taskd.obstacles()) -> (executor || ' ' || type), executor,
+                                                    type, counted, rank, group_id, turn)
+            WHEN gate = {WAIT_KEY} AND EXISTS (SELECT FROM taskd.finished WHERE holds_key)
+                 AND taskd.key_holder(type, key_digest, owner) IS NOT NULL THEN {WAIT_KEY_HELD}
+            ELSE gate END AS wait, t.*
+FROM taskd.task t,
+     LATERAL (SELECT taskd.gate_wait(node, blocked, wake_at, awaits, due_at, behind, twin, throttled)) g (gate);
 
 -- `wait_numbers` has the id of the task that it waits for, or the limit's numbers.
 CREATE OR REPLACE VIEW taskd.every_task AS
@@ -87,8 +95,7 @@ UNION ALL
 SELECT false, taskd.state_of(wait), NULL, NULL, NULL, node, claimed_at, fence, wait,
        CASE wait
        WHEN {WAIT_PARENT} THEN ARRAY[coalesce(
-           (SELECT p.id FROM unnest(t.after) WITH ORDINALITY p (id, n) JOIN taskd.edge e ON e.parent = p.id
-            WHERE e.child = t.id AND e.open ORDER BY n LIMIT 1), after[1])]
+           (SELECT e.parent FROM taskd.edges_of(t.id, t.after) e WHERE open ORDER BY nth LIMIT 1), after[1])]
        WHEN {WAIT_KEY} THEN ARRAY(SELECT id FROM taskd.task WHERE type = t.type AND key_digest = t.key_digest
                                   ORDER BY behind, turn LIMIT 1)
        WHEN {WAIT_KEY_HELD} THEN ARRAY[taskd.key_holder(t.type, t.key_digest, t.owner)]
@@ -102,16 +109,6 @@ SELECT false, taskd.state_of(wait), NULL, NULL, NULL, node, claimed_at, fence, w
        WHEN {WAIT_RATE} THEN (SELECT rate FROM taskd.allowance WHERE name = t.type) END,
        error, lost, {STATUS}, {SUBMITTED}
 FROM taskd.unfinished t;
-
-CREATE OR REPLACE FUNCTION taskd.count_unfinished()
-RETURNS TABLE (executor text, type text, state int, wait int, node int, tasks bigint, oldest bigint,
-               ready_since bigint, bytes bigint)
-LANGUAGE sql STABLE SET enable_seqscan = on AS $$
-    SELECT executor, type, taskd.state_of(wait), wait, node, count(*), min(submitted_at),
-           min(greatest(submitted_at, due_at, released_at)),
-           sum({TASK_BYTES} + coalesce(octet_length(payload), 0))
-    FROM taskd.unfinished GROUP BY executor, type, wait, node
-$$;
 
 -- The groups with most waiting tasks. `fields` are those of one task of each, and have the group's name.
 CREATE OR REPLACE FUNCTION taskd.count_groups(only_type text, at_most bigint)

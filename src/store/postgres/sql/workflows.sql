@@ -32,7 +32,7 @@ BEGIN
         kept_child = greatest(t.kept_child, s.last_child)
     FROM (SELECT id, coalesce(sum(octet_length(data[3])), 0) AS bytes, max(texts[1]::bigint) AS last_child
           FROM unnest(steps) GROUP BY id) s
-    WHERE t.id = s.id AND (t.step_bytes IS NULL OR s.bytes > 1000 OR s.last_child IS NOT NULL);
+    WHERE taskd.lookup(t.id, s.id) AND (t.step_bytes IS NULL OR s.bytes > 1000 OR s.last_child IS NOT NULL);
 END $$;
 
 -- For the steps of kind 'suspend', after their tasks have gone back into the queue.
@@ -44,12 +44,12 @@ BEGIN
                        WHEN s.was_woken THEN t.wake_at END,
         due_at = CASE WHEN s.cause IS NOT NULL OR s.was_woken THEN t.due_at END
     FROM (SELECT s.id, s.data[1] AS signal, s.texts[1]::bigint AS batch, s.number = 0 AS was_woken,
-                 CASE WHEN NOT EXISTS (SELECT FROM taskd.inbox WHERE task = s.id AND name = s.data[1])
+                 CASE WHEN NOT EXISTS (SELECT FROM taskd.inbox WHERE task = s.id AND name = s.data[1] OFFSET 0)
                            AND (s.texts[1] IS NULL
-                                OR EXISTS (SELECT FROM taskd.batch WHERE id = s.texts[1]::bigint AND NOT done))
+                                OR EXISTS (SELECT FROM taskd.batch WHERE id = s.texts[1]::bigint AND NOT done OFFSET 0))
                       THEN nullif(s.number, 0) END AS cause
           FROM unnest(steps) s) s
-    WHERE t.id = s.id;
+    WHERE taskd.lookup(t.id, s.id);
 END $$;
 
 -- Takes the two kinds above out of `steps`, all at once. A checkpoint conflicts unless its claim stands.
@@ -77,7 +77,7 @@ END $$;
 CREATE OR REPLACE FUNCTION taskd.wake(ids bigint[]) RETURNS void LANGUAGE plpgsql STRICT AS $$
 BEGIN
     UPDATE taskd.task SET awaits = NULL, due_at = NULL, wake_at = taskd.now(), released_at = taskd.now()
-    WHERE id = ANY (ids) AND awaits IS NOT NULL AND wake_at IS NOT NULL;
+    WHERE id = ANY (ids) AND num_nonnulls(awaits, wake_at) = 2;  -- in words that task_asleep does not match
     PERFORM taskd.notify('due', FOUND);
 END $$;
 

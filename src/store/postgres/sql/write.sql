@@ -76,7 +76,7 @@ DECLARE
 BEGIN
     WITH gone AS (
         DELETE FROM taskd.task t USING unnest(outcomes) o
-        WHERE t.id = o.task_id AND t.fence = o.fence AND o.state >= 4
+        WHERE taskd.lookup(t.id, o.task_id) AND t.fence = o.fence AND o.state >= 4
         RETURNING {SUBMITTED}, o.*, t.permit
     ), moved AS (
         INSERT INTO taskd.finished ({SUBMITTED}, {STATUS}, error, state, finished_at, result, holds_key)
@@ -97,7 +97,7 @@ BEGIN
                 expires_at = CASE WHEN o.attempts IS NULL THEN t.expires_at END,
                 released_at = CASE WHEN o.attempts IS NULL THEN t.released_at ELSE taskd.now() END,
                 turn = CASE WHEN o.attempts_used > coalesce(t.attempts_used, 0) THEN nextval('taskd.turn') ELSE t.turn END
-            FROM unnest(outcomes) o WHERE t.id = o.task_id AND t.fence = o.fence AND o.state < 4
+            FROM unnest(outcomes) o WHERE taskd.lookup(t.id, o.task_id) AND t.fence = o.fence AND o.state < 4
             RETURNING o.write, t.id, t.cancelling
         )
         SELECT stored || array_agg(write), array_agg(id) FILTER (WHERE cancelling) INTO stored, cancelled
@@ -117,9 +117,9 @@ CREATE OR REPLACE FUNCTION taskd.count_ready(pool text, class boolean, max bigin
                                              OUT claimed bigint) LANGUAGE plpgsql AS $$
 BEGIN
     SELECT count(*), count(*) FILTER (WHERE node <> 0) INTO tasks, claimed
-    FROM (SELECT t.node FROM taskd.type y, taskd.ready t
-          WHERE t.executor = pool AND t.type = y.name AND t.counted = class AND y.nodes <> '{}'
-            AND (class OR t.node <> 0 OR NOT y.is_limited) LIMIT max) t;
+    FROM (SELECT t.node FROM taskd.type y,
+                 LATERAL (SELECT node FROM taskd.ready WHERE executor = pool AND type = y.name AND counted = class OFFSET 0) t
+          WHERE y.nodes <> '{}' AND (class OR t.node <> 0 OR NOT y.is_limited) LIMIT max) t;
 END $$;
 
 -- How many more submissions the executor can take. Tasks that wait for room fill its threads, but not its queue.
@@ -151,8 +151,9 @@ CREATE OR REPLACE FUNCTION taskd.evict(pool text, heir text, heir_pool text) RET
 DECLARE
     victim bigint;
 BEGIN
-    SELECT t.id INTO victim FROM taskd.type y, taskd.ready t
-    WHERE t.executor = pool AND t.type = y.name AND y.nodes <> '{}' AND t.counted AND t.node = 0
+    SELECT t.id INTO victim FROM taskd.ready t
+    WHERE t.executor = pool AND t.type = ANY (ARRAY(SELECT name FROM taskd.type WHERE nodes <> '{}'))
+      AND t.counted AND t.node = 0
     ORDER BY t.rank DESC, t.turn LIMIT 1 FOR UPDATE OF t SKIP LOCKED;
     INSERT INTO taskd.task (id, submitted_at, blocked, behind, type, executor, priority, rank, owner, context, payload,
                             parent)
@@ -270,7 +271,8 @@ BEGIN
            array_agg(texts[1]) FILTER (WHERE ends), array_agg(outcome) FILTER (WHERE kind = 'reopen'),
            conflicts || array_agg(write) FILTER (WHERE kind = 'end or conflict' AND NOT ends)
     INTO ids, states, errors, retried, conflicts
-    FROM (SELECT *, kind <> 'reopen' AND EXISTS (SELECT FROM taskd.task WHERE id = e.id) AS ends FROM unnest(steps) e
+    FROM (SELECT *, kind <> 'reopen' AND EXISTS (SELECT FROM taskd.task WHERE id = e.id OFFSET 0) AS ends
+          FROM unnest(steps) e
           WHERE kind IN ('end', 'end or conflict', 'reopen') AND write <> ALL (conflicts || refusals) OFFSET 0) e;
     conflicts := conflicts || taskd.reopen(retried);
     PERFORM taskd.propagate(taskd.end_tasks(ids, states, errors));
@@ -349,7 +351,7 @@ BEGIN
         PERFORM taskd.lock_shared();
         -- Asking whether there is any edge saves many probes, but steps over all that await a vacuum.
         IF cardinality(outcomes) > 0 AND (cardinality(outcomes) < 200 OR EXISTS (SELECT FROM taskd.edge)) THEN
-            IF EXISTS (SELECT FROM unnest(outcomes) o JOIN taskd.edge e ON e.parent = o.task_id) THEN
+            IF EXISTS (SELECT FROM unnest(outcomes) o, LATERAL (SELECT FROM taskd.edge WHERE parent = o.task_id LIMIT 1) e) THEN
                 RETURN;
             END IF;
         END IF;
