@@ -133,6 +133,7 @@ def test_misuse_fails_for_good_and_swallowing_a_suspension_does_not_succeed(task
         "changed": "stored as a sleep and is now a step",
         "resized": "had 1 items and now has 2",
         "name": "1 to 200 bytes",
+        "surrogate": "bytes of UTF-8",
         "large": "result-size",
         "wide": "10000 items",
     }.items():

@@ -72,6 +72,8 @@ def misuse(how):
             taskd.map("x", double, [1] * (1 + again))
         elif how == "name":
             taskd.step("x" * 201, int)
+        elif how == "surrogate":
+            taskd.step(os.fsdecode(b"caf\\xe9"), int)
         elif how == "large":
             taskd.step("x", str, "x" * 2000)
         else:
@@ -90,7 +92,7 @@ def fan_out():
 
 @taskd.task
 def patron():
-    taskd.step("single", lambda: wait.submit().id)
+    taskd.step("single", lambda: [wait.submit().id, taskd.current().checkpoint("inner", b"")])
     return taskd.map("waits", wait, [0, 1])
 
 @taskd.task

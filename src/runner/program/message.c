@@ -80,6 +80,15 @@ static bool has_escaped_nul(const char *json)
     return false;
 }
 
+/* cJSON refuses half of a surrogate pair, which a file's name may have. As a NUL it only gets a request
+ * refused. */
+static cJSON *parse_with_nul_for_surrogates(const char *text)
+{
+    g_autoptr(GRegex) surrogate = g_regex_new("\\\\ud[89a-f][0-9a-f]{2}", G_REGEX_CASELESS, 0, NULL);
+    g_autofree char *replaced = g_regex_replace_literal(surrogate, text, -1, 0, "\\u0000", 0, NULL);
+    return replaced ? cJSON_ParseWithOpts(replaced, NULL, true) : NULL;
+}
+
 /* `line` ends with a NUL in place of its newline. */
 static bool parse_line(struct program_message *message, const char *line, size_t length, GError **error)
 {
@@ -97,11 +106,13 @@ static bool parse_line(struct program_message *message, const char *line, size_t
     memcpy(message->verb, line, letters);
     if (rest == line + length || strcmp(rest, " {}") == 0)
         return true;
-    if (g_utf8_validate_len(line, length, NULL))
-        message->fields = cJSON_ParseWithOpts(rest, NULL, true);
+    if (g_utf8_validate_len(line, length, NULL)) {
+        cJSON *whole = cJSON_ParseWithOpts(rest, NULL, true);
+        message->fields = whole ?: parse_with_nul_for_surrogates(rest);
+        message->has_nul = !whole || has_escaped_nul(rest);
+    }
     if (!cJSON_IsObject(message->fields))
         return refuse_line(line, length, "whose fields are not a JSON object in UTF-8", error);
-    message->has_nul = has_escaped_nul(rest);
     return true;
 }
 

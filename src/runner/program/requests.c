@@ -273,7 +273,8 @@ bool request_serve(struct connection *connection, const struct program_message *
         return serve_step(connection, message);
     g_autoptr(GError) error = NULL;
     if (message->has_nul)
-        error_set(&error, ERROR_INVALID, "no option or field may hold the character U+0000");
+        error_set(&error, ERROR_INVALID,
+                  "no option or field may hold the character U+0000 or half of a surrogate pair");
     else if (message_is(message, "submit"))
         return serve_submit(connection, message);
     else if (message_is(message, "await"))

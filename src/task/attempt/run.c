@@ -215,9 +215,22 @@ void task_cancel_quietly(uint64_t id)
         task_cancel(task);
 }
 
+GArray *run_take_children(struct run *run, uint64_t id)
+{
+    unsigned count = run->children ? run->children->len : 0, first = count;
+    while (first && g_array_index(run->children, uint64_t, first - 1) > id)
+        first--;
+    if (first == count)
+        return NULL;
+    GArray *taken = g_array_new(false, false, sizeof(uint64_t));
+    g_array_append_vals(taken, &g_array_index(run->children, uint64_t, first), count - first);
+    g_array_set_size(run->children, first);
+    return taken;
+}
+
 void run_cancel_children(struct run *run)
 {
-    g_autoptr(GArray) ids = g_steal_pointer(&run->children);
+    g_autoptr(GArray) ids = run_take_children(run, run->kept_child);
     for (unsigned i = 0; ids && i < ids->len; i++)
         task_cancel_quietly(g_array_index(ids, uint64_t, i));
 }

@@ -41,8 +41,9 @@ struct run {
     bool overdue; /* it could not be killed */
     struct timer timer;
     uint64_t
-        ancestors_twin; /* its latest submission with an ancestor's unique value, which it may not await */
-    GArray *children;   /* their ids */
+        ancestors_twin;  /* its latest submission with an ancestor's unique value, which it may not await */
+    GArray *children;    /* the ids of those that are no step's, oldest first */
+    uint64_t kept_child; /* a stored step has come after those up to this id, so they outlive the attempt */
     struct child_wait *awaiting;
     int64_t delay_ms; /* before the next attempt */
     struct store_write write;
@@ -69,8 +70,10 @@ struct run *task_started_run(struct task *task);
 void run_stop(struct task *task, enum stop_cause cause);
 /* Why it is being stopped or is still running, or NULL. The caller frees it. */
 char *run_describe(struct run *run);
-/* Cancels the children that it has submitted and that have not finished. */
+/* Cancels the unfinished children that it has submitted since it last stored a step. */
 void run_cancel_children(struct run *run);
+/* Removes the ids above `id` from `children`, and returns them. NULL if there are none. */
+GArray *run_take_children(struct run *run, uint64_t id);
 void run_free(struct run *run);
 
 /* For an unfinished task in the table. True if its code has yet to stop. */

@@ -74,7 +74,7 @@ static void keep(struct keeping *keeping)
     struct step *step = g_steal_pointer(&keeping->step);
     if (!run->task->durable && !steps_find(run->record->steps, step->name))
         step_children_pin(step);
-    g_clear_pointer(&run->children, g_array_unref);
+    run->kept_child = run->call.steps.last_child;
     task_put_step(run->task, run->record, &run->record->steps, step);
     answer(keeping);
 }
@@ -100,26 +100,23 @@ static bool adopt_children(struct keeping *keeping)
 {
     struct run *run = keeping->run;
     struct step *step = keeping->step = step_copy(keeping->given);
-    const struct steps *earlier = run->record->steps;
-    if (run->call.steps.last_child <= (earlier ? earlier->last_child : 0))
-        return true;
-    /* They have been cancelled, so the work that made them must be done again. */
-    if (!run->children)
-        return error_set(&keeping->error, ERROR_CONFLICT, "the task has been asked to stop");
-    step->last_child = run->call.steps.last_child;
-    g_autoptr(GArray) ids = g_steal_pointer(&run->children);
-    for (unsigned i = 0; i < ids->len; i++) {
-        if (g_array_index(ids, uint64_t, i) <= keeping->children_after)
-            continue;
-        step->children = step->children ?: g_array_new(false, false, sizeof(uint64_t));
-        g_array_append_val(step->children, g_array_index(ids, uint64_t, i));
+    uint64_t last = run->call.steps.last_child;
+    if (last > run->kept_child) {
+        /* They have been cancelled, so the work that made them must be done again. */
+        if (!run->children->len || g_array_index(run->children, uint64_t, run->children->len - 1) != last)
+            return error_set(&keeping->error, ERROR_CONFLICT, "the task has been asked to stop");
+        step->last_child = last;
     }
-    if (!step->children || step->children->len <= STEP_CHILDREN_MAX)
-        return true;
-    run->children = g_steal_pointer(&ids);
-    return error_set(&keeping->error, ERROR_TOO_LARGE,
-                     "it submitted %u tasks, and the limit is %d; divide them among several steps",
-                     step->children->len, STEP_CHILDREN_MAX);
+    g_autoptr(GArray) ids = run_take_children(run, keeping->children_after);
+    if (ids && ids->len > STEP_CHILDREN_MAX) {
+        g_array_append_vals(run->children, ids->data, ids->len);
+        return error_set(&keeping->error, ERROR_TOO_LARGE,
+                         "it submitted %u tasks, and the limit is %d; divide them among several steps",
+                         ids->len, STEP_CHILDREN_MAX);
+    }
+    step->children = step->children ?: g_steal_pointer(&ids);
+    run->kept_child = last;
+    return true;
 }
 
 static void store_on_loop(struct message *message)
