@@ -101,7 +101,7 @@ def test_a_frozen_daemon_is_plain_to_see_and_gets_no_requests_to_act_on_later(ta
     # It freezes in the middle of a refresh, during a request that is given time.
     browser.execute_script("""
         const real = fetch, stall = () => (window.stalled = new Promise(() => {}));
-        window.fetch = (path, options) => path === "./types" && !window.stalled ? stall() : real(path, options);""")
+        window.fetch = (path, how) => path === "./types" && !window.stalled ? stall() : real(path, how);""")
     browser.until(lambda: browser.execute_script("return Boolean(window.stalled)"))
     daemon.process.send_signal(signal.SIGSTOP)
     browser.find(".away")
