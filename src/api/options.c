@@ -19,7 +19,7 @@ struct route_option submit_options[ROUTE_OPTIONS_MAX + 1] = {WAIT_OPTION};
 static const struct field *submit_fields[ROUTE_OPTIONS_MAX + 1];
 /* The same, and then `format`. */
 struct route_option batch_options[ROUTE_OPTIONS_MAX + 1] = {WAIT_OPTION};
-static size_t format_index;
+static size_t type_index, delay_index, at_index, timeout_index, format_index;
 
 struct route_option option_of_field(const struct field *field)
 {
@@ -28,6 +28,14 @@ struct route_option option_of_field(const struct field *field)
                                                         [FIELD_INSTANT] = OPTION_INSTANT};
     return (struct route_option){field->option, field->takes_duration ? 0 : kinds[field->type],
                                  field->summary, .required = g_str_equal(field->option, "type")};
+}
+
+static size_t index_of(const char *name)
+{
+    size_t i = 0;
+    while (!g_str_equal(submit_options[i].name, name))
+        i++;
+    return i;
 }
 
 __attribute__((constructor)) static void list_submit_options(void)
@@ -41,6 +49,10 @@ __attribute__((constructor)) static void list_submit_options(void)
         submit_options[count] = batch_options[count] = option_of_field(field);
         batch_options[count].required = false;
     }
+    type_index = index_of("type");
+    delay_index = index_of("delay");
+    at_index = index_of("at");
+    timeout_index = index_of("timeout");
     format_index = count + 1;
     batch_options[format_index] = (struct route_option){
         "format", .summary =
@@ -92,24 +104,16 @@ bool options_read_wait(const char *const *values, int64_t *wait_ms, GError **err
             error_set(error, ERROR_INVALID, "wait=%s: the most is 5m; ask again when it is up", values[0]));
 }
 
-static bool is_given(const char *const *values, const char *name)
-{
-    size_t i = 0;
-    while (!g_str_equal(submit_options[i].name, name))
-        i++;
-    return values[i];
-}
-
 bool options_read_submit(const char *const *values, struct submit_request *request, GError **error)
 {
-    if (is_given(values, "delay") && is_given(values, "at"))
+    if (values[delay_index] && values[at_index])
         return error_set(error, ERROR_INVALID, START_GIVEN_TWICE);
     if (!check_given(submit_options, values, error) || !options_read_wait(values, &request->wait_ms, error))
         return false;
     for (size_t i = 1; submit_fields[i]; i++)
         if (values[i] && !field_parse(submit_fields[i], values[i], &request->submission.record, error))
             return false;
-    request->submission.lifts_timeout = !request->submission.record.timeout_ms && is_given(values, "timeout");
+    request->submission.lifts_timeout = !request->submission.record.timeout_ms && values[timeout_index];
     return true;
 }
 
@@ -119,7 +123,7 @@ bool options_read_batch(const char *const *values, struct submit_request *reques
     request->is_json = g_ascii_strcasecmp(format, "json") == 0;
     if (!request->is_json && g_ascii_strcasecmp(format, "lines") != 0)
         return error_set(error, ERROR_INVALID, "format=%s: choose among lines, json", format);
-    if (!request->is_json && !is_given(values, "type"))
+    if (!request->is_json && !values[type_index])
         return error_set(error, ERROR_INVALID,
                          "the option \"type\" is missing; add ?type=... to the URL, or ?format=json if each "
                          "line names its own");

@@ -66,7 +66,8 @@ static void pass_entry(struct wire *in, const uint8_t *entry, uint64_t key, GByt
 static void put_entries(GByteArray *out, const struct field *table, const void *object, GBytes *unknown,
                         enum field_group groups)
 {
-    FOR_FIELDS (field, table) {
+    for (uint64_t left = fields_present(table, object); left; left &= left - 1) {
+        const struct field *field = table + __builtin_ctzll(left);
         if (field->tag && field_is_set(field, object) && is_among(key_of(field), groups)) {
             wire_put_number(out, key_of(field));
             put_value(out, field, object);

@@ -42,6 +42,9 @@ struct field {
 
 extern const struct field task_fields[], attempt_fields[];
 
+/* A bit for each row that is set or required. A table has at most 64. */
+uint64_t fields_present(const struct field *table, const void *object);
+
 #define FOR_FIELDS(each, table) for (const struct field *each = (table); each->size; each++)
 #define FIELD_AT(type, object, field) (*(type *)(void *)((char *)(object) + (field)->offset))
 

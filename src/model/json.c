@@ -156,9 +156,9 @@ static bool put_value(GString *out, const struct field *field, const void *objec
 /* Leaves the object open. A table's first field is always shown. */
 static void put_fields(GString *out, const struct field *table, const void *object, bool with_bytes)
 {
-    FOR_FIELDS (field, table) {
-        if (!field->json || !(field->required || field_is_set(field, object)) ||
-            (field->type == FIELD_BYTES && !with_bytes))
+    for (uint64_t left = fields_present(table, object); left; left &= left - 1) {
+        const struct field *field = table + __builtin_ctzll(left);
+        if (!field->json || (field->type == FIELD_BYTES && !with_bytes))
             continue;
         size_t start = out->len;
         put(out, field == table ? "{\"" : ",\"");

@@ -96,7 +96,29 @@ const struct field attempt_fields[] = {
 };
 /* clang-format on */
 
-G_STATIC_ASSERT(G_N_ELEMENTS(task_fields) <= 64); /* json_line.c has a bit for each */
+G_STATIC_ASSERT(G_N_ELEMENTS(task_fields) <= 64); /* sets of fields have a bit for each */
+
+static inline __attribute__((always_inline)) uint64_t find_present(const struct field *table, size_t count, const void *object)
+{
+    uint64_t present = 0;
+#pragma GCC unroll 64
+    for (size_t n = 0; n < count; n++)
+        present |= (uint64_t)(table[n].required || field_is_set(&table[n], object)) << n;
+    return present;
+}
+
+/* Every task is shown and stored, and sets few of its fields. Unrolled, the search reads no table. */
+uint64_t fields_present(const struct field *table, const void *object)
+{
+    if (table == task_fields)
+        return find_present(task_fields, G_N_ELEMENTS(task_fields) - 1, object);
+    if (table == attempt_fields)
+        return find_present(attempt_fields, G_N_ELEMENTS(attempt_fields) - 1, object);
+    uint64_t present = 0;
+    FOR_FIELDS (field, table)
+        present |= find_present(field, 1, object) << (field - table);
+    return present;
+}
 
 const char *state_name(enum task_state state)
 {

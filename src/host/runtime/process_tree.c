@@ -21,6 +21,8 @@ enum {
     FIELD_PARENT,
     FIELD_GROUP,
     FIELD_SESSION,
+    FIELD_MINOR_FAULTS = 10,
+    FIELD_MAJOR_FAULTS = 12,
     FIELD_REAPED_USER = 16,
     FIELD_REAPED_SYSTEM,
     FIELD_STARTED = 22,
@@ -68,6 +70,7 @@ bool process_read(pid_t pid, struct process *process)
     process->reaped_cpu_ms =
         (strtoll(fields[FIELD_REAPED_USER], NULL, 10) + strtoll(fields[FIELD_REAPED_SYSTEM], NULL, 10)) *
         (1000 / TICKS_A_SECOND);
+    process->page_faults = strtoll(fields[FIELD_MINOR_FAULTS], NULL, 10) + strtoll(fields[FIELD_MAJOR_FAULTS], NULL, 10);
     process->resident_pages = strtoll(fields[FIELD_RESIDENT], NULL, 10);
     return true;
 }

@@ -12,6 +12,7 @@ struct process {
     pid_t session;
     uint64_t started;      /* by processes_now */
     int64_t reaped_cpu_ms; /* of the children that it has waited for */
+    int64_t page_faults;
     int64_t resident_pages;
     char state;    /* 'Z' for a zombie */
     char name[16]; /* in printable ASCII */
