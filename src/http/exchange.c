@@ -11,6 +11,7 @@
 
 #include <string.h>
 
+#include "base/block_cache.h"
 #include "base/error.h"
 #include "base/log.h"
 
@@ -28,6 +29,11 @@ static struct finishing {
     struct message check;
 } finishing;
 static unsigned answered_count;
+
+/* A request ends with its target twice over: as it came, and decoded. */
+#define SHORT_TARGET_BYTES 256
+static struct block_cache short_requests = {sizeof(struct http_request) + 2 * SHORT_TARGET_BYTES,
+                                            .limit = 128};
 
 #define HEADER(name, member, single)                                  \
     {                                                                 \
@@ -235,7 +241,10 @@ static void exchange_free(struct http_request *request)
     cJSON_Delete(request->json);
     g_free(request->change);
     g_slist_free_full(request->overflow, g_free);
-    g_free(request);
+    if (strlen(request->raw) < SHORT_TARGET_BYTES)
+        block_cache_return(&short_requests, request);
+    else
+        g_free(request);
     if (finishing.begun)
         loop_later(&finishing.check);
 }
@@ -308,7 +317,8 @@ void *exchange_begin(UNUSED void *context, const char *target, struct MHD_Connec
         MHD_get_connection_info(handle, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
     exchange_end(connection);
     size_t size = strlen(target) + 1;
-    struct http_request *request = g_malloc(sizeof *request + 2 * size);
+    struct http_request *request =
+        size <= SHORT_TARGET_BYTES ? block_cache_take(&short_requests) : g_malloc(sizeof *request + 2 * size);
     memset(request, 0, offsetof(struct http_request, options));
     request->connection = connection;
     request->handle = handle;

@@ -98,7 +98,8 @@ const struct field attempt_fields[] = {
 
 G_STATIC_ASSERT(G_N_ELEMENTS(task_fields) <= 64); /* sets of fields have a bit for each */
 
-static inline __attribute__((always_inline)) uint64_t find_present(const struct field *table, size_t count, const void *object)
+static inline __attribute__((always_inline)) uint64_t find_present(const struct field *table, size_t count,
+                                                                   const void *object)
 {
     uint64_t present = 0;
 #pragma GCC unroll 64

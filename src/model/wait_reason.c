@@ -80,7 +80,7 @@ char *wait_reason_text(const struct wait_reason *reason)
     case WAIT_ROOM:
         return g_strdup_printf("waiting for room in executor %s", name);
     case WAIT_THREAD:
-        return g_strdup_printf("waiting for a thread of executor %s", name);
+        return g_strconcat("waiting for a thread of executor ", name, NULL); /* in nearly every 202 */
     case WAIT_STARTING:
         return g_strdup("about to start");
     case WAIT_STORING:

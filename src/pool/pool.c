@@ -9,6 +9,8 @@
 #define CLOSE_WAIT_US 2000000
 
 static struct pool_hooks hooks;
+#define POOLS_COMPARED 8
+
 static const struct settings *in_force;
 static GPtrArray *pools;
 static GHashTable *by_name;
@@ -28,6 +30,10 @@ const struct settings *pools_settings(void)
 
 struct pool *pool_find(const char *name)
 {
+    /* Each task asks several times, nearly always with the interned name. */
+    for (unsigned i = 0; i < MIN(pools->len, POOLS_COMPARED); i++)
+        if (((struct pool *)pools->pdata[i])->name == name)
+            return pools->pdata[i];
     return g_hash_table_lookup(by_name, name);
 }
 

@@ -70,7 +70,8 @@ bool process_read(pid_t pid, struct process *process)
     process->reaped_cpu_ms =
         (strtoll(fields[FIELD_REAPED_USER], NULL, 10) + strtoll(fields[FIELD_REAPED_SYSTEM], NULL, 10)) *
         (1000 / TICKS_A_SECOND);
-    process->page_faults = strtoll(fields[FIELD_MINOR_FAULTS], NULL, 10) + strtoll(fields[FIELD_MAJOR_FAULTS], NULL, 10);
+    process->page_faults =
+        strtoll(fields[FIELD_MINOR_FAULTS], NULL, 10) + strtoll(fields[FIELD_MAJOR_FAULTS], NULL, 10);
     process->resident_pages = strtoll(fields[FIELD_RESIDENT], NULL, 10);
     return true;
 }

@@ -131,6 +131,8 @@ struct usage_baseline {
     int64_t read_at_us;
     int64_t cpu_us;
     int64_t reaped_cpu_ms;
+    int64_t page_faults; /* with the next, when the peak was last taken */
+    int64_t resident_bytes;
 };
 
 struct memory_watch {

@@ -33,14 +33,20 @@ int64_t process_read_size(pid_t pid, const char *file, const char *label)
 }
 
 /* Since the last time that it was taken. */
-static int64_t take_peak_bytes(pid_t pid)
+static int64_t take_peak_bytes(struct usage_baseline *baseline, const struct process *process)
 {
     static const char reset_peak[] = "5";
+    /* Without a page fault the process cannot have grown, which spares the two costly files. */
+    if (baseline->resident_bytes && process->page_faults == baseline->page_faults)
+        return baseline->resident_bytes;
+    pid_t pid = process->pid;
     int64_t peak = process_read_size(pid, "status", "\nVmHWM:");
     g_autofree char *path = g_strdup_printf("/proc/%d/clear_refs", pid);
     int fd = open(path, O_WRONLY | O_CLOEXEC);
     bool was_reset = fd >= 0 && write(fd, reset_peak, strlen(reset_peak)) > 0;
     close_if_open(fd);
+    baseline->page_faults = process->page_faults;
+    baseline->resident_bytes = was_reset ? process->resident_pages * getpagesize() : 0;
     return was_reset ? peak : 0;
 }
 
@@ -73,5 +79,5 @@ void usage_end(struct channel *channel)
     baseline->reaped_cpu_ms = process.reaped_cpu_ms;
     if (own_us >= 0)
         channel->call->usage =
-            (struct call_usage){true, own_us / 1000 + children_ms, take_peak_bytes(baseline->pid)};
+            (struct call_usage){true, own_us / 1000 + children_ms, take_peak_bytes(baseline, &process)};
 }
