@@ -70,7 +70,7 @@ void outcome_write(struct run *run)
 
 void outcome_store(struct task *task, struct record *record, struct run_slot *slot)
 {
-    struct run *run = g_slice_new(struct run);
+    struct run *run = run_allocate();
     *run = (struct run){
         .call.type_settings = task->class->type->settings, .task = task, .record = record, .slot = slot};
     run->delay_ms = record->due_at ? MAX(record->due_at - clock_wall_ms(), 0) : 0;

@@ -1,5 +1,6 @@
 #include "task/attempt/run.h"
 
+#include "base/block_cache.h"
 #include "base/clock.h"
 #include "base/id.h"
 #include "base/log.h"
@@ -16,12 +17,18 @@
 /* In `task->run`: it was stopped after a pool thread took it and before that thread published its run. */
 static struct run stopped_before_start;
 
+static struct block_cache runs = {sizeof(struct run), .limit = 512};
 static const struct child_operations *children;
 static _Thread_local struct run *current;
 static _Thread_local unsigned runs_unmeasured = CPU_SAMPLE_EVERY;
 
 static void on_began(struct message *message);
 static void on_ended(struct message *message);
+
+struct run *run_allocate(void)
+{
+    return block_cache_take(&runs);
+}
 
 static void on_starting(struct plugin_call *call)
 {
@@ -91,7 +98,7 @@ static enum call_result call_handler(struct run *run)
 static void run_perform(void *pool, struct worker *worker, struct job *job)
 {
     struct task *task = CONTAINER_OF(job, struct task, job);
-    struct run *run = current = g_slice_new(struct run), *none = NULL;
+    struct run *run = current = run_allocate(), *none = NULL;
     *run = (struct run){
         .task = task,
         .pool = pool,
@@ -312,5 +319,5 @@ void run_free(struct run *run)
     g_free(run->metadata_texts[1]);
     if (run->settings)
         settings_unref(run->settings);
-    g_slice_free(struct run, run);
+    block_cache_return(&runs, run);
 }

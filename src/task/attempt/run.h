@@ -74,6 +74,8 @@ char *run_describe(struct run *run);
 void run_cancel_children(struct run *run);
 /* Removes the ids above `id` from `children`, and returns them. NULL if there are none. */
 GArray *run_take_children(struct run *run, uint64_t id);
+/* Not zeroed. */
+struct run *run_allocate(void);
 void run_free(struct run *run);
 
 /* For an unfinished task in the table. True if its code has yet to stop. */
