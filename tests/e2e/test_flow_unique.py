@@ -170,3 +170,15 @@ def test_a_task_that_was_discarded_and_retried_is_a_twin_like_any(taskd):
     first = daemon.submit("echo", unique="u")
     assert first["state"] == "DISCARDED" and retry(daemon, first).status == 200
     assert json_batch(daemon, [{"unique": "u"}], type="echo")["states"] == {"DISCARDED": 1}
+
+
+def test_no_task_gives_way_to_one_that_could_never_run(taskd):
+    daemon = taskd()
+    first = daemon.submit("echo", unique="u", delay="1h")
+    replacing, past = {"unique": "u", "on_conflict": "replace"}, "2020-01-01T00:00:00Z"
+    assert daemon.run("echo", expires=past, **replacing)["state"] == "DISCARDED"
+    reply = daemon.post("/tasks", type="echo", after=first["id"], **replacing)
+    assert reply.status == 400 and "would replace" in reply.text
+    assert states(daemon, first) == ["SCHEDULED"]
+    work = json_batch(daemon, [{"expires": past}, {}], type="echo", unique="v")
+    assert finish_batch(daemon, work) == {"DISCARDED": 1, "SUCCEEDED": 1}

@@ -96,6 +96,9 @@ static bool replace_twins(struct task *task)
 
 bool unique_settle(struct task *task, const struct record *record)
 {
+    /* One that arrives expired never runs, so no other gives way to it. */
+    if (expiry_has_passed(task))
+        unique_leave(task);
     const struct label *label = place_of(task);
     task->settled = true;
     if (!label || label_is_first(label) || task->started)

@@ -171,6 +171,15 @@ static bool is_memory_only(uint64_t id)
     return task ? !task->durable : batch_find(id) && !batch_find(id)->durable;
 }
 
+/* Both would be cancelled. */
+static bool replaces_parent(const struct record *record, const struct record *parent)
+{
+    return record->on_conflict == CONFLICT_REPLACE && record->run_if == RUN_IF_SUCCEEDED &&
+           parent->type == record->type && parent->owner == record->owner &&
+           g_strcmp0(parent->unique, record->unique) == 0 && !state_is_final(parent->state) &&
+           !record_has_started(parent);
+}
+
 static void parent_found(struct task_request *request, const struct task_reply *reply)
 {
     struct parent_check *check = CONTAINER_OF(request, struct parent_check, request);
@@ -178,6 +187,9 @@ static void parent_found(struct task_request *request, const struct task_reply *
     struct record *record = admission->record;
     GError *error = reply->error ? g_error_copy(reply->error) : NULL;
     uint64_t id = g_array_index(admission_parents(admission), uint64_t, check->next - 1);
+    if (reply->record && !admission->batch && replaces_parent(record, reply->record))
+        error_set(&error, ERROR_INVALID,
+                  "it would replace the task that it runs after; leave out after or on-conflict");
     if (error) {
         g_free(check);
         g_prefix_error(&error, "after: ");

@@ -29,6 +29,7 @@ END $$;
 /*
  * Applies `on-conflict` to these new tasks, as if they had come one by one in the order of their ids. One that keeps
  * is discarded if it has a twin. One that replaces cancels those that have not started, and awaits one that has.
+ * Those that arrive expired take no part.
  */
 CREATE OR REPLACE FUNCTION taskd.settle_twins(ids bigint[]) RETURNS void LANGUAGE plpgsql STRICT AS $$
 DECLARE
@@ -43,7 +44,8 @@ BEGIN
     WHERE taskd.lookup(t.id, other.id) FOR UPDATE OF t;
 
     WITH new AS (
-        SELECT id, type, owner, unique_digest, replaces IS TRUE AS replaces FROM taskd.task WHERE id = ANY (ids)
+        SELECT id, type, owner, unique_digest, replaces IS TRUE AS replaces FROM taskd.task
+        WHERE id = ANY (ids) AND expires_at <= taskd.now() IS NOT TRUE
     ), line AS (
         SELECT id, type, owner, unique_digest, replaces, true AS is_new, false AS has_started FROM new
         UNION ALL
