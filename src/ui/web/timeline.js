@@ -139,7 +139,7 @@ export function timelineCard(session, task, { parents, children, childTotal }) {
       start !== undefined && end !== undefined && [
         h("time.muted", { datetime: new Date(start).toISOString() }, clockTime(new Date(start).toISOString())),
         h("span.lane", { "aria-hidden": "true", style: { "--from": share(start), "--to": share(end) } })]);
+  const number = `${count(childTotal.count)}${childTotal.partial ? "+" : ""}`;
   return card("Timeline", [h("ol.timeline", {}, entries.map(row)), omitted && h("footer.muted", {}, omitted)],
-    childTotal.count > 0 &&
-      filterLink(`List its children (${count(childTotal.count)}${childTotal.partial ? "+" : ""})`, { parent: task.id }));
+    childTotal.count > 0 && filterLink(`List its children (${number})`, { parent: task.id }));
 }
