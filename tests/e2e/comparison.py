@@ -9,7 +9,8 @@ import time
 from differences import differs
 from harness import FINAL, PATIENCE, until
 from plugin_kit import build, put
-from scenarios import MAIN, SIDE, SOON, TYPES, Expire, Release, Reload, Request, Restart, Trim
+from scenarios import CHILD, MAIN, SIDE, SOON, TYPES, Expire, Release, Reload, Request, Restart, Trim
+from told_steps import ToldSteps, is_spared
 
 REFERENCE = "sqlite"
 ID = re.compile(r"\b[0-9A-Z]{13}\b")
@@ -101,10 +102,11 @@ class Client:
             f"taskd.executors.{MAIN}.core-size": 2,
             f"taskd.executors.{SIDE}.preset": "single",
             "taskd.tasks.next.executor": SIDE,
+            f"taskd.tasks.{CHILD}.executor": SIDE,
         }
         for executor in MAIN, SIDE:
             self.config[f"taskd.executors.{executor}.await-termination-period"] = 0
-        for type in TYPES:
+        for type in *TYPES, CHILD:
             keys = {"handler": "held", "settings.verdicts": str(self.verdicts), "retry.delay": 0}
             self.config |= {f"taskd.tasks.{type}.{key}": value for key, value in keys.items()}
         self.ids, self.names, self.tasks, self.batches, self.details = {}, {}, {}, {}, {}
@@ -112,6 +114,7 @@ class Client:
         self.ending = {}  # name: the attempt that has been told to end
         self.expiring = set()  # the states that retention is to remove
         self.short_lived = set()  # the task of this step, if it is to expire at once
+        self.told = ToldSteps()
         self.kept_at_most = None
         self.cancelled_at = {}  # by id
         self.cancelled_again = False  # has happened to some task in this step
@@ -152,6 +155,9 @@ class Client:
                 id, end = task["id"], task["finishedAt"]
                 self.cancelled_again |= end != self.cancelled_at.get(id, end)
                 self.cancelled_at[id] = end
+        for batch in [task["batch"] for task in page.json["tasks"] if "batch" in task]:
+            self.name(batch, f"b{self.number}.{len(self.batches)}")  # a map's
+            self.batches.setdefault(self.names[batch])
         before, self.tasks = (
             self.tasks,
             {task["id"]: task for task in self.readable(page.text)["tasks"][::-1]},
@@ -177,7 +183,7 @@ class Client:
         return [
             task["state"]
             for task in self.tasks.values()
-            if task["state"] in FINAL and not task.get("holdsKey")
+            if task["state"] in FINAL and not task.get("holdsKey") and not is_spared(task, self.tasks)
         ]
 
     def seen(self):
@@ -199,6 +205,8 @@ class Client:
                 yield f"{name} is {state}: {reason or 'it was told to end'}"
             elif state == "QUEUED" and executor not in self.paused and self.has_idle_thread(executor):
                 yield f"{name} is QUEUED beside an idle thread: {reason}"
+            elif undone := self.told.undone(name, self.tasks, self.details[name]["record"]):
+                yield f"{name} is {state}: {undone}"
             elif state == "SCHEDULED" and self.is_due(name):
                 yield f"{name} is due"
             elif state == "WAITING" and name in self.short_lived:
@@ -208,6 +216,7 @@ class Client:
             elif (
                 state in self.expiring
                 and not task.get("holdsKey")
+                and not is_spared(task, self.tasks)
                 and not any(
                     {name, task.get("batch")} & {*other.get("after", ())}
                     for other in tasks
@@ -254,11 +263,15 @@ class Client:
 
     def take(self, number, step):
         self.number, self.answer, self.short_lived, self.cancelled_again = number, {}, set(), False
+        self.told.begin(self.tasks)
         match step:
             case Request():
                 self.request(step)
             case Release(task, verdict) if self.tasks.get(task, {}).get("state") == "RUNNING":
-                self.expect_end(task)
+                if verdict.startswith("step "):
+                    self.told.counts[task] += 1
+                else:
+                    self.expect_end(task)
                 (self.verdicts / self.ids[task]).symlink_to(verdict)
             case Reload(key, value):
                 self.reload(key, value)
@@ -297,6 +310,8 @@ class Client:
         if request.path.startswith("/actuator/executors/"):
             *_, executor, action = request.path.split("/")
             (self.paused.add if action == "pause" else self.paused.discard)(executor)
+        elif "/signals/" in request.path and reply.status == 204:
+            self.told.signals.add(request.path)
         elif is_submission(request) and reply.status < 300:
             self.name_accepted(reply.json)
             self.answer["accepted"] = blur_start(self.readable(reply.text))

@@ -14,6 +14,7 @@ from harness import FINAL
 
 MAIN, SIDE = "applicationTaskExecutor", "side"
 TYPES = ["a", "b", "next"]
+CHILD = "child"  # the type of the tasks that steps make
 BASICS = "basics"
 SOON = "50ms"
 
@@ -147,6 +148,7 @@ SETTINGS = [
     ("group-limits", "taskd.tasks.b.per-group.rate-limit", ["1/h", "2/h", "100/h"]),
     ("held-keys", "taskd.tasks.a.key-on-failure", ["hold", "hold", "hold", None]),
     ("held-keys", "taskd.tasks.b.key-on-failure", ["hold", None]),
+    ("steps", f"taskd.executors.{MAIN}.core-size", [4]),
     ("capacity", f"taskd.executors.{MAIN}.queue-capacity", CAPACITIES),
     ("capacity", f"taskd.executors.{MAIN}.rejection-policy", POLICIES),
     ("capacity", f"taskd.executors.{MAIN}.on-rejected", ["next", None]),
@@ -181,6 +183,31 @@ def submit_expiring(scenario):
 def release(scenario):
     task = scenario.task_in({"RUNNING"}, strictly=True)
     return task and Release(task, scenario.dice.choice(["succeed", "succeed", "fail", "give-up"]))
+
+
+def take_step(scenario):
+    """held.c knows these by their first letters. A poll is a signal with no time to come."""
+    task = scenario.task_in({"RUNNING"}, strictly=True)
+    kind = scenario.dice.choice(["signal", "signal", "map", "map", "child", "child", "poll", "zzz"])
+    return task and Release(task, f"step {kind}")
+
+
+def send_signal(scenario):
+    """Mostly one that is awaited, or else one that is early, late or sent before."""
+    awaited = [
+        (name, task["awaitsSignal"]) for name, task in scenario.tasks.items() if "awaitsSignal" in task
+    ]
+    other = scenario.task_in(UNFINISHED), scenario.dice.choice(["s0", "s0", "s1", "p0"])
+    task, name = scenario.dice.choice([*awaited, other])
+    return task and Request("POST", f"/tasks/{task}/signals/{name}", {}, scenario.dice.choice("xxy"))
+
+
+def on_workflow(method, route):
+    def choose(scenario):
+        parents = [task["parent"] for task in scenario.tasks.values() if task["type"] == CHILD]
+        return parents and Request(method, f"/tasks/{scenario.dice.choice(parents)}{route}")
+
+    return choose
 
 
 def on_task(method, route, states, **query):
@@ -245,6 +272,12 @@ ACTIONS = [
     ("held-keys", 3, on_task("POST", "/retry", {"FAILED"})),
     ("workflows", 2, read_results),
     ("cascades", 5, on_task("POST", "/retry", FINAL - {"SUCCEEDED"}, cascade="true")),
+    ("steps", 36, take_step),
+    ("steps", 14, send_signal),
+    ("steps", 5, on_workflow("POST", "/cancel")),
+    ("steps", 8, on_workflow("POST", "/retry")),
+    ("steps", 1, on_workflow("GET", "/steps/m0")),
+    ("steps", 1, on_workflow("DELETE", "")),
     ("cascades", 2, filtered("POST", "/tasks/retry", cascade="true")),
 ]
 
@@ -268,7 +301,8 @@ class Scenario:
             while not (step := self.dice.choices(actions, weights)[0](self)):
                 pass
             yield step
-        if "retention" in self.topics:
+        # Which workflow a trim takes is chance, and its children go with it.
+        if "retention" in self.topics and "steps" not in self.topics:
             yield Request("POST", "/tasks/cancel", {"state": "WAITING"})
             yield Trim(self.dice.choice([2, 4, 6]))
 
