@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from flow_kit import retry
 from gate import batch, finish_batch, hold, listed, pause, resume
 from harness import until
 from terminal import text
@@ -19,10 +20,6 @@ def after(daemon, *parents, type="echo", **options):
 
 def states(daemon, *tasks):
     return [daemon.wait(task)["state"] for task in tasks]
-
-
-def retry(daemon, task, **options):
-    return daemon.post(f"/tasks/{task['id']}/retry", **options)
 
 
 def test_it_goes_through_chains_diamonds_and_batches(taskd):

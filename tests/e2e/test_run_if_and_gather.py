@@ -5,18 +5,13 @@ import hashlib
 import json
 
 import pytest
+from flow_kit import json_batch
 from gate import batch, finish_batch, hold, listed, pause, resume
 from harness import until
 from plugin_kit import start
 from terminal import command, text
 
 pytestmark = pytest.mark.every_store
-
-
-def json_batch(daemon, lines, **options):
-    reply = daemon.post("/batches", "\n".join(map(json.dumps, lines)), format="json", **options)
-    assert reply.status == 202, reply
-    return reply.json
 
 
 def lines_of(data):
