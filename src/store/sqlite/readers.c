@@ -136,11 +136,19 @@ static GPtrArray *get_each(struct backend *backend, const uint64_t *ids, size_t 
     /* A statement that has a row and is not reset holds the transaction open. */
     sqlite3_stmt *snapshot = db_query(db, "SELECT 1 FROM totals");
     db_next(db, snapshot);
-    for (size_t i = 0, weight = 0; i < count && weight < bytes; i++) {
-        struct record *record = rows_get(db, ids[i], parts);
-        weight += record ? record_weight(record) : 0;
-        if (record || with_gaps)
-            g_ptr_array_add(records, record);
+    for (size_t first = 0, end, weight = 0; first < count && weight < bytes; first = end) {
+        /* Neighbours, such as the tasks of a batch, take one search between them. */
+        for (end = first + 1; !with_gaps && end < count && ids[end] == ids[end - 1] + ID_STEP;)
+            end++;
+        g_autoptr(sqlite3_stmt) rows = rows_select(db, ids[first], ids[end - 1], parts);
+        for (size_t i = first; i < end && weight < bytes; i++) {
+            struct record *record = rows_next(db, rows);
+            if (record || with_gaps)
+                g_ptr_array_add(records, record);
+            if (!record)
+                break;
+            weight += record_weight(record);
+        }
     }
     sqlite3_reset(snapshot);
     return readers_return(backend, db, error) ? g_steal_pointer(&records) : NULL;
