@@ -47,7 +47,7 @@ unsigned connections_room(unsigned reserved)
 static void join(struct connection *connection, enum phase phase)
 {
     connection->phase = phase;
-    connection->since_us = clock_steady_us();
+    connection->since_us = mhd_loop_now_us();
     g_queue_push_tail_link(&phases[phase], &connection->link);
 }
 

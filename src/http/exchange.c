@@ -209,7 +209,7 @@ static void pending_keep(struct http_request *request)
         /* Not suspended yet: resumed at this stage, a half-closed connection would be closed. */
         return;
     }
-    if (parked > PARKED_MAX || clock_steady_us() - request->connection->since_us >= PARKED_US) {
+    if (parked > PARKED_MAX || mhd_loop_now_us() - request->connection->since_us >= PARKED_US) {
         request->stage = STAGE_SUSPENDED;
         parked--;
         MHD_suspend_connection(request->handle);

@@ -138,6 +138,8 @@ void long_polls_interrupt_all(void);
 void mhd_loop_adopt(int fd, const struct sockaddr_in6 *peer);
 /* Runs libmicrohttpd once at the end of this turn, however often this is called. */
 void mhd_loop_soon(void);
+/* The steady clock, read only once in a run: each visits every parked request up to three times. */
+int64_t mhd_loop_now_us(void);
 /* During a run: what libmicrohttpd has just done may leave it work for another. */
 void mhd_loop_expect_more(void);
 /* Before the handshake of a gnutls_session_t. */

@@ -136,6 +136,7 @@ static struct timer alarm_timer = {.fire = on_alarm};
 static struct timer parking_timer = {.fire = on_alarm};
 static bool expects_more;
 static int64_t alarm_us = INT64_MAX;
+static int64_t run_began_us; /* 0 between runs */
 
 /* The alarm is only ever moved earlier: one that fires too soon merely causes an idle run. */
 static void plan_next_run(int64_t now_us)
@@ -160,11 +161,13 @@ static void plan_next_run(int64_t now_us)
 static void run(void)
 {
     timer_stop(&parking_timer);
+    run_began_us = clock_steady_us();
     expects_more = true;
     for (int step = 0; step < STEPS_PER_RUN && expects_more; step++) {
         expects_more = false;
         MHD_run(server);
     }
+    run_began_us = 0;
     plan_next_run(clock_steady_us());
 }
 
@@ -197,6 +200,11 @@ static int on_unfinished(UNUSED sd_event_source *source, UNUSED void *context)
 void mhd_loop_soon(void)
 {
     loop_later(&wanted);
+}
+
+int64_t mhd_loop_now_us(void)
+{
+    return run_began_us ?: clock_steady_us();
 }
 
 void mhd_loop_expect_more(void)
