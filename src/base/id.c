@@ -58,3 +58,9 @@ uint64_t id_parse(const char *text)
     }
     return id >> 63 ? 0 : id;
 }
+
+int id_compare(const void *a, const void *b)
+{
+    uint64_t first = *(const uint64_t *)a, second = *(const uint64_t *)b;
+    return (first > second) - (first < second);
+}

@@ -32,3 +32,5 @@ static inline int64_t id_instant(uint64_t id)
 char *id_format(uint64_t id, char text[ID_TEXT_SIZE]);
 /* 0 if the text is no id. */
 uint64_t id_parse(const char *text);
+/* For sorting and searching an array of ids. */
+int id_compare(const void *a, const void *b);

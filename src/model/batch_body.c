@@ -1,6 +1,7 @@
 #include "model/batch_body.h"
 
 #include "base/error.h"
+#include "base/id.h"
 #include "model/json_line.h"
 
 #define UTF8_BOM "\xEF\xBB\xBF"
@@ -160,15 +161,9 @@ static bool add_object(struct reader *reader, struct span line, GError **error)
     return same_parents || !record->after || add_parents(reader, record->after, error);
 }
 
-static int compare_ids(const void *a, const void *b)
-{
-    uint64_t first = *(const uint64_t *)a, second = *(const uint64_t *)b;
-    return (first > second) - (first < second);
-}
-
 static void remove_repeats(GArray *ids)
 {
-    g_array_sort(ids, compare_ids);
+    g_array_sort(ids, id_compare);
     uint64_t *id = &g_array_index(ids, uint64_t, 0);
     unsigned kept = 1;
     for (unsigned i = 1; i < ids->len; i++)

@@ -1,5 +1,7 @@
 #include "model/submission.h"
 
+#include <gnutls/crypto.h>
+
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/id.h"
@@ -139,8 +141,10 @@ GString *submission_options(const struct submission *submission, bool is_batch)
 
 void submission_fingerprint(const GString *options, GBytes *body, uint8_t fingerprint[FINGERPRINT_SIZE])
 {
-    g_autoptr(GChecksum) hash = g_checksum_new(G_CHECKSUM_SHA256);
-    g_checksum_update(hash, (const guchar *)options->str, (gssize)options->len + 1);
-    g_checksum_update(hash, g_bytes_get_data(body, NULL), (gssize)g_bytes_get_size(body));
-    g_checksum_get_digest(hash, fingerprint, &(gsize){FINGERPRINT_SIZE});
+    /* Several times as fast as GLib's. */
+    gnutls_hash_hd_t hash;
+    INVARIANT(gnutls_hash_init(&hash, GNUTLS_DIG_SHA256) == GNUTLS_E_SUCCESS);
+    gnutls_hash(hash, options->str, options->len + 1);
+    gnutls_hash(hash, g_bytes_get_data(body, NULL), g_bytes_get_size(body));
+    gnutls_hash_deinit(hash, fingerprint);
 }

@@ -96,6 +96,17 @@ def test_idempotency_key_gives_one_task(start):
     assert send().json["id"] == id and not listed(daemon)
 
 
+def test_a_repeat_gets_its_task_when_a_new_one_would_be_refused(taskd):
+    daemon = taskd({"taskd.limits.pending": 1})
+
+    def send(key):
+        return daemon.post("/tasks", type="echo", delay="1h", headers={"Idempotency-Key": key})
+
+    first = send("order-1").json["id"]
+    assert send("order-2").status == 429
+    assert send("order-1").json["id"] == first
+
+
 @pytest.mark.parametrize("body", [b"a\nb c\n", b"a\r\nb c\r\n", b"\xef\xbb\xbfa\r\n\r\n\nb c"])
 def test_batch_as_people_save_it(start, body):
     daemon = start()

@@ -65,7 +65,9 @@ uint64_t run_call_daemon(struct run *run, enum slot_op op, const struct op_argum
 
 char *run_fetch(struct run *run, enum piece piece, size_t *size)
 {
-    size_t whole = run_call_daemon(run, OP_FETCH, &(struct op_arguments){.piece = piece});
+    size_t whole = piece == PIECE_REPLY
+                       ? run->slot->reply_size
+                       : run_call_daemon(run, OP_FETCH, &(struct op_arguments){.piece = piece});
     char *bytes = allocate(run, whole + 1);
     if (!bytes)
         return NULL;

@@ -121,6 +121,7 @@ struct slot {
     struct request request;
     struct op_arguments arguments;
     uint64_t op_result;
+    uint64_t reply_size; /* of PIECE_REPLY, whose first part comes in `window` unasked */
     alignas(64) char input[SLOT_INPUT_SIZE];
     char result[SLOT_WINDOW_SIZE];
     char window[SLOT_WINDOW_SIZE];

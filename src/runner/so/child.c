@@ -26,6 +26,12 @@ static void set_reply(struct slot_server *server, GBytes *reply, const GError *e
     g_bytes_unref(server->now.reply);
     const char *message = error ? error->message : "";
     server->now.reply = reply ?: g_bytes_new(message, strlen(message));
+    size_t size;
+    const char *bytes = g_bytes_get_data(server->now.reply, &size) ?: "";
+    size_t part = MIN(size, SLOT_WINDOW_SIZE);
+    memcpy(server->slot->window, bytes, part);
+    server->slot->reply_size = size;
+    server->now.bytes_moved += part;
 }
 
 /* What is left of an upload. */

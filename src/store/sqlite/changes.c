@@ -188,8 +188,8 @@ static void add_idempotency(struct task_index *index, const struct idempotency *
 {
     int64_t expires_at = clock_wall_ms() + IDEMPOTENCY_MS;
     db_run(index->db,
-           "INSERT INTO idempotency VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET id = ?2, fingerprint = ?3, "
-           "expires_at = ?4",
+           "INSERT OR FAIL INTO idempotency VALUES (?, ?, ?, ?)"
+           " ON CONFLICT DO UPDATE SET id = ?2, fingerprint = ?3, expires_at = ?4",
            TEXT(idempotency->key), NUMBER(idempotency->id), BLOB(idempotency->fingerprint, FINGERPRINT_SIZE),
            NUMBER(expires_at));
     index->first_expiry = MIN(index->first_expiry, expires_at);

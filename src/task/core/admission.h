@@ -12,8 +12,9 @@ struct admission {
     struct batch_body *batch; /* NULL for a single task */
     GArray *stored_parents;   /* uint64_t: those of its parents that are durable */
     bool durable;
-    bool from_outside; /* not from a handler or a schedule */
-    bool judged;       /* by its executor's policy, if it could run at once */
+    bool from_outside;       /* not from a handler or a schedule */
+    bool judged;             /* by its executor's policy, if it could run at once */
+    bool has_durable_parent; /* it is the child of such a task's handler */
     struct store_write write;
     struct idempotency_guard *guard;
     enum verdict verdict;

@@ -39,6 +39,8 @@ struct queue_operations {
 
     /* Before a submission's flush: holds what its tasks need, and sets its verdict. */
     bool (*reserve)(struct admission *, GError **);
+    /* ? Lets a single task that no executor has judged be found and cancelled before its flush. */
+    void (*show_unstored)(struct admission *);
     /* ? After the flush, or in place of it. */
     void (*commit)(struct admission *);
     void (*release)(struct admission *);

@@ -30,6 +30,7 @@ void local_end(struct task *task, enum task_state state, const char *error, stru
 
 /* The queue's operations that reservation.c has. */
 bool reservation_make(struct admission *admission, GError **error);
+void reservation_show(struct admission *admission);
 void reservation_commit(struct admission *admission);
 void reservation_release(struct admission *admission);
 

@@ -4,7 +4,7 @@
 #include "task/local/internal.h"
 
 struct child {
-    uint64_t parent;
+    uint64_t parent; /* first, for id_compare */
     uint64_t id;
     uint64_t sequence;
 };
@@ -29,13 +29,6 @@ void orphans_consider(const struct record *record)
     g_array_append_vals(children, &((struct child){record->parent, record->id, record->sequence}), 1);
 }
 
-/* A struct child begins with its parent's id. */
-static int compare_ids(const void *a, const void *b)
-{
-    uint64_t first = *(const uint64_t *)a, second = *(const uint64_t *)b;
-    return (first > second) - (first < second);
-}
-
 static void read_parent(struct parent *parent, uint64_t id)
 {
     record_free(parent->record);
@@ -43,7 +36,7 @@ static void read_parent(struct parent *parent, uint64_t id)
     *parent = (struct parent){id, .record = id ? store_get(engine.store, id, PART_STEPS, NULL) : NULL};
     if (parent->record && parent->record->state > STATE_SUCCEEDED) {
         parent->step_children = steps_children(parent->record->steps);
-        g_array_sort(parent->step_children, compare_ids);
+        g_array_sort(parent->step_children, id_compare);
     }
 }
 
@@ -57,7 +50,7 @@ static bool is_orphan(const struct child *child, const struct parent *parent)
                child->id > (record->steps ? record->steps->last_child : 0);
     return parent->step_children &&
            (child->sequence == child->id || id_instant(child->sequence) <= record->finished_at) &&
-           g_array_binary_search(parent->step_children, &child->id, compare_ids, NULL);
+           g_array_binary_search(parent->step_children, &child->id, id_compare, NULL);
 }
 
 void orphans_cancel(void)
@@ -65,7 +58,7 @@ void orphans_cancel(void)
     g_autoptr(GArray) found = g_steal_pointer(&children);
     struct parent parent = {0};
     if (found)
-        g_array_sort(found, compare_ids);
+        g_array_sort(found, id_compare);
     for (unsigned i = 0; found && i < found->len; i++) {
         const struct child *child = &g_array_index(found, struct child, i);
         if (child->parent != parent.id)

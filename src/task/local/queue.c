@@ -67,6 +67,7 @@ const struct queue_operations local_queue = {
     .find_twin = unique_find_twin,
     .reserve_unique = unique_reserve,
     .reserve = reservation_make,
+    .show_unstored = reservation_show,
     .commit = reservation_commit,
     .release = reservation_release,
     .adopt = gates_adopt,

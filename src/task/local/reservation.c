@@ -118,6 +118,12 @@ void reservation_release(struct admission *admission)
     g_clear_pointer(&admission->members, g_ptr_array_unref);
 }
 
+void reservation_show(struct admission *admission)
+{
+    admission->task->record = admission->record; /* borrowed until start_task */
+    task_transition(admission->task, STAGE_STORING);
+}
+
 static void enter(struct task *task, const struct record *record)
 {
     task_transition(task, STAGE_MOVING);
@@ -164,6 +170,7 @@ static void start_task(struct admission *admission)
 {
     struct task *task = admission->task;
     struct pool *pool = admission->reserved;
+    task->record = NULL;
     enter(task, admission->record);
     admission->ends_twins = task->parts && unique_settle(task, admission->record);
     if (pool) {

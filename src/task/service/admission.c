@@ -31,6 +31,12 @@ void admission_refuse(struct admission *admission, GError *error)
 {
     struct task_request *request = admission->request;
     undo(admission);
+    /* A repeat gets the first one's answer, even if a new task would be refused. */
+    if (admission->guard && idempotency_is_unchecked(admission->guard) && error->code != ERROR_UNSETTLED) {
+        g_error_free(error);
+        idempotency_recheck(admission);
+        return;
+    }
     admission_free(admission);
     task_request_fail(request, error);
 }
@@ -314,10 +320,12 @@ void admission_judge(struct admission *admission)
     GError *error = NULL;
     if (has_room(admission, count, &error)) {
         stamp(admission, count);
-        admission->judged &= admission->record->state == STATE_QUEUED && !must_await_restart(admission) &&
+        bool early = early_answer_is_safe(admission);
+        admission->judged &= !early && admission->record->state == STATE_QUEUED &&
+                             !must_await_restart(admission) &&
                              !record_is_expired(admission->record, admission->record->submitted_at);
         if (queue_for(admission->durable)->reserve(admission, &error)) {
-            follow_verdict(admission);
+            (early ? early_answer_give : follow_verdict)(admission);
             return;
         }
     }

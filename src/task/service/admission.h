@@ -1,7 +1,7 @@
 /*
  * A submission is checked (submit.c), matched against earlier ones (idempotency.c), and then given to its
  * queue, judged by its executor's policy and flushed (admission.c). Only after the flush can its tasks start
- * or be seen.
+ * or, but for a handler's child (early_answer.c), be seen.
  */
 #pragma once
 
@@ -15,6 +15,12 @@ void admission_judge(struct admission *admission);
 void admission_refuse(struct admission *admission, GError *error);
 void admission_free(struct admission *admission);
 
+/* Whether it may be answered before its flush. If so, and once it is reserved, the second takes it over. */
+bool early_answer_is_safe(const struct admission *admission);
+void early_answer_give(struct admission *admission);
+
+/* Whether the store has yet to be asked if it knows the key. */
+bool idempotency_is_unchecked(const struct idempotency_guard *guard);
 /* Once the id is known: adds the key to the write, or remembers it in memory when `accepted` is called. */
 void idempotency_prepare(struct admission *admission, uint64_t id);
 void idempotency_accepted(struct admission *admission);

@@ -1,7 +1,7 @@
 /*
- * Idempotency-Key. Submissions with one key take turns here, and each first asks whether the key is known.
- * The store remembers the keys of durable tasks, in the commit that inserts them; memory-only ones are kept
- * here.
+ * Idempotency-Key. Submissions with one key take turns here. The store remembers the keys of durable tasks,
+ * in the commit that inserts them; memory-only ones are kept here. Most keys are new, so a simple submission
+ * goes straight to that commit, which conflicts if the key is known. Any other first asks the store.
  */
 #include <string.h>
 
@@ -12,6 +12,7 @@
 #include "task/service/admission.h"
 
 #define REMEMBERED_OVERHEAD_BYTES 128
+#define HASHED_ON_LOOP_BYTES 4096
 
 struct idempotency_guard {
     struct admission *admission;
@@ -19,6 +20,7 @@ struct idempotency_guard {
     struct idempotency earlier;
     char *quoted_key; /* as it was sent, if that was in quotes: 0.1 stored it so */
     GString *options;
+    bool unchecked;
     GError *error;
     struct async_work async;
 };
@@ -101,8 +103,21 @@ static void take_turn(struct idempotency_guard *guard)
 {
     const struct remembered *entry = g_tree_lookup(remembered, guard->own.key);
     guard->earlier = entry ? entry->idempotency : (struct idempotency){.key = guard->own.key};
+    guard->unchecked = false;
     guard->async = (struct async_work){.work = ask_store, .done = store_answered};
     engine_async_work_start(&guard->async, QUEUE_QUICK);
+}
+
+/* Whether admitting a repeat would do nothing that its conflict cannot undo. */
+static bool may_skip_check(const struct idempotency_guard *guard)
+{
+    const struct admission *admission = guard->admission;
+    const struct record *record = admission->record;
+    if (!admission->durable || admission->batch || record->unique || record->after || guard->quoted_key ||
+        g_bytes_get_size(record->payload) > HASHED_ON_LOOP_BYTES || g_tree_lookup(remembered, guard->own.key))
+        return false;
+    const struct pool *pool = pool_find(record->executor);
+    return pool && !pool_can_reject(pool) && !pool->settings.on_rejected;
 }
 
 /* The text of a structured field's string (RFC 9651), as which the header is specified; otherwise NULL. */
@@ -138,14 +153,27 @@ void idempotency_check(struct admission *admission, const struct submission *sub
     if (!line)
         g_tree_insert(turns, g_strdup(guard->own.key), line = g_queue_new());
     g_queue_push_tail(line, guard);
-    if (line->length == 1)
+    if (line->length > 1)
+        return;
+    guard->unchecked = may_skip_check(guard);
+    if (!guard->unchecked) {
         take_turn(guard);
+        return;
+    }
+    submission_fingerprint(guard->options, admission->record->payload, guard->own.fingerprint);
+    admission_judge(admission);
+}
+
+bool idempotency_is_unchecked(const struct idempotency_guard *guard)
+{
+    return guard->unchecked;
 }
 
 void idempotency_recheck(struct admission *admission)
 {
     admission->write.count = 0;
     admission->record->id = 0;
+    admission->verdict = VERDICT_ADMITTED;
     take_turn(admission->guard);
 }
 

@@ -268,6 +268,7 @@ void submit_child(const struct submission *submission, const struct record *pare
     admission->record->parent = parent->id;
     admission->judged = true;
     admission->record->depth = parent->depth + 1;
+    admission->has_durable_parent = !is_memory_only(parent->id);
     submit_check_parents(admission);
 }
 
