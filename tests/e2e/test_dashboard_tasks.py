@@ -183,6 +183,17 @@ def test_enter_twice_on_cancel_does_not_retry(site, browser):
         assert (daemon.task(task)["state"], daemon.task(task)["attempts"]) == ("CANCELLED", [])
 
 
+def test_users_text_stays_text_and_payloads_show_only_on_request(taskd, browser):
+    daemon = taskd()
+    failed = daemon.run("fail", MARKUP, key=MARKUP)
+    browser.visit(daemon, f"tasks/{failed['id']}")
+    browser.shows(MARKUP, ".facts")
+    assert browser.texts("[aria-label=Payload] pre") == []
+    browser.press("Show payload")
+    browser.shows(MARKUP, "[aria-label=Payload] pre")
+    assert browser.texts("#injected, main img") == []
+
+
 def test_a_focused_row_stays_while_newer_tasks_arrive(taskd, browser):
     daemon = taskd()
     task = daemon.submit("noop", delay="1h")
