@@ -102,7 +102,7 @@ static int compare_names(const void *a, const void *b, UNUSED void *context)
     return strcmp(a, b);
 }
 
-static size_t value_size(const struct step *step)
+size_t step_value_size(const struct step *step)
 {
     return step && step->value ? g_bytes_get_size(step->value) : 0;
 }
@@ -114,7 +114,7 @@ void steps_put(struct steps **steps, struct step *step)
         (*steps)->by_name = g_tree_new_full(compare_names, NULL, NULL, (GDestroyNotify)step_free);
     }
     struct steps *set = *steps;
-    set->bytes = set->bytes - value_size(steps_find(set, step->name)) + value_size(step);
+    set->bytes = set->bytes - step_value_size(steps_find(set, step->name)) + step_value_size(step);
     set->last_position = MAX(set->last_position, step->position);
     set->last_child = MAX(set->last_child, step->last_child);
     set->has_children |= step_has_children(step);

@@ -41,6 +41,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(owned_step, step_free)
 const char *step_kind_name(enum step_kind kind);
 /* The same rule holds for signals. */
 bool step_check_name(const char *name, GError **error);
+/* 0 for NULL. */
+size_t step_value_size(const struct step *step);
 bool step_has_children(const struct step *step);
 /* Appends their ids to an array of uint64_t. */
 void step_add_children(const struct step *step, GArray *ids);

@@ -191,6 +191,14 @@ def test_an_idempotency_key_makes_it_safe(scripted, connect):
     assert len(requests) == 3 and b"Idempotency-Key: order-17\r\n" in request
 
 
+def test_a_signal_whose_answer_was_lost_has_succeeded_though_it_ended_the_task(scripted, connect):
+    too_late = answer(409, {"detail": "it has ended", "duplicate": True})
+    handle = connect(scripted(SILENCE, too_late, too_late)[0]).handle("A")
+    handle.signal("go", 1)
+    with pytest.raises(sdk.Refused, match="it has ended"):
+        handle.signal("go", 1)
+
+
 def test_a_proxys_path_and_chunks(scripted, connect):
     head = b"HTTP/1.1 202 X\r\nTransfer-Encoding: chunked\r\n\r\n"
     url, requests = scripted(head + b'6\r\n{"id":\r\n4;x\r\n"A"}\r\n0\r\n\r\n')

@@ -199,6 +199,14 @@ def test_what_may_be_stored_is_sent_again_only_with_a_key(client, server, answer
     assert ["idempotency-key: k" in head for _, head in server.requests] == [False, True, True]
 
 
+def test_a_signal_whose_answer_was_lost_has_succeeded_though_it_ended_the_task(client, server):
+    too_late = reply(409, {"detail": "it has ended", "duplicate": True})
+    server.script = [HANG_UP, too_late, too_late]
+    client("signal", id="A", name="go", values=[1])
+    with pytest.raises(ClientError, match="it has ended"):
+        client("signal", id="A", name="go", values=[1])
+
+
 def test_refusals_that_pass_are_waited_out(client, server):
     server.script = [
         reply(503, {"detail": "stopping"}),

@@ -17,23 +17,18 @@ static enum step_kind kind_of(enum step_operation operation)
                                             : STEP_PLAIN;
 }
 
-static size_t size_of(const struct step *step)
-{
-    return step && step->value ? g_bytes_get_size(step->value) : 0;
-}
-
 /* Makes it the newest, if the task has room for it. */
 static bool place(const struct plugin_call *call, struct step *step, GError **error)
 {
     const struct steps *stored = *call->steps.stored;
     const struct step *replaced = steps_find(stored, step->name);
     step->position = (stored ? stored->last_position : 0) + 1;
-    if (step->kind == STEP_PLAIN && size_of(step) > (size_t)call->limits->result_bytes)
+    if (step->kind == STEP_PLAIN && step_value_size(step) > (size_t)call->limits->result_bytes)
         return error_set(error, ERROR_TOO_LARGE,
                          "its value has %zu bytes, and the limit is %zu; store less, or raise "
                          "taskd.limits.result-size",
-                         size_of(step), (size_t)call->limits->result_bytes);
-    if ((stored ? stored->bytes : 0) - size_of(replaced) + size_of(step) > STEPS_BYTES_MAX)
+                         step_value_size(step), (size_t)call->limits->result_bytes);
+    if ((stored ? stored->bytes : 0) - step_value_size(replaced) + step_value_size(step) > STEPS_BYTES_MAX)
         return error_set(error, ERROR_TOO_LARGE,
                          "the values of a task's steps may have %d MiB together; keep large ones elsewhere",
                          STEPS_BYTES_MAX >> 20);

@@ -67,7 +67,7 @@ static void answer(struct keeping *keeping)
 
 /* Storing. */
 
-/* The children that came before a stored step will not be submitted again, so the attempt gives them up. */
+/* The children that came before a stored step will not be submitted again, so they outlive the attempt. */
 static void keep(struct keeping *keeping)
 {
     struct run *run = keeping->run;
