@@ -17,8 +17,9 @@ from collections.abc import Callable, Iterator
 from datetime import datetime
 from pathlib import Path
 
+from gate import batch
 from harness import Daemon, until
-from postgres import Database, Server
+from postgres import Database, Server, program
 
 HERE = Path(__file__).resolve().parent
 PEERS = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "taskd-bench"
@@ -134,6 +135,31 @@ class Taskd:
 
             return measure(database, run)
 
+    def stream_by_sql(self, database: Database, seconds: int, clients: int) -> Figures:
+        """A transaction for each task, as with the peers, on as many connections as Graphile has."""
+        with self.nodes(database) as nodes:
+            options = ["-n", "-Mprepared", f"-c{min(clients, 25)}", f"-T{seconds}", "-f-", database.url]
+
+            def run() -> tuple[int, float]:
+                began = time.monotonic()
+                script = "SELECT taskd.submit('noop', '{}'::text)"
+                report = subprocess.check_output([program("pgbench"), *options], input=script, text=True)
+                return self.finish(database, nodes, int(report.partition("processed: ")[2].split()[0]), began)
+
+            return measure(database, run)
+
+    def bulk(self, database: Database, count: int) -> Figures:
+        """The database's CPU for a cancel of queued tasks, and then for their retry."""
+        with self.nodes(database) as nodes:
+            nodes[0].post(f"{POOL}/pause")
+            batch(nodes[0], "noop", range(count))
+            figures = {}
+            for action, state in {"cancel": "QUEUED", "retry": "CANCELLED"}.items():
+                before = server_cpu_seconds(database.server)
+                assert nodes[0].post(f"/tasks/{action}", state=state).json["count"] == count
+                figures[f"{action}Ms"] = (server_cpu_seconds(database.server) - before) * 1000
+            return figures
+
     def sleepers(self, database: Database, seconds: int, count: int) -> Figures:
         tasks = seconds * 20 * 32 * count
         return self.drain(database, tasks, "'sleep', '50'", size=count, threads=32)
@@ -165,6 +191,8 @@ def main() -> None:
     for name, system in {"taskd": taskd, "river": river, "graphile": graphile}.items():
         cases[f"drain/{name}"] = (system.drain, options.backlog)
         cases[f"one-by-one/{name}"] = (system.stream, options.seconds, options.clients)
+    cases["by-sql/taskd"] = (taskd.stream_by_sql, options.seconds, options.clients)
+    cases["bulk/taskd"] = (taskd.bulk, options.backlog // 2)
     cases["drain-in-process/taskd"] = (Taskd("none").drain, options.backlog)
     for count in (1, 4):
         cases[f"50ms-on-{count}-nodes/taskd"] = (taskd.sleepers, options.seconds, count)

@@ -20,11 +20,22 @@ def case(name: str, system: str = "taskd", label: str = "taskd") -> Trial:
     return Trial(f"{name}-{system}", label, run, is_peer=system != "taskd")
 
 
+PEERS = {"river": "River", "graphile": "Graphile Worker"}
+
 ROWS = [
     *(
         Row(f"cluster-{name}-{system}", title, case(name), case(name, system, label), at_least=2)
         for name, title in {"one-by-one": "PostgreSQL, one by one", "drain": "PostgreSQL, a backlog"}.items()
-        for system, label in {"river": "River", "graphile": "Graphile Worker"}.items()
+        for system, label in PEERS.items()
+    ),
+    *(
+        Row(
+            f"cluster-by-sql-{system}",
+            "PostgreSQL, one by one with `taskd.submit`",
+            case("by-sql"),
+            case("one-by-one", system, label),
+        )
+        for system, label in PEERS.items()
     ),
     Row(
         "cluster-drain-in-process",
@@ -43,4 +54,16 @@ ROWS = [
     Row("cluster-pick-up", "Pick-up from idle, p50", case("pick-up"), figure="p50_ms", unit=" ms"),
 ]
 
-GROUPS = [Group("cluster", "bench", ROWS, default_rounds=2)]
+BULK_ROWS = [
+    Row(
+        f"bulk-{action}",
+        f"PostgreSQL's CPU to {action} 50,000 tasks",
+        case("bulk"),
+        at_most=1000,
+        figure=f"{action}Ms",
+        unit=" ms",
+    )
+    for action in ("cancel", "retry")
+]
+
+GROUPS = [Group("cluster", "bench", ROWS, default_rounds=2), Group("bulk", "bench-wide", BULK_ROWS)]

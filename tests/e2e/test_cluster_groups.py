@@ -2,6 +2,7 @@
 
 import json
 import signal
+from hashlib import sha256
 
 from clustering import FOREVER, most_at_once, span, threads
 from gate import finish_batch, pause, resume
@@ -19,15 +20,22 @@ def in_state(daemon, state, **filter):
     return daemon.get("/tasks", state=state, **filter).json["tasks"]
 
 
+def number_outcomes(database):
+    """Instants are too coarse for tasks this short, and a short row may fill a gap in an earlier page."""
+    database.sql("ALTER TABLE taskd.finished ADD place bigserial")
+
+
 def results_in_order(database):
-    """Instants are too coarse for tasks this short, but one thread's outcomes are stored in order."""
-    return database.sql(
-        "SELECT encode(result, 'escape') FROM taskd.finished ORDER BY finished_at, ctid"
-    ).split()
+    return database.sql("SELECT encode(result, 'escape') FROM taskd.finished ORDER BY place").split()
+
+
+def place_in_round(group):
+    return int(sha256(group.encode()).hexdigest()[:16], 16) % 2**63
 
 
 def test_turns_are_kept_among_tasks_that_are_claimed_ahead(node, database):
     daemon = node({**threads(1), "taskd.plugins.demo.isolation": "none"})
+    number_outcomes(database)
     pause(daemon)
     batch = submit_lines(daemon, "echo", ["a"] * 300 + ["b"] * 200 + [""] * 100)
     resume(daemon)
@@ -89,11 +97,32 @@ def test_a_dead_nodes_permits_go_back_to_their_groups(node):
 
 def test_many_small_groups_have_one_turn_in_each_round(node, database):
     daemon = node({**threads(1), "taskd.plugins.demo.isolation": "none"})
+    number_outcomes(database)
     pause(daemon)
     batch = submit_lines(daemon, "echo", [f"g{number // 2}" for number in range(3000)])
     resume(daemon)
     finish_batch(daemon, batch)
     assert len(set(results_in_order(database)[:1500])) == 1500
+
+
+def test_a_group_keeps_its_turn_when_its_task_is_given_back(node, database):
+    daemon = node({**threads(1), "taskd.plugins.demo.isolation": "none"})
+    number_outcomes(database)
+    pause(daemon)
+    groups = sorted((f"g{number}" for number in range(300)), key=place_in_round)
+    lines = [json.dumps({"group": name, "payload": "0"}) for name in groups]
+    # It stalls the thread, for which others have been claimed ahead.
+    lines[200] = json.dumps({"group": groups[200], "payload": FOREVER})
+    first = daemon.post("/batches", "\n".join(lines), type="sleep", format="json").json
+    second = submit_lines(daemon, "sleep", groups, payload="0")
+    resume(daemon)
+    stalled = daemon.wait_for_state(first["tasks"][200], "RUNNING")
+    until(lambda: database.sql("SELECT count(*) FROM taskd.task WHERE node <> 0") == "1")
+    daemon.cancel(stalled)
+    finish_batch(daemon, first)
+    finish_batch(daemon, second)
+    order = database.sql("SELECT batch FROM taskd.finished ORDER BY place").split()
+    assert len(set(order[:300])) == 1
 
 
 def test_the_count_of_a_large_backlog_serves_each_type_and_limit(node):

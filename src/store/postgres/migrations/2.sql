@@ -239,6 +239,7 @@ CREATE UNLOGGED TABLE taskd.rotation (
     rank bigint,
     last_group bigint NOT NULL,
     served_at timestamptz NOT NULL,
+    is_rewound boolean NOT NULL DEFAULT false,  -- by tasks given back since, which may take several commits
     PRIMARY KEY (node, executor, type, counted, rank)
 ) WITH (fillfactor = 50);
 

@@ -25,10 +25,7 @@ LANGUAGE plpgsql STRICT AS $$
 DECLARE
     ended bigint[];
 BEGIN
-    -- A claim in flight either comes first, or skips the task.
-    PERFORM FROM taskd.task WHERE id = ANY (ids) FOR UPDATE;
-    UPDATE taskd.task SET cancelling = true WHERE id = ANY (ids) AND node <> 0;
-    PERFORM taskd.notify('cancel', FOUND);
+    -- A claim in flight either comes first, or skips the task. None is given back while the caller holds the lock.
     WITH gone AS (
         DELETE FROM taskd.task t USING unnest(ids, states, errors) e (id, state, cause)
         WHERE taskd.lookup(t.id, e.id) AND t.node = 0
@@ -42,10 +39,14 @@ BEGIN
     )
     SELECT array_agg(id) INTO ended FROM gone;
     PERFORM taskd.notify('ended', ended IS NOT NULL);
+    IF coalesce(cardinality(ended), 0) < cardinality(ids) THEN
+        UPDATE taskd.task SET cancelling = true WHERE id = ANY (ids) AND node <> 0;
+        PERFORM taskd.notify('cancel', FOUND);
+    END IF;
     -- One of them may have been let through for a start, which another task of its group can now have.
     PERFORM taskd.recheck_throttled(type, group_id)
-    FROM (SELECT DISTINCT type, group_id FROM taskd.finished f
-          WHERE id = ANY (ended) AND (SELECT group_rates IS NOT NULL FROM taskd.type WHERE name = f.type)) g;
+    FROM (SELECT DISTINCT type, group_id FROM taskd.finished
+          WHERE id = ANY (ended) AND EXISTS (SELECT FROM taskd.type WHERE group_rates IS NOT NULL)) g;
     RETURN ended;
 END $$;
 

@@ -294,7 +294,8 @@ CREATE OR REPLACE FUNCTION taskd.rotate(claimer int, pool text, task_type text, 
 BEGIN
     DELETE FROM taskd.rotation WHERE (node, executor, type, counted) = (claimer, pool, task_type, class) AND rank < its_rank;
     INSERT INTO taskd.rotation VALUES (claimer, pool, task_type, class, its_rank, its_group, clock_timestamp())
-    ON CONFLICT (node, executor, type, counted, rank) DO UPDATE SET last_group = its_group, served_at = excluded.served_at;
+    ON CONFLICT (node, executor, type, counted, rank) DO UPDATE
+    SET last_group = its_group, served_at = excluded.served_at, is_rewound = false;
 END $$;
 
 -- Counts the starts of the tasks just claimed, which have these ranks and groups, against their groups.

@@ -112,16 +112,19 @@ BEGIN
                   OFFSET 0) through
     WHERE taskd.lookup(h.id, through.id) AND through.blocked AND through.id > k.id;
 
+    WITH gone AS (
+        DELETE FROM taskd.finished f
+        USING (SELECT DISTINCT ON (task_id) task_id, executor, attempts, status_fields FROM unnest(outcomes)
+               ORDER BY task_id, write) o
+        WHERE taskd.lookup(f.id, o.task_id) AND f.state + 0 <> 4
+        RETURNING {SUBMITTED}, o.executor, o.attempts, f.logs, o.status_fields
+    )
     INSERT INTO taskd.task ({SUBMITTED}, executor, attempts, logs, status_fields, rank, behind, released_at, turn)
     SELECT *, -priority::bigint, key_digest IS NOT NULL, taskd.now(),
            coalesce(CASE WHEN id = ANY (holders) THEN id - 9223372036854775807 WHEN key_digest IS NOT NULL THEN (
                SELECT turn FROM taskd.task WHERE type = g.type AND key_digest = g.key_digest AND blocked AND id > g.id
                ORDER BY id LIMIT 1) END, nextval('taskd.turn'))
-    FROM (SELECT {SUBMITTED}, o.executor, o.attempts, f.logs, o.status_fields
-          FROM (SELECT DISTINCT ON (task_id) * FROM unnest(outcomes) ORDER BY task_id, write) o,
-               LATERAL (SELECT * FROM taskd.finished WHERE id = o.task_id OFFSET 0) f
-          WHERE f.state <> 4 OFFSET 0) g;
-    DELETE FROM taskd.finished WHERE id = ANY (ids);
+    FROM gone g;
 
     DELETE FROM taskd.ended_parent WHERE id = ANY (ids || batches);
     PERFORM taskd.reopen_workflows(ids);

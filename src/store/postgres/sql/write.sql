@@ -67,7 +67,8 @@ BEGIN
 END $$;
 
 -- Stores the outcomes whose claims still stand. `conflicts` gets the writes of the others.
-CREATE OR REPLACE FUNCTION taskd.store_outcomes(outcomes taskd.outcome[], OUT conflicts int[], OUT ended bigint[])
+CREATE OR REPLACE FUNCTION taskd.store_outcomes(writer int, outcomes taskd.outcome[], OUT conflicts int[],
+                                                OUT ended bigint[])
 LANGUAGE plpgsql AS $$
 DECLARE
     stored int[];
@@ -98,7 +99,15 @@ BEGIN
                 released_at = CASE WHEN o.attempts IS NULL THEN t.released_at ELSE taskd.now() END,
                 turn = CASE WHEN o.attempts_used > coalesce(t.attempts_used, 0) THEN nextval('taskd.turn') ELSE t.turn END
             FROM unnest(outcomes) o WHERE taskd.lookup(t.id, o.task_id) AND t.fence = o.fence AND o.state < 4
-            RETURNING o.write, t.id, t.cancelling
+            RETURNING o.write, t.id, t.cancelling, t.executor, t.type, t.counted, t.rank, t.group_id,
+                      o.attempts IS NULL AS is_unstarted
+        ), rewound AS (
+            -- So does its group: the node goes on from the first that it gave back.
+            UPDATE taskd.rotation r SET last_group = first.group_id - 1, is_rewound = true
+            FROM (SELECT DISTINCT ON (executor, type, counted, rank) * FROM returned WHERE is_unstarted
+                  ORDER BY executor, type, counted, rank, write) first
+            WHERE (r.node, r.executor, r.type, r.counted, r.rank)
+                  = (writer, first.executor, first.type, first.counted, first.rank) AND NOT is_rewound
         )
         SELECT stored || array_agg(write), array_agg(id) FILTER (WHERE cancelling) INTO stored, cancelled
         FROM returned;
@@ -359,7 +368,7 @@ BEGIN
 
     conflicts := '{}';
     IF cardinality(outcomes) > 0 THEN
-        SELECT * INTO conflicts, ended FROM taskd.store_outcomes(outcomes);
+        SELECT * INTO conflicts, ended FROM taskd.store_outcomes(writer, outcomes);
     END IF;
     IF cardinality(steps) > 0 THEN
         SELECT * INTO steps, conflicts FROM taskd.take_workflow_steps(steps, conflicts);
