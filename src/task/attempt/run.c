@@ -10,7 +10,7 @@
 #define LOGGER "taskd.task"
 /* Outcomes count as at least this large, which bounds how many can wait for the store. */
 #define LEAST_OUTCOME_BYTES 16384
-/* Measuring CPU time costs two system calls, which only a slow task can afford every time. */
+/* Only a slow task can afford, every time, the system calls that measure its CPU time and wake the loop. */
 #define SLOW_RUN_US 1000
 #define CPU_SAMPLE_EVERY 64
 
@@ -95,6 +95,11 @@ static enum call_result call_handler(struct run *run)
     return plugin_call_settle_steps(call, plugin_call_run(call, run->worker));
 }
 
+static bool was_slow(const struct run *run)
+{
+    return run->ended_us - run->started_us > SLOW_RUN_US;
+}
+
 static void run_perform(void *pool, struct worker *worker, struct job *job)
 {
     struct task *task = CONTAINER_OF(job, struct task, job);
@@ -115,7 +120,7 @@ static void run_perform(void *pool, struct worker *worker, struct job *job)
     worker->brief = run->call.brief;
     run->ended_us = clock_steady_us();
     run->ended_at = clock_wall_ms();
-    if (run->ended_us - run->started_us > SLOW_RUN_US)
+    if (was_slow(run))
         runs_unmeasured = CPU_SAMPLE_EVERY;
     else if (run->call.measures_cpu)
         runs_unmeasured = 0;
@@ -128,7 +133,7 @@ static void run_perform(void *pool, struct worker *worker, struct job *job)
 
 static void run_report(UNUSED void *pool, struct worker *worker, UNUSED struct job *job)
 {
-    (worker->brief && worker->goes_on ? loop_post_in_stream : loop_post)(&current->ended);
+    (worker->goes_on && !was_slow(current) ? loop_post_in_stream : loop_post)(&current->ended);
 }
 
 static void run_thread_ends(UNUSED void *pool, UNUSED struct worker *worker)
