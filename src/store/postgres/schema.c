@@ -61,6 +61,7 @@ static const char *const macros[][2] = {
                     "context, after, payload, payload_from, shared_bytes, fields,"
                     "group_id, unique_digest, replaces, run_if, gather"},
     {"{STATUS}", "due_at, executor, attempts_used, attempts, logs, status_fields"},
+    {"{CAUSE}", "CASE WHEN state IN (5, 6) THEN taskd.cause(type, error) END"},
     {"{MAY_CLAIM}", "t.rank <= taskd.last_rank(parents) AND (parents IS NULL OR t.parent = ANY (parents)) "
                     "AND (t.type <> ALL (withheld) OR t.parent = ANY (running))"},
     {"{PAYLOAD_BYTES}", "coalesce(octet_length(t.payload), 0) + coalesce(t.shared_bytes, 0) "

@@ -346,6 +346,8 @@ END $$;
 
 ALTER TABLE taskd.finished
     ADD cause bigint GENERATED ALWAYS AS (CASE WHEN state IN (5, 6) THEN taskd.cause(type, error) END) STORED;
+-- From now on the inserts fill it, since a generated column has the server build every row twice.
+ALTER TABLE taskd.finished ALTER cause DROP EXPRESSION;
 
 CREATE INDEX finished_by_cause ON taskd.finished (cause, id) WHERE cause IS NOT NULL;
 CREATE INDEX finished_latest ON taskd.finished (cause, executor, coalesce(owner, ''), state, finished_at, id)

@@ -27,15 +27,15 @@ DECLARE
 BEGIN
     -- A claim in flight either comes first, or skips the task. None is given back while the caller holds the lock.
     WITH gone AS (
-        DELETE FROM taskd.task t USING unnest(ids, states, errors) e (id, state, cause)
-        WHERE taskd.lookup(t.id, e.id) AND t.node = 0
-        RETURNING t.*, e.state, e.cause
+        DELETE FROM taskd.task t USING unnest(ids, states, errors) e (task_id, state, error)
+        WHERE taskd.lookup(t.id, e.task_id) AND t.node = 0
+        RETURNING {SUBMITTED}, {STATUS}, lost, e.state, e.error
     ), unlinked AS (
         DELETE FROM taskd.edge
         WHERE ctid = ANY (ARRAY(SELECT address FROM gone, taskd.edges_of(id, after) WHERE after IS NOT NULL))
     ), moved AS (
-        INSERT INTO taskd.finished ({SUBMITTED}, {STATUS}, lost, state, finished_at, error)
-        SELECT {SUBMITTED}, {STATUS}, lost, state, taskd.now(), cause FROM gone
+        INSERT INTO taskd.finished ({SUBMITTED}, {STATUS}, lost, state, finished_at, error, cause)
+        SELECT {SUBMITTED}, {STATUS}, lost, state, taskd.now(), error, {CAUSE} FROM gone
     )
     SELECT array_agg(id) INTO ended FROM gone;
     PERFORM taskd.notify('ended', ended IS NOT NULL);

@@ -20,8 +20,9 @@ BEGIN
     SELECT count(*) - count(wake_at), count(wake_at), count(expires_at) INTO awake, asleep, expiring FROM added;
     PERFORM taskd.notify('work', awake > 0), taskd.notify('due', asleep + expiring > 0);
     IF awake + asleep < cardinality(records) THEN
-        INSERT INTO taskd.finished ({SUBMITTED}, {STATUS}, error, state, finished_at, result, holds_key)
-        SELECT {SUBMITTED}, {STATUS}, error, state, finished_at, result, holds_key FROM unnest(records) WHERE state >= 4;
+        INSERT INTO taskd.finished ({SUBMITTED}, {STATUS}, error, state, finished_at, result, holds_key, cause)
+        SELECT {SUBMITTED}, {STATUS}, error, state, finished_at, result, holds_key, {CAUSE}
+        FROM unnest(records) WHERE state >= 4;
         PERFORM taskd.notify('ended', FOUND);
     END IF;
 END $$;
@@ -80,8 +81,8 @@ BEGIN
         WHERE taskd.lookup(t.id, o.task_id) AND t.fence = o.fence AND o.state >= 4
         RETURNING {SUBMITTED}, o.*, t.permit
     ), moved AS (
-        INSERT INTO taskd.finished ({SUBMITTED}, {STATUS}, error, state, finished_at, result, holds_key)
-        SELECT {SUBMITTED}, {STATUS}, error, state, finished_at, result, holds_key FROM gone
+        INSERT INTO taskd.finished ({SUBMITTED}, {STATUS}, error, state, finished_at, result, holds_key, cause)
+        SELECT {SUBMITTED}, {STATUS}, error, state, finished_at, result, holds_key, {CAUSE} FROM gone
     )
     SELECT array_agg(write), array_agg(id), count(permit) > 0 INTO stored, ended, frees_permits FROM gone;
     PERFORM taskd.notify('ended', ended IS NOT NULL), taskd.notify('work', frees_permits);
