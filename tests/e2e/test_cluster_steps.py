@@ -124,3 +124,11 @@ def test_the_children_of_a_lost_attempt_are_cancelled_in_steps(node, database):
     daemon.kill()
     assert finish_batch(daemon.start(), children) == {"CANCELLED": 3500}
     assert int(database.sql(LARGEST_TRANSACTION)) <= 1000
+
+
+def test_a_repeated_large_batch_leaves_no_parts_behind(node, database):
+    daemon = node()
+    pause(daemon)
+    ids = {batch(daemon, "noop", range(900), headers={"Idempotency-Key": "once"})["id"] for _ in range(2)}
+    assert len(ids) == 1
+    assert database.sql("SELECT (SELECT count(*) FROM taskd.batch_part), count(*) FROM taskd.task") == "0|900"

@@ -299,6 +299,24 @@ BEGIN
                         OR y.is_limited AND taskd.group_would_wait(r.executor, r.type, r.group_id, -r.priority::bigint)));
 END $$;
 
+/*
+ * The first part of a batch goes in at once. This takes the others out of `records` and stores them for later steps,
+ * before all the statements that would each copy them.
+ */
+CREATE OR REPLACE FUNCTION taskd.store_parts(INOUT records taskd.record[], OUT ids bigint[], OUT writes int[])
+LANGUAGE plpgsql AS $$
+BEGIN
+    WITH stored AS (
+        INSERT INTO taskd.batch_part SELECT (r).id, r FROM (SELECT unnest(records)) given (r)
+        WHERE (r).id > (r).batch + 256
+        RETURNING id, (members).write
+    )
+    SELECT array_agg(id), array_agg(write) INTO ids, writes FROM stored;
+    IF ids IS NOT NULL THEN
+        records := ARRAY(SELECT r FROM (SELECT unnest(records)) given (r) WHERE (r).id > (r).batch + 256 IS NOT TRUE);
+    END IF;
+END $$;
+
 -- All of a commit but its outcomes, which have `ended` these tasks. It skips the writes that are among `conflicts`.
 CREATE OR REPLACE FUNCTION taskd.store_changes(exclusive boolean, ended bigint[], steps taskd.step[],
                                                records taskd.record[], INOUT conflicts int[], OUT refusals int[],
@@ -332,9 +350,7 @@ BEGIN
                                  array_agg(key_digest) FILTER (WHERE key_digest IS NOT NULL)),
                 taskd.link_dependents(array_agg(id) FILTER (WHERE blocked))
         FROM unnest(records) WHERE lines IS NULL;
-        -- The first part of a batch goes in at once, and the others wait for later steps.
         PERFORM taskd.insert_members(r) FROM unnest(records) r WHERE r.id = r.batch + 256;
-        INSERT INTO taskd.batch_part SELECT r.id, r FROM unnest(records) r WHERE r.id > r.batch + 256;
     END IF;
 END $$;
 
@@ -353,6 +369,8 @@ DECLARE
     duplicates int[];
     found_twins bigint[];
     postponed int[];
+    part_ids bigint[];
+    part_writes int[];
     stored record;
 BEGIN
     IF exclusive THEN
@@ -374,6 +392,9 @@ BEGIN
     IF cardinality(steps) > 0 THEN
         SELECT * INTO steps, conflicts FROM taskd.take_workflow_steps(steps, conflicts);
     END IF;
+    IF exclusive AND cardinality(records) > 1 THEN
+        SELECT * INTO records, part_ids, part_writes FROM taskd.store_parts(records);
+    END IF;
     -- Writes that share a `unique` value go in rounds, and this nearly always ends with the first or second.
     LOOP
         IF exclusive THEN
@@ -390,6 +411,10 @@ BEGIN
         steps := ARRAY(SELECT s FROM unnest(steps) s WHERE s.write = ANY (postponed));
         records := ARRAY(SELECT r FROM unnest(records) r WHERE r.write = ANY (postponed));
     END LOOP;
+    IF part_writes && (conflicts || refusals) THEN
+        DELETE FROM taskd.batch_part p USING unnest(part_ids, part_writes) part (id, write)
+        WHERE taskd.lookup(p.id, part.id) AND part.write = ANY (conflicts || refusals);
+    END IF;
 
     UPDATE taskd.receipt SET serial = number, conflicts = conflicts, refusals = refusals, twins = twins WHERE node = writer;
 END $$;
