@@ -18,7 +18,7 @@
 #define LOGGER "taskd.store"
 #define PROBE_INTERVAL_US 250000
 #define LINGER_MAX_US 20000
-#define STREAM_WRITES 16
+#define STREAM_WRITES 8
 #define STREAM_LINGER_US 2000
 #define RETURNING_MIN 8
 #define LARGE_WRITE_BYTES (256 << 10)
