@@ -9,20 +9,9 @@
  */
 #include "executor/fair_queue.h"
 
+#include <stdatomic.h>
+
 enum position { IN_ORDER, IN_FRONT, IN_LANE, IN_EARLIER, IS_PLACEHOLDER };
-
-struct lane_key {
-    const void *type;
-    const void *group;
-    int32_t priority;
-};
-
-struct lane {
-    struct lane_key key;
-    struct rotation *rotation;
-    GList link;
-    struct job_queue jobs;
-};
 
 /* It has as many places as jobs, and ends with the last of them. */
 struct rotation {
@@ -58,6 +47,9 @@ static struct lane *find_lane(const struct fair_queue *queue, const struct job *
 {
     INVARIANT(queue->grouping);
     const struct lane_key key = {queue->grouping->type_of(job), group, job->priority};
+    struct lane *own = group ? queue->grouping->lane_of(group) : NULL;
+    if (own && own->user == queue && keys_equal(&own->key, &key))
+        return own;
     return g_hash_table_lookup(group ? queue->lanes : queue->rotations, &key);
 }
 
@@ -70,9 +62,12 @@ static struct rotation *find_rotation(const struct fair_queue *queue, const stru
 static void add_lane(struct fair_queue *queue, struct lane *lane, struct rotation *rotation,
                      struct lane_key key)
 {
-    *lane = (struct lane){key, rotation, .link.data = lane};
+    lane->key = key;
+    lane->rotation = rotation;
+    lane->link.data = lane;
     g_queue_push_tail_link(&rotation->lanes, &lane->link);
-    g_hash_table_add(key.group ? queue->lanes : queue->rotations, lane);
+    if (!lane->user)
+        g_hash_table_add(key.group ? queue->lanes : queue->rotations, lane);
 }
 
 static struct rotation *rotation_new(struct fair_queue *queue, const struct job *job)
@@ -122,7 +117,10 @@ static void push_in_turn(struct fair_queue *queue, struct rotation *rotation, st
 {
     struct lane *lane = group ? find_lane(queue, job, group) : &rotation->ungrouped;
     if (!lane) {
-        lane = g_new(struct lane, 1);
+        const struct fair_queue *none = NULL;
+        lane = queue->grouping->lane_of(group);
+        if (!atomic_compare_exchange_strong(&lane->user, &none, queue))
+            lane = g_new0(struct lane, 1);
         add_lane(queue, lane, rotation,
                  (struct lane_key){rotation->ungrouped.key.type, group, job->priority});
     }
@@ -163,8 +161,12 @@ static void leave_lane(struct fair_queue *queue, struct lane *lane, struct job *
     if (!lane->key.group || lane->jobs.length)
         return;
     g_queue_unlink(&lane->rotation->lanes, &lane->link);
-    g_hash_table_remove(queue->lanes, lane);
-    g_free(lane);
+    if (lane->user) {
+        lane->user = NULL;
+    } else {
+        g_hash_table_remove(queue->lanes, lane);
+        g_free(lane);
+    }
 }
 
 static struct job *take_turn(struct fair_queue *queue, struct rotation *rotation)

@@ -3,11 +3,28 @@
 
 #include "executor/job_queue.h"
 
+struct lane_key {
+    const void *type;
+    const void *group;
+    int32_t priority;
+};
+
+/* One group's jobs of one priority in one queue. The members are fair_queue.c's. */
+struct lane {
+    struct lane_key key;
+    struct rotation *rotation;
+    GList link;
+    struct job_queue jobs;
+    const struct fair_queue *_Atomic user; /* of a group's own lane; NULL for any other */
+};
+
 /* The answers must not change while a job is queued. */
 struct job_grouping {
     const void *(*type_of)(const struct job *);
     const void *(*group_of)(const struct job *); /* NULL counts as one more group */
     bool (*is_older)(const struct job *, const struct job *than);
+    /* The group's own lane, at first zeroed. The first queue to need one uses it, and allocates none. */
+    struct lane *(*lane_of)(const void *group);
 };
 
 /* Zero it, and set `grouping` unless no job has a group. */

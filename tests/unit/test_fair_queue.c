@@ -37,7 +37,13 @@ static bool is_older(const struct job *job, const struct job *than)
     return job < than;
 }
 
-static const struct job_grouping grouping = {type_of, group_of, is_older};
+static struct lane *lane_of(const void *group)
+{
+    static struct lane lanes[G_N_ELEMENTS(identities)];
+    return &lanes[(const char *)group - identities];
+}
+
+static const struct job_grouping grouping = {type_of, group_of, is_older, lane_of};
 
 static void push(struct fair_queue *queue, char type, char group, int32_t priority, bool evictable)
 {

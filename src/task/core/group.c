@@ -86,4 +86,9 @@ static bool is_older(const struct job *job, const struct job *than)
     return first->time != second->time ? first->time < second->time : first->id < second->id;
 }
 
-const struct job_grouping task_grouping = {type_of, group_of, is_older};
+static struct lane *lane_of(const void *group)
+{
+    return &((struct group *)group)->lane;
+}
+
+const struct job_grouping task_grouping = {type_of, group_of, is_older, lane_of};

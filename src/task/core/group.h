@@ -10,7 +10,8 @@ struct group {
     struct limits *limits; /* the local queue's; it keeps the group */
     uint32_t tasks;
     uint32_t index; /* in `groups_all` */
-    char name[];    /* empty for the tasks that have no group, when limits count them as one */
+    struct lane lane;
+    char name[]; /* empty for the tasks that have no group, when limits count them as one */
 };
 
 /* NULL if there is none. */
