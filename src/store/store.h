@@ -129,9 +129,10 @@ struct store_write {
     bool awaited;      /* it must persist, and a client or a task is waiting for it */
     bool
         check_capacity; /* a single submission that could run at once, so a shared queue's capacity applies */
-    bool deferrable;    /* one of very many, and later writes may overtake it */
-    bool wakes;   /* out, in a private store: it has a signal or a suspension, and the other is stored */
-    bool evicted; /* out: a shared queue discarded its oldest task to make room */
+    bool unhurried;  /* nobody needs it yet, so it waits a moment to share the flush of one that is needed */
+    bool deferrable; /* one of very many, and later writes may overtake it */
+    bool wakes;      /* out, in a private store: it has a signal or a suspension, and the other is stored */
+    bool evicted;    /* out: a shared queue discarded its oldest task to make room */
     const GArray
         *needs; /* uint64_t, or NULL: a private store conflicts unless it has these tasks and batches */
     const struct queue_bound *bound; /* for one that is `judged`; NULL if there is none */

@@ -317,6 +317,8 @@ void run_free(struct run *run)
         slot_release(run->slot, run->weight);
     if (run->children)
         g_array_unref(run->children);
+    if (run->stored_children)
+        g_array_unref(run->stored_children);
     plugin_call_clear(&run->call);
     record_free(run->record);
     follow_up_drop(&run->follow_up);

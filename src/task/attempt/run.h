@@ -45,7 +45,9 @@ struct run {
     GArray *children;    /* the ids of those that are no step's, oldest first */
     uint64_t kept_child; /* a stored step has come after those up to this id, so they outlive the attempt */
     struct child_wait *awaiting;
-    int64_t delay_ms; /* before the next attempt */
+    GArray *stored_children; /* sorted ids of some that have left the table; read between calls to the loop */
+    unsigned children_checked; /* for that, from the start of `children` */
+    int64_t delay_ms;          /* before the next attempt */
     struct store_write write;
     struct follow_up follow_up;
     char *metadata_texts[2]; /* what the queue's part of `write` points to */

@@ -95,6 +95,8 @@ bool reservation_make(struct admission *admission, UNUSED GError **error)
         admission->task = local_task_new(admission->record, admission->durable);
         if (admission->judged && gates_next_stage(admission->task) == STAGE_POOL)
             ask_executor(admission);
+        /* Its client awaits its end, and it cannot start before the outcome of another is flushed. */
+        admission->write.unhurried = admission->request->wait_ms && !keys_admit(admission->task);
     }
     return true;
 }

@@ -18,6 +18,8 @@ void admission_free(struct admission *admission);
 /* Whether it may be answered before its flush. If so, and once it is reserved, the second takes it over. */
 bool early_answer_is_safe(const struct admission *admission);
 void early_answer_give(struct admission *admission);
+/* Starts the flush of those that were, since one of them may be awaited. */
+void early_answers_hurry(void);
 
 /* Whether the store has yet to be asked if it knows the key. */
 bool idempotency_is_unchecked(const struct idempotency_guard *guard);

@@ -2,10 +2,14 @@
 #include "task/service/wiring.h"
 
 #include "base/error.h"
+#include "base/id.h"
 #include "task/core/dispatch.h"
 #include "task/query/lookup.h"
+#include "task/service/admission.h"
 #include "task/service/deadlock.h"
 #include "task/service/submit.h"
+
+#define CHILDREN_CHECKED_AT_ONCE 1000
 
 _Static_assert(AWAIT_FOREVER == WAIT_FOREVER, "a wait is passed on as it is");
 
@@ -32,8 +36,24 @@ static void ask_loop(struct child_wait *wait, void (*deliver)(struct message *),
         g_propagate_error(error, wait->error);
 }
 
+/* Children mostly end in order, so this stops at the first that the table still has. */
+static void note_stored_children(struct run *run)
+{
+    for (int i = 0;
+         i < CHILDREN_CHECKED_AT_ONCE && run->children && run->children_checked < run->children->len; i++) {
+        uint64_t id = g_array_index(run->children, uint64_t, run->children_checked);
+        if (table_find(id))
+            return;
+        run->stored_children = run->stored_children ?: g_array_new(false, false, sizeof id);
+        g_array_append_val(run->stored_children, id);
+        run->children_checked++;
+    }
+}
+
 static void resume(struct child_wait *wait)
 {
+    if (wait->await && !engine.durable_queue->begin_await)
+        note_stored_children(wait->run);
     if (wait->aside)
         QUEUE_CALL(engine.durable_queue, end_await, wait->run->task->id);
     wait->run->awaiting = NULL;
@@ -92,13 +112,9 @@ static void permit_regained(struct message *message)
     resume(CONTAINER_OF(message, struct child_wait, call.message));
 }
 
-static void child_ended(struct task_request *request, const struct task_reply *reply)
+static void take_outcome(struct child_wait *wait, const struct task_reply *reply)
 {
-    struct child_wait *wait = CONTAINER_OF(request, struct child_wait, request);
     const struct record *child = reply->record;
-    struct task *task = wait->run->task;
-    deadlock_watch_stop(&wait->deadlock);
-    wait->child_has_ended = true;
     wait->await->seen = !reply->error;
     wait->await->state = reply->error ? STATE_FAILED : child->state;
     if (reply->error)
@@ -107,7 +123,15 @@ static void child_ended(struct task_request *request, const struct task_reply *r
         error_set(&wait->error, ERROR_CONFLICT, "%s", child->error ?: state_name(child->state));
     else
         wait->result = child->result ? g_bytes_ref(child->result) : bytes_new_empty();
+}
 
+static void child_ended(struct task_request *request, const struct task_reply *reply)
+{
+    struct child_wait *wait = CONTAINER_OF(request, struct child_wait, request);
+    struct task *task = wait->run->task;
+    deadlock_watch_stop(&wait->deadlock);
+    wait->child_has_ended = true;
+    take_outcome(wait, reply);
     wait->call.message.deliver = permit_regained;
     if (wait->aside)
         task_queue(task)->regain_permit(task, &wait->call.message);
@@ -159,6 +183,8 @@ static void await_on_loop(struct message *message)
         /* First, so that the thread given up goes to the child and not to another parent. */
         if (child)
             QUEUE_CALL(task_queue(child), expedite, child);
+        if (child && child->stage == STAGE_STORING)
+            early_answers_hurry();
         wait->aside = true;
         QUEUE_CALL(task_queue(run->task), started, run);
         QUEUE_CALL(task_queue(run->task), release_permit, run->task);
@@ -172,11 +198,28 @@ static void await_on_loop(struct message *message)
     lookup(wait->child, SUBJECT_TASK, &wait->request);
 }
 
+/* The pool thread reads a child that is known to have ended by itself, which saves waking three threads. */
+static bool read_stored_outcome(struct child_wait *wait, GError **error)
+{
+    struct run *run = wait->run;
+    if (!run->stored_children || run->call.requests ||
+        !g_array_binary_search(run->stored_children, &wait->child, id_compare, NULL))
+        return false;
+    g_autoptr(stored_record) child = store_get(engine.store, wait->child, PART_RESULT, NULL);
+    if (!child || !state_is_final(child->state))
+        return false;
+    take_outcome(wait, &(struct task_reply){.record = child});
+    if (wait->error)
+        g_propagate_error(error, wait->error);
+    return true;
+}
+
 static GBytes *children_await(struct plugin_call *call, struct child_await *await, GError **error)
 {
     struct run *run = CONTAINER_OF(call, struct run, call);
     struct child_wait wait = {.run = run, .await = await, .child = await->id};
-    ask_loop(&wait, await_on_loop, error);
+    if (!read_stored_outcome(&wait, error))
+        ask_loop(&wait, await_on_loop, error);
     /* A handler that is being stopped must not wait for a busy pool to notice. */
     if (wait.aside && !wait.cut_short)
         executor_rejoin(run->pool->executor, run->worker);

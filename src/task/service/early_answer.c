@@ -43,11 +43,23 @@ static void stored(struct store_write *write, enum write_result result)
     admission_free(admission);
 }
 
+static void hurried(struct store_write *write, UNUSED enum write_result result)
+{
+    g_free(write);
+}
+
+void early_answers_hurry(void)
+{
+    if (unstored_bytes)
+        store_write(engine.store,
+                    g_memdup2(&(struct store_write){.done = hurried}, sizeof(struct store_write)));
+}
+
 void early_answer_give(struct admission *admission)
 {
     engine.durable_queue->show_unstored(admission);
     unstored_bytes += record_weight(admission->record);
-    admission->write.must_persist = admission->write.awaited = true;
+    admission->write.must_persist = admission->write.unhurried = true;
     write_or_skip(&admission->write, stored);
     task_request_reply(g_steal_pointer(&admission->request),
                        &(struct task_reply){.record = admission->record});
