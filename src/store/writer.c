@@ -20,6 +20,7 @@
 #define LINGER_MAX_US 20000
 #define STREAM_WRITES 8
 #define STREAM_LINGER_US 2000
+#define UNHURRIED_LINGER_US 1000
 #define RETURNING_MIN 8
 #define LARGE_WRITE_BYTES (256 << 10)
 /* The number of deferrable writes in a commit doubles or halves to make it take about PORTION_US. */
@@ -33,6 +34,7 @@ struct write_list {
     struct store_write *last;
     unsigned length;
     unsigned urgent; /* those for which someone waits */
+    bool has_unhurried;
 };
 
 struct store {
@@ -78,7 +80,8 @@ static void list_add(struct write_list *list, struct store_write *write)
     *(list->last ? &list->last->next : &list->first) = write;
     list->last = write;
     list->length++;
-    list->urgent += !write->must_persist || write->awaited;
+    list->urgent += !write->unhurried && (!write->must_persist || write->awaited);
+    list->has_unhurried |= write->unhurried;
 }
 
 static struct write_list list_take(struct write_list *list)
@@ -96,6 +99,7 @@ static void list_join(struct write_list *list, struct write_list more)
     list->last = more.last;
     list->length += more.length;
     list->urgent += more.urgent;
+    list->has_unhurried |= more.has_unhurried;
 }
 
 /* Moves the writes that need another try to `again`, and returns the others. */
@@ -293,11 +297,11 @@ static bool await_clients_locked(struct store *store, unsigned count, int64_t sp
  */
 static void linger_locked(struct store *store)
 {
+    int64_t linger_us = MAX(store->linger_us, store->waiting.has_unhurried ? UNHURRIED_LINGER_US : 0);
     /* A deferrable write is a step in a chain of dependents, which would be delayed at every link. */
-    if (!store->waiting.first || store->waiting.first->deferrable || store->waiting.urgent ||
-        store->linger_us == 0)
+    if (!store->waiting.first || store->waiting.first->deferrable || store->waiting.urgent || linger_us == 0)
         return;
-    if (!await_clients_locked(store, 1, store->linger_us))
+    if (!await_clients_locked(store, 1, linger_us))
         store->linger_us = 0;
 }
 
