@@ -225,7 +225,7 @@ static void continue_attempt(struct attempt *earlier, struct attempt later)
 void record_add_attempt(struct record *record, const struct attempt *attempt)
 {
     struct attempt *last = record->attempt_count ? &record->attempts[record->attempt_count - 1] : NULL;
-    if (last && last->outcome == OUTCOME_SUSPENDED && last->number == attempt->number) {
+    if (record->attempt_count && last->outcome == OUTCOME_SUSPENDED && last->number == attempt->number) {
         continue_attempt(last, *attempt);
         return;
     }
