@@ -95,7 +95,7 @@ class Verdict:
     def goal(self) -> str:
         unit = "×" if self.row.beside else self.row.unit
         bounds = {"≥": self.row.at_least, "≤": self.row.at_most}
-        return "".join(f"{sign} {bound:.3g}{unit}" for sign, bound in bounds.items() if bound is not None)
+        return "".join(f"{sign} {bound:.4g}{unit}" for sign, bound in bounds.items() if bound is not None)
 
     def costs(self, figure: str) -> str:
         values = [
