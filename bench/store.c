@@ -96,15 +96,6 @@ static void finish_batch(uint64_t batch, bool reading)
     }
 }
 
-static void time_listing(const char *what, struct task_filter filter)
-{
-    const size_t rounds = 20;
-    double started_us = cpu_us();
-    for (size_t i = 0; i < rounds; i++)
-        g_ptr_array_unref(backend->methods->list(backend, &filter, 100, NULL));
-    report(what, started_us, rounds);
-}
-
 static void skip_task(const struct record *record UNUSED)
 {
 }
@@ -187,9 +178,6 @@ int main(int argc, char **argv)
         finish_batch(batch = submit_batch(), false);
     report("a task in a batch of " G_STRINGIFY(BATCH_SIZE), started_us, count * 2);
 
-    time_listing("listing the newest 100", (struct task_filter){0});
-    time_listing("listing 100 of a batch", (struct task_filter){.batch = batch});
-    time_listing("listing a state that none has", (struct task_filter){.states = 1U << STATE_FAILED});
     time_backlog(count);
     time_backlog(count * 10);
 

@@ -13,7 +13,7 @@ static inline void load_text(void (*read)(struct reading *, const char *, const 
     for (unsigned i = 0; i < reading.config->sources->len; i++)
         profiles_activate(&reading, reading.config->sources->pdata[i], reading.config->profiles);
 
-    struct draft draft = {&reading, settings_new(), bind_properties(&reading), true};
+    struct draft draft = {&reading, settings_new(), .root = bind_properties(&reading), .grows_first = true};
     draft_fill(&draft);
     draft_complete_types(&draft);
     draft_complete_executors(&draft);

@@ -211,13 +211,12 @@ final class HttpBackend implements Backend {
                 }
                 failure = refusal(reply);
             } catch (TaskdException error) {
-                boolean isBadCertificate = error.getCause() != null
-                        && error.getCause().getCause() instanceof CertificateException;
-                failure = new Failure(error, isBadCertificate ? -1 : 0);
+                failure = new Failure(error, isBadCertificate(error) ? -1 : 0);
             }
             TaskdException error = failure.error();
-            mayHaveSucceeded |= error instanceof TaskdException.OutcomeUnknown;
-            if (error instanceof TaskdException.OutcomeUnknown && kind == Kind.ONCE) {
+            boolean isUnknown = error instanceof TaskdException.OutcomeUnknown;
+            mayHaveSucceeded |= isUnknown;
+            if (isUnknown && kind == Kind.ONCE) {
                 throw new TaskdException.OutcomeUnknown(error.getMessage()
                         + ": the task may have been stored; with an idempotencyKey it is safe to send again", error);
             }
@@ -225,19 +224,27 @@ final class HttpBackend implements Backend {
                 throw error;
             }
             // A later refusal says nothing of what became of an earlier try.
-            unanswered = error instanceof TaskdException.OutcomeUnknown && kind == Kind.KEYED ? error : unanswered;
+            unanswered = isUnknown && kind == Kind.KEYED ? error : unanswered;
             patience = patience == null ? Deadline.after(retryFor) : patience;
             long waitMs = failure.waitMs() + ThreadLocalRandom.current().nextLong(backoffMs / 2, backoffMs);
             if (waitMs > patience.leftMs() || callers != null && callers.leftMs() == 0) {
                 throw unanswered == null ? error : unanswered;
             }
-            try {
-                Thread.sleep(callers == null ? waitMs : Math.min(waitMs, callers.leftMs()));
-            } catch (InterruptedException interrupt) {
-                Thread.currentThread().interrupt();
-                throw unanswered == null ? new TaskdException.Interrupted() : unanswered;
-            }
+            pause(callers == null ? waitMs : Math.min(waitMs, callers.leftMs()), unanswered);
         }
+    }
+
+    private static void pause(long waitMs, TaskdException unanswered) {
+        try {
+            Thread.sleep(waitMs);
+        } catch (InterruptedException interrupt) {
+            Thread.currentThread().interrupt();
+            throw unanswered == null ? new TaskdException.Interrupted() : unanswered;
+        }
+    }
+
+    private static boolean isBadCertificate(TaskdException error) {
+        return error.getCause() != null && error.getCause().getCause() instanceof CertificateException;
     }
 
     private static boolean isFromTaskd(Reply reply) {
