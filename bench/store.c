@@ -173,9 +173,8 @@ int main(int argc, char **argv)
     run_singly(count / 50, 1);
     report("a task, one to a commit", started_us, count / 50);
     started_us = cpu_us();
-    uint64_t batch = 0;
     for (size_t i = 0; i < count * 2 / BATCH_SIZE; i++)
-        finish_batch(batch = submit_batch(), false);
+        finish_batch(submit_batch(), false);
     report("a task in a batch of " G_STRINGIFY(BATCH_SIZE), started_us, count * 2);
 
     time_backlog(count);
