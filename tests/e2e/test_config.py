@@ -343,7 +343,7 @@ def test_a_default_on_failure_spares_its_own_type_and_all_that_follows(folder):
           archive: {}
     """)
     handlers = {
-        key.split(".")[2]: value for key, value in settings.items() if re.search("tasks.*on-failure", key)
+        key.split(".")[2]: value for key, value in settings.items() if re.search(r"tasks.*\.on-failure", key)
     }
     assert handlers == {"work": "page", "page": "mail"}
 

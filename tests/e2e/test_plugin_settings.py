@@ -60,7 +60,7 @@ def test_env_reaches_the_hosts_and_a_change_replaces_the_plugin(taskd, isolation
     daemon = start(taskd, "probe", isolation, {"taskd.plugins.probe.env": env})
     seen = environment(daemon)
     assert {name: seen.get(name) for name in env} == env
-    assert [name for name in seen if name.startswith("TASKD")] == []
+    assert [name for name in seen if name.startswith("TASKD")] == ["TASKD_URL"]
     for endpoint in "env", "configprops", "plugins":
         reply = daemon.get(f"/actuator/{endpoint}")
         assert reply.status == 200 and b"s3cret" not in reply.body

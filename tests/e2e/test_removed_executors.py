@@ -54,4 +54,4 @@ def test_stop_ends_though_the_executor_with_the_longest_period_goes_first(taskd,
     until(lambda: disk.count("flush") >= flush)
     daemon.cancel(last)
     daemon.process.wait(PATIENCE)
-    assert "1 outcomes that are not stored" in daemon.log
+    assert "and 1 unstored outcome" in daemon.log

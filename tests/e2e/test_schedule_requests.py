@@ -281,7 +281,7 @@ def test_the_command_line_sets_shows_and_backfills(taskd):
     times = ["27T01:30", "28T01:30", "29T01:00", "30T00:30"]
     assert [run["result"] for run in runs] == [f"2026-03-{time}:00.000Z text\n" for time in times]
     failed = command(daemon, "run", "daily", "--from=2026-03-31T00:00:00Z", "--to=2026-04-02T00:00:00Z")
-    assert failed.returncode == 1 and "1 of the 2" in failed.stderr
+    assert failed.returncode == 1 and "1 of 2 runs" in failed.stderr
 
     last = daemon.wait(command(daemon, "run", "daily").stdout.strip())
     assert abs(ms(last["scheduledFor"]) - time.time() * 1000) < PATIENCE * 1000
