@@ -1,6 +1,6 @@
 # `make` builds; the other targets live in mk/, one file for each job.
 
-VERSION := 0.1.0
+VERSION := 0.2.0
 BUILD ?= build
 CFLAGS ?= -O2 -g
 # Tools that are fetched for tests and lint, and outlive `make clean`.
@@ -24,7 +24,8 @@ ARCHIVE := $(BUILD)/libtaskd.a
 .DELETE_ON_ERROR:
 all: libraries $(BUILD)/taskd
 
-$(BUILD)/%.o: %.c | libraries
+# The Makefile holds the version, on which the daemon and its host program must agree.
+$(BUILD)/%.o: %.c Makefile | libraries
 	@mkdir -p $(@D)
 	@echo "CC $<"
 	@$(COMPILE) -MMD -MP -c $< -o $@

@@ -13,7 +13,7 @@ plugins/exec.so: $(wildcard plugins/exec/*.[ch] src/host/runtime/process_tree.[c
 plugins/http.so: $(wildcard plugins/http/*.[ch]) plugins/setting_shapes.h
 
 # The symbol tells src/config/handler_rules.c that a file is ours, and not a user's plugin of the same name.
-$(SHIPPED_PLUGINS): plugins/%.so: include/taskd/plugin.h mk/plugins.mk | libraries
+$(SHIPPED_PLUGINS): plugins/%.so: include/taskd/plugin.h Makefile mk/plugins.mk | libraries
 	@echo "CC $@"
 	@$(COMPILE_PLAIN) -shared -fPIC -fvisibility=hidden -Wl,--defsym=taskd_shipped_plugin=1 $(LDFLAGS) $(filter %.c,$^) \
 		$(if $(PLUGIN_PACKAGES_$*),$(shell pkg-config --cflags --libs $(PLUGIN_PACKAGES_$*))) -o $@
@@ -31,7 +31,7 @@ $(ARCHIVE) $(BUILD)/taskd: $(RUNTIME_SOURCES:%.c=$(BUILD)/%.o)
 HOST_SOURCES := $(wildcard src/host/*.c) $(RUNTIME_SOURCES)
 HOST_OBJECTS := $(HOST_SOURCES:%.c=$(BUILD)/host/%.o)
 
-$(BUILD)/host/%.o: %.c | libraries
+$(BUILD)/host/%.o: %.c Makefile | libraries
 	@mkdir -p $(@D)
 	@echo "CC $< (host)"
 	@$(COMPILE_PLAIN) -MMD -MP -c $< -o $@
