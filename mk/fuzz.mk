@@ -6,7 +6,10 @@ FUZZ_RUNS := $(patsubst tests/fuzz/fuzz_%.c,fuzz-%,$(wildcard tests/fuzz/fuzz_*.
 
 $(BUILD)/tests/fuzz/%: $(BUILD)/tests/fuzz/%.o $(ARCHIVE)
 	@echo "LD $@"
-	@$(LINK) -fsanitize=fuzzer $^ $(LIBS) -o $@
+	@$(LINK) -fsanitize=fuzzer $(filter %.o,$^) $(ARCHIVE) $(LIBS) -o $@
+
+# A command registers itself, so nothing draws its file from the archive.
+$(BUILD)/tests/fuzz/fuzz_crontab: $(BUILD)/src/cli/import_crontab.o
 
 .PHONY: fuzz $(FUZZ_RUNS)
 fuzz: $(FUZZ_RUNS)

@@ -209,7 +209,7 @@ bool codec_get_logs(const void *data, size_t size, struct record *record)
     uint32_t count = get_heading(&in, &(uint64_t){0});
     for (uint32_t i = 0; i < MIN(count, record->attempt_count); i++) {
         struct wire log = wire_get_string(&in);
-        record->attempts[i].log = log.at ? g_bytes_new(log.at, (size_t)(log.end - log.at)) : NULL;
+        record->attempts[i].log = log.at != log.end ? g_bytes_new(log.at, (size_t)(log.end - log.at)) : NULL;
     }
     return wire_ended_well(&in);
 }

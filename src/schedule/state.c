@@ -14,7 +14,7 @@
 static const char *const missed_words[] = {[MISSED_ONCE] = "once", [MISSED_SKIP] = "skip", NULL};
 
 /* clang-format off */
-/* The last tag in use is 13. */
+/* The last tag in use is 14. */
 const struct field definition_fields[] = {
     ROW(definition, type, NAME, "type", "The type to run", "type", "TYPE", .tag = 1, .required = true),
     ROW(definition, expression, TEXT, "cron", "Run at each time that matches", "cron", "EXPRESSION", .tag = 2),

@@ -3,8 +3,10 @@
 
 #include "config/draft.h"
 
-static inline void load_text(void (*read)(struct reading *, const char *, const char *, GPtrArray *),
-                             const char *text)
+typedef void text_reader(struct reading *, const char *, const char *, GPtrArray *);
+
+/* `inspect` sees the outcome before it is freed, and may be NULL. */
+static inline void load_text(text_reader *read, const char *text, void (*inspect)(const struct draft *))
 {
     struct reading reading = {.config = config_new()};
     if (g_utf8_validate(text, -1, NULL))
@@ -19,6 +21,8 @@ static inline void load_text(void (*read)(struct reading *, const char *, const 
     draft_complete_executors(&draft);
     if (!reading.config->errors->len)
         draft_list_values(&draft);
+    if (inspect)
+        inspect(&draft);
     binding_free(draft.root);
     settings_unref(draft.settings);
     config_unref(reading.config);

@@ -145,6 +145,14 @@ static void damaged_fields_are_refused_or_can_be_written_again(void **state UNUS
     }
 }
 
+static void an_empty_log_is_read_as_none(void **state UNUSED)
+{
+    g_autoptr(stored_record) record = g_new0(struct record, 1);
+    record_add_attempt(record, &(struct attempt){.number = 1});
+    assert_true(codec_get_logs("\x02\x01\x01", 3, record));
+    assert_null(record->attempts[0].log);
+}
+
 static void a_long_history_keeps_its_first_and_latest_attempts(void **state UNUSED)
 {
     g_autoptr(stored_record) sample = sample_record();
@@ -225,6 +233,7 @@ int main(void)
         cmocka_unit_test(fields_of_a_newer_version_are_written_back),
         cmocka_unit_test(cut_off_or_newer_bytes_are_refused),
         cmocka_unit_test(damaged_fields_are_refused_or_can_be_written_again),
+        cmocka_unit_test(an_empty_log_is_read_as_none),
         cmocka_unit_test(a_long_history_keeps_its_first_and_latest_attempts),
         cmocka_unit_test(options_are_read_by_their_type),
         cmocka_unit_test(every_option_counts_in_the_fingerprint),
