@@ -89,10 +89,9 @@ def take_turns(stage: Stage, trials: list[Trial], rounds: int) -> dict[str, list
     return samples
 
 
-def command_for(group: Group, row: Row, options: argparse.Namespace) -> str:
+def for_make(options: argparse.Namespace) -> str:
     given = {name: getattr(options, name) for name in ("rounds", "seconds", "records")}
-    settings = [f"{name.upper()}={value}" for name, value in given.items() if value]
-    return " ".join([f"make {group.target} ONLY={row.name}", *settings])
+    return " ".join(f"{name.upper()}={value}" for name, value in given.items() if value)
 
 
 def run_group(group: Group, folder: Path, options: argparse.Namespace) -> list[Verdict]:
@@ -112,7 +111,7 @@ def run_group(group: Group, folder: Path, options: argparse.Namespace) -> list[V
     for row in group.rows:
         if all(trial.name in samples or trial.name not in trials for trial in row.trials):
             beside = (earlier | samples).get(row.beside.name, []) if row.trials[1:] else []
-            result = Result(samples[row.subject.name], beside, command_for(group, row, options), *origin)
+            result = Result(samples[row.subject.name], beside, for_make(options), *origin)
             verdicts.append(Verdict(row, result))
     if not options.alone:
         merge_results({verdict.row.name: verdict.result for verdict in verdicts})
@@ -156,11 +155,17 @@ def main() -> None:
     if options.target == "bench-report":
         write_report(GROUPS)
     elif options.target == "bench-list":
-        lines = [
-            (group, row, row.beside.label if row.beside else "") for group in GROUPS for row in group.rows
-        ]
         print_table(
-            [{"Group": g.name, "Row": r.name, "What": r.title, "Beside": label} for g, r, label in lines]
+            [
+                {
+                    "Group": group.name,
+                    "Row": row.name,
+                    "What": row.title,
+                    "Beside": row.beside.label if row.beside else "",
+                }
+                for group in GROUPS
+                for row in group.rows
+            ]
         )
     else:
         run(options)

@@ -7,12 +7,12 @@ from .model import ROOT, Group, Row, Sample, Stage, Trial
 from .processes import output_of
 
 SEARCHES = {
-    "key": ("a look-up by key", 10),
-    "group": ("a look-up by group", 10),
-    "parent": ("a look-up by parent", 10),
-    "context": ("a look-up by context", 10),
-    "count": ("a count by type and state", 100),
-    "failures": ("/failures", 100),
+    "key": ("A look-up by key", 10),
+    "group": ("A look-up by group", 10),
+    "parent": ("A look-up by parent", 10),
+    "context": ("A look-up by context", 10),
+    "count": ("A count by type and state", 100),
+    "failures": ("`/failures`", 100),
 }
 
 
@@ -25,11 +25,12 @@ def rows(store: str, title: str, tasks: str) -> list[Row]:
     return [
         Row(
             f"{trial.name}-{name}",
-            f"{title}, tasks {tasks}: {what}",
+            what,
             trial,
             at_most=ms,
             figure=name,
             unit=" ms",
+            column=f"{title}, {tasks}",
         )
         for name, (what, ms) in SEARCHES.items()
     ]

@@ -66,7 +66,10 @@ class Fixed:
 
 @dataclass(frozen=True)
 class Row:
-    """The bounds are on the ratio, or on the figure itself if nothing stands beside it."""
+    """The bounds are on the ratio, or on the figure itself if nothing stands beside it.
+
+    In the manual, the rows of a group that have a column share a line for each title.
+    """
 
     name: str
     title: str
@@ -76,6 +79,7 @@ class Row:
     at_most: float | None = None
     figure: str = "rate"
     unit: str = "/s"
+    column: str = ""
 
     @property
     def trials(self) -> list[Trial]:

@@ -19,7 +19,7 @@ RESULTS = PROGRAMS / "results.json"
 class Result:
     subject: list[Sample]
     beside: list[Sample]
-    command: str
+    options: str
     hardware: str
     commit: str
 

@@ -109,42 +109,20 @@ def few(store: str) -> Trial:
     return Trial(f"schedules-few-{store}", f"{FEW} schedules", run)
 
 
-def rows(store: str, label: str) -> list[Row]:
-    trial, name, title = many(store), f"schedules-{store}", f"100,000 schedules on {label}"
+def rows(store: str, column: str) -> list[Row]:
+    trial = many(store)
+
+    def row(
+        name: str, title: str, at_most: float, figure: str, unit: str, beside: Trial | None = None
+    ) -> Row:
+        name = f"schedules-{store}-{name}"
+        return Row(name, title, trial, beside, at_most=at_most, figure=figure, unit=unit, column=column)
+
     return [
-        Row(
-            f"{name}-late",
-            f"{title}, 1,000 due a second, p99 lateness",
-            trial,
-            at_most=100,
-            figure="p99_ms",
-            unit=" ms",
-        ),
-        Row(
-            f"{name}-burst",
-            f"{title}, 1,000 due at once, p99",
-            trial,
-            at_most=100,
-            figure="burst_p99_ms",
-            unit=" ms",
-        ),
-        Row(
-            f"{name}-cost",
-            f"{title}, CPU for a run",
-            trial,
-            few(store),
-            at_most=1.25,
-            figure="cpu_us",
-            unit=" µs",
-        ),
-        Row(
-            f"{name}-idle",
-            f"{title}, the daemon's CPU with none due",
-            trial,
-            at_most=0.1,
-            figure="idle_percent",
-            unit="%",
-        ),
+        row("late", "Lateness, p99", 100, "p99_ms", " ms"),
+        row("burst", "Lateness when 1,000 are due at once, p99", 100, "burst_p99_ms", " ms"),
+        row("cost", "CPU of a run", 1.25, "cpu_us", " µs", few(store)),
+        row("idle", "The daemon's CPU with none due", 0.1, "idle_percent", "%"),
     ]
 
 
