@@ -310,5 +310,6 @@ def test_replacements_leave_nothing_behind(taskd, isolation):
 
 def test_copies_that_were_tidied_away_are_made_again(taskd):
     daemon = start(taskd, "small", "worker")
-    shutil.rmtree(daemon.state_dir / "plugin-copies")
+    # The daemon may make a copy again before the folder has gone.
+    shutil.rmtree(daemon.state_dir / "plugin-copies", ignore_errors=True)
     result(daemon, "version")

@@ -260,7 +260,8 @@ def test_a_schedule_whose_type_has_gone_says_so_and_holds_up_no_other(taskd):
     act(daemon, "orphan", "pause")
     until(lambda: all("finishedAt" in run for run in shown(daemon, "orphan")["runs"]))
     daemon.reconfigure({"taskd.tasks.other.handler": "noop"})
-    until(lambda: "job" not in [each["name"] for each in daemon.get("/types").json["types"]])
+    # A cluster accepts the type until this node has told it of the reload.
+    until(lambda: daemon.post("/tasks", type="job").status == 404)
     act(daemon, "orphan", "resume")
     assert '"job"' in until(lambda: shown(daemon, "orphan").get("problem"))
     put(daemon, "clock", type="noop", fixed_rate="20ms")

@@ -99,14 +99,18 @@ def test_a_command_that_cannot_start_says_why_and_waits_within_its_attempt(taskd
     command = {"handler": "exec", "settings.command": ["cat"]}
     daemon = taskd({"taskd.tasks.cat": command, **threads(1)}, env=faults.env)
     result(daemon, "cat")
-    for after in itertools.count():
+
+    def names_any_refusal(after):
+        """False too if the refusal struck a thread that the daemon starts on demand, not the command."""
         faults.refuse(after, 1)
         record = daemon.run("cat", "kept")
-        assert record["result"] == "kept"
+        assert record["result"] == "kept" and outcomes(record) == ["SUCCEEDED"]
+        return not faults.refused or b"Resource temporarily unavailable" in log_of(daemon, record)
+
+    for after in itertools.count():
+        until(lambda after=after: names_any_refusal(after))
         if not faults.refused:
             break
-        assert outcomes(record) == ["SUCCEEDED"]
-        assert b"Resource temporarily unavailable" in log_of(daemon, record)
     assert after >= 1
 
     faults.refuse(0, 1_000_000)
