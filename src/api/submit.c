@@ -210,7 +210,6 @@ static void submit_json_batch(struct json_batch *batch)
 
 static void json_lines_were_read(struct async_work *async)
 {
-    engine_async_work_done();
     submit_json_batch(CONTAINER_OF(async, struct json_batch, async));
 }
 

@@ -16,3 +16,13 @@ GBytes *bytes_new_empty(void)
         g_once_init_leave(&empty, g_bytes_new_static("", 0));
     return g_bytes_ref(empty);
 }
+
+static int compare_keys(const void *a, const void *b, UNUSED void *context)
+{
+    return strcmp(a, b);
+}
+
+GTree *text_tree_new(GDestroyNotify free_key, GDestroyNotify free_value)
+{
+    return g_tree_new_full(compare_keys, NULL, free_key, free_value);
+}

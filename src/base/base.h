@@ -13,8 +13,13 @@ _Noreturn void invariant_failed(const char *condition, const char *file, int lin
 
 #define CONTAINER_OF(pointer, type, member) ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
 #define UNUSED __attribute__((unused))
+/* -1, 0 or 1, for a comparison function. */
+#define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
 /* For "%d task%s". */
 #define PLURAL(count) ((count) == 1 ? "" : "s")
 
 /* A reference to the one empty GBytes. Any thread. */
 GBytes *bytes_new_empty(void);
+
+/* A tree whose keys are texts. Either function may be NULL. */
+GTree *text_tree_new(GDestroyNotify free_key, GDestroyNotify free_value);

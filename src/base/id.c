@@ -61,6 +61,27 @@ uint64_t id_parse(const char *text)
 
 int id_compare(const void *a, const void *b)
 {
-    uint64_t first = *(const uint64_t *)a, second = *(const uint64_t *)b;
-    return (first > second) - (first < second);
+    return COMPARE(*(const uint64_t *)a, *(const uint64_t *)b);
+}
+
+int id_compare_newest_first(const void *a, const void *b)
+{
+    return id_compare(b, a);
+}
+
+void ids_append(GArray **ids, uint64_t id)
+{
+    *ids = *ids ?: g_array_new(false, false, sizeof id);
+    g_array_append_val(*ids, id);
+}
+
+void ids_sort_unique(GArray *ids, GCompareFunc compare)
+{
+    g_array_sort(ids, compare);
+    uint64_t *id = (uint64_t *)(void *)ids->data;
+    unsigned kept = 0;
+    for (unsigned i = 0; i < ids->len; i++)
+        if (!kept || id[i] != id[kept - 1])
+            id[kept++] = id[i];
+    g_array_set_size(ids, kept);
 }

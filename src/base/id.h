@@ -32,5 +32,9 @@ static inline int64_t id_instant(uint64_t id)
 char *id_format(uint64_t id, char text[ID_TEXT_SIZE]);
 /* 0 if the text is no id. */
 uint64_t id_parse(const char *text);
-/* For sorting and searching an array of ids. */
+/* For sorting and searching ids, or structs that begin with one. */
 int id_compare(const void *a, const void *b);
+int id_compare_newest_first(const void *a, const void *b);
+/* Makes the array if it is NULL. */
+void ids_append(GArray **ids, uint64_t id);
+void ids_sort_unique(GArray *ids, GCompareFunc compare);

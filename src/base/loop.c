@@ -28,9 +28,7 @@ static struct message *later_head, **later_tail = &later_head;
 static int compare_timers(const void *a, const void *b)
 {
     const struct timer *first = a, *second = b;
-    if (first->at_us != second->at_us)
-        return first->at_us < second->at_us ? -1 : 1;
-    return (first > second) - (first < second);
+    return COMPARE(first->at_us, second->at_us) ?: COMPARE(first, second);
 }
 
 static struct sorted_set steady = {.compare = compare_timers}, wall = {.compare = compare_timers};

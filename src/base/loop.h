@@ -57,6 +57,7 @@ struct async_work {
     void (*work)(struct async_work *);
     void (*done)(struct async_work *); /* if it is NULL, `work` may free the object */
     struct message back;
+    unsigned *pending; /* NULL, or a count that goes down just before `done` */
 };
 
 /* Shared queues, each with its own threads. See also work_queue.h. */

@@ -118,6 +118,19 @@ void *sorted_set_first(const struct sorted_set *set)
     return set->length ? leaf_at(set, 0)->items[0] : NULL;
 }
 
+static bool take_item(void *item, void *found)
+{
+    *(void **)found = item;
+    return false;
+}
+
+void *sorted_set_last_below(const struct sorted_set *set, const void *probe)
+{
+    void *found = NULL;
+    sorted_set_descend(set, probe, take_item, &found);
+    return found;
+}
+
 void sorted_set_descend(const struct sorted_set *set, const void *probe,
                         bool (*visit)(void *item, void *context), void *context)
 {

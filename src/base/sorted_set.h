@@ -18,6 +18,7 @@ void sorted_set_remove(struct sorted_set *set, const void *item);
 /* `probe` need only hold what `compare` reads. These give NULL if there is no such item. */
 void *sorted_set_find(const struct sorted_set *set, const void *probe);
 void *sorted_set_first(const struct sorted_set *set);
+void *sorted_set_last_below(const struct sorted_set *set, const void *probe);
 /* Visits the items below `probe`, downwards, while `visit` returns true. It must not change the set. */
 void sorted_set_descend(const struct sorted_set *set, const void *probe,
                         bool (*visit)(void *item, void *context), void *context);

@@ -3,10 +3,13 @@
 #include <signal.h>
 
 #include "base/clock.h"
+#include "base/thread.h"
 
 static void call_done(struct message *message)
 {
     struct async_work *async = CONTAINER_OF(message, struct async_work, back);
+    if (async->pending)
+        --*async->pending;
     async->done(async);
 }
 
@@ -41,12 +44,7 @@ static int add_thread_locked(struct work_queue *queue)
 {
     sigset_t all;
     sigfillset(&all);
-    pthread_attr_t attributes;
-    pthread_attr_init(&attributes);
-    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
-    pthread_attr_setsigmask_np(&attributes, &all);
-    int failure = pthread_create(&(pthread_t){0}, &attributes, serve, queue);
-    pthread_attr_destroy(&attributes);
+    int failure = thread_start_detached(serve, queue, &all, 0);
     queue->threads += !failure;
     return failure;
 }
@@ -78,10 +76,9 @@ void work_queue_add(struct work_queue *queue, struct async_work *async)
 
 bool work_queue_drain(struct work_queue *queue, int64_t timeout_us)
 {
-    struct timespec until = timespec_from_us(timeout_us < 0 ? INT64_MAX : clock_steady_us() + timeout_us);
+    int64_t deadline_us = timeout_us < 0 ? INT64_MAX : clock_steady_us() + timeout_us;
     pthread_mutex_lock(&queue->lock);
-    while (queue->unfinished &&
-           !pthread_cond_clockwait(&queue->drained, &queue->lock, CLOCK_MONOTONIC, &until))
+    while (queue->unfinished && cond_wait_until(&queue->drained, &queue->lock, deadline_us))
         continue;
     bool is_drained = !queue->unfinished;
     pthread_mutex_unlock(&queue->lock);

@@ -48,8 +48,7 @@ static bool same_threads(const struct executor_options *left, const struct execu
 /* Those that stay wake up to work out their keep-alive afresh. */
 static void review_idle_workers(struct executor *executor)
 {
-    while (count_of(executor, ROLE_SPARE) > 0)
-        worker_set_role(g_queue_peek_head(&executor->threads[ROLE_SPARE]), ROLE_RETIRED);
+    workers_retire_all(executor, ROLE_SPARE);
     for (GList *link = executor->threads[ROLE_IDLE].tail, *newer; link; link = newer) {
         newer = link->prev;
         if (worker_must_leave(link->data))
@@ -202,7 +201,7 @@ void executor_look_ahead(struct executor *executor, bool (*visit)(struct job *jo
 
 static bool hold_thread(struct executor *executor, struct job *job, enum role role)
 {
-    job->thread = workers_spawn(executor, role);
+    job->thread = workers_spawn(executor, role, false);
     if (job->thread)
         job->place = PLACE_HOLDS_THREAD;
     return job->thread != NULL;

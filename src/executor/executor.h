@@ -26,7 +26,6 @@ struct worker {
     bool outside; /* runs one caller-runs job and is no member of the pool */
     bool brief;   /* `run` may set it: the job took only microseconds of its own; see workers.c */
     bool goes_on; /* for the `after` hook: it has its next job already */
-    void *local;  /* the hooks' own; NULL at first */
 };
 
 /* Only `run` is required. The functions are not called under the executor's lock. */

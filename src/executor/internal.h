@@ -174,7 +174,8 @@ void thread_signal(struct pool_thread *thread);
 /* The rest are called under the lock. */
 void worker_set_role(struct pool_thread *thread, enum role role);
 /* NULL if the limit or the system refuses. */
-struct pool_thread *workers_spawn(struct executor *executor, enum role role);
+struct pool_thread *workers_spawn(struct executor *executor, enum role role, bool past_limit);
+void workers_retire_all(struct executor *executor, enum role role);
 void worker_assign(struct pool_thread *thread, struct job *job);
 /* Assigns the job that is next in line, if one may start. */
 bool worker_assign_next(struct pool_thread *thread);

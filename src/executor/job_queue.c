@@ -8,8 +8,7 @@ _Static_assert(sizeof(struct job) <= 24, "a queue may hold millions of jobs");
 
 static int compare_priorities(const void *left, const void *right)
 {
-    return (GPOINTER_TO_INT(left) > GPOINTER_TO_INT(right)) -
-           (GPOINTER_TO_INT(left) < GPOINTER_TO_INT(right));
+    return COMPARE(GPOINTER_TO_INT(left), GPOINTER_TO_INT(right));
 }
 
 static void *level_key(int32_t priority)
@@ -58,11 +57,6 @@ void job_queue_push(struct job_queue *queue, struct job *job)
 void job_queue_push_front(struct job_queue *queue, struct job *job)
 {
     insert_after(queue, last_at_least(queue, (int64_t)job->priority + 1), job);
-}
-
-struct job *job_queue_peek(const struct job_queue *queue)
-{
-    return queue->head;
 }
 
 struct job *job_queue_pop(struct job_queue *queue)

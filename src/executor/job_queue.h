@@ -29,7 +29,6 @@ struct job_queue {
 void job_queue_push(struct job_queue *queue, struct job *job);
 /* Ahead of the others of its priority. */
 void job_queue_push_front(struct job_queue *queue, struct job *job);
-struct job *job_queue_peek(const struct job_queue *queue);
 struct job *job_queue_pop(struct job_queue *queue);
 /* Of the evictable jobs, the oldest one of the lowest priority; it stays in the queue. */
 struct job *job_queue_victim(const struct job_queue *queue);

@@ -8,6 +8,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/thread.h"
 
 #include <errno.h>
 #include <pthread.h>
@@ -73,17 +74,7 @@ int thread_budget_left(void)
 
 static int start_here(const struct start_request *request)
 {
-    pthread_attr_t attributes;
-    pthread_attr_init(&attributes);
-    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
-    if (request->stack_bytes > 0)
-        pthread_attr_setstacksize(&attributes, (size_t)MAX(request->stack_bytes, PTHREAD_STACK_MIN));
-    pthread_t thread;
-    int error = pthread_attr_setsigmask_np(&attributes, &blocked_signals);
-    if (!error)
-        error = pthread_create(&thread, &attributes, request->main, request->argument);
-    pthread_attr_destroy(&attributes);
-    return error;
+    return thread_start_detached(request->main, request->argument, &blocked_signals, request->stack_bytes);
 }
 
 static void call_retries(void)
@@ -115,8 +106,7 @@ static void *factory_main(void *argument UNUSED)
         } else if (factory.retries.length == 0) {
             pthread_cond_wait(&factory.changed, &factory.lock);
         } else if (clock_steady_us() < factory.retry_at_us) {
-            struct timespec until = timespec_from_us(factory.retry_at_us);
-            pthread_cond_clockwait(&factory.changed, &factory.lock, CLOCK_MONOTONIC, &until);
+            cond_wait_until(&factory.changed, &factory.lock, factory.retry_at_us);
         } else {
             call_retries();
         }

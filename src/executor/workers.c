@@ -153,7 +153,7 @@ static struct pool_thread *start_thread(struct executor *executor, enum role rol
     return thread;
 }
 
-static struct pool_thread *spawn(struct executor *executor, enum role role, bool past_limit)
+struct pool_thread *workers_spawn(struct executor *executor, enum role role, bool past_limit)
 {
     struct pool_thread *thread = role == ROLE_OUTSIDE ? NULL : latest(executor, ROLE_SPARE);
     if (thread) {
@@ -172,11 +172,6 @@ static struct pool_thread *spawn(struct executor *executor, enum role role, bool
         thread_retry_later(&executor->retry);
     executor->retry_due = true;
     return NULL;
-}
-
-struct pool_thread *workers_spawn(struct executor *executor, enum role role)
-{
-    return spawn(executor, role, false);
 }
 
 void workers_retry(struct thread_retry *retry)
@@ -259,7 +254,7 @@ int workers_add(struct executor *executor, int count)
 {
     int started = 0;
     while (started < count && unserved_jobs(executor) > 0 &&
-           pool_size(executor) < executor->options.max_size && workers_spawn(executor, ROLE_IDLE))
+           pool_size(executor) < executor->options.max_size && workers_spawn(executor, ROLE_IDLE, false))
         started++;
     return started;
 }
@@ -267,7 +262,7 @@ int workers_add(struct executor *executor, int count)
 void workers_prestart(struct executor *executor)
 {
     while (executor->options.prestart && executor->state == EXECUTOR_RUNNING &&
-           pool_size(executor) < executor->options.core_size && workers_spawn(executor, ROLE_IDLE))
+           pool_size(executor) < executor->options.core_size && workers_spawn(executor, ROLE_IDLE, false))
         continue;
 }
 
@@ -319,10 +314,10 @@ static bool spawn_for_waiting_jobs(struct executor *executor)
                        unserved_jobs(executor) + executor->held_places > options->queue_capacity;
     int wanted =
         overflowing || options->growth == GROWTH_THREADS_FIRST ? options->max_size : base_size(executor);
-    return pool_size(executor) < wanted && spawn(executor, ROLE_IDLE, awaited);
+    return pool_size(executor) < wanted && workers_spawn(executor, ROLE_IDLE, awaited);
 }
 
-static void retire_all(struct executor *executor, enum role role)
+void workers_retire_all(struct executor *executor, enum role role)
 {
     while (count_of(executor, role) > 0)
         worker_set_role(latest(executor, role), ROLE_RETIRED);
@@ -336,8 +331,8 @@ void workers_balance_quietly(struct executor *executor)
     while (spawn_for_waiting_jobs(executor));
 
     if (executor->state != EXECUTOR_RUNNING && !has_waiting_jobs(executor)) {
-        retire_all(executor, ROLE_IDLE);
-        retire_all(executor, ROLE_SPARE);
+        workers_retire_all(executor, ROLE_IDLE);
+        workers_retire_all(executor, ROLE_SPARE);
     }
 }
 

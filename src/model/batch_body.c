@@ -161,17 +161,6 @@ static bool add_object(struct reader *reader, struct span line, GError **error)
     return same_parents || !record->after || add_parents(reader, record->after, error);
 }
 
-static void remove_repeats(GArray *ids)
-{
-    g_array_sort(ids, id_compare);
-    uint64_t *id = &g_array_index(ids, uint64_t, 0);
-    unsigned kept = 1;
-    for (unsigned i = 1; i < ids->len; i++)
-        if (id[i] != id[kept - 1])
-            id[kept++] = id[i];
-    g_array_set_size(ids, kept);
-}
-
 struct batch_body *batch_body_read_json(const struct submission *submission, struct batch_limits limits,
                                         GError **error)
 {
@@ -184,7 +173,7 @@ struct batch_body *batch_body_read_json(const struct submission *submission, str
         return NULL;
     }
     if (body->parents)
-        remove_repeats(body->parents);
+        ids_sort_unique(body->parents, id_compare);
     return body;
 }
 

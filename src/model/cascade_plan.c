@@ -69,9 +69,7 @@ static bool sweep(GHashTable *reached, GArray *plan, const GArray *candidates)
 static int compare_ranks(const void *a, const void *b, void *reached)
 {
     const struct reached *first = g_hash_table_lookup(reached, a), *second = g_hash_table_lookup(reached, b);
-    if (first->rank != second->rank)
-        return first->rank < second->rank ? -1 : 1;
-    return (first->id > second->id) - (first->id < second->id);
+    return COMPARE(first->rank, second->rank) ?: COMPARE(first->id, second->id);
 }
 
 void plan_extend(GArray *plan, unsigned retried, const GArray *candidates)

@@ -278,10 +278,8 @@ static bool read_member(struct parser *parser, GError **error)
     for (size_t i = 0; i < G_N_ELEMENTS(payload_members) && !has_nul; i++)
         if (g_str_equal(name, payload_members[i]))
             return read_payload(parser, payload_members[i], error);
-    FOR_FIELDS (field, task_fields)
-        if (field->option && !has_nul && g_str_equal(name, field->option))
-            return read_option(parser, field, error);
-    return refuse_member(written, error);
+    const struct field *field = has_nul ? NULL : field_of_option(name);
+    return field ? read_option(parser, field, error) : refuse_member(written, error);
 }
 
 static bool read_object(struct parser *parser, GError **error)

@@ -224,8 +224,8 @@ static void continue_attempt(struct attempt *earlier, struct attempt later)
 
 void record_add_attempt(struct record *record, const struct attempt *attempt)
 {
-    struct attempt *last = record->attempt_count ? &record->attempts[record->attempt_count - 1] : NULL;
-    if (record->attempt_count && last->outcome == OUTCOME_SUSPENDED && last->number == attempt->number) {
+    struct attempt *last = record_last_attempt(record);
+    if (last && last->outcome == OUTCOME_SUSPENDED && last->number == attempt->number) {
         continue_attempt(last, *attempt);
         return;
     }
@@ -255,6 +255,6 @@ void record_clear_suspension(struct record *record)
 
 uint32_t record_next_attempt(const struct record *record)
 {
-    const struct attempt *last = record->attempt_count ? &record->attempts[record->attempt_count - 1] : NULL;
+    const struct attempt *last = record_last_attempt(record);
     return !last ? 1 : last->number + !(record->suspended_in && last->outcome == OUTCOME_SUSPENDED);
 }

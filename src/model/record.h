@@ -167,6 +167,12 @@ void record_end(struct record *record, enum task_state state, const char *error,
 void record_clear_suspension(struct record *record);
 uint32_t record_next_attempt(const struct record *record);
 
+/* NULL if it has none. */
+static inline struct attempt *record_last_attempt(const struct record *record)
+{
+    return record->attempt_count ? &record->attempts[record->attempt_count - 1] : NULL;
+}
+
 static inline bool record_has_started(const struct record *record)
 {
     return record->attempt_count > 0;

@@ -69,12 +69,19 @@ bool step_has_children(const struct step *step)
     return step->batch || step->children;
 }
 
-void step_add_children(const struct step *step, GArray *ids)
+static void step_add_children(const struct step *step, GArray *ids)
 {
     if (step->children)
         g_array_append_vals(ids, step->children->data, step->children->len);
     for (uint64_t i = 1; step->batch && i <= step->count; i++)
         g_array_append_vals(ids, &(uint64_t){step->batch + i * ID_STEP}, 1);
+}
+
+GArray *step_children(const struct step *step)
+{
+    GArray *ids = g_array_new(false, false, sizeof(uint64_t));
+    step_add_children(step, ids);
+    return ids;
 }
 
 GBytes *step_encode(const struct step *step)
@@ -97,11 +104,6 @@ void steps_clear(void *steps)
     g_tree_unref(((struct steps *)steps)->by_name);
 }
 
-static int compare_names(const void *a, const void *b, UNUSED void *context)
-{
-    return strcmp(a, b);
-}
-
 size_t step_value_size(const struct step *step)
 {
     return step && step->value ? g_bytes_get_size(step->value) : 0;
@@ -111,7 +113,7 @@ void steps_put(struct steps **steps, struct step *step)
 {
     if (!*steps) {
         *steps = g_atomic_rc_box_new0(struct steps);
-        (*steps)->by_name = g_tree_new_full(compare_names, NULL, NULL, (GDestroyNotify)step_free);
+        (*steps)->by_name = text_tree_new(NULL, (GDestroyNotify)step_free);
     }
     struct steps *set = *steps;
     set->bytes = set->bytes - step_value_size(steps_find(set, step->name)) + step_value_size(step);
@@ -133,8 +135,7 @@ size_t steps_count(const struct steps *steps)
 
 static int compare_positions(const void *a, const void *b)
 {
-    uint32_t first = (*(struct step *const *)a)->position, second = (*(struct step *const *)b)->position;
-    return (first > second) - (first < second);
+    return COMPARE((*(struct step *const *)a)->position, (*(struct step *const *)b)->position);
 }
 
 GPtrArray *steps_in_order(const struct steps *steps)

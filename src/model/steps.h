@@ -44,8 +44,8 @@ bool step_check_name(const char *name, GError **error);
 /* 0 for NULL. */
 size_t step_value_size(const struct step *step);
 bool step_has_children(const struct step *step);
-/* Appends their ids to an array of uint64_t. */
-void step_add_children(const struct step *step, GArray *ids);
+/* Their ids (uint64_t). */
+GArray *step_children(const struct step *step);
 
 /* All but the name and the value, as both stores keep it. */
 GBytes *step_encode(const struct step *step);

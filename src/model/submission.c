@@ -75,6 +75,14 @@ static bool parse_number(const struct field *field, const char *given, int64_t *
     return error_set(error, ERROR_INVALID, "choose among %s", listed);
 }
 
+const struct field *field_of_option(const char *option)
+{
+    FOR_FIELDS (field, task_fields)
+        if (g_strcmp0(field->option, option) == 0)
+            return field;
+    return NULL;
+}
+
 bool field_parse(const struct field *field, const char *text, void *object, GError **error)
 {
     int64_t number = 0;

@@ -17,6 +17,8 @@ struct submission {
     struct batch_body *json_lines; /* a batch's body, if it is in JSON. Submitting takes it over */
 };
 
+/* NULL if there is no such submit option. */
+const struct field *field_of_option(const char *option);
 /* Sets a field of a record from its option's text, which it borrows. The caller frees a FIELD_IDS. */
 bool field_parse(const struct field *field, const char *text, void *object, GError **error);
 

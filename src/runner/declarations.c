@@ -83,11 +83,9 @@ static void remember(struct plugin *plugin, const cJSON *handlers)
 
 static void add_those_of_others(GPtrArray *all, const struct plugin *except, bool serving)
 {
-    for (GTreeNode *node = g_tree_node_first(registry.plugins); node; node = g_tree_node_next(node)) {
-        const struct plugin *plugin = g_tree_node_value(node);
+    for (const struct plugin *plugin = NULL; (plugin = plugin_after(plugin));)
         if (plugin != except && (plugin->serving != NULL) == serving)
             declarations_add(all, plugin->name, plugin->declared, plugin_settings_of(plugin)->command);
-    }
 }
 
 /* What is only remembered comes last, and is left out if it no longer fits the configuration. */

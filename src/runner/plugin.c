@@ -50,12 +50,12 @@ struct plugin *plugin_new(const char *name, const struct found_file *file)
     return plugin;
 }
 
-static void list_present(GHashTable *sources, GPtrArray *paths)
+void plugin_list_libraries(const struct plugin *plugin, GPtrArray *paths)
 {
     GHashTableIter each;
     char *path;
     const struct file_identity *identity;
-    for (g_hash_table_iter_init(&each, sources);
+    for (g_hash_table_iter_init(&each, plugin->library_sources);
          g_hash_table_iter_next(&each, (void **)&path, (void **)&identity);)
         if (identity->inode)
             g_ptr_array_add(paths, g_strdup(path));
@@ -64,11 +64,6 @@ static void list_present(GHashTable *sources, GPtrArray *paths)
 static gboolean is_present(UNUSED void *path, void *identity, UNUSED void *context)
 {
     return ((const struct file_identity *)identity)->inode != 0;
-}
-
-void plugin_list_libraries(const struct plugin *plugin, GPtrArray *paths)
-{
-    list_present(plugin->library_sources, paths);
 }
 
 /* Compares names, since either inode may be out of date, and inodes, since libx.so may link to libx.so.1. */
@@ -239,11 +234,11 @@ static bool is_being_written(const char *path)
     return watch_is_being_written(registry.watch, name);
 }
 
-static bool has_writer(const char *path, GHashTable *library_sources)
+static bool has_writer(const struct plugin *plugin, const char *path)
 {
     g_autoptr(GPtrArray) paths = g_ptr_array_new_with_free_func(g_free);
     g_ptr_array_add(paths, g_strdup(path));
-    list_present(library_sources, paths);
+    plugin_list_libraries(plugin, paths);
     for (unsigned i = 0; i < paths->len; i++)
         if (is_being_written(paths->pdata[i]))
             return true;
@@ -279,7 +274,7 @@ static void on_copied(struct async_work *async)
         if (!job->of_old_code)
             note_sources(plugin, job);
         /* A writer may have begun, or a reload have come, between the look and the reading. */
-        if ((!job->of_old_code && has_writer(job->request.origin, plugin->library_sources)) ||
+        if ((!job->of_old_code && has_writer(plugin, job->request.origin)) ||
             job->request.for_daemon != runs_in_daemon(plugin) ||
             (job->runner->is_program &&
              !plugin_settings_match(job->request.settings, plugin_settings_of(plugin), true))) {
@@ -379,7 +374,7 @@ void plugin_look_at_file(struct plugin *plugin, const struct found_file *file)
                              (!plugin->copying && has_lost_copy(plugin->serving)) ||
                              (plugin->retry_at_us && plugin->retry_at_us <= now_us);
     plugin->absent_since_us = 0;
-    if (plugin->needs_reading && !plugin->copying && !has_writer(file->path, plugin->library_sources)) {
+    if (plugin->needs_reading && !plugin->copying && !has_writer(plugin, file->path)) {
         g_free(plugin->path);
         plugin->path = g_strdup(file->path);
         plugin->runner = file->runner;

@@ -49,6 +49,8 @@ struct registry {
 
 extern struct registry registry;
 
+/* The next by name, or for NULL the first. NULL at the end. */
+struct plugin *plugin_after(const struct plugin *plugin);
 void registry_use_settings(const struct settings *settings);
 void registry_look_again_at(int64_t at_us);
 

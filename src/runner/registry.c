@@ -13,9 +13,11 @@ static void admit_candidates(struct message *message);
 
 struct registry registry = {.look_again.fire = on_look_again, .admission.deliver = admit_candidates};
 
-static GTreeNode *first_plugin(void)
+struct plugin *plugin_after(const struct plugin *plugin)
 {
-    return g_tree_node_first(registry.plugins);
+    GTreeNode *node =
+        plugin ? g_tree_upper_bound(registry.plugins, plugin->name) : g_tree_node_first(registry.plugins);
+    return node ? g_tree_node_value(node) : NULL;
 }
 
 static void on_look_again(UNUSED struct timer *timer)
@@ -33,11 +35,8 @@ void registry_look_again_at(int64_t at_us)
 
 static int compare_age(const void *a, const void *b)
 {
-    struct timespec first = (*(struct plugin *const *)a)->identity.modified;
-    struct timespec second = (*(struct plugin *const *)b)->identity.modified;
-    if (first.tv_sec != second.tv_sec)
-        return first.tv_sec < second.tv_sec ? -1 : 1;
-    return (int)(first.tv_nsec - second.tv_nsec);
+    const struct plugin *const *first = a, *const *second = b;
+    return COMPARE((*first)->identity.modified_ns, (*second)->identity.modified_ns);
 }
 
 /* A file that another plugin needs as a library is no failed plugin. */
@@ -45,8 +44,8 @@ static bool is_library(const struct plugin *plugin)
 {
     if (plugin->serving || plugin->has_entry_point || plugin->runner->is_program)
         return false;
-    for (GTreeNode *node = first_plugin(); node; node = g_tree_node_next(node))
-        if (plugin_needs(g_tree_node_value(node), plugin))
+    for (const struct plugin *other = NULL; (other = plugin_after(other));)
+        if (plugin_needs(other, plugin))
             return true;
     return false;
 }
@@ -55,10 +54,9 @@ static bool is_library(const struct plugin *plugin)
 static void log_errors(void)
 {
     bool copying = false;
-    for (GTreeNode *node = first_plugin(); node; node = g_tree_node_next(node))
-        copying |= ((const struct plugin *)g_tree_node_value(node))->copying;
-    for (GTreeNode *node = first_plugin(); node; node = g_tree_node_next(node)) {
-        struct plugin *plugin = g_tree_node_value(node);
+    for (const struct plugin *plugin = NULL; (plugin = plugin_after(plugin));)
+        copying |= plugin->copying;
+    for (struct plugin *plugin = NULL; (plugin = plugin_after(plugin));) {
         bool is_plugin = plugin->serving || plugin->has_entry_point;
         if (!plugin->error || !plugin->error_is_unlogged || (copying && !is_plugin) || is_library(plugin))
             continue;
@@ -74,8 +72,7 @@ static void admit_candidates(UNUSED struct message *message)
     if (!registry.watch)
         return;
     declarations_catch_up();
-    for (GTreeNode *node = first_plugin(); node; node = g_tree_node_next(node)) {
-        struct plugin *plugin = g_tree_node_value(node);
+    for (struct plugin *plugin = NULL; (plugin = plugin_after(plugin));) {
         if (plugin_has_passed(plugin))
             g_ptr_array_add(waiting, plugin);
         else if (!registry.announced && !plugin->runner->is_program && (plugin->copying || plugin->candidate))
@@ -113,8 +110,8 @@ static void add_new_plugins(GHashTable *files)
 static void look(void)
 {
     struct folder_scan scan = folders_scan(registry.settings);
-    for (GTreeNode *node = first_plugin(); node; node = g_tree_node_next(node))
-        plugin_list_libraries(g_tree_node_value(node), scan.paths);
+    for (const struct plugin *plugin = NULL; (plugin = plugin_after(plugin));)
+        plugin_list_libraries(plugin, scan.paths);
     watch_follow(registry.watch, scan.paths);
     if (scan.trouble && !registry.had_trouble)
         log_error("%s", scan.trouble);
@@ -124,8 +121,7 @@ static void look(void)
 
     add_new_plugins(scan.files);
     g_autoptr(GPtrArray) gone = g_ptr_array_new();
-    for (GTreeNode *node = first_plugin(); node; node = g_tree_node_next(node)) {
-        struct plugin *plugin = g_tree_node_value(node);
+    for (struct plugin *plugin = NULL; (plugin = plugin_after(plugin));) {
         const struct found_file *file = g_hash_table_lookup(scan.files, plugin->name);
         /* A folder that cannot be read says nothing of the files in it. */
         if (scan.trouble && (!file || !g_str_equal(file->path, plugin->path)))
@@ -158,8 +154,8 @@ static void warn_of_missing_files(const struct settings *settings)
         if (g_tree_lookup(registry.plugins, name))
             continue;
         struct suggestion suggestion = {.typed = name};
-        for (GTreeNode *node = first_plugin(); node; node = g_tree_node_next(node))
-            suggestion_offer(&suggestion, g_tree_node_key(node));
+        for (const struct plugin *plugin = NULL; (plugin = plugin_after(plugin));)
+            suggestion_offer(&suggestion, plugin->name);
         g_autofree char *hint =
             suggestion.best ? g_strdup_printf("; did you mean %s?", suggestion.best) : NULL;
         log_warn("taskd.plugins.%s has no effect until it has a command, or a plugin folder holds %s%s%s",
@@ -182,8 +178,7 @@ void plugins_configure(const struct settings *settings)
         return;
     registry_use_settings(settings);
     warn_of_missing_folders(settings);
-    for (GTreeNode *node = first_plugin(); node; node = g_tree_node_next(node)) {
-        struct plugin *plugin = g_tree_node_value(node);
+    for (struct plugin *plugin = NULL; (plugin = plugin_after(plugin));) {
         struct version *versions[] = {plugin->serving, plugin->candidate};
         for (size_t i = 0; i < G_N_ELEMENTS(versions); i++)
             if (versions[i])
@@ -197,11 +192,6 @@ void plugins_configure(const struct settings *settings)
     warn_of_missing_files(settings);
 }
 
-static int compare_names(const void *a, const void *b, UNUSED void *context)
-{
-    return strcmp(a, b);
-}
-
 bool plugins_start(const struct settings *settings, const char *url, const struct registry_hooks *hooks,
                    GError **error)
 {
@@ -213,7 +203,7 @@ bool plugins_start(const struct settings *settings, const char *url, const struc
     registry.copies = g_canonicalize_filename(copies, NULL);
     folder_empty(registry.copies);
     registry.hooks = hooks;
-    registry.plugins = g_tree_new_full(compare_names, NULL, NULL, plugin_free);
+    registry.plugins = text_tree_new(NULL, plugin_free);
     registry.watch = watch_new(plugin_suffixes, WATCH_AT_ONCE, look);
     plugins_configure(settings);
     return true;
@@ -222,8 +212,7 @@ bool plugins_start(const struct settings *settings, const char *url, const struc
 void plugins_stop(void)
 {
     g_clear_pointer(&registry.watch, watch_free);
-    for (GTreeNode *node = first_plugin(); node; node = g_tree_node_next(node)) {
-        struct plugin *plugin = g_tree_node_value(node);
+    for (struct plugin *plugin = NULL; (plugin = plugin_after(plugin));) {
         offers_replace(plugin->serving, NULL);
         version_retire(g_steal_pointer(&plugin->candidate));
     }
@@ -263,30 +252,25 @@ static bool is_starting(const struct plugin *plugin)
 
 const char *plugins_find_unheard(void)
 {
-    for (GTreeNode *node = first_plugin(); node; node = g_tree_node_next(node)) {
-        const struct plugin *plugin = g_tree_node_value(node);
+    for (const struct plugin *plugin = NULL; (plugin = plugin_after(plugin));)
         if (is_starting(plugin) && !plugin->declared)
             return plugin->name;
-    }
     return NULL;
 }
 
 bool plugins_expect(const char *handler)
 {
-    for (GTreeNode *node = first_plugin(); node; node = g_tree_node_next(node)) {
-        const struct plugin *plugin = g_tree_node_value(node);
+    for (const struct plugin *plugin = NULL; (plugin = plugin_after(plugin));)
         if (is_starting(plugin) &&
             (!plugin->declared || cJSON_GetObjectItemCaseSensitive(plugin->declared, handler)))
             return true;
-    }
     return false;
 }
 
 void plugins_each(void (*visit)(const struct plugin_status *, void *context), void *context)
 {
     static const char *const no_handlers[] = {NULL};
-    for (GTreeNode *node = first_plugin(); node; node = g_tree_node_next(node)) {
-        const struct plugin *plugin = g_tree_node_value(node);
+    for (const struct plugin *plugin = NULL; (plugin = plugin_after(plugin));) {
         const struct version *version = plugin->serving;
         if (!version && !plugin->error && !is_starting(plugin))
             continue; /* its first trial has no verdict yet */

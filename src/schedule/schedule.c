@@ -480,7 +480,7 @@ static void conclude(struct proposal *proposal, bool stored, const struct task_r
     g_bytes_unref(proposal->stored.definition);
     g_bytes_unref(proposal->stored.state);
     g_free(proposal);
-    engine_async_work_done();
+    engine.async_pending--;
 }
 
 static void on_written(struct store_write *write, enum write_result result)

@@ -21,23 +21,13 @@ void candidates_add_run(struct candidates *candidates, struct id_run run)
         candidates_trim(candidates);
 }
 
-static int newest_first(const void *left, const void *right)
-{
-    uint64_t a = *(const uint64_t *)left, b = *(const uint64_t *)right;
-    return (a < b) - (a > b);
-}
-
 void candidates_trim(struct candidates *candidates)
 {
-    g_array_sort(candidates->ids, newest_first);
-    uint64_t *ids = (uint64_t *)(void *)candidates->ids->data;
-    unsigned kept = 0;
-    for (unsigned i = 0; i < candidates->ids->len && kept < candidates->max; i++)
-        if (!kept || ids[i] != ids[kept - 1])
-            ids[kept++] = ids[i];
-    if (kept && kept == candidates->max)
-        candidates->lowest = ids[kept - 1];
-    g_array_set_size(candidates->ids, kept);
+    GArray *ids = candidates->ids;
+    ids_sort_unique(ids, id_compare_newest_first);
+    g_array_set_size(ids, MIN(ids->len, candidates->max));
+    if (ids->len && ids->len == candidates->max)
+        candidates->lowest = g_array_index(ids, uint64_t, ids->len - 1);
 }
 
 void candidates_finish(struct candidates *candidates, struct scan *scan)

@@ -272,19 +272,12 @@ static void probe(struct store *store)
     publish_outcome(store, answered, error);
 }
 
-static bool wait_until_locked(struct store *store, int64_t steady_us)
-{
-    if (steady_us == NEVER)
-        return pthread_cond_wait(&store->wake, &store->lock) == 0;
-    struct timespec until = timespec_from_us(steady_us);
-    return pthread_cond_clockwait(&store->wake, &store->lock, CLOCK_MONOTONIC, &until) == 0;
-}
-
 static bool await_clients_locked(struct store *store, unsigned count, int64_t span_us)
 {
     int64_t until_us = clock_steady_us() + span_us;
     store->awaited = count;
-    while (store->waiting.urgent < count && !store->stopping && wait_until_locked(store, until_us))
+    while (store->waiting.urgent < count && !store->stopping &&
+           cond_wait_until(&store->wake, &store->lock, until_us))
         continue;
     store->awaited = 0;
     return store->waiting.urgent >= count;
@@ -332,7 +325,7 @@ static struct round await_round(struct store *store)
 {
     pthread_mutex_lock(&store->lock);
     while (!store->waiting.first && !store->backlog.first && !store->reconfigured && !store->probe_wanted &&
-           !store->stopping && wait_until_locked(store, store->maintain_at_us))
+           !store->stopping && cond_wait_until(&store->wake, &store->lock, store->maintain_at_us))
         continue;
     if (!store->backlog.first) {
         linger_locked(store);

@@ -36,6 +36,13 @@ uint64_t processes_now(void)
     return now.tv_sec * TICKS_A_SECOND + now.tv_nsec / (1000000000 / TICKS_A_SECOND);
 }
 
+int64_t cpu_clock_us(clockid_t clock)
+{
+    struct timespec used = {0};
+    clock_gettime(clock, &used);
+    return (int64_t)used.tv_sec * 1000000 + used.tv_nsec / 1000;
+}
+
 bool process_read(pid_t pid, struct process *process)
 {
     char text[512];

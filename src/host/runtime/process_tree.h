@@ -19,6 +19,8 @@ struct process {
 };
 
 uint64_t processes_now(void);
+/* 0 if the clock cannot be read. */
+int64_t cpu_clock_us(clockid_t clock);
 /* False if the process is gone. */
 bool process_read(pid_t pid, struct process *process);
 /*

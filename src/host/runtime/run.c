@@ -10,6 +10,7 @@
 #include <sys/eventfd.h>
 
 #include "host/runtime/api.h"
+#include "host/runtime/process_tree.h"
 
 #define INTERRUPT_SIGNAL (SIGRTMIN + 6)
 
@@ -105,13 +106,6 @@ static void end_interrupts(struct run *run)
 
 enum { BRIEF_NS = 5000 };
 
-static int64_t thread_cpu_us(void)
-{
-    struct timespec used;
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
-    return used.tv_sec * 1000000 + used.tv_nsec / 1000;
-}
-
 static int run_with_hooks(struct run *run)
 {
     const struct module *module = run->module;
@@ -139,7 +133,7 @@ void run_request(struct run *run)
 {
     struct run_attempt *now = &run->now;
     *now = (struct run_attempt){.request = run->slot->request, .child_error = ""};
-    int64_t cpu_before = now->request.measures_cpu ? thread_cpu_us() : 0;
+    int64_t cpu_before = now->request.measures_cpu ? cpu_clock_us(CLOCK_THREAD_CPUTIME_ID) : 0;
 
     allow_interrupts(run);
     int64_t began_ns = monotonic_ns();
@@ -150,7 +144,7 @@ void run_request(struct run *run)
     if (now->out_of_memory)
         now->outcome.status = taskd_fail(&run->task, "the plugin's process has run out of memory");
     if (now->request.measures_cpu)
-        now->outcome.cpu_us = thread_cpu_us() - cpu_before;
+        now->outcome.cpu_us = cpu_clock_us(CLOCK_THREAD_CPUTIME_ID) - cpu_before;
     run_free_kept(run);
     run->slot->outcome = now->outcome;
 }

@@ -1,6 +1,7 @@
 /* A call on its pool thread: find the version, get a channel to one of its hosts, and let the runner run it.
  */
 #include "base/clock.h"
+#include "base/thread.h"
 #include "runner/core/host.h"
 
 enum { POSTS_MAX = 4, PROGRAM_START_WAIT_US = 1000000 };
@@ -45,14 +46,13 @@ static struct host *choose_host_locked(struct version *version, bool alone)
 /* Waits while the host starts. Returns CALL_SUCCEEDED if the call may use it. */
 static enum call_result await_host_locked(struct plugin_call *call, struct host *host)
 {
-    /* Or every thread of the pool would end up waiting for one slow program. */
+    /* Without a deadline, every thread of the pool would end up waiting for one slow program. */
     bool gives_up = host->runner->is_program && host->kind == HOST_FOR_ALL;
+    int64_t deadline_us = gives_up ? host->made_us + PROGRAM_START_WAIT_US : INT64_MAX;
     call->awaited_host = host;
-    for (int failure = 0; host->state < HOST_READY && !call->requests && !failure;) {
-        struct timespec until = timespec_from_us(host->made_us + PROGRAM_START_WAIT_US);
-        failure = gives_up ? pthread_cond_clockwait(&host->changed, &plugin_lock, CLOCK_MONOTONIC, &until)
-                           : pthread_cond_wait(&host->changed, &plugin_lock);
-    }
+    while (host->state < HOST_READY && !call->requests &&
+           cond_wait_until(&host->changed, &plugin_lock, deadline_us))
+        continue;
     call->awaited_host = NULL;
     if (call->requests)
         return call_fail_unstarted(call);

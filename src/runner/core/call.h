@@ -23,6 +23,7 @@ enum call_result {
 };
 
 #define AWAIT_FOREVER INT64_MAX
+#define ASKED_TO_STOP "the task has been asked to stop"
 
 struct child_await {
     uint64_t id;

@@ -14,21 +14,20 @@ struct file_identity file_identity_of(const char *path)
 {
     struct stat status = {0};
     stat(path, &status);
-    return (struct file_identity){status.st_dev, status.st_ino, status.st_size, status.st_mtim,
-                                  status.st_ctim};
+    return (struct file_identity){status.st_dev, status.st_ino, status.st_size, nanoseconds(status.st_mtim),
+                                  nanoseconds(status.st_ctim)};
 }
 
 bool file_identity_equal(const struct file_identity *a, const struct file_identity *b)
 {
     return a->device == b->device && a->inode == b->inode && a->size == b->size &&
-           nanoseconds(a->modified) == nanoseconds(b->modified) &&
-           nanoseconds(a->changed) == nanoseconds(b->changed);
+           a->modified_ns == b->modified_ns && a->changed_ns == b->changed_ns;
 }
 
 bool file_is_fresh(const struct file_identity *identity)
 {
     enum { CLOCK_TICK_MAX_US = 11000 };
-    return ABS(g_get_real_time() - nanoseconds(identity->changed) / 1000) < CLOCK_TICK_MAX_US;
+    return ABS(g_get_real_time() - identity->changed_ns / 1000) < CLOCK_TICK_MAX_US;
 }
 
 void folder_empty(const char *folder)

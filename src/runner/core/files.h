@@ -10,8 +10,8 @@ struct file_identity {
     dev_t device;
     ino_t inode;
     off_t size;
-    struct timespec modified;
-    struct timespec changed;
+    int64_t modified_ns;
+    int64_t changed_ns;
 };
 
 struct plugin_file {

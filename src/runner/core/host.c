@@ -2,6 +2,7 @@
 #include "runner/core/host.h"
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/thread.h"
 #include "base/units.h"
 #include "host/runtime/module.h"
 
@@ -214,8 +215,9 @@ static void on_deadline(struct timer *timer)
         host_ended(host, NULL);
 }
 
-void host_start_failed(struct host *host, const char *cause)
+void host_start_failed(struct host *host, const char *verb, const char *object, int error_number)
 {
+    g_autofree char *cause = g_strdup_printf("cannot %s %s: %s", verb, object, g_strerror(error_number));
     host->cause_may_pass = true;
     host_ended(host, cause);
 }
@@ -335,11 +337,9 @@ static void update(struct message *message)
         version_host_gone(version);
 }
 
-static void await_local_locked(struct host *host, int64_t deadline_us)
+static void await_unloading_locked(struct host *host, int64_t deadline_us)
 {
-    struct timespec until = timespec_from_us(deadline_us);
-    while (host->has_thread && host->quitting &&
-           pthread_cond_clockwait(&host->changed, &plugin_lock, CLOCK_MONOTONIC, &until) == 0)
+    while (host->has_thread && host->quitting && cond_wait_until(&host->changed, &plugin_lock, deadline_us))
         continue;
 }
 
@@ -368,7 +368,7 @@ void hosts_stop(void)
     }
     int64_t deadline_us = clock_steady_us() + stop_timeout_us();
     for (unsigned i = 0; i < hosts->len; i++)
-        await_local_locked(hosts->pdata[i], deadline_us);
+        await_unloading_locked(hosts->pdata[i], deadline_us);
     pthread_mutex_unlock(&plugin_lock);
 
     for (unsigned i = 0; i < hosts->len; i++)

@@ -206,7 +206,7 @@ void host_replace(struct host *host);
 void host_kill_locked(struct host *host, const char *cause);
 /* These three are for the loop.  */
 void host_loaded(struct host *host, char **handlers);
-void host_start_failed(struct host *host, const char *cause);
+void host_start_failed(struct host *host, const char *verb, const char *object, int error_number);
 void host_ended(struct host *host, const char *cause);
 void hosts_stop(void);
 /* Ends up to `count` hosts that belong to one thread and run nothing, to make room for others. */
@@ -245,7 +245,6 @@ char *own_file_keep(const char *original, const char *folder);
 /* usage.c: on the pool thread, around a call that has the process `pid` to itself. */
 void usage_begin(struct channel *channel, pid_t pid);
 void usage_end(struct channel *channel);
-int64_t cpu_clock_us(clockid_t clock);
 int64_t process_cpu_us(pid_t pid);
 /* The size that follows `label` in /proc/PID/FILE, in bytes; or 0. */
 int64_t process_read_size(pid_t pid, const char *file, const char *label);

@@ -1,3 +1,4 @@
+#include "config/source.h"
 #include "runner/core/host.h"
 #include "runner/registry.h"
 
@@ -59,11 +60,6 @@ bool plugins_offer(const char *handler)
     return offers_owner(handler);
 }
 
-static int compare_names(const void *a, const void *b)
-{
-    return strcmp(*(const char *const *)a, *(const char *const *)b);
-}
-
 GPtrArray *plugins_handlers(void)
 {
     GPtrArray *names = g_ptr_array_new();
@@ -71,6 +67,6 @@ GPtrArray *plugins_handlers(void)
     void *name;
     for (g_hash_table_iter_init(&each, offers); g_hash_table_iter_next(&each, &name, NULL);)
         g_ptr_array_add(names, name);
-    g_ptr_array_sort(names, compare_names);
+    g_ptr_array_sort(names, compare_texts);
     return names;
 }

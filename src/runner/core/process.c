@@ -159,19 +159,15 @@ struct reaping {
 
 static void reap(struct async_work *async)
 {
-    TEMP_FAILURE_RETRY(waitpid(CONTAINER_OF(async, struct reaping, async)->pid, NULL, 0));
-}
-
-static void on_reaped(struct async_work *async)
-{
-    g_free(CONTAINER_OF(async, struct reaping, async));
+    g_autofree struct reaping *reaping = CONTAINER_OF(async, struct reaping, async);
+    TEMP_FAILURE_RETRY(waitpid(reaping->pid, NULL, 0));
 }
 
 /* Off the loop: when thousands end together, a supervisor may wait long for a processor to exit on. */
 static void reap_later(pid_t pid)
 {
     struct reaping *reaping = g_new(struct reaping, 1);
-    *reaping = (struct reaping){{.work = reap, .done = on_reaped}, pid};
+    *reaping = (struct reaping){{.work = reap}, pid};
     async_work_start(&reaping->async, QUEUE_SPAWN);
 }
 
@@ -267,10 +263,8 @@ static void on_spawned(struct async_work *async)
     if (host->killed)
         host_process_kill_locked(host);
     pthread_mutex_unlock(&plugin_lock);
-    if (failure) {
-        g_autofree char *cause = g_strdup_printf("cannot start %s: %s", program, g_strerror(failure));
-        host_start_failed(host, cause);
-    }
+    if (failure)
+        host_start_failed(host, "start", program, failure);
 }
 
 void host_process_start(struct host *host, const struct launcher *launcher)

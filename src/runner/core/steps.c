@@ -199,11 +199,6 @@ static bool check_use(const struct call_steps *steps, const struct step_request 
     return true;
 }
 
-static int compare_names(const void *a, const void *b, UNUSED void *context)
-{
-    return strcmp(a, b);
-}
-
 static enum step_answer perform(struct plugin_call *call, struct step_request *request, GError **error)
 {
     struct call_steps *steps = &call->steps;
@@ -219,7 +214,7 @@ static enum step_answer perform(struct plugin_call *call, struct step_request *r
                               : step.kind == STEP_MAP               ? map(call, step, request, error)
                                                                     : await(call, step, request, error);
     if (claims(request) && answer != STEP_REFUSED) {
-        steps->claimed = steps->claimed ?: g_tree_new_full(compare_names, NULL, g_free, g_free);
+        steps->claimed = steps->claimed ?: text_tree_new(g_free, g_free);
         g_tree_insert(steps->claimed, g_strdup(request->name),
                       g_memdup2(&steps->last_child, sizeof(uint64_t)));
     }

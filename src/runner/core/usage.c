@@ -12,13 +12,6 @@
 #define BASELINE_AGE_MAX_US 1000
 #define MEASURED_RUN_MIN_US 10000
 
-int64_t cpu_clock_us(clockid_t clock)
-{
-    struct timespec used = {0};
-    clock_gettime(clock, &used);
-    return used.tv_sec * G_USEC_PER_SEC + used.tv_nsec / 1000;
-}
-
 int64_t process_cpu_us(pid_t pid)
 {
     clockid_t clock;

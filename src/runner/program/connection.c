@@ -17,6 +17,7 @@
 #include "base/error.h"
 #include "base/id.h"
 #include "base/log.h"
+#include "base/thread.h"
 #include "model/json.h"
 #include "runner/core/step_input.h"
 #include "runner/program/program.h"
@@ -24,7 +25,7 @@
 enum {
     ERROR_TEXT_MAX = 8 * 1024,
     REASON_TEXT_MAX = 1024,
-    LOOK_UP_MS = 100,       /* how often a wait looks at what cannot wake it */
+    RECHECK_MS = 100,       /* how often a wait looks at what cannot wake it */
     EXIT_REPORT_US = 300000 /* the wait to hear how a process has ended */
 };
 
@@ -191,11 +192,10 @@ static char *await_exit_report(struct connection *connection)
 static enum call_result lose_host(struct connection *connection, enum call_phase phase, const char *cause)
 {
     struct host *host = connection->channel.host;
-    struct timespec until = timespec_from_us(clock_steady_us() + EXIT_REPORT_US);
+    int64_t deadline_us = clock_steady_us() + EXIT_REPORT_US;
     pthread_mutex_lock(&plugin_lock);
     host_retire_locked(host);
-    while (host->state != HOST_ENDED &&
-           pthread_cond_clockwait(&host->changed, &plugin_lock, CLOCK_MONOTONIC, &until) == 0)
+    while (host->state != HOST_ENDED && cond_wait_until(&host->changed, &plugin_lock, deadline_us))
         continue;
     host_kill_locked(host, has_exited(((struct instance *)host)->pidfd, 0) ? NULL : cause);
     pthread_mutex_unlock(&plugin_lock);
@@ -269,7 +269,7 @@ static bool adopt_worker(struct connection *connection, const struct program_mes
 }
 
 /* CALL_SUCCEEDED while it is worth waiting on. */
-static enum call_result look_up_from_waiting(struct connection *connection, int64_t began_us)
+static enum call_result check_wait_for_ready(struct connection *connection, int64_t began_us)
 {
     struct plugin_call *call = connection->channel.call;
     struct host *host = connection->channel.host;
@@ -294,12 +294,12 @@ static enum call_result read_ready(struct connection *connection, struct sender 
     const struct program_message *ready;
     for (int64_t began_us = clock_steady_us();
          !(ready = reader_next(&connection->reader, 0, &error)) && !error;) {
-        enum wait_result waited = wait_for(connection, POLLIN, LOOK_UP_MS);
+        enum wait_result waited = wait_for(connection, POLLIN, RECHECK_MS);
         if (waited == WAIT_LOST ||
             (waited == WAIT_READY && reader_fill(&connection->reader, connection->fd, sender) <= 0))
             return lose_connection(connection, CALL_POSTED);
         enum call_result result =
-            waited == WAIT_READY ? CALL_SUCCEEDED : look_up_from_waiting(connection, began_us);
+            waited == WAIT_READY ? CALL_SUCCEEDED : check_wait_for_ready(connection, began_us);
         if (result != CALL_SUCCEEDED)
             return result;
     }
@@ -475,7 +475,7 @@ static enum call_result converse(struct connection *connection, int64_t memory_l
 }
 
 /* What an idle worker has printed belongs to no task. Anything that it has sent would pass for the next's. */
-static bool is_sound_after_rest(struct connection *connection)
+static bool was_quiet_while_idle(struct connection *connection)
 {
     take_output(connection, print_to_daemon);
     return recv(connection->fd, &(char){0}, 1, MSG_PEEK) <= 0;
@@ -483,13 +483,13 @@ static bool is_sound_after_rest(struct connection *connection)
 
 enum call_result connection_run(struct channel *channel, const struct destination *destination)
 {
-    enum { REST_US = 1000 };
+    enum { IDLE_US = 1000 };
     struct connection *connection = (struct connection *)channel;
     struct plugin_call *call = channel->call;
     enum call_result result = connection->worker ? CALL_SUCCEEDED : await_ready(connection);
     if (result != CALL_SUCCEEDED)
         return result;
-    if (clock_steady_us() - connection->idle_since_us > REST_US && !is_sound_after_rest(connection)) {
+    if (clock_steady_us() - connection->idle_since_us > IDLE_US && !was_quiet_while_idle(connection)) {
         log_warn("%s broke the protocol: it sent something between two tasks", channel->host->version->label);
         replace_process(connection, true);
         call->post_again = true;

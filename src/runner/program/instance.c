@@ -10,6 +10,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "config/source.h"
 #include "host/runtime/module.h"
 #include "runner/program/program.h"
 
@@ -149,11 +150,6 @@ static int find_word(const struct program_message *message, const char *name, co
     return -1;
 }
 
-static int compare_names(const void *a, const void *b)
-{
-    return strcmp(*(char *const *)a, *(char *const *)b);
-}
-
 /* Sorted, since some languages keep the members of an object in a new order at each start. */
 static char **read_handlers(const cJSON *handlers, GError **error)
 {
@@ -181,7 +177,7 @@ static char **read_handlers(const cJSON *handlers, GError **error)
         }
         names[used++] = g_strdup(handler->string);
     }
-    qsort(names, used, sizeof *names, compare_names);
+    qsort(names, used, sizeof *names, compare_texts);
     return g_steal_pointer(&names);
 }
 
@@ -351,8 +347,7 @@ void instance_load(struct host *host)
         return;
     }
     close_if_open(output[1]);
-    g_autofree char *cause = g_strdup_printf("cannot make a pipe for its output: %s", g_strerror(failure));
-    host_start_failed(host, cause);
+    host_start_failed(host, "make", "a pipe for its output", failure);
 }
 
 void instance_unload_locked(struct host *host)

@@ -68,14 +68,6 @@ static char *option_text(const cJSON *value)
     return g_strdup(text->str);
 }
 
-static const struct field *find_option(const char *name)
-{
-    FOR_FIELDS (field, task_fields)
-        if (g_strcmp0(field->option, name) == 0)
-            return field;
-    return NULL;
-}
-
 /* `child` borrows from `texts`. */
 static bool read_options(const struct program_message *message, struct record *child, GPtrArray *texts,
                          GError **error)
@@ -83,13 +75,13 @@ static bool read_options(const struct program_message *message, struct record *c
     if (!message_field(message, "type"))
         return error_set(error, ERROR_INVALID, "a child needs a type");
     if (message_field(message, "delay") && message_field(message, "at"))
-        return error_set(error, ERROR_INVALID, "\"delay\" and \"at\" both set the start; give only one");
+        return error_set(error, ERROR_INVALID, START_GIVEN_TWICE);
     for (const cJSON *option = message->fields->child; option; option = option->next) {
         if (option != message_field(message, option->string))
             continue; /* null, or a repetition */
         if (message_is(message, "map") && g_str_equal(option->string, "name"))
             continue;
-        const struct field *field = find_option(option->string);
+        const struct field *field = field_of_option(option->string);
         if (!field)
             return error_set(error, ERROR_INVALID, "a child has no option \"%.100s\"", option->string);
         char *text = option_text(option);
@@ -181,7 +173,7 @@ static bool serve_await(struct connection *connection, const struct program_mess
     if (await.seen && await.wait_ms != AWAIT_FOREVER)
         return reply_error(connection, "\"code\":\"timeout\"", "the child has not ended yet");
     if (error->code == ERROR_CONFLICT)
-        return reply_error(connection, "\"code\":\"stopped\"", "the task has been asked to stop");
+        return reply_error(connection, "\"code\":\"stopped\"", ASKED_TO_STOP);
     return refuse(connection, error);
 }
 

@@ -33,8 +33,7 @@ static void note_watched(const struct copy_request *request, struct plugin_file 
     program_list_watched(request->settings, paths);
     for (unsigned i = 0; i < paths->len; i++) {
         struct file_identity identity = copy_request_note_source(request, paths->pdata[i]);
-        file->touched = file->touched * 31 + identity.inode +
-                        (uint64_t)identity.modified.tv_sec * 1000000000 + identity.modified.tv_nsec;
+        file->touched = file->touched * 31 + identity.inode + (uint64_t)identity.modified_ns;
         hash_content(checksum, paths->pdata[i]);
     }
 }

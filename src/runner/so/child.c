@@ -1,6 +1,7 @@
 /* A handler's operations on child tasks and steps. */
 #include "base/error.h"
 #include "base/id.h"
+#include "model/batch_body.h"
 #include "model/submission.h"
 #include "runner/core/step_input.h"
 #include "runner/so/slot_server.h"
@@ -34,39 +35,29 @@ static void set_reply(struct slot_server *server, GBytes *reply, const GError *e
     server->now.bytes_moved += part;
 }
 
-/* What is left of an upload. */
-struct unread {
-    const char *bytes;
-    size_t size;
-};
-
 /* NULL unless a short text with its NUL comes next. */
-static const char *take_text(struct unread *upload)
+static const char *take_text(struct span *upload)
 {
-    const char *text = upload->bytes, *end = memchr(text, '\0', MIN(upload->size, UPLOAD_TEXT_MAX));
+    const char *text = upload->data, *end = memchr(text, '\0', MIN(upload->size, UPLOAD_TEXT_MAX));
     if (!end || !g_utf8_validate(text, -1, NULL))
         return NULL;
     upload->size -= (size_t)(end + 1 - text);
-    upload->bytes = end + 1;
+    upload->data = end + 1;
     return text;
 }
 
 /* As a query would spell it, or empty. */
-static bool read_spelt_option(const char *option, struct unread *upload, struct record *request,
-                              GError **error)
+static bool read_spelt_option(const char *option, struct span *upload, struct record *request, GError **error)
 {
     const char *text = take_text(upload);
     if (!text)
         return error_set(error, ERROR_INVALID, "a child's %s is too long, or is not UTF-8 text", option);
-    const struct field *field = task_fields;
-    while (g_strcmp0(field->option, option) != 0)
-        field++;
-    return !*text || field_parse(field, text, request, error);
+    return !*text || field_parse(field_of_option(option), text, request, error);
 }
 
 /* The caller frees the request's `after`, even if this fails. */
 static bool read_options(const struct plugin_call *call, const struct op_arguments *arguments,
-                         struct unread *upload, struct record *request, GError **error)
+                         struct span *upload, struct record *request, GError **error)
 {
     *request = (struct record){.context = (char *)call_context(call),
                                .priority = arguments->priority,
@@ -94,33 +85,26 @@ static bool read_options(const struct plugin_call *call, const struct op_argumen
     return true;
 }
 
-bool slot_server_submit_child(struct slot_server *server, const struct op_arguments *arguments)
+static void submit_child(struct slot_server *server, const struct op_arguments *arguments, struct span rest)
 {
-    if (!slot_server_take_upload(server, arguments->number))
-        return false;
     struct plugin_call *call = server->now.call;
-    g_autoptr(GString) upload = g_steal_pointer(&server->now.upload);
-    struct unread rest = {upload->str, upload->len};
     g_autoptr(GError) error = NULL;
     struct record request;
     uint64_t id = 0;
     if (read_options(call, arguments, &rest, &request, &error) &&
         call_check_child_payload(call, rest.size, &error)) {
-        request.payload = g_bytes_new(rest.bytes, rest.size);
+        request.payload = g_bytes_new(rest.data, rest.size);
         id = call->submit_child(call, &request, &error);
         g_bytes_unref(request.payload);
     }
     g_clear_pointer(&request.after, g_array_unref);
 
-    if (id && !server->now.children)
-        server->now.children = g_array_new(false, false, sizeof id);
     if (id)
-        g_array_append_val(server->now.children, id);
+        ids_append(&server->now.children, id);
     char text[ID_TEXT_SIZE];
     set_reply(server, id ? g_bytes_new(id_format(id, text), ID_TEXT_SIZE - 1) : NULL, error);
     if (id && call->found_twin)
         server->slot->op_result = CHILD_IS_DUPLICATE;
-    return true;
 }
 
 bool slot_server_await_child(struct slot_server *server, uint64_t number)
@@ -155,19 +139,16 @@ static GBytes *pack_outcomes(const GPtrArray *outcomes)
 
 _Static_assert(OP_STEP_MAP - OP_RECALL == STEP_AWAIT_MAP, "an operation is passed on by its offset");
 
-bool slot_server_step(struct slot_server *server, enum slot_op op, const struct op_arguments *arguments)
+static void perform_step(struct slot_server *server, enum slot_op op, const struct op_arguments *arguments,
+                         struct span rest)
 {
-    if (!slot_server_take_upload(server, arguments->number))
-        return false;
     struct plugin_call *call = server->now.call;
-    g_autoptr(GString) upload = g_steal_pointer(&server->now.upload);
-    struct unread rest = {upload->str, upload->len};
     g_autoptr(GError) error = NULL;
     struct record options = {0};
     struct step_request request = {op - OP_RECALL, take_text(&rest) ?: "", .ms = arguments->delay_ms};
     if (op == OP_STEP_MAP && read_options(call, arguments, &rest, &options, &error))
         request.options = &options;
-    g_autoptr(GBytes) body = g_bytes_new(rest.bytes, rest.size);
+    g_autoptr(GBytes) body = g_bytes_new(rest.data, rest.size);
     enum step_answer answer = call_perform_step(call, &request, body, rest.size, &error);
     g_clear_pointer(&options.after, g_array_unref);
 
@@ -179,5 +160,16 @@ bool slot_server_step(struct slot_server *server, enum slot_op op, const struct 
                               : answer == STEP_MISUSED   ? TASKD_GAVE_UP
                               : answer == STEP_REFUSED   ? TASKD_FAILED
                                                          : TASKD_OK;
+}
+
+bool slot_server_end_upload(struct slot_server *server, enum slot_op op, const struct op_arguments *arguments)
+{
+    if (!slot_server_take_upload(server, arguments->number))
+        return false;
+    g_autoptr(GString) upload = g_steal_pointer(&server->now.upload);
+    if (op == OP_SUBMIT)
+        submit_child(server, arguments, (struct span){upload->str, upload->len});
+    else
+        perform_step(server, op, arguments, (struct span){upload->str, upload->len});
     return true;
 }

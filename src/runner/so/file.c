@@ -102,7 +102,7 @@ static bool read_image(FILE *stream, size_t size, struct elf_image *image, GErro
     return !ferror(stream) || error_set(error, ERROR_SYSTEM, "it cannot be read: %s", g_strerror(errno));
 }
 
-static bool read_file(const char *path, struct elf_image *image, GError **error)
+static bool read_elf(const char *path, struct elf_image *image, GError **error)
 {
     struct stat status;
     if (stat(path, &status) < 0)
@@ -124,13 +124,13 @@ static bool read_file(const char *path, struct elf_image *image, GError **error)
     if (read &&
         (stat(path, &after) < 0 || memcmp(&after.st_mtim, &status.st_mtim, sizeof after.st_mtim) != 0))
         return error_set(error, ERROR_SYSTEM, "it is incomplete: it changed while it was read");
-    return read;
+    return read && check_elf(*image, error);
 }
 
 bool so_file_check(const char *path, GError **error)
 {
     struct elf_image image = {0};
-    bool sound = read_file(path, &image, error) && check_elf(image, error);
+    bool sound = read_elf(path, &image, error);
     g_free(image.bytes);
     return sound;
 }
@@ -251,7 +251,7 @@ static bool copy_library(struct copying *copying, const char *path, const char *
     char *copy_name = renames ? unique_name(name) : g_strdup(name);
     g_hash_table_insert(copying->copy_names, g_strdup(name), copy_name);
     struct elf_image image = {0};
-    bool copied = read_file(path, &image, error) && check_elf(image, error);
+    bool copied = read_elf(path, &image, error);
     if (copied) {
         g_checksum_update(copying->checksum, (const guchar *)image.bytes, (gssize)image.size);
         adapt_symbols(image);
@@ -328,7 +328,7 @@ static char *join_library_path(struct copying *copying)
 bool so_file_copy(const struct copy_request *request, struct plugin_file *file, GError **error)
 {
     struct elf_image image = {0};
-    bool sound = read_file(request->path, &image, error) && check_elf(image, error);
+    bool sound = read_elf(request->path, &image, error);
     g_autofree char *bytes = image.bytes;
     if (!sound)
         return false;

@@ -230,17 +230,13 @@ static enum call_phase host_ended_locked(struct channel *channel, char **crash)
 const struct runner so_runner = {
 
     .host_size = sizeof(struct host),
-    .channel_size = sizeof(struct so_channel),
+    SO_CHANNEL_OPERATIONS,
     .in_daemon = &so_in_daemon_runner,
     .copy = so_file_copy,
     .load = load,
     .unload_locked = unload_locked,
     .open = open_channel,
-    .close_locked = so_close_locked,
     .run = run,
     .stop_locked = stop_locked,
-    .task_process_locked = so_task_process_locked,
-    .progress_locked = so_progress_locked,
-    .pending_log_locked = so_pending_log_locked,
     .host_ended_locked = host_ended_locked,
 };

@@ -59,12 +59,10 @@ static void load(struct host *host)
     int failure = pthread_create(&thread, NULL, load_and_unload, host);
     host->has_thread = !failure;
     pthread_mutex_unlock(&plugin_lock);
-    if (!failure) {
+    if (failure)
+        host_start_failed(host, "start", "a thread to load it", failure);
+    else
         pthread_detach(thread);
-        return;
-    }
-    g_autofree char *cause = g_strdup_printf("cannot start a thread to load it: %s", g_strerror(failure));
-    host_start_failed(host, cause);
 }
 
 static void unload_locked(struct host *host)
@@ -97,14 +95,10 @@ static void stop_locked(struct channel *channel)
 
 const struct runner so_in_daemon_runner = {
     .host_size = sizeof(struct local_host),
-    .channel_size = sizeof(struct so_channel),
+    SO_CHANNEL_OPERATIONS,
     .load = load,
     .unload_locked = unload_locked,
     .open = open_channel,
-    .close_locked = so_close_locked,
     .run = run,
     .stop_locked = stop_locked,
-    .task_process_locked = so_task_process_locked,
-    .progress_locked = so_progress_locked,
-    .pending_log_locked = so_pending_log_locked,
 };

@@ -183,12 +183,11 @@ bool slot_server_serve(struct slot_server *server, uint32_t op)
         return arguments.number <= REASON_MAX_BYTES;
     case OP_CONTEXT:
         return change_context(server, arguments.number);
-    case OP_SUBMIT:
-        return slot_server_submit_child(server, &arguments);
     case OP_AWAIT:
         return slot_server_await_child(server, arguments.number);
+    case OP_SUBMIT:
     case OP_RECALL ... OP_STEP_MAP:
-        return slot_server_step(server, op, &arguments);
+        return slot_server_end_upload(server, op, &arguments);
     default:
         return false;
     }

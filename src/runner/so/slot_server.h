@@ -38,6 +38,6 @@ void slot_server_finish(struct slot_server *server);
 
 /* child.c: parts of slot_server_serve. */
 bool slot_server_take_upload(struct slot_server *server, uint64_t size);
-bool slot_server_submit_child(struct slot_server *server, const struct op_arguments *arguments);
 bool slot_server_await_child(struct slot_server *server, uint64_t number);
-bool slot_server_step(struct slot_server *server, enum slot_op op, const struct op_arguments *arguments);
+bool slot_server_end_upload(struct slot_server *server, enum slot_op op,
+                            const struct op_arguments *arguments);

@@ -35,3 +35,9 @@ void so_close_locked(struct channel *channel);
 pid_t so_task_process_locked(struct channel *channel);
 bool so_progress_locked(struct channel *channel, double *fraction);
 const char *so_pending_log_locked(struct channel *channel, size_t *size);
+
+/* The members of `struct runner` that the two have in common. */
+#define SO_CHANNEL_OPERATIONS                                                             \
+    .channel_size = sizeof(struct so_channel), .close_locked = so_close_locked,           \
+    .task_process_locked = so_task_process_locked, .progress_locked = so_progress_locked, \
+    .pending_log_locked = so_pending_log_locked

@@ -34,8 +34,7 @@ static char *list_children(const struct step *step)
 {
     if (!step_has_children(step))
         return NULL;
-    g_autoptr(GArray) ids = g_array_new(false, false, sizeof(uint64_t));
-    step_add_children(step, ids);
+    g_autoptr(GArray) ids = step_children(step);
     GString *text = g_string_new("{");
     for (unsigned i = 0; i < ids->len; i++)
         g_string_append_printf(text, "%s%" PRIu64, i ? "," : "", g_array_index(ids, uint64_t, i));

@@ -4,9 +4,8 @@
 
 static void hold_children(struct task_index *index, const struct step *step, int64_t count)
 {
-    g_autoptr(GArray) ids = g_array_new(false, false, sizeof(uint64_t));
-    g_array_append_vals(ids, &step->batch, step->batch != 0);
-    step_add_children(step, ids);
+    g_autoptr(GArray) ids = step_children(step);
+    g_array_prepend_vals(ids, &step->batch, step->batch != 0);
     task_index_hold(index, ids, count);
 }
 

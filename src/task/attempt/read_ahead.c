@@ -20,22 +20,21 @@ struct wanted {
     size_t seen;
 };
 
-struct read_ahead *read_ahead_new(void)
+void read_ahead_open(struct pool *pool)
 {
-    struct read_ahead *ahead = g_new(struct read_ahead, 1);
-    *ahead = (struct read_ahead){
+    pool->read_ahead = g_new(struct read_ahead, 1);
+    *pool->read_ahead = (struct read_ahead){
         PTHREAD_MUTEX_INITIALIZER,
         g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, (GDestroyNotify)record_free),
         g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, (GDestroyNotify)record_free),
     };
-    return ahead;
 }
 
-void read_ahead_free(struct read_ahead *ahead)
+void read_ahead_close(struct pool *pool)
 {
-    g_hash_table_unref(ahead->newer);
-    g_hash_table_unref(ahead->older);
-    g_free(ahead);
+    g_hash_table_unref(pool->read_ahead->newer);
+    g_hash_table_unref(pool->read_ahead->older);
+    g_free(pool->read_ahead);
 }
 
 static struct record *take(struct read_ahead *ahead, uint64_t id)
@@ -48,7 +47,7 @@ static struct record *take(struct read_ahead *ahead, uint64_t id)
 
 static bool want(struct job *job, void *context)
 {
-    const struct task *task = CONTAINER_OF(job, struct task, job);
+    const struct task *task = job_task(job);
     struct wanted *wanted = context;
     if (task->pristine && !task->record)
         wanted->ids[wanted->count++] = task->id;

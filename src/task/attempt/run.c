@@ -87,7 +87,7 @@ static enum call_result call_handler(struct run *run)
     call->steps.retries = record->retries;
     if (record->suspended_in && record->attempt_count) {
         const struct queue_operations *queue = task_queue(run->task);
-        call->earlier_log = record->attempts[record->attempt_count - 1].log;
+        call->earlier_log = record_last_attempt(record)->log;
         call->steps.woken_in = record->suspended_in;
         call->steps.clock_slack_ms = queue->has_one_clock ? 0 : queue->clock_slack_ms;
     }
@@ -102,7 +102,7 @@ static bool was_slow(const struct run *run)
 
 static void run_perform(void *pool, struct worker *worker, struct job *job)
 {
-    struct task *task = CONTAINER_OF(job, struct task, job);
+    struct task *task = job_task(job);
     struct run *run = current = run_allocate(), *none = NULL;
     *run = (struct run){
         .task = task,
@@ -147,24 +147,14 @@ static int64_t ready_since_us(struct job *job)
     return job_task(job)->time;
 }
 
-static void pool_created(struct pool *pool)
-{
-    pool->read_ahead = read_ahead_new();
-}
-
-static void pool_freed(struct pool *pool)
-{
-    read_ahead_free(pool->read_ahead);
-}
-
 struct pool_hooks run_pool_hooks(const struct child_operations *child_operations)
 {
     children = child_operations;
     return (struct pool_hooks){
         {.run = run_perform, .after = run_report, .thread_ends = run_thread_ends, .grouping = &task_grouping},
         .ready_since_us = ready_since_us,
-        .created = pool_created,
-        .freed = pool_freed};
+        .created = read_ahead_open,
+        .freed = read_ahead_close};
 }
 
 struct run *task_started_run(struct task *task)

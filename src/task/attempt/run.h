@@ -86,8 +86,8 @@ bool task_cancel(struct task *task);
 void task_cancel_quietly(uint64_t id);
 
 /* Records for pool threads, of tasks that keep none in memory: one read of the store serves the next few. */
-struct read_ahead *read_ahead_new(void);
-void read_ahead_free(struct read_ahead *ahead);
+void read_ahead_open(struct pool *pool);
+void read_ahead_close(struct pool *pool);
 
 /* A pool thread, for a task that it has taken. The record has its payload and logs. */
 struct record *read_ahead_get(struct pool *pool, const struct task *task, GError **error);

@@ -44,7 +44,7 @@ static void deliver(bool worked)
         on_changed(schedules, feed.whole, feed.asked_us);
     while (served.length) {
         loop_later(g_queue_pop_head(&served));
-        engine_async_work_done();
+        engine.async_pending--;
     }
 }
 

@@ -30,7 +30,7 @@ static void gather_next(void);
 
 static void payload_stored(UNUSED struct store_write *write, UNUSED enum write_result result)
 {
-    engine_async_work_done();
+    engine.async_pending--;
     gather_next();
 }
 
@@ -61,7 +61,7 @@ static void count_failure_stored(void)
         return;
     g_clear_pointer(&gathering.records, g_ptr_array_unref);
     g_clear_pointer(&gathering.error, g_free);
-    engine_async_work_done();
+    engine.async_pending--;
     gather_next();
 }
 
@@ -85,6 +85,7 @@ static void read_records(UNUSED struct async_work *async)
 
 static void store_failures(UNUSED struct async_work *async)
 {
+    engine.async_pending++;
     gathering.unstored = 1;
     for (unsigned i = 0; gathering.records && !engine.stopped && i < gathering.records->len; i++) {
         struct record *record = gathering.records->pdata[i];

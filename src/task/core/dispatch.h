@@ -5,11 +5,6 @@
 #include "task/core/queue.h"
 #include "task/core/task_type.h"
 
-static inline struct task *job_task(struct job *job)
-{
-    return CONTAINER_OF(job, struct task, job);
-}
-
 /* NULL if its executor has gone. */
 static inline struct pool *task_pool(const struct task *task)
 {

@@ -49,7 +49,7 @@ static void stored(struct store_write *write, enum write_result result)
     }
     warned = result != WRITE_DONE;
     (warned ? follow_up_drop : follow_up_start)(&lone->follow_up);
-    engine_async_work_done();
+    engine.async_pending--;
 }
 
 void follow_up_submit(struct record *record)

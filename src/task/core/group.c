@@ -65,24 +65,19 @@ void group_leave(struct task *task)
     group_release(group);
 }
 
-static const struct task *task_of(const struct job *job)
-{
-    return CONTAINER_OF(job, struct task, job);
-}
-
 static const void *type_of(const struct job *job)
 {
-    return task_of(job)->class->type;
+    return job_task(job)->class->type;
 }
 
 static const void *group_of(const struct job *job)
 {
-    return task_group(task_of(job));
+    return task_group(job_task(job));
 }
 
 static bool is_older(const struct job *job, const struct job *than)
 {
-    const struct task *first = task_of(job), *second = task_of(than);
+    const struct task *first = job_task(job), *second = job_task(than);
     return first->time != second->time ? first->time < second->time : first->id < second->id;
 }
 

@@ -15,16 +15,10 @@ static void prune_by_timer(struct timer *timer);
 static void prune_by_message(struct message *message);
 
 struct pin {
-    uint64_t id;
+    uint64_t id; /* first, for id_compare */
     unsigned count;
     uint64_t last_member; /* of a batch whose members are pinned */
 };
-
-static int compare_pins(const void *a, const void *b)
-{
-    uint64_t first = ((const struct pin *)a)->id, second = ((const struct pin *)b)->id;
-    return (first > second) - (first < second);
-}
 
 static size_t in_use;
 static size_t retained; /* the part of it that finished records hold */
@@ -32,14 +26,14 @@ static size_t retained; /* the part of it that finished records hold */
 static size_t counts[2];
 static GSList *queues[2];
 static GHashTable *pins; /* struct pin */
-static struct sorted_set batch_pins = {.compare = compare_pins};
+static struct sorted_set batch_pins = {.compare = id_compare};
 static GQueue unpinned_batches; /* struct pin, whose members are being given back to retention */
 static struct timer expiry = {.fire = prune_by_timer};
 static struct message prune_soon = {.deliver = prune_by_message};
 
 static struct task *oldest(const struct job_queue *queue)
 {
-    return queue->length ? CONTAINER_OF(job_queue_peek(queue), struct task, job) : NULL;
+    return queue->length ? job_task(queue->head) : NULL;
 }
 
 static bool has_succeeded(const struct task *task)
@@ -172,17 +166,9 @@ void memory_unretain(struct task *task)
     task->job = (struct job){.priority = task->record->priority};
 }
 
-static bool take_first(void *pin, void *context)
-{
-    *(struct pin **)context = pin;
-    return false;
-}
-
 bool memory_is_pinned(uint64_t id)
 {
-    struct pin *batch = NULL;
-    if (batch_pins.length)
-        sorted_set_descend(&batch_pins, &(struct pin){.id = id}, take_first, &batch);
+    const struct pin *batch = sorted_set_last_below(&batch_pins, &id);
     return (batch && id <= batch->last_member) || (pins && g_hash_table_contains(pins, &id));
 }
 
@@ -239,7 +225,7 @@ static bool unpin_next_member(UNUSED struct stepper *stepper)
 void memory_unpin_members(uint64_t batch)
 {
     static struct stepper stepper = {.step = unpin_next_member};
-    struct pin *pin = sorted_set_find(&batch_pins, &(struct pin){.id = batch});
+    struct pin *pin = sorted_set_find(&batch_pins, &batch);
     if (--pin->count)
         return;
     sorted_set_remove(&batch_pins, pin);

@@ -26,13 +26,9 @@ bool engine_is_stopping(void)
 
 void engine_async_work_start(struct async_work *async, enum shared_queue pace)
 {
+    async->pending = &engine.async_pending;
     engine.async_pending++;
     async_work_start(async, pace);
-}
-
-void engine_async_work_done(void)
-{
-    engine.async_pending--;
 }
 
 static void take_steps(struct message *message)
@@ -66,7 +62,7 @@ void engine_update_hold(void)
 bool engine_can_write(GError **error)
 {
     if (engine.stopped)
-        return error_set(error, ERROR_UNAVAILABLE, "taskd is stopping; try again once it is back");
+        return error_set(error, ERROR_UNAVAILABLE, TASKD_IS_STOPPING);
     if (engine.unwritable)
         g_propagate_error(error, write_error(WRITE_FAILED));
     return !engine.unwritable;
@@ -130,7 +126,7 @@ static void entry_stored(struct store_write *write, UNUSED enum write_result res
     g_free(entry->name);
     g_free(entry->text);
     g_free(entry);
-    engine_async_work_done();
+    engine.async_pending--;
 }
 
 void metadata_write(const char *name, const char *text)

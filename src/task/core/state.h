@@ -4,6 +4,7 @@
 #include "config/settings.h"
 #include "store/store.h"
 
+#define TASKD_IS_STOPPING "taskd is stopping; try again once it is back"
 #define TOO_MANY_UNFINISHED "too many tasks are unfinished; try again later, or raise taskd.limits.pending"
 
 /* Set up by daemon/engine.c. */
@@ -17,7 +18,7 @@ struct engine {
     bool stopping;     /* the last drain */
     bool stopped;
     unsigned recovering;    /* interrupted attempts that are not stored yet */
-    unsigned async_pending; /* that may be using the store */
+    unsigned async_pending; /* reads and writes of the store that a stop waits for */
     unsigned stepping;      /* steppers that have work left */
 };
 
@@ -38,9 +39,8 @@ const struct settings *engine_settings(void);
 struct store *engine_store(void);
 bool engine_is_stopping(void);
 
-/* async_work_start, counted. `done` calls engine_async_work_done. */
+/* async_work_start, counted in `async_pending` until its `done` is called. */
 void engine_async_work_start(struct async_work *async, enum shared_queue pace);
-void engine_async_work_done(void);
 
 /* Work that grows with a user's input, done a slice in each turn of the loop. Zero it and set `step`. */
 struct stepper {

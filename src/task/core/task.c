@@ -32,8 +32,7 @@ static const unsigned legal_moves[STAGE_COUNT] = {
 
 static int compare_ids(const void *a, const void *b)
 {
-    uint64_t first = ((const struct task *)a)->id, second = ((const struct task *)b)->id;
-    return (first > second) - (first < second);
+    return COMPARE(((const struct task *)a)->id, ((const struct task *)b)->id);
 }
 
 static struct sorted_set unfinished = {.compare = compare_ids}, finished = {.compare = compare_ids};

@@ -89,6 +89,11 @@ static inline void *task_part(const struct task *task, enum task_part part)
     return task->parts & part ? (char *)task + task_part_offset(task->parts, part) : NULL;
 }
 
+static inline struct task *job_task(const struct job *job)
+{
+    return CONTAINER_OF(job, struct task, job);
+}
+
 static inline struct task *label_task(const struct label *label)
 {
     return (void *)((char *)label - label->offset);

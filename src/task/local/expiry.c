@@ -15,9 +15,7 @@ static int64_t *expiry_of(const struct task *task)
 static int compare_expiries(const void *a, const void *b)
 {
     const struct task *first = a, *second = b;
-    if (*expiry_of(first) != *expiry_of(second))
-        return *expiry_of(first) < *expiry_of(second) ? -1 : 1;
-    return (first->id > second->id) - (first->id < second->id);
+    return COMPARE(*expiry_of(first), *expiry_of(second)) ?: COMPARE(first->id, second->id);
 }
 
 static struct sorted_set expiring = {.compare = compare_expiries};

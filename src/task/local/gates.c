@@ -14,9 +14,7 @@
 static int compare_times(const void *a, const void *b)
 {
     const struct task *first = a, *second = b;
-    if (first->time != second->time)
-        return first->time < second->time ? -1 : 1;
-    return (first->id > second->id) - (first->id < second->id);
+    return COMPARE(first->time, second->time) ?: COMPARE(first->id, second->id);
 }
 
 static void on_alarm(struct timer *timer);
@@ -197,7 +195,7 @@ static bool may_have_been_held(const struct task *task, const struct record *rec
 
 static int64_t ready_at(const struct record *record)
 {
-    const struct attempt *last = record->attempt_count ? &record->attempts[record->attempt_count - 1] : NULL;
+    const struct attempt *last = record_last_attempt(record);
     int64_t queued_at = record->sequence > record->id ? id_instant(record->sequence) : record->submitted_at;
     return MAX(MAX(queued_at, record->due_at), last ? last->finished_at ?: last->started_at : 0);
 }
@@ -222,7 +220,7 @@ void local_follow_types(void)
     for (unsigned i = 0; i < task_types_all()->len; i++) {
         struct task_type *type = task_types_all()->pdata[i];
         limits_configure(type);
-        for (struct job *job; type->offered && (job = job_queue_peek(&type->without_handler));) {
+        for (struct job *job; type->offered && (job = type->without_handler.head);) {
             task_withdraw(job_task(job));
             task_advance_soon(job_task(job));
         }

@@ -494,9 +494,7 @@ struct stored_start {
 
 static int compare_starts(const void *a, const void *b)
 {
-    int64_t first = ((const struct stored_start *)a)->wall_ms,
-            second = ((const struct stored_start *)b)->wall_ms;
-    return (first > second) - (first < second);
+    return COMPARE(((const struct stored_start *)a)->wall_ms, ((const struct stored_start *)b)->wall_ms);
 }
 
 static void restore_start(const struct stored_start *start)

@@ -198,7 +198,7 @@ struct barrier {
 static void barrier_passed(struct store_write *write, UNUSED enum write_result result)
 {
     g_autofree struct barrier *barrier = CONTAINER_OF(write, struct barrier, write);
-    engine_async_work_done();
+    engine.async_pending--;
     loop_later(barrier->passed);
 }
 

@@ -116,7 +116,7 @@ static void settle(struct record *record, struct run_slot *slot)
 static bool has_suspended_since(const struct record *record, const struct run_slot *slot)
 {
     return record && record->suspended_in && record->attempt_count &&
-           record->attempts[record->attempt_count - 1].finished_at >= slot->started_at;
+           record_last_attempt(record)->finished_at >= slot->started_at;
 }
 
 static void recover_task(const struct record *summary)

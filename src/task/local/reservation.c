@@ -36,7 +36,6 @@ static void read_victim(struct async_work *async)
 static void victim_was_read(struct async_work *async)
 {
     g_autofree struct late_eviction *eviction = CONTAINER_OF(async, struct late_eviction, async);
-    engine_async_work_done();
     if (eviction->record)
         local_end(eviction->victim, STATE_DISCARDED, DISCARDED_OLDEST,
                   follow_up_of_rejection(eviction->record, eviction->on_rejected));

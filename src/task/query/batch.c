@@ -1,6 +1,7 @@
 #include "task/query/batch.h"
 
 #include "base/clock.h"
+#include "base/id.h"
 #include "base/sorted_set.h"
 #include "task/core/dispatch.h"
 #include "task/query/lookup.h"
@@ -11,33 +12,19 @@
 #define LARGE_BATCH 5000
 #define RECOUNT_REST_FACTOR 20
 
-static int compare_ids(const void *a, const void *b)
-{
-    uint64_t first = ((const struct batch *)a)->record.id, second = ((const struct batch *)b)->record.id;
-    return (first > second) - (first < second);
-}
-
-static struct sorted_set batches = {.compare = compare_ids};
+_Static_assert(offsetof(struct batch, record.id) == 0, "for id_compare");
+static struct sorted_set batches = {.compare = id_compare};
 static GQueue remembered;
 
 struct batch *batch_find(uint64_t id)
 {
-    return sorted_set_find(&batches, &(struct batch){.record.id = id});
-}
-
-static bool take_first(void *batch, void *context)
-{
-    *(struct batch **)context = batch;
-    return false;
+    return sorted_set_find(&batches, &id);
 }
 
 /* A batch's tasks have the ids that follow its own. */
 static struct batch *find_around(const struct task *task)
 {
-    struct batch *batch = NULL;
-    if (task->in_batch)
-        sorted_set_descend(&batches, &(struct batch){.record.id = task->id}, take_first, &batch);
-    return batch;
+    return task->in_batch ? sorted_set_last_below(&batches, &task->id) : NULL;
 }
 
 uint64_t batch_of(const struct task *task)

@@ -14,8 +14,9 @@ struct counting {
     struct async_work async;
 };
 
-static void answer(struct counting *counting)
+static void answer(struct async_work *async)
 {
+    struct counting *counting = CONTAINER_OF(async, struct counting, async);
     if (counting->search.error)
         task_request_fail(counting->request, counting->search.error);
     else
@@ -30,9 +31,7 @@ static void answer(struct counting *counting)
 static int largest_first(const void *a, const void *b)
 {
     const struct failure *first = *(struct failure *const *)a, *second = *(struct failure *const *)b;
-    if (first->count != second->count)
-        return first->count > second->count ? -1 : 1;
-    return (first->example < second->example) - (first->example > second->example);
+    return COMPARE(second->count, first->count) ?: COMPARE(second->example, first->example);
 }
 
 static void describe_largest(struct async_work *async)
@@ -60,12 +59,6 @@ static void describe_largest(struct async_work *async)
     }
 }
 
-static void largest_described(struct async_work *async)
-{
-    engine_async_work_done();
-    answer(CONTAINER_OF(async, struct counting, async));
-}
-
 static void count_task(struct search *search, const struct hit *hit, struct task *task)
 {
     struct failure *failure = tally_add(search->tally, hit, 1);
@@ -82,7 +75,7 @@ static void count_next_part(struct search *search)
     else if (!search->error && counting->tally.failures)
         search_work_start(&counting->async);
     else
-        answer(counting);
+        answer(&counting->async);
 }
 
 /* Well inside `since` and `until` an id is proof enough, so records are read only near those times. */
@@ -114,7 +107,7 @@ static void start(const struct task_filter *filter, size_t failures_max, struct 
         .search = {count_task, count_next_part, search_deadline_us(), SIZE_MAX, &counting->tally,
                    .failures_max = failures_max},
         .tally.failures = failures_max ? failure_table_new() : NULL,
-        .async = {.work = describe_largest, .done = largest_described},
+        .async = {.work = describe_largest, .done = answer},
     };
     struct task_filter own = filter_for_caller(filter, request);
     own.states &= failures_max ? FAILED_STATES : ALL_STATES;

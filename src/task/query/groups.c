@@ -29,12 +29,8 @@ struct rank {
 static int compare_ranks(const void *a, const void *b)
 {
     const struct rank *first = a, *second = b;
-    if (first->waiting != second->waiting)
-        return first->waiting < second->waiting ? -1 : 1;
-    if (first->running != second->running)
-        return first->running < second->running ? -1 : 1;
-    return (first->type == second->type ? 0 : strcmp(second->type, first->type))
-               ?: strcmp(second->name, first->name);
+    int by_counts = COMPARE(first->waiting, second->waiting) ?: COMPARE(first->running, second->running);
+    return by_counts ?: strcmp(second->type, first->type) ?: strcmp(second->name, first->name);
 }
 
 static void consider(struct sorted_set *best, size_t limit, const struct rank *rank)
@@ -84,8 +80,9 @@ static void consider_all(struct sorted_set *best, const struct listing *listing)
     }
 }
 
-static void conclude(struct listing *listing)
+static void conclude(struct async_work *async)
 {
+    struct listing *listing = CONTAINER_OF(async, struct listing, async);
     struct sorted_set best = {.compare = compare_ranks};
     consider_all(&best, listing);
     g_autoptr(GPtrArray) counts = g_ptr_array_new_with_free_func(g_free);
@@ -111,19 +108,13 @@ static void read_stored(struct async_work *async)
     listing->stored = engine.durable_queue->read_groups(listing->type, listing->limit, &listing->error);
 }
 
-static void stored_were_read(struct async_work *async)
-{
-    engine_async_work_done();
-    conclude(CONTAINER_OF(async, struct listing, async));
-}
-
 void groups_list(const char *type, size_t limit, groups_listed *listed, void *context)
 {
     struct listing *listing = g_new(struct listing, 1);
-    *listing = (struct listing){
-        {.work = read_stored, .done = stored_were_read}, type, limit, listed, .context = context};
+    *listing =
+        (struct listing){{.work = read_stored, .done = conclude}, type, limit, listed, .context = context};
     if (engine.durable_queue->read_groups)
         engine_async_work_start(&listing->async, QUEUE_SLOW);
     else
-        conclude(listing);
+        conclude(&listing->async);
 }

@@ -53,8 +53,7 @@ static void read_records(struct async_work *async)
 
 static int newest_first(const void *a, const void *b)
 {
-    uint64_t first = (*(struct record *const *)a)->id, second = (*(struct record *const *)b)->id;
-    return (first < second) - (first > second);
+    return COMPARE((*(struct record *const *)b)->id, (*(struct record *const *)a)->id);
 }
 
 static struct record *copy_current(const struct record *record)
@@ -92,8 +91,9 @@ static void answer_page(struct listing *listing)
     task_request_reply(listing->request, &reply);
 }
 
-static void answer(struct listing *listing)
+static void answer(struct async_work *async)
 {
+    struct listing *listing = CONTAINER_OF(async, struct listing, async);
     if (listing->search.error)
         task_request_fail(listing->request, listing->search.error);
     else
@@ -103,17 +103,11 @@ static void answer(struct listing *listing)
     g_free(listing);
 }
 
-static void records_were_read(struct async_work *async)
-{
-    engine_async_work_done();
-    answer(CONTAINER_OF(async, struct listing, async));
-}
-
 static void search_ended(struct search *search)
 {
     struct listing *listing = CONTAINER_OF(search, struct listing, search);
     if (search->error || !listing->durable_ids->len)
-        answer(listing);
+        answer(&listing->async);
     else
         search_work_start(&listing->async);
 }
@@ -130,7 +124,7 @@ void tasks_list(const struct task_filter *filter, size_t limit, struct task_requ
         .search = {add_task, search_ended, search_deadline_us(), .wanted = MAX(limit, 1) + 1},
         .records = record_array_new(),
         .durable_ids = g_array_new(false, false, sizeof(uint64_t)),
-        .async = {.work = read_records, .done = records_were_read},
+        .async = {.work = read_records, .done = answer},
     };
     search_start(&listing->search, &own);
 }

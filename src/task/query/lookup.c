@@ -195,7 +195,6 @@ static void store_was_read(struct async_work *async)
 {
     g_autofree struct reading *reading = CONTAINER_OF(async, struct reading, async);
     struct waiter *waiter = reading->waiter;
-    engine_async_work_done();
     waiter->reading = false;
     if (waiter->request)
         use_reading(waiter, reading);
@@ -208,8 +207,10 @@ static void store_was_read(struct async_work *async)
 static void start_reading(struct waiter *waiter)
 {
     struct reading *reading = g_new(struct reading, 1);
-    *reading = (struct reading){
-        {read_store, store_was_read, {0}}, waiter, waiter->subject, .parts = waiter->request->parts};
+    *reading = (struct reading){{.work = read_store, .done = store_was_read},
+                                waiter,
+                                waiter->subject,
+                                .parts = waiter->request->parts};
     waiter->reading = true;
     waiter->reads++;
     engine_async_work_start(&reading->async, QUEUE_QUICK);

@@ -116,7 +116,6 @@ static void deliver_piece(struct async_work *async)
     g_autoptr(GPtrArray) records = g_steal_pointer(&results->records);
     g_autoptr(GBytes) lines = g_string_free_to_bytes(g_steal_pointer(&results->lines));
     g_autoptr(GError) error = g_steal_pointer(&results->error);
-    engine_async_work_done();
     if (!results->batch.total)
         results->next += records->len;
     else if ((results->members_read += records->len) == results->batch.total)
@@ -161,7 +160,7 @@ void results_read(struct results *results, void (*done)(const struct results_pie
     for (unsigned i = 0; i < results->wanted->len; i++)
         g_ptr_array_add(results->records, outcome_in_table(g_array_index(results->wanted, uint64_t, i)));
     if (engine.stopped)
-        error_set(&results->error, ERROR_UNAVAILABLE, "taskd is stopping; try again once it is back");
+        error_set(&results->error, ERROR_UNAVAILABLE, TASKD_IS_STOPPING);
     results->async = (struct async_work){.work = complete_piece, .done = deliver_piece};
     engine_async_work_start(&results->async, QUEUE_SLOW);
 }

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/id.h"
 #include "base/work_queue.h"
 #include "task/core/dispatch.h"
 #include "task/query/batch.h"
@@ -19,6 +20,7 @@
 void search_work_start(struct async_work *async)
 {
     static struct work_queue queue = WORK_QUEUE("taskd-search", 2);
+    async->pending = &engine.async_pending;
     engine.async_pending++;
     work_queue_add(&queue, async);
 }
@@ -37,15 +39,9 @@ struct task_filter filter_for_caller(const struct task_filter *filter, const str
     return own;
 }
 
-static int newest_first(const void *a, const void *b)
-{
-    uint64_t first = *(const uint64_t *)a, second = *(const uint64_t *)b;
-    return (first < second) - (first > second);
-}
-
 static bool contains(GArray *ids, uint64_t id)
 {
-    return ids->len && g_array_binary_search(ids, &id, newest_first, NULL);
+    return ids->len && g_array_binary_search(ids, &id, id_compare_newest_first, NULL);
 }
 
 static bool state_matches(struct task *task, unsigned states)
@@ -60,7 +56,7 @@ static void end(struct search *search)
     g_array_unref(search->counted);
     g_array_unref(search->unfinished_in_memory);
     g_array_unref(search->unverified);
-    engine_async_work_done();
+    engine.async_pending--;
     search->ended(search);
 }
 
@@ -123,7 +119,6 @@ static void store_was_read(struct async_work *async)
 {
     struct search *search = CONTAINER_OF(async, struct search, async);
     struct scan *scan = &search->scan;
-    engine_async_work_done();
     for (unsigned i = 0; !search->error && i < scan->hits->len; i++) {
         const struct hit *hit = &g_array_index(scan->hits, struct hit, i);
         if (!is_new_match(search, hit))
@@ -232,7 +227,7 @@ static void visit_running(struct search *search)
 {
     g_autoptr(GArray) ids = g_array_new(false, false, sizeof(uint64_t));
     engine_each_thread(add_running, ids);
-    g_array_sort(ids, newest_first);
+    g_array_sort(ids, id_compare_newest_first);
     search->visits_left = UINT_MAX;
     for (unsigned i = 0; i < ids->len; i++) {
         struct task *task = table_find(g_array_index(ids, uint64_t, i));

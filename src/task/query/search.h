@@ -46,5 +46,5 @@ int64_t search_deadline_us(void);
 struct task_filter filter_for_caller(const struct task_filter *filter, const struct task_request *request);
 /* Takes a narrowed filter. It may be started again from `ended`. */
 void search_start(struct search *search, const struct task_filter *filter);
-/* For other reads of a search, which must not delay those of tasks. `done` calls engine_async_work_done. */
+/* engine_async_work_start for the other reads of a search, which must not delay those of tasks. */
 void search_work_start(struct async_work *async);

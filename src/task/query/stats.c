@@ -95,7 +95,7 @@ static void visit_worker(const struct worker *worker, struct job *job, void *con
     const struct thread_visit *each = context;
     struct thread_status status = {worker->name, worker->serial, each->pool->name,
                                    .times_out = each->times_out};
-    struct task *task = job ? CONTAINER_OF(job, struct task, job) : NULL;
+    struct task *task = job ? job_task(job) : NULL;
     const struct run *run = task ? task_started_run(task) : NULL;
     if (run) {
         status.task = task->id;

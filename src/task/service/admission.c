@@ -74,7 +74,7 @@ static void reply_with_task(const struct admission *admission, const struct reco
 static void reply_after_twins(struct store_write *write, UNUSED enum write_result result)
 {
     struct admission *admission = CONTAINER_OF(write, struct admission, write);
-    engine_async_work_done();
+    engine.async_pending--;
     if (admission->batch)
         reply_with_batch(admission, admission->record);
     else
@@ -243,7 +243,7 @@ static bool yields_to_twins(const struct admission *admission)
 static bool has_room(const struct admission *admission, size_t count, GError **error)
 {
     if (engine.stopped || (!admission->durable && must_await_restart(admission)))
-        return error_set(error, ERROR_UNAVAILABLE, "taskd is stopping; try again once it is back");
+        return error_set(error, ERROR_UNAVAILABLE, TASKD_IS_STOPPING);
     if (admission->durable && !engine_can_write(error))
         return false;
     if (count > (size_t)engine.settings->limits.pending)

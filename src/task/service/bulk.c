@@ -2,6 +2,7 @@
 #include "task/service/bulk.h"
 
 #include "base/error.h"
+#include "base/id.h"
 #include "task/core/task.h"
 #include "task/service/service.h"
 
@@ -17,7 +18,8 @@ struct bulk {
     struct task_request listing;
     struct task_filter filter;
     bool retries;
-    GArray *ids; /* in the order in which they are changed */
+    GArray *ids;
+    bool backwards; /* the last of `ids` is changed first */
     unsigned applied;
     unsigned open;
     uint64_t count;
@@ -25,7 +27,7 @@ struct bulk {
     GError *forbidden; /* for the first task that may not be retried, or not now; the others go on */
     struct message proceed;
     struct async_work reading;
-    GArray *stored_ids; /* those of a page to retry that only the store has */
+    GArray *stored_ids; /* those of a page to retry that only the store has, or NULL */
     GPtrArray *records; /* as many of them as it could give */
     struct item items[BULK_PAGE];
 };
@@ -75,13 +77,19 @@ static struct record *take_record(struct bulk *bulk, unsigned *taken, uint64_t i
     return g_steal_pointer(next);
 }
 
-static void apply_page(struct bulk *bulk)
+static uint64_t id_in_turn(const struct bulk *bulk, unsigned turn)
 {
+    return g_array_index(bulk->ids, uint64_t, bulk->backwards ? bulk->ids->len - 1 - turn : turn);
+}
+
+static void apply_page(struct async_work *async)
+{
+    struct bulk *bulk = CONTAINER_OF(async, struct bulk, reading);
     for (unsigned i = 0, size = bulk->open, taken = 0; i < size; i++) {
         bulk->items[i] = (struct item){
             {item_done, bulk->client->owner, .own_only = bulk->client->own_only, .may_retry = item_may_retry},
             bulk};
-        uint64_t id = g_array_index(bulk->ids, uint64_t, bulk->applied++);
+        uint64_t id = id_in_turn(bulk, bulk->applied++);
         if (bulk->retries)
             retry_listed(id, take_record(bulk, &taken, id), &bulk->items[i].request);
         else if (bulk->filter.states & FAILED_STATES)
@@ -96,14 +104,8 @@ static void read_page(struct async_work *async)
 {
     struct bulk *bulk = CONTAINER_OF(async, struct bulk, reading);
     g_autoptr(GArray) ids = g_steal_pointer(&bulk->stored_ids);
-    if (ids->len)
+    if (ids)
         bulk->records = store_get_many(engine.store, &g_array_index(ids, uint64_t, 0), ids->len, NULL);
-}
-
-static void page_was_read(struct async_work *async)
-{
-    engine_async_work_done();
-    apply_page(CONTAINER_OF(async, struct bulk, reading));
 }
 
 static void begin_page(struct message *message)
@@ -115,25 +117,13 @@ static void begin_page(struct message *message)
         return;
     }
     if (!bulk->retries) {
-        apply_page(bulk);
+        apply_page(&bulk->reading);
         return;
     }
-    bulk->stored_ids = g_array_new(false, false, sizeof(uint64_t));
     for (unsigned i = bulk->applied; i < bulk->applied + bulk->open; i++)
-        if (!table_find(g_array_index(bulk->ids, uint64_t, i)))
-            g_array_append_val(bulk->stored_ids, g_array_index(bulk->ids, uint64_t, i));
+        if (!table_find(id_in_turn(bulk, i)))
+            ids_append(&bulk->stored_ids, id_in_turn(bulk, i));
     engine_async_work_start(&bulk->reading, QUEUE_SLOW);
-}
-
-static void reverse(GArray *ids)
-{
-    for (unsigned i = 0; i < ids->len / 2; i++) {
-        uint64_t *first = &g_array_index(ids, uint64_t, i),
-                 *last = &g_array_index(ids, uint64_t, ids->len - 1 - i);
-        uint64_t id = *first;
-        *first = *last;
-        *last = id;
-    }
 }
 
 /* Retries go oldest first, to keep their order. Cancels go newest first, so that none starts in another's
@@ -150,8 +140,7 @@ static void page_listed(struct task_request *request, const struct task_reply *r
         tasks_list(&bulk->filter, BULK_PAGE, &bulk->listing);
         return;
     }
-    if (bulk->retries)
-        reverse(bulk->ids);
+    bulk->backwards = bulk->retries;
     begin_page(&bulk->proceed);
 }
 
@@ -163,7 +152,7 @@ static struct bulk *bulk_new(bool retries, GArray *ids, struct task_request *req
     bulk->retries = retries;
     bulk->ids = ids;
     bulk->proceed.deliver = begin_page;
-    bulk->reading = (struct async_work){.work = read_page, .done = page_was_read};
+    bulk->reading = (struct async_work){.work = read_page, .done = apply_page};
     return bulk;
 }
 

@@ -203,7 +203,7 @@ static void root_retried(struct task_request *step, const struct task_reply *rep
 static void plan_stored(struct store_write *write, enum write_result result)
 {
     struct cascade *cascade = CONTAINER_OF(write, struct cascade, write);
-    engine_async_work_done();
+    engine.async_pending--;
     if (result != WRITE_DONE) {
         g_autoptr(GError) error = write_error(result);
         conclude(cascade, error);
@@ -227,7 +227,6 @@ static void store_plan(struct async_work *async)
     struct cascade *cascade = CONTAINER_OF(async, struct cascade, planning);
     g_autoptr(GError) error = NULL;
     if (cascade->counts_until_us || cascade->retried == cascade->plan->len || !engine_can_write(&error)) {
-        engine_async_work_done();
         conclude(cascade, error);
         return;
     }
@@ -243,6 +242,7 @@ static void store_plan(struct async_work *async)
     stored->text = g_string_free(text, false);
     cascade->write = (struct store_write){.done = plan_stored};
     write_add_metadata(&cascade->write, stored->name, stored->text);
+    engine.async_pending++;
     store_write(engine.store, &cascade->write);
 }
 

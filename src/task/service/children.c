@@ -44,8 +44,7 @@ static void note_stored_children(struct run *run)
         uint64_t id = g_array_index(run->children, uint64_t, run->children_checked);
         if (table_find(id))
             return;
-        run->stored_children = run->stored_children ?: g_array_new(false, false, sizeof id);
-        g_array_append_val(run->stored_children, id);
+        ids_append(&run->stored_children, id);
         run->children_checked++;
     }
 }
@@ -62,7 +61,7 @@ static void resume(struct child_wait *wait)
 
 bool children_check(const struct run *run, GError **error)
 {
-    return run->cause <= STOP_SHUTDOWN || error_set(error, ERROR_CONFLICT, "the task has been asked to stop");
+    return run->cause <= STOP_SHUTDOWN || error_set(error, ERROR_CONFLICT, ASKED_TO_STOP);
 }
 
 static void child_accepted(struct task_request *request, const struct task_reply *reply)
@@ -76,9 +75,7 @@ static void child_accepted(struct task_request *request, const struct task_reply
     if (reply->error) {
         wait->error = g_error_copy(reply->error);
     } else if (!request->duplicate) {
-        if (!run->children)
-            run->children = g_array_new(false, false, sizeof(uint64_t));
-        g_array_append_val(run->children, wait->child);
+        ids_append(&run->children, wait->child);
         run->call.steps.last_child = wait->child;
     }
     resume(wait);
@@ -157,7 +154,7 @@ static void children_stop_awaiting(struct run *run)
     if (wait->child_has_ended)
         task_queue(run->task)->cancel_regain(run->task, &wait->call.message);
     else
-        error_set(&wait->error, ERROR_CONFLICT, "the task has been asked to stop");
+        error_set(&wait->error, ERROR_CONFLICT, ASKED_TO_STOP);
     resume(wait);
 }
 

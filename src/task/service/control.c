@@ -233,7 +233,7 @@ static bool can_retry(const struct operation *operation, struct task *task, GErr
         return false;
     }
     if (engine.stopping && task && !task->durable)
-        return error_set(error, ERROR_UNAVAILABLE, "taskd is stopping; try again once it is back");
+        return error_set(error, ERROR_UNAVAILABLE, TASKD_IS_STOPPING);
     return table_has_room(reopening + 1, error) && (task || engine_can_write(error));
 }
 

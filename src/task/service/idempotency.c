@@ -35,11 +35,6 @@ static GTree *turns;      /* key -> GQueue of guards; the first is at work */
 static GTree *remembered; /* key -> struct remembered */
 static GQueue by_age;
 
-static int compare_keys(const void *a, const void *b, UNUSED void *context)
-{
-    return strcmp(a, b);
-}
-
 static size_t remembered_weight(const struct remembered *entry)
 {
     return sizeof *entry + strlen(entry->idempotency.key) + REMEMBERED_OVERHEAD_BYTES;
@@ -86,7 +81,6 @@ static void store_answered(struct async_work *async)
     struct idempotency_guard *guard = CONTAINER_OF(async, struct idempotency_guard, async);
     struct admission *admission = guard->admission;
     g_autoptr(GError) error = g_steal_pointer(&guard->error);
-    engine_async_work_done();
     if (error && error->code != ERROR_NOT_FOUND && admission->durable)
         admission_refuse(admission, g_steal_pointer(&error));
     else if (error)
@@ -137,8 +131,8 @@ static char *unquote(const char *text)
 void idempotency_check(struct admission *admission, const struct submission *submission)
 {
     if (!turns) {
-        turns = g_tree_new_full(compare_keys, NULL, g_free, (GDestroyNotify)g_queue_free);
-        remembered = g_tree_new_with_data(compare_keys, NULL);
+        turns = text_tree_new(g_free, (GDestroyNotify)g_queue_free);
+        remembered = text_tree_new(NULL, NULL);
     }
     const struct task_request *request = admission->request;
     struct idempotency_guard *guard = admission->guard = g_new0(struct idempotency_guard, 1);

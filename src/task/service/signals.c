@@ -72,7 +72,6 @@ static void read_conflict(struct async_work *async)
 
 static void conflict_was_read(struct async_work *async)
 {
-    engine_async_work_done();
     conclude(CONTAINER_OF(async, struct sending, async));
 }
 

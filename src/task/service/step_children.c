@@ -2,6 +2,7 @@
  * A step's children end with a task that does not succeed. A shared store sees to those that it has. The
  * stores spare them from retention; memory-only ones are pinned here, until their task succeeds or is gone.
  */
+#include "base/id.h"
 #include "task/core/memory.h"
 #include "task/core/queue.h"
 #include "task/service/wiring.h"
@@ -69,7 +70,6 @@ static void read_next(void);
 
 static void steps_were_read(UNUSED struct async_work *async)
 {
-    engine_async_work_done();
     for (unsigned i = 0; i < reading.count; i++) {
         if (!engine.stopped)
             abandon(reading.records[i], false);
@@ -99,9 +99,7 @@ static void each_child(GArray *ids, void (*apply)(uint64_t id))
 
 void step_children_pin(const struct step *step)
 {
-    GArray *ids = g_array_new(false, false, sizeof(uint64_t));
-    step_add_children(step, ids);
-    each_child(ids, memory_pin);
+    each_child(step_children(step), memory_pin);
 }
 
 void step_children_observe(struct task *task, enum stage from)
@@ -116,8 +114,7 @@ void step_children_observe(struct task *task, enum stage from)
     if (task->record) {
         abandon(task->record, !task_is_current(task));
     } else if (!task->pristine && !task->blocked && task_is_current(task)) {
-        unread = unread ?: g_array_new(false, false, sizeof(uint64_t));
-        g_array_append_val(unread, task->id);
+        ids_append(&unread, task->id);
         if (!reading.count)
             read_next();
     }

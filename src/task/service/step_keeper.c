@@ -104,7 +104,7 @@ static bool adopt_children(struct keeping *keeping)
     if (last > run->kept_child) {
         /* They have been cancelled, so the work that made them must be done again. */
         if (!run->children->len || g_array_index(run->children, uint64_t, run->children->len - 1) != last)
-            return error_set(&keeping->error, ERROR_CONFLICT, "the task has been asked to stop");
+            return error_set(&keeping->error, ERROR_CONFLICT, ASKED_TO_STOP);
         step->last_child = last;
     }
     g_autoptr(GArray) ids = run_take_children(run, keeping->children_after);
@@ -218,17 +218,10 @@ static void collect_piece(const struct results_piece *piece, void *context)
     answer(keeping);
 }
 
-static GArray *children_of(const struct step *step)
-{
-    GArray *ids = g_array_new(false, false, sizeof(uint64_t));
-    step_add_children(step, ids);
-    return ids;
-}
-
 static void collect_on_loop(struct message *message)
 {
     struct keeping *keeping = CONTAINER_OF(message, struct keeping, call.message);
-    g_autoptr(GArray) ids = children_of(keeping->given);
+    g_autoptr(GArray) ids = step_children(keeping->given);
     keeping->outcomes = record_array_new();
     keeping->outcome_bytes = 0;
     keeping->results = results_new(ids);
@@ -264,7 +257,7 @@ static void revived(struct task_request *request, const struct task_reply *reply
 static void revive_on_loop(struct message *message)
 {
     struct keeping *keeping = CONTAINER_OF(message, struct keeping, call.message);
-    GArray *ids = keeping->unrevived = keeping->unrevived ?: children_of(keeping->given);
+    GArray *ids = keeping->unrevived = keeping->unrevived ?: step_children(keeping->given);
     unsigned count = keeping->reviving = MIN(ids->len, RETRIES_AT_ONCE);
     if (keeping->error || !children_check(keeping->run, &keeping->error) || !count) {
         g_clear_pointer(&keeping->unrevived, g_array_unref);
@@ -287,7 +280,7 @@ static bool outlast_cancel(const struct plugin_call *call, uint64_t child, GErro
         if (!outlasts_outage(call, error) && (!record || !record->cancelling))
             return !*error;
     }
-    return error_set(error, ERROR_CONFLICT, "the task has been asked to stop");
+    return error_set(error, ERROR_CONFLICT, ASKED_TO_STOP);
 }
 
 static bool revive(struct plugin_call *call, const struct step *step, GError **error)
