@@ -1,4 +1,5 @@
-/* The table that plugins call through, and the functions in it that need little but the slot. */
+/* The table that plugins call through, and the functions in it that need little but the module or the slot.
+ */
 #include "host/runtime/api.h"
 
 #include <errno.h>
@@ -7,6 +8,47 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
+
+static void api_on_before(taskd_plugin *plugin, taskd_handler hook)
+{
+    module_of(plugin)->before = hook;
+}
+
+static void api_on_after(taskd_plugin *plugin, taskd_after_hook hook)
+{
+    module_of(plugin)->after = hook;
+}
+
+static void api_on_stop(taskd_plugin *plugin, taskd_stop_hook hook)
+{
+    module_of(plugin)->stop = hook;
+}
+
+static void api_set_state(taskd_plugin *plugin, void *state)
+{
+    module_of(plugin)->state = state;
+}
+
+static void *api_plugin_state(taskd_plugin *plugin)
+{
+    return module_of(plugin)->state;
+}
+
+static const char *api_plugin_setting(taskd_plugin *plugin, const char *name)
+{
+    return pairs_find(&module_of(plugin)->settings, name);
+}
+
+static const char *api_plugin_setting_at(taskd_plugin *plugin, const char *prefix, size_t index,
+                                         const char **name)
+{
+    return pairs_at(&module_of(plugin)->settings, prefix, index, name);
+}
+
+static int api_plugin_fail(taskd_plugin *plugin, const char *message)
+{
+    return taskd_plugin_fail(plugin, "%s", message ? message : "");
+}
 
 static taskd_plugin *api_plugin(taskd_task *task)
 {

@@ -6,6 +6,11 @@
 
 extern const struct taskd_api runtime_api;
 
+static inline struct module *module_of(taskd_plugin *plugin)
+{
+    return (struct module *)plugin;
+}
+
 static inline struct run *run_of(taskd_task *task)
 {
     return (struct run *)task;
@@ -14,15 +19,7 @@ static inline struct run *run_of(taskd_task *task)
 /* module.c */
 int api_register(taskd_plugin *plugin, const char *name, taskd_handler handler);
 void api_set_isolation(taskd_plugin *plugin, int isolation);
-void api_on_before(taskd_plugin *plugin, taskd_handler hook);
-void api_on_after(taskd_plugin *plugin, taskd_after_hook hook);
-void api_on_stop(taskd_plugin *plugin, taskd_stop_hook hook);
-void api_set_state(taskd_plugin *plugin, void *state);
-void *api_plugin_state(taskd_plugin *plugin);
-const char *api_plugin_setting(taskd_plugin *plugin, const char *name);
-const char *api_plugin_setting_at(taskd_plugin *plugin, const char *prefix, size_t index, const char **name);
 int api_plugin_vfail(taskd_plugin *plugin, const char *format, va_list arguments);
-int api_plugin_fail(taskd_plugin *plugin, const char *message);
 
 /* run.c */
 int api_cancel_fd(taskd_task *task);

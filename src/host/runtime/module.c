@@ -5,11 +5,6 @@
 
 #include "host/runtime/api.h"
 
-static struct module *module_of(taskd_plugin *plugin)
-{
-    return (struct module *)plugin;
-}
-
 TASKD_PRINTF(2) static bool refuse(struct module *module, const char *format, ...)
 {
     va_list arguments;
@@ -67,52 +62,12 @@ void api_set_isolation(taskd_plugin *plugin, int isolation)
     module->wants_shared_host = isolation == TASKD_ISOLATION_PLUGIN;
 }
 
-void api_on_before(taskd_plugin *plugin, taskd_handler hook)
-{
-    module_of(plugin)->before = hook;
-}
-
-void api_on_after(taskd_plugin *plugin, taskd_after_hook hook)
-{
-    module_of(plugin)->after = hook;
-}
-
-void api_on_stop(taskd_plugin *plugin, taskd_stop_hook hook)
-{
-    module_of(plugin)->stop = hook;
-}
-
-void api_set_state(taskd_plugin *plugin, void *state)
-{
-    module_of(plugin)->state = state;
-}
-
-void *api_plugin_state(taskd_plugin *plugin)
-{
-    return module_of(plugin)->state;
-}
-
-const char *api_plugin_setting(taskd_plugin *plugin, const char *name)
-{
-    return pairs_find(&module_of(plugin)->settings, name);
-}
-
-const char *api_plugin_setting_at(taskd_plugin *plugin, const char *prefix, size_t index, const char **name)
-{
-    return pairs_at(&module_of(plugin)->settings, prefix, index, name);
-}
-
 int api_plugin_vfail(taskd_plugin *plugin, const char *format, va_list arguments)
 {
     struct module *module = module_of(plugin);
     if (!module->misused)
         vsnprintf(module->error, sizeof module->error, format, arguments);
     return TASKD_FAILED;
-}
-
-int api_plugin_fail(taskd_plugin *plugin, const char *message)
-{
-    return taskd_plugin_fail(plugin, "%s", message ? message : "");
 }
 
 /* The loader's words for a missing library read as if the plugin itself were absent. */

@@ -220,13 +220,18 @@ void start_queue_update_locked(struct host *host);
 /* Whether a host waits for the descriptors of another. */
 bool start_queue_needs_room_locked(void);
 
-/* process.c */
+/* own_files.c */
+/* The path of taskd-host, once it has been found. */
+extern char *host_program;
 bool host_program_find(GError **error);
 /* From now on, hosts and SDKs run from copies in the state folder. */
 void own_files_keep(const char *state_dir);
 char *own_sdk_path(const char *name);
 /* The path of something that is installed beside taskd-host. */
 char *shipped_path(const char *name);
+
+/* process.c */
+
 void host_process_start(struct host *host, const struct launcher *launcher);
 /* Runs taskd-host, which gets the two `fds` after its supervisor's socket. Returns 0 or an errno. */
 int host_process_spawn(struct host *host, const char *const *arguments, const int fds[2],
@@ -238,9 +243,6 @@ void host_process_release_locked(struct host *host);
 /* Such as "its host exited with status 1", from a wait status. */
 char *describe_end(const char *what, int status);
 void close_if_open(int fd);
-
-/* own_files.c: copies a program or a tree into `folder`. Returns the path to use, the original at worst. */
-char *own_file_keep(const char *original, const char *folder);
 
 /* usage.c: on the pool thread, around a call that has the process `pid` to itself. */
 void usage_begin(struct channel *channel, pid_t pid);

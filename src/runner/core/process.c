@@ -7,73 +7,9 @@
 #include <sys/wait.h>
 
 #include "base/clock.h"
-#include "base/error.h"
 #include "base/log.h"
 #include "host/runtime/wire.h"
 #include "runner/core/host.h"
-
-static char *program;
-static char *sdk_folder;
-static char *shipped_folder;
-
-/* Strays are found through /proc, and numbers from another namespace would name the wrong processes. */
-static bool check_proc(GError **error)
-{
-    g_autofree char *pid = g_file_read_link("/proc/self", NULL);
-    if (!pid)
-        return error_set(error, ERROR_SYSTEM,
-                         "/proc is not mounted, and taskd needs it to find its files and the processes of "
-                         "tasks; mount it with `mount -t proc proc /proc`");
-    return g_ascii_strtoll(pid, NULL, 10) == getpid() ||
-           error_set(error, ERROR_SYSTEM,
-                     "/proc belongs to another PID namespace, so taskd cannot find the processes of tasks; "
-                     "mount a new one, as `unshare --mount-proc` does");
-}
-
-bool host_program_find(GError **error)
-{
-    if (!check_proc(error))
-        return false;
-    /* Beside a program in the build folder, installed, and above the tools that are built with it. */
-    static const char *const homes[] = {".", "../lib/taskd", ".."};
-    g_autofree char *self = g_file_read_link("/proc/self/exe", NULL);
-    g_autofree char *folder = g_path_get_dirname(self ?: "");
-    for (size_t i = 0; i < G_N_ELEMENTS(homes) && !program; i++) {
-        g_autofree char *home = g_canonicalize_filename(homes[i], folder);
-        g_autofree char *candidate = g_build_filename(home, "taskd-host", NULL);
-        if (g_file_test(candidate, G_FILE_TEST_EXISTS)) {
-            program = g_steal_pointer(&candidate);
-            shipped_folder = g_steal_pointer(&home);
-            sdk_folder = shipped_path("own-sdk");
-        }
-    }
-    return program ||
-           error_set(error, ERROR_SYSTEM,
-                     "taskd-host is neither in %s nor in %s/../lib/taskd; install taskd with `make install`",
-                     folder, folder);
-}
-
-void own_files_keep(const char *state_dir)
-{
-    g_autofree char *relative = g_build_filename(state_dir, "own-files", NULL);
-    g_autofree char *folder = g_canonicalize_filename(relative, NULL);
-    g_autofree char *installed_program = program, *installed_sdks = shipped_path("own-sdk");
-    folder_empty(folder);
-    mkdir(folder, 0700);
-    program = own_file_keep(installed_program, folder);
-    g_free(sdk_folder);
-    sdk_folder = own_file_keep(installed_sdks, folder);
-}
-
-char *own_sdk_path(const char *name)
-{
-    return g_build_filename(sdk_folder, name, NULL);
-}
-
-char *shipped_path(const char *name)
-{
-    return g_build_filename(shipped_folder, name, NULL);
-}
 
 void close_if_open(int fd)
 {
@@ -113,11 +49,11 @@ int host_process_spawn(struct host *host, const char *const *arguments, const in
                              POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
 
     g_autoptr(GPtrArray) words = g_ptr_array_new();
-    g_ptr_array_add(words, program);
+    g_ptr_array_add(words, host_program);
     do
         g_ptr_array_add(words, (char *)*arguments);
     while (*arguments++);
-    int failure = posix_spawn(&process->pid, program, &actions, &attributes, (char **)words->pdata,
+    int failure = posix_spawn(&process->pid, host_program, &actions, &attributes, (char **)words->pdata,
                               host->version->environment);
     process->supervisor = supervisor[0];
     close(supervisor[1]);
@@ -264,7 +200,7 @@ static void on_spawned(struct async_work *async)
         host_process_kill_locked(host);
     pthread_mutex_unlock(&plugin_lock);
     if (failure)
-        host_start_failed(host, "start", program, failure);
+        host_start_failed(host, "start", host_program, failure);
 }
 
 void host_process_start(struct host *host, const struct launcher *launcher)

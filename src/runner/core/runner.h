@@ -79,5 +79,11 @@ const char *call_context(const struct plugin_call *call);
 enum call_result call_refuse_result(struct plugin_call *call);
 bool call_check_child_payload(const struct plugin_call *call, size_t size, GError **error);
 
+/* The most of a request's body that a runner has to keep: as much as a batch, or a result. */
+static inline size_t call_body_max(const struct plugin_call *call)
+{
+    return (size_t)MAX(call->limits->result_bytes, 4 * call->limits->payload_bytes);
+}
+
 /* Ten years: far from any overflow when it is added to a clock. */
 #define RETRY_IN_MAX_MS (INT64_C(3650) * 24 * 3600 * 1000)

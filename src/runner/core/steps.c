@@ -4,7 +4,8 @@
 
 #include "base/clock.h"
 #include "base/error.h"
-#include "runner/core/call.h"
+#include "base/units.h"
+#include "runner/core/runner.h"
 
 #define WAIT_MS_MAX (INT64_C(100) * 366 * 24 * 60 * 60 * 1000)
 #define NO_CHILDREN UINT64_MAX
@@ -23,11 +24,6 @@ static bool place(const struct plugin_call *call, struct step *step, GError **er
     const struct steps *stored = *call->steps.stored;
     const struct step *replaced = steps_find(stored, step->name);
     step->position = (stored ? stored->last_position : 0) + 1;
-    if (step->kind == STEP_PLAIN && step_value_size(step) > (size_t)call->limits->result_bytes)
-        return error_set(error, ERROR_TOO_LARGE,
-                         "its value has %zu bytes, and the limit is %zu; store less, or raise "
-                         "taskd.limits.result-size",
-                         step_value_size(step), (size_t)call->limits->result_bytes);
     if ((stored ? stored->bytes : 0) - step_value_size(replaced) + step_value_size(step) > STEPS_BYTES_MAX)
         return error_set(error, ERROR_TOO_LARGE,
                          "the values of a task's steps may have %d MiB together; keep large ones elsewhere",
@@ -129,7 +125,7 @@ static enum step_answer start_map(struct plugin_call *call, struct step step, st
                                   GError **error)
 {
     step.count = request->payloads->len;
-    INVARIANT(step.count <= STEP_CHILDREN_MAX); /* step_input.c has checked the items */
+    INVARIANT(step.count <= STEP_CHILDREN_MAX); /* split_payloads has checked that */
     if (step.count)
         return place(call, &step, error) && call->steps.keeper->store_map(call, &step, request, error)
                    ? suspend(call, request->name)
@@ -221,7 +217,7 @@ static enum step_answer perform(struct plugin_call *call, struct step_request *r
     return answer;
 }
 
-enum step_answer plugin_call_step(struct plugin_call *call, struct step_request *request, GError **error)
+static enum step_answer apply_rules(struct plugin_call *call, struct step_request *request, GError **error)
 {
     struct call_steps *steps = &call->steps;
     GError *cause = NULL;
@@ -245,6 +241,54 @@ enum step_answer plugin_call_step(struct plugin_call *call, struct step_request 
         steps->misuse = g_strdup(cause->message);
     g_propagate_error(error, cause);
     return misused ? STEP_MISUSED : STEP_REFUSED;
+}
+
+static bool split_payloads(const struct plugin_call *call, GBytes *body, GPtrArray *payloads, GError **error)
+{
+    size_t total;
+    const char *bytes = g_bytes_get_data(body, &total);
+    for (size_t at = 0; at < total;) {
+        size_t size = 0, start = at;
+        while (at < total && g_ascii_isdigit(bytes[at]) && size <= total)
+            size = size * 10 + (size_t)(bytes[at++] - '0');
+        if (at == start || at == total || bytes[at++] != '\n' || size > total - at)
+            return error_set(error, ERROR_INVALID, "each payload must follow a line with its size");
+        if (!call_check_child_payload(call, size, error))
+            return false;
+        if (payloads->len == STEP_CHILDREN_MAX)
+            return error_set(error, ERROR_TOO_LARGE, "it has over %d items; give each child several",
+                             STEP_CHILDREN_MAX);
+        g_ptr_array_add(payloads, g_bytes_new(bytes + at, size));
+        at += size;
+    }
+    return true;
+}
+
+static bool check_size(const struct plugin_call *call, bool is_map, size_t size, GError **error)
+{
+    int64_t max_bytes = is_map ? 4 * call->limits->payload_bytes : call->limits->result_bytes;
+    if (size <= (size_t)max_bytes)
+        return true;
+    g_autofree char *limit = size_format(max_bytes);
+    return error_set(error, ERROR_TOO_LARGE, "its %s over %s; send less, or raise taskd.limits.%s-size",
+                     is_map ? "payloads together are" : "value is", limit, is_map ? "payload" : "result");
+}
+
+enum step_answer call_perform_step(struct plugin_call *call, struct step_request *request, GBytes *body,
+                                   size_t size, GError **error)
+{
+    bool is_map = request->operation == STEP_AWAIT_MAP;
+    g_autoptr(GPtrArray) payloads =
+        is_map ? g_ptr_array_new_with_free_func((GDestroyNotify)g_bytes_unref) : NULL;
+    request->value = body;
+    request->payloads = payloads;
+    if (!*error && check_size(call, is_map, size, error) &&
+        (!is_map || split_payloads(call, body, payloads, error)))
+        return apply_rules(call, request, error);
+    if (step_check_name(request->name, NULL))
+        g_prefix_error(error, "step \"%s\": ", request->name);
+    call->steps.misuse = call->steps.misuse ?: g_strdup((*error)->message);
+    return STEP_MISUSED;
 }
 
 enum call_result plugin_call_settle_steps(struct plugin_call *call, enum call_result result)

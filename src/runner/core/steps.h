@@ -1,6 +1,6 @@
 /*
  * The rules of durable steps, for every kind of plugin. A runner only carries a handler's requests to
- * plugin_call_step and the answers back. Whoever runs the handler gives it a step_keeper, and asks
+ * call_perform_step and the answers back. Whoever runs the handler gives it a step_keeper, and asks
  * plugin_call_settle_steps how the run has ended.
  *
  * Every request names a step. All but RECALL and CHECKPOINT claim that name for this run.
@@ -98,6 +98,11 @@ struct call_steps {
     char *misuse;
 };
 
-/* On the call's pool thread, one at a time. RECALL and CLAIM do not block, unless children are revived. */
-enum step_answer plugin_call_step(struct plugin_call *call, struct step_request *request, GError **error);
+/*
+ * On the call's pool thread, one at a time. RECALL and CLAIM do not block, unless children are revived.
+ * `body` is a checkpoint's value, or a map's payloads, each after a line with its size. `size` is the body's
+ * before any of it was dropped. If `*error` is set already, that is a misuse.
+ */
+enum step_answer call_perform_step(struct plugin_call *call, struct step_request *request, GBytes *body,
+                                   size_t size, GError **error);
 void call_steps_clear(struct call_steps *steps);

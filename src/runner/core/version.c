@@ -5,7 +5,6 @@
  */
 #include "base/clock.h"
 #include "base/error.h"
-#include "base/log.h"
 #include "host/runtime/wire.h"
 #include "runner/core/host.h"
 

@@ -19,7 +19,6 @@
 #include "base/log.h"
 #include "base/thread.h"
 #include "model/json.h"
-#include "runner/core/step_input.h"
 #include "runner/program/program.h"
 
 enum {

@@ -4,7 +4,6 @@
 #include "base/units.h"
 #include "model/json.h"
 #include "model/submission.h"
-#include "runner/core/step_input.h"
 #include "runner/program/program.h"
 
 enum { CONTEXT_TEXT_MAX = 32 * 1024 };

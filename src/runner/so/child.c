@@ -3,7 +3,6 @@
 #include "base/id.h"
 #include "model/batch_body.h"
 #include "model/submission.h"
-#include "runner/core/step_input.h"
 #include "runner/so/slot_server.h"
 
 enum { UPLOAD_TEXT_MAX = 16 * 1024, UPLOAD_TEXTS_MAX = 8 * UPLOAD_TEXT_MAX };

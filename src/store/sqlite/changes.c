@@ -2,8 +2,92 @@
 
 #include "base/clock.h"
 #include "base/id.h"
-#include "store/sqlite/key_holds.h"
-#include "store/sqlite/steps.h"
+#include "model/codec.h"
+
+/* A failed task that holds its key has a row in `key_holds`, and counts in `holds` so that it is not pruned.
+ */
+
+static bool key_holds_has(struct db *db, uint64_t id)
+{
+    return db_number(db, "SELECT 1 FROM key_holds WHERE id = ?", NUMBER(id));
+}
+
+static void key_holds_add(struct task_index *index, uint64_t id)
+{
+    db_run(index->db, "INSERT INTO key_holds VALUES (?)", NUMBER(id));
+    task_index_hold_one(index, id, 1);
+}
+
+/* Harmless for a task that holds none. Its record stays as it is. */
+static void key_holds_remove(struct task_index *index, uint64_t id)
+{
+    if (db_number(index->db, "DELETE FROM key_holds WHERE id = ? RETURNING 1", NUMBER(id)))
+        task_index_hold_one(index, id, -1);
+}
+
+static void key_holds_release(struct task_index *index, uint64_t id)
+{
+    g_autoptr(stored_record) record = rows_get(index->db, id, 0);
+    if (!record)
+        return;
+    g_autoptr(GByteArray) fields = g_byte_array_new();
+    record->holds_key = false;
+    codec_put_fields(fields, record, FIELDS_STATUS);
+    db_run(index->db, "UPDATE statuses SET fields = ? WHERE id = ?",
+           BLOB(fields->len ? fields->data : NULL, fields->len), NUMBER(id));
+    key_holds_remove(index, id);
+}
+
+/* Steps and signals, a row for each. A suspended task is WAITING, and QUEUED once its signal is there. */
+
+/* A step has its children from when it is first stored. */
+static void step_rows_put(struct task_index *index, uint64_t task, const struct step *step)
+{
+    struct db *db = index->db;
+    bool holds = step_has_children(step);
+    if (holds && !db_number(db, "SELECT holds FROM steps WHERE task = ? AND signal = 0 AND name = ?",
+                            NUMBER(task), TEXT(step->name)))
+        task_index_hold_children(index, step, 1);
+    g_autoptr(GBytes) head = step_encode(step);
+    db_run(db, "INSERT INTO steps VALUES (?, 0, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET head = ?4, value = ?5",
+           NUMBER(task), TEXT(step->name), NUMBER(holds), db_bytes(head), db_bytes(step->value));
+}
+
+static bool has_signal(struct db *db, uint64_t task, const char *name)
+{
+    return db_number(db, "SELECT 1 FROM steps WHERE task = ? AND signal = 1 AND name = ?", NUMBER(task),
+                     TEXT(name));
+}
+
+static bool signal_rows_refuse(struct task_index *index, uint64_t task, const struct step *signal)
+{
+    return !task_index_is_unfinished(index, task) || has_signal(index->db, task, signal->name) ||
+           db_number(index->db,
+                     "SELECT count(*) >= ? OR total(length(value)) + ? > ? FROM steps"
+                     " WHERE task = ? AND signal = 1",
+                     NUMBER(SIGNALS_MAX), NUMBER(g_bytes_get_size(signal->value)), NUMBER(STEPS_BYTES_MAX),
+                     NUMBER(task));
+}
+
+static void signal_rows_put(struct db *db, uint64_t task, const struct step *signal)
+{
+    db_run(db, "INSERT OR FAIL INTO steps VALUES (?, 1, ?, 0, NULL, ?)", NUMBER(task), TEXT(signal->name),
+           db_bytes(signal->value));
+}
+
+bool change_wakes_task(struct db *db, const struct change *change)
+{
+    g_autoptr(stored_record) stored = change->kind == CHANGE_SIGNAL ? rows_get(db, change->id, 0) : NULL;
+    const struct record *record = change->kind == CHANGE_UPDATE ? change->record : stored;
+    if (!record || !record_is_suspended(record) || record->suspended_kind != STEP_SIGNAL ||
+        !has_signal(db, record->id, record->suspended_in))
+        return false;
+    db_run(db, "UPDATE statuses SET state = ?, due_at = 0 WHERE id = ?", NUMBER(STATE_QUEUED),
+           NUMBER(record->id));
+    return true;
+}
+
+/* Tasks, batches and the rest. */
 
 static int64_t stored_state(struct db *db, uint64_t id)
 {
@@ -122,7 +206,7 @@ static void update(struct task_index *index, struct row_writer *rows, const stru
     if (record->holds_key)
         key_holds_add(index, record->id);
     if (record->state == STATE_SUCCEEDED && record->steps && record->steps->has_children)
-        step_rows_release_children(index, record->id, record->id);
+        task_index_release_children(index, record->id, record->id);
     if (record->after &&
         db_number(index->db, "SELECT blocked FROM statuses WHERE id = ?", NUMBER(record->id)))
         hold_parents(index, record, -1);

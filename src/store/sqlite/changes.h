@@ -11,3 +11,6 @@ bool change_insert_members(struct row_writer *rows, const struct change *batch, 
 /* Deletes the stored parts of the abandoned batch `only`, or with 0 those of every incomplete batch. */
 void change_delete_drafts(struct db *db, uint64_t only);
 void change_apply(struct task_index *index, struct row_writer *rows, const struct change *change);
+
+/* After change_apply: ends the wait of its task if the signal is there, and says so. */
+bool change_wakes_task(struct db *db, const struct change *change);

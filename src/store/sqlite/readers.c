@@ -3,7 +3,6 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/id.h"
-#include "store/sqlite/key_holds.h"
 #include "store/sqlite/rows.h"
 #include "store/sqlite/span.h"
 
@@ -38,7 +37,7 @@ void readers_clear(struct readers *readers)
     pthread_mutex_unlock(&readers->lock);
 }
 
-struct db *readers_borrow(struct backend *backend)
+static struct db *readers_borrow(struct backend *backend)
 {
     struct readers *readers = CONTAINER_OF(backend, struct readers, backend);
     struct db *db = NULL;
@@ -52,7 +51,7 @@ struct db *readers_borrow(struct backend *backend)
     return db;
 }
 
-bool readers_return(struct backend *backend, struct db *db, GError **error)
+static bool readers_return(struct backend *backend, struct db *db, GError **error)
 {
     struct readers *readers = CONTAINER_OF(backend, struct readers, backend);
     bool sound = db_check(db, error);
@@ -61,6 +60,19 @@ bool readers_return(struct backend *backend, struct db *db, GError **error)
     pthread_cond_broadcast(&readers->returned);
     pthread_mutex_unlock(&readers->lock);
     return sound;
+}
+
+struct db *readers_begin(struct backend *backend)
+{
+    struct db *db = readers_borrow(backend);
+    db_run(db, "BEGIN");
+    return db;
+}
+
+bool readers_end(struct backend *backend, struct db *db, GError **error)
+{
+    db_roll_back(db);
+    return readers_return(backend, db, error);
 }
 
 static bool not_found(const char *what, uint64_t id, GError **error)
@@ -221,14 +233,22 @@ static void visit_tasks(struct db *db, const struct store_recovery *recovery)
     visit_reopened_before(&walk, UINT64_MAX);
 }
 
+static void visit_key_holds(struct db *db, void (*visit)(const struct record *))
+{
+    g_autoptr(sqlite3_stmt) ids = db_query(db, "SELECT id FROM key_holds");
+    while (db_next(db, ids)) {
+        g_autoptr(stored_record) record = rows_get(db, column_id(ids, 0), 0);
+        if (record)
+            visit(record);
+    }
+}
+
 bool sqlite_recover(struct backend *backend, struct store_recovery *recovery, GError **error)
 {
-    struct db *db = readers_borrow(backend);
-    db_run(db, "BEGIN");
+    struct db *db = readers_begin(backend);
     recovery->node = 0;
     recovery->last_id = (uint64_t)db_number(db, "SELECT last_id FROM totals");
-    key_holds_visit(db, recovery->task);
+    visit_key_holds(db, recovery->task);
     visit_tasks(db, recovery);
-    db_roll_back(db);
-    return readers_return(backend, db, error);
+    return readers_end(backend, db, error);
 }

@@ -24,9 +24,10 @@ struct readers {
 /* Opens the first connection, so that reads work even when descriptors run out later. */
 bool readers_init(struct readers *readers, const char *path, GError **error);
 void readers_clear(struct readers *readers);
-struct db *readers_borrow(struct backend *backend);
+/* Borrows a connection, and begins a transaction on it. */
+struct db *readers_begin(struct backend *backend);
 /* False if anything failed on it. */
-bool readers_return(struct backend *backend, struct db *db, GError **error);
+bool readers_end(struct backend *backend, struct db *db, GError **error);
 
 /* The backend's methods that read. */
 struct record *sqlite_get(struct backend *backend, uint64_t id, enum record_parts parts, GError **error);
@@ -40,3 +41,9 @@ GPtrArray *sqlite_get_results(struct backend *backend, const GArray *ids, size_t
 GPtrArray *sqlite_get_ahead(struct backend *backend, const uint64_t *ids, size_t count, size_t bytes,
                             GError **error);
 bool sqlite_recover(struct backend *backend, struct store_recovery *recovery, GError **error);
+
+/* Those that search, in search.c. */
+bool sqlite_scan(struct backend *backend, struct scan *scan, GError **error);
+bool sqlite_count(struct backend *backend, const struct count_request *request, struct tally *tally,
+                  GError **error);
+bool sqlite_read_previews(struct backend *backend, GPtrArray *records, GError **error);

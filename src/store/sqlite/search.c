@@ -2,7 +2,6 @@
  * A step of a scan takes its candidates from one index: the terms, the failures, or the bitmaps of finished
  * and unfinished tasks. It reads their records only if the index leaves the question open.
  */
-#include "store/sqlite/search.h"
 
 #include "store/sqlite/readers.h"
 #include "store/sqlite/rows.h"
@@ -15,19 +14,6 @@
     "state & 1"
 #define CLASS_OF(filter) \
     TEXT((filter)->type), TEXT((filter)->executor), TEXT((filter)->owner), NUMBER((filter)->states)
-
-static struct db *begin_reading(struct backend *backend)
-{
-    struct db *db = readers_borrow(backend);
-    db_run(db, "BEGIN");
-    return db;
-}
-
-static bool end_reading(struct backend *backend, struct db *db, GError **error)
-{
-    db_roll_back(db);
-    return readers_return(backend, db, error);
-}
 
 /* From rows of span and bits, newest first. A span may have several rows, and is taken whole. */
 static void add_spans(struct db *db, sqlite3_stmt *rows, struct candidates *candidates)
@@ -129,7 +115,7 @@ static void scan_tasks(struct db *db, struct scan *scan, struct candidates *cand
 bool sqlite_scan(struct backend *backend, struct scan *scan, GError **error)
 {
     const struct task_filter *filter = &scan->filter;
-    struct db *db = begin_reading(backend);
+    struct db *db = readers_begin(backend);
     struct candidates candidates = candidates_for(scan);
     if (filter->batch) {
         int64_t total = db_number(db, "SELECT total FROM batches WHERE id = ?", NUMBER(filter->batch));
@@ -141,7 +127,7 @@ bool sqlite_scan(struct backend *backend, struct scan *scan, GError **error)
     else
         scan_tasks(db, scan, &candidates);
     candidates_finish(&candidates, scan);
-    return end_reading(backend, db, error);
+    return readers_end(backend, db, error);
 }
 
 /* Counts. */
@@ -198,7 +184,7 @@ bool sqlite_count(struct backend *backend, const struct count_request *request, 
                   GError **error)
 {
     const struct task_filter *filter = request->filter;
-    struct db *db = begin_reading(backend);
+    struct db *db = readers_begin(backend);
     uint64_t count = tally->count - count_twice_counted(db, request);
     if (filter->cause)
         count +=
@@ -209,7 +195,7 @@ bool sqlite_count(struct backend *backend, const struct count_request *request, 
     if (tally->failures)
         add_largest_causes(db, request, tally);
     tally->count = count;
-    return end_reading(backend, db, error);
+    return readers_end(backend, db, error);
 }
 
 /* Previews. */
@@ -239,10 +225,10 @@ static GBytes *read_preview(struct db *db, uint64_t id)
 
 bool sqlite_read_previews(struct backend *backend, GPtrArray *records, GError **error)
 {
-    struct db *db = begin_reading(backend);
+    struct db *db = readers_begin(backend);
     for (unsigned i = 0; i < records->len; i++) {
         struct record *record = records->pdata[i];
         record->payload = record->payload ?: read_preview(db, record->id);
     }
-    return end_reading(backend, db, error);
+    return readers_end(backend, db, error);
 }

@@ -8,14 +8,11 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "store/sqlite/backfill.h"
 #include "store/sqlite/changes.h"
 #include "store/sqlite/db.h"
 #include "store/sqlite/readers.h"
 #include "store/sqlite/retention.h"
 #include "store/sqlite/schema.h"
-#include "store/sqlite/search.h"
-#include "store/sqlite/steps.h"
 
 /* The write-ahead log. */
 
@@ -319,7 +316,7 @@ static enum write_result apply(struct sqlite_store *store, struct store_write *w
         change_apply(&store->index, &store->rows, &write->changes[i]);
         store->wal.holds_erased |= write->changes[i].kind == CHANGE_ERASE;
     }
-    write->wakes = write->count && signal_rows_wake(store->db, write->changes);
+    write->wakes = write->count && change_wakes_task(store->db, write->changes);
     retention_add(&store->retention, bytes ?: COMMIT_BYTES);
     if (store->rows.scratch->len > SCRATCH_KEPT_BYTES) {
         g_byte_array_unref(store->rows.scratch);
@@ -466,7 +463,7 @@ static bool start(struct sqlite_store *store, const char *state_dir, GError **er
     store->rows.db = store->db;
     store->retention.index = &store->index;
     task_index_load(&store->index, store->db);
-    backfill_indexes(&store->index);
+    task_index_backfill(&store->index);
     retention_measure(&store->retention);
     wal_start(&store->wal, store->db);
     reserve_file_take(&store->reserve);

@@ -5,7 +5,6 @@
 #include "base/clock.h"
 #include "store/sqlite/rows.h"
 #include "store/sqlite/span.h"
-#include "store/sqlite/steps.h"
 
 void task_index_load(struct task_index *index, struct db *db)
 {
@@ -214,7 +213,7 @@ static void add_finished_task(struct task_index *index, uint64_t id, const struc
     add_finished(index, &set);
 }
 
-void task_index_add_failure(struct task_index *index, uint64_t id, const struct record *record)
+static void add_failure(struct task_index *index, uint64_t id, const struct record *record)
 {
     if (FAILED_STATES & 1U << record->state)
         db_run(index->db, "INSERT INTO failures VALUES (?5, ?6, ?2, ?3, ?4, ?1, ?7)", PREFIX_OF(record),
@@ -232,7 +231,7 @@ void task_index_add(struct task_index *index, uint64_t id, const struct record *
     INVARIANT(id % ID_STEP == 0);
     if (state_is_final(record->state)) {
         add_finished_task(index, id, record);
-        task_index_add_failure(index, id, record);
+        add_failure(index, id, record);
         count_in_batch(index, record, 1);
     } else {
         set_unfinished(index, id, true);
@@ -244,7 +243,7 @@ void task_index_finish(struct task_index *index, const struct record *record)
 {
     set_unfinished(index, record->id, false);
     add_finished_task(index, record->id, record);
-    task_index_add_failure(index, record->id, record);
+    add_failure(index, record->id, record);
     count_in_batch(index, record, 1);
 }
 
@@ -260,7 +259,7 @@ static void delete_tasks(struct task_index *index, enum task_state state, uint64
                          bool overwrite_blobs)
 {
     remove_failures(index, state, first, last);
-    step_rows_release_children(index, first, last);
+    task_index_release_children(index, first, last);
     rows_delete(index->db, first, last, overwrite_blobs);
     terms_note_deleted(&index->terms, (int)((last - first) / ID_STEP) + 1);
 }
@@ -424,11 +423,37 @@ static bool add_holds(struct db *db, uint64_t id, int64_t count)
     return holders > 0;
 }
 
+void task_index_hold_one(struct task_index *index, uint64_t id, int64_t count)
+{
+    if (!add_holds(index->db, id, count))
+        release(index, id);
+}
+
 void task_index_hold(struct task_index *index, const GArray *ids, int64_t count)
 {
     for (guint i = 0; ids && i < ids->len; i++)
-        if (!add_holds(index->db, g_array_index(ids, uint64_t, i), count))
-            release(index, g_array_index(ids, uint64_t, i));
+        task_index_hold_one(index, g_array_index(ids, uint64_t, i), count);
+}
+
+void task_index_hold_children(struct task_index *index, const struct step *step, int64_t count)
+{
+    g_autoptr(GArray) ids = step_children(step);
+    if (step->batch)
+        task_index_hold_one(index, step->batch, count);
+    task_index_hold(index, ids, count);
+}
+
+void task_index_release_children(struct task_index *index, uint64_t first, uint64_t last)
+{
+    struct db *db = index->db;
+    g_autoptr(sqlite3_stmt) rows = db_query(
+        db, "SELECT name, head FROM steps WHERE task BETWEEN ? AND ? AND holds", NUMBER(first), NUMBER(last));
+    bool any = false;
+    for (struct step *step; (step = rows_next_step(db, rows)); step_free(step), any = true)
+        task_index_hold_children(index, step, -1);
+    if (any)
+        db_run(db, "UPDATE steps SET holds = 0 WHERE task BETWEEN ? AND ? AND holds", NUMBER(first),
+               NUMBER(last));
 }
 
 void task_index_hold_members(struct task_index *index, const GArray *ids, int64_t count)
@@ -458,4 +483,43 @@ void task_index_flush(struct task_index *index)
            NUMBER(totals->finished[CATEGORY_FAILED]), NUMBER(totals->finished[CATEGORY_HELD]),
            NUMBER(totals->batches));
     index->stored_totals = *totals;
+}
+
+/* Tasks of format 1. */
+
+#define BACKFILLED_PER_COMMIT 20000
+
+/* Returns the id to go on from, or 0. */
+static uint64_t index_some(struct task_index *index, uint64_t first)
+{
+    struct db *db = index->db;
+    g_autoptr(sqlite3_stmt) rows =
+        db_query(db,
+                 "SELECT t.id FROM tasks t LEFT JOIN statuses s ON s.id = t.id"
+                 " WHERE t.id >= ? AND (extras NOT NULL OR ? >> s.state & 1) ORDER BY t.id",
+                 NUMBER(first), NUMBER(FAILED_STATES));
+    for (int count = 0; db_next(db, rows); count++) {
+        if (count == BACKFILLED_PER_COMMIT)
+            return column_id(rows, 0);
+        g_autoptr(stored_record) record = rows_get(db, column_id(rows, 0), 0);
+        if (!record)
+            continue;
+        terms_add(&index->terms, record, record->id, 1);
+        terms_add_context(&index->terms, record->context, record->id, 1);
+        add_failure(index, record->id, record);
+    }
+    return 0;
+}
+
+void task_index_backfill(struct task_index *index)
+{
+    struct db *db = index->db;
+    for (uint64_t next; (next = (uint64_t)db_number(db, "SELECT unindexed_from FROM totals"));) {
+        db_run(db, "BEGIN IMMEDIATE");
+        next = index_some(index, next);
+        terms_flush(&index->terms);
+        db_run(db, "UPDATE totals SET unindexed_from = ?", NUMBER(next));
+        db_run(db, "COMMIT");
+        db_roll_back(db);
+    }
 }

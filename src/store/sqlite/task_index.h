@@ -84,13 +84,13 @@ struct task_index {
 /* At the start, and after a transaction that was rolled back. */
 void task_index_load(struct task_index *index, struct db *db);
 void task_index_flush(struct task_index *index);
+/* Adds the tasks of format 1 to the terms and the failures. It goes on where an earlier start left off. */
+void task_index_backfill(struct task_index *index);
 
 bool task_index_is_unfinished(struct task_index *index, uint64_t id);
 /* A new task with the id `id`, and otherwise like `record`. */
 void task_index_add(struct task_index *index, uint64_t id, const struct record *record);
 void task_index_finish(struct task_index *index, const struct record *record);
-/* Does nothing unless the task has failed or timed out. The two above call it. */
-void task_index_add_failure(struct task_index *index, uint64_t id, const struct record *record);
 /* These two take the final record as it is stored. */
 void task_index_reopen(struct task_index *index, const struct record *record);
 void task_index_erase(struct task_index *index, const struct record *record);
@@ -108,7 +108,11 @@ void task_index_prune(struct task_index *index, const struct finished_set *set, 
 
 /* `count` more blocked tasks need these tasks and batches. It is negative when they no longer do. */
 void task_index_hold(struct task_index *index, const GArray *ids, int64_t count);
-/* The same for the tasks of the batches among `ids`, which must be held too. */
+void task_index_hold_one(struct task_index *index, uint64_t id, int64_t count);
+/* A step holds its children until its task succeeds or is deleted. The second is for a range of tasks. */
+void task_index_hold_children(struct task_index *index, const struct step *step, int64_t count);
+void task_index_release_children(struct task_index *index, uint64_t first, uint64_t last);
+/* As task_index_hold, for the tasks of the batches among `ids`, which must be held too. */
 void task_index_hold_members(struct task_index *index, const GArray *ids, int64_t count);
 /* `own` of its holds do not count. */
 bool task_index_is_held(struct task_index *index, uint64_t id, int64_t own);

@@ -107,10 +107,6 @@ void suspension_begin(struct task *task, const struct record *record);
 void suspension_recover(struct task *task, const struct record *record);
 void suspension_end_recovery(void);
 
-/* For each recovered task, and then once for all. */
-void orphans_consider(const struct record *record);
-void orphans_cancel(void);
-
 /*
  * Under `on-interrupt: fail` an attempt must be known after a power cut, which its slot (slots.h) does not
  * promise. So a marker of its start is flushed first, and removed with its outcome.

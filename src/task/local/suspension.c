@@ -3,7 +3,6 @@
  * Its signal or the end of its children makes it due: see task_wake. To be woken too soon is harmless, since
  * the handler then suspends again.
  */
-#include "base/clock.h"
 #include "task/local/internal.h"
 #include "task/query/batch.h"
 

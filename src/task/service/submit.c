@@ -280,11 +280,8 @@ void submit_map(struct batch_body *body, const struct change *step, bool durable
                                     .write = {.must_persist = true, .awaited = true}};
     struct record *pattern = &g_array_index(body->slices, struct batch_slice, 0).record;
     GError *error = NULL;
-    if (pattern->unique)
-        error_set(&error, ERROR_INVALID,
-                  "unique would make the children duplicates of each other; leave it out");
-    else if (describe(pattern, request->owner, &(bool){0}, &error) && !durable &&
-             !task_type_get(pattern->type)->known)
+    if (describe(pattern, request->owner, &(bool){0}, &error) && !durable &&
+        !task_type_get(pattern->type)->known)
         error_set(&error, ERROR_INVALID,
                   "only another node has the type %s, and the children of a memory-only task stay with it",
                   pattern->type);

@@ -8,7 +8,7 @@ void submit_child(const struct submission *submission, const struct record *pare
                   struct task_request *request);
 /*
  * The children of the step in a CHANGE_STEP, which is stored with them. They are durable if their parent is.
- * It takes over the body.
+ * It takes over the body, whose options have no `after` or `unique`.
  */
 void submit_map(struct batch_body *body, const struct change *step, bool durable,
                 struct task_request *request);
