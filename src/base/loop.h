@@ -62,4 +62,4 @@ struct async_work {
 
 /* Shared queues, each with its own threads. See also work_queue.h. */
 enum shared_queue { QUEUE_QUICK, QUEUE_SLOW, QUEUE_SPAWN };
-void async_work_start(struct async_work *async, enum shared_queue pace);
+void async_work_start(struct async_work *async, enum shared_queue queue);

@@ -85,12 +85,12 @@ bool work_queue_drain(struct work_queue *queue, int64_t timeout_us)
     return is_drained;
 }
 
-void async_work_start(struct async_work *async, enum shared_queue pace)
+void async_work_start(struct async_work *async, enum shared_queue queue)
 {
     static struct work_queue queues[] = {
         [QUEUE_QUICK] = WORK_QUEUE("taskd-quick", 4),
         [QUEUE_SLOW] = WORK_QUEUE("taskd-slow", 2),
         [QUEUE_SPAWN] = WORK_QUEUE("taskd-spawn", 4),
     };
-    work_queue_add(&queues[pace], async);
+    work_queue_add(&queues[queue], async);
 }

@@ -226,7 +226,7 @@ bool worker_must_leave(const struct pool_thread *thread)
     const struct executor *executor = thread->executor;
     if (pool_size(executor) > executor->options.max_size || thread->generation != executor->generation)
         return true;
-    /* A thread that an expedited job got past the limit must not go on to jobs that would ask for more. */
+    /* A thread that exceeds the limit for an expedited job must not take others, which could need more. */
     return thread_budget_left() < 0 && executor->expedited.length == 0 &&
            pool_size(executor) + aside_count(executor) > 1;
 }

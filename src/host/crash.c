@@ -82,20 +82,20 @@ static void append_backtrace(char *text)
     append(text, "\nbacktrace:");
     bool in_reporter = true;
     for (int i = 0; i < trace.count; i++) {
-        Dl_info place;
-        if (!dladdr(frames[i], &place))
+        Dl_info symbol;
+        if (!dladdr(frames[i], &symbol))
             append(text, "\n  %p", frames[i]);
-        else if (place.dli_fbase != host.dli_fbase) {
-            uintptr_t offset = (char *)frames[i] - (char *)place.dli_fbase;
+        else if (symbol.dli_fbase != host.dli_fbase) {
+            uintptr_t offset = (char *)frames[i] - (char *)symbol.dli_fbase;
             /* A return address may lie just past its function; the address of a fault may be its first. */
-            const char *function = function_in_file(place.dli_fname, offset - 1);
+            const char *function = function_in_file(symbol.dli_fname, offset - 1);
             if (!function)
-                function = place.dli_sname ? place.dli_sname : function_in_file(place.dli_fname, offset);
-            bool in_plugin = strcmp(place.dli_fname, plugin_file) == 0;
+                function = symbol.dli_sname ? symbol.dli_sname : function_in_file(symbol.dli_fname, offset);
+            bool in_plugin = strcmp(symbol.dli_fname, plugin_file) == 0;
             in_reporter &= !function && !in_plugin;
             if (!in_reporter)
                 append(text, "\n  %.200s (%s%s+0x%zx)", function ? function : "?",
-                       in_plugin ? plugin_label : basename(place.dli_fname), in_plugin ? ".so" : "", offset);
+                       in_plugin ? plugin_label : basename(symbol.dli_fname), in_plugin ? ".so" : "", offset);
         }
     }
 }
@@ -148,7 +148,7 @@ static void on_fault(int number, siginfo_t *info, void *context)
 }
 
 /* `pkill taskd` reaches the hosts too, but when they end is for the daemon to say. */
-static void on_polite_signal(int number, siginfo_t *info, void *context)
+static void on_stop_signal(int number, siginfo_t *info, void *context)
 {
     if (getpid() != plugin_pid || (number != SIGPIPE && !comes_from_outside(info)))
         on_fault(number, info, context);
@@ -192,12 +192,12 @@ void crash_catch(const char *plugin_path, const char *plugin_name)
     crash_thread_starts();
 
     /* Caught rather than ignored, because commands that the plugin runs would inherit that. */
-    static const int polite[] = {SIGTERM, SIGINT, SIGHUP, SIGPIPE};
+    static const int stop_signals[] = {SIGTERM, SIGINT, SIGHUP, SIGPIPE};
     static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT, SIGTRAP, SIGSYS, SIGXFSZ};
-    struct sigaction action = {.sa_sigaction = on_polite_signal,
+    struct sigaction action = {.sa_sigaction = on_stop_signal,
                                .sa_flags = SA_SIGINFO | SA_ONSTACK | SA_RESTART};
-    for (size_t i = 0; i < sizeof polite / sizeof *polite; i++)
-        sigaction(polite[i], &action, NULL);
+    for (size_t i = 0; i < sizeof stop_signals / sizeof *stop_signals; i++)
+        sigaction(stop_signals[i], &action, NULL);
     action.sa_sigaction = on_fault;
     for (size_t i = 0; i < sizeof faults / sizeof *faults; i++)
         sigaction(faults[i], &action, NULL);

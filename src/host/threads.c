@@ -151,7 +151,7 @@ static void thread_free(struct host_thread *thread)
     free(thread);
 }
 
-static void thread_vanishes(void *unused)
+static void on_thread_exit(void *unused)
 {
     (void)unused;
     crash_now("the plugin called pthread_exit");
@@ -166,7 +166,7 @@ static void *thread_main(void *argument)
     run_open(&thread->run, threads.module, thread->slot, deliver);
     thread->opened = true;
 
-    pthread_cleanup_push(thread_vanishes, NULL);
+    pthread_cleanup_push(on_thread_exit, NULL);
     while (!threads.ending) {
         if (thread->slot->outcome.brief)
             futex_event_yield(&thread->slot->to_host);

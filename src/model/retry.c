@@ -7,11 +7,11 @@
 
 static int64_t back_off_ms(uint32_t failures, const struct retry_settings *settings)
 {
-    double most = (double)MAX(settings->max_delay_ms, 0);
+    double max_ms = (double)MAX(settings->max_delay_ms, 0);
     double delay =
         settings->delay_ms ? (double)settings->delay_ms * pow(settings->multiplier, failures - 1) : 0;
-    double longest = MIN(delay * (1 + JITTER), most);
-    double shortest = MAX(longest / (1 + JITTER), MIN((double)settings->delay_ms, most));
+    double longest = MIN(delay * (1 + JITTER), max_ms);
+    double shortest = MAX(longest / (1 + JITTER), MIN((double)settings->delay_ms, max_ms));
     return llround(g_random_double_range(MIN(shortest, longest), longest));
 }
 

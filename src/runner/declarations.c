@@ -51,18 +51,18 @@ static char *path_of(const struct plugin *plugin)
     return g_build_filename(registry.settings->state_dir, "program-handlers", name, NULL);
 }
 
-struct note {
+struct handlers_file {
     struct async_work async;
     char *path;
     char *text; /* NULL to delete it */
 };
 
 /* A failure only means that after a restart the handlers are unknown until the program has started. */
-static void write_note(struct async_work *async)
+static void write_handlers_file(struct async_work *async)
 {
-    g_autofree struct note *note = CONTAINER_OF(async, struct note, async);
-    g_autofree char *path = note->path;
-    g_autofree char *text = note->text;
+    g_autofree struct handlers_file *file = CONTAINER_OF(async, struct handlers_file, async);
+    g_autofree char *path = file->path;
+    g_autofree char *text = file->text;
     g_autofree char *folder = g_path_get_dirname(path);
     if (!text)
         unlink(path);
@@ -75,10 +75,10 @@ static void remember(struct plugin *plugin, const cJSON *handlers)
     static struct work_queue queue = WORK_QUEUE("taskd-handlers", 1);
     cJSON_Delete(plugin->declared);
     plugin->declared = cJSON_Duplicate(handlers, true);
-    struct note *note = g_new(struct note, 1);
-    *note = (struct note){
-        {.work = write_note}, path_of(plugin), handlers ? cJSON_PrintUnformatted(handlers) : NULL};
-    work_queue_add(&queue, &note->async);
+    struct handlers_file *file = g_new(struct handlers_file, 1);
+    *file = (struct handlers_file){
+        {.work = write_handlers_file}, path_of(plugin), handlers ? cJSON_PrintUnformatted(handlers) : NULL};
+    work_queue_add(&queue, &file->async);
 }
 
 static void add_those_of_others(GPtrArray *all, const struct plugin *except, bool serving)

@@ -150,8 +150,6 @@ enum call_result standalone_run(struct plugin_call *call)
 void standalone_stop(void)
 {
     hosts_stop();
-    if (folder) {
-        folder_empty(folder);
-        rmdir(folder);
-    }
+    if (folder)
+        folder_remove(folder);
 }

@@ -63,7 +63,7 @@ enum change_kind {
     CHANGE_SET_METADATA,    /* name, text (NULL removes the entry) */
     CHANGE_STEP,     /* record (id and fence), step. In a shared store it conflicts unless the claim stands */
     CHANGE_SIGNAL,   /* id, step. Conflicts if the task is final, has that signal or has no room for it. A
-                        shared   store gives WRITE_QUEUE_FULL while an open transaction has sent the same */
+                        shared store gives WRITE_QUEUE_FULL while an open transaction has sent the same */
     CHANGE_SCHEDULE, /* schedule. In a shared store it conflicts unless `replaces` is the stored version */
 };
 
@@ -124,18 +124,17 @@ struct queue_bound {
  * or a CHANGE_REOPEN behind a CHANGE_SCHEDULE. */
 struct store_write {
     void (*done)(struct store_write *, enum write_result);
-    bool must_persist; /* tried again, in order, until it is done or conflicts; only a batch is refused for
-                          room */
-    bool awaited;      /* it must persist, and a client or a task is waiting for it */
-    bool
-        check_capacity; /* a single submission that could run at once, so a shared queue's capacity applies */
+    /* Tried again, in order, until it is done or conflicts. Only a batch is refused for room. */
+    bool must_persist;
+    bool awaited;        /* it must persist, and a client or a task is waiting for it */
+    bool check_capacity; /* one task that could run at once, so a shared queue's capacity applies */
     bool unhurried;  /* nobody needs it yet, so it waits a moment to share the flush of one that is needed */
     bool deferrable; /* one of very many, and later writes may overtake it */
-    bool wakes;      /* out, in a private store: it has a signal or a suspension, and the other is stored */
+    bool wakes;      /* out, in a private store: its task is suspended and has its signal, so it is due */
     bool evicted;    /* out: a shared queue discarded its oldest task to make room */
-    const GArray
-        *needs; /* uint64_t, or NULL: a private store conflicts unless it has these tasks and batches */
-    const struct queue_bound *bound; /* for one that is `judged`; NULL if there is none */
+    /* uint64_t, or NULL: a private store conflicts unless it has these tasks and batches. */
+    const GArray *needs;
+    const struct queue_bound *bound; /* with `check_capacity`; NULL if there is none */
     uint64_t twin;                   /* out, with WRITE_DUPLICATE */
     unsigned count;
     struct change changes[WRITE_CHANGES];

@@ -74,16 +74,6 @@ struct store {
     bool stopping;
 };
 
-static void list_add(struct write_list *list, struct store_write *write)
-{
-    write->next = NULL;
-    *(list->last ? &list->last->next : &list->first) = write;
-    list->last = write;
-    list->length++;
-    list->urgent += !write->unhurried && (!write->must_persist || write->awaited);
-    list->has_unhurried |= write->unhurried;
-}
-
 static struct write_list list_take(struct write_list *list)
 {
     struct write_list taken = *list;
@@ -100,6 +90,13 @@ static void list_join(struct write_list *list, struct write_list more)
     list->length += more.length;
     list->urgent += more.urgent;
     list->has_unhurried |= more.has_unhurried;
+}
+
+static void list_add(struct write_list *list, struct store_write *write)
+{
+    bool urgent = !write->unhurried && (!write->must_persist || write->awaited);
+    write->next = NULL;
+    list_join(list, (struct write_list){write, write, 1, urgent, write->unhurried});
 }
 
 /* Moves the writes that need another try to `again`, and returns the others. */

@@ -64,8 +64,8 @@ static const char *api_payload(taskd_task *task, size_t *size)
 }
 
 /* Adds to one of the slot's buffers, and has the daemon empty it whenever it is full. */
-static void pour(struct run *run, char *buffer, size_t capacity, _Atomic uint32_t *filled, enum slot_op flush,
-                 const char *bytes, size_t size)
+static void append_to_buffer(struct run *run, char *buffer, size_t capacity, _Atomic uint32_t *filled,
+                             enum slot_op flush, const char *bytes, size_t size)
 {
     while (size > 0) {
         uint32_t used = atomic_load_explicit(filled, memory_order_relaxed);
@@ -90,7 +90,8 @@ static int api_write(taskd_task *task, const void *bytes, size_t size)
         return TASKD_FAILED;
     }
     now->result_size += size;
-    pour(run, run->slot->result, SLOT_WINDOW_SIZE, &run->slot->result_size, OP_FLUSH_RESULT, bytes, size);
+    append_to_buffer(run, run->slot->result, SLOT_WINDOW_SIZE, &run->slot->result_size, OP_FLUSH_RESULT,
+                     bytes, size);
     return TASKD_OK;
 }
 
@@ -159,7 +160,7 @@ static void api_log_bytes(taskd_task *task, const void *bytes, size_t size)
     struct run *run = run_of(task);
     int saved_errno = errno;
     pthread_mutex_lock(&run->log_lock);
-    pour(run, run->slot->log, SLOT_LOG_SIZE, &run->slot->log_size, OP_FLUSH_LOG, bytes, size);
+    append_to_buffer(run, run->slot->log, SLOT_LOG_SIZE, &run->slot->log_size, OP_FLUSH_LOG, bytes, size);
     if (run->now.request.follows_log)
         run_call_daemon(run, OP_FLUSH_LOG, NULL);
     pthread_mutex_unlock(&run->log_lock);

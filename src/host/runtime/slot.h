@@ -59,7 +59,7 @@ enum slot_op {
     OP_FLUSH_LOG,    /* empty `log` */
     OP_REASON,       /* `number` bytes of `window` are the new reason */
     OP_CONTEXT,      /* `number` bytes of `window` are the new context */
-    OP_SUBMIT,       /* ends the upload: type, executor and key, each with a NUL, then the payload */
+    OP_SUBMIT,       /* ends the upload: the texts of upload_options, each with a NUL, then the payload */
     OP_AWAIT,        /* child `number`, counted from 0 */
 
     /* Each ends an upload that begins with the step's name and a NUL. */

@@ -35,11 +35,15 @@ void folder_empty(const char *folder)
     g_autoptr(GDir) listing = g_dir_open(folder, 0, NULL);
     for (const char *name; listing && (name = g_dir_read_name(listing));) {
         g_autofree char *path = g_build_filename(folder, name, NULL);
-        if (unlink(path) < 0 && errno == EISDIR) {
-            folder_empty(path);
-            rmdir(path);
-        }
+        if (unlink(path) < 0 && errno == EISDIR)
+            folder_remove(path);
     }
+}
+
+void folder_remove(const char *folder)
+{
+    folder_empty(folder);
+    rmdir(folder);
 }
 
 struct file_identity copy_request_note_source(const struct copy_request *request, const char *path)
@@ -77,8 +81,7 @@ void plugin_file_clear(struct plugin_file *file)
 {
     if (file->copy) {
         g_autofree char *libraries = library_folder(file->copy);
-        folder_empty(libraries);
-        rmdir(libraries);
+        folder_remove(libraries);
         unlink(file->copy);
     }
     g_free(file->copy);

@@ -44,6 +44,7 @@ bool file_identity_equal(const struct file_identity *a, const struct file_identi
 bool file_is_fresh(const struct file_identity *identity);
 /* Deletes what a folder holds. */
 void folder_empty(const char *folder);
+void folder_remove(const char *folder);
 
 /* Adds a file to `library_sources`. */
 struct file_identity copy_request_note_source(const struct copy_request *request, const char *path);

@@ -19,7 +19,7 @@ static enum step_kind kind_of(enum step_operation operation)
 }
 
 /* Makes it the newest, if the task has room for it. */
-static bool place(const struct plugin_call *call, struct step *step, GError **error)
+static bool assign_position(const struct plugin_call *call, struct step *step, GError **error)
 {
     const struct steps *stored = *call->steps.stored;
     const struct step *replaced = steps_find(stored, step->name);
@@ -33,7 +33,8 @@ static bool place(const struct plugin_call *call, struct step *step, GError **er
 
 static bool store(struct plugin_call *call, struct step step, uint64_t children_after, GError **error)
 {
-    return place(call, &step, error) && call->steps.keeper->store(call, &step, children_after, error);
+    return assign_position(call, &step, error) &&
+           call->steps.keeper->store(call, &step, children_after, error);
 }
 
 static bool finish(struct plugin_call *call, struct step step, GError **error)
@@ -127,7 +128,8 @@ static enum step_answer start_map(struct plugin_call *call, struct step step, st
     step.count = request->payloads->len;
     INVARIANT(step.count <= STEP_CHILDREN_MAX); /* split_payloads has checked that */
     if (step.count)
-        return place(call, &step, error) && call->steps.keeper->store_map(call, &step, request, error)
+        return assign_position(call, &step, error) &&
+                       call->steps.keeper->store_map(call, &step, request, error)
                    ? suspend(call, request->name)
                    : STEP_REFUSED;
     if (!finish(call, step, error))

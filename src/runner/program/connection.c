@@ -60,7 +60,7 @@ void connection_close_locked(struct channel *channel)
     close_if_open(connection->fd);
     close_if_open(connection->outputs[1]);
     if (connection->pid && connection->pidfd >= 0 && channel->host->state != HOST_ENDED)
-        worker_dismiss(&instance_of(channel)->family, connection->pid, connection->pidfd);
+        worker_retire(&instance_of(channel)->family, connection->pid, connection->pidfd);
     else
         close_if_open(connection->pidfd);
     close_if_open(connection->outputs[0]);

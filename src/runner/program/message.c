@@ -34,32 +34,34 @@ void reader_append(struct message_reader *reader, const char *bytes, size_t size
     reader->end += size;
 }
 
-static void note_sender(const struct cmsghdr *note, struct sender *sender)
+static void read_sender(const struct cmsghdr *control, struct sender *sender)
 {
-    if (note->cmsg_type == SCM_CREDENTIALS && !sender->pid)
-        memcpy(&sender->pid, CMSG_DATA(note) + offsetof(struct ucred, pid), sizeof sender->pid);
-    for (size_t at = 0; note->cmsg_type == SCM_RIGHTS && CMSG_LEN(at) < note->cmsg_len; at += sizeof(int)) {
+    if (control->cmsg_type == SCM_CREDENTIALS && !sender->pid)
+        memcpy(&sender->pid, CMSG_DATA(control) + offsetof(struct ucred, pid), sizeof sender->pid);
+    for (size_t at = 0; control->cmsg_type == SCM_RIGHTS && CMSG_LEN(at) < control->cmsg_len;
+         at += sizeof(int)) {
         if (sender->fd >= 0)
             close(sender->fd);
-        memcpy(&sender->fd, CMSG_DATA(note) + at, sizeof sender->fd);
+        memcpy(&sender->fd, CMSG_DATA(control) + at, sizeof sender->fd);
     }
 }
 
 ssize_t reader_fill(struct message_reader *reader, int fd, struct sender *sender)
 {
     make_room(reader, ROOM_MIN);
-    alignas(struct cmsghdr) char notes[CMSG_SPACE(sizeof(struct ucred)) + CMSG_SPACE(sizeof(int))];
+    alignas(struct cmsghdr) char controls[CMSG_SPACE(sizeof(struct ucred)) + CMSG_SPACE(sizeof(int))];
     struct msghdr header = {.msg_iov =
                                 &(struct iovec){reader->bytes + reader->end, reader->capacity - reader->end},
                             .msg_iovlen = 1,
-                            .msg_control = sender ? notes : NULL,
-                            .msg_controllen = sender ? sizeof notes : 0};
+                            .msg_control = sender ? controls : NULL,
+                            .msg_controllen = sender ? sizeof controls : 0};
     ssize_t size = recvmsg(fd, &header, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
     if (size <= 0)
         return size;
     reader->end += size;
-    for (struct cmsghdr *note = CMSG_FIRSTHDR(&header); sender && note; note = CMSG_NXTHDR(&header, note))
-        note_sender(note, sender);
+    for (struct cmsghdr *control = CMSG_FIRSTHDR(&header); sender && control;
+         control = CMSG_NXTHDR(&header, control))
+        read_sender(control, sender);
     return size;
 }
 

@@ -100,4 +100,4 @@ void signal_process(int pidfd, int signal);
 /* Returns once the worker and all that it started are dead. */
 void worker_kill(const struct family *family, pid_t pid, int pidfd);
 /* Takes `pidfd`. Gives the worker time to exit, on a helper thread, and then does the same. */
-void worker_dismiss(const struct family *family, pid_t pid, int pidfd);
+void worker_retire(const struct family *family, pid_t pid, int pidfd);

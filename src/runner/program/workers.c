@@ -70,7 +70,7 @@ void worker_kill(const struct family *family, pid_t pid, int pidfd)
         g_usleep(ROUND_US);
 }
 
-struct dismissal {
+struct retirement {
     struct async_work async;
     struct family family;
     pid_t pid;
@@ -80,20 +80,20 @@ struct dismissal {
 
 static void await_and_kill(struct async_work *async)
 {
-    g_autofree struct dismissal *job = CONTAINER_OF(async, struct dismissal, async);
+    g_autofree struct retirement *job = CONTAINER_OF(async, struct retirement, async);
     has_exited(job->pidfd, (int)(MAX(job->deadline_us - clock_steady_us(), 0) / 1000));
     worker_kill(&job->family, job->pid, job->pidfd);
     close(job->pidfd);
 }
 
-void worker_dismiss(const struct family *family, pid_t pid, int pidfd)
+void worker_retire(const struct family *family, pid_t pid, int pidfd)
 {
     static struct work_queue queue = WORK_QUEUE("taskd-dismiss", 1);
-    struct dismissal *job = g_new(struct dismissal, 1);
-    *job = (struct dismissal){{.work = await_and_kill},
-                              *family,
-                              pid,
-                              pidfd,
-                              clock_steady_us() + (int64_t)STOP_TIMEOUT_SECONDS * G_USEC_PER_SEC};
+    struct retirement *job = g_new(struct retirement, 1);
+    *job = (struct retirement){{.work = await_and_kill},
+                               *family,
+                               pid,
+                               pidfd,
+                               clock_steady_us() + (int64_t)STOP_TIMEOUT_SECONDS * G_USEC_PER_SEC};
     work_queue_add(&queue, &job->async);
 }

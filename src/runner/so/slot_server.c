@@ -138,7 +138,7 @@ static bool take_result(struct slot_server *server)
     return true;
 }
 
-static bool hand_out(struct slot_server *server, uint32_t piece, uint64_t offset)
+static bool serve_fetch(struct slot_server *server, uint32_t piece, uint64_t offset)
 {
     size_t size = 0;
     const char *bytes = piece < PIECE_COUNT ? read_piece(server, piece, &size) : NULL;
@@ -170,7 +170,7 @@ bool slot_server_serve(struct slot_server *server, uint32_t op)
     struct op_arguments arguments = READ_ONCE(server->slot->arguments);
     switch (op) {
     case OP_FETCH:
-        return hand_out(server, arguments.piece, arguments.number);
+        return serve_fetch(server, arguments.piece, arguments.number);
     case OP_UPLOAD:
         return slot_server_take_upload(server, arguments.number);
     case OP_FLUSH_RESULT:
@@ -193,9 +193,9 @@ bool slot_server_serve(struct slot_server *server, uint32_t op)
     }
 }
 
-static char *read_error(const struct slot *slot, size_t most)
+static char *read_error(const struct slot *slot, size_t size_max)
 {
-    g_autofree char *copy = g_strndup(slot->error, MIN(most, SLOT_ERROR_SIZE));
+    g_autofree char *copy = g_strndup(slot->error, MIN(size_max, SLOT_ERROR_SIZE));
     return g_utf8_make_valid(copy, -1);
 }
 

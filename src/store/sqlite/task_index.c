@@ -226,25 +226,27 @@ static void remove_failures(struct task_index *index, enum task_state state, uin
         db_run(index->db, "DELETE FROM failures WHERE id BETWEEN ? AND ?", NUMBER(first), NUMBER(last));
 }
 
+static void add_final(struct task_index *index, uint64_t id, const struct record *record)
+{
+    add_finished_task(index, id, record);
+    add_failure(index, id, record);
+    count_in_batch(index, record, 1);
+}
+
 void task_index_add(struct task_index *index, uint64_t id, const struct record *record)
 {
     INVARIANT(id % ID_STEP == 0);
-    if (state_is_final(record->state)) {
-        add_finished_task(index, id, record);
-        add_failure(index, id, record);
-        count_in_batch(index, record, 1);
-    } else {
+    if (state_is_final(record->state))
+        add_final(index, id, record);
+    else
         set_unfinished(index, id, true);
-    }
     index->totals.last_id = MAX(index->totals.last_id, MAX(id, record->sequence));
 }
 
 void task_index_finish(struct task_index *index, const struct record *record)
 {
     set_unfinished(index, record->id, false);
-    add_finished_task(index, record->id, record);
-    add_failure(index, record->id, record);
-    count_in_batch(index, record, 1);
+    add_final(index, record->id, record);
 }
 
 void task_index_reopen(struct task_index *index, const struct record *record)

@@ -65,7 +65,7 @@ static enum call_result call_handler(struct run *run)
         return CALL_NO_HOST;
     }
     const struct record *record = run->record;
-    /* Its queue gets it back, and discards it. */
+    /* An expired task goes back to its queue, which discards it. */
     if (record->expires_at && record_is_expired(record, clock_wall_ms()))
         return CALL_NO_HANDLER;
     call->limits = &run->settings->limits;
@@ -191,7 +191,7 @@ void run_stop(struct task *task, enum stop_cause cause)
     run->timer.fire = on_grace_over;
     timer_start(&run->timer, run->call.type_settings->kill_after_ms * 1000);
     children->stop_awaiting(run);
-    /* Now, and not only at its end: it may need a child's thread to get that far. */
+    /* Not only when the run ends: the handler may need the thread of a child before it can return. */
     if (cause != STOP_SHUTDOWN)
         run_cancel_children(run);
 }

@@ -40,13 +40,13 @@ struct run {
     int64_t stopped_us;
     bool overdue; /* it could not be killed */
     struct timer timer;
-    uint64_t
-        ancestors_twin;  /* its latest submission with an ancestor's unique value, which it may not await */
+    /* Its latest submission that has an ancestor's unique value, which it may not await. */
+    uint64_t ancestors_twin;
     GArray *children;    /* the ids of those that are no step's, oldest first */
     uint64_t kept_child; /* a stored step has come after those up to this id, so they outlive the attempt */
     struct child_wait *awaiting;
     GArray *stored_children; /* sorted ids of some that have left the table; read between calls to the loop */
-    unsigned children_checked; /* for that, from the start of `children` */
+    unsigned children_checked; /* how many of `children` are among those */
     int64_t delay_ms;          /* before the next attempt */
     struct store_write write;
     struct follow_up follow_up;
@@ -95,7 +95,7 @@ struct record *read_ahead_get(struct pool *pool, const struct task *task, GError
 /* How an attempt ends: what happened is stored, and only then shown and acted on. */
 /* Each of these takes over the run. */
 
-/* Judges one that has ended, and goes on to the next two. */
+/* Applies the retry rules to a run that has ended, and calls outcome_write unless nothing ran. */
 void outcome_of_run(struct run *run);
 /* Stores its record as it stands, with any follow-up. */
 void outcome_write(struct run *run);

@@ -83,7 +83,7 @@ static void drop(struct task *task)
         task_free(task);
 }
 
-/* Failures own up to half the places, so a stream of successes does not push them out. */
+/* Failures have half of the quota to themselves, so a stream of successes does not push them out. */
 static bool evict_one(void)
 {
     struct task *task = first_by(ended_at, counts[true] >= counts[false]);
@@ -94,13 +94,13 @@ static bool evict_one(void)
 
 static bool prune_one(int64_t now)
 {
-    size_t most = engine.settings->store.keep_at_most;
+    size_t quota = engine.settings->store.keep_at_most;
     struct task *expiring = first_to_expire();
     if (expires_at(expiring) <= now)
         drop(expiring);
-    else if (counts[false] > (most + 1) / 2)
+    else if (counts[false] > (quota + 1) / 2)
         drop(first_by(ended_at, false));
-    else if (counts[true] + counts[false] > most || in_use > (size_t)engine.settings->limits.memory_bytes)
+    else if (counts[true] + counts[false] > quota || in_use > (size_t)engine.settings->limits.memory_bytes)
         return evict_one();
     else
         return false;

@@ -24,11 +24,11 @@ bool engine_is_stopping(void)
     return engine.stopping;
 }
 
-void engine_async_work_start(struct async_work *async, enum shared_queue pace)
+void engine_async_work_start(struct async_work *async, enum shared_queue queue)
 {
     async->pending = &engine.async_pending;
     engine.async_pending++;
-    async_work_start(async, pace);
+    async_work_start(async, queue);
 }
 
 static void take_steps(struct message *message)

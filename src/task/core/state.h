@@ -40,7 +40,7 @@ struct store *engine_store(void);
 bool engine_is_stopping(void);
 
 /* async_work_start, counted in `async_pending` until its `done` is called. */
-void engine_async_work_start(struct async_work *async, enum shared_queue pace);
+void engine_async_work_start(struct async_work *async, enum shared_queue queue);
 
 /* Work that grows with a user's input, done a slice in each turn of the loop. Zero it and set `step`. */
 struct stepper {

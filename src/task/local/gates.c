@@ -246,19 +246,6 @@ struct ending {
     struct follow_up follow_up;
 };
 
-static struct change end_of(struct task *task, enum task_state state, const char *error)
-{
-    return (struct change){CHANGE_END, state, task->id, .text = error, .at = clock_wall_ms()};
-}
-
-struct change *local_add_end(struct task *task, enum task_state state, const char *error,
-                             struct store_write *write)
-{
-    struct change *change = write_add(write, CHANGE_END);
-    *change = end_of(task, state, error);
-    return change;
-}
-
 void local_ended(struct task *task, const struct change *end)
 {
     struct record *record = task_take_record(task);
@@ -279,7 +266,7 @@ void local_end(struct task *task, enum task_state state, const char *error, stru
 {
     struct ending *ending = g_new(struct ending, 1);
     *ending = (struct ending){{.must_persist = true, .deferrable = task->blocked && !task->superseded},
-                              end_of(task, state, g_strdup(error)),
+                              {CHANGE_END, state, task->id, .text = g_strdup(error), .at = clock_wall_ms()},
                               .task = task};
     if (task->stage != STAGE_STORING)
         task_transition(task, STAGE_STORING);

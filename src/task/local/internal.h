@@ -7,7 +7,7 @@
 
 /* A task that is not ready waits at the first closed gate: parents, time, key and twin, handler, limits. */
 
-/* In STAGE_ADMITTING, in its batch, and joined. */
+/* task_new, followed by local_task_join and batch_join. */
 struct task *local_task_new(const struct record *record, bool durable);
 /* Puts it under its key, unique value, group and expiry. */
 void local_task_join(struct task *task, const struct record *record);
@@ -20,12 +20,10 @@ void gates_resume(struct task *task);
 /* Makes a task of a stored or memory-only record. */
 void gates_adopt(const struct record *record, bool durable);
 
-/* Adds the end of a task that does not run to a write. `error` must outlive the write. */
-struct change *local_add_end(struct task *task, enum task_state state, const char *error,
-                             struct store_write *write);
-/* Once that write is done. */
+/* Finishes a task that does not run, once its CHANGE_END is stored. */
 void local_ended(struct task *task, const struct change *end);
-/* Both, in a write of its own with `follow_up`, which it takes over and which may be NULL. */
+/* Stores such an end first, in a write of its own with `follow_up`, which it takes over and which may be
+ * NULL. */
 void local_end(struct task *task, enum task_state state, const char *error, struct record *follow_up);
 
 /* The queue's operations that reservation.c has. */
@@ -49,7 +47,7 @@ void unique_join(struct task *task, const struct record *record);
 void unique_leave(struct task *task);
 /* The twin that it must wait for, or 0. */
 uint64_t unique_ahead_of(const struct task *task);
-/* Once it is stored: has it or its twins give way, as `superseded`. Returns whether that takes a write. */
+/* Once it is stored: marks it or its twins as `superseded`. Returns whether ending them takes a write. */
 bool unique_settle(struct task *task, const struct record *record);
 /* local_end for a task that is superseded. */
 void unique_end(struct task *task);

@@ -134,17 +134,19 @@ static struct label *find_dependent(struct label *start, const struct task *task
  */
 static struct label *find_position(const struct task *task)
 {
-    static uint64_t last_passer; /* a bulk retry puts many in one place, oldest first */
-    const struct task *passer = last_passer && last_passer < task->id ? table_find(last_passer) : NULL;
-    const struct label *own = label_of(task), *ahead = passer && passer->keyed ? label_of(passer) : NULL;
+    static uint64_t last_inserted; /* a bulk retry puts many in one place, oldest first */
+    const struct task *inserted =
+        last_inserted && last_inserted < task->id ? table_find(last_inserted) : NULL;
+    const struct label *own = label_of(task),
+                       *ahead = inserted && inserted->keyed ? label_of(inserted) : NULL;
     struct label *position = NULL, *first = label_find(own);
     struct hold *hold = hold_on(task);
     if (ahead && !memcmp(ahead->digest, own->digest, sizeof own->digest) && !label_is_first(ahead->next) &&
-        passer->class->owner == task->class->owner && may_wait_for(ahead->next, task))
+        inserted->class->owner == task->class->owner && may_wait_for(ahead->next, task))
         position = ahead->next;
     position = position ?: hold ? find_dependent(&hold->aside, task) : NULL;
     position = position ?: first ? find_dependent(first, task) : NULL;
-    last_passer = position ? task->id : 0;
+    last_inserted = position ? task->id : 0;
     return position;
 }
 

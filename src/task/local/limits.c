@@ -434,7 +434,7 @@ void limits_cancel_regain(struct task *task, struct message *granted)
 static char *start_entry(struct limits *limits, int64_t wall_ms, const char **name)
 {
     const struct rate_limit *rate = &limits->rules->rate;
-    /* One that has left the window would only push out one that has not. */
+    /* A start that has left the window would only overwrite the entry of one that has not. */
     if (!rate->count || clock_wall_ms() - wall_ms > rate->window_ms)
         return NULL;
     limits->next_entry %= (unsigned)rate->count;

@@ -178,7 +178,7 @@ static void failing_was_read(struct task_request *request, const struct task_rep
     g_free(failing);
 }
 
-/* As the outcome of an attempt would, so that `on-failure` applies. That needs the record. */
+/* Fails the task as an outcome does, so that `on-failure` applies. That needs its record. */
 static void fail(struct task *task, const char *error)
 {
     if (!task->durable) {
@@ -279,7 +279,7 @@ static bool is_memory_only(const struct dependency *dependency)
     return task && !task->durable;
 }
 
-/* Neighbours with the same parents share one reading, and one copy. */
+/* Neighbouring dependencies with the same parents share one read, and one copy of the payload. */
 static void gathered(GBytes *lines, const GError *problem, UNUSED void *context)
 {
     g_autoptr(GArray) after = g_array_ref(first_ungathered()->after);

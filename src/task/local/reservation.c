@@ -12,8 +12,11 @@ static void evict(struct admission *admission, struct task *victim)
     task_transition(victim, STAGE_STORING);
     if (on_rejected && !victim->record)
         return;
-    if (victim->durable)
-        admission->victim_end = local_add_end(victim, STATE_DISCARDED, DISCARDED_OLDEST, &admission->write);
+    if (victim->durable) {
+        admission->victim_end = write_add(&admission->write, CHANGE_END);
+        *admission->victim_end = (struct change){CHANGE_END, STATE_DISCARDED, victim->id,
+                                                 .text = DISCARDED_OLDEST, .at = clock_wall_ms()};
+    }
     if (on_rejected)
         admission->follow_up =
             follow_up_prepare(follow_up_of_rejection(victim->record, on_rejected), &admission->write);

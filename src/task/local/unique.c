@@ -10,7 +10,7 @@
 static GQueue unsettled; /* struct message: submissions whose twin is still on its way to disk */
 
 /* NULL unless it stands in a line. */
-static struct label *place_of(const struct task *task)
+static struct label *label_in_line(const struct task *task)
 {
     struct label *label = task_part(task, TASK_UNIQUE);
     return label && label->next ? label : NULL;
@@ -31,7 +31,7 @@ void unique_join(struct task *task, const struct record *record)
 
 void unique_leave(struct task *task)
 {
-    struct label *successor = place_of(task) ? label_leave(place_of(task)) : NULL;
+    struct label *successor = label_in_line(task) ? label_leave(label_in_line(task)) : NULL;
     if (successor && label_task(successor)->stage == STAGE_KEY)
         gates_resume(label_task(successor));
 }
@@ -43,7 +43,7 @@ static bool has_started(struct task *task)
 
 uint64_t unique_ahead_of(const struct task *task)
 {
-    const struct label *label = place_of(task);
+    const struct label *label = label_in_line(task);
     if (!label || label_is_first(label))
         return 0;
     struct task *first = label_task(label_find(label));
@@ -51,7 +51,7 @@ uint64_t unique_ahead_of(const struct task *task)
     return !task->settled && !has_started(first) ? 0 : first->id;
 }
 
-/* Once it has left its line, its label has room for the id of the task that it gives way to. */
+/* A superseded task has left its line, so the digest of its label holds the id of its replacement. */
 static void *superseder_of(struct task *task)
 {
     INVARIANT(task->parts & TASK_UNIQUE);
@@ -75,11 +75,11 @@ void unique_end(struct task *task)
     local_end(task, replaced ? STATE_CANCELLED : STATE_DISCARDED, error, NULL);
 }
 
-/* From the back, so that none is let go by the one before it. */
+/* Newest first, or ending one twin would let the next one start. */
 static bool replace_twins(struct task *task)
 {
     bool ended = false;
-    for (const struct label *behind = place_of(task); !label_is_first(behind);) {
+    for (const struct label *behind = label_in_line(task); !label_is_first(behind);) {
         struct task *twin = label_task(behind->previous);
         bool withdrawn = !has_started(twin) && task_withdraw(twin);
         if (!withdrawn && (has_started(twin) || twin->stage == STAGE_POOL)) {
@@ -99,7 +99,7 @@ bool unique_settle(struct task *task, const struct record *record)
     /* One that arrives expired never runs, so no other gives way to it. */
     if (expiry_has_passed(task))
         unique_leave(task);
-    const struct label *label = place_of(task);
+    const struct label *label = label_in_line(task);
     task->settled = true;
     if (!label || label_is_first(label) || task->started)
         return false;

@@ -24,7 +24,7 @@ struct waiter {
     uint64_t id;
     uint8_t subject;
     uint8_t reads;
-    bool patient;
+    bool may_wait;
     bool holds_caller; /* for a caller-runs attempt */
     bool repeats;      /* an earlier submission, whose record may have been pruned */
     bool reading;
@@ -122,7 +122,7 @@ static void show_task(struct waiter *waiter, struct task *task, const struct rec
 
 static bool keeps_waiting(const struct waiter *waiter)
 {
-    return (waiter->patient || waiter->holds_caller) && !engine.stopped;
+    return (waiter->may_wait || waiter->holds_caller) && !engine.stopped;
 }
 
 static void read_store(struct async_work *async)
@@ -138,7 +138,7 @@ static void read_store(struct async_work *async)
     }
 }
 
-/* An error would tell the client that the task never runs. */
+/* For a submission that cannot be read back: an error would tell the client that its task never runs. */
 static void show_accepted(struct waiter *waiter)
 {
     struct record *record = g_steal_pointer(&waiter->accepted);
@@ -162,7 +162,7 @@ static void use_reading(struct waiter *waiter, struct reading *reading)
     bool store_is_current = queue->stored_states & UNFINISHED_STATES;
     bool unreadable = reading->error && reading->error->code != ERROR_NOT_FOUND;
     struct task *held = table_find(waiter->id);
-    /* Then this node knows more of the attempt than the store has told. */
+    /* While its outcome is being stored, this node knows more of the attempt than the store does. */
     bool still_storing = store_may_be_ahead(held) && task_view_record_of(held) &&
                          (unreadable || (reply.record && reply.record->state == STATE_RUNNING));
 
@@ -248,7 +248,7 @@ static void look_again(struct waiter *waiter)
 static void time_is_up(struct timer *timer)
 {
     struct waiter *waiter = CONTAINER_OF(timer, struct waiter, deadline);
-    waiter->patient = false;
+    waiter->may_wait = false;
     look_again(waiter);
 }
 
@@ -258,11 +258,11 @@ static struct waiter *waiter_new(uint64_t id, enum subject subject, struct task_
     *waiter = (struct waiter){request,
                               id,
                               subject,
-                              .patient = request->wait_ms > 0,
+                              .may_wait = request->wait_ms > 0,
                               .deadline.fire = time_is_up,
                               .link.data = waiter};
     request->waiter = waiter;
-    if (waiter->patient && request->wait_ms != WAIT_FOREVER)
+    if (waiter->may_wait && request->wait_ms != WAIT_FOREVER)
         timer_start(&waiter->deadline, request->wait_ms * 1000);
     return waiter;
 }
@@ -383,7 +383,7 @@ void waiters_observe(struct task *task, enum stage from)
         waiters_wake(task->id, NULL);
 }
 
-void waiters_dismiss(void)
+void waiters_answer_all(void)
 {
     g_autoptr(GList) lists = wait_lists ? g_hash_table_get_keys(wait_lists) : NULL;
     for (const GList *item = lists; item; item = item->next) {

@@ -29,7 +29,7 @@ task_observer waiters_observe;
 /* Has its waiters look again. `record`, if not NULL, is final and has all its parts. */
 void waiters_wake(uint64_t id, const struct record *record);
 /* Answers everyone with things as they stand. */
-void waiters_dismiss(void);
+void waiters_answer_all(void);
 
 /* A task's record with its live state. It borrows from both, so it lasts until the loop changes either. */
 struct task_view {

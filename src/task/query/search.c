@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/id.h"
 #include "base/work_queue.h"
+#include "task/attempt/run.h"
 #include "task/core/dispatch.h"
 #include "task/query/batch.h"
 #include "task/query/lookup.h"
@@ -217,16 +218,13 @@ static bool any_unfinished_in_memory(void)
     return false;
 }
 
-static void add_running(const struct thread_status *thread, void *ids)
-{
-    if (thread->task)
-        g_array_append_val((GArray *)ids, thread->task);
-}
-
 static void visit_running(struct search *search)
 {
     g_autoptr(GArray) ids = g_array_new(false, false, sizeof(uint64_t));
-    engine_each_thread(add_running, ids);
+    g_autoptr(GPtrArray) taken = dispatch_taken_tasks();
+    for (unsigned i = 0; i < taken->len; i++)
+        if (task_started_run(taken->pdata[i]))
+            g_array_append_val(ids, ((struct task *)taken->pdata[i])->id);
     g_array_sort(ids, id_compare_newest_first);
     search->visits_left = UINT_MAX;
     for (unsigned i = 0; i < ids->len; i++) {

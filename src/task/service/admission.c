@@ -128,9 +128,9 @@ static void reject(struct admission *admission, const struct pool *pool)
                   options->queue_capacity);
     if (pool->settings.on_rejected && table_has_room(1, NULL) &&
         memory_make_room(record_weight(admission->record), NULL)) {
-        struct record *heir = follow_up_of_rejection(admission->record, pool->settings.on_rejected);
-        heir->parent = 0; /* a refused task has no record */
-        follow_up_submit(heir);
+        struct record *follow_up = follow_up_of_rejection(admission->record, pool->settings.on_rejected);
+        follow_up->parent = 0; /* a refused task has no record */
+        follow_up_submit(follow_up);
         error->code = ERROR_DIVERTED;
         g_prefix_error(&error, "the payload went to %s, since ", pool->settings.on_rejected);
     }

@@ -174,7 +174,7 @@ static void await_on_loop(struct message *message)
         return;
     }
     struct task *child = table_find(wait->child);
-    /* One that the table lacks is final, unless its queue keeps it elsewhere. */
+    /* A child that the table lacks is final, unless a shared store has it. */
     if (wait->await->wait_ms &&
         (child ? child->stage != STAGE_FINAL : engine.durable_queue->begin_await != NULL)) {
         /* First, so that the thread given up goes to the child and not to another parent. */

@@ -56,18 +56,6 @@ static void fail(struct operation *operation, GError *error)
     g_error_free(error);
 }
 
-static void show(struct operation *operation, int64_t wait_ms)
-{
-    if (operation->listed && !wait_ms) {
-        conclude(&operation->step, &(struct task_reply){0});
-        return;
-    }
-    operation->step.replied = conclude;
-    operation->step.wait_ms = wait_ms;
-    operation->step.parts = operation->client->parts;
-    lookup(operation->id, SUBJECT_TASK, &operation->step);
-}
-
 static void find_then(struct operation *operation, enum record_parts parts,
                       void (*found)(struct task_request *, const struct task_reply *))
 {
@@ -76,15 +64,24 @@ static void find_then(struct operation *operation, enum record_parts parts,
     lookup(operation->id, SUBJECT_TASK, &operation->step);
 }
 
+static void show(struct operation *operation, int64_t wait_ms)
+{
+    if (operation->listed && !wait_ms) {
+        conclude(&operation->step, &(struct task_reply){0});
+        return;
+    }
+    operation->step.wait_ms = wait_ms;
+    find_then(operation, operation->client->parts, conclude);
+}
+
 static void cancelled_by_queue(bool changed, const GError *error, void *context)
 {
     struct operation *operation = context;
     operation->changed = changed;
-    if (error) {
+    if (error)
         fail(operation, g_error_copy(error));
-        return;
-    }
-    show(operation, 0);
+    else
+        show(operation, 0);
 }
 
 static void key_released(struct store_write *write, enum write_result result)

@@ -17,7 +17,7 @@ struct abandoned {
 
 static GQueue abandoned;
 
-/* The newest first, so that none starts in another's stead. */
+/* Newest first, or cancelling one child would let the next one start. */
 static bool cancel_next(UNUSED struct stepper *stepper)
 {
     struct abandoned *next = g_queue_peek_head(&abandoned);

@@ -242,7 +242,7 @@ struct revival {
     struct keeping *keeping;
 };
 
-/* One that has succeeded or is unfinished conflicts. */
+/* Retrying a child that has succeeded or is unfinished conflicts, which is no error here. */
 static void revived(struct task_request *request, const struct task_reply *reply)
 {
     struct keeping *keeping = CONTAINER_OF(request, struct revival, request)->keeping;

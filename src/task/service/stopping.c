@@ -58,7 +58,7 @@ static void conclude(void)
         log_warn("losing %zu memory-only task%s that did not finish", left[false], PLURAL(left[false]));
     if (left[true])
         log_info("keeping %zu unfinished task%s stored for the next start", left[true], PLURAL(left[true]));
-    waiters_dismiss();
+    waiters_answer_all();
     hooks->stopped();
 }
 

@@ -171,7 +171,7 @@ static bool is_memory_only(uint64_t id)
     return task ? !task->durable : batch_find(id) && !batch_find(id)->durable;
 }
 
-/* Both would be cancelled. */
+/* Replacing its own parent would cancel both tasks. */
 static bool replaces_parent(const struct record *record, const struct record *parent)
 {
     return record->on_conflict == CONFLICT_REPLACE && record->run_if == RUN_IF_SUCCEEDED &&
