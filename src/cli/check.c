@@ -1,10 +1,8 @@
-#include "base/log.h"
 #include "cli/command.h"
+#include "cli/output.h"
 #include "config/load.h"
 #include "config/value.h"
 
-#include <cJSON.h>
-#include <stdio.h>
 #include <unistd.h>
 
 #define ORIGIN_COLUMN 84
@@ -31,22 +29,20 @@ static void print_table(const struct config *config)
         g_autofree char *text = value_text(value->field, value->member);
         g_autofree char *setting = g_strconcat(value->key, " = ", text, NULL);
         g_autofree char *line = g_strdup_printf("%-*s  # %s", ORIGIN_COLUMN, setting, value->origin);
-        g_autoptr(GString) safe = g_string_new(NULL);
-        log_escape(safe, line);
-        puts(safe->str);
+        g_autofree char *safe = text_escaped(line);
+        puts(safe);
     }
 }
 
 static int run_check(const struct invocation *invocation)
 {
     struct config *config = config_load(invocation->settings, environ, NULL);
-    if (config->settings && option_given(invocation, "json"))
+    if (config->settings && invocation->json)
         print_json(config->values);
     else if (config->settings)
         print_table(config);
-    /* On a terminal, what needs attention comes last. */
-    (void)fflush(stdout);
 
+    /* On a terminal, what needs attention comes last. */
     int status = EXIT_OK;
     for (unsigned i = 0; i < config->warnings->len; i++)
         command_fail(EXIT_OK, "warning: %s", (const char *)config->warnings->pdata[i]);

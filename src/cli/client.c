@@ -27,20 +27,13 @@ struct client {
     bool recorded; /* `url` is the one that a daemon on this machine recorded */
 };
 
-const struct command_option client_options[] = {
-    {"url", "URL", "The daemon (default: $TASKD_URL, else the one here)"},
-    {"json", NULL, "Print JSON, for scripts"},
-    {0},
-};
-
 static const char *variable(const char *name)
 {
     const char *value = g_getenv(name);
     return value && *value ? value : NULL;
 }
 
-/* systemd keeps the service's folder only while the daemon runs or restarts, so a record will soon be there.
- */
+/* Waits out a restart of the service: systemd keeps its folder only while the daemon runs or restarts. */
 static daemon_record *read_record(const char *folder, GError **error)
 {
     int64_t deadline_us = clock_steady_us() + RESTART_TIMEOUT_US;
@@ -131,11 +124,11 @@ static void clear_address(client *self)
     g_clear_pointer(&self->token, g_free);
 }
 
-client *client_new(const struct invocation *invocation)
+client *client_new(const char *url)
 {
     client *self = g_new0(client, 1);
     self->curl = curl_easy_init();
-    self->typed = option_given(invocation, "url") ? option_value(invocation, "url") : variable("TASKD_URL");
+    self->typed = url ?: variable("TASKD_URL");
     return self;
 }
 
@@ -304,6 +297,17 @@ client_reply *client_call(client *self, const struct client_request *request, GE
 client_reply *client_get(client *self, const char *path, GError **error)
 {
     return client_call(self, &(struct client_request){.method = "GET", .path = path}, error);
+}
+
+client_reply *client_call_and_print(const struct invocation *invocation, const struct client_request *request,
+                                    void (*print)(const cJSON *answer), GError **error)
+{
+    client_reply *reply = client_call(invocation->daemon, request, error);
+    if (reply && reply->json && invocation->json)
+        client_reply_print(reply);
+    else if (reply && reply->json)
+        print(reply->json);
+    return reply;
 }
 
 cJSON *client_read_health(client *self, GError **error)

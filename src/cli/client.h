@@ -5,17 +5,14 @@
 
 #include "cli/command.h"
 
-/* --url and --json: a client command's `shared_options`. */
-extern const struct command_option client_options[];
-
 typedef struct client client;
 
 /*
- * The address is --url, else TASKD_URL, else the one that the running daemon recorded. The token is
- * TASKD_TOKEN, else the recorded one, which is sent only to the recorded address. Both are looked up at the
- * first request and after one that got no answer, since a restart changes them.
+ * The address is `url` (of --url; may be NULL), else TASKD_URL, else the one that the running daemon
+ * recorded. The token is TASKD_TOKEN, else the recorded one, which is sent only to the recorded address. Both
+ * are looked up at the first request and after one that got no answer, since a restart changes them.
  */
-client *client_new(const struct invocation *invocation);
+client *client_new(const char *url);
 void client_free(client *self);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(client, client_free)
 
@@ -45,6 +42,9 @@ client_reply *client_send(client *self, const struct client_request *request, GE
 client_reply *client_call(client *self, const struct client_request *request, GError **error);
 /* client_call for a plain GET. */
 client_reply *client_get(client *self, const char *path, GError **error);
+/* client_call, which also prints a JSON answer: as it came under --json, and otherwise through `print`. */
+client_reply *client_call_and_print(const struct invocation *invocation, const struct client_request *request,
+                                    void (*print)(const cJSON *answer), GError **error);
 /* Health, whether it is up or down. The caller frees it. */
 cJSON *client_read_health(client *self, GError **error);
 /* Whether it is a 2xx. If not, `error` gets the daemon's explanation, under the code for that status. */

@@ -4,11 +4,17 @@
 #include "base/log.h"
 #include "base/suggest.h"
 #include "base/units.h"
+#include "cli/client.h"
 #include "cli/help.h"
 #include "cli/local_time.h"
 
 static struct command *commands; /* in order of name */
 
+static const struct command_option client_options[] = {
+    {"url", "URL", "The daemon (default: $TASKD_URL, else the one here)"},
+    {"json", NULL, "Print JSON, for scripts"},
+    {0},
+};
 static const struct command_option config_option = {
     "config", "PATH", "The file or folder to read (default: conf/, else /etc/taskd/)"};
 static const struct command_option help_option = {"help", NULL, "Show this help"};
@@ -40,7 +46,7 @@ const struct command_option *command_option(const struct command *command, int i
     for (const struct command_option *option = command->options; option && option->name; option++)
         if (index-- == 0)
             return option;
-    for (const struct command_option *option = command->shared_options; option && option->name; option++)
+    for (const struct command_option *option = client_options; command->is_client && option->name; option++)
         if (index-- == 0)
             return option;
     if (command->takes_settings && index-- == 0)
@@ -226,8 +232,12 @@ int command_run(const struct command *command, char **arguments)
 
     g_ptr_array_add(operands, NULL);
     g_ptr_array_add(settings, NULL);
-    struct invocation invocation = {command, (char **)operands->pdata, (int)operands->len - 1,
-                                    (char **)settings->pdata, options};
+    struct invocation invocation = {command,
+                                    (char **)operands->pdata,
+                                    (int)operands->len - 1,
+                                    (char **)settings->pdata,
+                                    options,
+                                    .json = g_hash_table_contains(options, "json")};
     if (option_given(&invocation, "help")) {
         help_print_command(command);
         return EXIT_OK;
@@ -240,5 +250,7 @@ int command_run(const struct command *command, char **arguments)
                                command->max_operands     ? "; quote an argument that has spaces"
                                : command->takes_settings ? "; a file is named with --config"
                                                          : "");
+    g_autoptr(client) daemon = command->is_client ? client_new(option_value(&invocation, "url")) : NULL;
+    invocation.daemon = daemon;
     return command->run(&invocation);
 }

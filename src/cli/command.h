@@ -32,8 +32,10 @@ struct invocation {
     const struct command *command;
     char **operands; /* ends with NULL */
     int operand_count;
-    char **settings;     /* `--config=PATH` and `--key=value`, for config_load; ends with NULL */
-    GHashTable *options; /* see option_value */
+    char **settings;       /* `--config=PATH` and `--key=value`, for config_load; ends with NULL */
+    GHashTable *options;   /* see option_value */
+    bool json;             /* --json was given */
+    struct client *daemon; /* NULL unless the command is a client */
 };
 
 #define ANY_NUMBER G_MAXINT
@@ -46,11 +48,11 @@ struct command {
     const char *examples;    /* command lines, one a line; may be NULL */
     int min_operands;
     int max_operands;
-    const struct command_option *options;        /* may be NULL */
-    const struct command_option *shared_options; /* those of a family, such as the clients; may be NULL */
-    bool takes_settings;                         /* accepts --config and any --key=value */
-    int (*run)(const struct invocation *);       /* returns an exit status */
-    struct command *next;                        /* in order of name */
+    const struct command_option *options;  /* may be NULL */
+    bool is_client;                        /* talks to a running daemon, and accepts --url and --json */
+    bool takes_settings;                   /* accepts --config and any --key=value */
+    int (*run)(const struct invocation *); /* returns an exit status */
+    struct command *next;                  /* in order of name */
 };
 
 #define COMMAND(word, ...) COMMAND_NAMED(word, #word, __VA_ARGS__)
@@ -66,7 +68,7 @@ void command_register(struct command *command);
 const struct command *command_first(void);
 /* NULL if there is none. */
 const struct command *command_find(const char *name);
-/* Its own, the shared ones, then --config and --help; NULL past the last. */
+/* Its own, a client's, then --config and --help; NULL past the last. */
 const struct command_option *command_option(const struct command *command, int index);
 /* The option that "--name" or "--name=value" names, or NULL. */
 const struct command_option *command_find_option(const struct command *command, const char *word);

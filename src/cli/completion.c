@@ -47,9 +47,7 @@ static void offer(const struct completion *completion, const char *candidate)
 static void offer_from_daemon(const struct completion *completion, const char *path, const char *list,
                               const char *member)
 {
-    g_autoptr(GHashTable) options = g_hash_table_new(g_str_hash, g_str_equal);
-    g_hash_table_insert(options, "url", (void *)completion->url);
-    g_autoptr(client) daemon = client_new(&(struct invocation){.options = options});
+    g_autoptr(client) daemon = client_new(completion->url);
     alarm(DAEMON_TIMEOUT_SECONDS);
     g_autoptr(client_reply) reply = client_get(daemon, path, NULL);
     alarm(0);

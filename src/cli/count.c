@@ -2,33 +2,31 @@
 #include "base/clock.h"
 #include "cli/subject.h"
 
-static client_reply *ask(const struct invocation *invocation, const char *route, GError **error)
+static int search(const struct invocation *invocation, const char *route, void (*print)(const cJSON *))
 {
-    g_autoptr(client) daemon = client_new(invocation);
+    g_autoptr(GError) error = NULL;
     g_autoptr(GString) path = g_string_new(route);
     client_add_query(path, "limit", option_value(invocation, "limit"));
-    return filter_add_to_query(path, invocation, error) ? client_get(daemon, path->str, error) : NULL;
+    if (!filter_add_to_query(path, invocation, &error))
+        return client_fail(error);
+    g_autoptr(client_reply) reply =
+        client_call_and_print(invocation, &(struct client_request){"GET", .path = path->str}, print, &error);
+    if (!reply)
+        return client_fail(error);
+    if (field_flag(reply->json, "partial"))
+        return command_fail(EXIT_FAILED,
+                            "the search ran out of time, so more may match; narrow it, as with --since");
+    return EXIT_OK;
 }
 
-static int report_completeness(const cJSON *answer)
+static void print_count(const cJSON *answer)
 {
-    if (!field_flag(answer, "partial"))
-        return EXIT_OK;
-    return command_fail(EXIT_FAILED,
-                        "the search ran out of time, so more may match; narrow it, as with --since");
+    printf("%.0f\n", field_number(answer, "count"));
 }
 
 static int run_count(const struct invocation *invocation)
 {
-    g_autoptr(GError) error = NULL;
-    g_autoptr(client_reply) reply = ask(invocation, "/tasks/count", &error);
-    if (!reply)
-        return client_fail(error);
-    if (option_given(invocation, "json"))
-        client_reply_print(reply);
-    else
-        printf("%.0f\n", field_number(reply->json, "count"));
-    return report_completeness(reply->json);
+    return search(invocation, "/tasks/count", print_count);
 }
 
 static void print_failures(const cJSON *answer)
@@ -61,15 +59,7 @@ static void print_failures(const cJSON *answer)
 
 static int run_failures(const struct invocation *invocation)
 {
-    g_autoptr(GError) error = NULL;
-    g_autoptr(client_reply) reply = ask(invocation, "/failures", &error);
-    if (!reply)
-        return client_fail(error);
-    if (option_given(invocation, "json"))
-        client_reply_print(reply);
-    else
-        print_failures(reply->json);
-    return report_completeness(reply->json);
+    return search(invocation, "/failures", print_failures);
 }
 
 COMMAND(count, .summary = "Count the tasks that match",
@@ -77,7 +67,7 @@ COMMAND(count, .summary = "Count the tasks that match",
                        "is 1.",
         .examples = "taskd count --type mail --state failed\n"
                     "taskd count --group acme --since 1h",
-        .options = OPTIONS(FILTER_OPTIONS), .shared_options = client_options, .run = run_count)
+        .options = OPTIONS(FILTER_OPTIONS), .is_client = true, .run = run_count)
 
 COMMAND(failures, .summary = "Show why tasks failed, the commonest cause first",
         .description = "Failed and timed-out tasks of one type have the same cause if their errors\n"
@@ -86,4 +76,4 @@ COMMAND(failures, .summary = "Show why tasks failed, the commonest cause first",
         .examples = "taskd failures --since 24h\n"
                     "taskd failures --type mail --json",
         .options = OPTIONS(FILTER_OPTIONS, {"limit", "N", "At most this many causes (default: 100)"}),
-        .shared_options = client_options, .run = run_failures)
+        .is_client = true, .run = run_failures)

@@ -4,8 +4,6 @@
 #include <errno.h>
 #include <glib/gstdio.h>
 
-#include "cli/client.h"
-
 void help_print_overview(FILE *out)
 {
     fputs(HELP_PURPOSE "\n\n"
@@ -165,7 +163,7 @@ static GString *command_page(const struct command *command, const char *name)
         put_line(roff, ".SH EXAMPLES\n.EX\n", command->examples);
         g_string_append(roff, ".EE\n");
     }
-    if (command->shared_options == client_options)
+    if (command->is_client)
         put_entries(roff, "ENVIRONMENT", client_variables);
     put_line(roff, ".SH EXIT STATUS\n", HELP_EXIT_STATUSES);
     return g_string_append(roff, ".SH SEE ALSO\n.BR taskd (1)\n");

@@ -5,17 +5,17 @@
 
 #include "base/error.h"
 
-/* The daemon has its own, lower limit. This one keeps endless input from filling the memory. */
+/* The daemon has its own, lower limit. */
 #define INPUT_MAX_MIB 1024
 
-GBytes *read_standard_input(GError **error)
+GBytes *read_standard_input(int max_mib, GError **error)
 {
     g_autoptr(GByteArray) input = g_byte_array_new();
     uint8_t block[1 << 16];
     for (size_t size; (size = fread(block, 1, sizeof block, stdin));) {
-        if (input->len + size > (size_t)INPUT_MAX_MIB << 20) {
+        if (input->len + size > (size_t)max_mib << 20) {
             error_set(error, ERROR_TOO_LARGE, "standard input is over %d MiB; send a file's name instead",
-                      INPUT_MAX_MIB);
+                      max_mib);
             return NULL;
         }
         g_byte_array_append(input, block, (unsigned)size);
@@ -25,4 +25,11 @@ GBytes *read_standard_input(GError **error)
         return NULL;
     }
     return g_byte_array_free_to_bytes(g_steal_pointer(&input));
+}
+
+GBytes *read_operand(const char *operand, GError **error)
+{
+    if (g_strcmp0(operand, "-") == 0)
+        return read_standard_input(INPUT_MAX_MIB, error);
+    return g_bytes_new(operand, operand ? strlen(operand) : 0);
 }

@@ -1,5 +1,4 @@
 #include "base/clock.h"
-#include "cli/output.h"
 #include "cli/subject.h"
 
 #define DEFAULT_LIMIT 50
@@ -92,7 +91,6 @@ static void print_end(const struct listing *listing)
 
 static int print_pages(const struct invocation *invocation, struct listing *listing, guint64 limit)
 {
-    g_autoptr(client) daemon = client_new(invocation);
     do {
         g_autoptr(GError) error = NULL;
         g_autoptr(GString) path = g_string_new(NULL);
@@ -100,7 +98,7 @@ static int print_pages(const struct invocation *invocation, struct listing *list
         if (!filter_add_to_query(path, invocation, &error))
             return client_fail(error);
         client_add_query(path, "cursor", listing->cursor);
-        g_autoptr(client_reply) reply = client_get(daemon, path->str, &error);
+        g_autoptr(client_reply) reply = client_get(invocation->daemon, path->str, &error);
         if (!reply)
             return client_fail(error);
         print_page(listing, reply->json);
@@ -120,8 +118,7 @@ static int run_list(const struct invocation *invocation)
                                typed);
 
     g_autoptr(table) rows = table_for_tasks();
-    struct listing listing = {option_given(invocation, "json"), rows, 0,
-                              g_strdup(option_value(invocation, "cursor"))};
+    struct listing listing = {invocation->json, rows, 0, g_strdup(option_value(invocation, "cursor"))};
     int status = print_pages(invocation, &listing, limit);
     g_free(listing.cursor);
     return status;
@@ -137,4 +134,4 @@ COMMAND(list, .summary = "List tasks, newest first",
         .options = OPTIONS(FILTER_OPTIONS, {"limit", "N", "At most this many (default: 50)"},
                            {"all", NULL, "All that match"},
                            {"cursor", "CURSOR", "Go on where an earlier listing ended"}),
-        .shared_options = client_options, .run = run_list)
+        .is_client = true, .run = run_list)

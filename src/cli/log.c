@@ -168,8 +168,7 @@ static int run_log(const struct invocation *invocation)
     if (typed && !g_ascii_string_to_signed(typed, 10, 1, INT_MAX, &attempt, NULL))
         return command_misused(invocation->command, "--attempt %s: give a whole number from 1", typed);
     g_autoptr(GError) error = NULL;
-    g_autoptr(client) daemon = client_new(invocation);
-    g_autoptr(cJSON) task = subject_read(daemon, invocation->operands[0], &error);
+    g_autoptr(cJSON) task = subject_read(invocation->daemon, invocation->operands[0], &error);
     if (!task)
         return client_fail(error);
     if (subject_is_batch(task))
@@ -177,9 +176,9 @@ static int run_log(const struct invocation *invocation)
                             field_text(task, "id"));
 
     struct reader reader = {
-        .daemon = daemon,
+        .daemon = invocation->daemon,
         .stream = stdout,
-        .json = option_given(invocation, "json"),
+        .json = invocation->json,
         .raw = option_given(invocation, "raw") && !isatty(STDOUT_FILENO),
         .following = option_given(invocation, "follow"),
     };
@@ -198,4 +197,4 @@ COMMAND(log, .summary = "Print what a task has logged", .usage = "ID", .min_oper
         .options = OPTIONS({"follow", NULL, "Keep printing until the task is final"},
                            {"attempt", "N", "Only this attempt; with --follow, from this one on"},
                            {"raw", NULL, "The exact bytes, to a file or a pipe"}),
-        .shared_options = client_options, .run = run_log)
+        .is_client = true, .run = run_log)

@@ -57,12 +57,11 @@ void page_close(page *self)
     g_free(self);
 }
 
-static GString *text_escaped(const char *format, va_list arguments)
+char *text_escaped(const char *text)
 {
-    g_autofree char *text = g_strdup_vprintf(format, arguments);
     GString *safe = g_string_new(NULL);
     log_escape(safe, text);
-    return safe;
+    return g_string_free(safe, false);
 }
 
 char **escaped_lines(const char *text)
@@ -74,30 +73,22 @@ char **escaped_lines(const char *text)
         g_string_truncate(plain, plain->len - 1);
     char **lines = plain->len ? g_strsplit(plain->str, "\n", -1) : g_strdupv((char *[]){(char[]){""}, NULL});
     for (char **line = lines; *line; line++) {
-        GString *safe = g_string_new(NULL);
-        log_escape(safe, *line);
-        g_free(*line);
-        *line = g_string_free(safe, false);
+        g_autofree char *raw = *line;
+        *line = text_escaped(raw);
     }
     return lines;
-}
-
-static char **formatted_lines(const char *format, va_list arguments)
-{
-    g_autofree char *text = g_strdup_vprintf(format, arguments);
-    return escaped_lines(text);
 }
 
 void page_put(page *self, enum style style, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    g_autoptr(GString) text = text_escaped(format, arguments);
+    g_autofree char *raw = g_strdup_vprintf(format, arguments), *text = text_escaped(raw);
     va_end(arguments);
-    if (self->coloured && style != STYLE_PLAIN && text->len)
-        g_string_append_printf(self->text, "\033[%sm%s" RESET, style_codes[style], text->str);
+    if (self->coloured && style != STYLE_PLAIN && *text)
+        g_string_append_printf(self->text, "\033[%sm%s" RESET, style_codes[style], text);
     else
-        g_string_append(self->text, text->str);
+        g_string_append(self->text, text);
 }
 
 void page_put_lines(page *self, int indent, enum style style, const char *text)
@@ -177,8 +168,9 @@ void page_paragraph(page *self, int indent, enum style style, const char *format
 {
     va_list arguments;
     va_start(arguments, format);
-    g_auto(GStrv) lines = formatted_lines(format, arguments);
+    g_autofree char *text = g_strdup_vprintf(format, arguments);
     va_end(arguments);
+    g_auto(GStrv) lines = escaped_lines(text);
     for (char **line = lines; *line; line++)
         put_wrapped(self, indent + (line == lines ? 0 : CONTINUATION_INDENT), style, *line);
 }
@@ -388,8 +380,9 @@ void table_add(table *self, enum style style, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    g_auto(GStrv) lines = formatted_lines(format, arguments);
+    g_autofree char *text = g_strdup_vprintf(format, arguments);
     va_end(arguments);
+    g_auto(GStrv) lines = escaped_lines(text);
     struct cell cell = {g_string_append(g_string_new(lines[0]), lines[1] ? " " CUT_MARK : ""), style};
     struct column *column = &self->columns[self->cells->len % self->column_count];
     if (column->limit)

@@ -36,6 +36,8 @@ void page_paragraph(page *self, int indent, enum style style, const char *format
 void page_replace_screen(page *self);
 void page_replace_line(page *self);
 
+/* With control characters escaped. */
+char *text_escaped(const char *text);
 /* At least one, each escaped and with blanks for tabs. */
 char **escaped_lines(const char *text);
 /* The columns that escaped text takes on a terminal. */

@@ -34,16 +34,15 @@ static int run_reload(const struct invocation *invocation)
         plugin ? client_path("/actuator/plugins/", plugin, "/reload") : g_string_new("/actuator/refresh");
     const struct client_request request = {.method = "POST", .path = path->str, .no_timeout = plugin};
     g_autoptr(GError) error = NULL;
-    g_autoptr(client) daemon = client_new(invocation);
-    g_autoptr(client_reply) reply = client_send(daemon, &request, &error);
+    g_autoptr(client_reply) reply = client_send(invocation->daemon, &request, &error);
     if (!reply)
         return client_fail(error);
-    if (option_given(invocation, "json"))
+    if (invocation->json)
         client_reply_print(reply);
     if (!client_reply_check(reply, &error))
         return reply->status == HTTP_BAD_REQUEST ? command_fail(EXIT_USAGE, "%s", error->message)
                                                  : client_fail(error);
-    if (option_given(invocation, "json"))
+    if (invocation->json)
         return EXIT_OK;
     if (plugin) {
         print_plugin(reply->json);
@@ -53,7 +52,7 @@ static int run_reload(const struct invocation *invocation)
     print_keys(cJSON_GetArraySize(reply->json) ? "Reloaded. Changed:"
                                                : "Reloaded. No further change to apply.",
                reply->json);
-    print_pending_keys(daemon);
+    print_pending_keys(invocation->daemon);
     return EXIT_OK;
 }
 
@@ -62,5 +61,4 @@ COMMAND(reload, .summary = "Have the daemon read its configuration again, and re
                        "The exit status is 2 if it was refused.\n\n"
                        "With --plugin, that plugin is replaced instead, as after a deployment. Running\n"
                        "tasks finish on the old code, which goes on serving if the new does not start.",
-        .options = OPTIONS({"plugin", "NAME", "Replace this plugin"}), .shared_options = client_options,
-        .run = run_reload)
+        .options = OPTIONS({"plugin", "NAME", "Replace this plugin"}), .is_client = true, .run = run_reload)

@@ -53,15 +53,14 @@ static int run_results(const struct invocation *invocation)
     if (download.folder && g_mkdir_with_parents(download.folder, 0777) != 0)
         return command_fail(EXIT_FAILED, "cannot create %s: %s", download.folder, g_strerror(errno));
     g_autoptr(GError) error = NULL;
-    g_autoptr(client) daemon = client_new(invocation);
     g_autoptr(GString) path = client_path("/batches/", invocation->operands[0], "/results");
     struct client_request request = {"GET", path->str, .no_timeout = true, .take_line = take_line,
                                      .context = &download};
-    g_autoptr(client_reply) reply = client_call(daemon, &request, &error);
+    g_autoptr(client_reply) reply = client_call(invocation->daemon, &request, &error);
     if (!reply)
         return error->domain == TASKD_ERROR ? client_fail(error)
                                             : command_fail(EXIT_FAILED, "%s", error->message);
-    if (download.folder && option_given(invocation, "json"))
+    if (download.folder && invocation->json)
         printf("{\"results\":%u,\"errors\":%u,\"missing\":%u}\n", download.results, download.errors,
                download.missing);
     else if (download.folder)
@@ -81,5 +80,5 @@ COMMAND(results, .summary = "Print or save the results of a batch", .usage = "BA
                        "task is unfinished or has been pruned.",
         .examples = "taskd results 0KX3M9T2A7Q1C | jq -r .result\n"
                     "taskd results 0KX3M9T2A7Q1C --dir thumbnails",
-        .options = OPTIONS({"dir", "FILE", "Save a file for each task in this folder"}),
-        .shared_options = client_options, .run = run_results)
+        .options = OPTIONS({"dir", "FILE", "Save a file for each task in this folder"}), .is_client = true,
+        .run = run_results)

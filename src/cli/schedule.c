@@ -1,9 +1,8 @@
 /* taskd schedule: the routes under /schedules. */
-#include <unistd.h>
-
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/units.h"
+#include "cli/input.h"
 #include "cli/subject.h"
 
 #define WAIT_MS 30000
@@ -40,7 +39,7 @@ static void add_row(table *rows, const cJSON *schedule, int64_t now)
     table_add(rows, STYLE_FAINT, "%s", field_text(schedule, "source"));
 }
 
-static int list(client *daemon, const struct invocation *invocation)
+static int list(const struct invocation *invocation)
 {
     g_autoptr(table) rows = table_new("NAME|TYPE|WHEN|NEXT|LAST|SUCCEEDED|>SKIPPED|SOURCE");
     g_autoptr(page) out = page_new(stdout);
@@ -52,13 +51,13 @@ static int list(client *daemon, const struct invocation *invocation)
         g_autoptr(GError) error = NULL;
         g_autoptr(GString) path = g_string_new("/schedules");
         client_add_query(path, "cursor", cursor);
-        g_autoptr(client_reply) reply = client_get(daemon, path->str, &error);
+        g_autoptr(client_reply) reply = client_get(invocation->daemon, path->str, &error);
         if (!reply)
             return client_fail(error);
         const cJSON *schedule;
         cJSON_ArrayForEach (schedule, field(reply->json, "schedules")) {
             count++;
-            if (option_given(invocation, "json"))
+            if (invocation->json)
                 cJSON_AddItemToArray(gathered, cJSON_Duplicate(schedule, true));
             else
                 add_row(rows, schedule, clock_wall_ms());
@@ -67,7 +66,7 @@ static int list(client *daemon, const struct invocation *invocation)
         cursor = g_strdup(field_text(reply->json, "next"));
     } while (*cursor);
     cJSON_AddNullToObject(all, "next");
-    if (option_given(invocation, "json"))
+    if (invocation->json)
         output_json(all);
     else if (count)
         table_flush(rows, out);
@@ -144,47 +143,34 @@ static GString *path_of(const struct invocation *invocation, const char *rest)
     return client_path("/schedules/", invocation->operands[1], rest);
 }
 
-static int ask(client *daemon, const struct invocation *invocation, const struct client_request *request)
+/* The answer to `run` is a task. */
+static void print_answer(const cJSON *answer)
+{
+    const char *id = field_text(answer, "id");
+    if (*id)
+        output_bytes(id, strlen(id), true);
+    else
+        print_schedule(answer);
+}
+
+static int ask(const struct invocation *invocation, const struct client_request *request)
 {
     g_autoptr(GError) error = NULL;
-    g_autoptr(client_reply) reply = client_call(daemon, request, &error);
-    if (!reply)
-        return client_fail(error);
-    if (!reply->json)
-        return EXIT_OK;
-    if (option_given(invocation, "json"))
-        client_reply_print(reply);
-    else if (field(reply->json, "id"))
-        output_bytes(field_text(reply->json, "id"), strlen(field_text(reply->json, "id")), true);
-    else
-        print_schedule(reply->json);
-    return EXIT_OK;
+    g_autoptr(client_reply) reply = client_call_and_print(invocation, request, print_answer, &error);
+    return reply ? EXIT_OK : client_fail(error);
 }
 
-static GBytes *read_payload(const char *operand, GError **error)
-{
-    if (g_strcmp0(operand, "-") != 0)
-        return g_bytes_new(operand, operand ? strlen(operand) : 0);
-    g_autoptr(GIOChannel) input = g_io_channel_unix_new(STDIN_FILENO);
-    char *data;
-    gsize size;
-    g_io_channel_set_encoding(input, NULL, NULL);
-    return g_io_channel_read_to_end(input, &data, &size, error) == G_IO_STATUS_NORMAL
-               ? g_bytes_new_take(data, size)
-               : NULL;
-}
-
-static int set(client *daemon, const struct invocation *invocation)
+static int set(const struct invocation *invocation)
 {
     g_autoptr(GError) error = NULL;
     if (!option_given(invocation, "type"))
         return command_misused(invocation->command, "say what it runs, with --type");
-    g_autoptr(GBytes) payload = read_payload(invocation->operands[2], &error);
+    g_autoptr(GBytes) payload = read_operand(invocation->operands[2], &error);
     if (error)
-        return command_fail(EXIT_FAILED, "cannot read standard input: %s", error->message);
+        return command_fail(EXIT_FAILED, "%s", error->message);
     g_autoptr(GString) path = path_of(invocation, "");
     client_pass_options(path, invocation, keys);
-    return ask(daemon, invocation, &(struct client_request){"PUT", path->str, .body = payload});
+    return ask(invocation, &(struct client_request){"PUT", path->str, .body = payload});
 }
 
 static bool is_unfinished(const cJSON *run)
@@ -192,13 +178,13 @@ static bool is_unfinished(const cJSON *run)
     return !field(run, "finishedAt");
 }
 
-/* The summary of that run once it has ended, or with NULL of any. Its record may be pruned at once. */
-static bool await_end(client *daemon, const struct invocation *invocation, const char *id, cJSON **ended,
-                      GError **error)
+/* Waits for the run `id`, or with NULL for any. It gives the summary, since the record may be pruned at once.
+ */
+static bool await_end(const struct invocation *invocation, const char *id, cJSON **ended, GError **error)
 {
     g_autoptr(GString) path = path_of(invocation, "");
     for (;;) {
-        g_autoptr(client_reply) schedule = client_get(daemon, path->str, error);
+        g_autoptr(client_reply) schedule = client_get(invocation->daemon, path->str, error);
         const cJSON *run = NULL;
         if (!schedule)
             return false;
@@ -212,25 +198,25 @@ static bool await_end(client *daemon, const struct invocation *invocation, const
         }
         g_autoptr(GString) task =
             client_path("/tasks/", field_text(run, "id"), "?wait=" G_STRINGIFY(WAIT_MS) "ms");
-        g_autoptr(client_reply) waited =
-            client_call(daemon, &(struct client_request){"GET", task->str, .wait_ms = WAIT_MS}, NULL);
+        g_autoptr(client_reply) waited = client_call(
+            invocation->daemon, &(struct client_request){"GET", task->str, .wait_ms = WAIT_MS}, NULL);
         if (!waited)
             g_usleep(G_USEC_PER_SEC / 10);
     }
 }
 
 /* Waits its turn behind a run that the clock has made, and then for its own end. */
-static cJSON *run_for(client *daemon, const struct invocation *invocation, const char *time, GError **error)
+static cJSON *run_for(const struct invocation *invocation, const char *time, GError **error)
 {
     g_autoptr(GString) path = path_of(invocation, "/run");
     client_add_query(path, "for", time);
     for (;;) {
         cJSON *ended = NULL;
         g_autoptr(client_reply) reply =
-            client_send(daemon, &(struct client_request){"POST", .path = path->str}, error);
+            client_send(invocation->daemon, &(struct client_request){"POST", .path = path->str}, error);
         bool is_busy = reply && reply->status == 409 && strstr(reply->body->str, "is unfinished");
         if (!reply || (!is_busy && !client_reply_check(reply, error)) ||
-            !await_end(daemon, invocation, is_busy ? NULL : field_text(reply->json, "id"), &ended, error))
+            !await_end(invocation, is_busy ? NULL : field_text(reply->json, "id"), &ended, error))
             return NULL;
         if (ended)
             return ended;
@@ -240,7 +226,7 @@ static cJSON *run_for(client *daemon, const struct invocation *invocation, const
 static void print_backfilled(const struct invocation *invocation, const cJSON *run)
 {
     g_autoptr(page) out = page_new(stdout);
-    if (option_given(invocation, "json")) {
+    if (invocation->json) {
         output_json_line(run);
         return;
     }
@@ -251,7 +237,7 @@ static void print_backfilled(const struct invocation *invocation, const cJSON *r
     page_end_line(out);
 }
 
-static int backfill(client *daemon, const struct invocation *invocation)
+static int backfill(const struct invocation *invocation)
 {
     g_autofree char *from = g_strdup(option_value(invocation, "from"));
     g_autoptr(GError) error = NULL;
@@ -260,17 +246,16 @@ static int backfill(client *daemon, const struct invocation *invocation)
         g_autoptr(GString) path = path_of(invocation, "/times");
         client_add_query(path, "from", from);
         client_add_query(path, "to", option_value(invocation, "to"));
-        g_autoptr(client_reply) reply = client_get(daemon, path->str, &error);
+        g_autoptr(client_reply) reply = client_get(invocation->daemon, path->str, &error);
         if (!reply)
             return client_fail(error);
         const cJSON *time;
         cJSON_ArrayForEach (time, field(reply->json, "times")) {
-            g_autoptr(cJSON) run = run_for(daemon, invocation, time->valuestring, &error);
+            g_autoptr(cJSON) run = run_for(invocation, time->valuestring, &error);
             if (!run)
                 return command_fail(EXIT_FAILED, "it stopped at the run for %s: %s", time->valuestring,
                                     error->message);
             print_backfilled(invocation, run);
-            fflush(stdout);
             count++;
             failed += !g_str_equal(field_text(run, "state"), "SUCCEEDED");
         }
@@ -282,22 +267,22 @@ static int backfill(client *daemon, const struct invocation *invocation)
     return count ? EXIT_OK : command_fail(EXIT_OK, "the schedule has no time in that span");
 }
 
-static int run_now(client *daemon, const struct invocation *invocation)
+static int run_now(const struct invocation *invocation)
 {
     bool has_span = option_given(invocation, "from");
     if (has_span != option_given(invocation, "to") || (has_span && option_given(invocation, "for")))
         return command_misused(invocation->command, "give either --for, or both --from and --to");
     if (has_span)
-        return backfill(daemon, invocation);
+        return backfill(invocation);
     g_autoptr(GString) path = path_of(invocation, "/run");
     client_add_query(path, "for", option_value(invocation, "for"));
-    return ask(daemon, invocation, &(struct client_request){"POST", .path = path->str});
+    return ask(invocation, &(struct client_request){"POST", .path = path->str});
 }
 
 static const struct action {
     const char *word;
     int min_operands, max_operands; /* the word among them */
-    int (*run)(client *, const struct invocation *);
+    int (*run)(const struct invocation *);
     const char *const *options;
     const char *method, *rest; /* in place of `run` */
 } actions[] = {
@@ -329,11 +314,10 @@ static int run_schedule(const struct invocation *invocation)
         if (option_given(invocation, option->name) &&
             !(action->options && g_strv_contains(action->options, option->name)))
             return command_misused(command, "--%s is not for schedule %s", option->name, action->word);
-    g_autoptr(client) daemon = client_new(invocation);
     if (action->run)
-        return action->run(daemon, invocation);
+        return action->run(invocation);
     g_autoptr(GString) path = path_of(invocation, action->rest);
-    return ask(daemon, invocation, &(struct client_request){action->method, .path = path->str});
+    return ask(invocation, &(struct client_request){action->method, .path = path->str});
 }
 
 COMMAND(schedule, .summary = "List, show, set, delete, run, pause or resume schedules",
@@ -362,4 +346,4 @@ COMMAND(schedule, .summary = "List, show, set, delete, run, pause or resume sche
                            {"for", "INSTANT", "run: the time that the run stands for (default: now)"},
                            {"from", "INSTANT", "run: the start of a span to make the runs of"},
                            {"to", "INSTANT", "run: its end"}),
-        .min_operands = 1, .max_operands = 3, .shared_options = client_options, .run = run_schedule)
+        .min_operands = 1, .max_operands = 3, .is_client = true, .run = run_schedule)

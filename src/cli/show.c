@@ -1,5 +1,4 @@
 #include "base/clock.h"
-#include "cli/output.h"
 #include "cli/subject.h"
 
 #define LABEL_COLUMNS 12
@@ -194,24 +193,22 @@ static int print_part(client *daemon, const char *id, const char *part)
 static int run_show(const struct invocation *invocation)
 {
     bool result = option_given(invocation, "result"), payload = option_given(invocation, "payload");
-    bool json = option_given(invocation, "json");
     const char *step = option_value(invocation, "step");
-    if (result + payload + json + (step != NULL) > 1)
+    if (result + payload + invocation->json + (step != NULL) > 1)
         return command_misused(invocation->command,
                                "give only one of --result, --payload, --step and --json");
-    g_autoptr(client) daemon = client_new(invocation);
     g_autoptr(GString) step_part = step ? client_path("/steps/", step, "") : NULL;
     if (step)
-        return print_part(daemon, invocation->operands[0], step_part->str);
+        return print_part(invocation->daemon, invocation->operands[0], step_part->str);
     if (result || payload)
-        return print_part(daemon, invocation->operands[0], result ? "/result" : "/payload");
+        return print_part(invocation->daemon, invocation->operands[0], result ? "/result" : "/payload");
 
     g_autoptr(GError) error = NULL;
-    g_autoptr(cJSON) subject = subject_read(daemon, invocation->operands[0], &error);
+    g_autoptr(cJSON) subject = subject_read(invocation->daemon, invocation->operands[0], &error);
     if (!subject)
         return client_fail(error);
     g_autoptr(page) out = page_new(stdout);
-    if (json)
+    if (invocation->json)
         output_json_line(subject);
     else if (subject_is_batch(subject))
         put_batch(out, subject);
@@ -228,4 +225,4 @@ COMMAND(show, .summary = "Show a task with its attempts, or a batch", .usage = "
         .options = OPTIONS({"result", NULL, "Print only the result's bytes"},
                            {"payload", NULL, "Print only the payload's bytes"},
                            {"step", "NAME", "Print only that step's value"}),
-        .shared_options = client_options, .run = run_show)
+        .is_client = true, .run = run_show)

@@ -3,15 +3,13 @@
 
 static int run_signal(const struct invocation *invocation)
 {
-    const char *given = invocation->operand_count > 2 ? invocation->operands[2] : "";
     g_autoptr(GError) error = NULL;
-    g_autoptr(GBytes) value =
-        g_str_equal(given, "-") ? read_standard_input(&error) : g_bytes_new(given, strlen(given));
-    g_autoptr(client) daemon = client_new(invocation);
+    g_autoptr(GBytes) value = read_operand(invocation->operands[2], &error);
     g_autoptr(GString) task = client_path("/tasks/", invocation->operands[0], "/signals/");
     g_autoptr(GString) path = client_path(task->str, invocation->operands[1], "");
     g_autoptr(client_reply) reply =
-        value ? client_call(daemon, &(struct client_request){"POST", path->str, .body = value}, &error)
+        value ? client_call(invocation->daemon, &(struct client_request){"POST", path->str, .body = value},
+                            &error)
               : NULL;
     return reply ? EXIT_OK : client_fail(error);
 }
@@ -21,5 +19,5 @@ COMMAND(signal, .summary = "Send a task the signal that it waits for, or will", 
         .description =
             "The value is kept until the task asks for it; - reads it from standard input. The SDKs\n"
             "expect JSON. Sending the same again is harmless, and another value is refused.",
-        .examples = "taskd signal 0KX3M9T2A7Q1C approved '{\"by\": \"finance\"}'",
-        .shared_options = client_options, .run = run_signal)
+        .examples = "taskd signal 0KX3M9T2A7Q1C approved '{\"by\": \"finance\"}'", .is_client = true,
+        .run = run_signal)

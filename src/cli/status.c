@@ -5,8 +5,6 @@
 
 #include "base/error.h"
 #include "base/units.h"
-#include "cli/client.h"
-#include "cli/output.h"
 #include "cli/subject.h"
 
 #define UNLIMITED INT32_MAX
@@ -287,7 +285,7 @@ static cJSON *gather(client *daemon, GError **error)
 static void print_status(const struct invocation *invocation, const cJSON *status, const cJSON *earlier)
 {
     g_autoptr(page) out = page_new(stdout);
-    if (option_given(invocation, "json")) {
+    if (invocation->json) {
         output_json_line(status);
         return;
     }
@@ -301,7 +299,7 @@ static void print_status(const struct invocation *invocation, const cJSON *statu
 static void print_unreachable(const struct invocation *invocation, const GError *error)
 {
     g_autoptr(page) out = page_new(stdout);
-    if (!out->live || option_given(invocation, "json")) {
+    if (!out->live || invocation->json) {
         client_fail(error);
         return;
     }
@@ -326,8 +324,7 @@ static int run_status(const struct invocation *invocation)
         return command_misused(invocation->command, "--interval goes with --watch, and is %dms at least",
                                INTERVAL_MIN_MS);
 
-    g_autoptr(client) daemon = client_new(invocation);
-    g_autoptr(cJSON) status = gather(daemon, &error);
+    g_autoptr(cJSON) status = gather(invocation->daemon, &error);
     if (!status)
         return client_fail(error);
     if (watching)
@@ -337,7 +334,7 @@ static int run_status(const struct invocation *invocation)
         g_usleep((gulong)interval_ms * 1000);
         g_autoptr(cJSON) earlier = status;
         g_clear_error(&error);
-        status = gather(daemon, &error);
+        status = gather(invocation->daemon, &error);
         if (status)
             print_status(invocation, status, earlier);
         else
@@ -358,4 +355,4 @@ COMMAND(status, .summary = "Show what the daemon is doing, and what needs attent
                     "taskd status --json | jq .unfinished",
         .options = OPTIONS({"watch", NULL, "Keep it up to date until Ctrl-C"},
                            {"interval", "DURATION", "The time between updates (default: 1s)"}),
-        .shared_options = client_options, .run = run_status)
+        .is_client = true, .run = run_status)

@@ -80,7 +80,7 @@ static int run_with(const struct config *config, const struct invocation *invoca
                             "%s holds no store that %s may read; name the daemon's folder with "
                             "--taskd.state-dir=FOLDER, and run this as its user or as root",
                             state_dir, g_get_user_name());
-    return (backs_up ? back_up : copy)(state_dir, invocation->operands[1], option_given(invocation, "json"));
+    return (backs_up ? back_up : copy)(state_dir, invocation->operands[1], invocation->json);
 }
 
 static int run_store(const struct invocation *invocation)

@@ -1,4 +1,3 @@
-#include <errno.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -38,22 +37,14 @@ static bool is_batch(const struct invocation *invocation)
     return option_given(invocation, "lines") || option_given(invocation, "format");
 }
 
-/* NULL if there is none. */
-static const char *payload_operand(const struct invocation *invocation)
-{
-    return invocation->operand_count > 1 ? invocation->operands[1] : NULL;
-}
-
 static GBytes *read_payload(const struct invocation *invocation, GError **error)
 {
-    const char *given = payload_operand(invocation);
-    if (given && !g_str_equal(given, "-"))
-        return g_bytes_new(given, strlen(given));
-    if (isatty(STDIN_FILENO) && !given && !is_batch(invocation))
-        return g_bytes_new(NULL, 0);
-    if (isatty(STDIN_FILENO))
+    const char *operand = invocation->operand_count > 1 ? invocation->operands[1] : NULL;
+    if (!operand && (is_batch(invocation) || !isatty(STDIN_FILENO)))
+        operand = "-";
+    if (g_strcmp0(operand, "-") == 0 && isatty(STDIN_FILENO))
         fputs("Reading standard input; Ctrl-D ends it.\n", stderr);
-    return read_standard_input(error);
+    return read_operand(operand, error);
 }
 
 /* libcurl would leave out a blank header, and send a line end as it is. */
@@ -87,8 +78,7 @@ static bool collect_headers(const struct invocation *invocation, GPtrArray *head
     return contexts != NULL;
 }
 
-/* Only if the refusal certainly left nothing behind. A proxy's 503 might follow a request that it passed on.
- */
+/* Only if the refusal certainly left nothing behind, which a proxy's 503 does not prove. */
 static bool may_send_again(const client_reply *reply, const GError *refusal)
 {
     bool clean =
@@ -120,8 +110,7 @@ static client_reply *send_until_accepted(client *daemon, const struct client_req
     }
 }
 
-static cJSON *send_submission(client *daemon, const struct invocation *invocation, int64_t retry_for_ms,
-                              GError **error)
+static cJSON *send_submission(const struct invocation *invocation, int64_t retry_for_ms, GError **error)
 {
     g_autoptr(GPtrArray) headers = g_ptr_array_new_with_free_func(g_free);
     g_autoptr(GBytes) payload =
@@ -137,10 +126,10 @@ static cJSON *send_submission(client *daemon, const struct invocation *invocatio
         if (each->option && option_given(invocation, each->option))
             client_add_query(path, each->option,
                              each->value ? option_value(invocation, each->option) : "true");
-    /* Patient, since caller-runs holds the submitter while the task runs. */
+    /* No time-out, since caller-runs holds the submitter while the task runs. */
     struct client_request request = {"POST", path->str, payload, (const char *const *)headers->pdata,
                                      .no_timeout = true};
-    g_autoptr(client_reply) reply = send_until_accepted(daemon, &request, retry_for_ms, error);
+    g_autoptr(client_reply) reply = send_until_accepted(invocation->daemon, &request, retry_for_ms, error);
     if (reply && !*field_text(reply->json, "id")) {
         error_set(error, ERROR_CONFLICT, "the answer has no task id; check the address");
         return NULL;
@@ -185,24 +174,24 @@ static int print_results(client *daemon, const cJSON *ids)
     return status;
 }
 
-static int print_outcome(client *daemon, const struct invocation *invocation, const cJSON *subject)
+static int print_outcome(const struct invocation *invocation, const cJSON *subject)
 {
-    if (option_given(invocation, "json") && !subject_succeeded(subject))
-        print_log_to_stderr(daemon, subject);
-    if (option_given(invocation, "json"))
+    if (invocation->json && !subject_succeeded(subject))
+        print_log_to_stderr(invocation->daemon, subject);
+    if (invocation->json)
         output_json_line(subject);
     else if (!option_given(invocation, "wait"))
         subject_print_line(stdout, subject);
     else if (subject_is_batch(subject))
-        return print_results(daemon, field(subject, "tasks"));
+        return print_results(invocation->daemon, field(subject, "tasks"));
     else
-        return print_result(daemon, subject, false);
+        return print_result(invocation->daemon, subject, false);
     return subject_succeeded(subject) ? EXIT_OK : EXIT_FAILED;
 }
 
 static int print_acceptance(const struct invocation *invocation, const cJSON *subject)
 {
-    if (option_given(invocation, "json")) {
+    if (invocation->json) {
         output_json_line(subject);
     } else {
         g_autoptr(page) out = page_new(stdout);
@@ -219,22 +208,21 @@ static int run_submit(const struct invocation *invocation)
 {
     if (!invocation->operand_count && !option_given(invocation, "format"))
         return command_misused(invocation->command, "submit needs %s", invocation->command->usage);
-    if (is_batch(invocation) && !g_str_equal(payload_operand(invocation) ?: "-", "-"))
+    if (is_batch(invocation) && invocation->operand_count > 1 && !g_str_equal(invocation->operands[1], "-"))
         return command_misused(invocation->command, "%s reads standard input, so it takes no PAYLOAD",
                                option_given(invocation, "lines") ? "--lines" : "--format");
     int64_t retry_for_ms = DEFAULT_RETRY_FOR_MS;
     if (!option_duration(invocation, "retry-for", &retry_for_ms))
         return EXIT_USAGE;
     g_autoptr(GError) error = NULL;
-    g_autoptr(client) daemon = client_new(invocation);
-    g_autoptr(cJSON) subject = send_submission(daemon, invocation, retry_for_ms, &error);
+    g_autoptr(cJSON) subject = send_submission(invocation, retry_for_ms, &error);
     if (!subject)
         return client_fail(error);
 
-    if (field_flag(subject, "duplicate") && !option_given(invocation, "json"))
+    if (field_flag(subject, "duplicate") && !invocation->json)
         command_fail(EXIT_OK, "task %s has that unique value and is unfinished, so no new one was made",
                      field_text(subject, "id"));
-    bool watched = is_batch(invocation) && isatty(STDOUT_FILENO) && !option_given(invocation, "json");
+    bool watched = is_batch(invocation) && isatty(STDOUT_FILENO) && !invocation->json;
     if (!option_given(invocation, "wait") && !watched)
         return print_acceptance(invocation, subject);
     if (field_flag(subject, "pruned"))
@@ -246,11 +234,11 @@ static int run_submit(const struct invocation *invocation)
 
     /* Only the first answer lists a batch's tasks. */
     g_autoptr(cJSON) ids = cJSON_DetachItemFromObjectCaseSensitive(subject, "tasks");
-    if (!subject_await(daemon, &subject, NO_DEADLINE, &error))
+    if (!subject_await(invocation->daemon, &subject, NO_DEADLINE, &error))
         return client_fail(error);
     if (ids)
         cJSON_AddItemToObject(subject, "tasks", g_steal_pointer(&ids));
-    return print_outcome(daemon, invocation, subject);
+    return print_outcome(invocation, subject);
 }
 
 COMMAND(submit, .summary = "Submit a task, or a batch of them", .usage = "TYPE [PAYLOAD]", .max_operands = 2,
@@ -274,4 +262,4 @@ COMMAND(submit, .summary = "Submit a task, or a batch of them", .usage = "TYPE [
                     "taskd submit report --at 18:30\n"
                     "find \"$PWD/photos\" -name '*.jpg' | taskd submit resize --lines\n"
                     "taskd submit --format json < tasks.jsonl",
-        .options = options, .shared_options = client_options, .run = run_submit)
+        .options = options, .is_client = true, .run = run_submit)

@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "base/units.h"
 #include "cli/command.h"
+#include "cli/input.h"
 #include "cli/try_steps.h"
 #include "runner/registry.h"
 #include "runner/so/so.h"
@@ -104,13 +105,6 @@ static void run_here(struct trial *trial)
     slot_server_close(server);
 }
 
-static void run_in_program(struct trial *trial)
-{
-    set_innermost(trial);
-    trial->result = standalone_run(&trial->call);
-    set_innermost(trial->parent);
-}
-
 static struct trial *run_trial(struct trial *parent, const struct record *request)
 {
     struct trial *trial = g_new(struct trial, 1);
@@ -134,10 +128,13 @@ static struct trial *run_trial(struct trial *parent, const struct record *reques
     };
     do {
         plugin_call_clear(&trial->call);
-        if (program)
-            run_in_program(trial);
-        else
+        if (program) {
+            set_innermost(trial);
+            trial->result = standalone_run(&trial->call);
+            set_innermost(parent);
+        } else {
             run_here(trial);
+        }
         trial->result = plugin_call_settle_steps(&trial->call, trial->result);
     } while (trial->result == CALL_SUSPENDED && trial_skip_wait(&trial->call));
     return trial;
@@ -192,17 +189,6 @@ static void *stop_later(void *timeout_ms)
     return NULL;
 }
 
-/* Stops soon after the limit. */
-static GBytes *read_payload(void)
-{
-    GByteArray *payload = g_byte_array_new();
-    guint8 block[65536];
-    for (size_t size;
-         payload->len <= limits.payload_bytes && (size = fread(block, 1, sizeof block, stdin)) > 0;)
-        g_byte_array_append(payload, block, size);
-    return g_byte_array_free_to_bytes(payload);
-}
-
 static int report_failure(const struct trial *trial)
 {
     const struct plugin_call *call = &trial->call;
@@ -246,11 +232,13 @@ static int run_handler(const char *path, struct record *request)
     if (!has_type(request->type))
         return refuse_handler(path, request->type);
     type_asked_for = request->type;
-    g_autoptr(GBytes) payload = read_payload();
-    if (ferror(stdin))
-        return command_fail(EXIT_USAGE, "cannot read standard input: %s", g_strerror(errno));
-    if (g_bytes_get_size(payload) > (size_t)limits.payload_bytes)
-        return command_fail(EXIT_USAGE, "the payload is over 16MB, the daemon's default limit");
+    g_autoptr(GError) error = NULL;
+    g_autoptr(GBytes) payload = read_standard_input((int)(limits.payload_bytes >> 20), &error);
+    if (!payload)
+        return command_fail(EXIT_USAGE, "%s",
+                            error->code == ERROR_TOO_LARGE
+                                ? "the payload is over 16MB, the daemon's default limit"
+                                : error->message);
     request->payload = payload;
 
     pthread_t stopper;
@@ -296,10 +284,9 @@ static int run_try(const struct invocation *invocation)
         return command_misused(invocation->command, "--timeout: %s", error->message);
     if (request.context && !strchr(request.context, '='))
         return command_misused(invocation->command, "--context takes NAME=VALUE");
-    const char *signals = option_value(invocation, "signal");
-    if (signals && !strchr(signals, '='))
+    trial_signals = option_value(invocation, "signal");
+    if (trial_signals && !strchr(trial_signals, '='))
         return command_misused(invocation->command, "--signal takes NAME=VALUE");
-    trial_signals_set(signals);
 
     g_autoptr(GArray) settings = g_array_new(false, false, sizeof(struct setting));
     g_autoptr(GStringChunk) names = g_string_chunk_new(256);

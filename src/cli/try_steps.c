@@ -5,12 +5,7 @@
 #include "base/clock.h"
 #include "base/units.h"
 
-static const char *signals = "";
-
-void trial_signals_set(const char *lines)
-{
-    signals = lines ?: "";
-}
+const char *trial_signals;
 
 static struct trial_steps *steps_of(const struct plugin_call *call)
 {
@@ -54,7 +49,7 @@ static GPtrArray *collect(struct plugin_call *call, UNUSED const struct step *st
 
 static GBytes *find_signal(UNUSED struct plugin_call *call, const char *name, UNUSED GError **error)
 {
-    g_auto(GStrv) lines = g_strsplit(signals, "\n", -1);
+    g_auto(GStrv) lines = g_strsplit(trial_signals ?: "", "\n", -1);
     size_t length = strlen(name);
     for (char **line = lines; *line; line++)
         if (g_str_has_prefix(*line, name) && (*line)[length] == '=')

@@ -12,7 +12,7 @@ struct trial_steps {
 extern const struct step_keeper trial_step_keeper;
 
 /* Lines of NAME=VALUE, or NULL. Every task has these signals from the start. */
-void trial_signals_set(const char *lines);
+extern const char *trial_signals;
 /* Ends the wait of a suspended call. False, with the call's error set, if nothing can. */
 bool trial_skip_wait(struct plugin_call *call);
 void trial_steps_clear(struct trial_steps *steps);
