@@ -5,7 +5,6 @@
 
 /* Adds the routes. They need the engine to have started by the time that the server serves. */
 void api_start(void);
-void api_stop(void);
 
 /* For http_serve: counts request bodies against taskd.limits.memory. */
 extern const struct http_budget api_budget;

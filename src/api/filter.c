@@ -25,14 +25,9 @@ const struct route_option failure_options[] = {
     {0},
 };
 
-static bool read_as(enum field_type type, size_t size, struct target_pair pair, void *value, GError **error)
-{
-    return field_parse(&(struct field){0, size, type, .option = pair.name}, pair.value, value, error);
-}
-
 static bool read_text(struct target_pair pair, const char **text, GError **error)
 {
-    return read_as(FIELD_TEXT, sizeof *text, pair, (void *)text, error);
+    return options_parse(pair.name, pair.value, FIELD_TEXT, text, error);
 }
 
 /* Names are interned, which is for ever, so callers may add only so many that taskd has not met. */
@@ -76,7 +71,7 @@ static bool read_time(struct target_pair pair, int64_t *wall_ms, GError **error)
     int64_t ago_ms;
     if (duration_parse(pair.value, BARE_ONLY_ZERO, &ago_ms, NULL))
         *wall_ms = clock_wall_ms() - ago_ms;
-    else if (!read_as(FIELD_INSTANT, sizeof *wall_ms, pair, wall_ms, NULL))
+    else if (!options_parse(pair.name, pair.value, FIELD_INSTANT, wall_ms, NULL))
         return error_set(error, ERROR_INVALID,
                          "%s=%s: give how long ago, as in 15m, or an instant with an offset, as in "
                          "2027-01-02T10:00:00Z",
@@ -124,7 +119,7 @@ static bool read_option(struct target_pair pair, struct search_request *request,
            : IS("error")    ? read_text(pair, &filter->error, error)
            : IS("since")    ? read_time(pair, &filter->since, error)
            : IS("until")    ? read_time(pair, &filter->until, error)
-           : IS("preview")  ? read_as(FIELD_FLAG, sizeof request->preview, pair, &request->preview, error)
+           : IS("preview")  ? options_read_flag(pair.name, pair.value, &request->preview, error)
            : IS("limit")    ? options_read_positive(pair.name, pair.value, &request->limit, error)
                          : !g_str_has_prefix(pair.name, CONTEXT_OPTION) || read_context(pair, request, error);
 }
@@ -141,9 +136,8 @@ bool search_request_read(const struct target *target, struct search_request *req
 bool search_request_read_strictly(const struct target *target, struct search_request *request, GError **error)
 {
     for (size_t i = 0; i < target->pair_count; i++)
-        if (!*target->pairs[i].value)
-            return error_set(error, ERROR_INVALID, "the option \"%s\" is empty; give it a value",
-                             target->pairs[i].name);
+        if (!options_check_filled(target->pairs[i].name, target->pairs[i].value, error))
+            return false;
     if (!search_request_read(target, request, error))
         return false;
     const struct task_filter *filter = &request->filter;

@@ -31,6 +31,7 @@ struct search_request {
     struct task_filter filter;
     uint32_t limit; /* 0 if none was given */
     bool preview;
+    bool cascade;
     char context_lines[4096];
     size_t context_length;
 };

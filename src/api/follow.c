@@ -1,12 +1,11 @@
 /* Requests about one task or batch. */
 #include "api/handlers.h"
 #include "api/options.h"
-#include "api/question.h"
 #include "base/id.h"
+#include "task/query/results.h"
 
-typedef void put_by_id(uint64_t id, struct task_request *task_request);
-
-uint64_t api_read_id(struct http_request *request)
+/* 0, with the request refused, if the first part of the path is no id. */
+static uint64_t read_id(struct http_request *request)
 {
     uint64_t id = id_parse(http_path_part(request, 0));
     if (!id)
@@ -15,34 +14,44 @@ uint64_t api_read_id(struct http_request *request)
     return id;
 }
 
-static void ask(struct http_request *request, put_by_id *put, question_render *render,
-                enum record_parts parts)
+void api_by_id(struct http_request *request)
 {
-    const struct route_option *options = http_route(request)->options;
+    const struct id_operation *operation = http_route(request)->data;
     int64_t wait_ms = 0;
     uint32_t attempt = 0;
-    GError *error = NULL;
-    if ((options == wait_options && !options_read_wait(http_options(request), &wait_ms, &error)) ||
-        (options == log_options && !options_read_log(http_options(request), &attempt, &error))) {
-        api_refuse(request, error);
+    bool cascade = false;
+    g_autoptr(GError) error = NULL;
+    /* The router has refused those of these options that the route does not take. */
+    if (!options_read_wait(http_option(request, "wait"), &wait_ms, &error) ||
+        !options_read_positive("attempt", http_option(request, "attempt"), &attempt, &error) ||
+        !options_read_flag("cascade", http_option(request, "cascade"), &cascade, &error)) {
+        http_reply_error(request, error);
         return;
     }
-    uint64_t id = api_read_id(request);
-    if (!id)
-        return;
-    struct question *question = question_new(request, render, parts, wait_ms);
+    uint64_t id = read_id(request);
+    struct question *question =
+        id ? question_new(request, operation->render, operation->parts, wait_ms) : NULL;
     if (question) {
         question->attempt = attempt;
-        put(id, &question->task_request);
+        (cascade ? operation->cascade : operation->call)(id, &question->task_request);
     }
 }
 
-static void render_record(const struct question *question, const struct task_reply *reply)
+void api_signal_task(struct http_request *request)
+{
+    uint64_t id = read_id(request);
+    g_autoptr(GBytes) value = id ? http_take_body(request) : NULL;
+    if (id)
+        tasks_signal(id, http_path_part(request, 1), value,
+                     &question_new(request, render_nothing, 0, 0)->task_request);
+}
+
+void render_record(const struct question *question, const struct task_reply *reply)
 {
     reply_with_record(question, 200, reply->record);
 }
 
-static void render_result(const struct question *question, const struct task_reply *reply)
+void render_result(const struct question *question, const struct task_reply *reply)
 {
     enum task_state state = reply->record->state;
     if (state == STATE_SUCCEEDED)
@@ -53,12 +62,12 @@ static void render_result(const struct question *question, const struct task_rep
                            state_is_final(state) ? "its record says why" : "wait for it with ?wait=30s");
 }
 
-static void render_payload(const struct question *question, const struct task_reply *reply)
+void render_payload(const struct question *question, const struct task_reply *reply)
 {
     http_reply_bytes(question->request, 200, MEDIA_BYTES, reply->record->payload);
 }
 
-static void render_log(const struct question *question, const struct task_reply *reply)
+void render_log(const struct question *question, const struct task_reply *reply)
 {
     const struct record *record = reply->record;
     g_autoptr(GString) text = g_string_new(NULL);
@@ -79,62 +88,30 @@ static void render_log(const struct question *question, const struct task_reply 
                            question->attempt);
 }
 
-static void render_batch(const struct question *question, const struct task_reply *reply)
+void render_batch(const struct question *question, const struct task_reply *reply)
 {
     reply_with_batch(question, 200, reply->batch, false);
 }
 
-static void render_nothing(const struct question *question, UNUSED const struct task_reply *reply)
+void render_nothing(const struct question *question, UNUSED const struct task_reply *reply)
 {
     http_reply_empty(question->request, 204);
 }
 
-void api_get_task(struct http_request *request)
+void render_step(const struct question *question, const struct task_reply *reply)
 {
-    ask(request, tasks_get, render_record, visible_result(request));
-}
-
-void api_get_result(struct http_request *request)
-{
-    ask(request, tasks_get, render_result, PART_RESULT);
-}
-
-void api_get_payload(struct http_request *request)
-{
-    ask(request, tasks_get, render_payload, PART_PAYLOAD);
-}
-
-void api_get_log(struct http_request *request)
-{
-    ask(request, tasks_get, render_log, PART_LOGS);
-}
-
-void api_get_batch(struct http_request *request)
-{
-    ask(request, batches_get, render_batch, 0);
-}
-
-void api_get_batch_results(struct http_request *request)
-{
-    ask(request, batches_get, render_batch_results, 0);
-}
-
-void api_erase_task(struct http_request *request)
-{
-    ask(request, tasks_erase, render_nothing, 0);
-}
-
-void api_cancel_task(struct http_request *request)
-{
-    ask(request, tasks_cancel, render_record, PART_SHORT_RESULT);
-}
-
-void api_retry_task(struct http_request *request)
-{
-    bool cascade;
-    GError *error = NULL;
-    if (options_read_cascade(http_option(request, "cascade"), &cascade, &error))
-        ask(request, cascade ? tasks_retry_cascade : tasks_retry, render_record, PART_SHORT_RESULT);
-    else
-        api_refuse(request, error);
+    struct http_request *request = question->request;
+    const struct step *step = steps_find(reply->record->steps, http_path_part(request, 1));
+    if (!step || !step->finished_at) {
+        http_reply_problem(request, 404, "the task has no finished step %s; its record lists them",
+                           http_path_part(request, 1));
+    } else if (step->kind == STEP_MAP && step->value) {
+        g_autoptr(GPtrArray) outcomes = outcomes_decode(step->value);
+        GString *lines = g_string_new(NULL);
+        for (unsigned i = 0; i < outcomes->len; i++)
+            outcome_write_json(lines, outcomes->pdata[i]);
+        http_reply_string(request, 200, MEDIA_LINES, lines);
+    } else {
+        http_reply_bytes(request, 200, MEDIA_BYTES, step->value);
+    }
 }

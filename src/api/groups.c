@@ -2,7 +2,6 @@
 #include "task/query/groups.h"
 #include "api/handlers.h"
 #include "api/options.h"
-#include "api/question.h"
 
 #define DEFAULT_LIMIT 100
 
@@ -37,9 +36,9 @@ void api_list_groups(struct http_request *request)
     const char *const *values = http_options(request);
     const char *type = values[TYPE] && *values[TYPE] ? values[TYPE] : NULL;
     uint32_t limit = DEFAULT_LIMIT;
-    GError *error = NULL;
+    g_autoptr(GError) error = NULL;
     if (values[LIMIT] && *values[LIMIT] && !options_read_positive("limit", values[LIMIT], &limit, &error))
-        api_refuse(request, error);
+        http_reply_error(request, error);
     else if (type && !g_quark_try_string(type)) /* Interning is for ever, and no task has this type. */
         reply_with_groups(NULL, NULL, request);
     else

@@ -1,42 +1,41 @@
 /* The handlers that api.c lists. */
 #pragma once
 
-#include "http/route.h"
+#include "api/question.h"
 
 /* submit.c */
-struct record;
 /* Whether the caller may ask for such a task. */
 bool api_check_submission(const struct http_request *request, const struct record *submission,
                           bool lifts_timeout, GError **error);
 void api_submit_task(struct http_request *request);
 void api_submit_batch(struct http_request *request);
 
-/* follow.c */
-/* The first part of the path. 0, with the request refused, if that is no id. */
-uint64_t api_read_id(struct http_request *request);
-void api_get_task(struct http_request *request);
-void api_get_result(struct http_request *request);
-void api_get_payload(struct http_request *request);
-void api_get_log(struct http_request *request);
-void api_get_batch(struct http_request *request);
-void api_get_batch_results(struct http_request *request);
-void api_erase_task(struct http_request *request);
-void api_cancel_task(struct http_request *request);
-void api_retry_task(struct http_request *request);
-
-/* steps.c */
-void api_get_step(struct http_request *request);
+/* follow.c. The `data` of a route that api_by_id handles. */
+struct id_operation {
+    void (*call)(uint64_t id, struct task_request *);
+    question_render *render;
+    enum record_parts parts;
+    void (*cascade)(uint64_t id, struct task_request *); /* in place of `call`, with ?cascade=true */
+};
+void api_by_id(struct http_request *request);
 void api_signal_task(struct http_request *request);
+question_render render_record, render_result, render_payload, render_log, render_step, render_batch,
+    render_nothing;
 
-/* search.c */
+/* results.c */
+question_render render_batch_results;
+
+/* search.c. The same for api_by_filter. */
+struct filter_operation {
+    void (*call)(const struct task_filter *, struct task_request *);
+    question_render *render;
+    void (*cascade)(const struct task_filter *, struct task_request *);
+};
+void api_by_filter(struct http_request *request);
 void api_list_tasks(struct http_request *request);
-void api_count_tasks(struct http_request *request);
-void api_count_dependents(struct http_request *request);
-void api_count_all_dependents(struct http_request *request);
 void api_list_failures(struct http_request *request);
-void api_cancel_tasks(struct http_request *request);
-void api_retry_tasks(struct http_request *request);
 void api_list_types(struct http_request *request);
+question_render render_count, render_changed;
 
 /* groups.c */
 extern const struct route_option group_options[];

@@ -75,40 +75,51 @@ const struct route_option log_options[] = {
     {0},
 };
 
-bool options_read_positive(const char *name, const char *value, uint32_t *number, GError **error)
+#define CASCADE_OPTION                                                             \
+    {                                                                              \
+        "cascade", .summary = "`true` also revives all that the failure cancelled" \
+    }
+
+const struct route_option retry_options[] = {CASCADE_OPTION, {0}};
+const struct route_option bulk_retry_options[] = {FILTER_ROUTE_OPTIONS, CASCADE_OPTION, {0}};
+
+bool options_read_positive(const char *name, const char *text, uint32_t *number, GError **error)
 {
     guint64 read = *number;
     /* A plus sign that was not escaped arrives as a blank. */
-    bool valid = !value || g_ascii_string_to_unsigned(value + (*value == ' ' || *value == '+'), 10, 1,
-                                                      INT32_MAX, &read, NULL);
+    bool valid = !text || g_ascii_string_to_unsigned(text + (*text == ' ' || *text == '+'), 10, 1, INT32_MAX,
+                                                     &read, NULL);
     *number = (uint32_t)read;
     return valid ||
-           error_set(error, ERROR_INVALID, "%s=%s: give a whole number from 1 to %d", name, value, INT32_MAX);
+           error_set(error, ERROR_INVALID, "%s=%s: give a whole number from 1 to %d", name, text, INT32_MAX);
 }
 
-static bool check_given(const struct route_option *options, const char *const *values, GError **error)
+bool options_check_filled(const char *name, const char *text, GError **error)
 {
-    for (size_t i = 0; options[i].name; i++)
-        if (values[i] && !*values[i])
-            return error_set(error, ERROR_INVALID, "the option \"%s\" is empty; give it a value",
-                             options[i].name);
-    return true;
+    return !text || *text ||
+           error_set(error, ERROR_INVALID, "the option \"%s\" is empty; give it a value", name);
 }
 
-bool options_read_wait(const char *const *values, int64_t *wait_ms, GError **error)
+bool options_read_flag(const char *name, const char *text, bool *flag, GError **error)
 {
-    static const struct field wait = {0, sizeof *wait_ms, FIELD_DURATION, .option = "wait"};
-    *wait_ms = 0;
-    return (!values[0] || field_parse(&wait, values[0], wait_ms, error)) &&
+    return !text || options_parse(name, text, FIELD_FLAG, flag, error);
+}
+
+bool options_read_wait(const char *text, int64_t *wait_ms, GError **error)
+{
+    return (!text || options_parse("wait", text, FIELD_DURATION, wait_ms, error)) &&
            (*wait_ms <= WAIT_MAX_MS ||
-            error_set(error, ERROR_INVALID, "wait=%s: the most is 5m; ask again when it is up", values[0]));
+            error_set(error, ERROR_INVALID, "wait=%s: the most is 5m; ask again when it is up", text));
 }
 
 bool options_read_submit(const char *const *values, struct submit_request *request, GError **error)
 {
     if (values[delay_index] && values[at_index])
         return error_set(error, ERROR_INVALID, START_GIVEN_TWICE);
-    if (!check_given(submit_options, values, error) || !options_read_wait(values, &request->wait_ms, error))
+    for (size_t i = 0; submit_options[i].name; i++)
+        if (!options_check_filled(submit_options[i].name, values[i], error))
+            return false;
+    if (!options_read_wait(values[0], &request->wait_ms, error))
         return false;
     for (size_t i = 1; submit_fields[i]; i++)
         if (values[i] && !field_parse(submit_fields[i], values[i], &request->submission.record, error))
@@ -136,25 +147,4 @@ void submit_request_clear(struct submit_request *request)
         if (submit_fields[i]->type == FIELD_IDS)
             g_clear_pointer(&FIELD_AT(GArray *, &request->submission.record, submit_fields[i]),
                             g_array_unref);
-}
-
-bool options_read_log(const char *const *values, uint32_t *attempt, GError **error)
-{
-    *attempt = 0;
-    return options_read_positive("attempt", values[0], attempt, error);
-}
-
-#define CASCADE_OPTION                                                             \
-    {                                                                              \
-        "cascade", .summary = "`true` also revives all that the failure cancelled" \
-    }
-
-const struct route_option retry_options[] = {CASCADE_OPTION, {0}};
-const struct route_option bulk_retry_options[] = {FILTER_ROUTE_OPTIONS, CASCADE_OPTION, {0}};
-
-bool options_read_cascade(const char *value, bool *cascade, GError **error)
-{
-    static const struct field field = {0, sizeof *cascade, FIELD_FLAG, .option = "cascade"};
-    *cascade = false;
-    return !value || field_parse(&field, value, cascade, error);
 }

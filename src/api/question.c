@@ -1,10 +1,8 @@
 #include "api/question.h"
 
 #include "base/error.h"
+#include "base/id.h"
 #include "model/json.h"
-
-/* Kept between replies, so that writing a record allocates nothing. */
-static GString *scratch;
 
 static void on_answer(struct task_request *task_request, const struct task_reply *reply)
 {
@@ -48,22 +46,19 @@ struct question *question_new(struct http_request *request, question_render *ren
     question->task_request.own_only = !http_caller_is(request, FOR_READERS);
     question->task_request.may_retry = may_retry;
     question->task_request.wait_ms = wait_ms;
-    question->task_request.parts = parts;
-    GError *error = NULL;
+    question->task_request.parts =
+        http_caller_is(request, FOR_SUBMITTERS) ? parts : parts & ~PART_SHORT_RESULT;
+    g_autoptr(GError) error = NULL;
     if (wait_ms && !http_begin_long_poll(request, on_hurry, &question->task_request, &error)) {
-        api_refuse(request, error);
+        http_reply_error(request, error);
         return NULL;
     }
     return question;
 }
 
-enum record_parts visible_result(const struct http_request *request)
-{
-    return http_caller_is(request, FOR_SUBMITTERS) ? PART_SHORT_RESULT : 0;
-}
-
 void reply_with_record(const struct question *question, unsigned status, const struct record *record)
 {
+    static GString *scratch; /* kept, so that writing a record allocates nothing */
     scratch = scratch ? g_string_truncate(scratch, 0) : g_string_new(NULL);
     record_write_json(scratch, record, question->task_request.parts & PART_SHORT_RESULT);
     http_reply(question->request, status, MEDIA_JSON, scratch->str, scratch->len);
@@ -77,14 +72,9 @@ void reply_with_batch(const struct question *question, unsigned status, const st
     http_reply_string(question->request, status, MEDIA_JSON, text);
 }
 
-void api_refuse(struct http_request *request, GError *error)
+void api_add_location(struct http_request *request, const char *collection, uint64_t id)
 {
-    http_reply_error(request, error);
-    g_error_free(error);
-}
-
-void questions_close(void)
-{
-    if (scratch)
-        g_string_free(g_steal_pointer(&scratch), true);
+    char location[sizeof "/batches/" + ID_TEXT_SIZE];
+    id_format(id, g_stpcpy(location, collection));
+    http_add_header(request, "Location", location);
 }

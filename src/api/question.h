@@ -15,19 +15,17 @@ struct question {
     uint32_t attempt; /* for a log */
 };
 
-/* It lives as long as the request. NULL, with the request refused, if it may not wait. */
+/*
+ * It lives as long as the request. NULL, with the request refused, if it may not wait. A caller who may not
+ * see results does not get PART_SHORT_RESULT.
+ */
 struct question *question_new(struct http_request *request, question_render *render, enum record_parts parts,
                               int64_t wait_ms);
 
-/* PART_SHORT_RESULT, unless results are hidden from the caller. */
-enum record_parts visible_result(const struct http_request *request);
 void reply_with_record(const struct question *question, unsigned status, const struct record *record);
 void reply_with_batch(const struct question *question, unsigned status, const struct batch_record *batch,
                       bool with_tasks);
-/* In results.c. */
-question_render render_batch_results;
 /* Whether the caller may, just now, submit the task's type and those that follow from it. */
 bool api_check_types(const struct http_request *request, const struct record *record, GError **error);
-/* Frees the error. */
-void api_refuse(struct http_request *request, GError *error);
-void questions_close(void);
+/* `collection` is "/tasks/" or "/batches/". */
+void api_add_location(struct http_request *request, const char *collection, uint64_t id);

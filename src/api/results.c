@@ -1,8 +1,7 @@
-/* A batch's results, streamed. The first piece is read before the reply begins, so it can still be an error.
- */
+/* A batch's results, streamed. The reply begins after the first piece, so it can still be an error. */
 #include "task/query/results.h"
 
-#include "api/question.h"
+#include "api/handlers.h"
 
 struct download {
     struct http_request *request;

@@ -3,7 +3,6 @@
 
 #include "api/handlers.h"
 #include "api/options.h"
-#include "api/question.h"
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/id.h"
@@ -32,12 +31,10 @@ static const char *name_of(const struct http_request *request)
     return http_path_part(request, 0);
 }
 
-static void write_cjson(GString *out, const char *name, const char *text)
+static void write_text(GString *out, const char *name, const char *text)
 {
-    cJSON *json = cJSON_CreateStringReference(text);
-    g_autofree char *printed = cJSON_PrintUnformatted(json);
-    g_string_append_printf(out, ",\"%s\":%s", name, printed);
-    cJSON_Delete(json);
+    g_string_append_printf(out, ",\"%s\":", name);
+    json_write_string(out, text, strlen(text));
 }
 
 static void write_payload(GString *out, GBytes *payload)
@@ -46,7 +43,7 @@ static void write_payload(GString *out, GBytes *payload)
     const char *data = g_bytes_get_data(payload, &size) ?: "";
     bool is_text = g_utf8_validate_len(data, size, NULL);
     g_autofree char *text = is_text ? g_strndup(data, size) : g_base64_encode((const guchar *)data, size);
-    write_cjson(out, is_text ? "payload" : "payloadBase64", text);
+    write_text(out, is_text ? "payload" : "payloadBase64", text);
 }
 
 static void write_instant(GString *out, const char *name, int64_t instant)
@@ -68,11 +65,11 @@ static void write_run(GString *out, const struct run_summary *run, const char *r
     if (state_is_final(run->state))
         write_instant(out, "finishedAt", run->finished_at);
     else if (reason)
-        write_cjson(out, "reason", reason);
+        write_text(out, "reason", reason);
     if (state_is_final(run->state) && run->duration_ms)
         g_string_append_printf(out, ",\"durationMs\":%" G_GINT64_FORMAT, run->duration_ms);
     if (run->error)
-        write_cjson(out, "error", run->error);
+        write_text(out, "error", run->error);
     g_string_append_c(out, '}');
 }
 
@@ -81,7 +78,7 @@ static void write_schedule(const struct answer *answer, const struct schedule_st
     const struct schedule_state *state = &status->state;
     GString *out = answer->text;
     object_write_json(out, definition_fields, status->definition);
-    write_cjson(out, "name", status->name);
+    write_text(out, "name", status->name);
     if (http_caller_is(answer->request, FOR_SUBMITTERS))
         write_payload(out, status->definition->payload);
     g_string_append_printf(out, ",\"source\":\"%s\",\"paused\":%s,\"skipped\":%" G_GUINT64_FORMAT,
@@ -91,7 +88,7 @@ static void write_schedule(const struct answer *answer, const struct schedule_st
     write_instant(out, "lastSuccessAt", state->last_success_at);
     write_instant(out, "lastFailureAt", state->last_failure_at);
     if (status->problem)
-        write_cjson(out, "problem", status->problem);
+        write_text(out, "problem", status->problem);
     g_string_append(out, state->run_count ? ",\"last\":" : ",\"last\":null");
     if (state->run_count)
         write_run(out, state->runs, status->reason);
@@ -116,12 +113,10 @@ static void reply(struct schedule_request *asked, const struct schedule_reply *g
 {
     struct answer *answer = answer_of(asked);
     g_autoptr(GString) text = answer->text;
-    char id[ID_TEXT_SIZE];
     if (given->error) {
         http_reply_error(answer->request, given->error);
     } else if (given->record) {
-        g_autofree char *location = g_strconcat("/tasks/", id_format(given->record->id, id), NULL);
-        http_add_header(answer->request, "Location", location);
+        api_add_location(answer->request, "/tasks/", given->record->id);
         record_write_json(text, given->record, false);
         http_reply_string(answer->request, 202, MEDIA_JSON, g_steal_pointer(&text));
     } else if (text->len) {
@@ -166,7 +161,7 @@ static void reply_with_page(struct schedule_request *asked, const struct schedul
     g_autofree char *last_name = answer->last_name;
     g_string_append(answer->text, answer->has_more ? "]" : "],\"next\":null");
     if (answer->has_more)
-        write_cjson(answer->text, "next", last_name);
+        write_text(answer->text, "next", last_name);
     g_string_append_c(answer->text, '}');
     reply(asked, given);
 }
@@ -175,21 +170,20 @@ static bool read_option(const struct http_request *request, const struct field *
                         GError **error)
 {
     const char *value = http_option(request, field->option);
-    if (value && !*value)
-        return error_set(error, ERROR_INVALID, "the option \"%s\" is empty; give it a value", field->option);
-    return !value || field_parse(field, value, object, error);
+    return !value ||
+           (options_check_filled(field->option, value, error) && field_parse(field, value, object, error));
 }
 
 static void list_schedules(struct http_request *request)
 {
-    GError *error = NULL;
+    g_autoptr(GError) error = NULL;
     const char *given = http_option(request, "limit");
     uint32_t limit = LISTING_MAX;
     bool with_runs = false;
     if (!options_read_positive("limit", given && *given ? given : NULL, &limit, &error) ||
         !read_option(request, &(struct field){0, sizeof with_runs, FIELD_FLAG, .option = "runs"}, &with_runs,
                      &error)) {
-        api_refuse(request, error);
+        http_reply_error(request, error);
         return;
     }
     struct answer *answer = answer_new(request, show_listed);
@@ -222,9 +216,9 @@ static bool read_definition(const struct http_request *request, struct definitio
 static void put_schedule(struct http_request *request)
 {
     struct definition definition = {0};
-    GError *error = NULL;
+    g_autoptr(GError) error = NULL;
     if (!read_definition(request, &definition, &error)) {
-        api_refuse(request, error);
+        http_reply_error(request, error);
         return;
     }
     g_autoptr(GBytes) payload = definition.payload = http_take_body(request);
@@ -249,11 +243,11 @@ static void resume_schedule(struct http_request *request)
 static void run_schedule(struct http_request *request)
 {
     int64_t scheduled_for = 0;
-    GError *error = NULL;
+    g_autoptr(GError) error = NULL;
     if (read_instant(request, "for", &scheduled_for, &error))
         schedules_run(name_of(request), scheduled_for, &answer_new(request, NULL)->asked);
     else
-        api_refuse(request, error);
+        http_reply_error(request, error);
 }
 
 static bool show_times(struct schedule_request *asked, const struct schedule_status *status)
@@ -275,11 +269,11 @@ static bool show_times(struct schedule_request *asked, const struct schedule_sta
 static void list_times(struct http_request *request)
 {
     int64_t from = 0, to = 0;
-    GError *error = NULL;
+    g_autoptr(GError) error = NULL;
     if (read_instant(request, "from", &from, &error) && read_instant(request, "to", &to, &error) && to < from)
         error_set(&error, ERROR_INVALID, "\"to\" is before \"from\"; swap them");
     if (error) {
-        api_refuse(request, error);
+        http_reply_error(request, error);
         return;
     }
     struct answer *answer = answer_new(request, show_times);

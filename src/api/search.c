@@ -1,23 +1,31 @@
 /* Requests about many tasks, or types. */
 #include "api/handlers.h"
 #include "api/options.h"
-#include "api/question.h"
 #include "base/clock.h"
 #include "base/id.h"
 #include "model/json.h"
-#include "task/service/service.h"
 
 /* The filter lasts as long as the request. NULL if the request has been refused. */
-static struct search_request *read_search(struct http_request *request,
-                                          bool (*read)(const struct target *, struct search_request *,
-                                                       GError **))
+static struct search_request *read_search(struct http_request *request)
 {
     struct search_request *search = http_allocate(request, sizeof *search);
-    GError *error = NULL;
-    if (read(http_target(request), search, &error))
+    bool changes = g_str_equal(http_route(request)->method, "POST");
+    g_autoptr(GError) error = NULL;
+    if (options_read_flag("cascade", http_option(request, "cascade"), &search->cascade, &error) &&
+        (changes ? search_request_read_strictly : search_request_read)(http_target(request), search, &error))
         return search;
-    api_refuse(request, error);
+    http_reply_error(request, error);
     return NULL;
+}
+
+void api_by_filter(struct http_request *request)
+{
+    const struct filter_operation *operation = http_route(request)->data;
+    const struct search_request *search = read_search(request);
+    if (!search)
+        return;
+    struct question *question = question_new(request, operation->render, 0, 0);
+    (search->cascade ? operation->cascade : operation->call)(&search->filter, &question->task_request);
 }
 
 /* Closes the object. */
@@ -65,7 +73,7 @@ static void render_page(const struct question *question, const struct task_reply
 
 void api_list_tasks(struct http_request *request)
 {
-    const struct search_request *search = read_search(request, search_request_read);
+    const struct search_request *search = read_search(request);
     if (!search)
         return;
     struct question *question = question_new(request, render_page, 0, 0);
@@ -73,33 +81,11 @@ void api_list_tasks(struct http_request *request)
     tasks_list(&search->filter, search->limit ?: LISTING_MAX, &question->task_request);
 }
 
-static void render_matching(const struct question *question, const struct task_reply *reply)
+void render_count(const struct question *question, const struct task_reply *reply)
 {
     GString *text = g_string_new(NULL);
     json_write_number(text, "{\"count\":", (int64_t)reply->count);
     reply_with_findings(question, reply, text);
-}
-
-void api_count_tasks(struct http_request *request)
-{
-    const struct search_request *search = read_search(request, search_request_read);
-    if (search)
-        tasks_count(&search->filter, &question_new(request, render_matching, 0, 0)->task_request);
-}
-
-void api_count_dependents(struct http_request *request)
-{
-    uint64_t id = api_read_id(request);
-    if (id)
-        tasks_count_dependents(id, &question_new(request, render_matching, 0, 0)->task_request);
-}
-
-void api_count_all_dependents(struct http_request *request)
-{
-    const struct search_request *search = read_search(request, search_request_read);
-    if (search)
-        tasks_count_all_dependents(&search->filter,
-                                   &question_new(request, render_matching, 0, 0)->task_request);
 }
 
 static void render_failures(const struct question *question, const struct task_reply *reply)
@@ -123,13 +109,13 @@ static void render_failures(const struct question *question, const struct task_r
 
 void api_list_failures(struct http_request *request)
 {
-    const struct search_request *search = read_search(request, search_request_read);
+    const struct search_request *search = read_search(request);
     if (search)
         tasks_count_failures(&search->filter, search->limit ?: FAILURES_DEFAULT,
                              &question_new(request, render_failures, 0, 0)->task_request);
 }
 
-static void render_count(const struct question *question, const struct task_reply *reply)
+void render_changed(const struct question *question, const struct task_reply *reply)
 {
     http_note_change(question->request, "%" G_GUINT64_FORMAT " task%s", reply->count, PLURAL(reply->count));
     cJSON *json = cJSON_CreateObject();
@@ -137,29 +123,6 @@ static void render_count(const struct question *question, const struct task_repl
     if (reply->stopped)
         cJSON_AddStringToObject(json, "stopped", reply->stopped);
     http_reply_json(question->request, 200, MEDIA_JSON, json);
-}
-
-static void change_all(struct http_request *request,
-                       void (*change)(const struct task_filter *, struct task_request *))
-{
-    const struct search_request *search = read_search(request, search_request_read_strictly);
-    if (search)
-        change(&search->filter, &question_new(request, render_count, 0, 0)->task_request);
-}
-
-void api_cancel_tasks(struct http_request *request)
-{
-    change_all(request, tasks_cancel_all);
-}
-
-void api_retry_tasks(struct http_request *request)
-{
-    bool cascade;
-    GError *error = NULL;
-    if (options_read_cascade(http_option(request, "cascade"), &cascade, &error))
-        change_all(request, cascade ? tasks_retry_all_cascade : tasks_retry_all);
-    else
-        api_refuse(request, error);
 }
 
 static void collect_type(const struct type_stats *type, void *types)
@@ -185,10 +148,10 @@ void api_list_types(struct http_request *request)
         const struct type_stats *type = &g_array_index(types, struct type_stats, i);
         if (!http_caller_is(request, FOR_READERS) && !http_caller_may_submit(request, type->name))
             continue;
-        const char *handler = settings_type(engine_settings(), type->name)->handler;
         cJSON *item = cJSON_CreateObject();
         cJSON_AddStringToObject(item, "name", type->name);
-        cJSON_AddStringToObject(item, "handler", handler ? handler : type->name);
+        cJSON_AddStringToObject(item, "handler",
+                                settings_type(engine_settings(), type->name)->handler ?: type->name);
         cJSON_AddStringToObject(item, "executor", type->executor);
         cJSON_AddItemToArray(list, item);
     }

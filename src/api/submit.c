@@ -3,7 +3,6 @@
 
 #include "api/handlers.h"
 #include "api/options.h"
-#include "api/question.h"
 #include "base/error.h"
 #include "base/id.h"
 #include "base/units.h"
@@ -27,15 +26,8 @@ struct carried_headers {
 
 static bool is_context(const char *name)
 {
-    switch (g_ascii_tolower(*name)) {
-    case 't':
-        return g_ascii_strcasecmp(name, "traceparent") == 0;
-    case 'x':
-        return g_ascii_strcasecmp(name, "x-request-id") == 0 ||
-               g_ascii_strncasecmp(name, "x-context-", strlen("x-context-")) == 0;
-    default:
-        return false;
-    }
+    return g_ascii_strcasecmp(name, "traceparent") == 0 || g_ascii_strcasecmp(name, "x-request-id") == 0 ||
+           g_ascii_strncasecmp(name, "x-context-", strlen("x-context-")) == 0;
 }
 
 /* Each is a list, which may come in several lines. */
@@ -66,7 +58,7 @@ static void on_header(const char *name, const char *value, void *context)
 {
     struct carried_headers *carried = context;
     collect_trace(carried, name, value);
-    bool is_key = g_ascii_tolower(*name) == 'i' && g_ascii_strcasecmp(name, "idempotency-key") == 0;
+    bool is_key = g_ascii_strcasecmp(name, "idempotency-key") == 0;
     if (!is_key && !is_context(name))
         return;
     g_autofree char *text = g_strstrip(g_strdup(value));
@@ -151,12 +143,12 @@ static bool intake_read(struct intake *intake, struct http_request *request,
                         question_render *render)
 {
     struct submission *submission = &intake->wanted.submission;
-    GError *error = NULL;
+    g_autoptr(GError) error = NULL;
     if (!read_options(http_options(request), &intake->wanted, &error) ||
         (!intake->wanted.is_json &&
          !api_check_submission(request, &submission->record, submission->lifts_timeout, &error)) ||
         !read_headers(request, &intake->carried, &error)) {
-        api_refuse(request, error);
+        http_reply_error(request, error);
         return false;
     }
     intake->question = question_new(request, render, PART_SHORT_RESULT, intake->wanted.wait_ms);
@@ -202,7 +194,8 @@ static void submit_json_batch(struct json_batch *batch)
         batches_submit(submission, &question->task_request);
     } else {
         batch_body_free(submission->json_lines);
-        api_refuse(question->request, batch->error);
+        http_reply_error(question->request, batch->error);
+        g_error_free(batch->error);
     }
     intake_clear(&batch->intake);
     g_free(batch);
@@ -227,13 +220,6 @@ static void start_json_batch(const struct intake *intake)
     }
 }
 
-static void add_location(struct http_request *request, const char *collection, uint64_t id)
-{
-    char location[sizeof "/batches/" + ID_TEXT_SIZE];
-    id_format(id, g_stpcpy(location, collection));
-    http_add_header(request, "Location", location);
-}
-
 /* An idempotency key outlasts the record, so all that is left to tell is the id. */
 static void reply_pruned(struct http_request *request, uint64_t id)
 {
@@ -244,31 +230,30 @@ static void reply_pruned(struct http_request *request, uint64_t id)
     http_reply_json(request, 200, MEDIA_JSON, json);
 }
 
-static void reply_with_twin(struct http_request *request, const struct record *twin)
+static void reply_duplicate(struct http_request *request, const struct record *record)
 {
     GString *text = g_string_new(NULL);
-    record_write_json(text, twin, true);
+    record_write_json(text, record, true);
     g_string_insert(text, (gssize)text->len - 1, ",\"duplicate\":true");
     http_reply_string(request, 200, MEDIA_JSON, text);
 }
 
-static void render_task(const struct question *question, const struct task_reply *reply)
+static void render_submitted_task(const struct question *question, const struct task_reply *reply)
 {
     const struct record *record = reply->record;
-    add_location(question->request, "/tasks/", record ? record->id : reply->pruned);
-    if (record && question->task_request.duplicate) {
-        reply_with_twin(question->request, record);
-    } else if (record) {
+    api_add_location(question->request, "/tasks/", record ? record->id : reply->pruned);
+    if (record && question->task_request.duplicate)
+        reply_duplicate(question->request, record);
+    else if (record)
         reply_with_record(question, state_is_final(record->state) ? 200 : 202, record);
-    } else {
+    else
         reply_pruned(question->request, reply->pruned);
-    }
 }
 
-static void render_batch(const struct question *question, const struct task_reply *reply)
+static void render_submitted_batch(const struct question *question, const struct task_reply *reply)
 {
     const struct batch_record *batch = reply->batch;
-    add_location(question->request, "/batches/", batch ? batch->id : reply->pruned);
+    api_add_location(question->request, "/batches/", batch ? batch->id : reply->pruned);
     if (batch)
         reply_with_batch(question, 202, batch, true);
     else
@@ -278,7 +263,7 @@ static void render_batch(const struct question *question, const struct task_repl
 void api_submit_task(struct http_request *request)
 {
     struct intake intake = {0};
-    if (intake_read(&intake, request, options_read_submit, render_task))
+    if (intake_read(&intake, request, options_read_submit, render_submitted_task))
         tasks_submit(&intake.wanted.submission, &intake.question->task_request);
     intake_clear(&intake);
 }
@@ -286,7 +271,7 @@ void api_submit_task(struct http_request *request)
 void api_submit_batch(struct http_request *request)
 {
     struct intake intake = {0};
-    bool valid = intake_read(&intake, request, options_read_batch, render_batch);
+    bool valid = intake_read(&intake, request, options_read_batch, render_submitted_batch);
     if (valid && intake.wanted.is_json) {
         start_json_batch(&intake);
         return;

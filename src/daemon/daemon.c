@@ -201,8 +201,6 @@ static bool serve(int64_t began_us, GError **error)
         loop_turn(-1);
     daemon_record_remove();
     actuator_stop();
-    ui_stop();
-    api_stop();
     return serving;
 }
 

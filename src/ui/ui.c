@@ -110,8 +110,3 @@ void ui_start(void)
 {
     http_add_routes(&table);
 }
-
-void ui_stop(void)
-{
-    http_remove_routes(&table);
-}

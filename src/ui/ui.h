@@ -3,4 +3,3 @@
 
 /* Adds the routes; call it after engine_start. */
 void ui_start(void);
-void ui_stop(void);

@@ -29,8 +29,8 @@ static bool read_batch(const char *const *values, GError **error)
 
 static bool read_log(const char *const *values, GError **error)
 {
-    uint32_t attempt;
-    return options_read_log(values, &attempt, error);
+    uint32_t attempt = 0;
+    return options_read_positive("attempt", values[0], &attempt, error);
 }
 
 static void check_verdict(bool accepted, GError *error)
