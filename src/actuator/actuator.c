@@ -12,17 +12,11 @@ struct operation {
     void (*handle)(struct http_request *);
 };
 
-static const struct actuator_daemon *daemon_calls;
-static const char *own_url;
+const struct actuator_daemon *actuator_daemon;
 
 const struct settings *actuator_settings(void)
 {
-    return daemon_calls->config()->settings;
-}
-
-const struct actuator_daemon *actuator_daemon(void)
-{
-    return daemon_calls;
+    return actuator_daemon->config()->settings;
 }
 
 bool actuator_discloses(const struct http_request *request, enum disclosure disclosure)
@@ -50,7 +44,7 @@ static void send_report(struct async_work *async)
 void reply_report(struct http_request *request, struct report report)
 {
     static struct work_queue queue = WORK_QUEUE("taskd-report", 2);
-    report.config = config_ref(daemon_calls->config());
+    report.config = config_ref(actuator_daemon->config());
     report.media = reply_media(request);
     report.request = request;
     report.async = (struct async_work){.work = write_report, .done = send_report};
@@ -60,12 +54,12 @@ void reply_report(struct http_request *request, struct report report)
 
 static void post_refresh(struct http_request *request)
 {
-    daemon_calls->reload(request);
+    actuator_daemon->reload(request);
 }
 
 void actuator_reloaded(void *request, const GError *error)
 {
-    const GPtrArray *changed = daemon_calls->config()->changed;
+    const GPtrArray *changed = actuator_daemon->config()->changed;
     if (error)
         http_reply_error(request, error);
     else
@@ -74,7 +68,7 @@ void actuator_reloaded(void *request, const GError *error)
 
 static void shut_down(struct timer *timer UNUSED)
 {
-    daemon_calls->shut_down();
+    actuator_daemon->shut_down();
 }
 
 static struct timer shutdown_timer = {.fire = shut_down};
@@ -243,10 +237,9 @@ static struct route_table table = {
     .schemas = actuator_schemas,
 };
 
-void actuator_start(const struct actuator_daemon *calls, const char *url)
+void actuator_start(const struct actuator_daemon *calls)
 {
-    daemon_calls = calls;
-    own_url = url;
+    actuator_daemon = calls;
     actuator_configure();
     http_add_routes(&table);
 }
@@ -254,12 +247,11 @@ void actuator_start(const struct actuator_daemon *calls, const char *url)
 void actuator_configure(void)
 {
     table.prefix = actuator_settings()->management.base_path;
-    admin_configure(own_url);
+    admin_configure();
 }
 
 void actuator_stop(void)
 {
     admin_stop();
     timer_stop(&shutdown_timer);
-    http_remove_routes(&table);
 }

@@ -13,11 +13,8 @@ struct actuator_daemon {
     const struct config *(*config)(void);
 };
 
-/*
- * Adds the routes; call it after engine_start. `url` is where the daemon listens, such as
- * "http://127.0.0.1:8080". Both must outlast the stop.
- */
-void actuator_start(const struct actuator_daemon *daemon, const char *url);
+/* Adds the routes; call it after engine_start. `daemon` must outlast the stop. */
+void actuator_start(const struct actuator_daemon *daemon);
 void actuator_configure(void);
 void actuator_reloaded(void *request, const GError *error);
 /* After http_close has finished, and before engine_close. */

@@ -8,12 +8,12 @@
 
 #include "actuator/endpoints.h"
 #include "base/log.h"
+#include "http/server.h"
 #include "metrics/machine.h"
 
 #define LOGGER "taskd.admin"
 #define TIMEOUT_MS 5000L
 
-static const char *own_url;
 static const struct settings *sent; /* what the registration under way reads; NULL between them */
 static char *problem;               /* its outcome */
 static atomic_bool stopping;
@@ -28,7 +28,7 @@ static char *without_final_slashes(char *url)
 /* An address that Admin can reach: on every interface, loopback would lead it to its own machine. */
 static char *service_url(const struct settings *settings)
 {
-    const char *address = settings->server.address;
+    const char *address = settings->server.address, *own_url = http_url();
     if (settings->management.admin_instance_url)
         return without_final_slashes(g_strdup(settings->management.admin_instance_url));
     if (g_strcmp0(address, "0.0.0.0") != 0 && g_strcmp0(address, "::") != 0)
@@ -151,9 +151,8 @@ static void start_registration(UNUSED struct timer *timer)
     work_queue_add(&queue, &async);
 }
 
-void admin_configure(const char *url)
+void admin_configure(void)
 {
-    own_url = url;
     start_registration(&period);
 }
 

@@ -6,12 +6,11 @@
 #include "base/work_queue.h"
 #include "task/service/service.h"
 
+extern const struct actuator_daemon *actuator_daemon;
 const struct settings *actuator_settings(void);
-const struct actuator_daemon *actuator_daemon(void);
 /* Whether this caller sees what a `show-details` or `show-values` key governs. */
 bool actuator_discloses(const struct http_request *request, enum disclosure disclosure);
-/* The executor's counts, with the tasks that wait for it in a cluster's table as queued. Gives the longest
- * wait in µs. */
+/* Counts the tasks in a cluster's table as queued too. Returns the longest wait, in microseconds. */
 int64_t actuator_read_pool(struct pool *pool, struct executor_stats *stats);
 /* The unfinished tasks that no pool has, by executor, type and cause. */
 cJSON *actuator_describe_held(void);
@@ -20,8 +19,8 @@ char *make_camel_case(char *word);
 /* Empty unless the store is shared. */
 cJSON *actuator_describe_nodes(void);
 
-/* Registration with Spring Boot Admin. `url` is where the daemon listens. The stop turns the loop. */
-void admin_configure(const char *url);
+/* Registration with Spring Boot Admin. The stop turns the loop. */
+void admin_configure(void);
 void admin_stop(void);
 
 /* A reply whose size grows with the configuration, and which a helper thread therefore writes. */

@@ -57,8 +57,8 @@ static void describe_store(cJSON *details)
 
 static void describe_config(cJSON *details)
 {
-    const GPtrArray *pending = actuator_daemon()->config()->pending;
-    json_add_text(details, "refusedReload", actuator_daemon()->reload_problem());
+    const GPtrArray *pending = actuator_daemon->config()->pending;
+    json_add_text(details, "refusedReload", actuator_daemon->reload_problem());
     if (pending->len)
         json_add_texts(details, "pendingRestart", (const char *const *)pending->pdata, pending->len);
 }

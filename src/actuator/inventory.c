@@ -61,14 +61,13 @@ void get_plugins(struct http_request *request)
 struct reload_request {
     struct plugin_reload reload;
     struct http_request *request;
-    const char *name;
     cJSON *found;
 };
 
 static void add_if_reloaded(const struct plugin_status *plugin, void *context)
 {
     struct reload_request *asked = context;
-    if (g_str_equal(plugin->name, asked->name))
+    if (g_str_equal(plugin->name, http_path_part(asked->request, 0)))
         add_plugin(plugin, asked->found);
 }
 
@@ -94,11 +93,10 @@ static void abandon_reload(void *reload)
 void post_plugin_reload(struct http_request *request)
 {
     struct reload_request *asked = http_allocate(request, sizeof *asked);
-    *asked =
-        (struct reload_request){{.done = on_plugin_reloaded}, request, .name = http_path_part(request, 0)};
+    *asked = (struct reload_request){{.done = on_plugin_reloaded}, .request = request};
     g_autoptr(GError) error = NULL;
     if (http_begin_long_poll(request, abandon_reload, &asked->reload, &error))
-        plugins_reload(asked->name, &asked->reload);
+        plugins_reload(http_path_part(asked->request, 0), &asked->reload);
     else
         http_reply_error(request, error);
 }

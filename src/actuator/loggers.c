@@ -44,10 +44,7 @@ void get_logger(struct http_request *request)
     cJSON *loggers = describe_loggers();
     cJSON *logger = cJSON_DetachItemFromObjectCaseSensitive(loggers, requested_name(request));
     cJSON_Delete(loggers);
-    if (logger)
-        reply_json(request, 200, logger);
-    else
-        http_reply_empty(request, 404);
+    reply_json(request, 200, logger);
 }
 
 static bool read_level(struct http_request *request, enum log_level *level, GError **error)

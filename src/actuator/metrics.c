@@ -201,8 +201,8 @@ static void read_daemon(struct scrape *scrape)
     engine_read_stats(&engine);
     store_read_status(engine_store(), &store);
 
-    RECORD(CONFIG_PENDING, actuator_daemon()->config()->pending->len);
-    RECORD(CONFIG_REFUSED, actuator_daemon()->reload_problem() != NULL);
+    RECORD(CONFIG_PENDING, actuator_daemon->config()->pending->len);
+    RECORD(CONFIG_REFUSED, actuator_daemon->reload_problem() != NULL);
     RECORD(MEMORY, engine.memory_bytes);
     RECORD(MEMORY_LIMIT, settings->limits.memory_bytes);
     RECORD(COMMITS, store.commits);
@@ -417,10 +417,7 @@ void get_metric(struct http_request *request)
         if (strcmp(meters[id].name, http_path_part(request, 0)) == 0)
             json = describe_meter(&meters[id], scrape->series[id], filters);
     scrape_free(scrape);
-    if (json)
-        reply_json(request, 200, json);
-    else
-        http_reply_empty(request, 404);
+    reply_json(request, 200, json);
 }
 
 static GString *write_prometheus(const struct report *report)

@@ -85,7 +85,10 @@ GString *json_print(cJSON *json)
 
 void reply_json(struct http_request *request, unsigned status, cJSON *json)
 {
-    http_reply_string(request, status, reply_media(request), json_print(json));
+    if (json)
+        http_reply_string(request, status, reply_media(request), json_print(json));
+    else
+        http_reply_empty(request, 404);
 }
 
 void json_add_text(cJSON *object, const char *name, const char *text)

@@ -19,7 +19,7 @@ const char *media_choose(const char *accept, const char *offers);
 /* The one of its route's media types that the request prefers, or NULL. */
 const char *reply_media(const struct http_request *request);
 
-/* Both free `json`. */
+/* Both free `json`. For NULL the reply is an empty 404, as in Spring. */
 GString *json_print(cJSON *json);
 void reply_json(struct http_request *request, unsigned status, cJSON *json);
 

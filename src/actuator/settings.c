@@ -68,7 +68,7 @@ void get_env(struct http_request *request)
 
 void get_env_key(struct http_request *request)
 {
-    const struct config *config = actuator_daemon()->config();
+    const struct config *config = actuator_daemon->config();
     const char *key = http_path_part(request, 0);
     const struct config_property *strongest = config_find(config, key);
     if (!strongest) {

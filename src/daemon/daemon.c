@@ -27,7 +27,9 @@
 #include "daemon/service.h"
 #include "daemon/state_dir.h"
 #include "runner/registry.h"
+#include "schedule/schedule.h"
 #include "task/service/service.h"
+#include "task/service/wiring.h"
 #include "ui/ui.h"
 
 #define LOGGER "taskd.daemon"
@@ -88,6 +90,7 @@ static void on_closed(void)
 static void on_draining(void)
 {
     phase = DRAINING;
+    schedules_stop();
     reload_stop();
     service_draining(reload_config()->settings);
 }
@@ -105,8 +108,9 @@ static void on_stopped(void)
 
 static void stop(void)
 {
+    static const struct stop_hooks hooks = {on_draining, on_drained, on_stopped};
     phase = MAX(phase, WAITING);
-    engine_stop(&(struct stop_hooks){on_draining, on_drained, on_stopped});
+    stopping_begin(&hooks);
     if (phase == WAITING)
         service_stopping(reload_config()->settings);
 }
@@ -119,10 +123,8 @@ static void shut_down(void)
     stop();
 }
 
-static int on_stop_signal(UNUSED sd_event_source *source, const struct signalfd_siginfo *info,
-                          UNUSED void *context)
+static void stop_on_signal(const char *name)
 {
-    const char *name = sigabbrev_np((int)info->ssi_signo);
     if (phase == LOADING) {
         phase = ENDED;
     } else if (phase == SERVING) {
@@ -132,43 +134,36 @@ static int on_stop_signal(UNUSED sd_event_source *source, const struct signalfd_
         log_info("SIG%s ends the grace period", name);
         stop();
     }
-    return 0;
 }
 
-/* The machine is shutting down, and will not wait for hours. */
-static int on_power_signal(UNUSED sd_event_source *source, UNUSED const struct signalfd_siginfo *info,
-                           UNUSED void *context)
-{
-    log_info("SIGPWR: a stop will not wait for the types' own await-termination-period");
-    engine_skip_own_periods();
-    return 0;
-}
-
-static int on_hangup(UNUSED sd_event_source *source, UNUSED const struct signalfd_siginfo *info,
+static int on_signal(UNUSED sd_event_source *source, const struct signalfd_siginfo *info,
                      UNUSED void *context)
 {
-    if (phase <= WAITING)
+    int number = (int)info->ssi_signo;
+    if (number == SIGTERM || number == SIGINT) {
+        stop_on_signal(sigabbrev_np(number));
+    } else if (number == SIGHUP && phase <= WAITING) {
         reload_request(NULL);
+    } else if (number == SIGPWR) {
+        /* The machine is shutting down, and will not wait for hours. */
+        log_info("SIGPWR: a stop will not wait for the types' own await-termination-period");
+        stopping_skip_own_periods();
+    } else if (number == SIGCHLD) {
+        /* The system hands orphans to the main thread, which starts no host, so no host's status is lost. */
+        while (waitpid(-1, NULL, WNOHANG | __WNOTHREAD) > 0)
+            continue;
+    }
     return 0;
 }
 
-/* The system hands orphans to the main thread, which starts no host, so this takes nobody's exit status. */
-static int on_orphan_ended(UNUSED sd_event_source *source, UNUSED const struct signalfd_siginfo *info,
-                           UNUSED void *context)
-{
-    while (waitpid(-1, NULL, WNOHANG | __WNOTHREAD) > 0)
-        continue;
-    return 0;
-}
-
-static void catch_signal(int number, sd_event_signal_handler_t handler)
+static void catch_signal(int number)
 {
     /* The loop reads it from a descriptor. Every later thread inherits the mask. */
     sigset_t set;
     sigemptyset(&set);
     sigaddset(&set, number);
     pthread_sigmask(SIG_BLOCK, &set, NULL);
-    INVARIANT(sd_event_add_signal(loop_events(), NULL, number, handler, NULL) >= 0);
+    INVARIANT(sd_event_add_signal(loop_events(), NULL, number, on_signal, NULL) >= 0);
 }
 
 static bool serve(int64_t began_us, GError **error)
@@ -181,7 +176,7 @@ static bool serve(int64_t began_us, GError **error)
     };
     api_start();
     ui_start();
-    actuator_start(&calls, http_url());
+    actuator_start(&calls);
     bool serving = http_serve(reload_config()->settings, &api_budget, error);
     if (serving) {
         phase = SERVING;
@@ -191,7 +186,7 @@ static bool serve(int64_t began_us, GError **error)
         /* A program may have declared its handlers while the engine started. */
         if (engine_settings() != reload_config()->settings)
             configure(engine_settings(), reload_config()->settings);
-        reload_start(configure, actuator_reloaded);
+        reload_start(configure);
         service_ready(http_url());
     } else {
         stop();
@@ -235,12 +230,12 @@ bool daemon_run(struct config *config, char *const *arguments, GError **error)
     const struct settings *settings = config->settings; /* only until the first reload */
     prepare_process();
     loop_open();
-    catch_signal(SIGTERM, on_stop_signal);
-    catch_signal(SIGINT, on_stop_signal);
-    catch_signal(SIGHUP, on_hangup);
-    catch_signal(SIGPWR, on_power_signal);
+    catch_signal(SIGTERM);
+    catch_signal(SIGINT);
+    catch_signal(SIGHUP);
+    catch_signal(SIGPWR);
     if (getpid() == 1)
-        catch_signal(SIGCHLD, on_orphan_ended);
+        catch_signal(SIGCHLD);
     log_detach();
     logging_configure(NULL, settings);
     reload_open(config, arguments);

@@ -128,27 +128,6 @@ void engine_configure(const struct settings *settings)
     settings_unref(former);
 }
 
-static struct stop_hooks daemon_hooks;
-
-static void on_draining(void)
-{
-    schedules_stop();
-    daemon_hooks.draining();
-}
-
-void engine_stop(const struct stop_hooks *hooks)
-{
-    static struct stop_hooks own_hooks;
-    own_hooks = daemon_hooks = *hooks;
-    own_hooks.draining = on_draining;
-    stopping_begin(&own_hooks);
-}
-
-void engine_skip_own_periods(void)
-{
-    stopping_skip_own_periods();
-}
-
 static bool has_async_work(void)
 {
     return engine.async_pending;

@@ -1,4 +1,4 @@
-/* Wires the task layer, its queues, the pools and the schedules together: start, reload and stop. */
+/* Wires the task layer, its queues, the pools and the schedules together: start, reload and close. */
 #pragma once
 
 #include "config/settings.h"
@@ -10,9 +10,6 @@ bool engine_start(const struct settings *settings, struct store *store, GError *
 void engine_configure(const struct settings *settings);
 void engine_plugins_changed(void);
 
-/* Begins to stop. A second call ends every grace period at once. */
-void engine_stop(const struct stop_hooks *hooks);
-/* From now on a stop does not wait past the executors' periods. It begins none. */
-void engine_skip_own_periods(void);
-/* After `stopped`. False if a handler still runs inside the daemon, which must then leave by _exit. */
+/* After stopping_begin has ended. False if a handler still runs inside the daemon, which must then leave by
+ * _exit. */
 bool engine_close(void);

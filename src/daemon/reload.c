@@ -6,6 +6,7 @@
 
 #include <unistd.h>
 
+#include "actuator/actuator.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "base/watch.h"
@@ -18,12 +19,11 @@
 struct demand {
     bool wanted;
     bool by_hand;
-    GQueue callers; /* for `reply` */
+    GQueue callers; /* for actuator_reloaded */
 };
 
 static char *const *command_line;
 static reload_apply *apply_settings;
-static reload_done *reply;
 static const struct config *running;
 static const struct config *in_force; /* `running`, with what the handlers declare */
 static GPtrArray *declared;
@@ -153,7 +153,7 @@ static void answer(struct demand *demand)
     else if (problem)
         error_set(&error, ERROR_INVALID, "%s", problem);
     while (demand->callers.length)
-        reply(g_queue_pop_head(&demand->callers), error);
+        actuator_reloaded(g_queue_pop_head(&demand->callers), error);
     *demand = (struct demand){0};
 }
 
@@ -212,9 +212,8 @@ void reload_open(struct config *config, char *const *arguments)
     log_warnings(config);
 }
 
-void reload_start(reload_apply *apply, reload_done *done)
+void reload_start(reload_apply *apply)
 {
-    reply = done;
     apply_settings = apply;
     static const char *const suffixes[] = {".yml", ".yaml", ".properties", NULL};
     watch = watch_new(suffixes, WATCH_WHEN_QUIET, on_files_changed);

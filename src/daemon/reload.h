@@ -4,18 +4,17 @@
 #include "config/load.h"
 
 typedef void reload_apply(const struct settings *earlier, const struct settings *settings);
-typedef void reload_done(void *caller, const GError *error);
 
 /* Takes over `config`. */
 void reload_open(struct config *config, char *const *arguments);
 /* Reloads happen only between these two. `apply` cannot fail: all has been checked by then. */
-void reload_start(reload_apply *apply, reload_done *done);
+void reload_start(reload_apply *apply);
 void reload_stop(void);
 /* After a stop, turn the loop until this is false. */
 bool reload_is_loading(void);
 void reload_close(void);
 
-/* `done` gets `caller` with the verdict, unless it is NULL. Before reload_start it is put off until then. */
+/* actuator_reloaded gets the verdict for `caller`, unless that is NULL. It waits for reload_start. */
 void reload_request(void *caller);
 
 /* Puts what the handlers declare in force, in place of what they declared before. NULL if that is refused. */

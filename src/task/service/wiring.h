@@ -6,9 +6,9 @@
 #include "task/core/state.h"
 #include "task/core/task.h"
 
-/* The graceful stop: see engine_stop. */
+/* Begins the graceful stop. A second call ends every grace period at once. */
 void stopping_begin(const struct stop_hooks *hooks);
-/* See engine_skip_own_periods. */
+/* From now on a stop does not wait past the executors' periods. It begins none. */
 void stopping_skip_own_periods(void);
 /* A reload may have given a type its own period, or taken it away. */
 void stopping_follow_settings(void);
