@@ -259,8 +259,7 @@ static size_t suggestion_cost(const struct pattern *pattern, char *const *words,
 {
     unsigned count = g_strv_length((GStrv)words);
     unsigned shared = shared_words(words, key);
-    /* The words after a list's or a map's own were copied from the user's, so their agreement says nothing.
-     */
+    /* spell_out copied the words that follow a list or map from the key, so they always agree. */
     unsigned own = g_strv_length(pattern->words);
     unsigned compared = count > own && shared < own ? own - shared : G_MAXUINT;
     g_autofree char *typed = key_join(key->elements + shared, compared);
@@ -401,7 +400,7 @@ static struct binding *choose_section(struct binder *binder, const struct match 
     const struct group *group = match->pattern->group;
     struct binding *names = binding_of_group(binder, group);
     if (!match->name)
-        return binding_child(names, match->pattern->name ? match->pattern->name : "");
+        return binding_child(names, match->pattern->name ?: "");
     g_autoptr(GError) error = NULL;
     if (!check_name(match->name, &error)) {
         REFUSE(binder, "%s", error->message);

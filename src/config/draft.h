@@ -1,5 +1,4 @@
-/* Settings on their way from bindings to being in force, while each value can still be traced to its origin.
- */
+/* Settings that are being built from bindings, while each value can still be traced to its origin. */
 #pragma once
 
 #include "config/binding.h"
@@ -9,9 +8,8 @@ struct draft {
     struct reading *reading;
     struct settings *settings;
     struct binding *root;
-    /* Of the queue that durable executors take their tasks from. */
-    bool grows_first; /* their pools grow while there is work, whatever their `growth` */
-    bool hands_off;   /* a submission can go straight to a thread */
+    bool in_cluster; /* durable pools then grow while there is work, and no submission goes straight to a
+                        thread */
 };
 
 /* The group's sections: of struct binding, each with its struct as `target`. */
@@ -41,8 +39,7 @@ void draft_check_handlers(const struct draft *draft);
 void draft_list_values(const struct draft *draft);
 
 bool is_set(const struct binding *section, const char *key);
-/* The property that set the first of the NULL-terminated keys that is set; failing that, where the name is.
- */
+/* The property behind the first of these keys that is set; failing that, the one that names the section. */
 const struct config_property *setter(const struct binding *section, ...) G_GNUC_NULL_TERMINATED;
 #define draft_refuse(draft, ...) refuse_property((draft)->reading, __VA_ARGS__)
 #define draft_warn(draft, ...) warn_of_property((draft)->reading, __VA_ARGS__)

@@ -92,7 +92,7 @@ static void check_sizes(const struct draft *draft, const struct binding *section
 
     int reached = MAX(options->core_size, 1);
     bool grows = options->queue_capacity < INT32_MAX || options->growth == GROWTH_THREADS_FIRST ||
-                 executor->target_wait_ms || (executor->durable && draft->grows_first);
+                 executor->target_wait_ms || (executor->durable && draft->in_cluster);
     if (!grows && is_set(section, "max-size") && options->max_size > reached && options->max_size < INT32_MAX)
         draft_warn(
             draft, setter(section, "max-size", NULL),
@@ -118,7 +118,7 @@ static void check_hand_off(const struct draft *draft, const struct binding *sect
 {
     const struct executor_settings *executor = section->target;
     const struct executor_options *options = &executor->options;
-    if (!executor->durable || draft->hands_off)
+    if (!executor->durable || !draft->in_cluster)
         return;
     if (!options->queue_capacity)
         draft_refuse(draft, setter(section, "queue-capacity", "preset", NULL),

@@ -1,7 +1,7 @@
 /*
  * One reading, step by step:
  *
- *   source.c, files.c    sources of flat properties (yaml.c, properties.c)
+ *   source.c, files.c    sources of flat properties (profiles.c, yaml.c, properties.c)
  *   binding.c            the winning property for each setting of schema.c, in any spelling
  *   draft.c              typed values (placeholder.c, value.c)
  *   *_rules.c            computed defaults, and checks across values
@@ -110,7 +110,7 @@ static bool has_file_in(const struct config *config, GPtrArray *folders)
 {
     for (unsigned i = 0; i < config->files->len; i++) {
         g_autofree char *folder = g_path_get_dirname(config->files->pdata[i]);
-        if (g_ptr_array_find_with_equal_func(folders, folder, g_str_equal, NULL))
+        if (texts_contain(folders, folder))
             return true;
     }
     return false;
@@ -122,7 +122,7 @@ static void refuse_lost_files(struct reading *reading, const struct config *runn
     struct config *config = reading->config;
     for (unsigned i = 0; i < running->files->len; i++) {
         const char *path = running->files->pdata[i];
-        if (g_ptr_array_find_with_equal_func(config->files, path, g_str_equal, NULL))
+        if (texts_contain(config->files, path))
             continue;
         g_autofree char *text = read_text_file(path, NULL);
         if (text ? !*g_strstrip(text) : !has_file_in(config, running->folders))
@@ -152,11 +152,25 @@ static void complete_draft(struct draft *draft, const struct config *running)
     draft_fill(draft);
     draft_complete_daemon(draft);
     /* A cluster's rules hold for the one that is running and for the one that a restart would join. */
-    draft->grows_first = draft->settings->store.url || (running && running->settings->store.url);
-    draft->hands_off = !draft->grows_first;
+    draft->in_cluster = draft->settings->store.url || (running && running->settings->store.url);
     draft_complete_types(draft);
     draft_check_handlers(draft);
     draft_complete_executors(draft);
+}
+
+/* Hands the settings over to the configuration, unless that has errors, and frees the rest. */
+static void finish_draft(const struct draft *draft, const struct config *running)
+{
+    struct config *config = draft->reading->config;
+    if (config->errors->len) {
+        settings_unref(draft->settings);
+    } else {
+        if (running)
+            keep_running_values(draft, running->settings);
+        draft_list_values(draft);
+        config->settings = draft->settings;
+    }
+    binding_free(draft->root);
 }
 
 struct config *config_load(char *const *arguments, char *const *environment, const struct config *running)
@@ -173,17 +187,9 @@ struct config *config_load(char *const *arguments, char *const *environment, con
 
     if (running)
         refuse_lost_files(&reading, running);
-    if (config->errors->len) {
-        settings_unref(draft.settings);
-    } else {
-        if (running) {
-            keep_running_values(&draft, running->settings);
-            list_changes(config, running);
-        }
-        draft_list_values(&draft);
-        config->settings = draft.settings;
-    }
-    binding_free(draft.root);
+    finish_draft(&draft, running);
+    if (running && config->settings)
+        list_changes(config, running);
     return config;
 }
 
@@ -203,14 +209,7 @@ struct config *config_declare(const struct config *base, const GPtrArray *declar
     struct draft draft = {&reading, settings_new(), .root = bind_properties(&reading)};
     draft_bind_declarations(&draft, base->settings, declarations);
     complete_draft(&draft, base);
-    if (config->errors->len) {
-        settings_unref(draft.settings);
-    } else {
-        keep_running_values(&draft, base->settings);
-        draft_list_values(&draft);
-        config->settings = draft.settings;
-    }
-    binding_free(draft.root);
+    finish_draft(&draft, base);
     copy_texts(config->folders, base->folders);
     copy_texts(config->files, base->files);
     copy_texts(config->profiles, base->profiles);

@@ -14,6 +14,7 @@ struct shared_settings {
     GHashTable *executors;
     GHashTable *types;
     GHashTable *plugins;
+    GHashTable *tokens;
 };
 
 static struct shared_settings *shared(const struct settings *settings)
@@ -55,6 +56,7 @@ void settings_index(struct settings *settings)
     shared(settings)->executors = index_by_name(settings, settings->executors);
     shared(settings)->types = index_by_name(settings, settings->types);
     shared(settings)->plugins = index_by_name(settings, settings->plugins);
+    shared(settings)->tokens = index_by_name(settings, settings->tokens);
 }
 
 const struct settings *settings_ref(const struct settings *settings)
@@ -83,14 +85,12 @@ const struct executor_settings *settings_executor(const struct settings *setting
 
 const struct type_settings *settings_type(const struct settings *settings, const char *name)
 {
-    const struct type_settings *type = g_hash_table_lookup(shared(settings)->types, name);
-    return type ? type : &settings->default_type;
+    return g_hash_table_lookup(shared(settings)->types, name) ?: &settings->default_type;
 }
 
 const struct plugin_settings *settings_plugin(const struct settings *settings, const char *name)
 {
-    const struct plugin_settings *plugin = g_hash_table_lookup(shared(settings)->plugins, name);
-    return plugin ? plugin : &settings->default_plugin;
+    return g_hash_table_lookup(shared(settings)->plugins, name) ?: &settings->default_plugin;
 }
 
 enum endpoint_access settings_endpoint_access(const struct settings *settings, const char *id)
@@ -105,12 +105,10 @@ enum endpoint_access settings_endpoint_access(const struct settings *settings, c
     return MIN(access, management->max_access);
 }
 
-bool settings_may_submit(const struct settings *settings, const char *token, const char *type)
+bool settings_may_submit(const struct settings *settings, const char *name, enum token_role least,
+                         const char *type)
 {
-    for (guint i = 0; i < settings->tokens->len; i++) {
-        const struct token_settings *known = settings->tokens->pdata[i];
-        if (known->name == token && known->role != ROLE_READ)
-            return !known->types || g_strv_contains((const char *const *)known->types, type);
-    }
-    return false;
+    const struct token_settings *token = name ? g_hash_table_lookup(shared(settings)->tokens, name) : NULL;
+    return token && token->role >= least &&
+           (!token->types || g_strv_contains((const char *const *)token->types, type));
 }

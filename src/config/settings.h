@@ -229,8 +229,9 @@ void settings_unref(const struct settings *settings);
 const struct executor_settings *settings_executor(const struct settings *settings, const char *name);
 /* These two give the defaults for a name that the configuration does not mention. */
 const struct type_settings *settings_type(const struct settings *settings, const char *name);
-/* Whether there is such a token, and it may submit that type. `token` is interned. */
-bool settings_may_submit(const struct settings *settings, const char *token, const char *type);
 const struct plugin_settings *settings_plugin(const struct settings *settings, const char *name);
+/* Whether the token `name` exists, has the role `least` or a higher one, and may submit that type. */
+bool settings_may_submit(const struct settings *settings, const char *name, enum token_role least,
+                         const char *type);
 /* What `management.endpoint.<id>.access` and its defaults allow. Exposure is a separate matter. */
 enum endpoint_access settings_endpoint_access(const struct settings *settings, const char *id);

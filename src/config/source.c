@@ -69,6 +69,19 @@ int compare_texts(const void *a, const void *b)
     return strcmp(*(char *const *)a, *(char *const *)b);
 }
 
+bool texts_contain(const GPtrArray *texts, const char *text)
+{
+    return g_ptr_array_find_with_equal_func((GPtrArray *)texts, text, g_str_equal, NULL);
+}
+
+void texts_add_once(GPtrArray *texts, char *text)
+{
+    if (texts_contain(texts, text))
+        g_free(text);
+    else
+        g_ptr_array_add(texts, text);
+}
+
 /* Sources, and the problems of a reading. */
 
 void report_problem(struct reading *reading, bool is_error, const char *origin, const char *key,
@@ -91,10 +104,7 @@ void report_problem(struct reading *reading, bool is_error, const char *origin, 
     for (char *at = message; *at; at++)
         if (g_ascii_iscntrl(*at))
             *at = ' ';
-    if (g_ptr_array_find_with_equal_func(messages, message, g_str_equal, NULL))
-        g_free(message);
-    else
-        g_ptr_array_add(messages, message);
+    texts_add_once(messages, message);
 }
 
 bool reading_count(struct reading *reading, const char *origin, size_t bytes)
@@ -205,8 +215,8 @@ static struct config_property *find_variable(const struct config_source *source,
     g_autoptr(GString) joined = g_string_new(g_strdelimit(relaxed, ".[", '_'));
     g_string_replace(joined, "]", "", 0);
     g_autofree char *separated = relax_variable(key);
-    struct config_property *property = g_hash_table_lookup(source->by_relaxed_key, joined->str);
-    return property ? property : g_hash_table_lookup(source->by_relaxed_key, separated);
+    return g_hash_table_lookup(source->by_relaxed_key, joined->str)
+               ?: g_hash_table_lookup(source->by_relaxed_key, separated);
 }
 
 struct config_property *source_find(const struct config_source *source, const char *key)

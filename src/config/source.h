@@ -56,10 +56,11 @@ void read_properties(struct reading *reading, const char *path, const char *text
 
 /* Fills `config->profiles` from the active sources. Returns those, or the default ones if there are none. */
 GPtrArray *profiles_choose(struct reading *reading);
-
 /* With `profiles` NULL, as they are not chosen yet, only a document without a condition is active. */
 bool profiles_activate(struct reading *reading, const struct config_source *document,
                        const GPtrArray *profiles);
+/* Refuses the old selector, and a choice of profiles in a document that is read only once they are chosen. */
+void profiles_check_document(struct reading *reading, const struct config_source *document, bool comes_late);
 
 /* Adds the active documents to `config->sources`, below the arguments and the environment. */
 void read_files(struct reading *reading);
@@ -75,8 +76,10 @@ bool key_is_index(const char *element);
 /* Lower case, without `-` and `_`: what all spellings of a word have in common. */
 char *word_relax(const char *word);
 
-/* For sorting a GPtrArray of char *. */
+/* For a GPtrArray of char *. `texts_add_once` takes `text`. */
 int compare_texts(const void *a, const void *b);
+bool texts_contain(const GPtrArray *texts, const char *text);
+void texts_add_once(GPtrArray *texts, char *text);
 
 /* ${key} and ${key:default}, resolved against the sources that are active so far. */
 

@@ -218,7 +218,7 @@ bool access_check(const struct identity *identity, enum audience audience, GErro
 
 bool access_may_submit(const struct caller *caller, const char *type)
 {
-    return caller->audiences & IN(ADMINS) || settings_may_submit(settings, caller->token, type);
+    return caller->audiences & IN(ADMINS) || settings_may_submit(settings, caller->token, ROLE_SUBMIT, type);
 }
 
 char *access_describe(const struct caller *caller, const struct peer *peer)

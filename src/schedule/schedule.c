@@ -46,7 +46,6 @@ struct proposal {
 
 static GTree *schedules; /* by name */
 static GPtrArray *configured;
-static GHashTable *tokens; /* struct token_settings, by name */
 static size_t made_count, payload_bytes;
 static GQueue to_step;
 static enum { LOADING, RUNNING, STOPPING, CLOSED } phase;
@@ -201,12 +200,8 @@ const struct definition *schedule_definition(const struct schedule *schedule,
 
 bool definition_is_allowed(const struct definition *definition, GError **error)
 {
-    if (!definition->restricted)
-        return true;
-    const struct token_settings *token = g_hash_table_lookup(tokens, definition->owner);
-    if (token && token->role >= ROLE_APP &&
-        (token->role == ROLE_ADMIN || !token->types ||
-         g_strv_contains((const char *const *)token->types, definition->type)))
+    if (!definition->restricted ||
+        settings_may_submit(engine.settings, definition->owner, ROLE_APP, definition->type))
         return true;
     return error_set(error, ERROR_CONFLICT,
                      "its token %s is gone, or may no longer schedule %s; restore that token, or set the "
@@ -723,7 +718,6 @@ bool schedules_load(const GPtrArray *stored, GError **error)
 {
     schedules = g_tree_new((GCompareFunc)strcmp);
     configured = g_ptr_array_new();
-    tokens = g_hash_table_new(NULL, NULL);
     for (unsigned i = 0; i < stored->len; i++) {
         const struct stored_schedule *row = stored->pdata[i];
         struct schedule *schedule = schedule_get(row->name);
@@ -805,11 +799,6 @@ void schedules_configure(void)
     for (unsigned i = 0; i < settings->types->len; i++)
         if (type_is_scheduled(settings->types->pdata[i]))
             configure_type(settings->types->pdata[i]);
-    g_hash_table_remove_all(tokens);
-    for (unsigned i = 0; i < settings->tokens->len; i++) {
-        struct token_settings *token = settings->tokens->pdata[i];
-        g_hash_table_insert(tokens, (char *)token->name, token);
-    }
     phase = MAX(phase, RUNNING);
     schedules_each(NULL, check_owner, NULL);
 }

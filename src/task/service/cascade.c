@@ -336,7 +336,7 @@ static bool token_may_retry(struct task_request *request, const struct record *r
 {
     const char *const types[] = {record->type, record->then, record->on_failure};
     for (size_t i = 0; request->owner && i < G_N_ELEMENTS(types); i++)
-        if (types[i] && !settings_may_submit(engine.settings, request->owner, types[i]))
+        if (types[i] && !settings_may_submit(engine.settings, request->owner, ROLE_SUBMIT, types[i]))
             return error_set(error, ERROR_FORBIDDEN, "its token may not submit %s", types[i]);
     return true;
 }
