@@ -18,7 +18,7 @@
 struct operation {
     struct schedule_request *request;
     char *name; /* for a listing, the one before its first */
-    void (*each)(struct operation *, bool (*visit)(struct schedule *, void *operation));
+    enum { SCOPE_NAMED, SCOPE_PAGE, SCOPE_CONFIGURED } scope;
     size_t limit;
     size_t visited;
     unsigned lookups;
@@ -27,7 +27,7 @@ struct operation {
     struct edit edit;
     GBytes *definition; /* as it was sent */
     GBytes *encoded;    /* with the owner that it gets */
-    size_t promised_bytes;
+    size_t reserved_bytes;
     bool paused;
     bool created;
     int64_t scheduled_for;
@@ -46,19 +46,19 @@ struct run_lookup {
 static struct {
     size_t count;
     size_t bytes;
-} promised;
+} reserved;
 
-static void promise(struct operation *operation, bool created, size_t bytes)
+static void reserve(struct operation *operation, bool created, size_t bytes)
 {
-    promised.count += created - operation->created;
-    promised.bytes += bytes - operation->promised_bytes;
+    reserved.count += created - operation->created;
+    reserved.bytes += bytes - operation->reserved_bytes;
     operation->created = created;
-    operation->promised_bytes = bytes;
+    operation->reserved_bytes = bytes;
 }
 
 static void operation_free(struct operation *operation)
 {
-    promise(operation, false, 0);
+    reserve(operation, false, 0);
     g_bytes_unref(operation->encoded);
     g_free(operation->name);
     g_bytes_unref(operation->definition);
@@ -94,22 +94,15 @@ static bool show(struct schedule *schedule, void *context)
     return request->show(request, &status) && operation->visited < operation->limit;
 }
 
-static void each_named(struct operation *operation, bool (*visit)(struct schedule *, void *))
+static void each_in_scope(struct operation *operation, bool (*visit)(struct schedule *, void *operation))
 {
-    struct schedule *schedule = schedule_find(operation->name);
-    if (schedule)
-        visit(schedule, operation);
-}
-
-static void each_listed(struct operation *operation, bool (*visit)(struct schedule *, void *))
-{
-    schedules_each(operation->name, visit, operation);
-}
-
-static void each_configured(struct operation *operation, bool (*visit)(struct schedule *, void *))
-{
-    for (unsigned i = 0; i < schedules_configured()->len; i++)
-        visit(schedules_configured()->pdata[i], operation);
+    if (operation->scope == SCOPE_PAGE)
+        schedules_each(operation->name, visit, operation);
+    else if (operation->scope == SCOPE_CONFIGURED)
+        for (unsigned i = 0; i < schedules.configured->len; i++)
+            visit(schedules.configured->pdata[i], operation);
+    else if (schedule_find(operation->name))
+        visit(schedule_find(operation->name), operation);
 }
 
 static void lookup_done(struct operation *operation)
@@ -125,8 +118,8 @@ static void lookup_done(struct operation *operation)
             operation->edit.done(&operation->edit, NULL, &(struct task_reply){.error = error});
         return;
     }
-    operation->each(operation, show);
-    if (operation->each == each_named && !operation->visited)
+    each_in_scope(operation, show);
+    if (operation->scope == SCOPE_NAMED && !operation->visited)
         not_found(operation->name, &error);
     operation->request->replied(operation->request, &(struct schedule_reply){.error = error});
     operation_free(operation);
@@ -163,7 +156,7 @@ static void on_refreshed(struct message *message)
 {
     struct operation *operation = CONTAINER_OF(message, struct operation, refreshed);
     operation->lookups = 1;
-    operation->each(operation, look_at_run);
+    each_in_scope(operation, look_at_run);
     lookup_done(operation);
 }
 
@@ -184,7 +177,6 @@ static void start(const char *name, struct operation wanted)
 {
     struct operation *operation = g_memdup2(&wanted, sizeof wanted);
     operation->name = g_strdup(name);
-    operation->each = operation->each ?: each_named;
     operation->edit.done = on_edited;
     operation->refreshed.deliver = on_refreshed;
     engine.durable_queue->refresh_schedules(&operation->refreshed);
@@ -197,19 +189,19 @@ void schedules_get(const char *name, struct schedule_request *request)
 
 void schedules_list(const char *after, size_t limit, struct schedule_request *request)
 {
-    start(after, (struct operation){request, .each = each_listed, .limit = limit});
+    start(after, (struct operation){request, .scope = SCOPE_PAGE, .limit = limit});
 }
 
 void schedules_list_configured(struct schedule_request *request)
 {
-    start(NULL, (struct operation){request, .each = each_configured});
+    start(NULL, (struct operation){request, .scope = SCOPE_CONFIGURED});
 }
 
 void schedules_each_configured(void (*visit)(const struct schedule_status *, void *context), void *context)
 {
     struct schedule_status status;
-    for (unsigned i = 0; i < schedules_configured()->len; i++)
-        if (schedule_describe(schedules_configured()->pdata[i], &status))
+    for (unsigned i = 0; i < schedules.configured->len; i++)
+        if (schedule_describe(schedules.configured->pdata[i], &status))
             visit(&status, context);
 }
 
@@ -282,15 +274,15 @@ static bool check_task(const struct definition *wanted, GError **error)
 static bool check_room(const struct schedule *schedule, size_t payload_bytes, GError **error)
 {
     int limit = engine.settings->limits.schedules;
-    if (!schedule->made && schedules_count_made() + promised.count >= (size_t)limit)
+    if (!schedule->made && schedules.made_count + reserved.count >= (size_t)limit)
         return error_set(
             error, ERROR_FULL,
             "the limit of %d schedule%s has been reached; delete some, or raise taskd.limits.schedules",
             limit, PLURAL(limit));
     size_t former = schedule->made ? g_bytes_get_size(schedule->made->payload) : 0;
     return payload_bytes <= former ||
-           schedules_payload_bytes() + promised.bytes - former + payload_bytes <= (size_t)PAYLOADS_MAX_MB
-                                                                                      << 20 ||
+           schedules.payload_bytes + reserved.bytes - former + payload_bytes <= (size_t)PAYLOADS_MAX_MB
+                                                                                    << 20 ||
            error_set(error, ERROR_FULL,
                      "the payloads of all schedules would pass %d MB; send a reference to the data instead",
                      PAYLOADS_MAX_MB);
@@ -319,7 +311,7 @@ static bool plan_definition(struct operation *operation, struct schedule *schedu
         return true;
     if (!check_room(schedule, bytes, error))
         return false;
-    promise(operation, !schedule->made, bytes);
+    reserve(operation, !schedule->made, bytes);
     plan->definition = operation->encoded;
     if (schedule->made) {
         timing_follow(&plan->state, wanted, now, engine.durable_queue->clock_slack_ms);
@@ -334,7 +326,7 @@ static bool prepare_put(struct edit *edit, struct schedule *schedule, struct pla
                         GError **error)
 {
     struct operation *operation = OPERATION(edit);
-    promise(operation, false, 0);
+    reserve(operation, false, 0);
     if (operation->request->own_only &&
         (plan->state.configured || (schedule->made && !may_see(operation, schedule->made))))
         return error_set(error, ERROR_CONFLICT, "the name %s is taken; choose another", schedule->name);
