@@ -3,16 +3,10 @@
 #include "api/handlers.h"
 #include "api/options.h"
 
-#define BY_ID(call, ...)                 \
-    .data = &(const struct id_operation) \
-    {                                    \
-        call, .render = __VA_ARGS__      \
-    }
-#define BY_FILTER(call, ...)                 \
-    .data = &(const struct filter_operation) \
-    {                                        \
-        call, .render = __VA_ARGS__          \
-    }
+/* clang-format off */
+#define BY_ID(start, ...) .data = &(const struct id_operation){start, .render = __VA_ARGS__}
+#define BY_FILTER(start, ...) .data = &(const struct filter_operation){start, .render = __VA_ARGS__}
+/* clang-format on */
 
 static const struct route routes[] = {
     {"POST", "/tasks", FOR_SUBMITTERS, api_submit_task, "Submit a task; the body is its payload",

@@ -225,10 +225,8 @@ static bool import_job(struct import *import, const struct crontab_line *line, G
     if (g_str_equal(line->times, "@reboot"))
         return error_set(error, ERROR_INVALID, "@reboot is no schedule; run the command from a systemd unit");
     const char *zone = variable(import, "CRON_TZ", "");
-    struct cron *cron = cron_new(line->times, *zone ? zone : NULL, error);
-    if (!cron)
+    if (!cron_check(line->times, *zone ? zone : NULL, error))
         return false;
-    cron_free(cron);
 
     const char *text = line->rest;
     g_autofree char *user =

@@ -10,7 +10,6 @@ struct listing {
     bool as_json;
     table *rows;
     guint64 count;
-    char *cursor;
 };
 
 /* On one line, so that indented JSON shows more than its first brace. */
@@ -70,41 +69,21 @@ static void print_page(struct listing *listing, const cJSON *answer)
     g_autoptr(page) out = page_new(stdout);
     if (listing->count && !listing->as_json)
         table_flush(listing->rows, out);
-    g_free(listing->cursor);
-    listing->cursor = g_strdup(cJSON_GetStringValue(field(answer, "next")));
 }
 
-static void print_end(const struct listing *listing)
+static void print_end(const struct listing *listing, const char *cursor)
 {
     g_autoptr(page) notes = page_new(stderr);
     if (listing->as_json) {
-        g_autoptr(cJSON) next = listing->cursor ? cJSON_CreateString(listing->cursor) : cJSON_CreateNull();
+        g_autoptr(cJSON) next = cursor ? cJSON_CreateString(cursor) : cJSON_CreateNull();
         printf("%s],\"next\":", listing->count ? "" : "{\"tasks\":[");
         output_json(next);
         puts("}");
-    } else if (listing->cursor) {
-        page_paragraph(notes, 0, STYLE_FAINT, "For older tasks add --cursor %s, or --all.", listing->cursor);
+    } else if (cursor) {
+        page_paragraph(notes, 0, STYLE_FAINT, "For older tasks add --cursor %s, or --all.", cursor);
     } else if (!listing->count) {
         page_paragraph(notes, 0, STYLE_FAINT, "No task matches.");
     }
-}
-
-static int print_pages(const struct invocation *invocation, struct listing *listing, guint64 limit)
-{
-    do {
-        g_autoptr(GError) error = NULL;
-        g_autoptr(GString) path = g_string_new(NULL);
-        g_string_printf(path, "/tasks?preview=true&limit=%d", (int)MIN(limit - listing->count, PAGE_MAX));
-        if (!filter_add_to_query(path, invocation, &error))
-            return client_fail(error);
-        client_add_query(path, "cursor", listing->cursor);
-        g_autoptr(client_reply) reply = client_get(invocation->daemon, path->str, &error);
-        if (!reply)
-            return client_fail(error);
-        print_page(listing, reply->json);
-    } while (listing->cursor && listing->count < limit);
-    print_end(listing);
-    return EXIT_OK;
 }
 
 static int run_list(const struct invocation *invocation)
@@ -118,10 +97,24 @@ static int run_list(const struct invocation *invocation)
                                typed);
 
     g_autoptr(table) rows = table_for_tasks();
-    struct listing listing = {invocation->json, rows, 0, g_strdup(option_value(invocation, "cursor"))};
-    int status = print_pages(invocation, &listing, limit);
-    g_free(listing.cursor);
-    return status;
+    struct listing listing = {invocation->json, .rows = rows};
+    g_autofree char *cursor = g_strdup(option_value(invocation, "cursor"));
+    do {
+        g_autoptr(GError) error = NULL;
+        g_autoptr(GString) path = g_string_new(NULL);
+        g_string_printf(path, "/tasks?preview=true&limit=%d", (int)MIN(limit - listing.count, PAGE_MAX));
+        if (!filter_add_to_query(path, invocation, &error))
+            return client_fail(error);
+        client_add_query(path, "cursor", cursor);
+        g_autoptr(client_reply) reply = client_get(invocation->daemon, path->str, &error);
+        if (!reply)
+            return client_fail(error);
+        print_page(&listing, reply->json);
+        g_free(cursor);
+        cursor = g_strdup(cJSON_GetStringValue(field(reply->json, "next")));
+    } while (cursor && listing.count < limit);
+    print_end(&listing, cursor);
+    return EXIT_OK;
 }
 
 COMMAND(list, .summary = "List tasks, newest first",

@@ -15,8 +15,6 @@
 #define DISCLOSURE WORDS("never", "when-authorized", "always")
 #define ACCESS WORDS("none|false", "read-only", "unrestricted|true")
 
-const char *const growth_words[] = {"queue-first", "threads-first", NULL};
-const char *const policy_words[] = {"abort", "caller-runs", "discard", "discard-oldest", "defer", NULL};
 const char *const isolation_words[] = {"plugin", "worker", "none", "auto", NULL};
 
 /* clang-format off */
@@ -34,9 +32,9 @@ static const struct key_spec executor_fields[] = {
           .computed = "`task-`; `<name>-` for the others"),
     FIELD("growth", WORD, options.growth, "queue-first",
           "Whether to grow past `core-size` once the queue is full, or as soon as no thread is idle.",
-          .words = growth_words),
+          .words = WORDS("queue-first", "threads-first")),
     FIELD("rejection-policy", WORD, options.policy, "abort", "What happens to a submission that finds no room.",
-          .words = policy_words),
+          .words = WORDS("abort", "caller-runs", "discard", "discard-oldest", "defer")),
     FIELD("on-rejected", NAME, on_rejected, NULL,
           "A type, on another executor, that gets each refused or discarded task's payload."),
     FIELD("prestart", BOOLEAN, options.prestart, "false", "Start the core threads at once."),

@@ -47,11 +47,10 @@ enum on_interrupt { INTERRUPT_REPEAT, INTERRUPT_FAIL };
 enum key_on_failure { KEY_RELEASE, KEY_HOLD };
 enum missed_runs { MISSED_ONCE, MISSED_SKIP };
 
-/* At most one of `cron`, `fixed_rate_ms` and `fixed_delay_ms` is set. */
+/* At most one of `expression`, `fixed_rate_ms` and `fixed_delay_ms` is set. */
 struct schedule_settings {
     char *expression;
     char *zone;
-    struct cron *cron;
     int64_t fixed_rate_ms;
     int64_t fixed_delay_ms;
     int64_t initial_delay_ms;
@@ -83,7 +82,6 @@ struct type_settings {
     int64_t keep_succeeded_ms;
     int64_t keep_failed_ms;
     struct schedule_settings schedule;
-    uint64_t own_keys; /* a bit for each field of the schema that the type's own keys decide */
 };
 
 /* `name` is the type's, which `default_type` does not know. */
@@ -220,7 +218,7 @@ struct settings {
 };
 
 /* As the configuration spells them, by enum. */
-extern const char *const growth_words[], *const policy_words[], *const isolation_words[];
+extern const char *const isolation_words[];
 
 const struct settings *settings_ref(const struct settings *settings);
 void settings_unref(const struct settings *settings);

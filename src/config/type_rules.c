@@ -1,23 +1,9 @@
-/* Defaults, schedules, retries and follow-ups. Whether a handler exists is known only once the plugins are
- * loaded. */
+/* The rules for types: defaults, schedules, retries, follow-ups and retention. */
 #include "config/draft.h"
 
 #include "config/value.h"
 
 #include <string.h>
-
-static void compile_cron(const struct draft *draft, const struct binding *section)
-{
-    struct schedule_settings *schedule = &((struct type_settings *)section->target)->schedule;
-    g_autoptr(GError) error = NULL;
-    schedule->cron = settings_own(draft->settings, cron_new(schedule->expression, schedule->zone, &error),
-                                  (GDestroyNotify)cron_free);
-    if (!error)
-        return;
-    struct cron *without_zone = cron_new(schedule->expression, "UTC", NULL);
-    draft_refuse_value(draft, setter(section, without_zone ? "zone" : "cron", NULL), error);
-    cron_free(without_zone);
-}
 
 static void warn_if_set(const struct draft *draft, const struct binding *section, const char *key,
                         const char *needs)
@@ -32,8 +18,11 @@ static void complete_schedule(const struct draft *draft, const struct binding *s
     struct schedule_settings *schedule = &type->schedule;
     if (schedule->expression && g_str_equal(schedule->expression, "-"))
         schedule->expression = NULL;
-    if (schedule->expression)
-        compile_cron(draft, section);
+    g_autoptr(GError) error = NULL;
+    if (schedule->expression && !cron_check(schedule->expression, schedule->zone, &error)) {
+        const char *culprit = cron_check(schedule->expression, "UTC", NULL) ? "zone" : "cron";
+        draft_refuse_value(draft, setter(section, culprit, NULL), error);
+    }
     if (!!schedule->expression + !!schedule->fixed_rate_ms + !!schedule->fixed_delay_ms > 1)
         draft_refuse(
             draft, setter(section, "fixed-delay", "fixed-rate", NULL),
@@ -55,17 +44,14 @@ static bool is_own(const struct binding *section, const struct key_spec *field)
     return binding && (binding->set || (!field->fallback && !field->computed));
 }
 
-/* Gives the type each value that `layer` sets and its own keys do not. A later layer wins over an earlier. */
-static void inherit(struct binding *section, const struct binding *layer)
+/* Gives the type each value that taskd.task-defaults sets and its own keys do not. */
+static void inherit(struct binding *section, const struct binding *defaults)
 {
     struct type_settings *type = section->target;
-    const struct key_spec *fields = groups[GROUP_TYPES].fields;
-    for (const struct key_spec *field = fields; field->key; field++)
-        if (is_own(section, field)) {
-            type->own_keys |= UINT64_C(1) << (field - fields);
-        } else if (is_set(layer, field->key)) {
-            memcpy((char *)type + field->offset, (char *)layer->target + field->offset, value_size(field));
-            binding_child(section, field->key)->origin = binding_find(layer, field->key)->origin;
+    for (const struct key_spec *field = groups[GROUP_TYPES].fields; field->key; field++)
+        if (!is_own(section, field) && is_set(defaults, field->key)) {
+            memcpy((char *)type + field->offset, (char *)defaults->target + field->offset, value_size(field));
+            binding_child(section, field->key)->origin = binding_find(defaults, field->key)->origin;
         }
 }
 
@@ -111,8 +97,7 @@ static struct binding *find_type(const struct draft *draft, const char *name)
     return name ? binding_find(draft->root->children->pdata[GROUP_TYPES], name) : NULL;
 }
 
-/* The default on-failure type and all that follows from it do without that default, or failures would loop.
- */
+/* The default on-failure type and its follow-ups do without that default, or failures would loop. */
 static void exempt_from_default_on_failure(const struct draft *draft)
 {
     struct type_settings *defaults = &draft->settings->default_type;
@@ -169,8 +154,7 @@ static void find_loops(struct walk *walk, struct binding *section)
     g_ptr_array_remove_index(walk->path, walk->path->len - 1);
 }
 
-/* The stores' threads keep the table beyond these settings, so each distinct one is interned, as names are.
- */
+/* The stores' threads keep the table beyond these settings, so each distinct one is interned. */
 static GHashTable *intern_keeps(GHashTable *keeps, const char *spelling)
 {
     static GData *known;

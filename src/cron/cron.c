@@ -56,6 +56,14 @@ void cron_free(struct cron *cron)
     g_free(cron);
 }
 
+bool cron_check(const char *expression, const char *zone, GError **error)
+{
+    struct cron *cron = cron_new(expression, zone, error);
+    bool valid = cron;
+    cron_free(cron);
+    return valid;
+}
+
 /* The first matching second of a day from `second` on, or -1. */
 static int next_time_of_day(const struct cron_expression *expression, int second)
 {

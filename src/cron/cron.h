@@ -8,6 +8,8 @@ struct cron;
 /* `zone` is a name that tzdata lists, or NULL for the machine's. Refuses what can never fire. */
 struct cron *cron_new(const char *expression, const char *zone, GError **error);
 void cron_free(struct cron *cron);
+/* Whether cron_new would take these. */
+bool cron_check(const char *expression, const char *zone, GError **error);
 
 /* The first firing after `wall_ms`, or -1 if the calendar ends first. */
 int64_t cron_next(const struct cron *cron, int64_t wall_ms);

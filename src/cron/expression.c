@@ -96,22 +96,16 @@ static bool parse_range(const char *at, int kind, enum dialect dialect, uint64_t
 
 static bool parse_special_day(const char *at, struct cron_expression *expression)
 {
+    const char *digits = at;
     int day = 0;
     if (g_str_equal(at, "LW"))
         expression->last_workday = true;
     else if (*at == 'L' && (!*++at || (skip(&at, '-') && read_number(&at, 1, 30, &day) && !*at)))
         expression->days_before_last |= BIT(day);
+    else if (read_number(&digits, 1, 31, &day) && g_str_equal(digits, "W"))
+        expression->nearest_workdays |= BIT(day);
     else
         return false;
-    return true;
-}
-
-static bool parse_nearest_workday(const char *at, struct cron_expression *expression)
-{
-    int day;
-    if (!read_number(&at, 1, 31, &day) || !g_str_equal(at, "W"))
-        return false;
-    expression->nearest_workdays |= BIT(day);
     return true;
 }
 
@@ -140,8 +134,7 @@ static bool parse_field(const char *text, int kind, enum dialect dialect, struct
     g_auto(GStrv) items = g_strsplit(any_day ? "*" : text, ",", -1);
     for (char **item = items; *item; item++) {
         if (parse_range(*item, kind, dialect, sets[kind]) ||
-            (dialect == SPRING && kind == DAY &&
-             (parse_special_day(*item, expression) || parse_nearest_workday(*item, expression))) ||
+            (dialect == SPRING && kind == DAY && parse_special_day(*item, expression)) ||
             (dialect == SPRING && kind == WEEKDAY && parse_special_weekday(*item, expression)))
             continue;
         return error_set(error, ERROR_INVALID,

@@ -257,9 +257,7 @@ static bool check_trigger(const struct definition *wanted, GError **error)
     if (g_str_equal(wanted->expression, "-"))
         return error_set(error, ERROR_INVALID,
                          "cron=- is for the configuration; pause or delete the schedule");
-    struct cron *cron = cron_new(wanted->expression, wanted->zone, error);
-    cron_free(cron);
-    return cron != NULL;
+    return cron_check(wanted->expression, wanted->zone, error);
 }
 
 static bool check_task(const struct definition *wanted, GError **error)
@@ -280,9 +278,8 @@ static bool check_room(const struct schedule *schedule, size_t payload_bytes, GE
             "the limit of %d schedule%s has been reached; delete some, or raise taskd.limits.schedules",
             limit, PLURAL(limit));
     size_t former = schedule->made ? g_bytes_get_size(schedule->made->payload) : 0;
-    return payload_bytes <= former ||
-           schedules.payload_bytes + reserved.bytes - former + payload_bytes <= (size_t)PAYLOADS_MAX_MB
-                                                                                    << 20 ||
+    size_t total = schedules.payload_bytes + reserved.bytes - former + payload_bytes;
+    return payload_bytes <= former || total <= (size_t)PAYLOADS_MAX_MB << 20 ||
            error_set(error, ERROR_FULL,
                      "the payloads of all schedules would pass %d MB; send a reference to the data instead",
                      PAYLOADS_MAX_MB);

@@ -54,7 +54,7 @@ export function card(title, content, ...tools) {
 }
 
 /** @param {number} share From 0 to 1. */
-export const progressBar = (share) =>
+const progressBar = (share) =>
   h("span.progress", {}, h("progress", { value: share, "aria-label": "Progress" }), percent(share));
 
 /** A bar in parts. @param {{ tone: string, share: number, title?: string }[]} parts Shares of the whole bar. */
