@@ -29,11 +29,10 @@ void api_by_id(struct http_request *request)
         return;
     }
     uint64_t id = read_id(request);
-    struct question *question =
-        id ? question_new(request, operation->render, operation->parts, wait_ms) : NULL;
-    if (question) {
-        question->attempt = attempt;
-        (cascade ? operation->cascade : operation->call)(id, &question->task_request);
+    struct api_call *call = id ? api_call_new(request, operation->render, operation->parts, wait_ms) : NULL;
+    if (call) {
+        call->attempt = attempt;
+        (cascade ? operation->cascade : operation->start)(id, &call->task_request);
     }
 }
 
@@ -43,38 +42,37 @@ void api_signal_task(struct http_request *request)
     g_autoptr(GBytes) value = id ? http_take_body(request) : NULL;
     if (id)
         tasks_signal(id, http_path_part(request, 1), value,
-                     &question_new(request, render_nothing, 0, 0)->task_request);
+                     &api_call_new(request, render_nothing, 0, 0)->task_request);
 }
 
-void render_record(const struct question *question, const struct task_reply *reply)
+void render_record(const struct api_call *call, const struct task_reply *reply)
 {
-    reply_with_record(question, 200, reply->record);
+    reply_with_record(call, 200, reply->record);
 }
 
-void render_result(const struct question *question, const struct task_reply *reply)
+void render_result(const struct api_call *call, const struct task_reply *reply)
 {
     enum task_state state = reply->record->state;
     if (state == STATE_SUCCEEDED)
-        http_reply_bytes(question->request, 200, MEDIA_BYTES, reply->record->result);
+        http_reply_bytes(call->request, 200, MEDIA_BYTES, reply->record->result);
     else
-        http_reply_problem(question->request, 409, "the task is %s, so it has no result; %s",
-                           state_name(state),
+        http_reply_problem(call->request, 409, "the task is %s, so it has no result; %s", state_name(state),
                            state_is_final(state) ? "its record says why" : "wait for it with ?wait=30s");
 }
 
-void render_payload(const struct question *question, const struct task_reply *reply)
+void render_payload(const struct api_call *call, const struct task_reply *reply)
 {
-    http_reply_bytes(question->request, 200, MEDIA_BYTES, reply->record->payload);
+    http_reply_bytes(call->request, 200, MEDIA_BYTES, reply->record->payload);
 }
 
-void render_log(const struct question *question, const struct task_reply *reply)
+void render_log(const struct api_call *call, const struct task_reply *reply)
 {
     const struct record *record = reply->record;
     g_autoptr(GString) text = g_string_new(NULL);
-    bool found = !question->attempt;
+    bool found = !call->attempt;
     for (uint32_t i = 0; i < record->attempt_count; i++) {
         const struct attempt *attempt = &record->attempts[i];
-        if (question->attempt && attempt->number != question->attempt)
+        if (call->attempt && attempt->number != call->attempt)
             continue;
         found = true;
         size_t size = 0;
@@ -82,25 +80,25 @@ void render_log(const struct question *question, const struct task_reply *reply)
         g_string_append_len(text, data, (gssize)size);
     }
     if (found)
-        http_reply_string(question->request, 200, MEDIA_BYTES, g_steal_pointer(&text));
+        http_reply_string(call->request, 200, MEDIA_BYTES, g_steal_pointer(&text));
     else
-        http_reply_problem(question->request, 404, "the task has no attempt %u; its record lists those kept",
-                           question->attempt);
+        http_reply_problem(call->request, 404, "the task has no attempt %u; its record lists those kept",
+                           call->attempt);
 }
 
-void render_batch(const struct question *question, const struct task_reply *reply)
+void render_batch(const struct api_call *call, const struct task_reply *reply)
 {
-    reply_with_batch(question, 200, reply->batch, false);
+    reply_with_batch(call, 200, reply->batch, false);
 }
 
-void render_nothing(const struct question *question, UNUSED const struct task_reply *reply)
+void render_nothing(const struct api_call *call, UNUSED const struct task_reply *reply)
 {
-    http_reply_empty(question->request, 204);
+    http_reply_empty(call->request, 204);
 }
 
-void render_step(const struct question *question, const struct task_reply *reply)
+void render_step(const struct api_call *call, const struct task_reply *reply)
 {
-    struct http_request *request = question->request;
+    struct http_request *request = call->request;
     const struct step *step = steps_find(reply->record->steps, http_path_part(request, 1));
     if (!step || !step->finished_at) {
         http_reply_problem(request, 404, "the task has no finished step %s; its record lists them",

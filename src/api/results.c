@@ -46,11 +46,11 @@ static void begin_reply(const struct results_piece *piece, void *context)
     close_download(download);
 }
 
-void render_batch_results(const struct question *question, const struct task_reply *reply)
+void render_batch_results(const struct api_call *call, const struct task_reply *reply)
 {
     g_autoptr(GArray) ids = g_array_new(false, false, sizeof(uint64_t));
     g_array_append_val(ids, reply->batch->id);
     struct download *download = g_new(struct download, 1);
-    *download = (struct download){question->request, .results = results_new(ids)};
+    *download = (struct download){call->request, .results = results_new(ids)};
     results_read(download->results, begin_reply, download);
 }

@@ -14,7 +14,7 @@
 #define PAGE_BYTES (4 << 20)
 
 /* It lives as long as its request. */
-struct answer {
+struct schedule_call {
     struct schedule_request asked;
     struct http_request *request;
     GString *text;
@@ -73,13 +73,14 @@ static void write_run(GString *out, const struct run_summary *run, const char *r
     g_string_append_c(out, '}');
 }
 
-static void write_schedule(const struct answer *answer, const struct schedule_status *status, bool with_runs)
+static void write_schedule(const struct schedule_call *call, const struct schedule_status *status,
+                           bool with_runs)
 {
     const struct schedule_state *state = &status->state;
-    GString *out = answer->text;
+    GString *out = call->text;
     object_write_json(out, definition_fields, status->definition);
     write_text(out, "name", status->name);
-    if (http_caller_is(answer->request, FOR_SUBMITTERS))
+    if (http_caller_is(call->request, FOR_SUBMITTERS))
         write_payload(out, status->definition->payload);
     g_string_append_printf(out, ",\"source\":\"%s\",\"paused\":%s,\"skipped\":%" G_GUINT64_FORMAT,
                            state->configured ? "config" : "api", state->paused ? "true" : "false",
@@ -98,71 +99,71 @@ static void write_schedule(const struct answer *answer, const struct schedule_st
     g_string_append(out, with_runs ? "]}" : "}");
 }
 
-static struct answer *answer_of(struct schedule_request *asked)
+static struct schedule_call *call_of(struct schedule_request *asked)
 {
-    return CONTAINER_OF(asked, struct answer, asked);
+    return CONTAINER_OF(asked, struct schedule_call, asked);
 }
 
 static bool show_one(struct schedule_request *asked, const struct schedule_status *status)
 {
-    write_schedule(answer_of(asked), status, true);
+    write_schedule(call_of(asked), status, true);
     return true;
 }
 
 static void reply(struct schedule_request *asked, const struct schedule_reply *given)
 {
-    struct answer *answer = answer_of(asked);
-    g_autoptr(GString) text = answer->text;
+    struct schedule_call *call = call_of(asked);
+    g_autoptr(GString) text = call->text;
     if (given->error) {
-        http_reply_error(answer->request, given->error);
+        http_reply_error(call->request, given->error);
     } else if (given->record) {
-        api_add_location(answer->request, "/tasks/", given->record->id);
+        api_add_location(call->request, "/tasks/", given->record->id);
         record_write_json(text, given->record, false);
-        http_reply_string(answer->request, 202, MEDIA_JSON, g_steal_pointer(&text));
+        http_reply_string(call->request, 202, MEDIA_JSON, g_steal_pointer(&text));
     } else if (text->len) {
-        http_reply_string(answer->request, given->created ? 201 : 200, MEDIA_JSON, g_steal_pointer(&text));
+        http_reply_string(call->request, given->created ? 201 : 200, MEDIA_JSON, g_steal_pointer(&text));
     } else {
-        http_reply_empty(answer->request, 204);
+        http_reply_empty(call->request, 204);
     }
 }
 
-static struct answer *answer_new(struct http_request *request,
-                                 bool (*show)(struct schedule_request *, const struct schedule_status *))
+static struct schedule_call *call_new(struct http_request *request,
+                                      bool (*show)(struct schedule_request *, const struct schedule_status *))
 {
-    struct answer *answer = http_allocate(request, sizeof *answer);
-    answer->asked = (struct schedule_request){reply, show, http_caller(request)->token,
-                                              !http_caller_is(request, FOR_READERS)};
-    answer->request = request;
-    answer->text = g_string_new(NULL);
-    return answer;
+    struct schedule_call *call = http_allocate(request, sizeof *call);
+    call->asked = (struct schedule_request){reply, show, http_caller(request)->token,
+                                            !http_caller_is(request, FOR_READERS)};
+    call->request = request;
+    call->text = g_string_new(NULL);
+    return call;
 }
 
 static void get_schedule(struct http_request *request)
 {
-    schedules_get(name_of(request), &answer_new(request, show_one)->asked);
+    schedules_get(name_of(request), &call_new(request, show_one)->asked);
 }
 
 static bool show_listed(struct schedule_request *asked, const struct schedule_status *status)
 {
-    struct answer *answer = answer_of(asked);
-    answer->has_more = answer->count == answer->limit || answer->text->len > PAGE_BYTES;
-    if (answer->has_more)
+    struct schedule_call *call = call_of(asked);
+    call->has_more = call->count == call->limit || call->text->len > PAGE_BYTES;
+    if (call->has_more)
         return false;
-    g_string_append(answer->text, answer->count++ ? "," : "");
-    write_schedule(answer, status, answer->with_runs);
-    g_free(answer->last_name);
-    answer->last_name = g_strdup(status->name);
+    g_string_append(call->text, call->count++ ? "," : "");
+    write_schedule(call, status, call->with_runs);
+    g_free(call->last_name);
+    call->last_name = g_strdup(status->name);
     return true;
 }
 
 static void reply_with_page(struct schedule_request *asked, const struct schedule_reply *given)
 {
-    struct answer *answer = answer_of(asked);
-    g_autofree char *last_name = answer->last_name;
-    g_string_append(answer->text, answer->has_more ? "]" : "],\"next\":null");
-    if (answer->has_more)
-        write_text(answer->text, "next", last_name);
-    g_string_append_c(answer->text, '}');
+    struct schedule_call *call = call_of(asked);
+    g_autofree char *last_name = call->last_name;
+    g_string_append(call->text, call->has_more ? "]" : "],\"next\":null");
+    if (call->has_more)
+        write_text(call->text, "next", last_name);
+    g_string_append_c(call->text, '}');
     reply(asked, given);
 }
 
@@ -186,12 +187,12 @@ static void list_schedules(struct http_request *request)
         http_reply_error(request, error);
         return;
     }
-    struct answer *answer = answer_new(request, show_listed);
-    answer->asked.replied = reply_with_page;
-    answer->with_runs = with_runs;
-    answer->limit = MIN(limit, LISTING_MAX);
-    g_string_append(answer->text, "{\"schedules\":[");
-    schedules_list(http_option(request, "cursor"), answer->limit + 1, &answer->asked);
+    struct schedule_call *call = call_new(request, show_listed);
+    call->asked.replied = reply_with_page;
+    call->with_runs = with_runs;
+    call->limit = MIN(limit, LISTING_MAX);
+    g_string_append(call->text, "{\"schedules\":[");
+    schedules_list(http_option(request, "cursor"), call->limit + 1, &call->asked);
 }
 
 static bool read_instant(const struct http_request *request, const char *option, int64_t *instant,
@@ -222,22 +223,22 @@ static void put_schedule(struct http_request *request)
         return;
     }
     g_autoptr(GBytes) payload = definition.payload = http_take_body(request);
-    schedules_put(name_of(request), &definition, &answer_new(request, show_one)->asked);
+    schedules_put(name_of(request), &definition, &call_new(request, show_one)->asked);
 }
 
 static void delete_schedule(struct http_request *request)
 {
-    schedules_delete(name_of(request), &answer_new(request, NULL)->asked);
+    schedules_delete(name_of(request), &call_new(request, NULL)->asked);
 }
 
 static void pause_schedule(struct http_request *request)
 {
-    schedules_pause(name_of(request), true, &answer_new(request, show_one)->asked);
+    schedules_pause(name_of(request), true, &call_new(request, show_one)->asked);
 }
 
 static void resume_schedule(struct http_request *request)
 {
-    schedules_pause(name_of(request), false, &answer_new(request, show_one)->asked);
+    schedules_pause(name_of(request), false, &call_new(request, show_one)->asked);
 }
 
 static void run_schedule(struct http_request *request)
@@ -245,24 +246,23 @@ static void run_schedule(struct http_request *request)
     int64_t scheduled_for = 0;
     g_autoptr(GError) error = NULL;
     if (read_instant(request, "for", &scheduled_for, &error))
-        schedules_run(name_of(request), scheduled_for, &answer_new(request, NULL)->asked);
+        schedules_run(name_of(request), scheduled_for, &call_new(request, NULL)->asked);
     else
         http_reply_error(request, error);
 }
 
 static bool show_times(struct schedule_request *asked, const struct schedule_status *status)
 {
-    struct answer *answer = answer_of(asked);
+    struct schedule_call *call = call_of(asked);
     char text[INSTANT_TEXT_SIZE];
-    int64_t time = answer->from - 1;
-    g_string_append(answer->text, "{\"times\":[");
-    while ((time = timing_following(&status->state, status->definition, time)) && time <= answer->to &&
-           answer->count < LISTING_MAX)
-        g_string_append_printf(answer->text, "%s\"%s\"", answer->count++ ? "," : "",
-                               instant_format(time, text));
-    g_string_append_c(answer->text, ']');
-    write_instant(answer->text, "next", time <= answer->to ? time : 0);
-    g_string_append_c(answer->text, '}');
+    int64_t time = call->from - 1;
+    g_string_append(call->text, "{\"times\":[");
+    while ((time = timing_following(&status->state, status->definition, time)) && time <= call->to &&
+           call->count < LISTING_MAX)
+        g_string_append_printf(call->text, "%s\"%s\"", call->count++ ? "," : "", instant_format(time, text));
+    g_string_append_c(call->text, ']');
+    write_instant(call->text, "next", time <= call->to ? time : 0);
+    g_string_append_c(call->text, '}');
     return true;
 }
 
@@ -276,10 +276,10 @@ static void list_times(struct http_request *request)
         http_reply_error(request, error);
         return;
     }
-    struct answer *answer = answer_new(request, show_times);
-    answer->from = from;
-    answer->to = to;
-    schedules_get(name_of(request), &answer->asked);
+    struct schedule_call *call = call_new(request, show_times);
+    call->from = from;
+    call->to = to;
+    schedules_get(name_of(request), &call->asked);
 }
 
 static struct route_option put_options[ROUTE_OPTIONS_MAX + 1];

@@ -24,16 +24,15 @@ void api_by_filter(struct http_request *request)
     const struct search_request *search = read_search(request);
     if (!search)
         return;
-    struct question *question = question_new(request, operation->render, 0, 0);
-    (search->cascade ? operation->cascade : operation->call)(&search->filter, &question->task_request);
+    struct api_call *call = api_call_new(request, operation->render, 0, 0);
+    (search->cascade ? operation->cascade : operation->start)(&search->filter, &call->task_request);
 }
 
 /* Closes the object. */
-static void reply_with_findings(const struct question *question, const struct task_reply *reply,
-                                GString *text)
+static void reply_with_findings(const struct api_call *call, const struct task_reply *reply, GString *text)
 {
     g_string_append(text, reply->partial ? ",\"partial\":true}" : "}");
-    http_reply_string(question->request, 200, MEDIA_JSON, text);
+    http_reply_string(call->request, 200, MEDIA_JSON, text);
 }
 
 /* Opens the record that `text` ends with again. */
@@ -49,7 +48,7 @@ static void add_preview(GString *text, GBytes *payload)
     g_string_append(text, shown < size ? ",\"previewTruncated\":true}" : "}");
 }
 
-static void render_page(const struct question *question, const struct task_reply *reply)
+static void render_page(const struct api_call *call, const struct task_reply *reply)
 {
     GString *text = g_string_new("{\"tasks\":[");
     for (guint i = 0; i < reply->records->len; i++) {
@@ -60,7 +59,7 @@ static void render_page(const struct question *question, const struct task_reply
         struct record brief = *record;
         brief.steps = NULL;
         record_write_json(text, &brief, false);
-        if (question->task_request.previews)
+        if (call->task_request.previews)
             add_preview(text, record->payload);
     }
     char cursor[ID_TEXT_SIZE];
@@ -68,7 +67,7 @@ static void render_page(const struct question *question, const struct task_reply
         g_string_append_printf(text, "],\"next\":\"%s\"", id_format(reply->next, cursor));
     else
         g_string_append(text, "],\"next\":null");
-    reply_with_findings(question, reply, text);
+    reply_with_findings(call, reply, text);
 }
 
 void api_list_tasks(struct http_request *request)
@@ -76,19 +75,19 @@ void api_list_tasks(struct http_request *request)
     const struct search_request *search = read_search(request);
     if (!search)
         return;
-    struct question *question = question_new(request, render_page, 0, 0);
-    question->task_request.previews = search->preview && http_caller_is(request, FOR_SUBMITTERS);
-    tasks_list(&search->filter, search->limit ?: LISTING_MAX, &question->task_request);
+    struct api_call *call = api_call_new(request, render_page, 0, 0);
+    call->task_request.previews = search->preview && http_caller_is(request, FOR_SUBMITTERS);
+    tasks_list(&search->filter, search->limit ?: LISTING_MAX, &call->task_request);
 }
 
-void render_count(const struct question *question, const struct task_reply *reply)
+void render_count(const struct api_call *call, const struct task_reply *reply)
 {
     GString *text = g_string_new(NULL);
     json_write_number(text, "{\"count\":", (int64_t)reply->count);
-    reply_with_findings(question, reply, text);
+    reply_with_findings(call, reply, text);
 }
 
-static void render_failures(const struct question *question, const struct task_reply *reply)
+static void render_failures(const struct api_call *call, const struct task_reply *reply)
 {
     GString *text = g_string_new("{\"failures\":[");
     for (guint i = 0; i < reply->failures->len; i++) {
@@ -104,7 +103,7 @@ static void render_failures(const struct question *question, const struct task_r
                                id_format(failure->example, example), id_format(failure->cause, cause));
     }
     json_write_number(text, "],\"total\":", (int64_t)reply->count);
-    reply_with_findings(question, reply, text);
+    reply_with_findings(call, reply, text);
 }
 
 void api_list_failures(struct http_request *request)
@@ -112,17 +111,17 @@ void api_list_failures(struct http_request *request)
     const struct search_request *search = read_search(request);
     if (search)
         tasks_count_failures(&search->filter, search->limit ?: FAILURES_DEFAULT,
-                             &question_new(request, render_failures, 0, 0)->task_request);
+                             &api_call_new(request, render_failures, 0, 0)->task_request);
 }
 
-void render_changed(const struct question *question, const struct task_reply *reply)
+void render_changed(const struct api_call *call, const struct task_reply *reply)
 {
-    http_note_change(question->request, "%" G_GUINT64_FORMAT " task%s", reply->count, PLURAL(reply->count));
+    http_note_change(call->request, "%" G_GUINT64_FORMAT " task%s", reply->count, PLURAL(reply->count));
     cJSON *json = cJSON_CreateObject();
     cJSON_AddNumberToObject(json, "count", (double)reply->count);
     if (reply->stopped)
         cJSON_AddStringToObject(json, "stopped", reply->stopped);
-    http_reply_json(question->request, 200, MEDIA_JSON, json);
+    http_reply_json(call->request, 200, MEDIA_JSON, json);
 }
 
 static void collect_type(const struct type_stats *type, void *types)

@@ -122,47 +122,47 @@ bool api_check_submission(const struct http_request *request, const struct recor
 }
 
 /* All that a request asks for. It has to outlast the handler only for a batch in JSON. */
-struct intake {
+struct submit_input {
     struct submit_request wanted;
     struct carried_headers carried;
-    struct question *question;
+    struct api_call *call;
 };
 
-static void intake_clear(struct intake *intake)
+static void submit_input_clear(struct submit_input *input)
 {
-    submit_request_clear(&intake->wanted);
-    g_bytes_unref(intake->wanted.submission.record.payload);
-    g_free(intake->carried.idempotency_key);
-    if (intake->carried.context)
-        g_string_free(intake->carried.context, true);
+    submit_request_clear(&input->wanted);
+    g_bytes_unref(input->wanted.submission.record.payload);
+    g_free(input->carried.idempotency_key);
+    if (input->carried.context)
+        g_string_free(input->carried.context, true);
 }
 
 /* False if the request has been refused. */
-static bool intake_read(struct intake *intake, struct http_request *request,
-                        bool (*read_options)(const char *const *, struct submit_request *, GError **),
-                        question_render *render)
+static bool submit_input_read(struct submit_input *input, struct http_request *request,
+                              bool (*read_options)(const char *const *, struct submit_request *, GError **),
+                              api_render *render)
 {
-    struct submission *submission = &intake->wanted.submission;
+    struct submission *submission = &input->wanted.submission;
     g_autoptr(GError) error = NULL;
-    if (!read_options(http_options(request), &intake->wanted, &error) ||
-        (!intake->wanted.is_json &&
+    if (!read_options(http_options(request), &input->wanted, &error) ||
+        (!input->wanted.is_json &&
          !api_check_submission(request, &submission->record, submission->lifts_timeout, &error)) ||
-        !read_headers(request, &intake->carried, &error)) {
+        !read_headers(request, &input->carried, &error)) {
         http_reply_error(request, error);
         return false;
     }
-    intake->question = question_new(request, render, PART_SHORT_RESULT, intake->wanted.wait_ms);
-    if (!intake->question)
+    input->call = api_call_new(request, render, PART_SHORT_RESULT, input->wanted.wait_ms);
+    if (!input->call)
         return false;
     submission->record.payload = http_take_body(request);
-    submission->record.context = intake->carried.context ? intake->carried.context->str : NULL;
-    submission->idempotency_key = intake->carried.idempotency_key;
+    submission->record.context = input->carried.context ? input->carried.context->str : NULL;
+    submission->idempotency_key = input->carried.idempotency_key;
     return true;
 }
 
 struct json_batch {
     struct async_work async;
-    struct intake intake;
+    struct submit_input input;
     struct batch_limits limits;
     GError *error;
 };
@@ -170,7 +170,7 @@ struct json_batch {
 static void read_json_lines(struct async_work *async)
 {
     struct json_batch *batch = CONTAINER_OF(async, struct json_batch, async);
-    struct submission *submission = &batch->intake.wanted.submission;
+    struct submission *submission = &batch->input.wanted.submission;
     submission->json_lines = batch_body_read_json(submission, batch->limits, &batch->error);
 }
 
@@ -188,16 +188,16 @@ static bool check_each_line(const struct http_request *request, const struct bat
 /* Frees it. */
 static void submit_json_batch(struct json_batch *batch)
 {
-    struct question *question = batch->intake.question;
-    const struct submission *submission = &batch->intake.wanted.submission;
-    if (submission->json_lines && check_each_line(question->request, submission->json_lines, &batch->error)) {
-        batches_submit(submission, &question->task_request);
+    struct api_call *call = batch->input.call;
+    const struct submission *submission = &batch->input.wanted.submission;
+    if (submission->json_lines && check_each_line(call->request, submission->json_lines, &batch->error)) {
+        batches_submit(submission, &call->task_request);
     } else {
         batch_body_free(submission->json_lines);
-        http_reply_error(question->request, batch->error);
+        http_reply_error(call->request, batch->error);
         g_error_free(batch->error);
     }
-    intake_clear(&batch->intake);
+    submit_input_clear(&batch->input);
     g_free(batch);
 }
 
@@ -206,13 +206,13 @@ static void json_lines_were_read(struct async_work *async)
     submit_json_batch(CONTAINER_OF(async, struct json_batch, async));
 }
 
-/* Takes over what the intake owns. */
-static void start_json_batch(const struct intake *intake)
+/* Takes over what the input owns. */
+static void start_json_batch(const struct submit_input *input)
 {
     struct json_batch *batch = g_new(struct json_batch, 1);
     *batch = (struct json_batch){
-        {.work = read_json_lines, .done = json_lines_were_read}, *intake, .limits = batches_limits()};
-    if (g_bytes_get_size(intake->wanted.submission.record.payload) > READ_ON_LOOP_MAX_BYTES) {
+        {.work = read_json_lines, .done = json_lines_were_read}, *input, .limits = batches_limits()};
+    if (g_bytes_get_size(input->wanted.submission.record.payload) > READ_ON_LOOP_MAX_BYTES) {
         engine_async_work_start(&batch->async, QUEUE_SLOW);
     } else {
         read_json_lines(&batch->async);
@@ -238,45 +238,45 @@ static void reply_duplicate(struct http_request *request, const struct record *r
     http_reply_string(request, 200, MEDIA_JSON, text);
 }
 
-static void render_submitted_task(const struct question *question, const struct task_reply *reply)
+static void render_submitted_task(const struct api_call *call, const struct task_reply *reply)
 {
     const struct record *record = reply->record;
-    api_add_location(question->request, "/tasks/", record ? record->id : reply->pruned);
-    if (record && question->task_request.duplicate)
-        reply_duplicate(question->request, record);
+    api_add_location(call->request, "/tasks/", record ? record->id : reply->pruned);
+    if (record && call->task_request.duplicate)
+        reply_duplicate(call->request, record);
     else if (record)
-        reply_with_record(question, state_is_final(record->state) ? 200 : 202, record);
+        reply_with_record(call, state_is_final(record->state) ? 200 : 202, record);
     else
-        reply_pruned(question->request, reply->pruned);
+        reply_pruned(call->request, reply->pruned);
 }
 
-static void render_submitted_batch(const struct question *question, const struct task_reply *reply)
+static void render_submitted_batch(const struct api_call *call, const struct task_reply *reply)
 {
     const struct batch_record *batch = reply->batch;
-    api_add_location(question->request, "/batches/", batch ? batch->id : reply->pruned);
+    api_add_location(call->request, "/batches/", batch ? batch->id : reply->pruned);
     if (batch)
-        reply_with_batch(question, 202, batch, true);
+        reply_with_batch(call, 202, batch, true);
     else
-        reply_pruned(question->request, reply->pruned);
+        reply_pruned(call->request, reply->pruned);
 }
 
 void api_submit_task(struct http_request *request)
 {
-    struct intake intake = {0};
-    if (intake_read(&intake, request, options_read_submit, render_submitted_task))
-        tasks_submit(&intake.wanted.submission, &intake.question->task_request);
-    intake_clear(&intake);
+    struct submit_input input = {0};
+    if (submit_input_read(&input, request, options_read_submit, render_submitted_task))
+        tasks_submit(&input.wanted.submission, &input.call->task_request);
+    submit_input_clear(&input);
 }
 
 void api_submit_batch(struct http_request *request)
 {
-    struct intake intake = {0};
-    bool valid = intake_read(&intake, request, options_read_batch, render_submitted_batch);
-    if (valid && intake.wanted.is_json) {
-        start_json_batch(&intake);
+    struct submit_input input = {0};
+    bool valid = submit_input_read(&input, request, options_read_batch, render_submitted_batch);
+    if (valid && input.wanted.is_json) {
+        start_json_batch(&input);
         return;
     }
     if (valid)
-        batches_submit(&intake.wanted.submission, &intake.question->task_request);
-    intake_clear(&intake);
+        batches_submit(&input.wanted.submission, &input.call->task_request);
+    submit_input_clear(&input);
 }

@@ -19,7 +19,7 @@ struct machine_sample {
 /* Reads /proc and /sys, unless the last sample is younger than `fresh_us`. One thread. */
 struct machine_sample machine_read(int64_t fresh_us);
 
-/* How many more processors this process could have kept busy; NaN likewise. */
+/* How many more processors this process could have kept busy; NaN if the samples are too close to tell. */
 double machine_idle_cores(const struct machine_sample *before, const struct machine_sample *after);
 
 /* The daemon's hosts are not counted. One thread. */

@@ -14,7 +14,7 @@
 #define SHRINK_SPAN_S 30.0 /* a shorter lull says little about the load */
 #define BACKLOG_WAIT_US 1000000
 #define BACKLOG_CLEARS_S 60.0
-#define PATIENT_LOOKS 10
+#define DRAIN_TICKS 10   /* a queue that would be empty after this many ticks gets no more threads */
 #define SPARE_CORES 0.25 /* less idle CPU than this is none */
 #define CPU_BOUND_SHARE 0.8
 #define SMALLEST_SHARE 0.001
@@ -37,8 +37,9 @@ int tuning_threads_to_add(const struct executor_settings *settings, const struct
         isnan(load->idle_cores) || load->idle_cores < SPARE_CORES)
         return 0;
 
-    /* The wait lags behind the cure: growing until it falls would overshoot several times over. */
-    if (load->drained * PATIENT_LOOKS >= waiting(load))
+    /* The wait falls only some time after threads are added, so growing until then would overshoot several
+     * times over. */
+    if (load->drained * DRAIN_TICKS >= waiting(load))
         return 0;
 
     /* Until a task has finished, suppose that this pool's threads are what keeps the machine busy. */
@@ -165,7 +166,8 @@ static int threads_useful(struct advice *advice, const struct executor_settings 
                      : ceil(load->cores / MAX(load->cpu_share, SMALLEST_SHARE)) + 1;
     }
     if (load->idle_cores < SPARE_CORES) {
-        /* Crowding lengthens the run time as it lowers the share, so their product is what the load takes. */
+        /* Contention lengthens the run time as it lowers the share, so their product is what the load takes.
+         */
         bool is_light = needed * load->cpu_share < SPARE_CORES && !settings->target_wait_ms;
         add_reason(advice, "The machine has had no idle CPU%s.",
                    is_light ? ", but this load needs little" : "");
@@ -176,7 +178,7 @@ static int threads_useful(struct advice *advice, const struct executor_settings 
 }
 
 /* If the pool's own threads fill the processors and many more queue for one, how many would do as well. */
-static int threads_without_crowding(const struct pool_load *load)
+static int threads_without_contention(const struct pool_load *load)
 {
     int active = load->stats.active;
     bool fills_processors = load->cpu_share * active >= load->cores / 2.0 && load->idle_cores < SPARE_CORES;
@@ -208,17 +210,17 @@ static void advise_on_size(struct advice *advice, const struct executor_settings
     int present = reach(settings);
     int needed = threads_needed(advice, load);
     int useful = threads_useful(advice, settings, load, needed);
-    int uncrowded = threads_without_crowding(load);
+    int uncontended = threads_without_contention(load);
     advice->threads = MIN(needed, useful);
     if (load->rejections)
         add_reason(advice, "The queue was full for %.0f task%s in the last %.0f s.", (double)load->rejections,
                    PLURAL(load->rejections), ceil(load->span_s));
 
-    if (uncrowded) {
-        advice->threads = uncrowded;
+    if (uncontended) {
+        advice->threads = uncontended;
         add_reason(advice, "%d threads are busy, and most of them wait for a processor.", load->stats.active);
         conclude(advice, ADVICE_SHRINK,
-                 "The work is CPU-bound: %d threads would do as much, each task sooner.", uncrowded);
+                 "The work is CPU-bound: %d threads would do as much, each task sooner.", uncontended);
         add_resize(advice, settings);
     } else if (advice->threads > present) {
         if (!grows_before_queueing(settings) && options->max_size > present)
@@ -259,7 +261,7 @@ struct advice tuning_advise(const struct executor_settings *settings, const stru
                    FEWEST_RUNS, (int)load->runs);
         conclude(&advice, ADVICE_UNMEASURED, "Too few tasks have run at this size lately to give advice.");
     } else if (!load->arrivals && !load->rejections && !has_backlog(load) &&
-               !threads_without_crowding(load)) {
+               !threads_without_contention(load)) {
         add_reason(&advice, "No task has arrived in the last %.0f s.", ceil(load->span_s));
         conclude(&advice, ADVICE_UNMEASURED, "There is no load to size it for.");
     } else {

@@ -305,7 +305,7 @@ static bool follows_clock(const struct definition *definition)
 }
 
 /* Whether the clock has changed the plan. `next_us` gets when it may next. */
-static bool take_time(struct schedule *schedule, struct plan *plan, int64_t now, int64_t *next_us)
+static bool plan_by_clock(struct schedule *schedule, struct plan *plan, int64_t now, int64_t *next_us)
 {
     struct schedule_state *state = &plan->state;
     const struct definition *definition = schedule_definition(schedule, state);
@@ -349,7 +349,7 @@ static void step(struct schedule *schedule)
         take_edit(schedule, &plan, now);
     } else if (backs_off) {
         next_us = schedule->retry_at_us;
-    } else if (schedule->unstored || take_time(schedule, &plan, now, &next_us)) {
+    } else if (schedule->unstored || plan_by_clock(schedule, &plan, now, &next_us)) {
         propose(schedule, &plan, NULL, now);
     } else if (!schedule->state && !schedule->queued) {
         next_us = schedule->version ? schedule->written_us + DELETED_KEPT_US : 0;

@@ -1,4 +1,4 @@
-#include "api/question.h"
+#include "api/call.h"
 
 #include "base/error.h"
 #include "base/id.h"
@@ -6,11 +6,11 @@
 
 static void on_answer(struct task_request *task_request, const struct task_reply *reply)
 {
-    const struct question *question = CONTAINER_OF(task_request, struct question, task_request);
+    const struct api_call *call = CONTAINER_OF(task_request, struct api_call, task_request);
     if (reply->error)
-        http_reply_error(question->request, reply->error);
+        http_reply_error(call->request, reply->error);
     else
-        question->render(question, reply);
+        call->render(call, reply);
 }
 
 static void on_hurry(void *task_request)
@@ -32,44 +32,43 @@ bool api_check_types(const struct http_request *request, const struct record *re
 
 static bool may_retry(struct task_request *task_request, const struct record *record, GError **error)
 {
-    return api_check_types(CONTAINER_OF(task_request, struct question, task_request)->request, record, error);
+    return api_check_types(CONTAINER_OF(task_request, struct api_call, task_request)->request, record, error);
 }
 
-struct question *question_new(struct http_request *request, question_render *render, enum record_parts parts,
+struct api_call *api_call_new(struct http_request *request, api_render *render, enum record_parts parts,
                               int64_t wait_ms)
 {
-    struct question *question = http_allocate(request, sizeof *question);
-    question->request = request;
-    question->render = render;
-    question->task_request.replied = on_answer;
-    question->task_request.owner = http_caller(request)->token;
-    question->task_request.own_only = !http_caller_is(request, FOR_READERS);
-    question->task_request.may_retry = may_retry;
-    question->task_request.wait_ms = wait_ms;
-    question->task_request.parts =
-        http_caller_is(request, FOR_SUBMITTERS) ? parts : parts & ~PART_SHORT_RESULT;
+    struct api_call *call = http_allocate(request, sizeof *call);
+    call->request = request;
+    call->render = render;
+    call->task_request.replied = on_answer;
+    call->task_request.owner = http_caller(request)->token;
+    call->task_request.own_only = !http_caller_is(request, FOR_READERS);
+    call->task_request.may_retry = may_retry;
+    call->task_request.wait_ms = wait_ms;
+    call->task_request.parts = http_caller_is(request, FOR_SUBMITTERS) ? parts : parts & ~PART_SHORT_RESULT;
     g_autoptr(GError) error = NULL;
-    if (wait_ms && !http_begin_long_poll(request, on_hurry, &question->task_request, &error)) {
+    if (wait_ms && !http_begin_long_poll(request, on_hurry, &call->task_request, &error)) {
         http_reply_error(request, error);
         return NULL;
     }
-    return question;
+    return call;
 }
 
-void reply_with_record(const struct question *question, unsigned status, const struct record *record)
+void reply_with_record(const struct api_call *call, unsigned status, const struct record *record)
 {
     static GString *scratch; /* kept, so that writing a record allocates nothing */
     scratch = scratch ? g_string_truncate(scratch, 0) : g_string_new(NULL);
-    record_write_json(scratch, record, question->task_request.parts & PART_SHORT_RESULT);
-    http_reply(question->request, status, MEDIA_JSON, scratch->str, scratch->len);
+    record_write_json(scratch, record, call->task_request.parts & PART_SHORT_RESULT);
+    http_reply(call->request, status, MEDIA_JSON, scratch->str, scratch->len);
 }
 
-void reply_with_batch(const struct question *question, unsigned status, const struct batch_record *batch,
+void reply_with_batch(const struct api_call *call, unsigned status, const struct batch_record *batch,
                       bool with_tasks)
 {
     GString *text = g_string_new(NULL);
     batch_write_json(text, batch, with_tasks);
-    http_reply_string(question->request, status, MEDIA_JSON, text);
+    http_reply_string(call->request, status, MEDIA_JSON, text);
 }
 
 void api_add_location(struct http_request *request, const char *collection, uint64_t id)
