@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ._errors import TaskFailed
 from ._options import milliseconds
 from ._protocol import Fields, Message, pack
-from ._route import Record, Steps, T, adrive, drive
+from ._route import Record, Route, Steps
 
 if TYPE_CHECKING:
     from ._attempt import Attempt
@@ -18,17 +18,11 @@ if TYPE_CHECKING:
 _ASYNC_WAIT_MS = 500
 
 
-class Children:
+class Children(Route):
     """Its steps are a request's verb, fields and body."""
 
     def __init__(self, attempt: Attempt) -> None:
         self._attempt = attempt
-
-    def run(self, steps: Steps[T]) -> T:
-        return drive(steps, self._perform)
-
-    async def arun(self, steps: Steps[T]) -> T:
-        return await adrive(steps, self._aperform)
 
     def _perform(self, step: Message) -> Message:
         if step[0] == b"await" and self._attempt._worker.is_on_shared_loop():

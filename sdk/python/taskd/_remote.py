@@ -13,7 +13,7 @@ from . import _json
 from ._errors import Refused, TaskFailed, Unavailable, Unconfirmed
 from ._http import Connections, Lost, Reply
 from ._options import milliseconds
-from ._route import FINAL, Record, Steps, T, adrive, drive
+from ._route import FINAL, Record, Route, Steps
 
 DEFAULT_URL = "http://localhost:8080"
 DEFAULT_PATIENCE_S = 30.0
@@ -40,7 +40,7 @@ def task_path(id: str) -> str:
     return f"/tasks/{quote(id, safe='')}"
 
 
-class Remote:
+class Remote(Route):
     """Its steps are a request with its time-out, or seconds to pause."""
 
     def __init__(self, url: str, token: str | None, patience: float) -> None:
@@ -49,12 +49,6 @@ class Remote:
         self._headers = _header_line("Host", self.connections.host_header)
         if token:
             self._headers += _header_line("Authorization", f"Bearer {token.strip()}")
-
-    def run(self, steps: Steps[T]) -> T:
-        return drive(steps, self._perform)
-
-    async def arun(self, steps: Steps[T]) -> T:
-        return await adrive(steps, self._aperform)
 
     def _perform(self, step: Any) -> Any:
         return self.connections.exchange(*step) if type(step) is tuple else time.sleep(step)

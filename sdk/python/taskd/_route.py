@@ -4,8 +4,9 @@ An operation is a generator that yields what it wants sent and is given the answ
 and `run` and `arun` carry it out with and without blocking.
 """
 
-from collections.abc import Callable, Generator, Sequence
-from typing import Any, Protocol, TypeVar
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Generator, Sequence
+from typing import Any, Protocol, TypeVar, cast
 
 T = TypeVar("T")
 Steps = Generator[Any, Any, T]
@@ -22,34 +23,32 @@ class Submitter(Protocol):
         """Gives the batch's id, if there is one, and the tasks'."""
 
 
-class Route(Protocol):
+class Route(ABC):
+    @abstractmethod
     def submitter(self, type: str, options: dict[str, str]) -> Submitter: ...
 
+    @abstractmethod
     def result(self, known: Record, deadline: float | None) -> Steps[bytes]:
         """`known` has the task's id, and may be its whole record. The deadline is on time.monotonic."""
 
-    def run(self, steps: Steps[T]) -> T: ...
+    @abstractmethod
+    def _perform(self, step: Any) -> Any: ...
 
-    async def arun(self, steps: Steps[T]) -> T: ...
+    @abstractmethod
+    def _aperform(self, step: Any) -> Awaitable[Any]: ...
 
-
-def drive(steps: Steps[T], perform: Callable[[Any], Any]) -> T:
-    answer = None
-    while True:
+    def run(self, steps: Steps[T]) -> T:
         try:
-            step = steps.send(answer)
+            step = next(steps)
+            while True:
+                step = steps.send(self._perform(step))
         except StopIteration as end:
-            result: T = end.value
-            return result
-        answer = perform(step)
+            return cast("T", end.value)
 
-
-async def adrive(steps: Steps[T], perform: Callable[[Any], Any]) -> T:
-    answer = None
-    while True:
+    async def arun(self, steps: Steps[T]) -> T:
         try:
-            step = steps.send(answer)
+            step = next(steps)
+            while True:
+                step = steps.send(await self._aperform(step))
         except StopIteration as end:
-            result: T = end.value
-            return result
-        answer = await perform(step)
+            return cast("T", end.value)
