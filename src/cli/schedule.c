@@ -67,7 +67,7 @@ static int list(const struct invocation *invocation)
     } while (*cursor);
     cJSON_AddNullToObject(all, "next");
     if (invocation->json)
-        output_json(all);
+        output_json_line(all);
     else if (count)
         table_flush(rows, out);
     else

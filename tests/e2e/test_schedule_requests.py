@@ -288,7 +288,8 @@ def test_the_command_line_sets_shows_and_backfills(taskd):
     assert abs(ms(last["scheduledFor"]) - time.time() * 1000) < PATIENCE * 1000
     assert last["id"] in command(daemon, "show", "daily").stdout
     assert "daily" in command(daemon, "list").stdout
-    assert json.loads(command(daemon, "list", "--json").stdout)["schedules"][0]["paused"]
+    as_json = command(daemon, "list", "--json").stdout
+    assert json.loads(as_json)["schedules"][0]["paused"] and as_json.endswith("}\n")
     assert not json.loads(command(daemon, "resume", "daily", "--json").stdout)["paused"]
     for words in ["run"], ["stop", "daily"], ["run", "daily", span[0]], ["pause", "daily", keys[0]]:
         assert command(daemon, *words).returncode == 2
