@@ -10,7 +10,7 @@ void help_print_overview(FILE *out)
                        "Usage: taskd COMMAND [ARGUMENT...]\n\nCommands:\n",
           out);
     for (const struct command *command = command_first(); command; command = command->next)
-        fprintf(out, "  %-10s  %s\n", command->name, command->summary);
+        fprintf(out, "  %-14s  %s\n", command->name, command->summary);
     fputs("\n`taskd COMMAND --help` explains one command; `taskd --version` shows the version.\n"
           "Exit status: " HELP_EXIT_STATUSES "\n",
           out);

@@ -13,6 +13,11 @@ def test_every_command_explains_itself():
         assert run_taskd("help", name).stdout == shown.stdout
 
 
+def test_the_summaries_of_the_commands_stand_in_one_column():
+    starts = re.findall(r"^  [\w-]+ +", run_taskd("--help").stdout, re.M)
+    assert len({len(start) for start in starts}) == 1
+
+
 def test_version():
     assert re.fullmatch(r"taskd \d+\.\d+\.\d+\n", run_taskd("--version").stdout)
 
