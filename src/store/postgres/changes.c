@@ -80,26 +80,41 @@ static void add_insert(struct group *group, const struct store_write *write, con
     pack_record(&group->records, &group->postgres->database, record, extras);
 }
 
-static void add_batch(struct group *group, const struct change *change)
+/* What all its tasks have in common. */
+static struct record batch_pattern(const struct change *batch)
 {
-    /* What all its tasks have in common. */
-    const struct record *pattern = change->record;
-    struct record part = change->slices->len == 1 ? *pattern
-                                                  : (struct record){.owner = pattern->owner,
-                                                                    .submitted_at = pattern->submitted_at,
-                                                                    .context = pattern->context,
-                                                                    .batch = pattern->batch};
-    add_step(group,
-             (struct write_step){"batch", part.batch, (int64_t)change->count, {part.owner}, .batch = &part});
-    const struct batch_slice *slice = &g_array_index(change->slices, struct batch_slice, 0);
-    for (size_t first = 0; first < change->count; first += STEP) {
-        while (slice->first + slice->count <= first)
+    const struct record *first = batch->record;
+    return batch->slices->len == 1 ? *first
+                                   : (struct record){.owner = first->owner,
+                                                     .submitted_at = first->submitted_at,
+                                                     .context = first->context,
+                                                     .batch = first->batch};
+}
+
+size_t pack_parts(struct pack *pack, const struct database *database, int write, const struct change *batch,
+                  size_t line, size_t bytes)
+{
+    struct record part = batch_pattern(batch);
+    const struct batch_slice *slice = &g_array_index(batch->slices, struct batch_slice, 0);
+    size_t full = pack->size + bytes;
+    do {
+        while (slice->first + slice->count <= line)
             slice++;
-        part.id = part.batch + (first + 1) * ID_STEP;
-        pack_record(&group->records, &group->postgres->database, &part,
-                    (struct record_extras){current_write(group), .batch = change, .start = first,
-                                           .slice = slice, .end = MIN(change->count, first + STEP)});
-    }
+        size_t end = MIN(batch->count, line + STEP);
+        part.id = part.batch + (line + 1) * ID_STEP;
+        pack_record(pack, database, &part,
+                    (struct record_extras){write, .batch = batch, .start = line, .slice = slice, .end = end});
+        line = end;
+    } while (line < batch->count && pack->size < full);
+    return line;
+}
+
+/* With its first part. The others have been staged. */
+static void add_batch(struct group *group, const struct change *batch)
+{
+    struct record common = batch_pattern(batch);
+    add_step(group, (struct write_step){"batch", common.batch, (int64_t)batch->count, {common.owner}, .batch = &common});
+    pack_parts(&group->records, &group->postgres->database, current_write(group), batch, 0, 0);
 }
 
 static void add_gathered(struct group *group, const struct change *change)

@@ -9,6 +9,7 @@
 
 #define GROUP_BYTES (32 << 20)
 #define GROUP_ROWS 5000
+#define STAGE_BYTES (1 << 20)
 #define TRIES 4
 #define SETTLE_US (3 * G_USEC_PER_SEC)
 #define SETTLE_PAUSE_US 100000
@@ -200,10 +201,12 @@ static bool decide_early(const struct group *group, struct store_write *write)
         write->result = (enum write_result)GPOINTER_TO_INT(result);
         return true;
     }
-    if (write->result == WRITE_PARTIAL)
+    if (write->result == WRITE_PARTIAL && !write->progress)
         return false;
-    struct backlog growth = growth_with(group->growth, write);
+    if (write->result != WRITE_PARTIAL)
+        write->progress = 0;
     write->result = WRITE_FAILED;
+    struct backlog growth = growth_with(group->growth, write);
     if ((write->must_persist && !write_batch(write)) || growth.tasks <= group->growth.tasks)
         return false;
     if (postgres->backlog.tasks + growth.tasks > postgres->unfinished_limit)
@@ -213,6 +216,27 @@ static bool decide_early(const struct group *group, struct store_write *write)
     if (write->result != WRITE_FAILED)
         look_for_twin(postgres, write);
     return write->result != WRITE_FAILED;
+}
+
+/*
+ * Sends the next parts of a large batch ahead of the commit that makes it exist. False if that commit must
+ * wait: the write is then WRITE_PARTIAL with its `progress` in lines, or WRITE_FAILED with an error.
+ */
+static bool stage_parts(struct postgres *postgres, struct store_write *write, GError **error)
+{
+    const struct change *batch = write_batch(write);
+    if (!batch || batch->count <= STEP || write->result == WRITE_PARTIAL)
+        return true;
+    AUTO_PACK arguments = {0};
+    pack_begin_array(&arguments, postgres->database.row_types[ROW_RECORD]);
+    size_t line = pack_parts(&arguments, &postgres->database, 0, batch, MAX(write->progress, STEP), STAGE_BYTES);
+    pack_end(&arguments);
+    if (!link_do(&postgres->writer, "SELECT taskd.stage_parts($1)", &arguments, error))
+        return false;
+    write->progress = line < batch->count ? line : 0;
+    if (write->progress)
+        write->result = WRITE_PARTIAL;
+    return !write->progress;
 }
 
 /* A claim ends once its outcome is stored or refused. */
@@ -242,10 +266,13 @@ bool postgres_commit(struct backend *backend, struct store_write *writes, GError
     for (struct store_write *write = writes; well && write;) {
         struct group group;
         group_begin(&group, postgres);
-        for (; write && group.rows < GROUP_ROWS && group_size(&group) < GROUP_BYTES; write = write->next)
-            if (!decide_early(&group, write))
+        GError *cause = NULL;
+        for (; write && !cause && group.rows < GROUP_ROWS && group_size(&group) < GROUP_BYTES; write = write->next)
+            if (!decide_early(&group, write) && stage_parts(postgres, write, &cause))
                 group_add(&group, write);
-        well = commit_group(&group, error);
+        well = commit_group(&group, cause ? NULL : error) && !cause;
+        if (cause)
+            g_propagate_error(error, cause);
     }
     update_holdings(postgres, writes);
     return well;

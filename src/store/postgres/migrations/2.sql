@@ -180,7 +180,11 @@ CREATE TYPE taskd.claimed AS (
 /* Work that is done in steps. */
 
 -- The members of a large batch that have no row in taskd.task yet.
-CREATE TABLE taskd.batch_part (id bigint PRIMARY KEY, members taskd.record NOT NULL);
+CREATE TABLE taskd.batch_part (
+    id bigint PRIMARY KEY,
+    members taskd.record NOT NULL,
+    staged_at bigint                 -- NULL once its batch is stored; until then the part counts for nothing
+);
 ALTER TABLE taskd.batch_part ALTER members SET STORAGE EXTERNAL;
 
 -- A task or batch that has ended, and whose dependents after `last_child` have not been told.

@@ -223,7 +223,7 @@ DECLARE
 BEGIN
     IF gone IS NOT NULL OR EXISTS (SELECT FROM taskd.task WHERE wake_at <= moment)
        OR EXISTS (SELECT FROM taskd.task WHERE blocked AND open_parents = 0) OR EXISTS (SELECT FROM taskd.ended_parent)
-       OR EXISTS (SELECT FROM taskd.batch_part) OR EXISTS (SELECT FROM taskd.lost_parent)
+       OR EXISTS (SELECT FROM taskd.batch_part WHERE staged_at IS NULL) OR EXISTS (SELECT FROM taskd.lost_parent)
        OR taskd.workflows_are_due()
        OR EXISTS (SELECT FROM taskd.stranded) OR EXISTS (SELECT FROM taskd.next_throttled WHERE until <= moment)
        OR EXISTS (SELECT FROM taskd.task WHERE expires_at <= moment AND node = 0)

@@ -120,8 +120,11 @@ BEGIN
                                                                     AND batch = b.id OFFSET 0)
                      LIMIT {STEP});
     PERFORM taskd.lock_shared();
+    -- The parts of a batch whose node ended, or lost its connection, while it was sending them.
+    DELETE FROM taskd.batch_part WHERE staged_at < moment - 3600000;
     -- Only edges protect a parent, and these tasks have none yet.
-    IF EXISTS (SELECT FROM taskd.task WHERE blocked AND open_parents = 0) OR EXISTS (SELECT FROM taskd.batch_part) THEN
+    IF EXISTS (SELECT FROM taskd.task WHERE blocked AND open_parents = 0)
+       OR EXISTS (SELECT FROM taskd.batch_part WHERE coalesce(staged_at, moment) > moment - 5000) THEN
         again_ms := 100;
         RETURN;
     END IF;

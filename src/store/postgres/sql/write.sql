@@ -54,12 +54,33 @@ BEGIN
     FROM unnest(part.slices);
 END $$;
 
--- Inserts the first stored part whose id lies in this range. False if there is none.
+-- All but the first part of a large batch are sent ahead of it, a few at a time and without the lock.
+CREATE OR REPLACE FUNCTION taskd.stage_parts(parts taskd.record[]) RETURNS void LANGUAGE sql AS $$
+    INSERT INTO taskd.batch_part SELECT (part).id, part, taskd.now() FROM (SELECT unnest(parts)) given (part)
+    ON CONFLICT (id) DO UPDATE SET staged_at = excluded.staged_at
+$$;
+
+CREATE OR REPLACE FUNCTION taskd.staged_ids(batch bigint, total bigint) RETURNS bigint[] LANGUAGE sql IMMUTABLE AS $$
+    SELECT ARRAY(SELECT batch + 256 * line FROM generate_series({STEP} + 1, total, {STEP}) line)
+$$;
+
+CREATE OR REPLACE FUNCTION taskd.adopt_parts(ids bigint[]) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    adopted bigint;
+BEGIN
+    UPDATE taskd.batch_part SET staged_at = NULL WHERE id = ANY (ids);
+    GET DIAGNOSTICS adopted = ROW_COUNT;
+    IF adopted < cardinality(ids) THEN
+        RAISE 'a batch took so long to send that its first parts have been pruned';
+    END IF;
+END $$;
+
+-- Inserts the first adopted part whose id lies in this range. False if there is none.
 CREATE OR REPLACE FUNCTION taskd.expand_batch(first bigint, last bigint) RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
     part taskd.batch_part;
 BEGIN
-    SELECT * INTO part FROM taskd.batch_part WHERE id BETWEEN first AND last ORDER BY id LIMIT 1;
+    SELECT * INTO part FROM taskd.batch_part WHERE id BETWEEN first AND last AND staged_at IS NULL ORDER BY id LIMIT 1;
     IF FOUND THEN
         PERFORM taskd.insert_members(part.members);
         DELETE FROM taskd.batch_part WHERE id = part.id;
@@ -214,6 +235,7 @@ BEGIN
     WHEN 'batch' THEN
         INSERT INTO taskd.batch (id, owner, total, changed_at, fields, context)
         VALUES (s.id, s.texts[1], s.number, taskd.now(), s.data[2], s.data[3]);
+        PERFORM taskd.adopt_parts(taskd.staged_ids(s.id, s.number)) WHERE s.number > {STEP};
     WHEN 'expand' THEN
         RETURN taskd.expand_batch(s.id, s.id + 256 * s.number);
     WHEN 'gathered' THEN
@@ -250,8 +272,12 @@ DECLARE
 BEGIN
     -- Ends and retries come by the thousand, and are done as sets afterwards.
     FOR s IN SELECT * FROM unnest(steps) WHERE kind NOT IN ('end', 'end or conflict', 'reopen') LOOP
-        CONTINUE WHEN s.write = ANY (conflicts) OR s.write = ANY (refusals);
-        IF s.kind IN ('admit', 'evict') THEN
+        IF s.write = ANY (conflicts) OR s.write = ANY (refusals) THEN
+            IF s.kind = 'batch' THEN
+                DELETE FROM taskd.batch_part WHERE id = ANY (taskd.staged_ids(s.id, s.number));
+            END IF;
+            CONTINUE;
+        ELSIF s.kind IN ('admit', 'evict') THEN
             IF s.id = ANY (exempt) OR s.data[1] = ANY (keys) OR taskd.would_wait(s.texts[1], s.texts[2], s.data[1]) THEN
                 exempt := exempt || s.id;
                 CONTINUE;
@@ -297,24 +323,6 @@ BEGIN
                         OR r.replaces AND EXISTS (SELECT FROM taskd.twins(r.type, r.owner, r.unique_digest)
                                                   WHERE has_started)
                         OR y.is_limited AND taskd.group_would_wait(r.executor, r.type, r.group_id, -r.priority::bigint)));
-END $$;
-
-/*
- * The first part of a batch goes in at once. This takes the others out of `records` and stores them for later steps,
- * before all the statements that would each copy them.
- */
-CREATE OR REPLACE FUNCTION taskd.store_parts(INOUT records taskd.record[], OUT ids bigint[], OUT writes int[])
-LANGUAGE plpgsql AS $$
-BEGIN
-    WITH stored AS (
-        INSERT INTO taskd.batch_part SELECT (r).id, r FROM (SELECT unnest(records)) given (r)
-        WHERE (r).id > (r).batch + 256
-        RETURNING id, (members).write
-    )
-    SELECT array_agg(id), array_agg(write) INTO ids, writes FROM stored;
-    IF ids IS NOT NULL THEN
-        records := ARRAY(SELECT r FROM (SELECT unnest(records)) given (r) WHERE (r).id > (r).batch + 256 IS NOT TRUE);
-    END IF;
 END $$;
 
 -- All of a commit but its outcomes, which have `ended` these tasks. It skips the writes that are among `conflicts`.
@@ -369,8 +377,6 @@ DECLARE
     duplicates int[];
     found_twins bigint[];
     postponed int[];
-    part_ids bigint[];
-    part_writes int[];
     stored record;
 BEGIN
     IF exclusive THEN
@@ -392,9 +398,6 @@ BEGIN
     IF cardinality(steps) > 0 THEN
         SELECT * INTO steps, conflicts FROM taskd.take_workflow_steps(steps, conflicts);
     END IF;
-    IF exclusive AND cardinality(records) > 1 THEN
-        SELECT * INTO records, part_ids, part_writes FROM taskd.store_parts(records);
-    END IF;
     -- Writes that share a `unique` value go in rounds, and this nearly always ends with the first or second.
     LOOP
         IF exclusive THEN
@@ -411,10 +414,6 @@ BEGIN
         steps := ARRAY(SELECT s FROM unnest(steps) s WHERE s.write = ANY (postponed));
         records := ARRAY(SELECT r FROM unnest(records) r WHERE r.write = ANY (postponed));
     END LOOP;
-    IF part_writes && (conflicts || refusals) THEN
-        DELETE FROM taskd.batch_part p USING unnest(part_ids, part_writes) part (id, write)
-        WHERE taskd.lookup(p.id, part.id) AND part.write = ANY (conflicts || refusals);
-    END IF;
 
     UPDATE taskd.receipt SET serial = number, conflicts = conflicts, refusals = refusals, twins = twins WHERE node = writer;
 END $$;
