@@ -232,7 +232,7 @@ static void after_claim(const struct demand *demand, int count)
     if (stats.pool_size < claims_threads(pool))
         executor_grow(pool->executor, MIN(count, claims_threads(pool) - stats.pool_size));
     progress_report_soon();
-    if (count >= demand->room) {
+    if (count == demand->room || count >= demand->room + demand->ahead) {
         pace_of(pool->name)->drained = false;
         db_job_request(&claiming);
     }

@@ -124,7 +124,7 @@ CREATE INDEX task_resuming ON taskd.task (executor, type, rank, turn) WHERE resu
 CREATE INDEX task_throttled ON taskd.task (type, group_id, rank, turn) WHERE throttled;
 CREATE INDEX task_unique ON taskd.task (unique_digest)
     WHERE unique_digest IS NOT NULL AND twin IS DISTINCT FROM 'unchecked';
-CREATE INDEX task_unchecked ON taskd.task (unique_digest, id) WHERE twin = 'unchecked';
+CREATE INDEX task_twinned ON taskd.task (twin, unique_digest, id) WHERE twin IS NOT NULL;
 CREATE INDEX task_expiring ON taskd.task (expires_at) WHERE expires_at IS NOT NULL;
 CREATE INDEX task_behind ON taskd.task (type, key_digest, coalesce(owner, ''), turn, id) WHERE behind;
 CREATE INDEX task_children ON taskd.task (parent, id) WHERE parent IS NOT NULL;

@@ -14,15 +14,20 @@ LANGUAGE plpgsql AS $$
 DECLARE
     y taskd.type;
 BEGIN
+    WITH RECURSIVE head (type, class) AS (
+        (SELECT type, counted FROM taskd.ready WHERE executor = pool AND node = 0 ORDER BY type, counted LIMIT 1)
+        UNION ALL
+        SELECT next.* FROM head h,
+               LATERAL (SELECT type, counted FROM taskd.ready
+                        WHERE executor = pool AND node = 0 AND (type, counted) > (h.type, h.class)
+                        ORDER BY type, counted LIMIT 1) next
+    )
     SELECT array_agg(o.name), array_agg(class), array_agg(wanted), array_agg(o.name) FILTER (WHERE o.is_limited),
            array_agg(o.name) FILTER (WHERE num_nonnulls(o.group_concurrency, o.group_rates) > 0
                                            OR (SELECT true FROM taskd.task WHERE type = o.name AND group_id <> 0 LIMIT 1)),
            bool_or(o.fails_on_interrupt AND NOT o.is_limited)
     INTO types, classes, shares, limited, grouped, at_once
-    FROM (SELECT * FROM taskd.type, unnest('{f,t}'::boolean[]) class WHERE claimer = ANY (nodes) ORDER BY name) o,
-         LATERAL (SELECT FROM taskd.ready t
-                  WHERE t.executor = pool AND t.type = o.name AND t.counted = class AND t.node = 0
-                  ORDER BY t.rank, t.group_id, t.turn LIMIT 1) head;
+    FROM head, LATERAL (SELECT * FROM taskd.type WHERE name = head.type AND claimer = ANY (nodes) OFFSET 0) o;
     FOR i IN 1..CASE WHEN limited IS NULL AND grouped IS NULL THEN 0 ELSE cardinality(types) END LOOP
         IF types[i] = ANY (limited) IS NOT TRUE THEN
             PERFORM taskd.lock_type(pool || ' ' || types[i]) WHERE types[i] = ANY (grouped);
@@ -126,6 +131,7 @@ END $$;
  * With `parents`, only the children that those tasks await. Unless `counted_first` is NULL, the two classes take
  * turns at equal priority, and it says which begins. A large inherited payload is left for the node to fetch, once.
  * Of the `withheld` types, only children of the `running` tasks are claimed.
+ * If it leaves tasks that could be claimed, it has taken just `room`, or all that was asked, or it notifies.
  */
 CREATE OR REPLACE FUNCTION taskd.claim(claimer int, pool text, room int, ahead int, counted_first boolean,
                                        parents bigint[], withheld text[], running bigint[])
@@ -190,6 +196,7 @@ BEGIN
             END IF;
             IF bytes > max_bytes THEN
                 addresses := addresses[:greatest(room - taken, cardinality(addresses) * max_bytes / bytes, 1)];
+                PERFORM taskd.notify('work');
             END IF;
             IF types[i] = ANY (limited) THEN
                 SELECT * INTO started FROM taskd.count_starts(types[i], addresses);

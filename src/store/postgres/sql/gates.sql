@@ -174,16 +174,22 @@ CREATE OR REPLACE FUNCTION taskd.propagate(ended bigint[], tell boolean DEFAULT 
 LANGUAGE plpgsql AS $$
 DECLARE
     deadline bigint := taskd.clock() + 20;
+    f record;
 BEGIN
     LOOP
         IF ended IS NOT NULL THEN
-            PERFORM taskd.take_turns(array_agg(type) FILTER (WHERE key_digest IS NOT NULL),
-                                     array_agg(key_digest) FILTER (WHERE key_digest IS NOT NULL)),
-                    taskd.release_twins(array_agg(id) FILTER (WHERE unique_digest IS NOT NULL))
-            FROM taskd.finished WHERE id = ANY (ended) AND (key_digest IS NOT NULL OR unique_digest IS NOT NULL);
-            ended := ended || taskd.count_in_batches(ended, 1);
-            PERFORM taskd.tell_workflows(ended);
-            tell := taskd.queue_parents(ended, 1) OR tell;
+            -- Starting a statement costs more than these probes, so each call gets NULL unless it has work.
+            SELECT taskd.take_turns(array_agg(type) FILTER (WHERE key_digest IS NOT NULL),
+                                    array_agg(key_digest) FILTER (WHERE key_digest IS NOT NULL)),
+                   taskd.release_twins(array_agg(id) FILTER (
+                       WHERE unique_digest IS NOT NULL AND EXISTS (SELECT FROM taskd.task WHERE twin = 'awaited'))),
+                   taskd.count_in_batches(array_agg(id) FILTER (WHERE batch IS NOT NULL), 1) AS batches,
+                   array_agg(id) FILTER (WHERE (SELECT true FROM taskd.edge WHERE parent = t.id LIMIT 1)) AS parents,
+                   array_agg(id) FILTER (WHERE (SELECT true FROM taskd.step_child WHERE workflow = t.id LIMIT 1))
+                       AS workflows
+            INTO f FROM taskd.finished t WHERE id = ANY (ended);
+            PERFORM taskd.tell_workflows(f.workflows || f.batches);
+            tell := taskd.queue_parents(f.parents || f.batches, 1) OR tell;
         END IF;
         EXIT WHEN tell IS NOT TRUE;
         EXIT WHEN NOT EXISTS (SELECT FROM taskd.ended_parent);

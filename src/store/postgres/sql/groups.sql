@@ -184,6 +184,7 @@ LANGUAGE plpgsql AS $$
 DECLARE
     y taskd.type := (SELECT t FROM taskd.type t WHERE name = task_type);
     max_spent CONSTANT int := 100;
+    max_short CONSTANT int := least(wanted, 200);
     its_rank bigint := -9223372036854775807;
     missing int := wanted;
     served bigint;
@@ -192,6 +193,22 @@ DECLARE
     picks record;
     quota int;
 BEGIN
+    -- A short range is taken whole, and only needs sorting.
+    IF NOT y.is_limited THEN
+        SELECT array_agg(address), array_agg(rank), array_agg(group_id), array_agg(turn)
+        INTO addresses, ranks, groups, turns
+        FROM (SELECT * FROM (SELECT * FROM taskd.claimable(pool, task_type, class, parents, withheld, running)
+                             ORDER BY rank, group_id, turn LIMIT max_short + 1) t
+              ORDER BY rank, row_number() OVER (PARTITION BY rank, group_id ORDER BY turn),
+                       group_id <= (SELECT last_group FROM taskd.rotation r
+                                    WHERE (node, executor, type, counted, r.rank)
+                                          = (claimer, pool, task_type, class, t.rank)), group_id) sorted;
+        IF cardinality(addresses) > max_short IS NOT TRUE THEN
+            RETURN;
+        END IF;
+        SELECT NULL, NULL, NULL, NULL INTO addresses, ranks, groups, turns;
+    END IF;
+
     WHILE missing > 0 LOOP
         SELECT rank INTO its_rank FROM taskd.claimable(pool, task_type, class, parents, withheld, running)
         WHERE rank > its_rank ORDER BY rank LIMIT 1;

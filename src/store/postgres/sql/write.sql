@@ -333,6 +333,7 @@ LANGUAGE plpgsql AS $$
 #variable_conflict use_variable
 DECLARE
     exempt bigint[];
+    added record;
 BEGIN
     IF cardinality(steps) > 0 THEN
         PERFORM taskd.propagate(ended);
@@ -351,14 +352,20 @@ BEGIN
         PERFORM taskd.propagate(ended);
     END IF;
     IF exclusive AND cardinality(records) > 0 THEN
-        UPDATE taskd.task SET counted = false WHERE id = ANY (exempt);
-        PERFORM taskd.settle_twins(array_agg(id)) FROM unnest(records) WHERE replaces AND lines IS NULL AND state < 4;
-        PERFORM taskd.discard_expired() FROM unnest(records) WHERE expires_at <= taskd.now() LIMIT 1;
-        PERFORM taskd.take_turns(array_agg(type) FILTER (WHERE key_digest IS NOT NULL),
-                                 array_agg(key_digest) FILTER (WHERE key_digest IS NOT NULL)),
-                taskd.link_dependents(array_agg(id) FILTER (WHERE blocked))
-        FROM unnest(records) WHERE lines IS NULL;
-        PERFORM taskd.insert_members(r) FROM unnest(records) r WHERE r.id = r.batch + 256;
+        IF exempt <> '{}' THEN
+            UPDATE taskd.task SET counted = false WHERE id = ANY (exempt);
+        END IF;
+        SELECT array_agg(id) FILTER (WHERE replaces AND state < 4) AS replacing, min(expires_at) AS expires_at,
+               array_agg(type) FILTER (WHERE key_digest IS NOT NULL) AS types,
+               array_agg(key_digest) FILTER (WHERE key_digest IS NOT NULL) AS keys,
+               array_agg(id) FILTER (WHERE blocked) AS blocked, count(*) < cardinality(records) AS has_batches
+        INTO added FROM unnest(records) WHERE lines IS NULL;
+        PERFORM taskd.settle_twins(added.replacing),
+                CASE WHEN added.expires_at <= taskd.now() THEN taskd.discard_expired() END,
+                taskd.take_turns(added.types, added.keys), taskd.link_dependents(added.blocked);
+        IF added.has_batches THEN
+            PERFORM taskd.insert_members(r) FROM unnest(records) r WHERE r.lines IS NOT NULL;
+        END IF;
     END IF;
 END $$;
 
