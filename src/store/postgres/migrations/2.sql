@@ -59,57 +59,105 @@ CREATE FUNCTION taskd.string_field(tag int, value bytea) RETURNS bytea LANGUAGE 
 RETURN CASE WHEN value IS NULL THEN '' ELSE taskd.varint(tag * 4 + 1) || taskd.varint(length(value) + 1) || value END;
 
 DROP TYPE taskd.step, taskd.outcome, taskd.record;
-DROP INDEX taskd.task_ready, taskd.task_asleep, taskd.task_keyed, taskd.task_unlinked, taskd.task_placed;
 
-DO $$
-DECLARE
-    name text;
-BEGIN
-    FOREACH name IN ARRAY ARRAY['task', 'finished'] LOOP
-        EXECUTE format($sql$
-            ALTER TABLE taskd.%1$I
-                ADD fields bytea,          -- as submitted. In a batch, this and `context` may be the batch's
-                ADD status_fields bytea,   -- as the last outcome left them
-                ADD key_digest bytea,
-                ADD payload_from bigint,   -- the task whose result stands in for `payload`
-                ADD shared_bytes int,      -- the size of what it takes from that task or from its batch
-                ADD group_id bigint NOT NULL DEFAULT 0,  -- 63 bits of its group's SHA-256, or 0 if it has none
-                ADD unique_digest bytea,
-                ADD replaces boolean,      -- `on-conflict=replace`
-                ADD run_if int,            -- enum run_if
-                ADD gather boolean;
-            UPDATE taskd.%1$I
-            SET fields = '\x02' || taskd.number_field(1, timeout_ms)
-                         || taskd.string_field(5, convert_to(on_success, 'UTF8'))
-                         || taskd.string_field(6, convert_to(on_failure, 'UTF8')) || taskd.string_field(7, key),
-                status_fields = '\x02' || taskd.number_field(10, alone::int, true)
-                                || taskd.number_field(11, interruptions, true),
-                key_digest = sha256(key)
-            WHERE num_nonnulls(timeout_ms, on_success, on_failure, key, interruptions) > 0 OR alone;
-            ALTER TABLE taskd.%1$I
-                DROP timeout_ms, DROP on_success, DROP on_failure, DROP key, DROP alone, DROP interruptions;
-            CREATE INDEX %1$s_heirs ON taskd.%1$I (payload_from) WHERE payload_from IS NOT NULL;
-        $sql$, name);
-    END LOOP;
-END $$;
+-- Submitted and status fields, from the columns of version 1.
+CREATE FUNCTION taskd.old_fields(timeout_ms bigint, on_success text, on_failure text, key bytea) RETURNS bytea
+LANGUAGE sql IMMUTABLE
+RETURN nullif('\x02' || taskd.number_field(1, timeout_ms) || taskd.string_field(5, convert_to(on_success, 'UTF8'))
+              || taskd.string_field(6, convert_to(on_failure, 'UTF8')) || taskd.string_field(7, key), '\x02');
+CREATE FUNCTION taskd.old_status(alone boolean, interruptions int) RETURNS bytea LANGUAGE sql IMMUTABLE
+RETURN nullif('\x02' || taskd.number_field(10, alone::int, true) || taskd.number_field(11, interruptions, true), '\x02');
 
-ALTER TABLE taskd.finished DROP evictable, ADD holds_key boolean;
+/*
+ * The table is made anew for the order of its columns. The server walks a row from its first NULL or text on, once
+ * for each indexed column of each claim, so those that every task has come first, and then what counts.sql reads.
+ */
+ALTER TABLE taskd.task RENAME TO old_task;
+ALTER TABLE taskd.old_task DROP CONSTRAINT task_pkey;
+CREATE TABLE taskd.task (
+    id bigint PRIMARY KEY,
+    rank bigint NOT NULL,                      -- minus the priority, or less while its parent awaits it
+    turn bigint NOT NULL DEFAULT nextval('taskd.turn'),
+    group_id bigint NOT NULL DEFAULT 0,        -- 63 bits of its group's SHA-256, or 0 if it has none
+    fence bigint NOT NULL DEFAULT 0,           -- the latest claim; only its outcome is accepted
+    claimed_at bigint NOT NULL DEFAULT 0,
+    submitted_at bigint,
+    node int NOT NULL DEFAULT 0,               -- who holds it
+    open_parents int NOT NULL DEFAULT 0,       -- gate, with `blocked`; 0 until its edges are made
+    blocked boolean,
+    behind boolean NOT NULL,                   -- gate: another task has its key
+    throttled boolean NOT NULL DEFAULT false,  -- gate: its group was at its `rate-limit`
+    counted boolean NOT NULL DEFAULT false,    -- against `queue-capacity`: a policy admitted it, and it has had no attempt
+    resumes boolean NOT NULL DEFAULT false,    -- it has been suspended, so its next claim is no start
+    cancelling boolean NOT NULL DEFAULT false,
+    type text COLLATE "C",
+    executor text COLLATE "C",
+    owner text,
+    wake_at bigint,                            -- gate: a time
+    due_at bigint,
+    awaits int,                                -- with `wake_at`, it is suspended: the enum wait_cause
+    twin text,                                 -- gate, with `unique`: 'unchecked' or 'awaited'
+    payload bytea,
+    payload_from bigint,                       -- the task whose result stands in for `payload`
+    shared_bytes int,                          -- the size of what it takes from that task or from its batch
+    step_bytes int,                            -- roughly the size of its steps' values; NULL if it has no steps
+    parent bigint,
+    key_digest bytea,
+    unique_digest bytea,
+    permit text,                               -- under `concurrency`: 'held', 'aside' or 'wanted'
+    expires_at bigint,                         -- NULL once it has started, or been retried by hand
+    released_at bigint,                        -- when its key, its parents or an attempt last let go of it
+    batch bigint,
+    priority int,
+    depth int,
+    attempts_used int,
+    inherits boolean,
+    replaces boolean,                          -- `on-conflict=replace`
+    gather boolean,
+    run_if int,                                -- enum run_if
+    after bigint[],
+    context bytea,
+    fields bytea,                              -- as submitted. In a batch, this and `context` may be the batch's
+    status_fields bytea,                       -- as the last outcome left them
+    error text,
+    attempts bytea,
+    logs bytea,
+    lost text,                                 -- "started ended node" for each attempt that its node never reported
+    blame text,                                -- how it brought its node down
+    kept_child bigint,                         -- its children up to this id outlive its attempts
+    awaits_signal bytea,
+    awaits_batch bigint
+) WITH (fillfactor = 48, autovacuum_vacuum_scale_factor = 0.05, autovacuum_vacuum_cost_delay = 0);
+ALTER TABLE taskd.task ALTER payload SET STORAGE EXTERNAL;
+
+INSERT INTO taskd.task (id, rank, turn, fence, claimed_at, submitted_at, node, open_parents, blocked, behind,
+                        cancelling, type, executor, owner, wake_at, due_at, payload, parent, batch, priority, depth,
+                        attempts_used, inherits, after, context, error, attempts, logs, lost, blame,
+                        permit, counted, key_digest, fields, status_fields)
+SELECT id, rank, turn, fence, claimed_at, submitted_at, node, open_parents, blocked, behind,
+       cancelling, type, executor, owner, wake_at, due_at, payload, parent, batch, priority, depth,
+       attempts_used, inherits, after, context, error, attempts, logs, lost, blame,
+       place, evictable IS TRUE, sha256(key), taskd.old_fields(timeout_ms, on_success, on_failure, key),
+       taskd.old_status(alone, interruptions)
+FROM taskd.old_task;
+DROP TABLE taskd.old_task;
+
+ALTER TABLE taskd.finished
+    ADD fields bytea, ADD status_fields bytea, ADD key_digest bytea, ADD payload_from bigint, ADD shared_bytes int,
+    ADD group_id bigint NOT NULL DEFAULT 0, ADD unique_digest bytea, ADD replaces boolean, ADD run_if int,
+    ADD gather boolean, ADD holds_key boolean;
+UPDATE taskd.finished
+SET fields = taskd.old_fields(timeout_ms, on_success, on_failure, key),
+    status_fields = taskd.old_status(alone, interruptions), key_digest = sha256(key)
+WHERE num_nonnulls(timeout_ms, on_success, on_failure, key, interruptions) > 0 OR alone;
+ALTER TABLE taskd.finished
+    DROP timeout_ms, DROP on_success, DROP on_failure, DROP key, DROP alone, DROP interruptions, DROP evictable;
+DROP FUNCTION taskd.old_fields, taskd.old_status;
+
+CREATE INDEX finished_heirs ON taskd.finished (payload_from) WHERE payload_from IS NOT NULL;
 -- No other index has this expression, so no plan reads all the finished tasks of a key instead.
 CREATE INDEX finished_holding ON taskd.finished ((CASE WHEN holds_key THEN key_digest END)) WHERE holds_key;
 ALTER TABLE taskd.receipt ADD twins bigint[];
-ALTER TABLE taskd.task RENAME place TO permit;
--- Whether it counts against `queue-capacity`: a rejection policy admitted it, and it has had no attempt.
-ALTER TABLE taskd.task ADD counted boolean NOT NULL DEFAULT false;
--- When its key, its parents or an attempt last let go of it. Only the measuring of waits reads it.
-ALTER TABLE taskd.task ADD released_at bigint;
-UPDATE taskd.task SET counted = true WHERE evictable;
-ALTER TABLE taskd.task DROP evictable, DROP state, DROP finished_at, DROP result;
-
-ALTER TABLE taskd.task
-    ADD resumes boolean NOT NULL DEFAULT false,    -- it has been suspended, so its next claim is no start
-    ADD expires_at bigint,                         -- NULL once it has started, or been retried by hand
-    ADD throttled boolean NOT NULL DEFAULT false,  -- gate: its group was at its `rate-limit`
-    ADD twin text;                                 -- gate, with `unique`: 'unchecked' or 'awaited'
 
 CREATE INDEX task_ready ON taskd.task (executor, type, counted, rank, group_id, turn)
     WHERE wake_at IS NULL AND NOT behind AND NOT blocked AND NOT throttled AND twin IS NULL;
@@ -127,6 +175,7 @@ CREATE INDEX task_unique ON taskd.task (unique_digest)
 CREATE INDEX task_twinned ON taskd.task (twin, unique_digest, id) WHERE twin IS NOT NULL;
 CREATE INDEX task_expiring ON taskd.task (expires_at) WHERE expires_at IS NOT NULL;
 CREATE INDEX task_behind ON taskd.task (type, key_digest, coalesce(owner, ''), turn, id) WHERE behind;
+CREATE INDEX task_heirs ON taskd.task (payload_from) WHERE payload_from IS NOT NULL;
 CREATE INDEX task_children ON taskd.task (parent, id) WHERE parent IS NOT NULL;
 
 ALTER TABLE taskd.batch ADD fields bytea, ADD context bytea;
@@ -270,12 +319,6 @@ CREATE INDEX throttled_group_due ON taskd.throttled_group (type, rates, until);
 
 /* Durable steps. */
 
-ALTER TABLE taskd.task
-    ADD step_bytes int,              -- roughly the size of its steps' values; NULL if it has no steps
-    ADD kept_child bigint,           -- its children up to this id outlive its attempts
-    ADD awaits int,                  -- with `wake_at`, it is suspended: the enum wait_cause
-    ADD awaits_signal bytea,
-    ADD awaits_batch bigint;
 CREATE INDEX task_awaiting ON taskd.task (awaits_batch) WHERE awaits_batch IS NOT NULL;
 
 CREATE TABLE taskd.checkpoint (task bigint, name bytea, head bytea NOT NULL, value bytea, PRIMARY KEY (task, name));
