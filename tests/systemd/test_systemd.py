@@ -23,14 +23,14 @@ class Box:
     def __init__(self, root):
         self.root = root
 
-    def attempt(self, script):
+    def attempt(self, script, timeout=180):
         command = [SDBOX, "run", self.root, "sh", "-c", f"PATH=/usr/local/bin:$PATH; cd /root; {script}"]
         return subprocess.run(
-            command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, timeout=180
+            command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, timeout=timeout
         )
 
-    def run(self, script):
-        done = self.attempt(script)
+    def run(self, script, **options):
+        done = self.attempt(script, **options)
         assert done.returncode == 0, f"{script}\n{done.stdout}"
         return done.stdout.strip()
 
@@ -203,6 +203,60 @@ def test_the_package_from_install_to_purge(box, package):
     box.run("apt-get purge -y taskd-executor")
     assert not box.path(POOLS).exists() and not box.path("/var/lib/taskd").exists()
     assert box.path("/etc/taskd/plugins/shout.so").exists()
+
+
+@pytest.fixture
+def old_package():
+    if not (found := list(ROOT.glob("build-tools/release-0.1/taskd-executor_*.deb"))):
+        pytest.skip("release 0.1's package is built from the git history, which is not here")
+    return found[0]
+
+
+def test_release_0_1_with_a_full_store_is_upgraded_and_comes_up_by_itself(old_package, package, box):
+    shutil.copy(old_package, box.path("/root/old.deb"))
+    shutil.copy(package, box.path("/root/new.deb"))
+    shutil.copy(SDBOX.with_name("full_store.py"), box.path("/root"))
+    box.run("apt-get install -y ./old.deb && systemctl start taskd")
+    assert box.curl("/actuator/info")["build"]["version"] == "0.1.0"
+    box.configure(
+        "---\ntaskd.executors: {bulk.core-size: 2, held.core-size: 1}\n"
+        "taskd.tasks.daily: {handler: echo, fixed-rate: 1d, payload: tick}\n"
+        "taskd.tasks.leap-day: {handler: noop, cron: '0 0 0 29 2 *', zone: UTC}\n"
+        "taskd.tasks.gated: {handler: exec, settings.command:\n"
+        "  [sh, -c, 'until [ -e /var/lib/taskd/gate ]; do sleep 0.1; done']}\n"
+        "spring.task.execution.shutdown.await-termination-period: 1s"
+    )
+    box.run("curl -fsS -X POST localhost:8080/actuator/executors/held/pause")
+    batches = json.loads(box.run("python3 full_store.py fill", timeout=900))
+    running = box.submit("type=gated")
+    until(lambda: box.curl(f"/tasks/{running['id']}")["state"] == "RUNNING")
+    before = json.loads(box.run("python3 full_store.py summarise", timeout=900))
+    assert before["states"] == {"SUCCEEDED": 900_001, "FAILED": 95_000, "unfinished": 2_001}
+    configuration, process = box.path(POOLS).read_text(), box.unit("MainPID")
+
+    # The option gives dpkg's default answer to its question about the edited pools.yml.
+    box.run("apt-get install -y -o Dpkg::Options::=--force-confold ./new.deb")
+    until(
+        lambda: box.unit("MainPID") not in ("0", process) and box.unit("ActiveState") == "active",
+        patience=600,
+    )
+    began, ready = (int(box.unit(f"{event}TimestampMonotonic")) for event in ("ExecMainStart", "ActiveEnter"))
+    print(f"The first start took {(ready - began) / 1e6:.1f} s")
+    assert (box.unit("NRestarts"), box.unit("Result")) == ("0", "success")
+    assert not re.search("timed out|Failed with result", box.run("journalctl -u taskd --no-pager"))
+    assert box.curl("/actuator/info")["build"]["version"] == package.name.split("_")[1]
+    assert box.path(POOLS).read_text() == configuration
+    assert json.loads(box.run("python3 full_store.py summarise", timeout=900)) == before
+
+    assert box.curl("/tasks/count?context.tenant=tenant-3") == {"count": 100_000}
+    assert box.curl("/failures")["total"] == 95_000
+    assert box.curl("/schedules/daily")["last"]["state"] == "SUCCEEDED"
+    assert "-02-29T00:00:00" in box.curl("/schedules/leap-day")["nextAt"]
+    assert box.curl(f"/batches/{batches['delayed']}")["states"]["SCHEDULED"] == 1000
+    box.run("touch /var/lib/taskd/gate && curl -fsS -X POST localhost:8080/actuator/executors/held/resume")
+    assert box.curl(f"/batches/{batches['held']}?wait=60s")["states"]["SUCCEEDED"] == 1000
+    attempts = box.curl(f"/tasks/{running['id']}?wait=60s")["attempts"]
+    assert [attempt["outcome"] for attempt in attempts] == ["INTERRUPTED", "SUCCEEDED"]
 
 
 def test_make_install_from_start_to_uninstall(box):
