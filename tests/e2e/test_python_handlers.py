@@ -149,6 +149,41 @@ def test_each_task_logs_its_own_output_once(taskd, isolation, setup):
         assert "logged" in lines[2] and "shop" in lines[2]
 
 
+@pytest.mark.parametrize("leftover", ["", LEAVES_A_THREAD], ids=["forked", "unforked"])
+def test_a_thread_that_outlives_its_task_is_no_part_of_the_next(taskd, leftover):
+    source = """
+from concurrent.futures import ThreadPoolExecutor
+go, threads, pool, seen = threading.Event(), [], ThreadPoolExecutor(1), []
+
+def late():
+    go.wait()
+    print("of the first task")
+    logging.warning("of the first task too")
+    try:
+        taskd.current()
+    except RuntimeError:
+        seen.append("no task")
+
+@taskd.task
+def first():
+    threads.append(threading.Thread(target=late))
+    threads[0].start()
+    pool.submit(print, "pooled for the first").result()
+
+@taskd.task
+def second():
+    go.set()
+    threads[0].join()
+    pool.submit(print, "pooled for the second").result()
+    return seen
+"""
+    daemon = serve(taskd, leftover + source, threads(1))
+    assert log_of(daemon, daemon.run("first")) == "pooled for the first\n"
+    second = daemon.run("second")
+    assert (log_of(daemon, second), json.loads(second["result"])) == ("pooled for the second\n", ["no task"])
+    until(lambda: "of the first task too" in daemon.log)
+
+
 def test_what_a_handler_starts_logs_and_ends_with_its_task(taskd):
     source = """
     import ctypes, multiprocessing

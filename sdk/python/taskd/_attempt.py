@@ -21,19 +21,20 @@ from ._route import T
 if TYPE_CHECKING:
     import asyncio
 
+    from ._own_process import SoleWorker
     from ._worker import Worker
 
 STOP_MESSAGE = "the task was asked to stop"
 
-# In a shared process the attempt follows the context. In a worker's own, it holds for every thread.
+# In a shared process the attempt follows the context. Elsewhere every thread has it, but for background ones.
 in_context: ContextVar[Attempt | None] = ContextVar("taskd_attempt", default=None)
-sole_worker: Worker | None = None
+sole_worker: SoleWorker | None = None
 is_shared_process = False
 
 
 def current_or_none() -> Attempt | None:
     if sole_worker:
-        return None if threading.get_ident() in sole_worker.threads_of_import else sole_worker.attempt
+        return None if sole_worker.is_on_background_thread() else sole_worker.attempt
     attempt = in_context.get()
     return None if attempt is None or attempt._ended else attempt
 

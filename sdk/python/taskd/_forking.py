@@ -1,6 +1,7 @@
 """The parent that has imported the application, and forks a worker for each connection."""
 
 import contextlib
+import functools
 import gc
 import mmap
 import os
@@ -132,10 +133,11 @@ class Parent:
         status = 1
         try:
             self._drop_parents_things()
+            log = functools.partial(os.write, os.dup(2))
             output, inlet = os.pipe()
             os.dup2(inlet, 1)
             os.dup2(inlet, 2)
-            worker = SoleWorker(self._plugin, Connection(accepted), stopped_run)
+            worker = SoleWorker(self._plugin, Connection(accepted), stopped_run, log)
             socket.send_fds(accepted, [pack(b"ready", {"worker": os.getpid()})], [output])
             os.close(output)
             os.close(inlet)

@@ -6,7 +6,9 @@ import os
 import sys
 from typing import Any
 
+from . import _attempt
 from ._attempt import current_or_none
+from ._protocol import text_body
 
 
 class _ByAttempt(io.RawIOBase):
@@ -32,15 +34,32 @@ class _ByAttempt(io.RawIOBase):
         return os.write(self._descriptor, data)
 
 
+class _ByThread(io.TextIOWrapper):
+    """A worker's descriptors lead to its task's log, where a background thread's output does not belong."""
+
+    def write(self, text: str) -> int:
+        worker = _attempt.sole_worker
+        if not (worker and worker.is_on_background_thread()):
+            return super().write(text)
+        worker.log_to_daemon(text_body(text))
+        return len(text)
+
+
 def prepare_streams(shared: bool) -> None:
     """Before the import, which may keep references to them."""
     for descriptor, name in enumerate(("stdout", "stderr"), 1):
-        stream = getattr(sys, name)
+        old = getattr(sys, name)
+        old.flush()
         if shared:
             stream = io.TextIOWrapper(_ByAttempt(descriptor), write_through=True)
-            setattr(sys, name, stream)
-            setattr(sys, f"__{name}__", stream)
+        else:
+            raw = io.FileIO(descriptor, "w", closefd=False)
+            stream = (
+                _ByThread(raw, write_through=True) if old.write_through else _ByThread(io.BufferedWriter(raw))
+            )
         stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)
+        setattr(sys, name, stream)
+        setattr(sys, f"__{name}__", stream)
 
 
 class _TaskLogHandler(logging.Handler):

@@ -45,7 +45,6 @@ class Worker:
 
     may_interrupt = False
     is_fork = False
-    threads_of_import: frozenset[int | None] = frozenset()
 
     def __init__(self, plugin: Plugin, connection: Connection, stopped_run: memoryview) -> None:
         self.plugin, self.connection, self.stopped_run = plugin, connection, stopped_run
