@@ -77,7 +77,7 @@ class Peer:
 class Taskd:
     """With its default settings but for the isolation."""
 
-    def __init__(self, isolation: str = "plugin") -> None:
+    def __init__(self, isolation: str = "worker") -> None:
         self.isolation = isolation
 
     @contextlib.contextmanager

@@ -74,7 +74,7 @@ def spread_over(server: Contestant, groups: int) -> Sample:
     return server.measure(lambda: server.complete(work))
 
 
-def rows(store: str, title: str) -> list[Row]:
+def rows(store: str, column: str) -> list[Row]:
     def fresh(name: str, label: str, run: Callable[[Contestant], Sample]) -> Trial:
         def run_fresh(stage: Stage) -> Sample:
             with contextlib.closing(Contestant(stage, store)) as server:
@@ -86,18 +86,18 @@ def rows(store: str, title: str) -> list[Row]:
         return fresh(name, label, lambda it: it.run_load(**submission(f"type=noop{query}", **options)))
 
     def row(what: str, subject: Trial, beside: Trial | None = None, **bounds: object) -> Row:
-        return Row(subject.name, f"{title}: {what}", subject, beside, **bounds)
+        return Row(subject.name, what, subject, beside, column=column, **bounds)
 
     plain = loaded("plain", "plain tasks", "")
     wait = {"at_most": 250, "figure": "wait_ms", "unit": " ms"}
     return [
         row(
-            "longest wait behind another group's backlog of 50 ms tasks",
+            "Longest wait behind another group's backlog of 50 ms tasks",
             fresh("fair", "taskd", lambda it: newcomers(it, "&group=big")),
             **wait,
         ),
         row(
-            "the same behind tasks without a group",
+            "The same behind tasks without a group",
             fresh("fair-ungrouped", "taskd", lambda it: newcomers(it, "")),
             **wait,
         ),
@@ -109,7 +109,7 @@ def rows(store: str, title: str) -> list[Row]:
             figure="cpu_us",
             unit=" µs",
         ),
-        row("a unique value for each", loaded("unique", "taskd", "&unique=#"), plain, at_least=0.8),
+        row("A unique value for each", loaded("unique", "taskd", "&unique=#"), plain, at_least=0.8),
         row("1,000 groups", loaded("group", "taskd", "&group=#", distinct=1000), plain, at_least=0.8),
     ]
 

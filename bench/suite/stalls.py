@@ -205,7 +205,7 @@ def rows(
 
         trial = Trial(f"stall-{name}-{store}", "taskd", run)
         return Row(
-            trial.name, f"{title}, {STORES[store]}", trial, at_most=250, figure="longest_ms", unit=" ms"
+            trial.name, title, trial, at_most=250, figure="longest_ms", unit=" ms", column=STORES[store]
         )
 
     return [row(store) for store in STORES]

@@ -105,8 +105,8 @@ def suspended_rows(store: str) -> list[Row]:
     name = f"suspended-{store.lower()}"
     trial = Trial(name, "taskd", run)
     return [
-        Row(f"{name}-memory", f"Memory, {store}", trial, at_most=160, figure="daemon_mib", unit=" MiB"),
-        Row(f"{name}-threads", f"Threads, {store}", trial, at_most=64, figure="threads", unit=""),
+        Row(f"{name}-memory", "Memory", trial, at_most=160, figure="daemon_mib", unit=" MiB", column=store),
+        Row(f"{name}-threads", "Threads", trial, at_most=64, figure="threads", unit="", column=store),
     ]
 
 
