@@ -9,7 +9,7 @@ CYCLES ?= 1000
 .PHONY: package-python lint-python-types django-environment test-python-churn test-python-versions
 # From a copy, since setuptools writes beside the sources.
 package-python:
-	@$(PACKAGES) install test
+	@$(PACKAGES) install wheel
 	@rm -rf $(BUILD)/sdk/python-source && mkdir -p $(BUILD)/sdk && cp -r sdk/python $(BUILD)/sdk/python-source
 	@$(PYTHON) -m pip wheel --quiet --disable-pip-version-check --no-build-isolation --no-deps \
 		--wheel-dir $(BUILD)/sdk/python $(BUILD)/sdk/python-source

@@ -229,7 +229,7 @@ void record_add_attempt(struct record *record, const struct attempt *attempt)
         continue_attempt(last, *attempt);
         return;
     }
-    if (record->attempt_count < ATTEMPTS_KEPT) {
+    if (!last || record->attempt_count < ATTEMPTS_KEPT) {
         record->attempts = g_renew(struct attempt, record->attempts, ++record->attempt_count);
     } else {
         FOR_OWNED(attempt_fields, &record->attempts[1], release);

@@ -15,7 +15,7 @@ static inline void load_text(text_reader *read, const char *text, void (*inspect
     for (unsigned i = 0; i < reading.config->sources->len; i++)
         profiles_activate(&reading, reading.config->sources->pdata[i], reading.config->profiles);
 
-    struct draft draft = {&reading, settings_new(), .root = bind_properties(&reading), .grows_first = true};
+    struct draft draft = {&reading, settings_new(), .root = bind_properties(&reading)};
     draft_fill(&draft);
     draft_complete_types(&draft);
     draft_complete_executors(&draft);

@@ -207,10 +207,10 @@ static enum step_answer perform(struct plugin_call *call, struct step_request *r
     struct step step =
         stored ? *stored
                : (struct step){(char *)request->name, kind_of(request->operation), .retries = steps->retries};
-    enum step_answer answer = request->operation == STEP_CHECKPOINT ? checkpoint(call, step, request, error)
-                              : step.kind == STEP_PLAIN             ? recall(call, step, request, error)
-                              : step.kind == STEP_MAP               ? map(call, step, request, error)
-                                                                    : await(call, step, request, error);
+    enum step_answer answer = request->operation == STEP_CHECKPOINT  ? checkpoint(call, step, request, error)
+                              : step.kind == STEP_PLAIN              ? recall(call, step, request, error)
+                              : request->operation == STEP_AWAIT_MAP ? map(call, step, request, error)
+                                                                     : await(call, step, request, error);
     if (claims(request) && answer != STEP_REFUSED) {
         steps->claimed = steps->claimed ?: text_tree_new(g_free, g_free);
         g_tree_insert(steps->claimed, g_strdup(request->name),

@@ -113,7 +113,8 @@ size_t pack_parts(struct pack *pack, const struct database *database, int write,
 static void add_batch(struct group *group, const struct change *batch)
 {
     struct record common = batch_pattern(batch);
-    add_step(group, (struct write_step){"batch", common.batch, (int64_t)batch->count, {common.owner}, .batch = &common});
+    add_step(group, (struct write_step){
+                        "batch", common.batch, (int64_t)batch->count, {common.owner}, .batch = &common});
     pack_parts(&group->records, &group->postgres->database, current_write(group), batch, 0, 0);
 }
 

@@ -23,6 +23,7 @@ void group_pack(struct group *group, struct pack *arguments);
 /* The change that inserts a batch, or NULL. */
 const struct change *write_batch(const struct store_write *write);
 struct backlog growth_with(struct backlog growth, const struct store_write *write);
-/* Packs a batch's parts from `line` on: one, and more while they take under `bytes`. Returns the next line. */
+/* Packs a batch's parts from `line` on: one, and more while they take under `bytes`. Returns the next line.
+ */
 size_t pack_parts(struct pack *pack, const struct database *database, int write, const struct change *batch,
                   size_t line, size_t bytes);

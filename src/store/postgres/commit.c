@@ -229,7 +229,8 @@ static bool stage_parts(struct postgres *postgres, struct store_write *write, GE
         return true;
     AUTO_PACK arguments = {0};
     pack_begin_array(&arguments, postgres->database.row_types[ROW_RECORD]);
-    size_t line = pack_parts(&arguments, &postgres->database, 0, batch, MAX(write->progress, STEP), STAGE_BYTES);
+    size_t line =
+        pack_parts(&arguments, &postgres->database, 0, batch, MAX(write->progress, STEP), STAGE_BYTES);
     pack_end(&arguments);
     if (!link_do(&postgres->writer, "SELECT taskd.stage_parts($1)", &arguments, error))
         return false;
@@ -267,7 +268,8 @@ bool postgres_commit(struct backend *backend, struct store_write *writes, GError
         struct group group;
         group_begin(&group, postgres);
         GError *cause = NULL;
-        for (; write && !cause && group.rows < GROUP_ROWS && group_size(&group) < GROUP_BYTES; write = write->next)
+        for (; write && !cause && group.rows < GROUP_ROWS && group_size(&group) < GROUP_BYTES;
+             write = write->next)
             if (!decide_early(&group, write) && stage_parts(postgres, write, &cause))
                 group_add(&group, write);
         well = commit_group(&group, cause ? NULL : error) && !cause;
