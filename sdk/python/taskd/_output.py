@@ -50,10 +50,10 @@ def prepare_streams(shared: bool) -> None:
     for descriptor, name in enumerate(("stdout", "stderr"), 1):
         old = getattr(sys, name)
         old.flush()
+        raw: Any = _ByAttempt(descriptor) if shared else io.FileIO(descriptor, "w", closefd=False)
         if shared:
-            stream = io.TextIOWrapper(_ByAttempt(descriptor), write_through=True)
+            stream = io.TextIOWrapper(raw, write_through=True)
         else:
-            raw = io.FileIO(descriptor, "w", closefd=False)
             stream = (
                 _ByThread(raw, write_through=True) if old.write_through else _ByThread(io.BufferedWriter(raw))
             )
