@@ -33,9 +33,12 @@ void registry_look_again_at(int64_t at_us)
     timer_start(&registry.look_again, at_us - clock_steady_us());
 }
 
-static int compare_age(const void *a, const void *b)
+/* Programs come last, as they do when they are slow to start: a clash must not depend on the timing. */
+static int compare_precedence(const void *a, const void *b)
 {
     const struct plugin *const *first = a, *const *second = b;
+    if ((*first)->runner->is_program != (*second)->runner->is_program)
+        return (*first)->runner->is_program ? 1 : -1;
     return COMPARE((*first)->identity.modified_ns, (*second)->identity.modified_ns);
 }
 
@@ -78,7 +81,7 @@ static void admit_candidates(UNUSED struct message *message)
         else if (!registry.announced && !plugin->runner->is_program && (plugin->copying || plugin->candidate))
             return; /* at the start the older file wins a clash, so all must be known first */
     }
-    g_ptr_array_sort(waiting, compare_age);
+    g_ptr_array_sort(waiting, compare_precedence);
     /* An admission may free a name for which an earlier candidate waits. */
     for (unsigned i = 0; i < waiting->len; i++)
         if (plugin_has_passed(waiting->pdata[i]) && plugin_admit(waiting->pdata[i]) && i > 0)
