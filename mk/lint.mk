@@ -4,7 +4,10 @@ FIND_CODE = $(shell find $(wildcard src include plugins examples tests bench scr
 	-o -type f \( $(1) \) -print)
 C_FILES = $(call FIND_CODE,-name '*.[ch]' -o -name '*.cpp' -o -name '*.cc')
 SHELL_FILES = $(call FIND_CODE,-name '*.sh') .ci/run $(wildcard debian/*.post* debian/*.pre*)
-LINT_STAMPS := $(patsubst %.c,$(BUILD)/lint/%.ok,$(call FIND_CODE,-name '*.c'))
+# How far clang's analyzer follows the paths through a function. Its own default, 225000, takes four times as long.
+ANALYZER_NODES ?= 30000
+LINTED := $(BUILD)/lint/$(ANALYZER_NODES)
+LINT_STAMPS := $(patsubst %.c,$(LINTED)/%.ok,$(call FIND_CODE,-name '*.c'))
 
 # Debian has no ruff.
 RUFF_VERSION := 0.6.9
@@ -39,11 +42,12 @@ lint-c: $(LINT_STAMPS)
 LEAST_GLIB = GLIB_VERSION_$(shell awk '$$3 == "lib:glib-2.0" { sub(/\./, "_", $$4); print $$4 }' scripts/packages.txt)
 
 # Really compiled, since some of gcc's warnings come from its optimiser.
-$(BUILD)/lint/%.ok: %.c .clang-tidy
+$(LINTED)/%.ok: %.c .clang-tidy
 	@mkdir -p $(@D)
 	@$(COMPILE) -DGLIB_VERSION_MIN_REQUIRED=$(LEAST_GLIB) -DGLIB_VERSION_MAX_ALLOWED=$(LEAST_GLIB) \
 		-g0 -Werror -MMD -MP -MT $@ -MF $(@:.ok=.d) -S $< -o /dev/null
-	@clang-tidy --quiet $< -- $(SOURCE_FLAGS) -fno-caret-diagnostics
+	@clang-tidy --quiet $< -- $(SOURCE_FLAGS) -fno-caret-diagnostics \
+		-Xclang -analyzer-config -Xclang max-nodes=$(ANALYZER_NODES)
 	@touch $@
 
 $(RUFF):
