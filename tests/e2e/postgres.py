@@ -12,6 +12,10 @@ import threading
 from pathlib import Path
 
 PASSWORD = "hush-7c1f0e"
+# A statement that a failed test left running would hold its locks against the next test.
+END_OTHER_SESSIONS = """
+    SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+    WHERE datname = current_database() AND usename = current_user AND pid <> pg_backend_pid()"""
 
 
 def program(name):
@@ -84,7 +88,7 @@ class Server:
         """Owned by a role with no special rights."""
         if self.spare:
             database = self.spare.pop()
-            database.sql("DROP SCHEMA IF EXISTS taskd CASCADE")
+            database.sql(f"{END_OTHER_SESSIONS}; DROP SCHEMA IF EXISTS taskd CASCADE")
         else:
             database = Database(self, f"test{next(self.numbers)}")
             self.admin.sql(f"CREATE DATABASE {database.name} OWNER taskd")

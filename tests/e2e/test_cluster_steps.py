@@ -65,7 +65,7 @@ def test_a_batch_that_its_node_only_stored_is_finished_by_another(node, database
         """
         CREATE FUNCTION taskd.stall() RETURNS trigger LANGUAGE plpgsql AS
             $$ BEGIN PERFORM pg_sleep(600); RETURN NULL; END $$;
-        CREATE TRIGGER stall BEFORE DELETE ON taskd.batch_part EXECUTE FUNCTION taskd.stall();
+        CREATE TRIGGER stall AFTER DELETE ON taskd.batch_part FOR EACH ROW EXECUTE FUNCTION taskd.stall();
         """
     )
     request = victim.connect()

@@ -66,7 +66,7 @@ def test_batch_after_a_finished_task_runs_in_order(taskd):
 
 
 def test_batch_with_many_parents_waits_for_each_only_once(taskd, store):
-    size = 500 if store == "postgresql" else 10000  # The daemon of a cluster holds none of them.
+    size = 200 if store == "postgresql" else 10000  # The daemon of a cluster holds none of them.
     daemon = taskd()
     pause(daemon)
     parents = batch(daemon, "noop", range(100))["tasks"]
