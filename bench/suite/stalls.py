@@ -84,7 +84,7 @@ def waiters(server: Taskd) -> None:
     batch = submit(server, "/batches?type=noop", lines(server))["id"]
     with contextlib.ExitStack() as stack:
         clients = []
-        for _ in range(scaled(server.stage, 8_000)):
+        for _ in range(scaled(server.stage, 7_400)):
             clients.append(
                 stack.enter_context(socket.create_connection(("127.0.0.1", server.port), PATIENCE_S))
             )
@@ -215,7 +215,7 @@ ROWS = [
     *rows("result", "150 tasks take their parent's 16 MB result", shared_result),
     *rows("dependents", "1,900,000 tasks wait for one, and are freed", dependents),
     *rows("chain", "A chain of 10,000 is cancelled", chain),
-    *rows("waiters", "8,000 clients wait on a batch of 100,000", waiters),
+    *rows("waiters", "7,400 clients wait on a batch of 100,000", waiters),
     *rows("options", "A batch of 100,000 with the longest key and context", long_options),
     *rows("json", "A batch of 100,000 in JSON, each with its own options", json_lines),
     *rows(

@@ -1,7 +1,9 @@
 """Work that grows with a user's input goes in steps, and what many tasks share is stored once."""
 
 import hashlib
+import json
 import os
+import select
 
 import pytest
 from gate import batch, finish_batch, hold, listed, pause, resume
@@ -132,3 +134,17 @@ def test_a_repeated_large_batch_leaves_no_parts_behind(node, database):
     ids = {batch(daemon, "noop", range(900), headers={"Idempotency-Key": "once"})["id"] for _ in range(2)}
     assert len(ids) == 1
     assert database.sql("SELECT (SELECT count(*) FROM taskd.batch_part), count(*) FROM taskd.task") == "0|900"
+
+
+def test_a_crowd_that_asks_for_one_batch_holds_up_no_other_read(node, database, proxy):
+    daemon = node(through=proxy)
+    task = daemon.run("noop")
+    work = batch(daemon, "noop", range(3))
+    finish_batch(daemon, work)
+    crowd = [daemon.connect() for _ in range(20)]
+    with proxy.holding_reply_to(int(database.sql("SELECT id FROM taskd.batch")).to_bytes(8, "big")):
+        for client in crowd:
+            client.request("GET", f"/batches/{work['id']}")
+        assert daemon.task(task)["state"] == "SUCCEEDED"
+        assert not select.select([client.sock for client in crowd], [], [], 0)[0]
+    assert all(json.load(client.getresponse())["states"] == {"SUCCEEDED": 3} for client in crowd)

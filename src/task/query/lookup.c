@@ -37,17 +37,24 @@ struct waiter {
     struct batch_record *accepted_batch;
 };
 
+/*
+ * One read serves all who ask the same, or a crowd would hold up everyone else's reads. Those who come while
+ * it runs wait for the next, since this one may be older than what they have seen.
+ */
 struct reading {
-    struct async_work async;
-    struct waiter *waiter;
+    uint64_t id;
     enum subject subject;
     enum record_parts parts;
+    struct async_work async;
+    GQueue waiters;
+    unsigned served; /* how many of the first `waiters` it is for */
     struct record *record;
     struct batch_record batch;
     GError *error;
 };
 
 static GHashTable *wait_lists; /* by id */
+static GHashTable *readings;   /* those under way, by id, subject and parts */
 
 static void look(struct waiter *waiter);
 
@@ -129,12 +136,11 @@ static void read_store(struct async_work *async)
 {
     struct reading *reading = CONTAINER_OF(async, struct reading, async);
     if (reading->subject & SUBJECT_TASK)
-        reading->record =
-            store_get(engine.store, reading->waiter->id, reading->parts | PART_STEPS, &reading->error);
+        reading->record = store_get(engine.store, reading->id, reading->parts | PART_STEPS, &reading->error);
     if (reading->subject & SUBJECT_BATCH && !reading->record &&
         (!reading->error || reading->error->code == ERROR_NOT_FOUND)) {
         g_clear_error(&reading->error);
-        store_get_batch(engine.store, reading->waiter->id, &reading->batch, &reading->error);
+        store_get_batch(engine.store, reading->id, &reading->batch, &reading->error);
     }
 }
 
@@ -153,9 +159,10 @@ static bool store_may_be_ahead(const struct task *task)
     return task && task->stage == STAGE_STORING && !task_is_current(task);
 }
 
-static void use_reading(struct waiter *waiter, struct reading *reading)
+static void use_reading(struct waiter *waiter, const struct reading *reading)
 {
-    struct task_reply reply = {.record = reading->record, .batch = reading->record ? NULL : &reading->batch};
+    struct batch_record batch = reading->batch;
+    struct task_reply reply = {.record = reading->record, .batch = reading->record ? NULL : &batch};
     const struct queue_operations *queue = engine.durable_queue;
     struct task *task = reply.record ? table_find_current(waiter->id) : NULL;
     bool live = task || (reply.batch && batch_find(waiter->id));
@@ -174,7 +181,7 @@ static void use_reading(struct waiter *waiter, struct reading *reading)
     } else if (reading->error && (waiter->accepted || waiter->accepted_batch)) {
         show_accepted(waiter);
     } else if (unreadable) {
-        task_request_fail(waiter_free(waiter), g_steal_pointer(&reading->error));
+        task_request_fail(waiter_free(waiter), g_error_copy(reading->error));
     } else if (reading->error || !task_request_may_see(waiter->request, reply.record ? reply.record->owner
                                                                                      : reply.batch->owner)) {
         refuse(waiter);
@@ -186,34 +193,56 @@ static void use_reading(struct waiter *waiter, struct reading *reading)
         show_task(waiter, task, reply.record);
     } else {
         if (reply.batch && !store_is_current)
-            batch_add_live_states(&reading->batch);
+            batch_add_live_states(&batch);
         task_request_reply(waiter_free(waiter), &reply);
     }
 }
 
+static void read_for_waiters(struct reading *reading)
+{
+    reading->served = MIN(reading->waiters.length, WOKEN_AT_ONCE);
+    engine_async_work_start(&reading->async, QUEUE_QUICK);
+}
+
 static void store_was_read(struct async_work *async)
 {
-    g_autofree struct reading *reading = CONTAINER_OF(async, struct reading, async);
-    struct waiter *waiter = reading->waiter;
-    waiter->reading = false;
-    if (waiter->request)
-        use_reading(waiter, reading);
-    else
-        waiter_free(waiter);
-    record_free(reading->record);
+    struct reading *reading = CONTAINER_OF(async, struct reading, async);
+    for (; reading->served; reading->served--) {
+        struct waiter *waiter = g_queue_pop_head_link(&reading->waiters)->data;
+        waiter->reading = false;
+        if (waiter->request)
+            use_reading(waiter, reading);
+        else
+            waiter_free(waiter);
+    }
+    record_free(g_steal_pointer(&reading->record));
     g_clear_error(&reading->error);
+    if (reading->waiters.length)
+        read_for_waiters(reading);
+    else
+        g_hash_table_remove(readings, reading);
+}
+
+static gboolean reads_the_same(const void *left, const void *right)
+{
+    const struct reading *a = left, *b = right;
+    return a->id == b->id && a->subject == b->subject && a->parts == b->parts;
 }
 
 static void start_reading(struct waiter *waiter)
 {
-    struct reading *reading = g_new(struct reading, 1);
-    *reading = (struct reading){{.work = read_store, .done = store_was_read},
-                                waiter,
-                                waiter->subject,
-                                .parts = waiter->request->parts};
+    struct reading wanted = {waiter->id, waiter->subject, waiter->request->parts,
+                             .async = {.work = read_store, .done = store_was_read}};
+    readings = readings ?: g_hash_table_new_full(g_int64_hash, reads_the_same, g_free, NULL);
+    struct reading *under_way = g_hash_table_lookup(readings, &wanted);
+    struct reading *reading = under_way ?: g_memdup2(&wanted, sizeof wanted);
     waiter->reading = true;
     waiter->reads++;
-    engine_async_work_start(&reading->async, QUEUE_QUICK);
+    g_queue_push_tail_link(&reading->waiters, &waiter->link);
+    if (!under_way) {
+        g_hash_table_add(readings, reading);
+        read_for_waiters(reading);
+    }
 }
 
 static void look(struct waiter *waiter)
