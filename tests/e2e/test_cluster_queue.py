@@ -112,3 +112,9 @@ def test_a_slow_claim_does_not_bunch_the_starts_of_a_rate_limit(node, database):
     )
     first, second = (span(daemon.wait(task))[0] for task in [daemon.submit("noop") for _ in range(2)])
     assert second - first > 1.5
+
+
+def test_each_of_many_executors_gets_its_work(node):
+    daemon = node({f"taskd.executors.e{number}.core-size": 1 for number in range(40)})
+    tasks = [daemon.submit("noop", executor=f"e{number}") for number in range(0, 40, 3)]
+    assert {daemon.wait(task)["state"] for task in tasks} == {"SUCCEEDED"}

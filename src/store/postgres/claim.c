@@ -5,12 +5,13 @@
 
 #define SLOW_CLAIM_MS 20
 
-/* Idle executors are passed over, since thousands of them would make every claim slow. */
-#define CLAIM                                                                                          \
-    "SELECT t.* FROM jsonb_to_recordset($2::jsonb) "                                                   \
-    "d (pool text, room int, ahead int, only_awaited bool, counted_first bool), "                      \
-    "taskd.claim($1, pool, room, ahead, counted_first, CASE WHEN only_awaited THEN $3 END, $4, $5) t " \
-    "WHERE pool = ANY (ARRAY(SELECT DISTINCT executor FROM taskd.backlog))"
+#define CLAIM                                                                     \
+    "SELECT t.* FROM jsonb_to_recordset($2::jsonb) "                              \
+    "d (pool text, room int, ahead int, only_awaited bool, counted_first bool), " \
+    "taskd.claim($1, pool, room, ahead, counted_first, CASE WHEN only_awaited THEN $3 END, $4, $5) t"
+/* With more executors than this, it is cheaper to find those that have work than to try each. */
+#define FEW_EXECUTORS 16
+#define CLAIM_FOR_MANY CLAIM " WHERE pool = ANY (ARRAY(SELECT DISTINCT executor FROM taskd.backlog))"
 
 static void pack_demands(struct pack *pack, const GArray *demands)
 {
@@ -169,7 +170,8 @@ GArray *shared_claim(struct store *store, const GArray *demands, const GArray *p
     pack_end(&arguments);
     pack_ids(&arguments, withholding->parents);
     int64_t began_us = clock_steady_us();
-    g_autoptr(PGresult) result = link_run(&postgres->claimer, CLAIM, &arguments, error);
+    g_autoptr(PGresult) result = link_run(
+        &postgres->claimer, demands->len > FEW_EXECUTORS ? CLAIM_FOR_MANY : CLAIM, &arguments, error);
     GArray *claims = result ? read_claims(&postgres->claimer, result, demands, error) : NULL;
     int64_t took_ms = (clock_steady_us() - began_us) / 1000;
     if (claims && took_ms > SLOW_CLAIM_MS)
