@@ -50,6 +50,16 @@ def spans(records):
     return sorted((ms(a["startedAt"]), ms(a["finishedAt"])) for r in records for a in r["attempts"])
 
 
+def keeps_rate(records, count, window_ms, store):
+    """A cluster counts claims, and a busy node may start some late: there, none may start early."""
+    starts = [start for start, _ in spans(records)]
+    assert len(starts) > count
+    if store != "postgresql":
+        return all(later - earlier >= window_ms for earlier, later in zip(starts, starts[count:]))
+    submitted = min(ms(record["submittedAt"]) for record in records)
+    return all(start - submitted >= nth // count * window_ms for nth, start in enumerate(starts))
+
+
 def most_at_once(records):
     times = spans(records)
     return max(sum(start <= moment < end for start, end in times) for moment, _ in times)

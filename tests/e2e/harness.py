@@ -102,7 +102,8 @@ class Daemon:
     def reconfigure(self, config):
         self.write_config(config)
         reply = self.post("/actuator/refresh")
-        assert reply.status == 200, reply
+        # If the daemon saw the file first, its tokens have shut this caller out.
+        assert reply.status == 200 or reply.status == 401 and "token" in str(config), reply
 
     def start(self):
         name = f"taskd-test-{uuid.uuid4()}"

@@ -4,7 +4,7 @@ import plugin_kit
 import pytest
 from differences import differs
 from flow_kit import ONE_THREAD, SHOP, TOKENS, Journal, bounded, json_batch, restart, states
-from gate import LONG, batch, finish_batch, hold, listed, pause, resume, spans
+from gate import LONG, batch, finish_batch, hold, keeps_rate, listed, pause, resume
 from harness import until
 from terminal import command, text
 from wire import problem
@@ -131,12 +131,11 @@ def test_a_groups_limit_and_the_types_hold_together(taskd):
     until(lambda: running_groups(daemon) == list("bb"))
 
 
-def test_each_group_has_its_own_rate(taskd):
+def test_each_group_has_its_own_rate(taskd, store):
     daemon = taskd({"taskd.tasks.echo.per-group.rate-limit": "2/200ms"})
     for work in [batch(daemon, "echo", range(5), group=group) for group in "ab"]:
         finish_batch(daemon, work)
-        starts = [start for start, _ in spans(listed(daemon, batch=work["id"]))]
-        assert all(later - earlier >= 200 for earlier, later in zip(starts, starts[2:]))
+        assert keeps_rate(listed(daemon, batch=work["id"]), 2, 200, store)
 
 
 @pytest.mark.both_stores

@@ -6,7 +6,7 @@ import re
 import tarfile
 
 import pytest
-from gate import batch, listed, most_at_once, spans
+from gate import batch, keeps_rate, listed, most_at_once
 from harness import ROOT, until
 from test_webhooks import receiving
 
@@ -59,7 +59,7 @@ def test_thousands_of_files_four_at_a_time(taskd, tmp_path):
 
 
 @pytest.mark.both_stores
-def test_webhooks_keep_each_customers_order_and_the_rate(taskd):
+def test_webhooks_keep_each_customers_order_and_the_rate(taskd, store):
     events = list(itertools.product(range(12), range(4)))
     with receiving() as receiver:
         daemon = taskd(WEBHOOKS, env={"WEBHOOK_URL": f"{receiver.url}/200"})
@@ -71,8 +71,7 @@ def test_webhooks_keep_each_customers_order_and_the_rate(taskd):
     for customer in range(4):
         numbers = [number for number, whose in received if whose == customer]
         assert [number for number, _ in itertools.groupby(numbers)] == list(range(12))
-    starts = [start for start, _ in spans(records)]
-    assert all(later - earlier >= 1000 for earlier, later in zip(starts, starts[20:]))
+    assert keeps_rate(records, 20, 1000, store)
 
 
 @pytest.mark.both_stores

@@ -52,7 +52,7 @@ def test_a_schedule_is_made_changed_and_deleted(taskd):
     run = daemon.wait(act(daemon, "leap", "run", **{"for": "2026-03-01T02:00:00+01:00"}))
     assert (run["schedule"], run["scheduledFor"]) == ("leap", "2026-03-01T01:00:00.000Z")
     assert (run["result"], run["priority"], run["timeoutMs"], run["key"]) == ("hello", 3, 60_000, "k")
-    after = shown(daemon, "leap")
+    after = until(lambda: (schedule := shown(daemon, "leap"))["lastSuccessAt"] and schedule)
     assert (after["last"]["id"], after["last"]["state"]) == (run["id"], "SUCCEEDED")
     assert (after["lastSuccessAt"], after["nextAt"]) == (run["finishedAt"], made["nextAt"])
 
@@ -125,7 +125,7 @@ def test_a_pause_drops_times_and_outlasts_a_restart(taskd):
     daemon.start()
     assert shown(daemon, "tick")["paused"]
     second = daemon.wait_for_state(act(daemon, "tick", "run"), "RUNNING")
-    assert shown(daemon, "tick")["last"]["state"] == "RUNNING"
+    until(lambda: shown(daemon, "tick")["last"]["state"] == "RUNNING")
     daemon.wait(daemon.cancel(second))
     resumed = act(daemon, "tick", "resume")
     assert ms(resumed["nextAt"]) - ms(first["scheduledFor"]) == 3_600_000

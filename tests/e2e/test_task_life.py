@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from differences import differs
-from gate import LONG, batch, finish_batch, hold, listed, most_at_once, ms, pause, resume, spans
+from gate import LONG, batch, finish_batch, hold, keeps_rate, listed, most_at_once, ms, pause, resume, spans
 from harness import until
 from wire import begin, head
 
@@ -189,14 +189,13 @@ def test_limit_added_by_a_reload_binds_queued_tasks(start):
     assert most_at_once(listed(daemon)) == 1
 
 
-def test_rate_limit_holds_in_every_window_even_after_a_pause(start):
+def test_rate_limit_holds_in_every_window_even_after_a_pause(start, store):
     daemon = start({"noop.rate-limit": "10/s"})
     pause(daemon)
     work = batch(daemon, "noop", range(22))
     resume(daemon)
     finish_batch(daemon, work)
-    starts = [start for start, _ in spans(listed(daemon))]
-    assert all(later - earlier >= 1000 for earlier, later in zip(starts, starts[10:]))
+    assert keeps_rate(listed(daemon), 10, 1000, store)
 
 
 def test_key_keeps_order_across_retries(start):
