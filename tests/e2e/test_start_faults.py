@@ -119,3 +119,18 @@ def test_a_command_that_cannot_start_says_why_and_waits_within_its_attempt(taskd
     daemon.cancel(task)
     assert daemon.wait(task)["state"] == "CANCELLED"
     faults.refuse(0, 0)
+
+
+def test_a_cancel_that_comes_while_the_host_starts_outlasts_a_kill(taskd, tmp_path):
+    gate, waiting = tmp_path / "gate", tmp_path / "waiting"
+    hold = f'while (!access("{gate}", F_OK)) {{ fclose(fopen("{waiting}", "w")); usleep(10000); }}'
+    daemon = taskd(threads(2), start=False)
+    put(daemon.plugins, "small", small(flags=["-includestdio.h", f"-DAT_START={hold}"]))
+    assert result(daemon.start(), "version")
+    gate.touch()
+    task = daemon.submit("version")
+    until(waiting.exists)
+    assert daemon.cancel(task)["state"] == "CANCELLED"
+    daemon.kill()
+    gate.unlink()
+    assert daemon.start().wait(task)["state"] == "CANCELLED"

@@ -203,9 +203,10 @@ bool task_cancel(struct task *task)
         task_queue(task)->advance(task);
         return false;
     }
-    if (task->stage == STAGE_POOL)
-        run_stop(task, STOP_CANCEL);
-    return task->stage == STAGE_POOL;
+    if (task->stage != STAGE_POOL)
+        return false;
+    run_stop(task, STOP_CANCEL);
+    return task_started_run(task);
 }
 
 void task_cancel_quietly(uint64_t id)

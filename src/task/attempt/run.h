@@ -80,7 +80,10 @@ GArray *run_take_children(struct run *run, uint64_t id);
 struct run *run_allocate(void);
 void run_free(struct run *run);
 
-/* For an unfinished task in the table. True if its code has yet to stop. */
+/*
+ * For an unfinished task in the table. True if its code has started and has yet to stop: its slot then keeps
+ * the cancel through a crash. Otherwise nothing does until the task is final.
+ */
 bool task_cancel(struct task *task);
 /* For any id; harmless if the task is final or unknown. */
 void task_cancel_quietly(uint64_t id);
