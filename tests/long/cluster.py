@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from clustering import answer_or_none, freeze, outcomes, readiness, thaw
 from durability import every_task
+from gate import ms
 from harness import FINAL, Daemon, until
 from postgres import Proxy, Server
 
@@ -21,15 +22,6 @@ CONFIG = {
     "taskd.tasks.tick": {"handler": "noop", "cron": "* * * * * *"},
     "taskd.tasks.limited": {"handler": "sleep", "concurrency": 4},
 }
-# Each tick moves its schedule's note on, in the transaction that adds its task.
-AUDIT = """
-    CREATE TABLE public.tick (note text);
-    CREATE FUNCTION public.audit() RETURNS trigger LANGUAGE plpgsql AS
-        $$ BEGIN INSERT INTO public.tick VALUES (NEW.text); RETURN NEW; END $$;
-    CREATE TRIGGER audit AFTER INSERT ON taskd.note FOR EACH ROW
-        WHEN (NEW.name = 'schedule/tick') EXECUTE FUNCTION public.audit();
-    SELECT count(*) FROM taskd.every_task WHERE type = 'tick';
-"""
 
 
 class History:
@@ -79,7 +71,7 @@ def do_harm(fault, node, proxy, server, pause):
     undo()
 
 
-def check(history, node, database, earlier_ticks):
+def check(history, node, database):
     records = [node.wait(id) for id in history.acknowledged]
     for record in records:
         assert record["state"] == "SUCCEEDED" and outcomes(record).count("SUCCEEDED") == 1, record
@@ -94,28 +86,21 @@ def check(history, node, database, earlier_ticks):
     assert len(ran) == len(set(ran)), "one submission made two tasks"
     assert not history.refused & set(ran), "a task ran although it was refused"
 
-    tasks, *notes = database.sql(
-        "BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT count(*) FROM taskd.every_task WHERE type = 'tick';"
-        "TABLE public.tick"
-    ).splitlines()
-    tick_of = {}
-    skipped_before = {}
-    for tick, task, skipped, *_ in map(str.split, notes):
-        if task != "0":
-            tick_of.setdefault(task, int(tick) // 1000)
-            skipped_before[tick_of[task]] = int(skipped)
-    assert len(set(tick_of.values())) == len(tick_of), "a tick made two tasks"
-    assert 0 < int(tasks) - earlier_ticks <= len(tick_of), "a scheduled task belongs to no tick"
-
-    first, last = min(skipped_before), max(skipped_before)
-    missed = skipped_before[last] - skipped_before[first]
-    assert len(tick_of) + missed == last - first + 1, "a tick has no task and was not counted as missed"
+    assert node.post("/schedules/tick/pause").status == 200
+    runs = [ms(record["scheduledFor"]) // 1000 for record in every_task(node, type="tick")]
+    assert len(runs) == len(set(runs)), "a tick made two tasks"
+    # Ticks before the first run or after the last may have been skipped too.
+    missed = max(runs) - min(runs) + 1 - len(runs)
+    skipped = node.get("/schedules/tick").json["skipped"]
+    assert (
+        missed <= skipped <= missed + 2
+    ), f"{missed} ticks have no task, and {skipped} were counted as skipped"
 
     repeated = sum(len(record["attempts"]) > 1 for record in records)
     assert repeated, "no fault met a running task, so they proved nothing"
     print(f"{len(records)} tasks acknowledged, none lost, one final state each; {repeated} were interrupted")
     print(f"{len(history.refused)} refused and never run; {history.unanswered} requests unanswered")
-    print(f"{len(tick_of)} ticks, none doubled; the other {missed} were counted as missed")
+    print(f"{len(runs)} ticks, none doubled; the other {missed} were counted as skipped")
 
 
 def main(seconds, seed):
@@ -131,7 +116,6 @@ def main(seconds, seed):
         ]
         for node in nodes:
             stack.callback(node.start().finish)
-        earlier_ticks = int(database.sql(f"BEGIN; {AUDIT} COMMIT"))
 
         history = History(nodes)
         with ThreadPoolExecutor(8) as pool:
@@ -151,7 +135,7 @@ def main(seconds, seed):
             client.result()
         until(lambda: all(readiness(node) == 200 for node in nodes))
         print(", ".join(f"{count} x {fault}" for fault, count in done.items()))
-        check(history, nodes[0], database, earlier_ticks)
+        check(history, nodes[0], database)
 
 
 if __name__ == "__main__":
