@@ -17,8 +17,8 @@ def test_running_tasks_have_a_process_each_by_default(taskd, tmp_path):
     daemon.start()
     assert status(daemon, "probe")["isolation"] == "worker"
     tasks = [begin(daemon, "hold", tmp_path / "gate") for _ in range(2)]
-    (tmp_path / "gate").touch()
     assert len({daemon.pid, *(host_of(daemon, task) for task in tasks)}) == 3
+    (tmp_path / "gate").touch()
 
 
 def test_a_plugin_that_asks_for_a_shared_host_starts_once(taskd, tmp_path):
