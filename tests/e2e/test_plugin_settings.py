@@ -17,8 +17,8 @@ def test_running_tasks_have_a_process_each_by_default(taskd, tmp_path):
     daemon.start()
     assert status(daemon, "probe")["isolation"] == "worker"
     tasks = [begin(daemon, "hold", tmp_path / "gate") for _ in range(2)]
-    assert len({daemon.pid, *(host_of(daemon, task) for task in tasks)}) == 3
     (tmp_path / "gate").touch()
+    assert len({daemon.pid, *(host_of(daemon, task) for task in tasks)}) == 3
 
 
 def test_a_plugin_that_asks_for_a_shared_host_starts_once(taskd, tmp_path):
@@ -69,3 +69,14 @@ def test_env_reaches_the_hosts_and_a_change_replaces_the_plugin(taskd, isolation
     until(lambda: environment(daemon)["API_KEY"] == "rotated")
     assert not {"mixedCase", "LD_LIBRARY_PATH"} & set(environment(daemon))
     assert "s3cret" not in daemon.log
+
+
+def test_a_log_stays_readable_while_its_task_ends(taskd, tmp_path):
+    daemon = taskd(start=False)
+    put(daemon.plugins, "probe", build("probe.c"))
+    daemon.start()
+    for turn in range(30):
+        task = begin(daemon, "hold", gate := tmp_path / f"gate{turn}")
+        gate.touch()
+        while daemon.task(task)["state"] == "RUNNING":
+            assert all(host_of(daemon, task) for _ in range(10))

@@ -277,17 +277,16 @@ char *plugin_call_reason(struct plugin_call *call)
 
 GBytes *plugin_call_read_log(struct plugin_call *call)
 {
-    GBytes *log = NULL;
     pthread_mutex_lock(&plugin_lock);
+    pthread_mutex_lock(&call->output.lock);
     struct channel *channel = call->channel;
-    if (channel) {
-        const struct runner *runner = channel->host->runner;
-        size_t size = 0;
-        pthread_mutex_lock(&call->output.lock);
-        const char *pending = runner->pending_log_locked ? runner->pending_log_locked(channel, &size) : "";
-        log = task_log_read(&call->output.log, pending, size);
-        pthread_mutex_unlock(&call->output.lock);
-    }
+    const struct runner *runner = channel ? channel->host->runner : NULL;
+    size_t size = 0;
+    const char *pending =
+        runner && runner->pending_log_locked ? runner->pending_log_locked(channel, &size) : "";
+    /* A call that has just ended still shows as running until the loop hears of it. */
+    GBytes *log = call->log ? g_bytes_ref(call->log) : task_log_read(&call->output.log, pending, size);
+    pthread_mutex_unlock(&call->output.lock);
     pthread_mutex_unlock(&plugin_lock);
     return log;
 }

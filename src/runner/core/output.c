@@ -87,8 +87,10 @@ void call_output_close(struct plugin_call *call)
     g_autoptr(GString) line = g_steal_pointer(&call->output.debug_line);
     if (line && line->len)
         write_debug_line(call, line);
+    pthread_mutex_lock(&call->output.lock);
     call->log = task_log_read(&call->output.log, "", 0);
     task_log_clear(&call->output.log);
+    pthread_mutex_unlock(&call->output.lock);
     g_clear_pointer(&call->output.reason, g_free);
     g_clear_pointer(&call->output.context, g_free);
 }
